@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.25)
+project(fp8d VERSION 0.1.0 LANGUAGES C DESCRIPTION "FP8 quantization as a service")
+
+option(FP8D_CUDA "Build the CUDA back end if nvcc is found" ON)
+option(FP8D_TESTS "Build the tests and benchmarks" ON)
+option(FP8D_WERROR "Treat warnings as errors" OFF)
+option(FP8D_FUZZ "Build the libFuzzer targets (needs clang)" OFF)
+set(FP8D_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+include(GNUInstallDirs)
+include(cmake/Compiler.cmake)
+include(cmake/Folders.cmake)
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
+
+foreach(folder core cpu cuda engine proto files conformance client/lib client/checkpoint server
+               client/cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+
+if(FP8D_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

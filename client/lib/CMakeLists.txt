@@ -1,0 +1,11 @@
+# The programs and tests link the static form; users get the shared one.
+fp8d_folder(fp8_client USES fp8_engine ${CMAKE_DL_LIBS})
+
+add_library(fp8d_shared SHARED version.c)
+target_link_libraries(fp8d_shared PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,fp8_client>")
+target_include_directories(fp8d_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_options(fp8d_shared PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/fp8d.map LINKER:--no-undefined)
+set_target_properties(fp8d_shared PROPERTIES
+  OUTPUT_NAME fp8d VERSION ${PROJECT_VERSION} SOVERSION 0
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/fp8d.map)

@@ -1,0 +1,102 @@
+/* The table of operations: which lists each takes, in what form, and whether it writes them.
+ * Validation, the codec, staging and cutting all work from this table, not from the kind. */
+#pragma once
+
+#include "core/arena.h"
+#include "core/tensor.h"
+
+/* The lists of fp8d_op. A role's number on the wire is its position here plus 1: append only. */
+#define FP8_ROLES(X)                                                                               \
+  X(X, x)                                                                                          \
+  X(OUT, out) X(SCALE, scale) X(SCALE_INV, scale_inv) X(SCALE_OUT, scale_out) X(AMAX, amax)        \
+      X(FLAG, flag) X(SKIP, skip) X(STATS, stats) X(TRANSPOSED, transposed) X(UNSCALE, unscale)    \
+          X(TOTAL, total) X(EACH, each) X(SUM, sum) X(COUNTS, counts) X(MAXIMA, maxima)            \
+              X(GRAD, grad) X(M, m) X(V, v) X(STEP, step)                                          \
+                  X(TRANSPOSED_SCALE_INV, transposed_scale_inv)
+
+typedef enum fp8_role {
+#define FP8_X(NAME, field) FP8_##NAME,
+  FP8_ROLES(FP8_X)
+#undef FP8_X
+      FP8_ROLE_COUNT
+} fp8_role;
+
+#define FP8_MAX_OPS 4096                  /* in a batch */
+#define FP8_MAX_TENSORS ((size_t)1 << 21) /* in all lists of a batch */
+#define FP8_STATS_FIELDS ((int64_t)(sizeof(fp8d_stats) / sizeof(double)))
+
+/* The forms that fp8d.h describes. */
+typedef enum fp8_form {
+  FP8_FORM_LIKE_X,
+  FP8_FORM_TILED,
+  FP8_FORM_SCALARS,
+  FP8_FORM_PACKED, /* one element per tensor of x, or one fp8d_stats for FP8_STATS */
+  FP8_FORM_ONE,
+  FP8_FORM_TRANSPOSED,       /* all of x with the last two dimensions swapped, also for a shard */
+  FP8_FORM_TRANSPOSED_TILED, /* likewise for x's scales */
+  FP8_FORM_SLOTS,            /* one element per column of x */
+  FP8_FORM_BY_STATE          /* the engine checks it against its resident tensors */
+} fp8_form;
+
+/* Bits. RAISE and ADD are ways of writing that let pieces of a tensor be merged afterwards. */
+enum {
+  FP8_READ = 1,
+  FP8_WRITE = 2,
+  FP8_UPDATE = FP8_READ | FP8_WRITE,
+  FP8_RAISE = FP8_UPDATE | 4, /* to a maximum; several tensors of x may share one */
+  FP8_ADD = FP8_UPDATE | 8    /* f64 sums in grain order; fp8d_stats.max_error is raised */
+};
+
+typedef struct fp8_operand {
+  fp8_role role;
+  fp8_form form;
+  uint8_t access;
+  bool optional;
+  uint64_t dtypes; /* bit per dtype; bit 0 allows "none" entries */
+} fp8_operand;
+
+typedef struct fp8_expansion fp8_expansion;
+
+typedef struct fp8_op_info {
+  const char *name;
+  const fp8_operand *operands; /* x comes first in an operation that computes */
+  size_t operand_count;
+  uint32_t options; /* those that it takes */
+  bool computes;    /* false for operations on the engine's state */
+  bool indivisible; /* x is one tensor that is never cut, and runs even if it is empty */
+  fp8d_status (*check)(const fp8d_op *op, fp8d_error *error);  /* what the table cannot say */
+  fp8d_status (*expand)(const fp8d_op *op, fp8_expansion *to); /* NULL if always a primitive */
+} fp8_op_info;
+
+/* NULL for a kind that this version lacks. */
+const fp8_op_info *fp8_op_info_of(fp8d_op_kind kind);
+#define FP8_KIND_LIMIT 66
+
+const char *fp8_role_name(fp8_role role);
+
+static inline fp8d_list *fp8_op_list(const fp8d_op *op, fp8_role role) {
+  static const uint16_t offsets[] = {
+#define FP8_X(NAME, field) offsetof(fp8d_op, field),
+      FP8_ROLES(FP8_X)
+#undef FP8_X
+  };
+  return (fp8d_list *)((char *)op + offsets[role]);
+}
+
+/* How this very operation uses a list. Without FP8_READ, every byte of it is overwritten, so its
+ * old content need not travel; an output that a skip or a shard may leave alone has both bits. */
+uint8_t fp8_operand_access(const fp8d_op *op, const fp8_operand *operand);
+
+/* The tile that a tiled operand follows. */
+static inline fp8d_tile fp8_operand_tile(const fp8d_op *op, const fp8_operand *operand) {
+  return operand->role == FP8_UNSCALE ? op->x_tile : op->tile;
+}
+
+/* The tensor of a nonempty list that belongs to x's tensor `index`; of a packed list, the shard. */
+fp8d_tensor fp8_operand_entry(const fp8d_op *op, const fp8_operand *operand, size_t index);
+
+/* Whether the operation needs an engine's state: by its kind, a recipe or a resident operand. */
+bool fp8_op_uses_state(const fp8d_op *op);
+
+/* Copies operations with their lists and names, but not tensor data. NULL if memory runs out. */
+fp8d_op *fp8_ops_copy(const fp8d_op *ops, size_t count, fp8_arena *arena);

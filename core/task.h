@@ -1,0 +1,64 @@
+/* A task is one primitive's work on one range of one tensor: all that a kernel sees.
+ *
+ *   kernel         roles (optional ones may be NULL)
+ *   QUANTIZE       x out [amax flag stats transposed], and either scale, or scale_inv [scale_out].
+ *                  Without scale, the range holds whole tiles of at most FP8_FUSED_TILE elements.
+ *   DEQUANTIZE     x out scale_inv
+ *   AMAX           x amax [flag]; always raises
+ *   SUM            x each [unscale flag]; the flag is for Inf or NaN after unscaling
+ *   FINISH_SUMS    x [counts each total sum flag]
+ *   SCALE          x out [scale flag]
+ *   CLIP           x total
+ *   COMPUTE_SCALE  x [scale_out scale_inv]
+ *   ADAM           x grad m v step [unscale total amax out]; an FP8 out has one scale. It takes
+ *                  step number *step + 1, and does not write the step.
+ *   ADVANCE, ZERO  x
+ *   COPY           x out
+ *   TRANSPOSE      x transposed
+ *   UPDATE_SCALES  x scale [maxima]; x is grid.rows x grid.cols
+ *
+ * Every kernel first reads `skip`, if there is one. Outputs that are raised or added to are never
+ * cleared by a kernel. Tasks of one launch may share what they raise (amax, flag), and nothing else
+ * that they write.
+ *
+ * A sum must have the same bits however its tensor is cut. So a kernel sums each grain by itself,
+ * from 0 and in an order that depends only on the grain's extent, and then adds the grains to the
+ * output one after another. */
+#pragma once
+
+#include "core/ops.h"
+
+#define FP8_FUSED_TILE ((int64_t)1 << 16)
+
+typedef struct fp8_task {
+  const fp8d_op *op; /* for the kind and parameters; kernels do not read its lists */
+  fp8_range range;   /* never empty, unless the operation is indivisible */
+  /* x's shape by the operation's tile. Where neither tiles nor a transpose need the shape, it is
+   * one row that is one tile. */
+  fp8_grid grid;
+  /* At any alignment. Like x: the element at range.first. Tiled: the first scale of
+   * fp8_tile_span(grid, range). Transposed: the start of the whole tensor. Else: the value. */
+  void *data[FP8_ROLE_COUNT];
+  uint8_t dtype[FP8_ROLE_COUNT];
+  uint32_t on_device; /* bit per role */
+} fp8_task;
+
+/* The task for all of x's tensor `index`. Returns false if it has nothing to do. */
+bool fp8_task_of(const fp8d_op *primitive, size_t index, fp8_task *task);
+
+/* Narrows a task to `range`, which starts and ends between grains or at the task's own ends. */
+void fp8_task_narrow(fp8_task *task, fp8_range range);
+
+/* Whether the kernel derives scales, and so needs whole tiles. */
+static inline bool fp8_task_is_fused(const fp8_task *task) {
+  return task->op->kind == FP8D_OP_QUANTIZE && !task->data[FP8_SCALE];
+}
+
+/* The first place after `position` where the task may be cut, or its end. */
+int64_t fp8_task_next_cut(const fp8_task *task, int64_t position);
+
+/* The bytes from task->data[operand->role] on that the task may touch. */
+int64_t fp8_task_extent(const fp8_task *task, const fp8_operand *operand);
+
+/* The bytes read plus written for each element of x. */
+int64_t fp8_task_traffic(const fp8_task *task);

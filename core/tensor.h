@@ -1,0 +1,82 @@
+/* Sizes, shards and tile grids of tensor descriptors. */
+#pragma once
+
+#include "core/error.h"
+#include "core/formats.h"
+#include "core/grid.h"
+
+/* Bounds the product of a shape's nonzero dimensions, so that no size or offset can overflow. */
+#define FP8_MAX_ELEMENTS ((int64_t)1 << 48)
+
+/* Checks one descriptor by itself. The functions below take only descriptors that passed. */
+fp8d_status fp8_tensor_check(const fp8d_tensor *tensor, fp8d_error *error);
+
+/* Checks a resident tensor's or recipe's name: 1 to FP8D_MAX_NAME bytes of UTF-8. */
+fp8d_status fp8_name_check(const char *name, fp8d_error *error);
+
+static inline int64_t fp8_dtype_bytes(fp8d_dtype dtype) {
+  static const uint8_t bytes[64] = {
+#define X(name, number, text, size) [number] = (size),
+      FP8D_DTYPES(X)
+#undef X
+  };
+  return (uint32_t)dtype < 64 ? bytes[dtype] : 0;
+}
+
+/* A zeroed descriptor, which stands for "none" where a list allows that. */
+static inline bool fp8_tensor_is_none(const fp8d_tensor *tensor) {
+  return tensor->dtype == FP8D_DTYPE_UNSET && tensor->place == FP8D_HOST;
+}
+
+/* The elements of the whole shape. */
+static inline int64_t fp8_tensor_elements(const fp8d_tensor *tensor) {
+  int64_t elements = 1;
+  for (int i = 0; i < tensor->rank; i++) elements *= tensor->shape[i];
+  return elements;
+}
+
+/* The elements that the descriptor holds: its shard, or all. */
+static inline fp8_range fp8_tensor_range(const fp8d_tensor *tensor) {
+  if (tensor->is_shard) return (fp8_range){tensor->first, tensor->count};
+  return (fp8_range){0, fp8_tensor_elements(tensor)};
+}
+
+static inline int64_t fp8_tensor_bytes(const fp8d_tensor *tensor) {
+  return fp8_tensor_range(tensor).count * fp8_dtype_bytes(tensor->dtype);
+}
+
+static inline bool fp8_tile_is_tensor(fp8d_tile tile) {
+  return tile.rows == FP8D_ALL && tile.cols == FP8D_ALL;
+}
+
+/* A host tensor of rank 1. */
+static inline fp8d_tensor fp8_vector(fp8d_dtype dtype, int64_t elements, const void *data) {
+  return (fp8d_tensor){.dtype = dtype, .rank = 1, .shape = {elements}, .data = (void *)data};
+}
+
+/* The shard `range` of the whole shape, which must lie inside what `tensor` holds. */
+fp8d_tensor fp8_tensor_narrow(const fp8d_tensor *tensor, fp8_range range);
+
+/* Swaps the last two dimensions. Rank 0 or 1 counts as [1, K]. */
+void fp8_tensor_transpose_shape(fp8d_tensor *tensor);
+
+/* Sets the rank and shape of `scales`, as fp8d_scale_shape does. */
+void fp8_scale_shape(const fp8d_tensor *x, fp8d_tile tile, fp8d_tensor *scales);
+
+fp8_grid fp8_grid_of(const fp8d_tensor *x, fp8d_tile tile);
+
+/* The scales that work on `x` needs: all of them, empty tiles too, unless it is a shard. */
+fp8_range fp8_tensor_tiles(const fp8d_tensor *x, fp8d_tile tile);
+
+/* Whether every tile that `x` touches lies wholly inside it, with no other tile between them. */
+bool fp8_holds_whole_tiles(const fp8d_tensor *x, fp8d_tile tile);
+
+/* "tensor", "row", "column", "group", "block", "mx", or NULL for another tile. */
+const char *fp8_scaling_name(fp8d_tile tile, fp8d_dtype scale_dtype);
+
+typedef struct fp8_shape_text {
+  char text[176];
+} fp8_shape_text;
+
+/* "[4,2]", for use within one expression: fp8_shape_of(&tensor).text */
+fp8_shape_text fp8_shape_of(const fp8d_tensor *tensor);

@@ -1,0 +1,25 @@
+/* The one validation of batches, in two levels. */
+#pragma once
+
+#include "core/ops.h"
+
+/* What a batch holds, for routing and admission. */
+typedef struct fp8_batch_summary {
+  size_t tensors;
+  int64_t bytes[4]; /* by fp8d_place; residents count only if their descriptors have a dtype */
+  bool has[4];      /* by fp8d_place */
+  bool uses_state;
+  bool in_place; /* it updates bulk data, so stopping halfway would lose the old values */
+} fp8_batch_summary;
+
+/* Checks what needs no state: kinds, limits, options, lists that do not belong, and each descriptor
+ * by itself. After it, the size and access of every host and device tensor is known. */
+fp8d_status fp8_batch_check(const fp8d_op *ops, size_t count, fp8_batch_summary *summary,
+                            fp8d_error *error);
+
+/* Checks an operation that computes, whose descriptors passed and are all host or device pointers:
+ * parameters, list lengths, dtypes, shapes and overlaps. */
+fp8d_status fp8_op_validate(const fp8d_op *op, fp8_arena *arena, fp8d_error *error);
+
+/* Puts "operation 2 (quantize): " before the message. */
+void fp8_error_name_op(fp8d_error *error, const fp8d_op *ops, size_t index);

@@ -1,0 +1,97 @@
+/* The engine: it validates, plans, orders and runs the batches of many links. No sockets. */
+#pragma once
+
+#include <jansson.h>
+
+#include "core/backend.h"
+#include "core/validate.h"
+
+typedef struct fp8_engine fp8_engine;
+typedef struct fp8_link fp8_link;
+
+/* Zero picks the default everywhere. */
+typedef struct fp8_engine_options {
+  const char *device; /* "auto", "cpu" or "cuda:N" */
+  int threads;
+  /* With "auto": the host operations that go to the GPU and from which size, as in
+   * "quantize=256M,transpose=16M", or "none". */
+  const char *route;
+  int64_t resident_limit; /* bytes per tenant; default: none */
+  int64_t scratch_limit;  /* bytes of temporaries per batch; default: none */
+  fp8_backend *cpu;       /* a back end to use, and close, in place of the CPU's own */
+  /* Called once, from any thread, when the GPU is lost. */
+  void (*on_fault)(void *context, const fp8d_error *error);
+  /* Adds the owner's fields to a status report, from any thread. */
+  void (*on_status)(void *context, json_t *status);
+  void *context;
+} fp8_engine_options;
+
+fp8d_status fp8_engine_open(const fp8_engine_options *options, fp8_engine **engine,
+                            fp8d_error *error);
+/* All links must be closed. */
+void fp8_engine_close(fp8_engine *engine);
+
+/* NULL without a GPU. */
+fp8_backend *fp8_engine_gpu(const fp8_engine *engine);
+
+/* A link's jobs take effect in the order of their submission. Links with the same `tenant` share
+ * resident tensors and recipes, and one turn. */
+fp8d_status fp8_link_open(fp8_engine *engine, const char *tenant, fp8_link **link,
+                          fp8d_error *error);
+/* All its jobs must be done; `done` of the last one may call this. */
+void fp8_link_close(fp8_link *link);
+
+/* The names of all tenants that have links or state, as a new array, or NULL. */
+json_t *fp8_engine_tenants(fp8_engine *engine);
+
+/* One batch. The caller owns it, zeroes it, and keeps it and all it points at until it is done. */
+typedef struct fp8_job {
+  const fp8d_op *ops;
+  size_t count;
+  /* If the caller has run fp8_batch_check on these very operations, its result. */
+  const fp8_batch_summary *summary;
+  int64_t deadline_ns;
+  /* The job starts only once this says so. It is polled with the engine locked. */
+  bool (*ready)(struct fp8_job *job);
+  /* Called once, from any thread and perhaps before fp8_job_submit returns; a link's jobs in
+   * order. It may submit, but must not block. */
+  void (*done)(struct fp8_job *job);
+  /* For fp8_job_run: asked on the calling thread between rounds; true cancels. */
+  bool (*interrupted)(struct fp8_job *job);
+  void *context;
+
+  fp8d_error error; /* error.status is the result */
+  char *report;     /* JSON for the caller to free(), or NULL */
+
+  struct fp8_run *run; /* the engine's */
+} fp8_job;
+
+/* Never waits, though a tiny job on an idle link runs before it returns. */
+void fp8_job_submit(fp8_link *link, fp8_job *job);
+/* Submits and waits, doing the work on this thread while no other does. `done` is not used. */
+fp8d_status fp8_job_run(fp8_link *link, fp8_job *job);
+/* Stops a submitted job unless it has begun to change state. Harmless once it is done. */
+void fp8_job_cancel(fp8_link *link, fp8_job *job);
+
+#define FP8_BUCKETS 16
+
+/* Bucket i counts values above the bound before it and up to 2^i; the last one, all the rest. */
+typedef struct fp8_histogram {
+  uint64_t buckets[FP8_BUCKETS];
+  uint64_t count, sum;
+} fp8_histogram;
+
+typedef struct fp8_engine_counters {
+  uint64_t batches, failed;
+  uint64_t operations[FP8_KIND_LIMIT];
+  uint64_t bytes;               /* read plus written by kernels */
+  uint64_t overflows;           /* batches that ended with a host flag raised */
+  uint64_t waiting;             /* batches now queued or running */
+  fp8_histogram queue_us;       /* from submission to the first launch */
+  fp8_histogram launch_batches; /* batches merged into a launch */
+  fp8_histogram launch_tensors; /* tasks in a launch */
+  int64_t resident_bytes;       /* of all tenants */
+  fp8_memory_use memory;        /* of the GPU, if there is one, else the CPU back end */
+} fp8_engine_counters;
+
+void fp8_engine_read_counters(fp8_engine *engine, fp8_engine_counters *counters);

@@ -1,0 +1,40 @@
+/* A tenant's resident tensors and recipes, as the scheduler sees them. */
+#pragma once
+
+#include <jansson.h>
+
+#include "core/backend.h"
+#include "core/plan.h"
+
+typedef struct fp8_state fp8_state;
+
+/* One batch's hold on the state: the storage that it uses, and its place in each one's queue. */
+typedef struct fp8_claim fp8_claim;
+
+/* Storage comes from `backend`, up to `limit` bytes. NULL if memory runs out. */
+fp8_state *fp8_state_new(fp8_backend *backend, int64_t limit);
+void fp8_state_free(fp8_state *state);
+
+/* These two never wait for a batch that is being planned. */
+bool fp8_state_is_empty(fp8_state *state);
+int64_t fp8_state_bytes(fp8_state *state);
+
+/* Adds the tenant's counts and bytes to a status report. */
+void fp8_state_add_status(fp8_state *state, json_t *status);
+
+/* Plans a checked batch whose temporaries are bound, as one transaction: either every operation
+ * is in `plan`, its names have changed and `*claim` is set, or nothing has changed. Errors name the
+ * operation. FP8D_OP_STATUS is passed over. `*report` takes the last FP8D_OP_DESCRIBE's result. */
+fp8d_status fp8_state_plan(fp8_state *state, const fp8d_op *ops, size_t count, fp8_plan *plan,
+                           fp8_claim **claim, json_t **report, fp8d_error *error);
+
+/* Whether the batch changes names or resident bytes, and so must run to its end. */
+bool fp8_claim_writes(const fp8_claim *claim);
+/* Whether planning has already changed names or layouts, so that it counts as started. */
+bool fp8_claim_committed(const fp8_claim *claim);
+/* Whether every earlier claim that conflicts with this one is released. It is called with the
+ * engine locked, so it never waits for planning. */
+bool fp8_claim_ready(fp8_claim *claim);
+/* `completed` is false if a committed plan failed partway: storage that it was to fill must then
+ * never be readable, since it may hold another tenant's bytes. */
+void fp8_claim_release(fp8_claim *claim, bool completed);

@@ -1,0 +1,420 @@
+/* libfp8d: FP8 quantization, scale updates and multi-tensor norms, in this process or in a daemon.
+ *
+ * Describe tensors, put them in operations, and run an array of operations as one batch:
+ *
+ *   fp8d_tensor x = {.dtype = FP8D_BF16, .rank = 2, .shape = {rows, cols}, .data = weights};
+ *   fp8d_tensor q = {.dtype = FP8D_E4M3FN, .rank = 2, .shape = {rows, cols}, .data = codes};
+ *   fp8d_tensor s = {.dtype = FP8D_F32, .rank = 2, .shape = {rows, 1}, .data = scales};
+ *   fp8d_op op = FP8D_OP(FP8D_OP_QUANTIZE, .x = {&x, 1}, .out = {&q, 1}, .scale_inv = {&s, 1},
+ *                        .tile = FP8D_TILE_ROW);
+ *   if (fp8d_run(client, &op, 1, NULL, &error) != FP8D_OK) puts(error.message);
+ *
+ * Every function is safe from several threads, and none prints, exits or aborts. `error` may be
+ * NULL, and is written only on failure. The caller owns what it passes in unless a function says
+ * otherwise. Enums are append-only. Structs that start with `size` grow at the end; the others are
+ * frozen. */
+#ifndef FP8D_H
+#define FP8D_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define FP8D_API __attribute__((visibility("default")))
+
+/* The library's version, such as "0.1.0". */
+FP8D_API const char *fp8d_version(void);
+
+/* ---- Errors ---------------------------------------------------------------------------------- */
+
+#define FP8D_STATUSES(X)                                                                           \
+  X(OK, 0, "ok")                                                                                   \
+  X(INVALID, 1, "invalid")         /* the request or its arguments make no sense */                \
+  X(NOT_FOUND, 2, "not_found")     /* no tensor, recipe, region or file of that name */            \
+  X(EXISTS, 3, "exists")           /* the name is taken */                                         \
+  X(LIMIT, 4, "limit")             /* past a stated limit, which the message names */              \
+  X(NO_MEMORY, 5, "no_memory")     /* host or device memory ran out */                             \
+  X(UNAVAILABLE, 6, "unavailable") /* no such server or device, or the link broke */               \
+  X(DEADLINE, 7, "deadline")                                                                       \
+  X(CANCELLED, 8, "cancelled")                                                                     \
+  X(DENIED, 9, "denied")            /* the server does not accept this identity */                 \
+  X(UNSUPPORTED, 10, "unsupported") /* valid, but not on this build, server or version */          \
+  X(DEVICE_FAULT, 11, "device_fault")                                                              \
+  X(IO, 12, "io")             /* a file could not be read or written */                            \
+  X(BAD_FILE, 13, "bad_file") /* a file's content is wrong */                                      \
+  X(INTERNAL, 14, "internal")
+
+typedef enum fp8d_status {
+#define FP8D_X(name, number, text) FP8D_##name = (number),
+  FP8D_STATUSES(FP8D_X)
+#undef FP8D_X
+} fp8d_status;
+
+typedef enum fp8d_outcome {
+  FP8D_NOT_RUN = 0,        /* nothing changed; it is safe to try again */
+  FP8D_OUTCOME_UNKNOWN = 1 /* any part of the batch may have taken effect */
+} fp8d_outcome;
+
+typedef struct fp8d_error {
+  fp8d_status status;
+  fp8d_outcome outcome;
+  char message[504]; /* one line of UTF-8, with control characters escaped */
+} fp8d_error;
+
+/* A static string such as "not_found"; "unknown" for a number that this version lacks. */
+FP8D_API const char *fp8d_status_name(fp8d_status status);
+
+/* ---- Tensors --------------------------------------------------------------------------------- */
+
+/* name, number (also on the wire; c10's for the FP8 types), text, bytes */
+#define FP8D_DTYPES(X)                                                                             \
+  X(F32, 1, "f32", 4)                                                                              \
+  X(F16, 2, "f16", 2)                                                                              \
+  X(BF16, 3, "bf16", 2)                                                                            \
+  X(F64, 4, "f64", 8)                                                                              \
+  X(U8, 5, "u8", 1)                                                                                \
+  X(I8, 6, "i8", 1)                                                                                \
+  X(U16, 7, "u16", 2)                                                                              \
+  X(I16, 8, "i16", 2)                                                                              \
+  X(U32, 9, "u32", 4)                                                                              \
+  X(I32, 10, "i32", 4)                                                                             \
+  X(U64, 11, "u64", 8)                                                                             \
+  X(I64, 12, "i64", 8)                                                                             \
+  X(BOOL, 13, "bool", 1)                                                                           \
+  X(E5M2, 23, "e5m2", 1)                                                                           \
+  X(E4M3FN, 24, "e4m3fn", 1)                                                                       \
+  X(E5M2FNUZ, 25, "e5m2fnuz", 1)                                                                   \
+  X(E4M3FNUZ, 26, "e4m3fnuz", 1)                                                                   \
+  X(E8M0, 44, "e8m0", 1)
+
+/* Below, "float" means F32, F16 or BF16, and "FP8" one of the four formats, without E8M0. */
+typedef enum fp8d_dtype {
+  FP8D_DTYPE_UNSET = 0,
+#define FP8D_X(name, number, text, bytes) FP8D_##name = (number),
+  FP8D_DTYPES(FP8D_X)
+#undef FP8D_X
+} fp8d_dtype;
+
+FP8D_API const char *fp8d_dtype_name(fp8d_dtype dtype);     /* static; "unknown" if it is none */
+FP8D_API fp8d_dtype fp8d_dtype_from_name(const char *name); /* FP8D_DTYPE_UNSET if it is none */
+FP8D_API size_t fp8d_dtype_size(fp8d_dtype dtype);          /* in bytes; 0 if it is none */
+
+typedef enum fp8d_place {
+  FP8D_HOST = 0,     /* `data` is any host pointer */
+  FP8D_DEVICE = 1,   /* `data` is a CUDA device pointer */
+  FP8D_RESIDENT = 2, /* `name` is a tensor or recipe that the engine holds */
+  FP8D_TEMP = 3      /* `temp` numbers a tensor of zeros that lives for one batch, where it runs */
+} fp8d_place;
+
+/* Which piece of a resident FP8 tensor or recipe is meant. */
+typedef enum fp8d_part {
+  FP8D_PART_DATA = 0,
+  FP8D_PART_SCALE = 1,     /* of a tensor, or f32 [slots] of a recipe */
+  FP8D_PART_SCALE_INV = 2, /* of a tensor */
+  FP8D_PART_AMAX = 3,      /* f32 [slots] of a recipe: the newest row of its history */
+  FP8D_PART_HISTORY = 4    /* f32 [history, slots] of a recipe */
+} fp8d_part;
+
+#define FP8D_MAX_RANK 8
+#define FP8D_MAX_NAME 1024 /* bytes of UTF-8 */
+#define FP8D_MAX_TEMPS 4096
+
+/* Row-major and contiguous, at any alignment. A resident tensor may leave `dtype` unset to take
+ * the stored dtype and shape.
+ *
+ * A shard is the flat range [first, first + count) of a tensor whose whole shape is `shape`. It
+ * may be empty or cut a tile anywhere. `data` points at element `first`; of a resident or temporary
+ * tensor, a shard picks that range. */
+typedef struct fp8d_tensor {
+  fp8d_dtype dtype;
+  int32_t rank;
+  uint8_t place; /* fp8d_place */
+  uint8_t part;  /* fp8d_part */
+  uint8_t is_shard;
+  uint32_t temp; /* below FP8D_MAX_TEMPS */
+  union {
+    void *data;
+    const char *name;
+  };
+  int64_t first, count;
+  int64_t shape[FP8D_MAX_RANK];
+} fp8d_tensor;
+
+typedef struct fp8d_list {
+  const fp8d_tensor *tensors;
+  size_t count;
+} fp8d_list;
+
+/* Scaling is a tile shape over the last two dimensions: one scale for each tile. A tile never
+ * crosses a leading dimension, except that {FP8D_ALL, FP8D_ALL} spans the whole tensor. Rank 0 or
+ * 1 counts as [1, K]. */
+typedef struct fp8d_tile {
+  int64_t rows, cols;
+} fp8d_tile;
+
+#define FP8D_ALL 0
+/* clang-format off */
+#define FP8D_TILE_TENSOR {FP8D_ALL, FP8D_ALL}
+#define FP8D_TILE_ROW {1, FP8D_ALL}
+#define FP8D_TILE_COLUMN {FP8D_ALL, 1}
+#define FP8D_TILE_GROUP {1, 128}
+#define FP8D_TILE_BLOCK {128, 128}
+#define FP8D_TILE_MX {1, 32} /* with a scale_inv of FP8D_E8M0, which selects the mx rule */
+/* clang-format on */
+
+/* Gives the tile and scale dtype of "tensor", "row", "column", "group", "block" or "mx". */
+FP8D_API fp8d_status fp8d_scaling_from_name(const char *name, fp8d_tile *tile,
+                                            fp8d_dtype *scale_dtype, fp8d_error *error);
+
+/* Sets the rank and shape of `scales`, and nothing else, to those of `x` scaled by `tile`. */
+FP8D_API fp8d_status fp8d_scale_shape(const fp8d_tensor *x, fp8d_tile tile, fp8d_tensor *scales,
+                                      fp8d_error *error);
+
+/* ---- Operations ------------------------------------------------------------------------------ */
+
+/* An operation works on the n tensors of `x`. Its other lists are of these forms:
+ *
+ *   like x   n tensors with as many elements as x's, and the same shape unless one is flat
+ *   tiled    n tensors of x's scale shape, or shards of them that cover the tiles that x touches;
+ *            for FP8D_TILE_TENSOR, any form of "scalars"
+ *   scalars  n one-element tensors, or one tensor of n elements; or, if it is only read or raised,
+ *            one element for all
+ *   packed   one tensor of n elements
+ *   one      one tensor of one element
+ *
+ * Lists in [brackets] may be empty. Unnamed dtypes are F32. "Raised" means that it only grows:
+ * `flag` (one, I32) becomes 1 on Inf or NaN, and the caller zeroes it. Every operation up to
+ * FP8D_OP_UPDATE_SCALES also takes [skip] (one, I32), and does nothing if that is not 0. The FP8
+ * outputs of one operation share a format. Outputs must not overlap other operands of their
+ * operation, except as noted. docs/numerics.md defines every result. */
+typedef enum fp8d_op_kind {
+  /* x (float) to out (like x, FP8), by `tile`. With [scale] (tiled) it uses that multiplier.
+   * Without, it derives one from each tile's amax, `epsilon`, FP8D_POW2 and FP8D_MX_FLOOR; then a
+   * shard must hold whole tiles, and scale_inv is required. Writes [scale_inv] (tiled; E8M0 for
+   * mx), [scale_out] (tiled), [transposed] (out's bytes with the last two dimensions swapped),
+   * [transposed_scale_inv] and [stats] (one F64 tensor of n fp8d_stats). Raises [amax] (scalars)
+   * and [flag]. With `recipe`, tensor i takes its scale from slot `slot` + i and raises that slot's
+   * amax. Options: FP8D_NO_SATURATE, FP8D_ACCUMULATE (stats). */
+  FP8D_OP_QUANTIZE = 1,
+  /* x (FP8) times scale_inv (tiled, F32 or E8M0) to out (like x, float). */
+  FP8D_OP_DEQUANTIZE = 2,
+  /* The largest |x| (float) of each tile to amax (tiled; one element takes the whole list's).
+   * Raises [flag]. Options: FP8D_ACCUMULATE, FP8D_NAN_IS_INF. */
+  FP8D_OP_AMAX = 3,
+  /* The norm of x (float), first multiplied by [unscale] (one), to [total] (one), [each] (packed)
+   * and [sum] (one, F64: the sum of squares, for ranks to add). Raises [flag]. */
+  FP8D_OP_L2NORM = 4,
+  /* x (float) times [scale] (scalars), or else times `factor`, to out (like x, float; may be x
+   * itself). Raises [flag]. */
+  FP8D_OP_SCALE = 5,
+  /* The mean of x (float) to [total] (one), [each] (packed) and [sum] (one, F64). Raises [flag]. */
+  FP8D_OP_MEAN = 6,
+  /* Multiplies x (float) in place by min(1, max_norm / (total + 1e-6)); total (one) is a norm. */
+  FP8D_OP_CLIP = 7,
+  /* Each amax in x to [scale_out] and [scale_inv] (like x; E8M0 for mx), for `format` or for a
+   * `maximum` that is not 0, with `epsilon`. Options: FP8D_POW2, FP8D_MX_FLOOR, FP8D_FROM_SCALE. */
+  FP8D_OP_COMPUTE_SCALE = 8,
+  /* x (FP8) times unscale (tiled by `x_tile`, F32 or E8M0), then as FP8D_OP_QUANTIZE. */
+  FP8D_OP_CONVERT = 9,
+  /* x (any dtype of 1 or 4 bytes) to transposed, with the last two dimensions swapped. */
+  FP8D_OP_TRANSPOSE = 10,
+  /* The bytes of x to out (like x, the same dtype). */
+  FP8D_OP_COPY = 11,
+  /* Clears every byte of x. */
+  FP8D_OP_ZERO = 12,
+  /* Adds the sum of each x (float), first multiplied by [unscale] (one), to each (packed, F64).
+   * Raises [flag]. Options: FP8D_SQUARES. */
+  FP8D_OP_SUM = 13,
+  /* Turns x (one F64 tensor of sums) into square roots, or with [counts] (like x, I64) into means:
+   * [each] (like x), [total] (one) and [sum] (one, F64). Raises [flag] for a root past F32. */
+  FP8D_OP_FINISH_SUMS = 14,
+  /* One Adam step on master weights x, with grad (like x, float), m and v (like x), `lr`, `beta1`,
+   * `beta2`, `adam_epsilon` and `weight_decay`. step (scalars, I64) counts the steps taken so far,
+   * and is advanced. The gradient is first multiplied by [unscale] (one) and, with [total] (one),
+   * clipped as by FP8D_OP_CLIP; grad itself stays as it is. [out] (like x; F16, BF16, FP8, or a
+   * zeroed descriptor for none) takes the new weights; an FP8 one as by FP8D_OP_QUANTIZE, with
+   * [scale], [scale_inv], [scale_out], [transposed], [transposed_scale_inv] and `recipe`, whose
+   * entries for other weights are ignored. Raises [amax] (scalars) of the new weights.
+   * Options: FP8D_L2_DECAY, FP8D_KEEP_STEP. */
+  FP8D_OP_ADAM = 15,
+  /* Adds 1 to every element of x (I64). */
+  FP8D_OP_ADVANCE = 16,
+  /* One delayed-scaling update of x (one history, [length, slots]) and scale ([slots]), for
+   * `format` or [maxima] ([slots]), with `margin`. Options: FP8D_MOST_RECENT. */
+  FP8D_OP_UPDATE_SCALES = 17,
+
+  /* Creates the resident tensors that out names and shapes, as zeros. An FP8 one (an unset dtype
+   * means `format`) keeps `tile`, its nominal `dtype`, `epsilon`, the options FP8D_POW2, FP8D_MX,
+   * FP8D_MX_FLOOR, FP8D_NO_SATURATE and FP8D_KEEP_TRANSPOSE, and slot `slot` + i of `recipe`. Any
+   * operation takes resident operands; an FP8 one brings its own tile, scales and transpose. */
+  FP8D_OP_CREATE = 32,
+  /* Frees the names in x. Storage goes with its last view. */
+  FP8D_OP_FREE = 33,
+  /* x to the resident out, or a shard of it. Floats are quantized if out is FP8: tiles that are
+   * covered whole get a new scale, others keep theirs and saturate. FP8 codes are stored as they
+   * are, with [scale] and [scale_inv]. Raises [flag]. */
+  FP8D_OP_WRITE = 34,
+  /* The resident x to [out] (its own dtype, or dequantized to a float), [scale_out], [scale_inv],
+   * [transposed] and [transposed_scale_inv]. */
+  FP8D_OP_READ = 35,
+  /* Names x, or a shard of whole rows, as out with out's shape. They share storage and scales. */
+  FP8D_OP_VIEW = 36,
+  /* Names the bytes of x as out with out's dtype. If the element sizes differ, so does the last
+   * dimension. */
+  FP8D_OP_BITCAST = 37,
+  /* Copies x, with its scales and layout, to the new name out. */
+  FP8D_OP_CLONE = 38,
+  /* Adds a kept transpose to x with FP8D_KEEP_TRANSPOSE, and drops it without. */
+  FP8D_OP_SET_LAYOUT = 39,
+  /* Reports the tensors in x, or all tensors and recipes if x is empty. */
+  FP8D_OP_DESCRIBE = 40,
+
+  /* Creates the scaling state `recipe` with `slots` slots: delayed scaling with `history` and
+   * `margin`, or current scaling with `epsilon` if `history` is 0. The last `backward_slots` slots
+   * are for `backward_format`, the others for `format`. Options: FP8D_MOST_RECENT, FP8D_POW2.
+   * Read and set it with FP8D_OP_COPY on its parts. */
+  FP8D_OP_RECIPE_CREATE = 48,
+  FP8D_OP_RECIPE_UPDATE = 49, /* one update of all slots of `recipe` */
+  FP8D_OP_RECIPE_RESET = 50,
+  FP8D_OP_RECIPE_FREE = 51,
+
+  /* Reports the device, counters, limits and the caller's resident memory. */
+  FP8D_OP_STATUS = 64,
+  /* Has a daemon write its --state-dir. It must be alone in its batch. */
+  FP8D_OP_SNAPSHOT = 65
+} fp8d_op_kind;
+
+enum fp8d_option {
+  FP8D_POW2 = 1 << 0,            /* round scales down to a power of two */
+  FP8D_NO_SATURATE = 1 << 1,     /* overflow gives Inf or NaN, not the largest value */
+  FP8D_MX_FLOOR = 1 << 2,        /* the OCP rule for mx scales, which may clip */
+  FP8D_ACCUMULATE = 1 << 3,      /* add to, or raise, what the output holds */
+  FP8D_NAN_IS_INF = 1 << 4,      /* amax counts NaN as Inf, as mx needs */
+  FP8D_FROM_SCALE = 1 << 5,      /* x holds scales, not amaxes */
+  FP8D_SQUARES = 1 << 6,         /* sum the squares */
+  FP8D_L2_DECAY = 1 << 7,        /* Adam's weight decay, not AdamW's */
+  FP8D_KEEP_STEP = 1 << 8,       /* do not advance the step */
+  FP8D_MOST_RECENT = 1 << 9,     /* scale by the newest amax, not the history's largest */
+  FP8D_KEEP_TRANSPOSE = 1 << 10, /* the `performance` heuristic; without it, `memory` */
+  FP8D_MX = 1 << 11              /* the resident tensor has E8M0 scales */
+};
+
+/* What quantizing one tensor lost. The error is fl(x - dequantized). */
+typedef struct fp8d_stats {
+  double sum_squares, error_squares, max_error; /* these three leave out `nonfinite` elements */
+  double clipped;   /* finite values that round past the format's range */
+  double flushed;   /* values that are not 0 and become 0 */
+  double nonfinite; /* values that are, or come back as, Inf or NaN */
+} fp8d_stats;
+
+typedef struct fp8d_op {
+  uint32_t size; /* sizeof(fp8d_op); the same for every operation of a batch */
+  fp8d_op_kind kind;
+
+  fp8d_list x, out, scale, scale_inv, scale_out, amax, flag, skip, stats, transposed, unscale;
+  fp8d_list total, each, sum, counts, maxima, grad, m, v, step, transposed_scale_inv;
+
+  fp8d_tile tile, x_tile;
+  uint32_t options;           /* enum fp8d_option */
+  fp8d_dtype format, dtype;   /* unset: the client's default FP8 format and float dtype */
+  fp8d_dtype backward_format; /* unset: FP8D_E5M2 */
+  float epsilon, maximum, factor, max_norm;
+  float lr, adam_epsilon, weight_decay;
+  int32_t margin;
+  double beta1, beta2;
+  const char *recipe;
+  int64_t slot, slots, backward_slots, history;
+} fp8d_op;
+
+#define FP8D_OP(...) ((fp8d_op){.size = sizeof(fp8d_op), .kind = __VA_ARGS__})
+
+/* ---- Clients --------------------------------------------------------------------------------- */
+
+/* One link to an engine. Its calls take effect one after another, in the order they were made;
+ * threads that should not wait for each other open a client each. */
+typedef struct fp8d_client fp8d_client;
+
+/* Zero or NULL picks the default everywhere. */
+typedef struct fp8d_connect_options {
+  uint32_t size;             /* sizeof(fp8d_connect_options) */
+  int32_t threads;           /* embedded: CPU threads (all that the process may use) */
+  const char *device;        /* embedded: "auto", "cpu" or "cuda:N" ("auto") */
+  int64_t timeout_ms;        /* for connecting (5,000) */
+  fp8d_dtype default_dtype;  /* (FP8D_DEFAULT_DTYPE, else F32) */
+  fp8d_dtype default_format; /* (FP8D_DEFAULT_FORMAT, else E4M3FN) */
+  const char *tls_ca;        /* gRPC: a PEM file of roots, which turns TLS on (FP8D_TLS_CA) */
+  const char *tls_cert;      /* gRPC: a PEM file with the client's certificate (FP8D_TLS_CERT) */
+  const char *tls_key;       /* and one with its key (FP8D_TLS_KEY) */
+  const char *token;         /* gRPC: a bearer token (FP8D_TOKEN) */
+} fp8d_connect_options;
+
+/* Opens "embedded", "local", "unix:PATH" or "HOST:PORT"; NULL means FP8D_SERVER, else "embedded".
+ * `options` may be NULL. A server that cannot be reached is FP8D_UNAVAILABLE. If the link breaks
+ * later, the call in flight fails and the next one reconnects; no batch is ever sent twice. After
+ * fork, the child must connect anew. */
+FP8D_API fp8d_status fp8d_connect(const char *address, const fp8d_connect_options *options,
+                                  fp8d_client **client, fp8d_error *error);
+
+/* Waits for submitted requests, then frees the client and all memory from its fp8d_alloc. No other
+ * thread may be using it. NULL is allowed. */
+FP8D_API void fp8d_close(fp8d_client *client);
+
+FP8D_API fp8d_dtype fp8d_default_dtype(const fp8d_client *client);
+FP8D_API fp8d_dtype fp8d_default_format(const fp8d_client *client);
+
+/* Allocates zeroed FP8D_HOST or FP8D_DEVICE memory, aligned to 64 bytes, that a local daemon uses
+ * with no copy. It stays valid until fp8d_free or fp8d_close, also if the daemon restarts. */
+FP8D_API fp8d_status fp8d_alloc(fp8d_client *client, fp8d_place place, size_t bytes, void **data,
+                                fp8d_error *error);
+/* Waits for earlier calls, then frees. NULL is allowed. */
+FP8D_API void fp8d_free(fp8d_client *client, void *data);
+
+/* Keeps the caller's own device allocation open in a local daemon, which otherwise opens and closes
+ * it for each call. It must not be freed before fp8d_unregister. Other links need and do nothing.
+ */
+FP8D_API fp8d_status fp8d_register(fp8d_client *client, void *device_data, fp8d_error *error);
+FP8D_API void fp8d_unregister(fp8d_client *client, void *device_data);
+
+/* ---- Running batches ------------------------------------------------------------------------- */
+
+typedef struct fp8d_call_options {
+  uint32_t size;      /* sizeof(fp8d_call_options) */
+  int64_t timeout_ms; /* from now; 0 for none */
+  /* The cudaStream_t whose earlier work the batch's device tensors wait for; NULL is the default
+   * stream. The call ends when its results are complete, so later work needs no wait. */
+  void *stream;
+  /* Asked every few milliseconds while the call lasts; an answer other than 0 cancels it. */
+  int (*interrupted)(void *context);
+  void *context;
+  /* If set, takes what the batch's last reporting operation gave: JSON to free() or NULL. */
+  char **report;
+} fp8d_call_options;
+
+/* Runs a batch, in order. It is validated whole first: a refused batch changes nothing. A deadline
+ * or cancellation stops work that has not started, and work that changes no state; either way the
+ * call returns only once nothing can write the caller's buffers. `options` may be NULL. */
+FP8D_API fp8d_status fp8d_run(fp8d_client *client, const fp8d_op *ops, size_t count,
+                              const fp8d_call_options *options, fp8d_error *error);
+
+typedef struct fp8d_request fp8d_request;
+
+/* Starts what fp8d_run does and returns at once. Operations, descriptors and names are copied;
+ * tensor data, and what `options` points at, must stay until the request is done. Every request
+ * that is given out needs one fp8d_wait. */
+FP8D_API fp8d_status fp8d_submit(fp8d_client *client, const fp8d_op *ops, size_t count,
+                                 const fp8d_call_options *options, fp8d_request **request,
+                                 fp8d_error *error);
+/* Returns 1 if the request is done within `timeout_ms`, else 0. */
+FP8D_API int fp8d_poll(fp8d_request *request, int64_t timeout_ms);
+/* Asks the request to stop; it may still succeed. */
+FP8D_API void fp8d_cancel(fp8d_request *request);
+/* Waits, frees the request and returns the batch's result. It may follow fp8d_close. */
+FP8D_API fp8d_status fp8d_wait(fp8d_request *request, fp8d_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,23 @@
+pkg_check_modules(check REQUIRED IMPORTED_TARGET check)
+
+# fp8d_test(NAME SOURCES files... USES targets... [LABELS labels...] [SIMULATED_GPU]): a Check
+# program. Each source registers its cases with TEST_CASES. The label `threads` also runs it under
+# ThreadSanitizer, and `full` leaves it to `scripts/test --full`.
+function(fp8d_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "SIMULATED_GPU" "" "SOURCES;USES;LABELS")
+  add_executable(test_${name} ${arg_SOURCES})
+  target_link_libraries(test_${name} PRIVATE fp8_test_main ${arg_USES})
+  set_target_properties(test_${name} PROPERTIES
+    SIMULATED_GPU ${arg_SIMULATED_GPU} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_test(NAME ${name} COMMAND test_${name})
+  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" SKIP_RETURN_CODE 77 TIMEOUT 3600)
+endfunction()
+
+add_subdirectory(support)
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+list(FILTER suites EXCLUDE REGEX "/support/CMakeLists.txt$")
+foreach(suite ${suites})
+  get_filename_component(folder ${suite} DIRECTORY)
+  get_filename_component(name ${folder} NAME)
+  add_subdirectory(${folder} ${PROJECT_BINARY_DIR}/test-objects/${name})
+endforeach()
