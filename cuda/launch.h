@@ -1,0 +1,58 @@
+/* From tasks to kernel launches: all that the host code knows of the kernels.
+ *
+ *   fp8_launch_pack(tasks, count, pinned, &launch);
+ *   if (launch.upload_bytes) cudaMemcpyAsync(site.table, pinned, launch.upload_bytes, ..., stream);
+ *   error = fp8_launch_start(&launch, &site);
+ *
+ * Neither function allocates, waits, or reads what a task's roles point at. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct fp8_task;
+
+#define FP8_LAUNCH_TASKS ((size_t)1 << 17) /* the most tasks in one launch */
+
+/* The room that a table of `count` tasks may need, whatever their kind and size. */
+#define FP8_LAUNCH_TABLE_BYTES(count) ((size_t)(count)*256 + 256)
+
+/* The workspace that any launch makes do with. */
+#define FP8_LAUNCH_WORKSPACE_BYTES ((size_t)16 << 20)
+
+typedef struct fp8_launch {
+  size_t upload_bytes; /* from the start of the table; 0 if all travels as kernel parameters */
+  /* The rest is for fp8_launch_start. */
+  const void *table;
+  uint32_t counts[16];
+} fp8_launch;
+
+/* Where a launch runs. The calling thread's current device is the stream's. */
+typedef struct fp8_launch_site {
+  void *stream;        /* a cudaStream_t */
+  const void *table;   /* the uploaded table, aligned to 16 bytes; busy until the launch is done */
+  void *workspace;     /* device memory, aligned to 16 bytes, with any content; one per stream */
+  int multiprocessors; /* of the device */
+} fp8_launch_site;
+
+/* Describes 1 to FP8_LAUNCH_TASKS tasks of one kind in `table`: host memory of
+ * FP8_LAUNCH_TABLE_BYTES(count), aligned to 16 bytes, that stays until fp8_launch_start returns.
+ * The tasks and their operations are not needed afterwards.
+ *
+ * Every pointer of a task must be one that the device can use, aligned to its dtype's size (not so
+ * for COPY and ZERO, which take any). Elements that agree in their address modulo 16 bytes with an
+ * aligned whole tensor, or that start at a multiple of 16 bytes, move fastest. A task writes only
+ * its own elements of `transposed` and its own tiles' scales. `on_device` is not read. */
+void fp8_launch_pack(const struct fp8_task *tasks, size_t count, void *table, fp8_launch *launch);
+
+/* Queues the kernels on the site's stream. Returns a cudaError_t; after a failure, some of them may
+ * still have been queued. */
+int fp8_launch_start(const fp8_launch *launch, const fp8_launch_site *site);
+
+#ifdef __cplusplus
+}
+#endif
