@@ -6,13 +6,13 @@
 #include "core/tensor.h"
 
 /* The lists of fp8d_op. A role's number on the wire is its position here plus 1: append only. */
-#define FP8_ROLES(X)                                                                               \
-  X(X, x)                                                                                          \
-  X(OUT, out) X(SCALE, scale) X(SCALE_INV, scale_inv) X(SCALE_OUT, scale_out) X(AMAX, amax)        \
-      X(FLAG, flag) X(SKIP, skip) X(STATS, stats) X(TRANSPOSED, transposed) X(UNSCALE, unscale)    \
-          X(TOTAL, total) X(EACH, each) X(SUM, sum) X(COUNTS, counts) X(MAXIMA, maxima)            \
-              X(GRAD, grad) X(M, m) X(V, v) X(STEP, step)                                          \
-                  X(TRANSPOSED_SCALE_INV, transposed_scale_inv)
+#define FP8_ROLES(R)                                                                               \
+  R(X, x)                                                                                          \
+  R(OUT, out) R(SCALE, scale) R(SCALE_INV, scale_inv) R(SCALE_OUT, scale_out) R(AMAX, amax)        \
+      R(FLAG, flag) R(SKIP, skip) R(STATS, stats) R(TRANSPOSED, transposed) R(UNSCALE, unscale)    \
+          R(TOTAL, total) R(EACH, each) R(SUM, sum) R(COUNTS, counts) R(MAXIMA, maxima)            \
+              R(GRAD, grad) R(M, m) R(V, v) R(STEP, step)                                          \
+                  R(TRANSPOSED_SCALE_INV, transposed_scale_inv)
 
 typedef enum fp8_role {
 #define FP8_X(NAME, field) FP8_##NAME,

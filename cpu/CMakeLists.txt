@@ -1,1 +1,1 @@
-fp8d_folder(fp8_cpu USES fp8_core Threads::Threads)
+fp8d_folder(fp8_cpu USES fp8_core Threads::Threads m)
