@@ -1,0 +1,87 @@
+/* Unpacking with care, and results. */
+#include <stdlib.h>
+
+#include "proto/codec.h"
+
+/* protobuf-c can make 76 bytes of one. Packed numbers make 8, and the fixed part holds the largest
+ * number of operations and lists that a valid batch has. */
+enum { BYTES_PER_BYTE = 16, FIXED_BUDGET = 48 << 20, PREFIX = sizeof(size_t) };
+
+typedef struct budget {
+  fp8_arena *arena;
+  size_t left;
+  fp8d_status failure;
+} budget;
+
+/* Each allocation is preceded by its size, from which fp8_string_is_whole knows the true length. */
+static void *allocate(void *context, size_t size) {
+  budget *within = context;
+  const size_t cost = size + PREFIX + 16;
+  size_t *memory = cost <= within->left ? fp8_arena_alloc(within->arena, 1, size + PREFIX) : NULL;
+  if (!memory) {
+    within->failure = cost <= within->left ? FP8D_NO_MEMORY : FP8D_LIMIT;
+    return NULL;
+  }
+  within->left -= cost;
+  *memory = size;
+  return memory + 1;
+}
+
+static void leave_to_arena(void *context, void *memory) { (void)context, (void)memory; }
+
+fp8d_status fp8_message_unpack(const ProtobufCMessageDescriptor *type, const void *bytes,
+                               size_t size, fp8_arena *arena, void *message_pointer,
+                               fp8d_error *error) {
+  budget within = {arena, size * BYTES_PER_BYTE + FIXED_BUDGET, FP8D_OK};
+  ProtobufCAllocator allocator = {allocate, leave_to_arena, &within};
+  void *message = protobuf_c_message_unpack(type, &allocator, size, bytes);
+  memcpy(message_pointer, &message, sizeof message);
+  if (message) return FP8D_OK;
+  if (within.failure == FP8D_NO_MEMORY) return fp8_fail_memory(error);
+  if (within.failure == FP8D_LIMIT)
+    return fp8_fail(error, FP8D_LIMIT, "the message has more parts than any valid batch");
+  return fp8_fail(error, FP8D_INVALID, "the message is not a valid %s", type->name);
+}
+
+fp8d_status fp8_message_check(const ProtobufCMessage *message, fp8d_error *error) {
+  if (!message->n_unknown_fields) return FP8D_OK;
+  return fp8_fail(error, FP8D_UNSUPPORTED, "field %u of %s is unknown to fp8d " FP8D_VERSION,
+                  message->unknown_fields[0].tag, message->descriptor->name);
+}
+
+bool fp8_string_is_whole(const char *field) {
+  if (field == protobuf_c_empty_string) return true;
+  size_t allocated;
+  memcpy(&allocated, field - PREFIX, sizeof allocated);
+  return strlen(field) + 1 == allocated;
+}
+
+void fp8_encode_result(const fp8d_error *error, const char *report, fp8_result *result) {
+  result->message = (Fp8d__V1__Result)FP8D__V1__RESULT__INIT;
+  if (report) result->message.report = (char *)report;
+  if (!error || error->status == FP8D_OK) return;
+  result->error = (Fp8d__V1__Error)FP8D__V1__ERROR__INIT;
+  result->error.status = (Fp8d__V1__Status)error->status;
+  result->error.outcome = (Fp8d__V1__Outcome)error->outcome;
+  result->error.message = (char *)error->message;
+  result->message.error = &result->error;
+}
+
+static fp8d_status decode_error(const Fp8d__V1__Error *failure, fp8d_error *error) {
+  const bool known = failure->status > 0 && failure->status <= FP8D__V1__STATUS__STATUS_INTERNAL;
+  const fp8d_status status = known ? (fp8d_status)failure->status : FP8D_INTERNAL;
+  fp8_error_set(error, status, "%s", failure->message);
+  if (error && failure->outcome != FP8D__V1__OUTCOME__OUTCOME_NOT_RUN)
+    error->outcome = FP8D_OUTCOME_UNKNOWN;
+  return status;
+}
+
+fp8d_status fp8_decode_result(const Fp8d__V1__Result *result, char **report, fp8d_error *error) {
+  if (result->error) return decode_error(result->error, error);
+  if (!report || !*result->report) return FP8D_OK;
+  *report = strdup(result->report);
+  if (*report) return FP8D_OK;
+  fp8_error_set(error, FP8D_NO_MEMORY, "out of memory for the report");
+  if (error) error->outcome = FP8D_OUTCOME_UNKNOWN;
+  return FP8D_NO_MEMORY;
+}
