@@ -1,0 +1,78 @@
+/* Tensors of files through a client. Small tensors share a batch and large ones pass in windows, so
+ * memory is bounded for any file and shape; reading, computing and writing overlap. Windows depend
+ * on the tensors alone, so every transport gives the same files and figures. */
+#pragma once
+
+#include "files/writer.h"
+
+/* Values in a file: a float tensor, or FP8 codes times their scales. */
+typedef struct fp8_source {
+  const fp8_entry *data;
+  /* For FP8, from any file and of any shape with one element per tile: F32, F16, BF16, or E8M0,
+   * which may be stored as U8. */
+  const fp8_entry *scale;
+  fp8d_tile tile;
+} fp8_source;
+
+typedef enum fp8_job_kind {
+  FP8_JOB_COPY,        /* the bytes of x.data, of any type, to `out` */
+  FP8_JOB_QUANTIZE,    /* x to `out` (FP8) and `out_scale`; from FP8, it converts. Gives `stats`. */
+  FP8_JOB_DEQUANTIZE,  /* x (FP8) to `out` (float) */
+  FP8_JOB_SCALE,       /* x times `factor` to `out` (float) */
+  FP8_JOB_AMAX,        /* gives `amax` */
+  FP8_JOB_SUM,         /* gives `sum`, of x times `factor` */
+  FP8_JOB_SUM_SQUARES, /* likewise of the squares */
+  /* Gives `differing`, and of `stats` all but clipped and flushed, for y as an estimate of x.
+   * Tensors of one type that is neither float nor scaled FP8 give only their differing bytes. */
+  FP8_JOB_COMPARE
+} fp8_job_kind;
+
+typedef struct fp8_job {
+  fp8_job_kind kind;
+  uint32_t options; /* FP8D_POW2, FP8D_NO_SATURATE, FP8D_MX_FLOOR */
+  fp8_source x, y;
+  const fp8_entry *out;       /* of a writer that has begun, with as many elements as x */
+  const fp8_entry *out_scale; /* one element per tile: F32, or E8M0 or U8 for the mx rule */
+  fp8d_tile tile;             /* of out_scale */
+
+  /* With FP8D_TILE_TENSOR, either may stand in for the tensor's own amax; 0 is not given. */
+  float given_scale, given_amax;
+  float factor;        /* must be set for the kinds that use it: 1 leaves the values alone */
+  bool require_finite; /* `nonfinite` fails the run, with the tensor's name */
+
+  /* Results. */
+  bool nonfinite; /* x holds Inf or NaN (or, quantized, comes back so); not for copy, dequantize */
+  float amax;
+  double sum;
+  int64_t differing;
+  fp8d_stats stats;
+} fp8_job;
+
+typedef struct fp8_pipeline_options {
+  int64_t timeout_ms;   /* for each batch; 0 for none */
+  int64_t buffer_bytes; /* of each of the three buffers, at least 8 MiB; 0 for 48 MiB */
+  /* Called from one thread at a time with the input bytes done since the last call. Over a run they
+   * add up to fp8_jobs_bytes. An answer of false cancels the run. */
+  bool (*progress)(void *context, int64_t bytes, const fp8_job *job);
+  void *context;
+} fp8_pipeline_options;
+
+typedef struct fp8_pipeline fp8_pipeline;
+
+/* The client must outlast the pipeline. `options` may be NULL. */
+fp8d_status fp8_pipeline_open(fp8d_client *client, const fp8_pipeline_options *options,
+                              fp8_pipeline **pipeline, fp8d_error *error);
+void fp8_pipeline_close(fp8_pipeline *pipeline); /* NULL is allowed */
+
+/* Checks all jobs, then runs them and sets their results. They may span any files. Neighbours with
+ * the same parameters share batches, and input in file order reads fastest. */
+fp8d_status fp8_pipeline_run(fp8_pipeline *pipeline, fp8_job *jobs, size_t count,
+                             fp8d_error *error);
+
+/* The bytes of the jobs' x.data. */
+int64_t fp8_jobs_bytes(const fp8_job *jobs, size_t count);
+
+/* Error figures. The relative RMS error is 0 and the SNR infinite where nothing was lost. */
+void fp8_stats_add(fp8d_stats *total, const fp8d_stats *part);
+double fp8_stats_relative_rms(const fp8d_stats *stats);
+double fp8_stats_snr_db(const fp8d_stats *stats);

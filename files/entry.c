@@ -1,0 +1,147 @@
+#include "files/entry.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* A .npy has no name for most small floats: ml_dtypes writes V2 for bf16 and f1 for e5m2. */
+static const fp8_type types[] = {
+    {"F32", "f4", 32, FP8D_F32},
+    {"BF16", "V2", 16, FP8D_BF16},
+    {"F16", "f2", 16, FP8D_F16},
+    {"F8_E4M3", NULL, 8, FP8D_E4M3FN},
+    {"F8_E5M2", "f1", 8, FP8D_E5M2},
+    {"F8_E4M3FNUZ", NULL, 8, FP8D_E4M3FNUZ},
+    {"F8_E5M2FNUZ", NULL, 8, FP8D_E5M2FNUZ},
+    {"F8_E8M0", NULL, 8, FP8D_E8M0},
+    {"BOOL", "b1", 8, FP8D_BOOL},
+    {"U8", "u1", 8, FP8D_U8},
+    {"I8", "i1", 8, FP8D_I8},
+    {"U16", "u2", 16, FP8D_U16},
+    {"I16", "i2", 16, FP8D_I16},
+    {"U32", "u4", 32, FP8D_U32},
+    {"I32", "i4", 32, FP8D_I32},
+    {"U64", "u8", 64, FP8D_U64},
+    {"I64", "i8", 64, FP8D_I64},
+    {"F64", "f8", 64, FP8D_F64},
+    {"C64", "c8", 64, FP8D_DTYPE_UNSET},
+    {"F4", NULL, 4, FP8D_DTYPE_UNSET},
+    {"F6_E2M3", NULL, 6, FP8D_DTYPE_UNSET},
+    {"F6_E3M2", NULL, 6, FP8D_DTYPE_UNSET},
+    {NULL},
+};
+
+const fp8_type *fp8_type_named(const char *name) {
+  for (const fp8_type *type = types; type->name; type++)
+    if (strcmp(type->name, name) == 0) return type;
+  return NULL;
+}
+
+const fp8_type *fp8_type_with_descr(const char *descr) {
+  for (const fp8_type *type = types; type->name; type++)
+    if (type->descr && strcmp(type->descr, descr) == 0) return type;
+  return NULL;
+}
+
+const fp8_type *fp8_type_of(fp8d_dtype dtype) {
+  for (const fp8_type *type = types; dtype && type->name; type++)
+    if (type->dtype == dtype) return type;
+  return NULL;
+}
+
+const char *fp8_type_text(const fp8_type *type) {
+  return type->dtype ? fp8d_dtype_name(type->dtype) : type->name;
+}
+
+fp8d_status fp8_entry_measure(fp8_entry *entry, fp8d_error *error) {
+  int64_t product = 1;
+  bool empty = false;
+  for (int i = 0; i < entry->rank; i++) {
+    if (entry->shape[i] < 0)
+      return fp8_fail(error, FP8D_BAD_FILE, "shape %s has a negative dimension",
+                      fp8_entry_shape(entry).text);
+    empty |= entry->shape[i] == 0;
+    if (__builtin_mul_overflow(product, fp8_max(entry->shape[i], 1), &product) ||
+        product > FP8_MAX_ELEMENTS)
+      return fp8_fail(error, FP8D_LIMIT, "shape %s is past the limit of 2^48 elements",
+                      fp8_entry_shape(entry).text);
+  }
+  entry->dtype = entry->type->dtype;
+  entry->elements = empty ? 0 : product;
+  entry->bytes = entry->elements * entry->type->bits / 8;
+  if (entry->elements * entry->type->bits % 8 == 0) return FP8D_OK;
+  return fp8_fail(error, FP8D_BAD_FILE, "shape %s of %s does not fill whole bytes",
+                  fp8_entry_shape(entry).text, entry->type->name);
+}
+
+fp8d_tensor fp8_entry_tensor(const fp8_entry *entry) {
+  const int32_t folded = (int32_t)fp8_max(0, entry->rank - FP8D_MAX_RANK);
+  fp8d_tensor tensor = {.dtype = entry->dtype, .rank = entry->rank - folded};
+  for (int i = 0; i < tensor.rank; i++) tensor.shape[i] = entry->shape[folded + i];
+  for (int i = 0; i < folded; i++) tensor.shape[0] *= entry->shape[i];
+  return tensor;
+}
+
+int32_t fp8_entry_scale_shape(const fp8_entry *entry, fp8d_tile tile,
+                              int64_t shape[FP8_FILE_MAX_RANK]) {
+  const fp8d_tensor tensor = fp8_entry_tensor(entry);
+  fp8d_tensor scales;
+  fp8_scale_shape(&tensor, tile, &scales);
+  if (scales.rank == 0) return 0;
+  const int32_t rank = (int32_t)fp8_max(entry->rank, 2);
+  for (int i = 0; i < rank - 2; i++) shape[i] = entry->shape[i];
+  shape[rank - 2] = scales.shape[scales.rank - 2];
+  shape[rank - 1] = scales.shape[scales.rank - 1];
+  return rank;
+}
+
+bool fp8_entry_same_shape(const fp8_entry *a, const fp8_entry *b) {
+  for (int i = 0; a->rank == b->rank && i < a->rank; i++)
+    if (a->shape[i] != b->shape[i]) return false;
+  return a->rank == b->rank;
+}
+
+fp8_shape_text fp8_dimensions_text(int32_t rank, const int64_t *shape) {
+  fp8_shape_text out = {"["};
+  size_t used = 1;
+  int i = 0;
+  for (; i < rank && used + 28 < sizeof out.text; i++)
+    used += (size_t)snprintf(out.text + used, 22, "%s%" PRId64, i ? "," : "", shape[i]);
+  snprintf(out.text + used, sizeof out.text - used, "%s]", i < rank ? ",..." : "");
+  return out;
+}
+
+json_t *fp8_name_json(const char *name) {
+  json_t *string = json_string(name);
+  char *text = string ? NULL : strdup(name);
+  if (!text) return string;
+  size_t length = 0;
+  for (size_t left = strlen(name), step; left > 0; name += step, left -= step) {
+    for (step = 1; step <= 4 && step <= left && !fp8_is_utf8(name, step);) step++;
+    if (step <= 4 && step <= left) {
+      memcpy(text + length, name, step);
+      length += step;
+    } else {
+      step = strncmp(name, "\xC0\x80", 2) == 0 ? 2 : 1;
+      text[length++] = step == 2 ? 0 : '?';
+    }
+  }
+  string = json_stringn(text, length);
+  free(text);
+  return string;
+}
+
+int fp8_name_set(json_t *object, const char *name, json_t *value) {
+  json_t *key = fp8_name_json(name);
+  const int result =
+      json_object_setn_new(object, json_string_value(key), json_string_length(key), value);
+  json_decref(key);
+  return result;
+}
+
+json_t *fp8_name_get(const json_t *object, const char *name) {
+  json_t *key = fp8_name_json(name);
+  json_t *value = json_object_getn(object, json_string_value(key), json_string_length(key));
+  json_decref(key);
+  return value;
+}

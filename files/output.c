@@ -1,0 +1,160 @@
+#include "files/output.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/clock.h"
+#include "files/io.h"
+
+enum { WRITE_BACK_BYTES = 256 << 10, MAX_HIDDEN = 64, NAME_ATTEMPTS = 100 };
+
+struct fp8_output {
+  int fd;
+  char *path;      /* as the caller gave it */
+  char *target;    /* with links followed */
+  char *directory; /* of the target */
+  char hidden[PATH_MAX + 64];
+};
+
+/* The outputs that have a hidden name, for fp8_output_abandon_all. */
+static _Atomic(fp8_output *) named[MAX_HIDDEN];
+
+static void swap_named(fp8_output *from, fp8_output *to) {
+  for (int i = 0; i < MAX_HIDDEN; i++) {
+    fp8_output *expected = from;
+    if (atomic_compare_exchange_strong(&named[i], &expected, to)) return;
+  }
+}
+
+void fp8_output_abandon_all(void) {
+  for (int i = 0; i < MAX_HIDDEN; i++) {
+    const fp8_output *output = atomic_exchange(&named[i], NULL);
+    if (output) unlink(output->hidden);
+  }
+}
+
+static fp8d_status fail(const fp8_output *output, const char *action, fp8d_error *error) {
+  return fp8_fail(error, FP8D_IO, "%s: cannot %s: %s", output->path, action, strerror(errno));
+}
+
+static void forget_name(fp8_output *output) {
+  swap_named(output, NULL);
+  *output->hidden = 0;
+}
+
+/* Links the open file under a hidden name, or creates it there if none is open. */
+static bool take_hidden_name(fp8_output *output) {
+  char self[32];
+  snprintf(self, sizeof self, "/proc/self/fd/%d", output->fd);
+  const bool exists = output->fd >= 0;
+  for (int attempt = 0; attempt < NAME_ATTEMPTS; attempt++) {
+    snprintf(output->hidden, sizeof output->hidden, "%s/.fp8-%d-%" PRIx64 ".tmp", output->directory,
+             (int)getpid(), (uint64_t)fp8_now_ns());
+    swap_named(NULL, output);
+    if (!exists) output->fd = open(output->hidden, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (exists ? linkat(AT_FDCWD, self, AT_FDCWD, output->hidden, AT_SYMLINK_FOLLOW) == 0
+               : output->fd >= 0)
+      return true;
+    forget_name(output);
+    if (errno != EEXIST) break;
+  }
+  return false;
+}
+
+static fp8d_status create(fp8_output *output, const char *path, int64_t bytes, fp8d_error *error) {
+  struct stat old;
+  const bool replaces = stat(path, &old) == 0;
+  const int cause = replaces ? 0 : errno;
+  if (!*path) return fp8_fail(error, FP8D_INVALID, "the output's path is empty");
+  if (cause && cause != ENOENT)
+    return fp8_fail(error, FP8D_IO, "%s: cannot create: %s", path, strerror(cause));
+  if (replaces && !S_ISREG(old.st_mode))
+    return fp8_fail(error, FP8D_IO, "%s: the output is %s", path,
+                    S_ISDIR(old.st_mode) ? "a directory" : "not a regular file");
+  output->path = strdup(path);
+  if (!output->path) return fp8_fail_memory(error);
+  output->target = replaces ? realpath(path, NULL) : strdup(path);
+  if (!output->target) return fail(output, "create", error);
+  const char *slash = strrchr(output->target, '/');
+  output->directory =
+      slash ? strndup(output->target, (size_t)(slash - output->target) + 1) : strdup(".");
+  if (!output->directory) return fp8_fail_memory(error);
+
+  /* A file without a name can get one only through /proc. */
+  if (access("/proc/self/fd", X_OK) == 0)
+    output->fd = open(output->directory, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  if (output->fd < 0 && !take_hidden_name(output)) return fail(output, "create", error);
+  if (replaces) fchmod(output->fd, old.st_mode & 0777);
+  if (bytes > 0 && fallocate(output->fd, 0, 0, bytes) != 0 &&
+      (errno == ENOSPC || errno == EDQUOT || errno == EFBIG))
+    return fp8_fail(error, FP8D_IO, "%s: cannot write %" PRId64 " bytes: %s", path, bytes,
+                    strerror(errno));
+  return FP8D_OK;
+}
+
+fp8d_status fp8_output_open(const char *path, int64_t bytes, fp8_output **output,
+                            fp8d_error *error) {
+  *output = calloc(1, sizeof **output);
+  if (!*output) return fp8_fail_memory(error);
+  (*output)->fd = -1;
+  const fp8d_status status = create(*output, path, bytes, error);
+  if (status != FP8D_OK) {
+    fp8_output_close(*output);
+    *output = NULL;
+  }
+  return status;
+}
+
+fp8d_status fp8_output_write(fp8_output *output, int64_t offset, const void *data, int64_t bytes,
+                             fp8d_error *error) {
+  if (!fp8_write_at(output->fd, offset, data, bytes)) return fail(output, "write", error);
+  if (bytes >= WRITE_BACK_BYTES) sync_file_range(output->fd, offset, bytes, SYNC_FILE_RANGE_WRITE);
+  return FP8D_OK;
+}
+
+fp8d_status fp8_output_flush(fp8_output *output, fp8d_error *error) {
+  return fsync(output->fd) == 0 || errno == EINVAL ? FP8D_OK : fail(output, "write", error);
+}
+
+fp8d_status fp8_output_commit(fp8_output *output, fp8d_error *error) {
+  FP8_TRY(fp8_output_flush(output, error));
+  if ((!*output->hidden && !take_hidden_name(output)) ||
+      rename(output->hidden, output->target) != 0)
+    return fail(output, "create", error);
+  forget_name(output);
+  /* The file is in place, so a directory that cannot be flushed is no failure. */
+  const int directory = open(output->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (directory >= 0) {
+    fsync(directory);
+    close(directory);
+  }
+  return FP8D_OK;
+}
+
+void fp8_output_close(fp8_output *output) {
+  if (!output) return;
+  if (output->fd >= 0) close(output->fd);
+  if (*output->hidden) unlink(output->hidden);
+  forget_name(output);
+  free(output->path);
+  free(output->target);
+  free(output->directory);
+  free(output);
+}
+
+fp8d_status fp8_output_save(const char *path, const void *data, int64_t bytes, fp8d_error *error) {
+  fp8_output *output;
+  FP8_TRY(fp8_output_open(path, bytes, &output, error));
+  fp8d_status status = fp8_output_write(output, 0, data, bytes, error);
+  if (status == FP8D_OK) status = fp8_output_commit(output, error);
+  fp8_output_close(output);
+  return status;
+}
