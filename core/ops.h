@@ -8,11 +8,11 @@
 /* The lists of fp8d_op. A role's number on the wire is its position here plus 1: append only. */
 #define FP8_ROLES(R)                                                                               \
   R(X, x)                                                                                          \
-  R(OUT, out) R(SCALE, scale) R(SCALE_INV, scale_inv) R(SCALE_OUT, scale_out) R(AMAX, amax)        \
-      R(FLAG, flag) R(SKIP, skip) R(STATS, stats) R(TRANSPOSED, transposed) R(UNSCALE, unscale)    \
-          R(TOTAL, total) R(EACH, each) R(SUM, sum) R(COUNTS, counts) R(MAXIMA, maxima)            \
-              R(GRAD, grad) R(M, m) R(V, v) R(STEP, step)                                          \
-                  R(TRANSPOSED_SCALE_INV, transposed_scale_inv)
+  R(OUT, out)                                                                                      \
+  R(SCALE, scale) R(SCALE_INV, scale_inv) R(SCALE_OUT, scale_out) R(AMAX, amax) R(FLAG, flag)      \
+      R(SKIP, skip) R(STATS, stats) R(TRANSPOSED, transposed) R(UNSCALE, unscale) R(TOTAL, total)  \
+          R(EACH, each) R(SUM, sum) R(COUNTS, counts) R(MAXIMA, maxima) R(GRAD, grad) R(M, m)      \
+              R(V, v) R(STEP, step) R(TRANSPOSED_SCALE_INV, transposed_scale_inv)
 
 typedef enum fp8_role {
 #define FP8_X(NAME, field) FP8_##NAME,
@@ -53,6 +53,7 @@ typedef struct fp8_operand {
   uint8_t access;
   bool optional;
   uint64_t dtypes; /* bit per dtype; bit 0 allows "none" entries */
+  bool cleared;    /* zeroed first, unless the operation has FP8D_ACCUMULATE */
 } fp8_operand;
 
 typedef struct fp8_expansion fp8_expansion;
@@ -64,6 +65,8 @@ typedef struct fp8_op_info {
   uint32_t options; /* those that it takes */
   bool computes;    /* false for operations on the engine's state */
   bool indivisible; /* x is one tensor that is never cut, and runs even if it is empty */
+  bool takes_recipe;
+  bool out_may_be_x;
   fp8d_status (*check)(const fp8d_op *op, fp8d_error *error);  /* what the table cannot say */
   fp8d_status (*expand)(const fp8d_op *op, fp8_expansion *to); /* NULL if always a primitive */
 } fp8_op_info;
@@ -73,6 +76,9 @@ const fp8_op_info *fp8_op_info_of(fp8d_op_kind kind);
 #define FP8_KIND_LIMIT 66
 
 const char *fp8_role_name(fp8_role role);
+
+/* NULL if the kind takes no such list. */
+const fp8_operand *fp8_operand_of(fp8d_op_kind kind, fp8_role role);
 
 static inline fp8d_list *fp8_op_list(const fp8d_op *op, fp8_role role) {
   static const uint16_t offsets[] = {
@@ -90,6 +96,20 @@ uint8_t fp8_operand_access(const fp8d_op *op, const fp8_operand *operand);
 /* The tile that a tiled operand follows. */
 static inline fp8d_tile fp8_operand_tile(const fp8d_op *op, const fp8_operand *operand) {
   return operand->role == FP8_UNSCALE ? op->x_tile : op->tile;
+}
+
+/* The elements that each tensor of x has in a packed list. */
+static inline int64_t fp8_operand_width(const fp8_operand *operand) {
+  return operand->role == FP8_STATS ? FP8_STATS_FIELDS : 1;
+}
+
+/* Whether an entry is passed over: Adam's scales and transposes are for FP8 weights alone. */
+static inline bool fp8_operand_ignored(const fp8d_op *op, const fp8_operand *operand,
+                                       size_t index) {
+  return op->kind == FP8D_OP_ADAM &&
+         (operand->form == FP8_FORM_TILED || operand->form == FP8_FORM_TRANSPOSED ||
+          operand->form == FP8_FORM_TRANSPOSED_TILED) &&
+         !(index < op->out.count && fp8_is_fp8(op->out.tensors[index].dtype));
 }
 
 /* The tensor of a nonempty list that belongs to x's tensor `index`; of a packed list, the shard. */

@@ -57,6 +57,20 @@ static inline fp8d_tensor fp8_vector(fp8d_dtype dtype, int64_t elements, const v
 /* The shard `range` of the whole shape, which must lie inside what `tensor` holds. */
 fp8d_tensor fp8_tensor_narrow(const fp8d_tensor *tensor, fp8_range range);
 
+static inline bool fp8_same_shape(const fp8d_tensor *a, const fp8d_tensor *b) {
+  if (a->rank != b->rank) return false;
+  for (int i = 0; i < a->rank; i++)
+    if (a->shape[i] != b->shape[i]) return false;
+  return true;
+}
+
+/* Whether `tensor` has the shape of `wanted`, or as many elements where one of them is flat. */
+static inline bool fp8_shape_fits(const fp8d_tensor *tensor, const fp8d_tensor *wanted) {
+  return fp8_same_shape(tensor, wanted) ||
+         ((tensor->rank <= 1 || wanted->rank <= 1) &&
+          fp8_tensor_elements(tensor) == fp8_tensor_elements(wanted));
+}
+
 /* Swaps the last two dimensions. Rank 0 or 1 counts as [1, K]. */
 void fp8_tensor_transpose_shape(fp8d_tensor *tensor);
 

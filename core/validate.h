@@ -21,5 +21,14 @@ fp8d_status fp8_batch_check(const fp8d_op *ops, size_t count, fp8_batch_summary 
  * parameters, list lengths, dtypes, shapes and overlaps. */
 fp8d_status fp8_op_validate(const fp8d_op *op, fp8_arena *arena, fp8d_error *error);
 
+/* The part of fp8_op_validate that keeps outputs apart from every other operand. */
+fp8d_status fp8_op_check_overlaps(const fp8d_op *op, fp8_arena *arena, fp8d_error *error);
+
+/* Checks that `tensor` is "like x". The message lacks its subject. */
+fp8d_status fp8_check_like(const fp8d_tensor *tensor, const fp8d_tensor *x, fp8d_error *error);
+
+/* Puts "scale[3]: " before the message, with the name of a resident tensor. */
+void fp8_error_name_tensor(fp8d_error *error, const fp8d_op *op, fp8_role role, size_t index);
+
 /* Puts "operation 2 (quantize): " before the message. */
 void fp8_error_name_op(fp8d_error *error, const fp8d_op *ops, size_t index);

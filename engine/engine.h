@@ -63,7 +63,11 @@ typedef struct fp8_job {
   fp8d_error error; /* error.status is the result */
   char *report;     /* JSON for the caller to free(), or NULL */
 
-  struct fp8_run *run; /* the engine's */
+  struct {
+    struct fp8_job *next;
+    int64_t submitted_ns;
+    bool cancelled, blocking, finished;
+  } queued; /* the engine's */
 } fp8_job;
 
 /* Never waits, though a tiny job on an idle link runs before it returns. */

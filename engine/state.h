@@ -35,6 +35,8 @@ bool fp8_claim_committed(const fp8_claim *claim);
 /* Whether every earlier claim that conflicts with this one is released. It is called with the
  * engine locked, so it never waits for planning. */
 bool fp8_claim_ready(fp8_claim *claim);
+/* Fails if a ready claim holds storage that an earlier batch left unfilled. */
+fp8d_status fp8_claim_check(const fp8_claim *claim, fp8d_error *error);
 /* `completed` is false if a committed plan failed partway: storage that it was to fill must then
  * never be readable, since it may hold another tenant's bytes. */
 void fp8_claim_release(fp8_claim *claim, bool completed);

@@ -1,0 +1,7 @@
+#include "client/lib/transport.h"
+
+fp8d_status fp8_local_open(const char *path, const fp8d_connect_options *options,
+                           fp8_transport **transport, fp8d_error *error) {
+  (void)path, (void)options, (void)transport;
+  return fp8_fail(error, FP8D_UNSUPPORTED, "this build has no local transport");
+}

@@ -1,0 +1,131 @@
+/* fp8d_alloc and its kin: the client remembers each allocation, and the transport makes it. */
+#include <search.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "client/lib/client.h"
+
+/* From here on, memory comes as huge pages, which first touch and the TLB both favour. */
+enum { ALIGNMENT = 64, MAPPED_FROM = 2 << 20 };
+
+typedef struct allocation {
+  void *data;
+  size_t bytes;
+  fp8d_place place;
+  fp8_transport *transport;
+} allocation;
+
+static int compare_addresses(const void *a, const void *b) {
+  const uintptr_t left = (uintptr_t)((const allocation *)a)->data;
+  const uintptr_t right = (uintptr_t)((const allocation *)b)->data;
+  return (left > right) - (left < right);
+}
+
+static void *alloc_private(size_t bytes) {
+  if (bytes < MAPPED_FROM) {
+    void *data = aligned_alloc(ALIGNMENT, bytes);
+    return data ? memset(data, 0, bytes) : NULL;
+  }
+  void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (data == MAP_FAILED) return NULL;
+  madvise(data, bytes, MADV_HUGEPAGE);
+  return data;
+}
+
+static fp8d_status acquire(allocation *wanted, fp8d_error *error) {
+  const fp8_transport_methods *methods = wanted->transport->methods;
+  if (wanted->place == FP8D_DEVICE) {
+    if (!methods->alloc_device)
+      return fp8_fail(error, FP8D_UNSUPPORTED, "this link has no device memory to give");
+    return methods->alloc_device(wanted->transport, wanted->bytes, &wanted->data, error);
+  }
+  if (methods->alloc) return methods->alloc(wanted->transport, wanted->bytes, &wanted->data, error);
+  wanted->data = alloc_private(wanted->bytes);
+  return wanted->data ? FP8D_OK : fp8_fail_memory(error);
+}
+
+static void release(void *node) {
+  allocation *made = node;
+  const fp8_transport_methods *methods = made->transport->methods;
+  if (made->place == FP8D_DEVICE)
+    methods->free_device(made->transport, made->data, made->bytes);
+  else if (methods->alloc)
+    methods->free(made->transport, made->data, made->bytes);
+  else if (made->bytes < MAPPED_FROM)
+    free(made->data);
+  else
+    munmap(made->data, made->bytes);
+  free(made);
+}
+
+static fp8d_status allocate(fp8d_client *client, fp8d_place place, size_t bytes, void **data,
+                            fp8d_error *error) {
+  allocation *made = malloc(sizeof *made);
+  if (!made) return fp8_fail_memory(error);
+  *made = (allocation){NULL, bytes, place, client->transport};
+  const fp8d_status status = acquire(made, error);
+  if (status) {
+    free(made);
+    return status;
+  }
+  if (!tsearch(made, &client->allocations, compare_addresses)) {
+    release(made);
+    return fp8_fail_memory(error);
+  }
+  *data = made->data;
+  return FP8D_OK;
+}
+
+fp8d_status fp8d_alloc(fp8d_client *client, fp8d_place place, size_t bytes, void **data,
+                       fp8d_error *error) {
+  fp8d_error unwanted;
+  if (!error) error = &unwanted;
+  FP8_TRY(fp8_client_check(client, error));
+  if (!data || (place != FP8D_HOST && place != FP8D_DEVICE))
+    return fp8_fail(error, FP8D_INVALID, "fp8d_alloc needs FP8D_HOST or FP8D_DEVICE, and `data`");
+  *data = NULL;
+  if (bytes > (size_t)FP8_MAX_ELEMENTS) return fp8_fail_memory(error);
+  const size_t rounded = bytes ? (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
+  fp8_waiter waiter;
+  fp8_turn_take(client, &waiter, NULL, NULL);
+  const fp8d_status status = allocate(client, place, rounded, data, error);
+  fp8_turn_end(client, &waiter);
+  return status;
+}
+
+void fp8d_free(fp8d_client *client, void *data) {
+  if (!data || fp8_client_check(client, NULL) != FP8D_OK) return;
+  fp8_waiter waiter;
+  fp8_turn_take(client, &waiter, NULL, NULL);
+  const allocation key = {.data = data};
+  allocation **found = tfind(&key, &client->allocations, compare_addresses);
+  if (found) {
+    allocation *made = *found;
+    tdelete(&key, &client->allocations, compare_addresses);
+    release(made);
+  }
+  fp8_turn_end(client, &waiter);
+}
+
+void fp8_client_free_allocations(fp8d_client *client) { tdestroy(client->allocations, release); }
+
+fp8d_status fp8d_register(fp8d_client *client, void *device_data, fp8d_error *error) {
+  fp8d_error unwanted;
+  if (!error) error = &unwanted;
+  FP8_TRY(fp8_client_check(client, error));
+  if (!client->transport->methods->share) return FP8D_OK;
+  fp8_waiter waiter;
+  fp8_turn_take(client, &waiter, NULL, NULL);
+  const fp8d_status status =
+      client->transport->methods->share(client->transport, device_data, error);
+  fp8_turn_end(client, &waiter);
+  return status;
+}
+
+void fp8d_unregister(fp8d_client *client, void *device_data) {
+  if (fp8_client_check(client, NULL) != FP8D_OK || !client->transport->methods->unshare) return;
+  fp8_waiter waiter;
+  fp8_turn_take(client, &waiter, NULL, NULL);
+  client->transport->methods->unshare(client->transport, device_data);
+  fp8_turn_end(client, &waiter);
+}

@@ -1,0 +1,95 @@
+/* The first level of validation: what needs no state. */
+#include "core/validate.h"
+
+void fp8_error_name_op(fp8d_error *error, const fp8d_op *ops, size_t index) {
+  const fp8_op_info *info = fp8_op_info_of(ops[index].kind);
+  fp8_error_prefix(error, "operation %zu (%s)", index, info ? info->name : "unknown");
+}
+
+void fp8_error_name_tensor(fp8d_error *error, const fp8d_op *op, fp8_role role, size_t index) {
+  const fp8d_list *list = fp8_op_list(op, role);
+  const fp8d_tensor *tensor = &list->tensors[list->count > 1 ? index : 0];
+  if (tensor->place == FP8D_RESIDENT && fp8_name_check(tensor->name, NULL) == FP8D_OK)
+    fp8_error_prefix(error, "%s[%zu] '%s'", fp8_role_name(role), index, tensor->name);
+  else
+    fp8_error_prefix(error, "%s[%zu]", fp8_role_name(role), index);
+}
+
+static fp8d_status check_list(const fp8d_op *op, const fp8_operand *operand,
+                              fp8_batch_summary *summary, fp8d_error *error) {
+  const fp8d_list *list = fp8_op_list(op, operand->role);
+  if (list->count > FP8_MAX_TENSORS - summary->tensors)
+    return fp8_fail(error, FP8D_LIMIT, "the batch is past the limit of %zu tensors per batch",
+                    FP8_MAX_TENSORS);
+  if (!list->tensors)
+    return fp8_fail(error, FP8D_INVALID, "%s is NULL but has a count",
+                    fp8_role_name(operand->role));
+  summary->tensors += list->count;
+  summary->in_place |= operand->access == FP8_UPDATE;
+  for (size_t i = 0; i < list->count; i++) {
+    const fp8d_tensor *tensor = &list->tensors[i];
+    const bool none = fp8_tensor_is_none(tensor) && (operand->dtypes & 1);
+    if (none && tensor->rank == 0 && !tensor->is_shard) continue;
+    fp8d_status status = fp8_tensor_check(tensor, error);
+    if (!status && operand->form == FP8_FORM_BY_STATE && tensor->place != FP8D_RESIDENT)
+      status = fp8_fail(error, FP8D_INVALID, "it must be a resident tensor");
+    if (status) {
+      fp8_error_name_tensor(error, op, operand->role, i);
+      return status;
+    }
+    summary->has[tensor->place] = true;
+    /* Capped far above any memory, so that sums of these cannot overflow. */
+    int64_t *bytes = &summary->bytes[tensor->place];
+    *bytes = fp8_min(*bytes + fp8_tensor_bytes(tensor), (int64_t)1 << 60);
+  }
+  return FP8D_OK;
+}
+
+static bool overwrites_x(const fp8d_op *op) {
+  for (size_t i = 0; i < op->x.count && i < op->out.count; i++)
+    if (op->x.tensors[i].data == op->out.tensors[i].data) return true;
+  return false;
+}
+
+static fp8d_status check_op(const fp8d_op *op, fp8_batch_summary *summary, fp8d_error *error) {
+  const fp8_op_info *info = fp8_op_info_of(op->kind);
+  if (!info) return fp8_fail(error, FP8D_UNSUPPORTED, "kind %d is unknown", (int)op->kind);
+  if (op->options & ~info->options)
+    return fp8_fail(error, FP8D_INVALID, "it does not take the options 0x%x",
+                    op->options & ~info->options);
+  if (op->tile.rows < 0 || op->tile.cols < 0 || op->x_tile.rows < 0 || op->x_tile.cols < 0)
+    return fp8_fail(error, FP8D_INVALID, "the tile is negative");
+  if (op->recipe && !info->takes_recipe) return fp8_fail(error, FP8D_INVALID, "it takes no recipe");
+  if (op->recipe) FP8_TRY(fp8_name_check(op->recipe, error));
+
+  uint32_t taken = 0;
+  for (size_t i = 0; i < info->operand_count; i++) {
+    const fp8_operand *operand = &info->operands[i];
+    taken |= 1U << operand->role;
+    if (fp8_op_list(op, operand->role)->count) FP8_TRY(check_list(op, operand, summary, error));
+  }
+  for (fp8_role role = 0; role < FP8_ROLE_COUNT; role++)
+    if (!(taken >> role & 1) && fp8_op_list(op, role)->count)
+      return fp8_fail(error, FP8D_INVALID, "it takes no list %s", fp8_role_name(role));
+  summary->uses_state |= !info->computes || op->recipe || summary->has[FP8D_RESIDENT];
+  summary->in_place |= info->out_may_be_x && overwrites_x(op);
+  return FP8D_OK;
+}
+
+fp8d_status fp8_batch_check(const fp8d_op *ops, size_t count, fp8_batch_summary *summary,
+                            fp8d_error *error) {
+  *summary = (fp8_batch_summary){0};
+  if (count > FP8_MAX_OPS)
+    return fp8_fail(error, FP8D_LIMIT, "the batch is past the limit of %d operations per batch",
+                    FP8_MAX_OPS);
+  for (size_t i = 0; i < count; i++) {
+    fp8d_status status = check_op(&ops[i], summary, error);
+    if (!status && ops[i].kind == FP8D_OP_SNAPSHOT && count > 1)
+      status = fp8_fail(error, FP8D_INVALID, "it must be alone in its batch");
+    if (status) {
+      fp8_error_name_op(error, ops, i);
+      return status;
+    }
+  }
+  return FP8D_OK;
+}

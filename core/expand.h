@@ -1,0 +1,36 @@
+/* Tools for rewriting an operation as primitives. What they allocate lives as long as the plan. */
+#pragma once
+
+#include "core/op_rules.h"
+#include "core/plan.h"
+
+struct fp8_expansion {
+  fp8_plan *plan;
+  fp8d_error *error;
+};
+
+/* Appends a primitive as it is. */
+fp8d_status fp8_emit(fp8_expansion *to, const fp8d_op *primitive);
+fp8d_status fp8_emit_zero(fp8_expansion *to, const fp8d_op *parent, fp8d_list list);
+
+/* A new operation on `x` that is skipped whenever `parent` is. */
+static inline fp8d_op fp8_child_op(const fp8d_op *parent, fp8d_op_kind kind, fp8d_list x) {
+  return FP8D_OP(kind, .x = x, .skip = parent->skip);
+}
+
+/* Sets `list` to `count` descriptors for the caller to fill, and returns them, or NULL. */
+fp8d_tensor *fp8_new_list(fp8_expansion *to, size_t count, fp8d_list *list);
+
+/* Sets `list` to one new vector of zeros in scratch memory. */
+fp8d_status fp8_new_zeros(fp8_expansion *to, const fp8d_op *parent, fp8d_dtype dtype,
+                          int64_t elements, fp8d_list *list);
+
+/* The operation on just those tensors of x for which `wanted` gives `answer`. */
+fp8d_status fp8_select(fp8_expansion *to, const fp8d_op *op,
+                       bool (*wanted)(const fp8d_op *op, size_t index), bool answer,
+                       fp8d_op *selection);
+
+/* The parts of a quantize that Adam uses too. `amax` is tiled, with one tensor for each of x. */
+fp8d_status fp8_emit_given_scales(fp8_expansion *to, const fp8d_op *quantize);
+fp8d_status fp8_emit_cast_from_amax(fp8_expansion *to, const fp8d_op *quantize, fp8d_list amax);
+fp8d_status fp8_emit_transposed_scales(fp8_expansion *to, const fp8d_op *quantize);

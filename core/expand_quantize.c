@@ -1,0 +1,162 @@
+/* Quantize as one fused pass where a tile stays in cache, else as amax, scale and cast. */
+#include "core/expand.h"
+#include "core/task.h"
+
+/* A band is never cut, so it has to stay small enough to travel in one piece. */
+#define FUSED_BAND ((int64_t)1 << 23)
+/* Narrower tiles would be read down their columns. */
+#define FUSED_TILE_COLS 16
+
+static bool is_fused(const fp8d_op *op, size_t index) {
+  const fp8d_tensor *x = &op->x.tensors[index];
+  const int64_t elements = fp8_tensor_range(x).count;
+  /* Empty tiles get their scales from the second pass. */
+  if (elements == 0) return fp8_tensor_tiles(x, op->tile).count == 0;
+  if (fp8_tile_is_tensor(op->tile)) return elements <= FP8_FUSED_TILE && !op->transposed.count;
+  if (op->tile.rows == 1 && elements <= FP8_FUSED_TILE) return true;
+  const fp8_grid grid = fp8_grid_of(x, op->tile);
+  if (grid.tile_rows * grid.tile_cols > FP8_FUSED_TILE) return false;
+  return grid.tile_rows == 1 ||
+         (grid.tile_cols >= FUSED_TILE_COLS && grid.tile_rows * grid.cols <= FUSED_BAND);
+}
+
+/* `tensor` as the shard of x's scale shape that holds just the tiles that x touches. */
+static fp8d_tensor as_tiles_of(fp8d_tensor tensor, const fp8d_tensor *x, fp8d_tile tile) {
+  fp8_scale_shape(x, tile, &tensor);
+  const fp8_range tiles = fp8_tensor_tiles(x, tile);
+  tensor.is_shard = true;
+  tensor.first = tiles.first;
+  tensor.count = tiles.count;
+  return tensor;
+}
+
+/* Tiled tensors of the operation, one for each of x and narrowed to its tiles. */
+static fp8d_status tiles_of(fp8_expansion *to, const fp8d_op *op, fp8_role role, fp8d_list *list) {
+  *list = (fp8d_list){0};
+  if (!fp8_op_list(op, role)->count) return FP8D_OK;
+  fp8d_tensor *tensors = fp8_new_list(to, op->x.count, list);
+  if (!tensors) return fp8_fail_memory(to->error);
+  const fp8_operand *operand = fp8_operand_of(op->kind, role);
+  for (size_t i = 0; i < op->x.count; i++) {
+    const fp8d_tensor *x = &op->x.tensors[i];
+    fp8d_tensor entry = fp8_operand_entry(op, operand, i);
+    if (!fp8_tile_is_tensor(op->tile))
+      entry = fp8_tensor_narrow(&entry, fp8_tensor_tiles(x, op->tile));
+    tensors[i] = as_tiles_of(entry, x, op->tile);
+  }
+  return FP8D_OK;
+}
+
+/* Tiled F32 tensors in new scratch memory; with `zeroed`, of zeros. */
+static fp8d_status new_tiles(fp8_expansion *to, const fp8d_op *op, bool zeroed, fp8d_list *list) {
+  int64_t total = 0;
+  for (size_t i = 0; i < op->x.count; i++)
+    total = fp8_min(total + fp8_tensor_tiles(&op->x.tensors[i], op->tile).count, FP8_MAX_ELEMENTS);
+  fp8d_tensor memory = fp8_vector(FP8D_F32, total, NULL);
+  if (zeroed) {
+    FP8_TRY(fp8_new_zeros(to, op, FP8D_F32, total, list));
+    memory = list->tensors[0];
+  } else {
+    FP8_TRY(fp8_plan_scratch(to->plan, &memory, to->error));
+  }
+  fp8d_tensor *tensors = fp8_new_list(to, op->x.count, list);
+  if (!tensors) return fp8_fail_memory(to->error);
+  for (size_t i = 0; i < op->x.count; i++) {
+    tensors[i] = as_tiles_of(memory, &op->x.tensors[i], op->tile);
+    memory.data = (float *)memory.data + tensors[i].count;
+  }
+  return FP8D_OK;
+}
+
+/* The kernel's share of a quantize. With a scale, it writes none. */
+static fp8d_status emit_kernel(fp8_expansion *to, const fp8d_op *op, fp8d_list scale) {
+  fp8d_op kernel = *op;
+  kernel.options |= FP8D_ACCUMULATE;
+  kernel.scale = scale;
+  kernel.transposed_scale_inv = (fp8d_list){0};
+  if (scale.count) kernel.scale_inv = kernel.scale_out = (fp8d_list){0};
+  return fp8_emit(to, &kernel);
+}
+
+fp8d_status fp8_emit_given_scales(fp8_expansion *to, const fp8d_op *quantize) {
+  if (!quantize->scale_inv.count && !quantize->scale_out.count) return FP8D_OK;
+  fp8d_op invert = fp8_child_op(quantize, FP8D_OP_COMPUTE_SCALE, (fp8d_list){0});
+  invert.options = FP8D_FROM_SCALE;
+  FP8_TRY(tiles_of(to, quantize, FP8_SCALE, &invert.x));
+  FP8_TRY(tiles_of(to, quantize, FP8_SCALE_INV, &invert.scale_inv));
+  FP8_TRY(tiles_of(to, quantize, FP8_SCALE_OUT, &invert.scale_out));
+  return fp8_emit(to, &invert);
+}
+
+fp8d_status fp8_emit_cast_from_amax(fp8_expansion *to, const fp8d_op *quantize, fp8d_list amax) {
+  fp8d_op compute = fp8_child_op(quantize, FP8D_OP_COMPUTE_SCALE, amax);
+  compute.format = quantize->out.tensors[0].dtype;
+  compute.epsilon = quantize->epsilon;
+  compute.options = quantize->options & (FP8D_POW2 | FP8D_MX_FLOOR);
+  FP8_TRY(tiles_of(to, quantize, FP8_SCALE_INV, &compute.scale_inv));
+  FP8_TRY(quantize->scale_out.count ? tiles_of(to, quantize, FP8_SCALE_OUT, &compute.scale_out)
+                                    : new_tiles(to, quantize, false, &compute.scale_out));
+  FP8_TRY(fp8_emit(to, &compute));
+  return emit_kernel(to, quantize, compute.scale_out);
+}
+
+fp8d_status fp8_emit_transposed_scales(fp8_expansion *to, const fp8d_op *quantize) {
+  if (!quantize->transposed_scale_inv.count) return FP8D_OK;
+  const bool one_scale = fp8_tile_is_tensor(quantize->tile);
+  fp8d_op move =
+      fp8_child_op(quantize, one_scale ? FP8D_OP_COPY : FP8D_OP_TRANSPOSE, (fp8d_list){0});
+  FP8_TRY(tiles_of(to, quantize, FP8_SCALE_INV, &move.x));
+  if (one_scale)
+    FP8_TRY(tiles_of(to, quantize, FP8_TRANSPOSED_SCALE_INV, &move.out));
+  else
+    move.transposed = quantize->transposed_scale_inv;
+  return fp8_emit(to, &move);
+}
+
+static fp8d_status emit_two_passes(fp8_expansion *to, const fp8d_op *op) {
+  fp8d_op amax = fp8_child_op(op, FP8D_OP_AMAX, op->x);
+  amax.tile = op->tile;
+  amax.options = FP8D_ACCUMULATE;
+  if (op->scale_inv.tensors[0].dtype == FP8D_E8M0) amax.options |= FP8D_NAN_IS_INF;
+  FP8_TRY(new_tiles(to, op, true, &amax.amax));
+  FP8_TRY(fp8_emit(to, &amax));
+  return fp8_emit_cast_from_amax(to, op, amax.amax);
+}
+
+fp8d_status fp8_expand_quantize(const fp8d_op *op, fp8_expansion *to) {
+  if (op->x.count == 0) return FP8D_OK;
+  if (!(op->options & FP8D_ACCUMULATE)) FP8_TRY(fp8_emit_zero(to, op, op->stats));
+  if (op->scale.count) {
+    FP8_TRY(fp8_emit_given_scales(to, op));
+    FP8_TRY(emit_kernel(to, op, op->scale));
+  } else {
+    fp8d_op part;
+    FP8_TRY(fp8_select(to, op, is_fused, true, &part));
+    FP8_TRY(emit_kernel(to, &part, op->scale));
+    if (part.x.count < op->x.count) {
+      FP8_TRY(fp8_select(to, op, is_fused, false, &part));
+      FP8_TRY(emit_two_passes(to, &part));
+    }
+  }
+  return fp8_emit_transposed_scales(to, op);
+}
+
+fp8d_status fp8_expand_convert(const fp8d_op *op, fp8_expansion *to) {
+  fp8d_op widen = fp8_child_op(op, FP8D_OP_DEQUANTIZE, op->x);
+  widen.scale_inv = op->unscale;
+  widen.tile = op->x_tile;
+  fp8d_tensor *floats = fp8_new_list(to, op->x.count, &widen.out);
+  if (!floats) return fp8_fail_memory(to->error);
+  for (size_t i = 0; i < op->x.count; i++) {
+    floats[i] = op->x.tensors[i];
+    floats[i].dtype = FP8D_F32;
+    FP8_TRY(fp8_plan_scratch(to->plan, &floats[i], to->error));
+  }
+  FP8_TRY(fp8_emit(to, &widen));
+
+  fp8d_op quantize = *op;
+  quantize.kind = FP8D_OP_QUANTIZE;
+  quantize.x = widen.out;
+  quantize.unscale = (fp8d_list){0};
+  return fp8_expand_quantize(&quantize, to);
+}

@@ -1,0 +1,95 @@
+/* Finds an output that shares memory with another operand of its operation. */
+#include "core/validate.h"
+
+typedef struct span {
+  uintptr_t start, end;
+  uint32_t index;
+  uint8_t role, access;
+} span;
+
+static size_t run_end(const span *spans, size_t at, size_t count) {
+  while (++at < count && spans[at - 1].start <= spans[at].start) continue;
+  return at < count ? at : count;
+}
+
+/* A merge sort of the runs that are there: lists are mostly in address order already, which makes
+ * this many times quicker than qsort. Returns whichever array holds the result. */
+static span *sort_spans(span *spans, span *spare, size_t count) {
+  while (run_end(spans, 0, count) < count) {
+    for (size_t left = 0, out = 0; left < count; left = out) {
+      const size_t middle = run_end(spans, left, count);
+      const size_t end = run_end(spans, middle, count);
+      for (size_t right = middle; out < end; out++) {
+        const bool from_left =
+            right == end || (left < middle && spans[left].start <= spans[right].start);
+        spare[out] = spans[from_left ? left++ : right++];
+      }
+    }
+    span *sorted = spare;
+    spare = spans;
+    spans = sorted;
+  }
+  return spans;
+}
+
+static bool is_own_output(const fp8d_op *op, size_t index) {
+  const fp8d_tensor *x = &op->x.tensors[index];
+  const fp8d_tensor *out = &op->out.tensors[index];
+  return x->data == out->data && fp8_dtype_bytes(x->dtype) == fp8_dtype_bytes(out->dtype);
+}
+
+static size_t add_spans(const fp8d_op *op, const fp8_operand *operand, span *spans) {
+  const fp8d_list *list = fp8_op_list(op, operand->role);
+  const fp8d_tile tile = fp8_operand_tile(op, operand);
+  const bool per_tensor = list->count == op->x.count;
+  const bool tiled = per_tensor && operand->form == FP8_FORM_TILED && !fp8_tile_is_tensor(tile) &&
+                     !operand->cleared;
+  const bool may_be_out = operand->role == FP8_X && fp8_op_info_of(op->kind)->out_may_be_x;
+  const uint8_t access =
+      operand->role == FP8_STEP ? fp8_operand_access(op, operand) : operand->access;
+  size_t count = 0;
+  for (size_t i = 0; i < list->count; i++) {
+    if (per_tensor && fp8_operand_ignored(op, operand, i)) continue;
+    if (may_be_out && is_own_output(op, i)) continue;
+    const fp8d_tensor *tensor = &list->tensors[i];
+    fp8d_tensor touched;
+    if (tiled && op->x.tensors[i].is_shard) {
+      touched = fp8_tensor_narrow(tensor, fp8_tensor_tiles(&op->x.tensors[i], tile));
+      tensor = &touched;
+    }
+    const uintptr_t start = (uintptr_t)tensor->data;
+    const uintptr_t end = start + (uintptr_t)fp8_tensor_bytes(tensor);
+    if (end != start) spans[count++] = (span){start, end, (uint32_t)i, operand->role, access};
+  }
+  return count;
+}
+
+fp8d_status fp8_op_check_overlaps(const fp8d_op *op, fp8_arena *arena, fp8d_error *error) {
+  const fp8_op_info *info = fp8_op_info_of(op->kind);
+  size_t most = 0;
+  for (size_t i = 0; i < info->operand_count; i++)
+    most += fp8_op_list(op, info->operands[i].role)->count;
+  span *spans = fp8_arena_alloc(arena, 2 * most, sizeof *spans);
+  if (!spans) return fp8_fail_memory(error);
+  size_t count = 0;
+  for (size_t i = 0; i < info->operand_count; i++)
+    if (fp8_op_list(op, info->operands[i].role)->count)
+      count += add_spans(op, &info->operands[i], spans + count);
+  spans = sort_spans(spans, spans + most, count);
+
+  span read = {0};
+  span written = {0};
+  for (const span *next = spans; next < spans + count; next++) {
+    const bool writes = next->access & FP8_WRITE;
+    const bool shared = next->access == FP8_RAISE && next->role == written.role;
+    const span *other = NULL;
+    if (next->start < written.end && !shared) other = &written;
+    if (next->start < read.end && writes) other = &read;
+    if (other)
+      return fp8_fail(error, FP8D_INVALID, "%s[%u] overlaps %s[%u]", fp8_role_name(next->role),
+                      next->index, fp8_role_name(other->role), other->index);
+    span *furthest = writes ? &written : &read;
+    if (next->end > furthest->end) *furthest = *next;
+  }
+  return FP8D_OK;
+}

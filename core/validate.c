@@ -1,0 +1,137 @@
+/* The second level of validation: an operation's lists against the table. */
+#include "core/validate.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static fp8d_status refuse_dtype(const fp8_operand *operand, fp8d_dtype dtype, fp8d_error *error) {
+  char names[160] = "";
+  size_t used = 0;
+  for (int other = 1; other < 64; other++)
+    if ((operand->dtypes >> other & 1) && fp8_dtype_bytes(other))
+      used += (size_t)snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "",
+                               fp8d_dtype_name(other));
+  return fp8_fail(error, FP8D_INVALID, "its dtype is %s, but this list takes %s",
+                  fp8d_dtype_name(dtype), names);
+}
+
+static fp8d_status check_holds(const fp8d_tensor *tensor, int64_t wanted, fp8d_error *error) {
+  const int64_t held = fp8_tensor_range(tensor).count;
+  if (held == wanted) return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID, "it has %" PRId64 " elements, but needs %" PRId64, held,
+                  wanted);
+}
+
+fp8d_status fp8_check_like(const fp8d_tensor *tensor, const fp8d_tensor *x, fp8d_error *error) {
+  if (tensor->is_shard || x->is_shard) return check_holds(tensor, fp8_tensor_range(x).count, error);
+  if (fp8_shape_fits(tensor, x)) return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID, "it has shape %s, but needs %s", fp8_shape_of(tensor).text,
+                  fp8_shape_of(x).text);
+}
+
+static fp8d_status check_tiled(const fp8d_tensor *tensor, const fp8d_tensor *x, fp8d_tile tile,
+                               fp8d_error *error) {
+  fp8d_tensor wanted;
+  fp8_scale_shape(x, tile, &wanted);
+  if (!fp8_shape_fits(tensor, &wanted)) {
+    const fp8_grid grid = fp8_grid_of(x, tile);
+    return fp8_fail(error, FP8D_INVALID,
+                    "it has shape %s, but %" PRId64 "x%" PRId64 " tiles of %s need %s",
+                    fp8_shape_of(tensor).text, grid.tile_rows, grid.tile_cols, fp8_shape_of(x).text,
+                    fp8_shape_of(&wanted).text);
+  }
+  if (!tensor->is_shard) return FP8D_OK;
+  const fp8_range tiles = fp8_tensor_tiles(x, tile);
+  if (tiles.count == 0 ||
+      (tensor->first <= tiles.first && tiles.first + tiles.count <= tensor->first + tensor->count))
+    return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID, "its shard must hold scales %" PRId64 " to %" PRId64,
+                  tiles.first, tiles.first + tiles.count - 1);
+}
+
+static fp8d_status check_transposed(const fp8d_tensor *tensor, fp8d_tensor shape,
+                                    fp8d_error *error) {
+  if (tensor->is_shard) return fp8_fail(error, FP8D_INVALID, "a transpose cannot be a shard");
+  shape.is_shard = false;
+  fp8_tensor_transpose_shape(&shape);
+  return fp8_check_like(tensor, &shape, error);
+}
+
+/* With one scale for a tensor, lists of scales are scalars. */
+static fp8_form form_in(const fp8d_op *op, const fp8_operand *operand) {
+  const bool tiled = operand->form == FP8_FORM_TILED || operand->form == FP8_FORM_TRANSPOSED_TILED;
+  return tiled && fp8_tile_is_tensor(fp8_operand_tile(op, operand)) ? FP8_FORM_SCALARS
+                                                                    : operand->form;
+}
+
+static fp8d_status check_entry(const fp8d_op *op, const fp8_operand *operand, fp8_form form,
+                               const fp8d_tensor *tensor, const fp8d_tensor *x, fp8d_error *error) {
+  switch (form) {
+  case FP8_FORM_LIKE_X: return tensor == x ? FP8D_OK : fp8_check_like(tensor, x, error);
+  case FP8_FORM_TILED: return check_tiled(tensor, x, fp8_operand_tile(op, operand), error);
+  case FP8_FORM_TRANSPOSED: return check_transposed(tensor, *x, error);
+  case FP8_FORM_TRANSPOSED_TILED: {
+    fp8d_tensor scales = *x;
+    fp8_scale_shape(x, op->tile, &scales);
+    return check_transposed(tensor, scales, error);
+  }
+  case FP8_FORM_SLOTS: return check_holds(tensor, x->rank ? x->shape[x->rank - 1] : 1, error);
+  default: return check_holds(tensor, fp8_operand_width(operand), error);
+  }
+}
+
+/* A list of one tensor that serves all of x. */
+static fp8d_status check_single(const fp8d_op *op, const fp8_operand *operand, fp8_form form,
+                                const fp8d_tensor *tensor, fp8d_error *error) {
+  const bool may_share = form == FP8_FORM_SCALARS && (operand->access & FP8_READ);
+  if (form == FP8_FORM_ONE || (may_share && fp8_tensor_range(tensor).count == 1))
+    return check_holds(tensor, 1, error);
+  return check_holds(tensor, (int64_t)op->x.count * fp8_operand_width(operand), error);
+}
+
+static fp8d_status check_list(const fp8d_op *op, const fp8_operand *operand, fp8d_error *error) {
+  const fp8d_list *list = fp8_op_list(op, operand->role);
+  const char *name = fp8_role_name(operand->role);
+  const fp8_form form = form_in(op, operand);
+  if (list->count == 0) {
+    if (operand->optional || (op->x.count == 0 && form != FP8_FORM_ONE)) return FP8D_OK;
+    return fp8_fail(error, FP8D_INVALID, "the list %s is missing", name);
+  }
+  const bool must_be_single =
+      form == FP8_FORM_ONE || (form == FP8_FORM_PACKED && operand->access != FP8_ADD);
+  const bool single =
+      list->count == 1 && (must_be_single || form == FP8_FORM_SCALARS || form == FP8_FORM_PACKED);
+  if (must_be_single && !single)
+    return fp8_fail(error, FP8D_INVALID, "%s has %zu tensors, but takes one", name, list->count);
+  if (!single && list->count != op->x.count)
+    return fp8_fail(error, FP8D_INVALID, "%s has %zu tensors, but x has %zu", name, list->count,
+                    op->x.count);
+
+  for (size_t i = 0; i < list->count; i++) {
+    const fp8d_tensor *tensor = &list->tensors[i];
+    fp8d_status status;
+    if (!(operand->dtypes >> tensor->dtype & 1))
+      status = refuse_dtype(operand, tensor->dtype, error);
+    else if (tensor->dtype == FP8D_DTYPE_UNSET || (!single && fp8_operand_ignored(op, operand, i)))
+      continue;
+    else if (single)
+      status = check_single(op, operand, form, tensor, error);
+    else
+      status = check_entry(op, operand, form, tensor, &op->x.tensors[i], error);
+    if (status) {
+      fp8_error_name_tensor(error, op, operand->role, i);
+      return status;
+    }
+  }
+  return FP8D_OK;
+}
+
+fp8d_status fp8_op_validate(const fp8d_op *op, fp8_arena *arena, fp8d_error *error) {
+  const fp8_op_info *info = fp8_op_info_of(op->kind);
+  if (info->indivisible && op->x.count != 1)
+    return fp8_fail(error, FP8D_INVALID, "x has %zu tensors, but takes one", op->x.count);
+  for (size_t i = 0; i < info->operand_count; i++)
+    FP8_TRY(check_list(op, &info->operands[i], error));
+  if (info->check) FP8_TRY(info->check(op, error));
+  return fp8_op_check_overlaps(op, arena, error);
+}
