@@ -22,3 +22,51 @@ bool fp8_cuda_event_done(fp8_cuda_event *event) {
 }
 
 void fp8_cuda_event_free(fp8_cuda_event *event) { (void)event; }
+
+fp8d_status fp8_cuda_check_tensors(fp8_backend *backend, const fp8d_op *ops, size_t count,
+                                   fp8d_error *error) {
+  (void)backend, (void)ops, (void)count;
+  return absent(error);
+}
+
+fp8d_status fp8_cuda_find_device(const uint8_t uuid[16], int *ordinal, fp8d_error *error) {
+  (void)uuid, (void)ordinal;
+  return absent(error);
+}
+
+fp8d_status fp8_cuda_alloc(int ordinal, size_t bytes, void **data, fp8d_error *error) {
+  (void)ordinal, (void)bytes, (void)data;
+  return absent(error);
+}
+
+void fp8_cuda_free(void *data) { (void)data; }
+
+fp8d_status fp8_cuda_upload(void *to, const void *from, size_t bytes, fp8d_error *error) {
+  (void)to, (void)from, (void)bytes;
+  return absent(error);
+}
+
+fp8d_status fp8_cuda_download(void *to, const void *from, size_t bytes, fp8d_error *error) {
+  (void)to, (void)from, (void)bytes;
+  return absent(error);
+}
+
+fp8d_status fp8_cuda_locate(const void *data, size_t bytes, fp8_cuda_allocation *allocation,
+                            fp8d_error *error) {
+  (void)data, (void)bytes, (void)allocation;
+  return absent(error);
+}
+
+fp8d_status fp8_cuda_export(const fp8_cuda_allocation *allocation,
+                            uint8_t handle[FP8_CUDA_HANDLE_BYTES], fp8d_error *error) {
+  (void)allocation, (void)handle;
+  return absent(error);
+}
+
+fp8d_status fp8_cuda_import(fp8_backend *backend, const uint8_t handle[FP8_CUDA_HANDLE_BYTES],
+                            void **base, size_t *bytes, fp8d_error *error) {
+  (void)backend, (void)handle, (void)base, (void)bytes;
+  return absent(error);
+}
+
+void fp8_cuda_unimport(fp8_backend *backend, void *base) { (void)backend, (void)base; }

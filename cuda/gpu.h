@@ -16,3 +16,45 @@ fp8d_status fp8_cuda_event_record(fp8_backend *backend, const void *device_data,
 /* Never blocks. Also true after a fault, which the next launch reports. */
 bool fp8_cuda_event_done(fp8_cuda_event *event);
 void fp8_cuda_event_free(fp8_cuda_event *event);
+
+/* Refuses a checked batch that has a device tensor which the driver does not know as memory of this
+ * GPU, or that runs past its allocation. A kernel would poison the context with it. */
+fp8d_status fp8_cuda_check_tensors(fp8_backend *backend, const fp8d_op *ops, size_t count,
+                                   fp8d_error *error);
+
+/* ---- Device memory of a process that has no back end ---- */
+
+/* The number that this process has for a GPU. */
+fp8d_status fp8_cuda_find_device(const uint8_t uuid[16], int *ordinal, fp8d_error *error);
+
+/* Zeroed memory that CUDA IPC can share. Ordinal -1 is the calling thread's current device. */
+fp8d_status fp8_cuda_alloc(int ordinal, size_t bytes, void **data, fp8d_error *error);
+void fp8_cuda_free(void *data);
+
+/* Copies between host and device memory, and waits. */
+fp8d_status fp8_cuda_upload(void *to, const void *from, size_t bytes, fp8d_error *error);
+fp8d_status fp8_cuda_download(void *to, const void *from, size_t bytes, fp8d_error *error);
+
+typedef struct fp8_cuda_allocation {
+  char *base;
+  size_t bytes;
+  int ordinal;
+  bool shareable; /* not so for pools, expandable segments, and managed or host memory */
+} fp8_cuda_allocation;
+
+/* The allocation that holds these bytes. FP8D_INVALID if the driver knows none. */
+fp8d_status fp8_cuda_locate(const void *data, size_t bytes, fp8_cuda_allocation *allocation,
+                            fp8d_error *error);
+
+/* ---- CUDA IPC ---- */
+
+#define FP8_CUDA_HANDLE_BYTES 64
+
+fp8d_status fp8_cuda_export(const fp8_cuda_allocation *allocation,
+                            uint8_t handle[FP8_CUDA_HANDLE_BYTES], fp8d_error *error);
+
+/* Opens another process's allocation. Its extent comes from the driver. Both calls may take
+ * milliseconds, and the owner must not free the memory in between. */
+fp8d_status fp8_cuda_import(fp8_backend *backend, const uint8_t handle[FP8_CUDA_HANDLE_BYTES],
+                            void **base, size_t *bytes, fp8d_error *error);
+void fp8_cuda_unimport(fp8_backend *backend, void *base);

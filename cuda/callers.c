@@ -1,0 +1,125 @@
+/* What a caller brings: pointers to check, and a stream to wait for. */
+#include <stdlib.h>
+
+#include "core/validate.h"
+#include "cuda/device.h"
+
+enum { MAX_FAILED_QUERIES = 8 };
+
+struct fp8_cuda_event {
+  cudaEvent_t event;
+  int ordinal;
+  int failed_queries;
+};
+
+/* `range` is the one found last: the tensors of a list mostly share a few allocations. */
+static fp8d_status check_memory(const fp8_gpu *gpu, const void *data, size_t bytes,
+                                fp8_memory_range *range, fp8d_error *error) {
+  if (fp8_range_holds(range, data, bytes)) return FP8D_OK;
+  *range = fp8_driver_range_of(data);
+  if (range->kind == FP8_MEMORY_UNKNOWN)
+    return fp8_fail(error, FP8D_INVALID, "%p is not device memory, or has been freed", data);
+  if (gpu && range->kind == FP8_MEMORY_DEVICE && range->ordinal != gpu->ordinal)
+    return fp8_fail(error, FP8D_INVALID, "%p is memory of cuda:%d, but this engine serves cuda:%d",
+                    data, range->ordinal, gpu->ordinal);
+  if (range->bytes && !fp8_range_holds(range, data, bytes))
+    return fp8_fail(error, FP8D_INVALID, "%zu bytes at %p run past the end of their allocation",
+                    bytes, data);
+  return FP8D_OK;
+}
+
+fp8d_status fp8_cuda_locate(const void *data, size_t bytes, fp8_cuda_allocation *allocation,
+                            fp8d_error *error) {
+  FP8_TRY(fp8_driver_start(NULL, error));
+  fp8_memory_range range = {FP8_MEMORY_UNKNOWN};
+  FP8_TRY(check_memory(NULL, data, bytes, &range, error));
+  *allocation =
+      (fp8_cuda_allocation){range.base, range.bytes, range.ordinal, range.shareable && range.bytes};
+  return FP8D_OK;
+}
+
+static fp8d_status check_op(const fp8_gpu *gpu, const fp8d_op *op, fp8d_error *error) {
+  for (fp8_role role = 0; role < FP8_ROLE_COUNT; role++) {
+    const fp8d_list *list = fp8_op_list(op, role);
+    fp8_memory_range range = {FP8_MEMORY_UNKNOWN};
+    for (size_t i = 0; i < list->count; i++) {
+      const fp8d_tensor *tensor = &list->tensors[i];
+      const size_t bytes = tensor->place == FP8D_DEVICE ? (size_t)fp8_tensor_bytes(tensor) : 0;
+      if (bytes == 0 || check_memory(gpu, tensor->data, bytes, &range, error) == FP8D_OK) continue;
+      fp8_error_prefix(error, "%s[%zu]", fp8_role_name(role), i);
+      return FP8D_INVALID;
+    }
+  }
+  return FP8D_OK;
+}
+
+fp8d_status fp8_cuda_check_tensors(fp8_backend *backend, const fp8d_op *ops, size_t count,
+                                   fp8d_error *error) {
+  const fp8_gpu *gpu = fp8_gpu_of(backend);
+  fp8_visit visit;
+  FP8_TRY(fp8_device_enter(gpu->ordinal, &visit, error));
+  size_t passed = 0;
+  while (passed < count && check_op(gpu, &ops[passed], error) == FP8D_OK) passed++;
+  fp8_device_leave(&visit);
+  if (passed == count) return FP8D_OK;
+  fp8_error_name_op(error, ops, passed);
+  return FP8D_INVALID;
+}
+
+static fp8d_status record(fp8_cuda_event *mark, cudaStream_t stream, fp8d_error *error) {
+  enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  FP8_TRY(FP8_CUDA(error, cudaStreamIsCapturing, stream, &capture));
+  if (capture != cudaStreamCaptureStatusNone)
+    return fp8_fail(error, FP8D_UNSUPPORTED, "a call cannot be captured in a CUDA graph");
+  FP8_TRY(FP8_CUDA(error, cudaEventCreateWithFlags, &mark->event, cudaEventDisableTiming));
+  const cudaError_t result = cudaEventRecord(mark->event, stream);
+  if (result == cudaSuccess) return FP8D_OK;
+  const fp8d_status status = fp8_driver_status(result, "cudaEventRecord", error);
+  FP8_CUDA(NULL, cudaEventDestroy, mark->event);
+  if (result != cudaErrorInvalidResourceHandle) return status;
+  return fp8_fail(error, FP8D_INVALID, "the stream is not one of cuda:%d, which holds the tensors",
+                  mark->ordinal);
+}
+
+fp8d_status fp8_cuda_event_record(fp8_backend *backend, const void *device_data, void *stream,
+                                  fp8_cuda_event **event, fp8d_error *error) {
+  FP8_TRY(fp8_driver_start(NULL, error));
+  const fp8_gpu *gpu = fp8_gpu_of(backend);
+  fp8_memory_range range = {FP8_MEMORY_UNKNOWN};
+  if (device_data || !gpu) FP8_TRY(check_memory(gpu, device_data, 0, &range, error));
+  fp8_cuda_event *mark = calloc(1, sizeof *mark);
+  if (!mark) return fp8_fail_memory(error);
+  mark->ordinal = gpu ? gpu->ordinal : range.ordinal;
+  fp8_visit visit;
+  fp8d_status status = fp8_device_enter(mark->ordinal, &visit, error);
+  if (status == FP8D_OK) {
+    status = record(mark, stream, error);
+    fp8_device_leave(&visit);
+  }
+  if (status == FP8D_OK)
+    *event = mark;
+  else
+    free(mark);
+  return status;
+}
+
+bool fp8_cuda_event_done(fp8_cuda_event *event) {
+  fp8_visit visit;
+  fp8_device_enter(event->ordinal, &visit, NULL);
+  const cudaError_t result = cudaEventQuery(event->event);
+  if (result != cudaSuccess) cudaGetLastError();
+  fp8_device_leave(&visit);
+  if (result == cudaErrorNotReady) return false;
+  /* One failed query says nothing about the stream, but a job must not wait for ever. */
+  return result == cudaSuccess || fp8_driver_is_fatal(result) ||
+         ++event->failed_queries > MAX_FAILED_QUERIES;
+}
+
+void fp8_cuda_event_free(fp8_cuda_event *event) {
+  if (!event) return;
+  fp8_visit visit;
+  fp8_device_enter(event->ordinal, &visit, NULL);
+  FP8_CUDA(NULL, cudaEventDestroy, event->event);
+  fp8_device_leave(&visit);
+  free(event);
+}

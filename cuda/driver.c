@@ -1,0 +1,139 @@
+#include "cuda/driver.h"
+
+#include <cuda.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+static struct {
+  CUresult (*get_context)(CUcontext *context);
+  CUresult (*set_context)(CUcontext context);
+  CUresult (*get_attributes)(unsigned count, CUpointer_attribute *names, void **values,
+                             CUdeviceptr data);
+  CUresult (*get_range)(CUdeviceptr *base, size_t *bytes, CUdeviceptr data);
+} driver;
+static atomic_int found_devices;
+static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
+
+bool fp8_driver_is_fatal(cudaError_t result) {
+  switch (result) {
+  case cudaErrorECCUncorrectable:
+  case cudaErrorNvlinkUncorrectable:
+  case cudaErrorIllegalAddress:
+  case cudaErrorLaunchTimeout:
+  case cudaErrorContextIsDestroyed:
+  case cudaErrorAssert:
+  case cudaErrorHardwareStackError:
+  case cudaErrorIllegalInstruction:
+  case cudaErrorMisalignedAddress:
+  case cudaErrorInvalidAddressSpace:
+  case cudaErrorInvalidPc:
+  case cudaErrorLaunchFailure:
+  case cudaErrorMpsRpcFailure:
+  case cudaErrorMpsClientTerminated:
+  case cudaErrorExternalDevice:
+#if CUDART_VERSION >= 12080
+  case cudaErrorContained:
+  case cudaErrorTensorMemoryLeak:
+#endif
+  case cudaErrorUnknown: return true;
+  default: return false;
+  }
+}
+
+fp8d_status fp8_driver_status(cudaError_t result, const char *call, fp8d_error *error) {
+  if (result == cudaSuccess) return FP8D_OK;
+  cudaGetLastError(); /* so that no later call reports it again */
+  const char *reason = cudaGetErrorString(result);
+  if (result == cudaErrorMemoryAllocation)
+    return fp8_fail(error, FP8D_NO_MEMORY, "the GPU is out of memory (%s)", call);
+  if (fp8_driver_is_fatal(result))
+    return fp8_fail(error, FP8D_DEVICE_FAULT,
+                    "the GPU faulted, and this process cannot use it again: %s (%s)", reason, call);
+  return fp8_fail(error, FP8D_UNAVAILABLE, "the GPU refused %s: %s", call, reason);
+}
+
+static fp8d_status find(const char *name, void *function, fp8d_error *error) {
+  enum cudaDriverEntryPointQueryResult found = cudaDriverEntryPointSuccess;
+#if CUDART_VERSION >= 12050
+  FP8_TRY(FP8_CUDA(error, cudaGetDriverEntryPointByVersion, name, function, 12000,
+                   cudaEnableDefault, &found));
+#else
+  FP8_TRY(FP8_CUDA(error, cudaGetDriverEntryPoint, name, function, cudaEnableDefault, &found));
+#endif
+  if (found == cudaDriverEntryPointSuccess) return FP8D_OK;
+  return fp8_fail(error, FP8D_UNAVAILABLE, "the NVIDIA driver lacks %s", name);
+}
+
+static fp8d_status explain_absence(cudaError_t result, fp8d_error *error) {
+  cudaGetLastError();
+  int version = 0;
+  if (result == cudaSuccess || result == cudaErrorNoDevice)
+    return fp8_fail(error, FP8D_UNAVAILABLE, "the NVIDIA driver sees no GPU");
+  if (cudaDriverGetVersion(&version) == cudaSuccess && version == 0)
+    return fp8_fail(error, FP8D_UNAVAILABLE, "no NVIDIA driver is installed");
+  if (result == cudaErrorInsufficientDriver)
+    return fp8_fail(error, FP8D_UNAVAILABLE,
+                    "the NVIDIA driver is for CUDA %d.%d, but this build needs CUDA %d",
+                    version / 1000, version % 1000 / 10, CUDART_VERSION / 1000);
+  return fp8_fail(error, FP8D_UNAVAILABLE, "CUDA cannot start: %s", cudaGetErrorString(result));
+}
+
+static fp8d_status start(fp8d_error *error) {
+  int count = 0;
+  const cudaError_t result = cudaGetDeviceCount(&count);
+  if (result != cudaSuccess || count == 0) return explain_absence(result, error);
+  FP8_TRY(find("cuCtxGetCurrent", &driver.get_context, error));
+  FP8_TRY(find("cuCtxSetCurrent", &driver.set_context, error));
+  FP8_TRY(find("cuPointerGetAttributes", &driver.get_attributes, error));
+  FP8_TRY(find("cuMemGetAddressRange", &driver.get_range, error));
+  found_devices = count;
+  return FP8D_OK;
+}
+
+fp8d_status fp8_driver_start(int *device_count, fp8d_error *error) {
+  fp8d_status status = FP8D_OK;
+  if (!found_devices) {
+    pthread_mutex_lock(&starting);
+    if (!found_devices) status = start(error);
+    pthread_mutex_unlock(&starting);
+  }
+  if (device_count) *device_count = found_devices;
+  return status;
+}
+
+/* The context is restored, not the ordinal: a thread that had none reports device 0, and setting
+ * that would create a context there. */
+fp8d_status fp8_device_enter(int ordinal, fp8_visit *visit, fp8d_error *error) {
+  visit->previous = NULL;
+  driver.get_context(&visit->previous);
+  return FP8_CUDA(error, cudaSetDevice, ordinal);
+}
+
+void fp8_device_leave(const fp8_visit *visit) { driver.set_context(visit->previous); }
+
+fp8_memory_range fp8_driver_range_of(const void *data) {
+  fp8_memory_range range = {FP8_MEMORY_UNKNOWN};
+  /* The driver writes its booleans in one or four bytes. */
+  unsigned type = 0;
+  unsigned managed = 0;
+  unsigned shareable = 0;
+  CUpointer_attribute names[] = {
+      CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED,
+      CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,   CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+      CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+  void *values[] = {&type, &managed, &range.ordinal, &shareable, &range.base, &range.bytes};
+  const unsigned count = sizeof names / sizeof *names;
+  if (driver.get_attributes(count, names, values, (uintptr_t)data) != CUDA_SUCCESS || type == 0)
+    return (fp8_memory_range){FP8_MEMORY_UNKNOWN};
+  range.kind = type == CU_MEMORYTYPE_HOST ? FP8_MEMORY_PINNED : FP8_MEMORY_DEVICE;
+  if (managed) range.kind = FP8_MEMORY_MANAGED;
+  range.shareable = shareable && range.kind == FP8_MEMORY_DEVICE;
+  return range;
+}
+
+size_t fp8_driver_mapped_bytes(const void *base) {
+  CUdeviceptr start_address = 0;
+  size_t bytes = 0;
+  if (driver.get_range(&start_address, &bytes, (uintptr_t)base) != CUDA_SUCCESS) return 0;
+  return bytes - ((uintptr_t)base - start_address);
+}

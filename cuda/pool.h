@@ -1,0 +1,26 @@
+/* Device memory that is kept for reuse, since cudaMalloc is slow and cudaFree waits for the whole
+ * device. Safe from several threads. */
+#pragma once
+
+#include <pthread.h>
+
+#include "core/backend.h"
+
+#define FP8_POOL_CLASSES 768
+
+typedef struct fp8_pool {
+  int ordinal;
+  pthread_mutex_t lock;
+  fp8_memory_use use;
+  struct fp8_idle_block *idle[FP8_POOL_CLASSES];
+} fp8_pool;
+
+void fp8_pool_init(fp8_pool *pool, int ordinal, size_t device_bytes);
+void fp8_pool_destroy(fp8_pool *pool);
+
+/* When the device runs out, the idle blocks go back to it before this gives up. */
+fp8d_status fp8_pool_alloc(fp8_pool *pool, size_t bytes, void **data, fp8d_error *error);
+/* `data` may be NULL. */
+void fp8_pool_free(fp8_pool *pool, void *data, size_t bytes);
+
+fp8_memory_use fp8_pool_use(fp8_pool *pool);

@@ -1,0 +1,351 @@
+#include "cuda/wave.h"
+
+#include <stdlib.h>
+
+#include "cuda/driver.h"
+#include "cuda/launch.h"
+
+enum {
+  ALIGNMENT = 32,            /* a memory sector */
+  MAX_RECTANGLES = 5,        /* part of a row, rows, matrices, rows, part of a row */
+  APART_BYTES = 64 << 10,    /* from here on, a copy of its own costs less than packing */
+  APART_ROW_BYTES = 64       /* the copy engine is slow on narrower rows */
+};
+
+static size_t padded(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
+static size_t bytes_of(const fp8_transfer *transfer) { return transfer->width * transfer->height; }
+static bool has_role(uint32_t roles, fp8_role role) { return roles >> role & 1; }
+
+/* Makes room for one more item. */
+static fp8d_status grow(void *items, size_t count, size_t *capacity, size_t size,
+                        fp8d_error *error) {
+  if (count < *capacity) return FP8D_OK;
+  void *larger = reallocarray(*(void **)items, count * 2 + 64, size);
+  if (!larger) return fp8_fail_memory(error);
+  *(void **)items = larger;
+  *capacity = count * 2 + 64;
+  return FP8D_OK;
+}
+
+static fp8d_status push_task(fp8_task_array *array, const fp8_task *task, fp8d_error *error) {
+  FP8_TRY(grow(&array->items, array->count, &array->capacity, sizeof *task, error));
+  array->items[array->count++] = *task;
+  return FP8D_OK;
+}
+
+void fp8_wave_init(fp8_wave *wave, fp8_pool *pool, size_t buffer_bytes) {
+  *wave = (fp8_wave){.pool = pool, .buffer_bytes = buffer_bytes};
+  fp8_wave_clear(wave);
+}
+
+void fp8_wave_clear(fp8_wave *wave) {
+  for (size_t i = 0; i < wave->transfer_count; i++) {
+    const fp8_transfer *transfer = &wave->transfers[i];
+    if (transfer->zone == FP8_ZONE_POOL)
+      fp8_pool_free(wave->pool, transfer->staged, bytes_of(transfer));
+  }
+  wave->tasks.count = wave->transposes.count = wave->transfer_count = wave->rectangles = 0;
+  memset(wave->zone_bytes, 0, sizeof wave->zone_bytes);
+  for (int role = 0; role < FP8_ROLE_COUNT; role++) wave->latest[role] = FP8_NO_TRANSFER;
+  wave->carried_in = wave->carried_out = FP8_NO_TRANSFER;
+  wave->full = false;
+}
+
+void fp8_wave_destroy(fp8_wave *wave) {
+  fp8_wave_clear(wave);
+  free(wave->tasks.items);
+  free(wave->transposes.items);
+  free(wave->transfers);
+}
+
+uint32_t fp8_staged_roles(const fp8_task *task) {
+  const bool bytewise = task->op->kind == FP8D_OP_COPY || task->op->kind == FP8D_OP_ZERO;
+  uint32_t roles = 0;
+  for (fp8_role role = 0; role < FP8_ROLE_COUNT; role++) {
+    if (!task->data[role]) continue;
+    const bool any_address = bytewise && role != FP8_SKIP;
+    const uintptr_t low_bits = any_address ? 0 : (uintptr_t)fp8_dtype_bytes(task->dtype[role]) - 1;
+    if (!has_role(task->on_device, role) || ((uintptr_t)task->data[role] & low_bits))
+      roles |= 1U << role;
+  }
+  return roles;
+}
+
+/* A run of elements that is a stack of rectangles, each within one matrix. */
+typedef struct rectangle {
+  int64_t matrices, rows, cols;
+} rectangle;
+
+static int64_t elements_of(rectangle shape) { return shape.matrices * shape.rows * shape.cols; }
+
+static rectangle rectangle_at(const fp8_grid *grid, int64_t position, int64_t end) {
+  const int64_t left = end - position;
+  const int64_t col = position % grid->cols;
+  const int64_t row = position / grid->cols % grid->rows;
+  const int64_t matrix = grid->rows * grid->cols;
+  if (col || left < grid->cols) return (rectangle){1, 1, fp8_min(left, grid->cols - col)};
+  if (row || left < matrix)
+    return (rectangle){1, fp8_min(left / grid->cols, grid->rows - row), grid->cols};
+  return (rectangle){left / matrix, grid->rows, grid->cols};
+}
+
+/* The most buffer space that a task takes. */
+static size_t cost_of(const fp8_task *task, uint32_t roles) {
+  const fp8_op_info *info = fp8_op_info_of(task->op->kind);
+  size_t bytes = 0;
+  for (size_t i = 0; i < info->operand_count; i++) {
+    const fp8_operand *operand = &info->operands[i];
+    if (!has_role(roles, operand->role)) continue;
+    if (operand->form == FP8_FORM_TRANSPOSED)
+      bytes += (size_t)(task->range.count * fp8_dtype_bytes(task->dtype[operand->role])) +
+               MAX_RECTANGLES * ALIGNMENT;
+    else
+      bytes += padded((size_t)fp8_task_extent(task, operand));
+  }
+  return bytes;
+}
+
+static size_t room_of(const fp8_wave *wave) {
+  size_t room = wave->buffer_bytes;
+  for (int zone = 0; zone < FP8_ZONE_COUNT; zone++) room -= wave->zone_bytes[zone];
+  return room;
+}
+
+static bool worth_a_copy_of_its_own(const fp8_transfer *transfer) {
+  if (bytes_of(transfer) < APART_BYTES || transfer->width < APART_ROW_BYTES) return false;
+  const fp8_memory_range range = fp8_driver_range_of(transfer->home);
+  const size_t span = (transfer->height - 1) * transfer->pitch + transfer->width;
+  return range.kind == FP8_MEMORY_PINNED && fp8_range_holds(&range, transfer->home, span);
+}
+
+static fp8_zone zone_of(const fp8_transfer *transfer, bool oversized) {
+  /* What is raised starts at zero and is merged on the host, so tasks and waves may share it. */
+  if (transfer->access == FP8_RAISE && !transfer->home_on_device) return FP8_ZONE_IN_OUT;
+  if (oversized && bytes_of(transfer) >= APART_BYTES) return FP8_ZONE_POOL;
+  if (transfer->home_on_device || worth_a_copy_of_its_own(transfer)) return FP8_ZONE_APART;
+  if (!(transfer->access & FP8_WRITE)) return FP8_ZONE_IN;
+  return transfer->access & FP8_READ ? FP8_ZONE_IN_OUT : FP8_ZONE_OUT;
+}
+
+static fp8d_status push_transfer(fp8_wave *wave, fp8_transfer transfer, bool oversized,
+                                 fp8d_error *error) {
+  FP8_TRY(grow(&wave->transfers, wave->transfer_count, &wave->transfer_capacity, sizeof transfer,
+               error));
+  transfer.zone = zone_of(&transfer, oversized);
+  if (transfer.zone == FP8_ZONE_POOL) {
+    void *block = NULL;
+    FP8_TRY(fp8_pool_alloc(wave->pool, bytes_of(&transfer), &block, error));
+    transfer.staged = block;
+  } else {
+    if (padded(bytes_of(&transfer)) > room_of(wave))
+      return fp8_fail(error, FP8D_INTERNAL, "an operand does not fit the GPU's staging buffer");
+    transfer.offset = wave->zone_bytes[transfer.zone];
+    wave->zone_bytes[transfer.zone] += padded(bytes_of(&transfer));
+  }
+  wave->transfers[wave->transfer_count++] = transfer;
+  return FP8D_OK;
+}
+
+/* A slice's part of a transposed tensor is a few columns of many rows: one transfer for each
+ * rectangle of the slice. */
+static fp8d_status push_rectangles(fp8_wave *wave, const fp8_task *slice, fp8_transfer transfer,
+                                   bool oversized, fp8d_error *error) {
+  const fp8_grid *grid = &slice->grid;
+  const int64_t size = fp8_dtype_bytes(transfer.dtype);
+  const int64_t end = slice->range.first + slice->range.count;
+  char *tensor = transfer.home;
+  transfer.access = slice->data[FP8_SKIP] ? FP8_UPDATE : FP8_WRITE;
+  for (int64_t at = slice->range.first; at < end; wave->rectangles++) {
+    const rectangle shape = rectangle_at(grid, at, end);
+    const int64_t within = at % (grid->rows * grid->cols);
+    transfer.home =
+        tensor + (at - within + within % grid->cols * grid->rows + within / grid->cols) * size;
+    const bool adjacent = shape.rows == grid->rows;
+    transfer.width = (size_t)((adjacent ? elements_of(shape) : shape.rows) * size);
+    transfer.height = adjacent ? 1 : (size_t)shape.cols;
+    transfer.pitch = (size_t)(grid->rows * size);
+    FP8_TRY(push_transfer(wave, transfer, oversized, error));
+    at += elements_of(shape);
+  }
+  return FP8D_OK;
+}
+
+/* Whether neighbours in a list can use one copy, as of a flag or a common scale. */
+static bool can_share(const fp8_wave *wave, size_t index, const fp8_transfer *transfer) {
+  if (index == FP8_NO_TRANSFER) return false;
+  const fp8_transfer *other = &wave->transfers[index];
+  return other->home == transfer->home && other->width == transfer->width &&
+         other->access == transfer->access &&
+         (transfer->access == FP8_READ || transfer->access == FP8_RAISE);
+}
+
+/* Until the wave is sealed, a staged role holds the number of its first transfer. */
+static void bind_later(fp8_task *task, fp8_role role, size_t transfer) {
+  const uintptr_t number = transfer + 1;
+  memcpy((void *)&task->data[role], &number, sizeof number);
+  task->on_device &= ~(1U << role);
+}
+
+static fp8d_status push_slice(fp8_wave *wave, const fp8_task *whole, fp8_task slice, uint32_t roles,
+                              bool oversized, fp8d_error *error) {
+  const fp8_op_info *info = fp8_op_info_of(slice.op->kind);
+  fp8_task bound = slice;
+  for (size_t i = 0; i < info->operand_count; i++) {
+    const fp8_operand *operand = &info->operands[i];
+    const fp8_role role = operand->role;
+    if (!has_role(roles, role)) continue;
+    fp8_transfer transfer = {.home = slice.data[role],
+                             .width = (size_t)fp8_task_extent(&slice, operand),
+                             .height = 1,
+                             .access = fp8_operand_access(slice.op, operand),
+                             .dtype = slice.dtype[role],
+                             .home_on_device = has_role(slice.on_device, role)};
+    size_t index = wave->transfer_count;
+    if (operand->form == FP8_FORM_TRANSPOSED)
+      FP8_TRY(push_rectangles(wave, &slice, transfer, oversized, error));
+    else if (can_share(wave, wave->latest[role], &transfer))
+      index = wave->latest[role];
+    else
+      FP8_TRY(push_transfer(wave, transfer, oversized, error));
+    wave->latest[role] = index;
+    bind_later(&bound, role, index);
+
+    /* Two copies of it in one wave would overwrite each other on the way back. */
+    if (transfer.access == FP8_RAISE && transfer.home_on_device) wave->full = true;
+    if (transfer.access != FP8_ADD || transfer.home_on_device) continue;
+    if (slice.range.first > whole->range.first) wave->carried_in = index;
+    if (slice.range.first + slice.range.count < whole->range.first + whole->range.count)
+      wave->carried_out = index;
+  }
+  return push_task(&wave->tasks, &bound, error);
+}
+
+static fp8_task slice_of(const fp8_task *task, int64_t first, int64_t end) {
+  fp8_task slice = *task;
+  if (end - first != task->range.count) fp8_task_narrow(&slice, (fp8_range){first, end - first});
+  return slice;
+}
+
+/* The longest slice from `first` on that fits, or else one grain. Returns whether it fits. */
+static bool longest_slice(const fp8_task *task, uint32_t roles, int64_t first, size_t room,
+                          fp8_task *slice) {
+  *slice = slice_of(task, first, task->range.first + task->range.count);
+  if (cost_of(slice, roles) <= room) return true;
+  int64_t cut = fp8_task_next_cut(task, first);
+  *slice = slice_of(task, first, cut);
+  if (cost_of(slice, roles) > room) return false;
+  for (;;) {
+    cut = fp8_task_next_cut(task, cut);
+    const fp8_task longer = slice_of(task, first, cut);
+    if (cost_of(&longer, roles) > room) return true;
+    *slice = longer;
+  }
+}
+
+fp8d_status fp8_wave_add(fp8_wave *wave, const fp8_task *task, int64_t *position, bool *done,
+                         fp8d_error *error) {
+  const uint32_t roles = fp8_staged_roles(task);
+  *done = false;
+  if (wave->full || wave->rectangles + MAX_RECTANGLES > FP8_LAUNCH_TASKS) return FP8D_OK;
+  fp8_task slice;
+  const bool fits = longest_slice(task, roles, *position, room_of(wave), &slice);
+  if (!fits && wave->tasks.count) return FP8D_OK;
+  FP8_TRY(push_slice(wave, task, slice, roles, !fits, error));
+  *position += slice.range.count;
+  *done = *position == task->range.first + task->range.count;
+  return FP8D_OK;
+}
+
+static fp8_transfer *transfer_of(const fp8_wave *wave, const fp8_task *task, fp8_role role) {
+  return &wave->transfers[(uintptr_t)task->data[role] - 1];
+}
+
+/* A kernel addresses a transposed output as a whole tensor, which need not fit the device. So each
+ * rectangle is transposed afterwards as a small tensor of its own. */
+static fp8d_status split_transpose(fp8_wave *wave, const fp8_task *task, fp8d_error *error) {
+  static const fp8d_op transpose = {.size = sizeof transpose, .kind = FP8D_OP_TRANSPOSE};
+  const fp8_transfer *transfer = transfer_of(wave, task, FP8_TRANSPOSED);
+  const char *source = task->data[task->op->kind == FP8D_OP_TRANSPOSE ? FP8_X : FP8_OUT];
+  const int64_t end = task->range.first + task->range.count;
+  fp8_task part = {.op = &transpose};
+  part.dtype[FP8_X] = part.dtype[FP8_TRANSPOSED] = transfer->dtype;
+  part.dtype[FP8_SKIP] = task->dtype[FP8_SKIP];
+  part.data[FP8_SKIP] = task->data[FP8_SKIP];
+  for (int64_t at = task->range.first; at < end; at += part.range.count, transfer++) {
+    const rectangle shape = rectangle_at(&task->grid, at, end);
+    part.range.count = elements_of(shape);
+    part.grid = (fp8_grid){shape.rows, shape.cols, shape.rows, shape.cols, 0, 1};
+    part.data[FP8_X] = (char *)source + (at - task->range.first) * fp8_dtype_bytes(transfer->dtype);
+    part.data[FP8_TRANSPOSED] = transfer->staged;
+    FP8_TRY(push_task(&wave->transposes, &part, error));
+  }
+  return FP8D_OK;
+}
+
+fp8d_status fp8_wave_seal(fp8_wave *wave, char *device_buffer, fp8d_error *error) {
+  size_t starts[FP8_ZONE_COUNT] = {0};
+  for (int zone = 1; zone < FP8_ZONE_COUNT; zone++)
+    starts[zone] = starts[zone - 1] + wave->zone_bytes[zone - 1];
+  for (size_t i = 0; i < wave->transfer_count; i++) {
+    fp8_transfer *transfer = &wave->transfers[i];
+    if (transfer->zone == FP8_ZONE_POOL) continue;
+    transfer->offset += starts[transfer->zone];
+    transfer->staged = device_buffer + transfer->offset;
+  }
+  size_t kept = 0;
+  for (size_t i = 0; i < wave->tasks.count; i++) {
+    fp8_task *task = &wave->tasks.items[i];
+    for (fp8_role role = 0; role < FP8_ROLE_COUNT; role++)
+      if (task->data[role] && !has_role(task->on_device, role) && role != FP8_TRANSPOSED)
+        task->data[role] = transfer_of(wave, task, role)->staged;
+    if (task->data[FP8_TRANSPOSED] && !has_role(task->on_device, FP8_TRANSPOSED)) {
+      FP8_TRY(split_transpose(wave, task, error));
+      task->data[FP8_TRANSPOSED] = NULL;
+      if (task->op->kind == FP8D_OP_TRANSPOSE) continue;
+    }
+    wave->tasks.items[kept++] = *task;
+  }
+  wave->tasks.count = kept;
+  return FP8D_OK;
+}
+
+static void copy_rows(char *to, size_t to_pitch, const char *from, size_t from_pitch,
+                      const fp8_transfer *transfer) {
+  for (size_t row = 0; row < transfer->height; row++)
+    memcpy(to + row * to_pitch, from + row * from_pitch, transfer->width);
+}
+
+void fp8_wave_gather(const fp8_wave *wave, char *pinned) {
+  for (size_t i = 0; i < wave->transfer_count; i++) {
+    const fp8_transfer *transfer = &wave->transfers[i];
+    if (transfer->zone > FP8_ZONE_IN_OUT) continue;
+    char *packed = pinned + transfer->offset;
+    if (transfer->access == FP8_RAISE)
+      memset(packed, 0, transfer->width);
+    else
+      copy_rows(packed, transfer->width, transfer->home, transfer->pitch, transfer);
+  }
+}
+
+/* Flags and magnitudes both order as 32-bit integers. */
+static void merge_raised(const fp8_transfer *transfer, const char *packed) {
+  for (size_t at = 0; at < transfer->width; at += sizeof(int32_t)) {
+    int32_t held;
+    int32_t raised;
+    memcpy(&held, transfer->home + at, sizeof held);
+    memcpy(&raised, packed + at, sizeof raised);
+    if (raised && raised > held) memcpy(transfer->home + at, &raised, sizeof raised);
+  }
+}
+
+void fp8_wave_scatter(const fp8_wave *wave, const char *pinned) {
+  for (size_t i = 0; i < wave->transfer_count; i++) {
+    const fp8_transfer *transfer = &wave->transfers[i];
+    if (transfer->zone != FP8_ZONE_IN_OUT && transfer->zone != FP8_ZONE_OUT) continue;
+    const char *packed = pinned + transfer->offset;
+    if (transfer->access == FP8_RAISE)
+      merge_raised(transfer, packed);
+    else
+      copy_rows(transfer->home, transfer->pitch, packed, transfer->width, transfer);
+  }
+}
