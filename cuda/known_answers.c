@@ -28,7 +28,8 @@ static fp8d_dtype dtype_of(int format) { return (fp8d_dtype)(FP8D_E5M2 + format)
 /* Every tie of every format, and the value just above it. */
 static void set_questions(exam *paper) {
   for (uint32_t i = 0; i < VALUES; i++)
-    paper->values[i] = fp8_from_bits((i & 1) << 31 | (((95U << 4) + (i >> 2)) << 19) | (i >> 1 & 1));
+    paper->values[i] =
+        fp8_from_bits((i & 1) << 31 | (((95U << 4) + (i >> 2)) << 19) | (i >> 1 & 1));
   const float specials[] = {0.0F, -0.0F, 0x1p-140F, NAN, INFINITY, -INFINITY};
   memcpy(paper->values, specials, sizeof specials);
   for (int i = 0; i < CODES; i++) {
@@ -66,10 +67,10 @@ static fp8d_status start_format(fp8_backend *backend, exam *paper, int format, f
   const fp8d_tensor codes = fp8_vector(dtype, CODES, paper->codes);
   const fp8d_tensor tiny = fp8_vector(FP8D_F32, 1, &paper->tiny);
   const fp8d_tensor decoded = fp8_vector(FP8D_F32, CODES, paper->decoded[format]);
-  return start(backend,
-               FP8D_OP(FP8D_OP_DEQUANTIZE, .x = {&codes, 1}, .out = {&decoded, 1},
-                       .scale_inv = {&tiny, 1}),
-               error);
+  return start(
+      backend,
+      FP8D_OP(FP8D_OP_DEQUANTIZE, .x = {&codes, 1}, .out = {&decoded, 1}, .scale_inv = {&tiny, 1}),
+      error);
 }
 
 static fp8d_status start_all(fp8_backend *backend, exam *paper, fp8d_error *error) {

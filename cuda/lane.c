@@ -90,7 +90,8 @@ static fp8d_status copy_apart(const fp8_transfer *transfer, bool homeward, cudaS
   return FP8D_OK;
 }
 
-/* Queues the unpacked transfers that have `access`, FP8_READ or FP8_WRITE, and that kind of home. */
+/* Queues the unpacked transfers that have `access`, FP8_READ or FP8_WRITE, and that kind of home.
+ */
 static fp8d_status copy_all_apart(const fp8_wave *wave, uint8_t access, bool home_on_device,
                                   cudaStream_t stream, fp8d_error *error) {
   for (size_t i = 0; i < wave->transfer_count; i++) {

@@ -27,8 +27,8 @@ typedef struct fp8_lane {
   cudaStream_t upload, compute, download;
   void *workspace; /* the kernels', followed by the sums that one wave hands to the next */
   fp8_slot slots[FP8_LANE_SLOTS];
-  size_t queued, retired; /* waves since the last finish */
-  size_t writing_until;   /* no wave from this one on has host outputs */
+  size_t queued, retired;  /* waves since the last finish */
+  size_t writing_until;    /* no wave from this one on has host outputs */
   fp8d_error lost_results; /* why an earlier launch's results never arrived */
 } fp8_lane;
 

@@ -6,10 +6,10 @@
 #include "cuda/launch.h"
 
 enum {
-  ALIGNMENT = 32,            /* a memory sector */
-  MAX_RECTANGLES = 5,        /* part of a row, rows, matrices, rows, part of a row */
-  APART_BYTES = 64 << 10,    /* from here on, a copy of its own costs less than packing */
-  APART_ROW_BYTES = 64       /* the copy engine is slow on narrower rows */
+  ALIGNMENT = 32,         /* a memory sector */
+  MAX_RECTANGLES = 5,     /* part of a row, rows, matrices, rows, part of a row */
+  APART_BYTES = 64 << 10, /* from here on, a copy of its own costs less than packing */
+  APART_ROW_BYTES = 64    /* the copy engine is slow on narrower rows */
 };
 
 static size_t padded(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }

@@ -149,9 +149,8 @@ cudaError_t cudaSetDevice(int device) { SIM_CALL(set_device(device)); }
 
 static cudaError_t describe(struct cudaDeviceProp *properties, int device) {
   if (device < 0 || device >= sim.device_count) return cudaErrorInvalidDevice;
-  *properties = (struct cudaDeviceProp){.name = "Simulated GPU",
-                                        .totalGlobalMem = SIM_DEVICE_BYTES,
-                                        .multiProcessorCount = 2};
+  *properties = (struct cudaDeviceProp){
+      .name = "Simulated GPU", .totalGlobalMem = SIM_DEVICE_BYTES, .multiProcessorCount = 2};
   properties->major = (int)strtol(setting("FP8D_SIM_MAJOR", "9"), NULL, 10);
   memset(&properties->uuid, sim.identities[device], sizeof properties->uuid);
   return cudaSuccess;

@@ -22,14 +22,14 @@
 void sim_seed(uint64_t seed);
 
 typedef struct sim_counts {
-  int64_t calls;       /* that could have been failed */
-  int64_t launches;    /* of kernels */
-  int64_t copies;      /* between any memories */
+  int64_t calls;        /* that could have been failed */
+  int64_t launches;     /* of kernels */
+  int64_t copies;       /* between any memories */
   int64_t pinned_bytes; /* copied to or from memory of cudaHostRegister */
-  int64_t allocations; /* and releases, of device and pinned memory */
-  int64_t waits;       /* of a stream for an event */
-  int64_t overlaps;    /* times that three streams had work at once */
-  int64_t live;        /* allocations, registrations, imports, streams and events */
+  int64_t allocations;  /* and releases, of device and pinned memory */
+  int64_t waits;        /* of a stream for an event */
+  int64_t overlaps;     /* times that three streams had work at once */
+  int64_t live;         /* allocations, registrations, imports, streams and events */
   int64_t device_bytes;
   int64_t contexts; /* a bit for each ordinal that has one */
 } sim_counts;
