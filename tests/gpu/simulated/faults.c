@@ -1,0 +1,126 @@
+/* GPUs that are missing, wrong or failing. */
+#include <stdlib.h>
+
+#include "tests/gpu/workload.h"
+#include "tests/simulator/runtime/runtime.h"
+
+static const struct {
+  const char *variable, *value;
+  int ordinal;
+  const char *message;
+} absences[] = {
+    {"FP8D_SIM_DEVICES", "no-driver", 0, "no NVIDIA driver is installed"},
+    {"FP8D_SIM_DEVICES", "", 0, "the NVIDIA driver sees no GPU"},
+    {"FP8D_SIM_DEVICES", "01", 2, "there is no cuda:2: this process sees 2 GPUs"},
+    {"FP8D_SIM_MAJOR", "7", 0, "has compute capability 7.0, but 8.0 or later is needed"},
+};
+
+START_TEST(a_gpu_that_cannot_be_used_says_why) {
+  setenv(absences[_i].variable, absences[_i].value, 1);
+  fp8_backend *backend = NULL;
+  ASSERT_FAILS(fp8_cuda_open(absences[_i].ordinal, &backend, &test_error), FP8D_UNAVAILABLE,
+               absences[_i].message);
+}
+END_TEST
+
+START_TEST(each_wrong_answer_keeps_a_gpu_from_being_used) {
+  enum { QUESTIONS = 13 };
+  for (int64_t question = 1; question <= QUESTIONS; question++) {
+    sim_corrupt_download(question);
+    fp8_backend *backend = NULL;
+    ASSERT_FAILS(fp8_cuda_open(0, &backend, &test_error), FP8D_UNAVAILABLE,
+                 "cuda:0 (Simulated GPU, sm_90) cannot be used: it differs from the CPU in");
+    ck_assert_int_eq(sim_read_counts().live, 0);
+  }
+}
+END_TEST
+
+static cudaError_t failure_number(int64_t nth) {
+  return nth % 2 ? cudaErrorMemoryAllocation : cudaErrorInvalidValue;
+}
+
+START_TEST(opening_survives_each_call_failing) {
+  int64_t nth = 0;
+  do {
+    nth++;
+    sim_fail_call(nth, failure_number(nth));
+    fp8_backend *backend = NULL;
+    if (fp8_cuda_open(0, &backend, &test_error) == FP8D_OK)
+      backend->methods->close(backend);
+    else
+      ck_assert_ptr_nonnull(sim_failed_call());
+    ck_assert_msg(sim_read_counts().live == 0, "a leak after failing %s", sim_failed_call());
+  } while (sim_failed_call());
+  ck_assert_int_gt(nth, 100);
+}
+END_TEST
+
+/* Fails each call of one run in turn. A run that claims success must be right. `client` may be
+ * NULL, to launch without an engine. */
+static void fail_each_call(workload *work, workload_home home, fp8_backend *backend,
+                           fp8d_client *client) {
+  int refused = 0;
+  for (int64_t nth = 1;; nth++) {
+    placed_workload placed = workload_place(work, home, backend);
+    sim_fail_call(nth, failure_number(nth));
+    const fp8d_status status = client ? fp8d_run(client, placed.ops, work->count, NULL, &test_error)
+                                      : workload_launch(&placed, &test_error);
+    const char *call = sim_failed_call();
+    sim_fail_call(0, cudaSuccess);
+    const bool right = workload_collect(&placed);
+    ck_assert_msg(status || right, "wrong after failing call %d, %s", (int)nth, call);
+    ck_assert_msg(!status || call, "%s", test_error.message);
+    ck_assert(status == FP8D_OK || status == FP8D_NO_MEMORY || status == FP8D_UNAVAILABLE);
+    refused += status != FP8D_OK;
+    if (!call) break;
+  }
+  ck_assert_int_gt(refused, 5);
+}
+
+static const struct {
+  workload_kind kind;
+  workload_home home;
+  bool through_client;
+} failing_runs[] = {
+    {WORKLOAD_LIST, HOME_HOST, false},  {WORKLOAD_SHARD, HOME_ODD_DEVICE, false},
+    {WORKLOAD_SUM, HOME_PINNED, false}, {WORKLOAD_WIDE, HOME_HOST, false},
+    {WORKLOAD_LIST, HOME_DEVICE, true},
+};
+
+START_TEST(running_survives_each_call_failing) {
+  fp8_backend *backend = gpu_open();
+  fp8d_client *client = failing_runs[_i].through_client ? gpu_connect("embedded", "cuda:0") : NULL;
+  workload *work = workload_new(failing_runs[_i].kind, backend);
+  fail_each_call(work, failing_runs[_i].home, backend, client);
+  workload_free(work);
+  fp8d_close(client);
+  backend->methods->close(backend);
+  ck_assert_int_eq(sim_read_counts().live, 0);
+}
+END_TEST
+
+START_TEST(a_poisoned_context_loses_the_gpu_for_good) {
+  fp8_backend *backend = gpu_open();
+  workload *work = workload_new(WORKLOAD_SUM, backend);
+  placed_workload placed = workload_place(work, HOME_HOST, backend);
+  sim_poison();
+  ASSERT_FAILS(workload_launch(&placed, &test_error), FP8D_DEVICE_FAULT, "illegal memory access");
+  ASSERT_FAILS(workload_launch(&placed, &test_error), FP8D_DEVICE_FAULT, "faulted earlier");
+  void *data = NULL;
+  ASSERT_FAILS(backend->methods->alloc(backend, 1, &data, &test_error), FP8D_DEVICE_FAULT, "GPU");
+  ck_assert(!workload_collect(&placed));
+  workload_free(work);
+  backend->methods->close(backend);
+  ck_assert_int_eq(sim_read_counts().live, 0);
+}
+END_TEST
+
+TEST_CASES(faults) {
+  tcase_add_loop_test(cases, a_gpu_that_cannot_be_used_says_why, 0,
+                      sizeof absences / sizeof *absences);
+  tcase_add_test(cases, each_wrong_answer_keeps_a_gpu_from_being_used);
+  tcase_add_test(cases, opening_survives_each_call_failing);
+  tcase_add_loop_test(cases, running_survives_each_call_failing, 0,
+                      sizeof failing_runs / sizeof *failing_runs);
+  tcase_add_test(cases, a_poisoned_context_loses_the_gpu_for_good);
+}

@@ -1,0 +1,19 @@
+/* Helpers for tests that run on the simulated GPU and on a real one. */
+#pragma once
+
+#include "cuda/gpu.h"
+#include "tests/support/test.h"
+
+/* Why `group` cannot run here is printed. It asks in a child, since CUDA does not survive fork. */
+bool gpu_present(const char *group);
+
+/* `device` is for the embedded engine. */
+fp8d_client *gpu_connect(const char *address, const char *device);
+fp8_backend *gpu_open(void);
+
+/* A device allocation of this process that holds a copy of `bytes` bytes. */
+void *gpu_copy_of(const void *data, size_t bytes);
+
+/* Runs the conformance cases that `filter` picks, part `part` of `parts`. */
+void gpu_assert_conformance(fp8d_client *client, fp8d_place place, const char *filter, int part,
+                            int parts);
