@@ -1,0 +1,102 @@
+/* What makes a job valid, and the figures that follow from its results. */
+#include <math.h>
+
+#include "client/pipeline/piece.h"
+
+static fp8d_status check_scale_count(const fp8_entry *data, const fp8_entry *scale, fp8d_tile tile,
+                                     fp8d_error *error) {
+  if (tile.rows < 0 || tile.cols < 0) return fp8_fail(error, FP8D_INVALID, "the tile is negative");
+  const fp8d_tensor tensor = fp8_entry_tensor(data);
+  if (scale->elements == fp8_tensor_tiles(&tensor, tile).count) return FP8D_OK;
+  int64_t shape[FP8_FILE_MAX_RANK];
+  const int32_t rank = fp8_entry_scale_shape(data, tile, shape);
+  return fp8_fail(error, FP8D_BAD_FILE, "its scale has shape %s, but its tiles need %s",
+                  fp8_entry_shape(scale).text, fp8_dimensions_text(rank, shape).text);
+}
+
+static fp8d_status check_source(const fp8_source *source, fp8d_error *error) {
+  const fp8_entry *data = source->data;
+  const fp8_entry *scale = source->scale;
+  if (fp8_is_float(data->dtype) && !scale) return FP8D_OK;
+  if (!fp8_is_fp8(data->dtype))
+    return fp8_fail(error, FP8D_INVALID, "its dtype %s is not %s", fp8_type_text(data->type),
+                    scale ? "FP8, so it takes no scale" : "f32, f16, bf16 or FP8");
+  if (!scale) return fp8_fail(error, FP8D_BAD_FILE, "it is FP8, but its scale is missing");
+  if (!fp8_is_float(scale->dtype) && fp8_scale_dtype(scale) != FP8D_E8M0)
+    return fp8_fail(error, FP8D_BAD_FILE, "its scale has dtype %s, not f32, f16, bf16 or e8m0",
+                    fp8_type_text(scale->type));
+  return check_scale_count(data, scale, source->tile, error);
+}
+
+static fp8d_status check_quantize(const fp8_job *job, fp8d_error *error) {
+  const fp8_entry *scale = job->out_scale;
+  if (!scale || (scale->dtype != FP8D_F32 && fp8_scale_dtype(scale) != FP8D_E8M0))
+    return fp8_fail(error, FP8D_INVALID, "its output needs scales of f32 or e8m0");
+  FP8_TRY(check_scale_count(job->x.data, scale, job->tile, error));
+  if (job->given_scale == 0 && job->given_amax == 0) return FP8D_OK;
+  if (!fp8_tile_is_tensor(job->tile) || scale->dtype != FP8D_F32)
+    return fp8_fail(error, FP8D_INVALID,
+                    "a given scale or amax needs one f32 scale for the tensor");
+  if (job->given_scale >= 0 && isfinite(job->given_scale) && job->given_amax >= 0) return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID, "a given scale or amax must be a positive number");
+}
+
+static fp8d_status check_compare(const fp8_job *job, fp8d_error *error) {
+  const fp8_entry *x = job->x.data;
+  const fp8_entry *y = job->y.data;
+  if (!y || x->elements != y->elements)
+    return fp8_fail(error, FP8D_INVALID, "the other tensor has another size");
+  if (x->type == y->type && !job->x.scale && !job->y.scale) return FP8D_OK;
+  FP8_TRY(check_source(&job->x, error));
+  return check_source(&job->y, error);
+}
+
+static fp8d_status check(const fp8_job *job, fp8d_error *error) {
+  const fp8_entry *x = job->x.data;
+  const fp8_entry *out = job->out;
+  if (job->kind == FP8_JOB_COMPARE) return check_compare(job, error);
+  if (job->kind != FP8_JOB_COPY) FP8_TRY(check_source(&job->x, error));
+  bool fits = out && out->output && out->elements == x->elements;
+  switch (job->kind) {
+  case FP8_JOB_COPY: fits = out && out->output && out->bytes == x->bytes; break;
+  case FP8_JOB_QUANTIZE:
+    FP8_TRY(check_quantize(job, error));
+    fits = fits && fp8_is_fp8(out->dtype);
+    break;
+  case FP8_JOB_DEQUANTIZE: fits = fits && job->x.scale && fp8_is_float(out->dtype); break;
+  case FP8_JOB_SCALE: fits = fits && fp8_is_float(out->dtype); break;
+  default: return FP8D_OK;
+  }
+  return fits ? FP8D_OK : fp8_fail(error, FP8D_INVALID, "its output has the wrong size or dtype");
+}
+
+fp8d_status fp8_job_check(const fp8_job *job, fp8d_error *error) {
+  const fp8d_status status = check(job, error);
+  if (status != FP8D_OK)
+    fp8_error_prefix(error, "%s: %s", job->x.data->file->path, job->x.data->name);
+  return status;
+}
+
+int64_t fp8_jobs_bytes(const fp8_job *jobs, size_t count) {
+  int64_t bytes = 0;
+  for (size_t i = 0; i < count; i++) bytes += jobs[i].x.data->bytes;
+  return bytes;
+}
+
+void fp8_stats_add(fp8d_stats *total, const fp8d_stats *part) {
+  total->sum_squares += part->sum_squares;
+  total->error_squares += part->error_squares;
+  total->max_error = fmax(total->max_error, part->max_error);
+  total->clipped += part->clipped;
+  total->flushed += part->flushed;
+  total->nonfinite += part->nonfinite;
+}
+
+double fp8_stats_relative_rms(const fp8d_stats *stats) {
+  return stats->error_squares == 0 ? 0 : sqrt(stats->error_squares / stats->sum_squares);
+}
+
+double fp8_stats_snr_db(const fp8d_stats *stats) {
+  return stats->error_squares == 0 ? INFINITY
+                                   : 10 * log10(stats->sum_squares / stats->error_squares);
+}

@@ -1,0 +1,88 @@
+/* Cutting jobs into pieces that fit a buffer. */
+#pragma once
+
+#include "client/pipeline/pipeline.h"
+
+/* Batches are about this large, so that their data is still in the cache for the next stage. Only
+ * a piece that would otherwise be read twice takes more. */
+#define FP8_BATCH_BYTES ((int64_t)8 << 20)
+
+/* What a batch needs beside the data of one piece: results and alignment. */
+#define FP8_BATCH_SLACK ((int64_t)128 << 10)
+
+/* The most scales that two passes work on at a time. */
+#define FP8_SECTION_TILES FP8_GRAIN
+
+typedef enum fp8_step {
+  /* These need no engine. Their ranges count bytes. */
+  FP8_STEP_COPY,
+  FP8_STEP_COMPARE_BYTES,
+  FP8_STEP_EMPTY_SCALES, /* the scales of a tensor with no elements */
+
+  FP8_STEP_QUANTIZE,   /* whole tiles, in one pass */
+  FP8_STEP_FIND_AMAX,  /* the first of two passes over a section of tiles */
+  FP8_STEP_FROM_AMAX,  /* the second, or with a given amax */
+  FP8_STEP_FROM_SCALE, /* with a given scale */
+  FP8_STEP_DEQUANTIZE,
+  FP8_STEP_SCALE,
+  FP8_STEP_AMAX,
+  FP8_STEP_SUM,
+  FP8_STEP_COMPARE
+} fp8_step;
+
+/* The tensors of a piece. Those of a source are its data, its scales, and its FP8 data as F32. */
+typedef enum fp8_piece_part {
+  FP8_PIECE_X,
+  FP8_PIECE_X_SCALE,
+  FP8_PIECE_X_WIDE,
+  FP8_PIECE_Y,
+  FP8_PIECE_Y_SCALE,
+  FP8_PIECE_Y_WIDE,
+  FP8_PIECE_OUT,
+  FP8_PIECE_OUT_SCALE,
+  FP8_PIECE_AMAX,
+  FP8_PIECE_MULTIPLIER,
+  FP8_PIECE_PARTS
+} fp8_piece_part;
+
+typedef struct fp8_piece {
+  fp8_job *job;
+  fp8_step step;
+  fp8_range range;
+  int64_t section_tile; /* of two passes: the section's first tile */
+  bool opens_section;
+  int64_t progress;
+  fp8d_tensor parts[FP8_PIECE_PARTS]; /* zeroed if unused; a batch gives them memory */
+
+  /* What it adds to its job's results. */
+  bool nonfinite;
+  float amax;
+  double sum;
+  int64_t differing;
+  fp8d_stats stats;
+} fp8_piece;
+
+static inline bool fp8_step_needs_engine(fp8_step step) { return step >= FP8_STEP_QUANTIZE; }
+
+/* E8M0 for the types that hold its bytes, else F32. */
+static inline fp8d_dtype fp8_scale_dtype(const fp8_entry *scale) {
+  return scale->dtype == FP8D_E8M0 || scale->dtype == FP8D_U8 ? FP8D_E8M0 : FP8D_F32;
+}
+
+fp8d_status fp8_job_check(const fp8_job *job, fp8d_error *error);
+
+/* Set the first three fields, and zero the rest. */
+typedef struct fp8_cutter {
+  fp8_job *next_job, *end_job;
+  int64_t buffer_bytes;
+
+  fp8_job *job; /* NULL between jobs */
+  fp8_step step;
+  fp8_grid grid;
+  int64_t size, window, position; /* in the unit of the step's ranges */
+  bool two_passes;
+  fp8_range rows, cols; /* of the section; with one pass, everything */
+} fp8_cutter;
+
+/* Gives the next piece, or false after the last. */
+bool fp8_cut(fp8_cutter *cutter, fp8_piece *piece);
