@@ -4,7 +4,7 @@
  *   fp8_conformance_options options = {.level = FP8_LEVEL_STANDARD};
  *   ck_assert_msg(fp8_conformance_check(&target, &options, &error) == FP8D_OK, error.message);
  *
- * A case is named like "quantize/bf16-e4m3fn/row/[3,129]/#17", starting with its group. */
+ * A case is named like "mixed/quantize/bf16-e4m3fn/row/3x129/#17": its group, then what it runs. */
 #pragma once
 
 #include "core/error.h"
@@ -28,7 +28,7 @@ typedef struct fp8_target {
 typedef enum fp8_level {
   FP8_LEVEL_QUICK,    /* a pairwise subset of about 30M elements, for slow targets */
   FP8_LEVEL_STANDARD, /* seconds on a SIMD tier */
-  FP8_LEVEL_FULL      /* minutes and 7 GiB: all 2^32 f32 inputs, a tensor of over 2^31 elements */
+  FP8_LEVEL_FULL      /* minutes and 13 GiB: all 2^32 f32 inputs, a tensor of over 2^31 elements */
 } fp8_level;
 
 /* The strings last until the callback returns. */

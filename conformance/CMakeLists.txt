@@ -1,0 +1,3 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+fp8d_folder(fp8_conformance SOURCES ${sources} USES fp8_core Threads::Threads)
+target_compile_options(fp8_conformance PRIVATE -fno-math-errno)

@@ -1,0 +1,124 @@
+/* The element-wise operations, and the choice among all. */
+#include "conformance/reference/operands.h"
+#include "core/error.h"
+
+static float clip_factor(const fp8d_op *op) {
+  if (!op->total.count) return 1;
+  const float ratio = op->max_norm / ((float)fp8_ref_scalar(op->total, 0, 0) + 1e-6F);
+  return ratio > 1 ? 1 : ratio;
+}
+
+static void multiply(const fp8d_op *op, fp8_view x, float factor, fp8_view out) {
+  bool finite = true;
+  for (int64_t at = x.first; at < x.end; at++) {
+    const float value = fp8_view_get(x, at);
+    if (!isfinite(value)) finite = false;
+    fp8_view_set(out, at, value * factor);
+  }
+  if (!finite) fp8_ref_raise_flag(op);
+}
+
+static void advance(char *address) {
+  uint64_t count;
+  memcpy(&count, address, sizeof count);
+  count++;
+  memcpy(address, &count, sizeof count);
+}
+
+static float bias_correction(double beta, int64_t step) {
+  double power = 1;
+  for (; step > 0; step /= 2) {
+    if (step % 2) power *= beta;
+    beta *= beta;
+  }
+  return (float)(1 - power);
+}
+
+static void adam_step(const fp8d_op *op, size_t i, fp8_view weights) {
+  const fp8_view grad = fp8_view_like(op->grad, i, weights),
+                 first = fp8_view_like(op->m, i, weights),
+                 second = fp8_view_like(op->v, i, weights);
+  const int64_t step = (int64_t)fp8_ref_scalar(op->step, i, 0) + 1;
+  const float unscale = (float)fp8_ref_scalar(op->unscale, 0, 1), clip = clip_factor(op);
+  const float beta1 = (float)op->beta1, rest1 = (float)(1 - op->beta1);
+  const float beta2 = (float)op->beta2, rest2 = (float)(1 - op->beta2);
+  const float c1 = bias_correction(op->beta1, step), c2 = bias_correction(op->beta2, step);
+  const bool l2 = op->options & FP8D_L2_DECAY;
+  for (int64_t at = weights.first; at < weights.end; at++) {
+    const float p = fp8_view_get(weights, at);
+    float g = fp8_view_get(grad, at) * unscale * clip;
+    if (l2) g += op->weight_decay * p;
+    const float m = beta1 * fp8_view_get(first, at) + rest1 * g;
+    const float v = beta2 * fp8_view_get(second, at) + rest2 * g * g;
+    float u = (m / c1) / (sqrtf(v / c2) + op->adam_epsilon);
+    if (!l2) u += op->weight_decay * p;
+    fp8_view_set(first, at, m);
+    fp8_view_set(second, at, v);
+    fp8_view_set(weights, at, p - op->lr * u);
+  }
+}
+
+static fp8d_status adam(const fp8d_op *op, size_t i, fp8d_error *error) {
+  const fp8_view weights = fp8_view_of(op->x, i), out = fp8_view_like(op->out, i, weights);
+  adam_step(op, i, weights);
+  if (!(op->options & FP8D_KEEP_STEP)) advance(fp8_view_at(fp8_view_scalar(op->step, i), 0));
+  if (fp8_ref_is_fp8(out.dtype)) return fp8_ref_quantize(op, i, NULL, error);
+  float amax = 0;
+  for (int64_t at = weights.first; at < weights.end; at++) {
+    const float weight = fp8_view_get(weights, at);
+    if (fabsf(weight) > amax) amax = fabsf(weight);
+    fp8_view_set(out, at, weight);
+  }
+  fp8_ref_raise(op->amax, i, amax);
+  return FP8D_OK;
+}
+
+static void clear(fp8_view view) {
+  if (view.end > view.first) memset(view.data, 0, (size_t)((view.end - view.first) * view.size));
+}
+
+static fp8d_status run_tensor(const fp8d_op *op, size_t i, const fp8_sum_judge *judge,
+                              fp8d_error *error) {
+  const fp8_view x = fp8_view_of(op->x, i), out = fp8_view_like(op->out, i, x);
+  const fp8_tiling matrix = fp8_tiling_of(x.tensor, (fp8d_tile){1, 1});
+  switch (op->kind) {
+  case FP8D_OP_QUANTIZE:
+  case FP8D_OP_CONVERT: return fp8_ref_quantize(op, i, judge, error);
+  case FP8D_OP_ADAM: return adam(op, i, error);
+  case FP8D_OP_DEQUANTIZE: fp8_ref_dequantize(op, i); break;
+  case FP8D_OP_AMAX: fp8_ref_amax(op, i); break;
+  case FP8D_OP_SCALE: multiply(op, x, (float)fp8_ref_scalar(op->scale, i, op->factor), out); break;
+  case FP8D_OP_CLIP: multiply(op, x, clip_factor(op), x); break;
+  case FP8D_OP_COMPUTE_SCALE: fp8_ref_compute_scale(op, i); break;
+  case FP8D_OP_SUM: fp8_ref_sum(op, i, judge); break;
+  case FP8D_OP_FINISH_SUMS: fp8_ref_finish_sums(op, judge); break;
+  case FP8D_OP_UPDATE_SCALES: fp8_ref_update_scales(op); break;
+  case FP8D_OP_ZERO: clear(x); break;
+  case FP8D_OP_TRANSPOSE:
+    fp8_ref_transpose(x, fp8_view_of(op->transposed, i), matrix.rows, matrix.cols);
+    break;
+  case FP8D_OP_COPY:
+    if (x.end > x.first) memcpy(out.data, x.data, (size_t)((x.end - x.first) * x.size));
+    break;
+  case FP8D_OP_ADVANCE:
+    for (int64_t at = x.first; at < x.end; at++) advance(fp8_view_at(x, at));
+    break;
+  default: break;
+  }
+  return FP8D_OK;
+}
+
+fp8d_status fp8_reference_run(const fp8d_op *op, const fp8_sum_judge *judge, fp8d_error *error) {
+  if (op->kind < FP8D_OP_QUANTIZE || op->kind > FP8D_OP_UPDATE_SCALES || op->recipe)
+    return fp8_fail(error, FP8D_UNSUPPORTED, "the reference holds no resident tensors or recipes");
+  fp8_ref_prepare();
+  if (fp8_ref_scalar(op->skip, 0, 0) != 0) return FP8D_OK;
+  if (op->kind == FP8D_OP_L2NORM || op->kind == FP8D_OP_MEAN) {
+    fp8_ref_norm_or_mean(op, judge);
+    return FP8D_OK;
+  }
+  if (op->kind == FP8D_OP_AMAX && !(op->options & FP8D_ACCUMULATE))
+    for (size_t i = 0; i < op->amax.count; i++) clear(fp8_view_of(op->amax, i));
+  for (size_t i = 0; i < op->x.count; i++) FP8_TRY(run_tensor(op, i, judge, error));
+  return FP8D_OK;
+}
