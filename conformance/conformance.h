@@ -26,7 +26,7 @@ typedef struct fp8_target {
 } fp8_target;
 
 typedef enum fp8_level {
-  FP8_LEVEL_QUICK,    /* a pairwise subset of about 30M elements, for slow targets */
+  FP8_LEVEL_QUICK,    /* a pairwise subset of about 35M elements, for slow targets */
   FP8_LEVEL_STANDARD, /* seconds on a SIMD tier */
   FP8_LEVEL_FULL      /* minutes and 13 GiB: all 2^32 f32 inputs, a tensor of over 2^31 elements */
 } fp8_level;

@@ -18,6 +18,7 @@ void fp8_complete_cast(fp8_scene *scene, fp8d_op *op) {
   const fp8_case *spec = &scene->spec;
   const fp8_scaling *scaling = fp8_scaling_of(scene);
   const bool derived = spec->scale == FP8_SCALE_DERIVED;
+  const fp8d_dtype inverse = derived ? scaling->dtype : FP8D_F32;
   op->tile = scaling->tile;
   op->epsilon = (float)spec->epsilon;
   op->options |= spec->options & CAST_OPTIONS;
@@ -26,7 +27,7 @@ void fp8_complete_cast(fp8_scene *scene, fp8d_op *op) {
     op->scale = fp8_fill_scales(scene, fp8_new_tiled(scene, op->x, op->tile, FP8D_F32, true),
                                 scaling->dtype == FP8D_E8M0);
   if (derived || fp8_has(scene, FP8_WITH_SCALE_INV | FP8_WITH_TRANSPOSED_SCALES))
-    op->scale_inv = fp8_new_tiled(scene, op->x, op->tile, scaling->dtype, false);
+    op->scale_inv = fp8_new_tiled(scene, op->x, op->tile, inverse, false);
   if (fp8_has(scene, FP8_WITH_SCALE_OUT))
     op->scale_out = fp8_new_tiled(scene, op->x, op->tile, FP8D_F32, false);
   if (fp8_has(scene, FP8_WITH_TRANSPOSED))
@@ -34,7 +35,7 @@ void fp8_complete_cast(fp8_scene *scene, fp8d_op *op) {
         scene, fp8_has(scene, FP8_WITH_FLAT) ? fp8_new_like(scene, op->x, spec->format) : op->out);
   if (fp8_has(scene, FP8_WITH_TRANSPOSED_SCALES))
     op->transposed_scale_inv = fp8_tile_is_tensor(op->tile)
-                                   ? fp8_new_like(scene, op->scale_inv, scaling->dtype)
+                                   ? fp8_new_like(scene, op->scale_inv, inverse)
                                    : fp8_new_transposed(scene, op->scale_inv);
   op->amax = fp8_new_amax(scene, op->x.count);
 }

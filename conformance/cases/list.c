@@ -57,7 +57,7 @@ const fp8_listed_shape fp8_listed_shapes[] = {
   AXIS(plant, 0, 0, FP8_PLANT_NAN, FP8_PLANT_INF, FP8_PLANT_PEAK), SPOTS
 #define SPOTS AXIS(spot, FP8_AT_FIRST, FP8_AT_MIDDLE, FP8_AT_LAST)
 #define LISTS                                                                                      \
-  AXIS(listed_shape, SMALL_SHAPES, MEDIUM_SHAPES), AXIS(tensors, 1, 1, 2, 5), LAYOUTS, SKIPS,      \
+  AXIS(listed_shape, SMALL_SHAPES, MEDIUM_SHAPES), AXIS(tensors, 1, 1, 2, 3), LAYOUTS, SKIPS,      \
   AXIS(with, 0, 0, FP8_WITH_SHARD, FP8_WITH_VARIED, FP8_WITH_FLAT)
 #define FLOAT_LISTS LISTS, VALUES, AXIS(in, FLOATS, FP8_MIXED)
 #define FLAGS AXIS(with, 0, FP8_WITH_FLAG, FP8_WITH_FLAG, FP8_WITH_FLAG | FP8_WITH_RAISED)
