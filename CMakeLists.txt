@@ -24,6 +24,7 @@ foreach(folder core cpu cuda engine proto files conformance client/lib client/gr
 endforeach()
 
 if(FP8D_TESTS)
+  enable_language(CXX) # for the CUDA simulator
   enable_testing()
   add_subdirectory(tests)
 endif()

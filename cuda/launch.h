@@ -28,7 +28,8 @@ typedef struct fp8_launch {
   size_t upload_bytes; /* from the start of the table; 0 if all travels as kernel parameters */
   /* The rest is for fp8_launch_start. */
   const void *table;
-  uint32_t counts[16];
+  uint32_t jobs, counts[24];
+  int64_t partial_bytes; /* how much of the workspace a kernel fills before its sums are added */
 } fp8_launch;
 
 /* Where a launch runs. The calling thread's current device is the stream's. */
@@ -44,8 +45,8 @@ typedef struct fp8_launch_site {
  * The tasks and their operations are not needed afterwards.
  *
  * Every pointer of a task must be one that the device can use, aligned to its dtype's size (not so
- * for COPY and ZERO, which take any). Elements that agree in their address modulo 16 bytes with an
- * aligned whole tensor, or that start at a multiple of 16 bytes, move fastest. A task writes only
+ * for COPY and ZERO, which take any). Operands move fastest if one and the same element starts at a
+ * multiple of 16 bytes in all of them. A task writes only
  * its own elements of `transposed` and its own tiles' scales. `on_device` is not read. */
 void fp8_launch_pack(const struct fp8_task *tasks, size_t count, void *table, fp8_launch *launch);
 

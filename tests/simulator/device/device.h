@@ -26,6 +26,12 @@ int sim_runtime_launch(void *stream, sim_kernel *kernel);
  * unless this says otherwise or FP8D_SIM_SOFTWARE_FP8 is set. */
 void sim_device_set_hardware_fp8(bool present);
 
+/* The barriers that kernels have reached on this thread, each as "file:line"; NULL past the last.
+ */
+const char *sim_device_barrier(int index);
+/* Has kernels on this thread run as if that barrier were not in the source. NULL puts it back. */
+void sim_device_remove_barrier(const char *barrier);
+
 #ifdef __cplusplus
 }
 #endif

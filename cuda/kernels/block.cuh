@@ -1,0 +1,81 @@
+/* What the threads of a block do together. Every thread must reach these calls. */
+#pragma once
+
+#include "cuda/kernels/platform.cuh"
+
+constexpr unsigned all_lanes = 0xFFFFFFFFU;
+constexpr int warp_lanes = 32;
+constexpr int block_warps = FP8_THREADS / warp_lanes;
+
+static FP8_DEVICE int thread_index() { return (int)threadIdx.x; }
+
+/* The job's items [begin, end), the first of which is number `base` + `begin` of the pass. */
+struct Run {
+  const fp8_job *job;
+  int64_t base, begin, end;
+};
+
+static FP8_DEVICE uint32_t entry_holding(const fp8_work &work, int64_t item) {
+  return work.jobs ? fp8_entry_of(global(work.entries), work.entry_count, item) : 0;
+}
+
+/* The part of the pass's items [begin, end) that belongs to an entry. */
+static FP8_DEVICE Run run_of(const fp8_work &work, uint32_t entry, int64_t begin, int64_t end) {
+  if (!work.jobs) return {&work.only, 0, begin, end};
+  const fp8_entry *entries = global(work.entries);
+  const int64_t base = fp8_entry_begin(entries, entry);
+  return {&work.jobs[fp8_entry_job(entries[entry])], base, fp8_max(begin - base, 0),
+          fp8_min(end, fp8_entry_end(entries[entry])) - base};
+}
+
+/* One answer for the block: were the threads to disagree, the next barrier could hang. */
+static FP8_DEVICE bool is_skipped(const fp8_job &job) {
+  return job.skip && __syncthreads_or(*global(job.skip));
+}
+
+/* Calls `body` for each job that has items in this block's share, unless it is skipped. */
+template <class Body> static FP8_DEVICE void for_each_run(const fp8_work &work, Body body) {
+  const int64_t begin = work.begin + blockIdx.x * work.share;
+  const int64_t end = fp8_min(begin + work.share, work.end);
+  for (uint32_t entry = entry_holding(work, begin);; entry++) {
+    const Run run = run_of(work, entry, begin, end);
+    if (!is_skipped(*run.job)) body(*run.job, run);
+    if (run.base + run.end == end) return;
+  }
+}
+
+struct Larger {
+  template <class T> FP8_DEVICE T operator()(T a, T b) const { return a > b ? a : b; }
+};
+
+struct Plus {
+  template <class T> FP8_DEVICE T operator()(T a, T b) const { return a + b; }
+};
+
+/* Combines the values of each team of `team` neighbouring lanes, a power of two. */
+template <class T, class Combine>
+static FP8_DEVICE T warp_reduce(T value, int team, Combine combine) {
+  FP8_UNROLL
+  for (int distance = 1; distance < warp_lanes; distance *= 2)
+    if (distance < team) value = combine(value, __shfl_xor_sync(all_lanes, value, distance));
+  return value;
+}
+
+/* Likewise for teams up to a block, in a fixed order. Each thread gets its team's result. */
+template <class T, class Combine>
+static FP8_DEVICE T team_reduce(T value, int team, Combine combine) {
+  struct PerWarp {
+    T values[block_warps];
+  };
+  FP8_SHARED(PerWarp, warps);
+  value = warp_reduce(value, team, combine);
+  if (team <= warp_lanes) return value;
+  if (thread_index() % warp_lanes == 0) warps.values[thread_index() / warp_lanes] = value;
+  __syncthreads();
+  const int first = (thread_index() & -team) / warp_lanes;
+  value = warps.values[first];
+  for (int warp = 1; warp < team / warp_lanes; warp++)
+    value = combine(value, warps.values[first + warp]);
+  __syncthreads();
+  return value;
+}

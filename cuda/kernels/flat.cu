@@ -1,0 +1,157 @@
+/* The kernels that stream a tensor from end to end, whatever its shape. */
+#include "cuda/kernels/codes.cuh"
+#include "cuda/kernels/tiles.cuh"
+#include "cuda/kernels/watch.cuh"
+
+/* Quantizes with given scales. */
+FP8_KERNEL(cast, 3) {
+  for_each_run(work, [](const fp8_job &job, const Run &run) {
+    Watch watch;
+    for (int64_t item = run.begin; item < run.end; item++) {
+      const Step step(job, item);
+      RawPack raw[FP8_DEPTH];
+      PackScales scales[FP8_DEPTH];
+      step.load_x(job, raw);
+      FP8_UNROLL
+      for (int k = 0; k < FP8_DEPTH; k++) scales[k].load(job, step.index(k), step.mask(k));
+      FP8_UNROLL
+      for (int k = 0; k < FP8_DEPTH && step.reaches(k); k++) {
+        const Floats values = floats_of(raw[k], job.x_dtype);
+        watch.see(values);
+        const Floats scaled = scales[k].apply(job, step.index(k), step.mask(k), values);
+        store_bytes(job.out, step.index(k), step.mask(k), encode(scaled, job));
+      }
+    }
+    watch.report(job);
+  });
+}
+
+FP8_KERNEL(dequantize, 3) {
+  for_each_run(work, [](const fp8_job &job, const Run &run) {
+    for (int64_t item = run.begin; item < run.end; item++) {
+      const Step step(job, item);
+      uint2 codes[FP8_DEPTH];
+      PackScales scales[FP8_DEPTH];
+      FP8_UNROLL
+      for (int k = 0; k < FP8_DEPTH; k++) codes[k] = load_bytes(job.x, step.index(k), step.mask(k));
+      FP8_UNROLL
+      for (int k = 0; k < FP8_DEPTH; k++) scales[k].load(job, step.index(k), step.mask(k));
+      FP8_UNROLL
+      for (int k = 0; k < FP8_DEPTH && step.reaches(k); k++) {
+        const Floats values = decode(codes[k], job.x_dtype);
+        store_floats(job.out, job.out_dtype, step.index(k), step.mask(k),
+                     scales[k].apply(job, step.index(k), step.mask(k), values));
+      }
+    }
+  });
+}
+
+/* Raises the tiles of a pack that lies in several, or that is not whole. */
+static FP8_DEVICE void raise_one_by_one(const fp8_job &job, int64_t index, uint32_t mask,
+                                        Floats values) {
+  FP8_ROLLED
+  for (int i = 0; mask >> i; i++) {
+    const float value = values.at[0];
+    const bool as_inf = value != value && job.options & FP8D_NAN_IS_INF;
+    if (mask >> i & 1)
+      raise_to(global(job.amax + locate(job, index + i).tile), as_inf ? infinity() : fabsf(value));
+    values = shift_in(values, 0);
+  }
+}
+
+/* The lanes whose packs lie in one run pool their maxima, and the first of them raises the tile. */
+static FP8_DEVICE void raise_tiles(const fp8_job &job, int64_t index, uint32_t mask,
+                                   const Floats &values, float largest) {
+  Place place = {};
+  if (mask == whole_pack) place = locate(job, index);
+  const int packs_left = (int)fp8_min(place.run_left / FP8_PACK, warp_lanes);
+  FP8_UNROLL
+  for (int distance = 1; distance < warp_lanes; distance *= 2) {
+    const float later = __shfl_down_sync(all_lanes, largest, distance);
+    if (distance < packs_left) largest = fmaxf(largest, later);
+  }
+  if (packs_left == 0)
+    raise_one_by_one(job, index, mask, values);
+  else if (thread_index() % warp_lanes == 0 || fp8_min(place.before, index) < FP8_PACK)
+    raise_to(global(job.amax + place.tile), largest);
+}
+
+FP8_KERNEL(amax, 3) {
+  for_each_run(work, [](const fp8_job &job, const Run &run) {
+    const bool nan_is_inf = job.options & FP8D_NAN_IS_INF;
+    const bool one_tile = job.layout == FP8_ONE_TILE;
+    Watch watch;
+    for (int64_t item = run.begin; item < run.end; item++) {
+      const Step step(job, item);
+      RawPack raw[FP8_DEPTH];
+      step.load_x(job, raw);
+      FP8_UNROLL
+      for (int k = 0; k < FP8_DEPTH; k++) {
+        const Floats values = floats_of(raw[k], job.x_dtype);
+        Watch pack;
+        pack.see(values);
+        watch.see(pack);
+        if (!one_tile)
+          raise_tiles(job, step.index(k), step.mask(k), values, pack.largest(nan_is_inf));
+      }
+    }
+    if (one_tile)
+      watch.report(job, nan_is_inf);
+    else
+      watch.raise_flag(job);
+  });
+}
+
+/* Also clips. */
+FP8_KERNEL(scale, 3) {
+  for_each_run(work, [](const fp8_job &job, const Run &run) {
+    float factor = value_or((const float *)job.scale, job.scaling.factor);
+    if (job.scaling.total) {
+      factor = fp8_clip_factor(*global(job.scaling.total), job.scaling.max_norm);
+      if (factor == 1) return;
+    }
+    Watch watch;
+    for (int64_t item = run.begin; item < run.end; item++) {
+      const Step step(job, item);
+      RawPack raw[FP8_DEPTH];
+      step.load_x(job, raw);
+      FP8_UNROLL
+      for (int k = 0; k < FP8_DEPTH && step.reaches(k); k++) {
+        const Floats values = floats_of(raw[k], job.x_dtype);
+        watch.see(values);
+        store_floats(job.out, job.out_dtype, step.index(k), step.mask(k), times(values, factor));
+      }
+    }
+    watch.raise_flag(job);
+  });
+}
+
+template <class Load, class Store>
+static FP8_DEVICE void copy_step(const Step &step, bool zeros, Load load, Store store) {
+  decltype(load(0, 0)) packs[FP8_DEPTH] = {};
+  FP8_UNROLL
+  for (int k = 0; k < FP8_DEPTH; k++)
+    if (!zeros) packs[k] = load(step.index(k), step.mask(k));
+  FP8_UNROLL
+  for (int k = 0; k < FP8_DEPTH; k++) store(step.index(k), step.mask(k), packs[k]);
+}
+
+/* Writes zeros if there is no x. */
+FP8_KERNEL(copy, 4) {
+  for_each_run(work, [](const fp8_job &job, const Run &run) {
+    for (int64_t item = run.begin; item < run.end; item++) {
+      if (job.x_dtype == FP8D_U16)
+        copy_step(
+            Step(job, item), !job.x,
+            [&](int64_t at, uint32_t mask) { return load_raw(job.x, FP8D_U16, at, mask); },
+            [&](int64_t at, uint32_t mask, const RawPack &raw) {
+              store_raw(job.out, FP8D_U16, at, mask, raw);
+            });
+      else
+        copy_step(
+            Step(job, item), !job.x,
+            [&](int64_t at, uint32_t mask) { return load_bytes(job.x, at, mask); },
+            [&](int64_t at, uint32_t mask, uint2 bytes) { store_bytes(job.out, at, mask, bytes); });
+    }
+  });
+}

@@ -1,0 +1,180 @@
+/* Amaxes and derived scales of tiles that span rows: blocks, columns and any other shape. The tiles
+ * of a panel meet in shared memory. A panel of one patch stays in registers meanwhile, so x is read
+ * once; a larger one is read again, backwards, while the L2 cache still has its end. */
+#include "cuda/kernels/codes.cuh"
+#include "cuda/kernels/patches.cuh"
+#include "cuda/kernels/watch.cuh"
+
+namespace {
+
+/* The tiles of 8 neighbouring rows or columns, counted within the panel. */
+struct Eight {
+  int first;
+  uint32_t starts = 0; /* bit i: number i starts a new tile */
+
+  FP8_DEVICE Eight(int64_t panel_start, int64_t position, int64_t size, fp8_divisor by_size) {
+    const int64_t tile = divide(position, by_size);
+    first = (int)(tile - divide(panel_start, by_size));
+    FP8_ROLLED
+    for (int64_t i = (tile + 1) * size - position; i < FP8_PACK; i += size) starts |= 1U << i;
+  }
+
+  FP8_DEVICE int tile(int i) const { return first + __popc(starts & ((2U << i) - 1)); }
+  FP8_DEVICE bool begins(int i) const { return i == 0 || starts >> i & 1; }
+  FP8_DEVICE bool ends(int i) const { return i == FP8_PACK - 1 || begins(i + 1); }
+};
+
+/* The tiles of this thread's square. */
+struct SquareTiles {
+  Eight down, across;
+  int per_band;
+
+  FP8_DEVICE int slot(int k, int j) const { return down.tile(k) * per_band + across.tile(j); }
+};
+
+/* First each tile's amax, then its scale. */
+struct Slots {
+  float at[FP8_PANEL_TILES];
+};
+
+FP8_DEVICE int tiles_between(int64_t start, int length, fp8_divisor by_size) {
+  return (int)(divide(start + length - 1, by_size) - divide(start, by_size)) + 1;
+}
+
+FP8_DEVICE SquareTiles tiles_of(const fp8_job &job, const Rectangle &panel,
+                                const Rectangle &patch) {
+  const fp8_tiling &tiling = job.tiling;
+  return {Eight(panel.row, patch.row + square_row(), tiling.grid.tile_rows, tiling.by_tile_rows),
+          Eight(panel.col, patch.col + square_col(), tiling.grid.tile_cols, tiling.by_tile_cols),
+          tiles_between(panel.col, panel.cols, tiling.by_tile_cols)};
+}
+
+/* Calls `body(slot, tile)` for this thread's share of the tiles that both panel and job touch. */
+template <class Body>
+FP8_DEVICE void for_each_tile(const fp8_job &job, const Rectangle &panel, Body body) {
+  const fp8_tiling &tiling = job.tiling;
+  const int across = tiles_between(panel.col, panel.cols, tiling.by_tile_cols);
+  const int count = across * tiles_between(panel.row, panel.rows, tiling.by_tile_rows);
+  const int64_t band =
+      panel.matrix * tiling.grid.tiles_down + divide(panel.row, tiling.by_tile_rows);
+  const int64_t first = divide(panel.col, tiling.by_tile_cols) - tiling.span.first;
+  FP8_ROLLED
+  for (int slot = thread_index(); slot < count; slot += FP8_THREADS) {
+    const int64_t tile = (band + slot / across) * tiling.grid.tiles_across + first + slot % across;
+    if (tile >= 0 && tile < tiling.span.count) body(slot, tile);
+  }
+}
+
+/* Elements that do not exist are 0, so they raise no slot. */
+FP8_DEVICE void raise_slots(const fp8_job &job, const SquareTiles &tiles,
+                            const RawPack (&raw)[FP8_PACK], Slots &slots, Watch &watch) {
+  /* The minimum with Inf turns NaN into Inf; that with NaN changes nothing. */
+  const bool nan_is_inf = is_mx(job) || job.options & FP8D_NAN_IS_INF;
+  const float cap = __uint_as_float(nan_is_inf ? FP8_F32_INF : FP8_F32_NAN);
+  Floats high = {};
+  FP8_UNROLL
+  for (int k = 0; k < FP8_PACK; k++) {
+    const Floats values = floats_of(raw[k], job.x_dtype);
+    if (job.amax || job.flag) watch.see(values);
+    high = floats_from([&](int j) { return fmaxf(high.at[j], fminf(fabsf(values.at[j]), cap)); });
+    if (!tiles.down.ends(k)) continue;
+    float largest = 0;
+    FP8_UNROLL
+    for (int j = 0; j < FP8_PACK; j++) {
+      largest = fmaxf(largest, high.at[j]);
+      if (!tiles.across.ends(j)) continue;
+      if (largest > 0) raise_to(&slots.at[tiles.slot(k, j)], largest);
+      largest = 0;
+    }
+    high = {};
+  }
+}
+
+/* Leaves the amaxes of a panel in `slots`, and its last patch in `raw`. */
+FP8_DEVICE void measure(const fp8_job &job, const Rectangle &panel, RawPack (&raw)[FP8_PACK],
+                        Slots &slots, Watch &watch) {
+  for (int slot = thread_index(); slot < FP8_PANEL_TILES; slot += FP8_THREADS) slots.at[slot] = 0;
+  __syncthreads();
+  for (int down = 0, across = 0; down < panel.rows;) {
+    const Rectangle patch = panel.patch(down, across);
+    const Square square = square_of(job, patch);
+    square.load_x(job, raw);
+    if (square.masks) raise_slots(job, tiles_of(job, panel, patch), raw, slots, watch);
+    across += FP8_PATCH;
+    if (across >= panel.cols) across = 0, down += FP8_PATCH;
+  }
+  __syncthreads();
+}
+
+FP8_DEVICE void cast_square(const fp8_job &job, const Square &square, const SquareTiles &tiles,
+                            const RawPack (&raw)[FP8_PACK], const Slots &slots,
+                            uint2 (&codes)[FP8_PACK]) {
+  Floats scales = {};
+  FP8_UNROLL
+  for (int k = 0; k < FP8_PACK; k++) {
+    if (tiles.down.begins(k))
+      scales =
+          floats_from([&](int j) { return slots.at[min(tiles.slot(k, j), FP8_PANEL_TILES - 1)]; });
+    if (!square.mask(k)) continue;
+    const Floats values = floats_of(raw[k], job.x_dtype);
+    codes[k] = encode(floats_from([&](int j) { return values.at[j] * scales.at[j]; }), job);
+    store_bytes(job.out, square.index(k), square.mask(k), codes[k]);
+  }
+}
+
+FP8_DEVICE void cast_panel(const fp8_job &job, const Rectangle &panel, RawPack (&raw)[FP8_PACK],
+                           const Slots &slots) {
+  const int last_down = (panel.rows - 1) & -FP8_PATCH;
+  const int last_across = (panel.cols - 1) & -FP8_PATCH;
+  for (int down = last_down, across = last_across;;) {
+    const Rectangle patch = panel.patch(down, across);
+    const Square square = square_of(job, patch);
+    uint2 codes[FP8_PACK] = {};
+    if (square.masks) cast_square(job, square, tiles_of(job, panel, patch), raw, slots, codes);
+    if (job.tiling.transposed) store_transposed(job, patch, codes);
+    across -= FP8_PATCH;
+    if (across < 0) across = last_across, down -= FP8_PATCH;
+    if (down < 0) return;
+    square_of(job, panel.patch(down, across)).load_x(job, raw);
+  }
+}
+
+} // namespace
+
+FP8_KERNEL(panels, 2) {
+  FP8_SHARED(Slots, slots);
+  for_each_run(work, [&](const fp8_job &job, const Run &run) {
+    Watch watch;
+    for (int64_t item = run.begin; item < run.end; item++) {
+      const Rectangle panel = panel_of(job, item);
+      RawPack raw[FP8_PACK];
+      measure(job, panel, raw, slots, watch);
+      for_each_tile(job, panel, [&](int slot, int64_t tile) {
+        const Derived derived = derive(job, slots.at[slot]);
+        slots.at[slot] = derived.scale;
+        store_derived(job, tile, derived);
+      });
+      __syncthreads();
+      cast_panel(job, panel, raw, slots);
+      __syncthreads();
+    }
+    watch.report(job);
+  });
+}
+
+/* No barrier ends an item: a slot is cleared by the thread that last read it. */
+FP8_KERNEL(amax_panels, 2) {
+  FP8_SHARED(Slots, slots);
+  for_each_run(work, [&](const fp8_job &job, const Run &run) {
+    Watch watch;
+    for (int64_t item = run.begin; item < run.end; item++) {
+      const Rectangle panel = panel_of(job, item);
+      RawPack raw[FP8_PACK];
+      measure(job, panel, raw, slots, watch);
+      for_each_tile(job, panel, [&](int slot, int64_t tile) {
+        raise_to(global(job.amax + tile), slots.at[slot]);
+      });
+    }
+    watch.raise_flag(job);
+  });
+}

@@ -1,0 +1,112 @@
+/* Finding, reading and deriving the scales of elements. Tiles count from the job's first scale. */
+#pragma once
+
+#include "core/rules.h"
+#include "cuda/kernels/packs.cuh"
+
+static FP8_DEVICE int64_t divide(int64_t value, fp8_divisor divisor) {
+  return (int64_t)(__umul64hi((uint64_t)value << 1, divisor) >> (divisor & 63));
+}
+
+/* Where an element lies. Its run is the part of its tile that is in its row. */
+struct Place {
+  int64_t tile;
+  int64_t before, run_left, row_left; /* the last two count the element itself */
+};
+
+/* For a job of several tiles. */
+static FP8_DEVICE Place locate(const fp8_job &job, int64_t index) {
+  const fp8_tiling &tiling = job.tiling;
+  const fp8_grid &grid = tiling.grid;
+  int64_t col = job.first + index;
+  int64_t first_tile = -tiling.span.first;
+  int64_t row_left = job.count - index;
+  if (job.layout == FP8_ANY_GRID) {
+    const int64_t row = divide(col, tiling.by_cols);
+    const int64_t matrix = divide(row, tiling.by_rows);
+    const int64_t band = divide(row - matrix * grid.rows, tiling.by_tile_rows);
+    col -= row * grid.cols;
+    first_tile += (matrix * grid.tiles_down + band) * grid.tiles_across;
+    row_left = fp8_min(row_left, grid.cols - col);
+  }
+  const int64_t across = divide(col, tiling.by_tile_cols);
+  const int64_t before = col - across * grid.tile_cols;
+  return {first_tile + across, before, fp8_min(grid.tile_cols - before, row_left), row_left};
+}
+
+static FP8_DEVICE bool is_mx(const fp8_job &job) { return job.scale_dtype == FP8D_E8M0; }
+
+static FP8_DEVICE uint32_t load_scale(const fp8_job &job, int64_t tile) {
+  if (is_mx(job)) return *global((const uint8_t *)job.scale + tile);
+  return *global((const uint32_t *)job.scale + tile);
+}
+
+static FP8_DEVICE float scale_value(const fp8_job &job, uint32_t bits) {
+  return is_mx(job) ? fp8_decode_e8m0((uint8_t)bits) : __uint_as_float(bits);
+}
+
+/* The scales of a pack. Made beside the pack's own load, so that both are in flight together. */
+struct PackScales {
+  uint32_t bits = 0;
+  bool is_one = true; /* one scale serves the pack */
+
+  FP8_DEVICE void load(const fp8_job &job, int64_t index, uint32_t mask) {
+    int64_t tile = 0;
+    if (job.layout != FP8_ONE_TILE) {
+      is_one = mask == whole_pack && job.tiling.grid.tile_cols >= FP8_PACK;
+      if (!is_one) return;
+      const Place place = locate(job, index);
+      is_one = place.run_left >= FP8_PACK;
+      tile = place.tile;
+    }
+    bits = load_scale(job, tile);
+  }
+
+  FP8_DEVICE Floats apply(const fp8_job &job, int64_t index, uint32_t mask,
+                          const Floats &values) const {
+    if (is_one) return times(values, scale_value(job, bits));
+    const Floats scales = one_by_one(job, index, mask);
+    return floats_from([&](int i) { return values.at[i] * scales.at[i]; });
+  }
+
+private:
+  static FP8_DEVICE Floats one_by_one(const fp8_job &job, int64_t index, uint32_t mask) {
+    Floats scales = {};
+    FP8_ROLLED
+    for (int i = 0; mask && i < FP8_PACK; i++) {
+      float scale = 0;
+      if (mask >> i & 1) {
+        const Place place = locate(job, index + i);
+        /* Scales by column lie side by side, as the elements do. */
+        if (i == 0 && job.tiling.grid.tile_cols == 1 && place.row_left >= FP8_PACK && !is_mx(job))
+          return floats_of(load_raw(job.scale, FP8D_F32, place.tile, mask), FP8D_F32);
+        scale = scale_value(job, load_scale(job, place.tile));
+      }
+      scales = shift_in(scales, scale);
+    }
+    return scales;
+  }
+};
+
+/* A tile's multiplier, and for mx the byte that stands for it. */
+struct Derived {
+  float scale;
+  uint8_t byte;
+};
+
+static FP8_DEVICE Derived derive(const fp8_job &job, float amax) {
+  const fp8_tiling &tiling = job.tiling;
+  if (!is_mx(job))
+    return {fp8_scale_from_amax(amax, tiling.maximum, tiling.epsilon, job.options & FP8D_POW2), 0};
+  const uint8_t byte = fp8_mx_byte(amax, tiling.maximum, job.options & FP8D_MX_FLOOR);
+  return {fp8_mx_scale(byte), byte};
+}
+
+static FP8_DEVICE void store_derived(const fp8_job &job, int64_t tile, Derived derived) {
+  if (job.tiling.scale_out) *global(job.tiling.scale_out + tile) = derived.scale;
+  if (!job.scale) return;
+  if (is_mx(job))
+    *global((uint8_t *)job.scale + tile) = derived.byte;
+  else
+    *global((float *)job.scale + tile) = 1.0F / derived.scale;
+}

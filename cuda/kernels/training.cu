@@ -1,0 +1,139 @@
+/* Adam, and the upkeep of scales and step counts. */
+#include "cuda/kernels/codes.cuh"
+#include "cuda/kernels/tiles.cuh"
+#include "cuda/kernels/watch.cuh"
+
+namespace {
+
+struct Adam {
+  fp8_moment first, second;
+  float unscale, clip;
+
+  FP8_DEVICE explicit Adam(const fp8_adam &adam)
+      : first(fp8_moment_at(adam.beta1, next_step(adam))),
+        second(fp8_moment_at(adam.beta2, next_step(adam))), unscale(value_or(adam.unscale, 1)),
+        clip(adam.total ? fp8_clip_factor(*global(adam.total), adam.max_norm) : 1) {}
+
+  static FP8_DEVICE int64_t next_step(const fp8_adam &adam) {
+    return (int64_t)((uint64_t)*global(adam.step) + 1);
+  }
+
+  FP8_DEVICE void update(const fp8_job &job, float grad, float &p, float &m, float &v) const {
+    const bool l2 = job.options & FP8D_L2_DECAY;
+    const float decay = job.adam.weight_decay * p;
+    float g = grad * unscale * clip;
+    if (l2) g += decay;
+    m = first.keep * m + first.take * g;
+    v = second.keep * v + second.take * g * g;
+    float u = m / first.correction / (sqrtf(v / second.correction) + job.adam.epsilon);
+    if (!l2) u += decay;
+    p -= job.adam.lr * u;
+  }
+
+  /* Returns the new weights. Its four operands put enough loads in flight. */
+  FP8_DEVICE Floats update_pack(const fp8_job &job, int64_t index, uint32_t mask) const {
+    const fp8_adam &adam = job.adam;
+    Floats p = floats_of(load_raw(job.x, FP8D_F32, index, mask), FP8D_F32);
+    Floats m = floats_of(load_raw(adam.m, FP8D_F32, index, mask), FP8D_F32);
+    Floats v = floats_of(load_raw(adam.v, FP8D_F32, index, mask), FP8D_F32);
+    const Floats grad =
+        floats_of(load_raw(adam.grad, adam.grad_dtype, index, mask), adam.grad_dtype);
+    FP8_UNROLL
+    for (int i = 0; i < FP8_PACK; i++) update(job, grad.at[i], p.at[i], m.at[i], v.at[i]);
+    store_floats(job.x, FP8D_F32, index, mask, p);
+    store_floats(adam.m, FP8D_F32, index, mask, m);
+    store_floats(adam.v, FP8D_F32, index, mask, v);
+    return masked(p, mask);
+  }
+};
+
+/* For the kernels that give each thread one of `count(job)` elements. */
+template <class Count, class Body>
+FP8_DEVICE void for_each_element(const fp8_work &work, Count count, Body body) {
+  for_each_run(work, [&](const fp8_job &job, const Run &run) {
+    const int64_t end = fp8_min(run.end * FP8_THREADS, count(job));
+    for (int64_t i = run.begin * FP8_THREADS + thread_index(); i < end; i += FP8_THREADS)
+      body(job, i);
+  });
+}
+
+struct Elements {
+  FP8_DEVICE int64_t operator()(const fp8_job &job) const { return job.count; }
+};
+
+/* Moves a slot's history up by a row, and returns the largest of `amax` and the rows moved. */
+FP8_DEVICE float shift_history(const fp8_history &history, float *column, float amax) {
+  constexpr int batch = 16;
+  for (int64_t row = 1; row < history.length; row += batch) {
+    float old[batch] = {};
+    FP8_UNROLL
+    for (int i = 0; i < batch; i++)
+      if (row + i < history.length) old[i] = *global(column + (row + i) * history.slots);
+    FP8_UNROLL
+    for (int i = 0; i < batch && row + i < history.length; i++) {
+      if (old[i] > amax || old[i] != old[i]) amax = old[i];
+      *global(column + (row + i - 1) * history.slots) = old[i];
+    }
+  }
+  return amax;
+}
+
+} // namespace
+
+FP8_KERNEL(adam, 2) {
+  for_each_run(work, [](const fp8_job &job, const Run &run) {
+    const Adam adam(job.adam);
+    const bool casts = job.out && fp8_is_fp8((fp8d_dtype)job.out_dtype);
+    const float scale = casts ? value_or((const float *)job.scale, 1) : 1;
+    Watch watch;
+    for (int64_t item = run.begin; item < run.end; item++) {
+      const Step step(job, item);
+      FP8_ROLLED
+      for (int k = 0; k < FP8_DEPTH && step.reaches(k); k++) {
+        const Floats weights = adam.update_pack(job, step.index(k), step.mask(k));
+        watch.see(weights);
+        if (casts)
+          store_bytes(job.out, step.index(k), step.mask(k), encode(times(weights, scale), job));
+        else if (job.out)
+          store_floats(job.out, job.out_dtype, step.index(k), step.mask(k), weights);
+      }
+    }
+    watch.report(job);
+  });
+}
+
+FP8_KERNEL(advance, 4) {
+  for_each_element(work, Elements(),
+                   [](const fp8_job &job, int64_t i) { ++*global((uint64_t *)job.x + i); });
+}
+
+FP8_KERNEL(compute_scale, 4) {
+  for_each_element(work, Elements(), [](const fp8_job &job, int64_t i) {
+    const float value = *global((const float *)job.x + i);
+    Derived derived = {value, 0};
+    if (!(job.options & FP8D_FROM_SCALE)) {
+      derived = derive(job, value);
+    } else if (is_mx(job)) {
+      derived.byte = (uint8_t)(fp8_bits(1.0F / value) >> 23);
+      derived.scale = fp8_mx_scale(derived.byte);
+    }
+    store_derived(job, i, derived);
+  });
+}
+
+FP8_KERNEL(update_scales, 2) {
+  const auto slots = [](const fp8_job &job) { return job.history.slots; };
+  for_each_element(work, slots, [](const fp8_job &job, int64_t slot) {
+    const fp8_history &history = job.history;
+    float *column = global((float *)job.x + slot);
+    const float newest = *column;
+    if (newest == 0) return;
+    const float largest = shift_history(history, column, newest);
+    column[(history.length - 1) * history.slots] = newest;
+    *column = 0;
+    float *scale = global((float *)job.scale + slot);
+    *scale = fp8_delayed_scale(*scale, job.options & FP8D_MOST_RECENT ? newest : largest,
+                               history.maxima ? *global(history.maxima + slot) : history.maximum,
+                               history.margin);
+  });
+}

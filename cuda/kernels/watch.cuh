@@ -1,0 +1,47 @@
+/* The amax and the overflow flag, which any number of blocks and jobs may raise at once. */
+#pragma once
+
+#include "cuda/kernels/packs.cuh"
+
+static FP8_DEVICE float infinity() { return __uint_as_float(FP8_F32_INF); }
+
+/* Magnitudes order as their bits do. */
+static FP8_DEVICE void raise_to(float *amax, float magnitude) {
+  if (magnitude > 0) atomicMax((int *)amax, (int)__float_as_uint(magnitude));
+}
+
+/* What a thread has seen. */
+struct Watch {
+  float amax = 0;  /* without NaN */
+  float taint = 0; /* 0 times every value: NaN once one was not finite */
+
+  FP8_DEVICE void see(const Floats &values) {
+    FP8_UNROLL
+    for (const float value : values.at) {
+      amax = fmaxf(amax, fabsf(value));
+      taint = fmaf(value, 0.0F, taint);
+    }
+  }
+
+  FP8_DEVICE void see(const Watch &other) {
+    amax = fmaxf(amax, other.amax);
+    taint += other.taint;
+  }
+
+  FP8_DEVICE bool all_finite() const { return taint == 0; }
+  FP8_DEVICE float largest(bool nan_is_inf) const {
+    return nan_is_inf && !all_finite() ? infinity() : amax;
+  }
+
+  FP8_DEVICE void raise_flag(const fp8_job &job) const {
+    if (job.flag && !all_finite()) atomicExch(global(job.flag), 1);
+  }
+
+  /* Every thread of the block must call this. */
+  FP8_DEVICE void report(const fp8_job &job, bool nan_is_inf = false) const {
+    raise_flag(job);
+    if (!job.amax) return;
+    const float all = team_reduce(largest(nan_is_inf), FP8_THREADS, Larger());
+    if (thread_index() == 0) raise_to(global(job.amax), all);
+  }
+};
