@@ -149,19 +149,40 @@ static fp8d_status print_header(const fp8_writer *writer, fp8_entry *const *entr
                   FP8_MAX_HEADER);
 }
 
+/* Sets offsets from the start of the data. */
+static fp8d_status place(fp8_entry *const *entries, size_t count, const char *path, int64_t *bytes,
+                         fp8d_error *error) {
+  *bytes = 0;
+  for (size_t i = 0; i < count; i++) {
+    entries[i]->offset = *bytes;
+    *bytes += entries[i]->bytes;
+    if (*bytes > INT64_MAX / 4)
+      return fp8_fail(error, FP8D_LIMIT, "%s: it would be too large", path);
+  }
+  return FP8D_OK;
+}
+
+fp8d_status fp8_writer_measure(fp8_writer *writer, const json_t *metadata, int64_t *bytes,
+                               fp8d_error *error) {
+  FP8_TRY(check_names(writer, error));
+  FP8_TRY(sort_by_width(writer, error));
+  FP8_TRY(place(writer->entries, writer->count, writer->paths[0], bytes, error));
+  header h = {0};
+  const fp8d_status status =
+      print_header(writer, writer->entries, writer->count, metadata, &h, error);
+  free(h.text);
+  *bytes += (int64_t)h.size;
+  return status;
+}
+
 /* File number `index` takes `count` entries from that index on. */
 static fp8d_status begin_file(fp8_writer *writer, size_t index, size_t count,
                               const json_t *metadata, fp8d_error *error) {
   fp8_entry *const *entries = count ? writer->entries + index : NULL;
   const char *path = writer->paths[index];
   fp8_output **output = &writer->outputs[index];
-  int64_t bytes = 0;
-  for (size_t i = 0; i < count; i++) {
-    entries[i]->offset = bytes;
-    bytes += entries[i]->bytes;
-    if (bytes > INT64_MAX / 4)
-      return fp8_fail(error, FP8D_LIMIT, "%s: it would be too large", path);
-  }
+  int64_t bytes;
+  FP8_TRY(place(entries, count, path, &bytes, error));
   header h = {0};
   fp8d_status status = print_header(writer, entries, count, metadata, &h, error);
   const int64_t start = (int64_t)h.size;

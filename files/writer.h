@@ -33,6 +33,10 @@ fp8d_status fp8_writer_protect(const fp8_writer *writer, const fp8_file *input, 
  * writes the header. `metadata` is an object of strings or NULL; "format" defaults to "pt". */
 fp8d_status fp8_writer_begin(fp8_writer *writer, const json_t *metadata, fp8d_error *error);
 
+/* The size that a safetensors file would have if it began now. Touches no file. */
+fp8d_status fp8_writer_measure(fp8_writer *writer, const json_t *metadata, int64_t *bytes,
+                               fp8d_error *error);
+
 /* Writes from byte `offset` of the entry's data. Safe from several threads. */
 fp8d_status fp8_entry_write(const fp8_entry *entry, int64_t offset, const void *data, int64_t bytes,
                             fp8d_error *error);
