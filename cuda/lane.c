@@ -9,7 +9,7 @@ enum { FIRST_TABLE_BYTES = 512 << 10 };
 
 static void release_mirror(fp8_lane *lane, fp8_mirror *mirror) {
   if (mirror->pinned) FP8_CUDA(NULL, cudaFreeHost, mirror->pinned);
-  fp8_pool_free(lane->pool, mirror->device, mirror->bytes);
+  fp8_pool_return(lane->pool, mirror->device, mirror->bytes);
   *mirror = (fp8_mirror){0};
 }
 
@@ -18,7 +18,8 @@ static fp8d_status reserve_mirror(fp8_lane *lane, fp8_mirror *mirror, size_t byt
                                   fp8d_error *error) {
   if (bytes <= mirror->bytes) return FP8D_OK;
   fp8_mirror larger = {.bytes = bytes > 2 * mirror->bytes ? bytes : 2 * mirror->bytes};
-  FP8_TRY(fp8_pool_alloc(lane->pool, larger.bytes, &larger.device, error));
+  FP8_TRY((mirror->bytes ? fp8_pool_borrow : fp8_pool_alloc)(lane->pool, larger.bytes,
+                                                             &larger.device, error));
   void *pinned = NULL;
   const fp8d_status status =
       FP8_CUDA(error, cudaHostAlloc, &pinned, larger.bytes, cudaHostAllocDefault);

@@ -123,6 +123,19 @@ void fp8_pool_free(fp8_pool *pool, void *data, size_t bytes) {
   give_back(pool, data);
 }
 
+fp8d_status fp8_pool_borrow(fp8_pool *pool, size_t bytes, void **data, fp8d_error *error) {
+  const fp8d_status status = fp8_pool_alloc(pool, bytes, data, error);
+  if (status != FP8D_NO_MEMORY) return status;
+  return FP8_CUDA(error, cudaHostAlloc, data, bytes, cudaHostAllocMapped);
+}
+
+void fp8_pool_return(fp8_pool *pool, void *data, size_t bytes) {
+  if (data && fp8_driver_range_of(data).kind == FP8_MEMORY_PINNED)
+    FP8_CUDA(NULL, cudaFreeHost, data);
+  else
+    fp8_pool_free(pool, data, bytes);
+}
+
 fp8_memory_use fp8_pool_use(fp8_pool *pool) {
   pthread_mutex_lock(&pool->lock);
   const fp8_memory_use use = pool->use;

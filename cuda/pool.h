@@ -23,4 +23,11 @@ fp8d_status fp8_pool_alloc(fp8_pool *pool, size_t bytes, void **data, fp8d_error
 /* `data` may be NULL. */
 void fp8_pool_free(fp8_pool *pool, void *data, size_t bytes);
 
+/* Memory for one launch, which may hold the work of several clients. So that none of them fails
+ * when the device is full, it is then pinned host memory, which kernels reach more slowly. The
+ * pool's device must be current. */
+fp8d_status fp8_pool_borrow(fp8_pool *pool, size_t bytes, void **data, fp8d_error *error);
+/* Takes back what either function gave. */
+void fp8_pool_return(fp8_pool *pool, void *data, size_t bytes);
+
 fp8_memory_use fp8_pool_use(fp8_pool *pool);

@@ -39,8 +39,10 @@ static fp8d_status run(fp8_transport *transport, fp8_call *call, fp8d_error *err
   fp8_backend *gpu = fp8_engine_gpu(self->engine);
   const void *device_data =
       gpu && call->summary.has[FP8D_DEVICE] ? first_device_pointer(call) : NULL;
-  if (device_data)
+  if (device_data) {
+    FP8_TRY(fp8_cuda_check_tensors(gpu, call->ops, call->count, error));
     FP8_TRY(fp8_cuda_event_record(gpu, device_data, call->stream, &self->event, error));
+  }
   self->call = call;
   fp8_job job = {.ops = call->ops,
                  .count = call->count,
@@ -76,6 +78,16 @@ static fp8d_status alloc_device(fp8_transport *transport, size_t bytes, void **d
   return error->status;
 }
 
+static void pin(fp8_transport *transport, void *data, size_t bytes) {
+  fp8_backend *gpu = fp8_engine_gpu(((embedded *)transport)->engine);
+  if (gpu) gpu->methods->pin(gpu, data, bytes);
+}
+
+static void unpin(fp8_transport *transport, void *data) {
+  fp8_backend *gpu = fp8_engine_gpu(((embedded *)transport)->engine);
+  if (gpu) gpu->methods->unpin(gpu, data);
+}
+
 static void close_embedded(fp8_transport *transport) {
   embedded *self = (embedded *)transport;
   if (self->link) fp8_link_close(self->link);
@@ -88,6 +100,8 @@ fp8d_status fp8_embedded_open(const fp8d_connect_options *options, fp8_transport
   static const fp8_transport_methods methods = {.run = run,
                                                 .alloc_device = alloc_device,
                                                 .free_device = free_device,
+                                                .pin = pin,
+                                                .unpin = unpin,
                                                 .close = close_embedded};
   embedded *self = calloc(1, sizeof *self);
   if (!self) return fp8_fail_memory(error);

@@ -41,7 +41,10 @@ static fp8d_status acquire(allocation *wanted, fp8d_error *error) {
   }
   if (methods->alloc) return methods->alloc(wanted->transport, wanted->bytes, &wanted->data, error);
   wanted->data = alloc_private(wanted->bytes);
-  return wanted->data ? FP8D_OK : fp8_fail_memory(error);
+  if (!wanted->data) return fp8_fail_memory(error);
+  if (methods->pin && wanted->bytes >= MAPPED_FROM)
+    methods->pin(wanted->transport, wanted->data, wanted->bytes);
+  return FP8D_OK;
 }
 
 static void release(void *node) {
@@ -53,8 +56,10 @@ static void release(void *node) {
     methods->free(made->transport, made->data, made->bytes);
   else if (made->bytes < MAPPED_FROM)
     free(made->data);
-  else
+  else {
+    if (methods->unpin) methods->unpin(made->transport, made->data);
     munmap(made->data, made->bytes);
+  }
   free(made);
 }
 

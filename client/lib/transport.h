@@ -37,6 +37,9 @@ typedef struct fp8_transport_methods {
   /* Zeroed host memory that the other side can reach. NULL if private memory is as good. */
   fp8d_status (*alloc)(fp8_transport *transport, size_t bytes, void **data, fp8d_error *error);
   void (*free)(fp8_transport *transport, void *data, size_t bytes);
+  /* Told of large private allocations, which a GPU copies faster once pinned. May be NULL. */
+  void (*pin)(fp8_transport *transport, void *data, size_t bytes);
+  void (*unpin)(fp8_transport *transport, void *data);
   /* Zeroed device memory. NULL if the transport has none. */
   fp8d_status (*alloc_device)(fp8_transport *transport, size_t bytes, void **data,
                               fp8d_error *error);

@@ -91,7 +91,7 @@ START_TEST(the_steady_state_allocates_nothing) {
 END_TEST
 
 START_TEST(a_tensor_larger_than_free_memory_streams_through) {
-  start(WORKLOAD_SLICED);
+  start(_i);
   sim_limit_free_memory(0);
   workload_assert_right(work, HOME_HOST, backend);
   stop();
@@ -141,7 +141,8 @@ TEST_CASES(streams) {
   tcase_add_test(cases, host_code_cannot_read_device_memory);
   tcase_add_test(cases, uploads_kernels_and_downloads_overlap);
   tcase_add_test(cases, the_steady_state_allocates_nothing);
-  tcase_add_test(cases, a_tensor_larger_than_free_memory_streams_through);
+  tcase_add_loop_test(cases, a_tensor_larger_than_free_memory_streams_through, WORKLOAD_SLICED,
+                      WORKLOAD_COUNT);
   tcase_add_test(cases, idle_blocks_go_back_when_the_device_runs_out);
   tcase_add_test(cases, a_reused_block_is_large_enough_and_wastes_little);
 }

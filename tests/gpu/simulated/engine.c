@@ -1,0 +1,245 @@
+/* The engine and the embedded client on a GPU. */
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "engine/engine.h"
+#include "tests/gpu/simulated/held_stream.h"
+#include "tests/gpu/workload.h"
+#include "tests/simulator/runtime/runtime.h"
+
+static fp8d_tensor on_device(fp8d_dtype dtype, int64_t elements, void *data) {
+  fp8d_tensor tensor = fp8_vector(dtype, elements, data);
+  tensor.place = FP8D_DEVICE;
+  return tensor;
+}
+
+static fp8d_status norm_of(fp8d_client *client, const fp8d_tensor *x, size_t count, float *norm) {
+  const fp8d_tensor total = fp8_vector(FP8D_F32, 1, norm);
+  return fp8d_run(client, &FP8D_OP(FP8D_OP_L2NORM, .x = {x, count}, .total = {&total, 1}), 1, NULL,
+                  &test_error);
+}
+
+static const float three_four[] = {3, 4};
+
+/* Tensors of two elements each have a norm of 5 times the root of their count. */
+static sim_counts cost_of_norm(fp8d_client *client, fp8d_tensor x, int root) {
+  const size_t count = (size_t)root * root;
+  fp8d_tensor *list = calloc(count, sizeof *list);
+  for (size_t i = 0; i < count; i++) list[i] = x;
+  const sim_counts before = sim_read_counts();
+  float norm = 0;
+  ASSERT_OK(norm_of(client, list, count, &norm));
+  ck_assert_float_eq(norm, 5.0F * root);
+  free(list);
+  const sim_counts after = sim_read_counts();
+  return (sim_counts){.launches = after.launches - before.launches,
+                      .copies = after.copies - before.copies,
+                      .allocations = after.allocations - before.allocations};
+}
+
+START_TEST(a_longer_list_takes_no_more_launches_and_no_allocation) {
+  fp8d_client *client = gpu_connect("embedded", "cuda:0");
+  const fp8d_tensor x = _i ? fp8_vector(FP8D_F32, 2, three_four)
+                           : on_device(FP8D_F32, 2, gpu_copy_of(three_four, sizeof three_four));
+  const sim_counts few = cost_of_norm(client, x, 10);
+  cost_of_norm(client, x, 50);
+  const sim_counts many = cost_of_norm(client, x, 50);
+  ck_assert_int_gt(few.launches, 0);
+  ck_assert_int_eq(many.launches, few.launches);
+  ck_assert_int_eq(many.copies, few.copies);
+  ck_assert_int_eq(many.allocations, 0);
+  fp8d_close(client);
+}
+END_TEST
+
+static bool runs_on_gpu(fp8d_client *client, fp8d_tensor x) {
+  const int64_t before = sim_read_counts().launches;
+  float norm;
+  ASSERT_OK(norm_of(client, &x, 1, &norm));
+  return sim_read_counts().launches > before;
+}
+
+START_TEST(auto_routes_by_place_operation_and_size) {
+  static float zeros[256];
+  setenv("FP8D_ROUTE", "l2norm=1K,amax=1", 1);
+  fp8d_client *client = gpu_connect("embedded", "auto");
+  ck_assert(!runs_on_gpu(client, fp8_vector(FP8D_F32, 255, zeros)));
+  ck_assert(runs_on_gpu(client, fp8_vector(FP8D_F32, 256, zeros)));
+  ck_assert(runs_on_gpu(client, on_device(FP8D_F32, 1, gpu_copy_of(zeros, 4))));
+  fp8d_close(client);
+  setenv("FP8D_ROUTE", "none", 1);
+  client = gpu_connect("embedded", "auto");
+  ck_assert(!runs_on_gpu(client, fp8_vector(FP8D_F32, 256, zeros)));
+  fp8d_close(client);
+}
+END_TEST
+
+START_TEST(auto_uses_the_cpu_when_the_gpu_answers_wrongly) {
+  sim_corrupt_download(1);
+  setenv("FP8D_ROUTE", "l2norm=1", 1);
+  fp8d_client *client = gpu_connect("embedded", "auto");
+  ck_assert(!runs_on_gpu(client, fp8_vector(FP8D_F32, 2, three_four)));
+  fp8d_close(client);
+}
+END_TEST
+
+START_TEST(large_allocations_are_pinned) {
+  fp8d_client *client = gpu_connect("embedded", "cuda:0");
+  void *data = NULL;
+  ASSERT_OK(fp8d_alloc(client, FP8D_HOST, 2 << 20, &data, &test_error));
+  ck_assert(runs_on_gpu(client, fp8_vector(FP8D_F32, 1 << 16, data)));
+  ck_assert_int_eq(sim_read_counts().pinned_bytes, 4 << 16);
+  fp8d_close(client);
+  ck_assert_int_eq(sim_read_counts().live, 0);
+}
+END_TEST
+
+START_TEST(a_call_waits_for_the_callers_stream) {
+  fp8d_client *client = gpu_connect("embedded", "cuda:0");
+  gpu_assert_waits_for_stream(client);
+  fp8d_close(client);
+}
+END_TEST
+
+START_TEST(bad_pointers_are_refused_and_the_gpu_goes_on) {
+  setenv("FP8D_SIM_DEVICES", "01", 1);
+  fp8d_client *client = gpu_connect("embedded", "cuda:0");
+  float *good = gpu_copy_of(three_four, sizeof three_four);
+  void *foreign = NULL;
+  void *freed = NULL;
+  ASSERT_OK(fp8_cuda_alloc(1, 8, &foreign, &test_error));
+  ASSERT_OK(fp8_cuda_alloc(0, 8, &freed, &test_error));
+  fp8_cuda_free(freed);
+  void *const pointers[] = {(void *)three_four, freed, good + 1, foreign};
+  const char *const messages[] = {"is not device memory", "has been freed", "past the end",
+                                  "memory of cuda:1, but this engine serves cuda:0"};
+  float norm = 0;
+  fp8d_tensor x[2] = {on_device(FP8D_F32, 2, good)};
+  for (int i = 0; i < 4; i++) {
+    x[1] = on_device(FP8D_F32, 2, pointers[i]);
+    ASSERT_FAILS(norm_of(client, x, 2, &norm), FP8D_INVALID, messages[i]);
+    ASSERT_CONTAINS(test_error.message, "x[1]");
+  }
+  ASSERT_OK(norm_of(client, x, 1, &norm));
+  ck_assert_float_eq(norm, 5);
+  fp8d_close(client);
+}
+END_TEST
+
+START_TEST(the_callers_device_stays_current_and_no_other_gets_a_context) {
+  setenv("FP8D_SIM_DEVICES", "012", 1);
+  if (_i) ck_assert_int_eq(cudaSetDevice(2), cudaSuccess);
+  fp8d_client *client = gpu_connect("embedded", "cuda:1");
+  void *data = NULL;
+  ASSERT_OK(fp8d_alloc(client, FP8D_DEVICE, 64, &data, &test_error));
+  ck_assert(runs_on_gpu(client, on_device(FP8D_F32, 16, data)));
+  fp8d_close(client);
+  int current = -1;
+  ck_assert_int_eq(cudaGetDevice(&current), cudaSuccess);
+  ck_assert_int_eq(current, _i ? 2 : 0);
+  ck_assert_int_eq(sim_read_counts().contexts, _i ? 6 : 2);
+}
+END_TEST
+
+enum { LINKS = 6 };
+
+/* Jobs of several tenants that all become ready at once. */
+typedef struct crowd {
+  fp8_engine *engine;
+  fp8_link *links[LINKS];
+  fp8_job jobs[LINKS];
+  fp8d_op ops[LINKS][2];
+  fp8d_tensor x[LINKS], flag[LINKS];
+  float values[LINKS];
+  int32_t flags[LINKS];
+  atomic_bool go;
+  bool going;
+  atomic_int faults;
+  sem_t done;
+} crowd;
+
+/* The engine asks in the order of submission, so the first job decides for the round. */
+static bool is_ready(fp8_job *job) {
+  crowd *all = job->context;
+  if (job == all->jobs) all->going = all->go;
+  return all->going;
+}
+
+static void note_done(fp8_job *job) { sem_post(&((crowd *)job->context)->done); }
+
+static void note_fault(void *context, const fp8d_error *error) {
+  ((crowd *)context)->faults += error->status == FP8D_DEVICE_FAULT;
+}
+
+static void open_crowd(crowd *all) {
+  const fp8_engine_options options = {
+      .device = "cuda:0", .threads = 1, .on_fault = note_fault, .context = all};
+  ASSERT_OK(fp8_engine_open(&options, &all->engine, &test_error));
+  sem_init(&all->done, 0, 0);
+  for (int i = 0; i < LINKS; i++) {
+    const char tenant[] = {(char)('a' + i), 0};
+    ASSERT_OK(fp8_link_open(all->engine, tenant, &all->links[i], &test_error));
+    all->values[i] = (float)i;
+    all->x[i] = fp8_vector(FP8D_F32, 1, &all->values[i]);
+    all->flag[i] = fp8_vector(FP8D_I32, 1, &all->flags[i]);
+    all->ops[i][0] = FP8D_OP(FP8D_OP_SCALE, .x = {&all->x[i], 1}, .out = {&all->x[i], 1},
+                             .flag = {&all->flag[i], 1}, .factor = (float)i);
+    all->jobs[i] = (fp8_job){
+        .ops = all->ops[i], .count = 1, .ready = is_ready, .done = note_done, .context = all};
+  }
+}
+
+static fp8_engine_counters run_and_close_crowd(crowd *all) {
+  for (int i = 0; i < LINKS; i++) fp8_job_submit(all->links[i], &all->jobs[i]);
+  all->go = true;
+  for (int i = 0; i < LINKS; i++) sem_wait(&all->done);
+  fp8_engine_counters counters;
+  fp8_engine_read_counters(all->engine, &counters);
+  for (int i = 0; i < LINKS; i++) fp8_link_close(all->links[i]);
+  fp8_engine_close(all->engine);
+  ck_assert_int_eq(sim_read_counts().live, 0);
+  return counters;
+}
+
+START_TEST(links_share_a_launch_but_not_their_troubles) {
+  enum { OVERFLOWS = 2, TOO_LARGE = 4 };
+  static crowd all;
+  open_crowd(&all);
+  all.values[OVERFLOWS] = __builtin_inff();
+  const fp8d_tensor huge = {.dtype = FP8D_U8, .rank = 1, .place = FP8D_TEMP, .shape = {1 << 30}};
+  all.ops[TOO_LARGE][1] = FP8D_OP(FP8D_OP_ZERO, .x = {&huge, 1});
+  all.jobs[TOO_LARGE].count = 2;
+  sim_limit_free_memory(1 << 20);
+  const fp8_engine_counters counters = run_and_close_crowd(&all);
+  ck_assert_uint_eq(counters.launch_batches.count, 1);
+  ck_assert_uint_eq(counters.launch_batches.sum, LINKS - 1);
+  for (int i = 0; i < LINKS; i++) {
+    ck_assert_int_eq(all.jobs[i].error.status, i == TOO_LARGE ? FP8D_NO_MEMORY : FP8D_OK);
+    ck_assert_int_eq(all.flags[i], i == OVERFLOWS);
+    if (i != OVERFLOWS) ck_assert_float_eq(all.values[i], i == TOO_LARGE ? i : i * i);
+  }
+}
+END_TEST
+
+START_TEST(a_fault_fails_every_call_and_is_reported_once) {
+  static crowd all;
+  open_crowd(&all);
+  sim_poison();
+  run_and_close_crowd(&all);
+  for (int i = 0; i < LINKS; i++) ck_assert_int_eq(all.jobs[i].error.status, FP8D_DEVICE_FAULT);
+  ck_assert_int_eq(all.faults, 1);
+}
+END_TEST
+
+TEST_CASES(engine) {
+  tcase_add_loop_test(cases, a_longer_list_takes_no_more_launches_and_no_allocation, 0, 2);
+  tcase_add_test(cases, auto_routes_by_place_operation_and_size);
+  tcase_add_test(cases, auto_uses_the_cpu_when_the_gpu_answers_wrongly);
+  tcase_add_test(cases, large_allocations_are_pinned);
+  tcase_add_test(cases, a_call_waits_for_the_callers_stream);
+  tcase_add_test(cases, bad_pointers_are_refused_and_the_gpu_goes_on);
+  tcase_add_loop_test(cases, the_callers_device_stays_current_and_no_other_gets_a_context, 0, 2);
+  tcase_add_test(cases, links_share_a_launch_but_not_their_troubles);
+  tcase_add_test(cases, a_fault_fails_every_call_and_is_reported_once);
+}
