@@ -1,0 +1,33 @@
+# The cases in this folder run on a real GPU and on the simulator; those in simulated/ need the
+# simulator's controls.
+file(GLOB shared CONFIGURE_DEPENDS *.c)
+set(uses fp8_client fp8_conformance)
+
+fp8d_test(gpu SOURCES ${shared} USES ${uses})
+target_include_directories(test_gpu PRIVATE ${PROJECT_SOURCE_DIR})
+
+function(add_speed_program name)
+  add_executable(${name} check/gpu_speed.c check/speed_cases.c)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PRIVATE fp8_client ${FP8D_GPU})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endfunction()
+
+get_target_property(has_kernels fp8_cuda PTXAS_REPORTS)
+if(has_kernels)
+  add_speed_program(gpu_speed)
+endif()
+
+if(NOT FP8D_CUDA_INCLUDE)
+  add_test(NAME gpu_simulated
+           COMMAND sh -c "echo \"skipped: the simulator needs CUDA's headers\"; exit 77")
+  set_tests_properties(gpu_simulated PROPERTIES SKIP_RETURN_CODE 77)
+  return()
+endif()
+
+file(GLOB simulated CONFIGURE_DEPENDS simulated/*.c)
+fp8d_test(gpu_simulated SOURCES ${shared} ${simulated} USES ${uses} fp8_cuda_simulated SIMULATED_GPU)
+target_compile_definitions(test_gpu_simulated PRIVATE SIMULATED_GPU)
+
+add_speed_program(gpu_speed_simulated)
+set_target_properties(gpu_speed_simulated PROPERTIES SIMULATED_GPU ON)
