@@ -29,8 +29,9 @@ typedef struct fp8_batch {
   fp8d_status (*region)(void *batch, uint32_t number, fp8_mapping *mapping, fp8d_error *error);
 
   /* The rest is private. */
+  fp8_decoded decoded;
   fp8_batch_summary summary;
-  uint64_t taken, received, sent;
+  uint64_t taken, received, sent; /* bytes: of the budget, and of tensors in messages */
   char *memory;
   size_t memory_size;
   atomic_int stage;

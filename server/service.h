@@ -11,7 +11,7 @@ typedef struct fp8_service fp8_service;
 
 /* These two run on the loop's thread. `on_fault` is called there, once, if the GPU is lost. */
 fp8d_status fp8_service_open(const fp8_options *options, uv_loop_t *loop,
-                             void (*on_fault)(void *context), void *context, fp8_service **service,
+                             void (*on_fault)(void *context), void *context, fp8_service **opened,
                              fp8d_error *error);
 /* All sessions must be closed. It runs the loop until the chores are done. */
 void fp8_service_close(fp8_service *service);
@@ -24,7 +24,7 @@ void fp8_service_drain(fp8_service *service);
 /* FP8D_OK unless the service drains or has lost its GPU. */
 fp8d_status fp8_service_health(fp8_service *service, fp8d_error *error);
 
-/* Adds an address to those that a status report lists. Only before the first session. */
+/* Adds an address to those that a status report lists. */
 void fp8_service_add_address(fp8_service *service, const char *address);
 
 /* ---- Chores ---------------------------------------------------------------------------------- */
@@ -37,7 +37,6 @@ typedef struct fp8_chore {
 
   struct fp8_chore *next; /* the service's, as is what follows */
   fp8_service *service;
-  uv_work_t request;
 } fp8_chore;
 
 void fp8_service_post(fp8_service *service, fp8_chore *chore);
@@ -45,6 +44,10 @@ void fp8_service_post(fp8_service *service, fp8_chore *chore);
 /* ---- Sessions -------------------------------------------------------------------------------- */
 
 typedef enum fp8_via { FP8_VIA_LOCAL, FP8_VIA_GRPC, FP8_VIA_COUNT } fp8_via;
+
+static inline const char *fp8_via_name(fp8_via via) {
+  return via == FP8_VIA_LOCAL ? "local" : "grpc";
+}
 
 /* One link of one tenant: a local connection, a gRPC stream or a unary call. */
 typedef struct fp8_session {

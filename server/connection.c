@@ -1,0 +1,212 @@
+#include "server/connection.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "server/log.h"
+
+static void release_memory(fp8_chore *chore) {
+  fp8_connection *connection = chore->context;
+  fp8_regions_clear(&connection->regions);
+  fp8_frames_clear(&connection->frames);
+  fp8_session_give(&connection->session, FP8_LIMIT_IN_FLIGHT, connection->frame_budget);
+  fp8_session_close(&connection->session);
+  /* Closing may block on what the client sent: a descriptor of any kind, also an unread one. */
+  for (int i = 0; i < connection->fd_count; i++) close(connection->fds[i]);
+  close(connection->fd);
+}
+
+static void forget(fp8_chore *chore) {
+  fp8_connection *connection = chore->context;
+  *connection->place = connection->next;
+  if (connection->next) connection->next->place = connection->place;
+  free(connection);
+}
+
+static void on_poll_closed(uv_handle_t *poll) {
+  fp8_connection *connection = poll->data;
+  connection->chore = (fp8_chore){release_memory, forget, connection};
+  fp8_service_post(connection->session.service, &connection->chore);
+}
+
+static void begin_closing(fp8_connection *connection) {
+  if (connection->closing) return;
+  connection->closing = true;
+  uv_poll_stop(&connection->poll);
+  fp8_calls_cancel(connection);
+}
+
+void fp8_connection_drop(fp8_connection *connection, const char *reason) {
+  FP8_LOG(WARNING, "connection_dropped", "tenant", connection->session.tenant, "reason", reason);
+  begin_closing(connection);
+}
+
+static bool would_block(void) { return errno == EAGAIN || errno == EINTR; }
+
+/* Returns false if the socket is full. */
+static bool write_reply(fp8_connection *connection) {
+  if (!connection->reply_left && !fp8_calls_answer(connection)) {
+    fp8_connection_drop(connection, "out of memory");
+    return true;
+  }
+  const ssize_t sent = send(connection->fd, connection->reply, connection->reply_left, MSG_NOSIGNAL);
+  if (sent < 0) {
+    if (!would_block()) begin_closing(connection);
+    return connection->closing;
+  }
+  connection->reply += sent;
+  connection->reply_left -= (size_t)sent;
+  return !connection->reply_left;
+}
+
+static void keep_descriptor(fp8_connection *connection, struct msghdr *message) {
+  const struct cmsghdr *control = CMSG_FIRSTHDR(message);
+  if (control && control->cmsg_type == SCM_RIGHTS && control->cmsg_len == CMSG_LEN(sizeof(int)))
+    memcpy(&connection->fds[connection->fd_count++], CMSG_DATA(control), sizeof(int));
+  if (connection->fd_count == FP8_HELD_FDS)
+    fp8_connection_drop(connection, "it sent descriptors that no request takes");
+}
+
+/* One read for each turn of the loop, so that no client can keep the others waiting. */
+static void read_some(fp8_connection *connection) {
+  union {
+    struct cmsghdr align;
+    char bytes[CMSG_SPACE(sizeof(int))];
+  } control;
+  uint8_t *to;
+  const size_t room = fp8_frames_space(&connection->frames, &to);
+  struct iovec vector = {to, room};
+  struct msghdr message = {.msg_iov = &vector,
+                           .msg_iovlen = 1,
+                           .msg_control = &control,
+                           .msg_controllen = CMSG_LEN(sizeof(int))};
+  const ssize_t got = recvmsg(connection->fd, &message, MSG_CMSG_CLOEXEC);
+  if (got > 0) {
+    fp8_frames_filled(&connection->frames, (size_t)got);
+    keep_descriptor(connection, &message);
+  } else if (got == 0 || !would_block()) {
+    begin_closing(connection);
+  }
+}
+
+static void on_event(uv_poll_t *poll, int status, int events) {
+  fp8_connection *connection = poll->data;
+  if (status < 0 || (events & UV_DISCONNECT))
+    begin_closing(connection);
+  else if (events & UV_READABLE)
+    read_some(connection);
+  fp8_connection_advance(connection);
+}
+
+static bool takes_requests(const fp8_connection *connection) {
+  return !connection->closing && !connection->busy_call && connection->call_count < FP8_CALL_DEPTH;
+}
+
+static void time_stall(uint64_t *since, bool stalls, uint64_t now) {
+  if (!stalls || !*since) *since = stalls ? now : 0;
+}
+
+static void watch(fp8_connection *connection) {
+  const bool reads = takes_requests(connection);
+  const uint64_t now = uv_now(connection->poll.loop);
+  time_stall(&connection->reading_since, reads && fp8_frames_begun(&connection->frames), now);
+  time_stall(&connection->writing_since, connection->reply_left, now);
+  const int events =
+      (reads ? UV_READABLE : UV_DISCONNECT) | (connection->reply_left ? UV_WRITABLE : 0);
+  if (events != connection->watched) uv_poll_start(&connection->poll, events, on_event);
+  connection->watched = events;
+}
+
+void fp8_connection_advance(fp8_connection *connection) {
+  do {
+    while (fp8_calls_can_answer(connection) && (connection->closing || write_reply(connection)))
+      fp8_calls_retire(connection);
+    fp8_calls_take_turn(connection);
+  } while (takes_requests(connection) && fp8_calls_take_next(connection));
+
+  if (connection->closing) {
+    if (!connection->call_count && !uv_is_closing((uv_handle_t *)&connection->poll))
+      uv_close((uv_handle_t *)&connection->poll, on_poll_closed);
+    return;
+  }
+  /* What the client has sent by now is refused, and what it sends later fails at its own end: it
+   * is never left in doubt whether a batch ran. */
+  if (connection->list->draining && !connection->call_count) shutdown(connection->fd, SHUT_RD);
+  watch(connection);
+}
+
+void fp8_connection_check_stall(fp8_connection *connection) {
+  const fp8_options *options = fp8_service_options(connection->session.service);
+  const uint64_t now = uv_now(connection->poll.loop);
+  const uint64_t limit = (uint64_t)options->limits[FP8_LIMIT_STALL_MS];
+  const bool stalled = (connection->reading_since && now - connection->reading_since > limit) ||
+                       (connection->writing_since && now - connection->writing_since > limit);
+  if (!stalled || connection->closing) return;
+  fp8d_error error;
+  fp8_refuse_past(options, FP8_LIMIT_STALL_MS, &error);
+  fp8_connection_drop(connection, error.message);
+  fp8_connection_advance(connection);
+}
+
+/* The socket's mode lets in the group, if there is one; without, no change of mode lets others in.
+ */
+static fp8d_status open_session(fp8_service *service, int fd, fp8_session *session,
+                                fp8d_error *error) {
+  struct ucred peer;
+  socklen_t size = sizeof peer;
+  if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
+    return fp8_fail(error, FP8D_DENIED, "the peer has no identity: %s", strerror(errno));
+  char tenant[24];
+  snprintf(tenant, sizeof tenant, "uid:%u", peer.uid);
+  if (peer.uid == geteuid() || peer.uid == 0 || fp8_service_options(service)->socket_group)
+    return fp8_session_open(service, tenant, FP8_VIA_LOCAL, session, error);
+  fp8_error_set(error, FP8D_DENIED, "the daemon serves only its owner, without --socket-group");
+  FP8_LOG(WARNING, "connection_refused", "tenant", tenant, "reason", error->message);
+  fp8_service_count(service, FP8_VIA_LOCAL, FP8D_DENIED, 0, 0);
+  return FP8D_DENIED;
+}
+
+/* A new socket has room for this. If it fails, the peer is gone, as the first read will show. */
+static void greet(int fd, const fp8d_error *error) {
+  fp8_arena arena = {0};
+  fp8_result result;
+  uint8_t *frame;
+  size_t size;
+  fp8_encode_result(error, NULL, &result);
+  if (fp8_frame_result(&result.message, &arena, &frame, &size, NULL) == FP8D_OK)
+    send(fd, frame, size, MSG_NOSIGNAL);
+  fp8_arena_free(&arena);
+}
+
+static fp8d_status start(fp8_connection *connection, fp8_service *service, uv_loop_t *loop, int fd,
+                         fp8d_error *error) {
+  if (!connection) return fp8_fail_memory(error);
+  FP8_TRY(open_session(service, fd, &connection->session, error));
+  const int failure = uv_poll_init(loop, &connection->poll, fd);
+  if (!failure) return FP8D_OK;
+  fp8_session_close(&connection->session);
+  return fp8_fail(error, FP8D_UNAVAILABLE, "the daemon cannot poll: %s", uv_strerror(failure));
+}
+
+void fp8_connection_open(fp8_connections *list, fp8_service *service, uv_loop_t *loop, int fd) {
+  fp8_connection *connection = calloc(1, sizeof *connection);
+  fp8d_error error;
+  if (start(connection, service, loop, fd, &error) != FP8D_OK) {
+    greet(fd, &error);
+    close(fd);
+    free(connection);
+    return;
+  }
+  connection->fd = fd;
+  connection->poll.data = connection;
+  connection->regions.session = &connection->session;
+  connection->list = list;
+  connection->place = &list->first;
+  connection->next = list->first;
+  if (list->first) list->first->place = &connection->next;
+  list->first = connection;
+  greet(fd, NULL);
+  watch(connection);
+}

@@ -1,0 +1,105 @@
+#include <errno.h>
+#include <microhttpd.h>
+#include <netdb.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "server/metrics.h"
+
+enum { MAX_CONNECTIONS = 64, IDLE_SECONDS = 10, MAX_HOST = 64 };
+
+static unsigned write_page(fp8_service *service, const char *method, const char *path, FILE *to) {
+  fp8d_error error;
+  if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0) {
+    fputs("only GET and HEAD are served\n", to);
+    return MHD_HTTP_METHOD_NOT_ALLOWED;
+  }
+  if (!strcmp(path, "/metrics")) {
+    fp8_metrics_write(service, to);
+    return MHD_HTTP_OK;
+  }
+  if (!strcmp(path, "/healthz")) {
+    const bool serving = fp8_service_health(service, &error) == FP8D_OK;
+    fputs(serving ? "SERVING\n" : "NOT_SERVING\n", to);
+    return serving ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE;
+  }
+  fputs("there are /metrics and /healthz\n", to);
+  return MHD_HTTP_NOT_FOUND;
+}
+
+static enum MHD_Result answer(void *service, struct MHD_Connection *connection, const char *path,
+                              const char *method, const char *version, const char *upload,
+                              size_t *upload_size, void **state) {
+  (void)version, (void)upload, (void)upload_size, (void)state;
+  char *body = NULL;
+  size_t size = 0;
+  FILE *to = open_memstream(&body, &size);
+  if (!to) return MHD_NO;
+  const unsigned code = write_page(service, method, path, to);
+  struct MHD_Response *response =
+      fclose(to) == 0 ? MHD_create_response_from_buffer(size, body, MHD_RESPMEM_MUST_COPY) : NULL;
+  free(body);
+  if (!response) return MHD_NO;
+  MHD_add_response_header(response, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
+  const enum MHD_Result result = MHD_queue_response(connection, code, response);
+  MHD_destroy_response(response);
+  return result;
+}
+
+static fp8d_status resolve(const char *address, struct addrinfo **found, fp8d_error *error) {
+  const char *colon = strrchr(address, ':');
+  const char *port = colon ? colon + 1 : "";
+  if (!*port || colon == address || colon - address > MAX_HOST ||
+      port[strspn(port, "0123456789")] || strtoul(port, NULL, 10) > UINT16_MAX)
+    return fp8_fail(error, FP8D_INVALID, "--metrics takes HOST:PORT, not '%s'", address);
+  const bool bracketed = address[0] == '[' && colon[-1] == ']';
+  char host[MAX_HOST + 1];
+  snprintf(host, sizeof host, "%.*s", (int)(colon - address) - 2 * bracketed, address + bracketed);
+  const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+  const int failure = getaddrinfo(host, port, &hints, found);
+  if (!failure) return FP8D_OK;
+  return fp8_fail(error, FP8D_UNAVAILABLE, "--metrics %s: %s", address, gai_strerror(failure));
+}
+
+/* Returns the socket, or -1 with errno set. */
+static int listen_on(const struct addrinfo *where, unsigned *port) {
+  const int fd = socket(where->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  if (fd < 0) return -1;
+  const int on = 1;
+  struct sockaddr_in6 bound = {0}; /* an IPv4 address has its port in the same place */
+  socklen_t size = sizeof bound;
+  if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
+      bind(fd, where->ai_addr, where->ai_addrlen) == 0 && listen(fd, MAX_CONNECTIONS) == 0 &&
+      getsockname(fd, (struct sockaddr *)&bound, &size) == 0) {
+    *port = ntohs(bound.sin6_port);
+    return fd;
+  }
+  const int cause = errno;
+  close(fd);
+  errno = cause;
+  return -1;
+}
+
+fp8d_status fp8_metrics_start(fp8_metrics *metrics, fp8_service *service, const char *address,
+                              fp8d_error *error) {
+  struct addrinfo *found;
+  FP8_TRY(resolve(address, &found, error));
+  unsigned port = 0;
+  const int fd = listen_on(found, &port);
+  const int cause = errno;
+  freeaddrinfo(found);
+  if (fd < 0) return fp8_fail(error, FP8D_IO, "--metrics %s: %s", address, strerror(cause));
+  snprintf(metrics->address, sizeof metrics->address, "%.*s:%u",
+           (int)(strrchr(address, ':') - address), address, port);
+  metrics->http = MHD_start_daemon(MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer,
+                                   service, MHD_OPTION_LISTEN_SOCKET, fd,
+                                   MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,
+                                   MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS,
+                                   MHD_OPTION_END);
+  if (metrics->http) return FP8D_OK;
+  return fp8_fail(error, FP8D_IO, "--metrics %s: the HTTP server did not start", address);
+}
+
+void fp8_metrics_stop(fp8_metrics *metrics) {
+  if (metrics->http) MHD_stop_daemon(metrics->http);
+}

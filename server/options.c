@@ -1,0 +1,164 @@
+#include "server/options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <uv.h>
+
+#include "core/ops.h"
+#include "server/log.h"
+
+enum { MAX_THREADS = 1024 };
+
+static const fp8_limit_info limits[] = {
+#define X(name, option, initial, largest, what) {option, initial, largest, what},
+    FP8_LIMITS(X)
+#undef X
+};
+
+typedef enum value_kind { FLAG, TEXT, THREADS } value_kind;
+
+typedef struct option_info {
+  const char *name, *value;
+  value_kind kind;
+  size_t offset;
+  const char *help;
+} option_info;
+
+#define AT(field) offsetof(fp8_options, field)
+static const option_info table[] = {
+    {"socket", "PATH", TEXT, AT(socket), "the local socket ($XDG_RUNTIME_DIR/fp8d.sock)"},
+    {"socket-group", "GROUP", TEXT, AT(socket_group), "let this group, by name or number, connect"},
+    {"listen", "HOST:PORT", TEXT, AT(listen), "also serve gRPC; port 0 picks a free one"},
+    {"tls-cert", "FILE", TEXT, AT(tls_cert), "gRPC: the daemon's certificate chain, in PEM"},
+    {"tls-key", "FILE", TEXT, AT(tls_key), "gRPC: its private key"},
+    {"tls-client-ca", "FILE", TEXT, AT(tls_client_ca), "gRPC: the roots of client certificates"},
+    {"token-file", "FILE", TEXT, AT(token_file), "gRPC: the bearer tokens and their tenants"},
+    {"insecure", "", FLAG, AT(insecure), "gRPC: listen beyond loopback without them"},
+    {"metrics", "HOST:PORT", TEXT, AT(metrics), "serve /metrics and /healthz over HTTP"},
+    {"device", "auto|cpu|cuda:N", TEXT, AT(device), "where to compute (auto)"},
+    {"route", "OP=SIZE,...|none", TEXT, AT(route), "the host operations that go to the GPU"},
+    {"threads", "N", THREADS, AT(threads), "CPU threads (all)"},
+    {"state-dir", "DIR", TEXT, AT(state_dir), "keep resident tensors and recipes over restarts"},
+    {"log-level", "LEVEL", TEXT, AT(log_level), "debug, info, warning or error (info)"},
+    {"version", "", FLAG, AT(version), "print the version"},
+    {"help", "", FLAG, AT(help), "print this text"},
+};
+#undef AT
+#define TABLE_END (table + sizeof table / sizeof *table)
+
+const fp8_limit_info *fp8_limit_info_of(fp8_limit limit) { return &limits[limit]; }
+
+static int64_t host_memory(void) {
+  const uint64_t total = uv_get_total_memory();
+  const uint64_t allowed = uv_get_constrained_memory();
+  return (int64_t)(allowed && allowed < total ? allowed : total);
+}
+
+/* Digits with an optional K, M, G, T or %. Returns -1 for anything else. */
+static int64_t parse_amount(const char *text) {
+  static const char units[] = "KMGT";
+  if (!isdigit((unsigned char)*text)) return -1;
+  char *end;
+  errno = 0;
+  int64_t amount = strtoll(text, &end, 10);
+  if (errno || (*end && end[1])) return -1;
+  if (!*end) return amount;
+  const char *unit = strchr(units, toupper((unsigned char)*end));
+  if (!unit && *end != '%') return -1;
+  const int64_t factor = unit ? (int64_t)1 << 10 * (unit - units + 1) : host_memory() / 100;
+  return __builtin_mul_overflow(amount, factor, &amount) ? -1 : amount;
+}
+
+static fp8d_status parse_number(const char *name, const char *text, int64_t largest,
+                                int64_t *number, fp8d_error *error) {
+  *number = parse_amount(text);
+  if (*number >= 1 && *number <= largest) return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID, "--%s takes a number from 1 to %" PRId64 ", not '%s'", name,
+                  largest, text);
+}
+
+static fp8d_status store(const option_info *option, const char *value, fp8_options *options,
+                         fp8d_error *error) {
+  void *field = (char *)options + option->offset;
+  int64_t number;
+  switch (option->kind) {
+  case FLAG: *(bool *)field = true; break;
+  case TEXT: *(const char **)field = value; break;
+  case THREADS:
+    FP8_TRY(parse_number(option->name, value, MAX_THREADS, &number, error));
+    *(int *)field = (int)number;
+  }
+  return FP8D_OK;
+}
+
+static bool names(const char *argument, const char *name) {
+  const size_t length = strlen(name);
+  return !strncmp(argument, "--", 2) && !strncmp(argument + 2, name, length) &&
+         strchr("=", argument[2 + length]);
+}
+
+/* Parses **next and its value, and passes them. */
+static fp8d_status parse_one(char ***next, fp8_options *options, fp8d_error *error) {
+  const char *argument = *(*next)++;
+  if (!strcmp(argument, "-h")) argument = "--help";
+  const option_info *option = table;
+  while (option < TABLE_END && !names(argument, option->name)) option++;
+  fp8_limit limit = 0;
+  while (limit < FP8_LIMIT_COUNT && !names(argument, limits[limit].option)) limit++;
+  if (option == TABLE_END && limit == FP8_LIMIT_COUNT)
+    return fp8_fail(error, FP8D_INVALID, "'%s' is not an option", argument);
+
+  const char *name = option < TABLE_END ? option->name : limits[limit].option;
+  const char *equals = strchr(argument, '=');
+  if (option < TABLE_END && option->kind == FLAG)
+    return equals ? fp8_fail(error, FP8D_INVALID, "--%s takes no value", name)
+                  : store(option, NULL, options, error);
+  const char *value = equals ? equals + 1 : *(*next)++;
+  if (!value || !*value || (!equals && !strncmp(value, "--", 2)))
+    return fp8_fail(error, FP8D_INVALID, "--%s needs a value", name);
+  if (option < TABLE_END) return store(option, value, options, error);
+  return parse_number(name, value, limits[limit].largest, &options->limits[limit], error);
+}
+
+fp8d_status fp8_options_parse(int argc, char **argv, fp8_options *options, fp8d_error *error) {
+  *options = (fp8_options){0};
+  for (fp8_limit limit = 0; limit < FP8_LIMIT_COUNT; limit++)
+    options->limits[limit] = parse_amount(limits[limit].initial);
+  for (char **next = argv + 1; next < argv + argc;) FP8_TRY(parse_one(&next, options, error));
+  fp8_log_level level;
+  if (options->log_level && !fp8_log_level_from_name(options->log_level, &level))
+    return fp8_fail(error, FP8D_INVALID, "--log-level is debug, info, warning or error, not '%s'",
+                    options->log_level);
+  if (!options->listen && (options->tls_cert || options->tls_key || options->tls_client_ca ||
+                           options->token_file || options->insecure))
+    return fp8_fail(error, FP8D_INVALID, "the options for TLS, tokens and --insecure need --listen");
+  return FP8D_OK;
+}
+
+void fp8_options_print_help(FILE *to) {
+  fputs("Usage: fp8d [OPTION]...\n"
+        "Serves FP8 quantization, scale updates and norms from one GPU or the CPU.\n\n",
+        to);
+  for (const option_info *option = table; option < TABLE_END; option++)
+    fprintf(to, "  --%s %-*s %s\n", option->name, 24 - (int)strlen(option->name), option->value,
+            option->help);
+  fputs("\nLimits take a number, with K, M, G or T (powers of 1024) or % (of the host's memory):\n",
+        to);
+  for (fp8_limit limit = 0; limit < FP8_LIMIT_COUNT; limit++)
+    fprintf(to, "  --%s %-*s %s (%s)\n", limits[limit].option,
+            24 - (int)strlen(limits[limit].option), "N", limits[limit].what, limits[limit].initial);
+  fputs("\nExamples:\n"
+        "  fp8d                      for this user; then: fp8 status --server local\n"
+        "  fp8d --socket /run/fp8d/fp8d.sock --socket-group ml --max-resident 16G\n"
+        "  fp8d --listen 127.0.0.1:7008 --metrics 127.0.0.1:9708\n"
+        "  fp8d --listen 0.0.0.0:7008 --tls-cert d.pem --tls-key d.key --token-file tokens\n\n"
+        "SIGTERM finishes the admitted work. Exit status: 0 stopped, 1 failed, 2 wrong usage.\n",
+        to);
+}
+
+fp8d_status fp8_refuse_past(const fp8_options *options, fp8_limit limit, fp8d_error *error) {
+  return fp8_fail(error, FP8D_LIMIT, "past the daemon's limit of %" PRId64 " %s (--%s)",
+                  options->limits[limit], limits[limit].what, limits[limit].option);
+}

@@ -1,0 +1,166 @@
+#include "server/pool.h"
+
+#include <malloc.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+enum { KEPT_BATCHES = 64, LARGEST_CLASS = 25, KEPT_BYTES = 128 << 20 };
+
+/* At the start of a block that is not in use. */
+typedef struct idle_block {
+  struct idle_block *next;
+  size_t size;
+} idle_block;
+
+typedef struct garbage {
+  fp8_chore chore;
+  fp8_batch *batches;
+  idle_block *blocks;
+} garbage;
+
+struct fp8_pool {
+  fp8_service *service;
+  pthread_mutex_t lock;
+  fp8_batch *batches;
+  size_t batch_count;
+  idle_block *blocks;
+  size_t block_bytes;
+  bool batches_used, blocks_used;
+};
+
+fp8_pool *fp8_pool_new(fp8_service *service) {
+  fp8_pool *pool = malloc(sizeof *pool);
+  if (pool) *pool = (fp8_pool){.service = service, .lock = PTHREAD_MUTEX_INITIALIZER};
+  return pool;
+}
+
+static void free_lists(fp8_batch *batch, idle_block *block) {
+  for (fp8_batch *next; batch; batch = next) {
+    next = batch->next;
+    fp8_arena_free(&batch->arena);
+    free(batch);
+  }
+  for (idle_block *next; block; block = next) {
+    next = block->next;
+    munmap(block, block->size);
+  }
+}
+
+void fp8_pool_free(fp8_pool *pool) {
+  if (!pool) return;
+  free_lists(pool->batches, pool->blocks);
+  pthread_mutex_destroy(&pool->lock);
+  free(pool);
+}
+
+static void collect(fp8_chore *chore) {
+  garbage *heap = (garbage *)chore;
+  free_lists(heap->batches, heap->blocks);
+  if (heap->batches) malloc_trim(0);
+  free(heap);
+}
+
+static void discard(fp8_pool *pool, fp8_batch *batches, idle_block *blocks) {
+  garbage *heap = malloc(sizeof *heap);
+  if (!heap) {
+    free_lists(batches, blocks);
+    return;
+  }
+  *heap = (garbage){{.work = collect}, batches, blocks};
+  fp8_service_post(pool->service, &heap->chore);
+}
+
+fp8_batch *fp8_pool_take_batch(fp8_pool *pool) {
+  pthread_mutex_lock(&pool->lock);
+  fp8_batch *batch = pool->batches;
+  if (batch) {
+    pool->batches = batch->next;
+    pool->batch_count--;
+  }
+  pool->batches_used = true;
+  pthread_mutex_unlock(&pool->lock);
+  return batch ? batch : calloc(1, sizeof *batch);
+}
+
+void fp8_pool_put_batch(fp8_pool *pool, fp8_batch *batch, bool large_arena) {
+  batch->next = NULL;
+  if (large_arena) {
+    discard(pool, batch, NULL);
+    return;
+  }
+  fp8_arena_reset(&batch->arena);
+  pthread_mutex_lock(&pool->lock);
+  const bool kept = pool->batch_count < KEPT_BATCHES;
+  if (kept) {
+    batch->next = pool->batches;
+    pool->batches = batch;
+    pool->batch_count++;
+  }
+  pthread_mutex_unlock(&pool->lock);
+  if (!kept) free_lists(batch, NULL);
+}
+
+/* Sizes that are kept are powers of two, so that similar batches share blocks. */
+static size_t block_size(size_t size) {
+  if (size > (size_t)1 << LARGEST_CLASS) return size;
+  size_t rounded = sizeof(idle_block);
+  while (rounded < size) rounded *= 2;
+  return rounded;
+}
+
+char *fp8_pool_take_block(fp8_pool *pool, size_t size, bool *zeroed) {
+  size = block_size(size);
+  pthread_mutex_lock(&pool->lock);
+  idle_block **place = &pool->blocks;
+  while (*place && (*place)->size != size) place = &(*place)->next;
+  idle_block *block = *place;
+  if (block) {
+    *place = block->next;
+    pool->block_bytes -= size;
+  }
+  pool->blocks_used = true;
+  pthread_mutex_unlock(&pool->lock);
+  *zeroed = !block;
+  if (block) return (char *)block;
+  char *fresh = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (fresh == MAP_FAILED) return NULL;
+  madvise(fresh, size, MADV_HUGEPAGE);
+  return fresh;
+}
+
+void fp8_pool_put_block(fp8_pool *pool, char *block, size_t size) {
+  idle_block *idle = (idle_block *)block;
+  *idle = (idle_block){.size = block_size(size)};
+  pthread_mutex_lock(&pool->lock);
+  const bool kept =
+      idle->size <= (size_t)1 << LARGEST_CLASS && pool->block_bytes + idle->size <= KEPT_BYTES;
+  if (kept) {
+    idle->next = pool->blocks;
+    pool->blocks = idle;
+    pool->block_bytes += idle->size;
+  }
+  /* A pool that is full of other sizes makes room at the next tidying. */
+  if (!kept) pool->blocks_used = false;
+  pthread_mutex_unlock(&pool->lock);
+  if (!kept) discard(pool, NULL, idle);
+}
+
+void fp8_pool_tidy(fp8_pool *pool) {
+  fp8_batch *batches = NULL;
+  idle_block *blocks = NULL;
+  pthread_mutex_lock(&pool->lock);
+  if (!pool->batches_used) {
+    batches = pool->batches;
+    pool->batches = NULL;
+    pool->batch_count = 0;
+  }
+  if (!pool->blocks_used) {
+    blocks = pool->blocks;
+    pool->blocks = NULL;
+    pool->block_bytes = 0;
+  }
+  pool->batches_used = pool->blocks_used = false;
+  pthread_mutex_unlock(&pool->lock);
+  if (batches || blocks) discard(pool, batches, blocks);
+}

@@ -1,0 +1,119 @@
+/* Tenants' accounts. A budget is two neighbours in FP8_LIMITS: the daemon's, then a tenant's. */
+#include <stdlib.h>
+
+#include "server/log.h"
+#include "server/service_internal.h"
+
+typedef struct fp8_account {
+  struct fp8_account *next;
+  int64_t used[FP8_LIMIT_COUNT];
+  char tenant[];
+} fp8_account;
+
+/* The functions up to `give` need the service's lock. */
+static fp8_account *find_account(fp8_service *service, const char *tenant) {
+  fp8_account *account = service->accounts;
+  while (account && strcmp(account->tenant, tenant) != 0) account = account->next;
+  if (account) return account;
+  const size_t size = strlen(tenant) + 1;
+  account = calloc(1, sizeof *account + size);
+  if (!account) return NULL;
+  memcpy(account->tenant, tenant, size);
+  account->next = service->accounts;
+  service->accounts = account;
+  service->counters.tenants++;
+  return account;
+}
+
+static void drop_if_unused(fp8_service *service, fp8_account *account) {
+  if (account->used[FP8_LIMIT_CONNECTIONS]) return;
+  fp8_account **place = &service->accounts;
+  while (*place != account) place = &(*place)->next;
+  *place = account->next;
+  service->counters.tenants--;
+  free(account);
+}
+
+static fp8d_status take(fp8_session *session, fp8_limit budget, uint64_t amount,
+                        fp8d_error *error) {
+  const fp8_options *options = session->service->options;
+  int64_t *by_all = &session->service->counters.used[budget];
+  int64_t *by_tenant = &session->account->used[budget];
+  if (amount > (uint64_t)(options->limits[budget] - *by_all))
+    return fp8_refuse_past(options, budget, error);
+  if (amount > (uint64_t)(options->limits[budget + 1] - *by_tenant))
+    return fp8_refuse_past(options, budget + 1, error);
+  *by_all += (int64_t)amount;
+  *by_tenant += (int64_t)amount;
+  return FP8D_OK;
+}
+
+static void give(fp8_session *session, fp8_limit budget, uint64_t amount) {
+  session->service->counters.used[budget] -= (int64_t)amount;
+  session->account->used[budget] -= (int64_t)amount;
+}
+
+fp8d_status fp8_session_take(fp8_session *session, fp8_limit budget, uint64_t amount,
+                             fp8d_error *error) {
+  pthread_mutex_lock(&session->service->lock);
+  const fp8d_status status = take(session, budget, amount, error);
+  pthread_mutex_unlock(&session->service->lock);
+  return status;
+}
+
+void fp8_session_give(fp8_session *session, fp8_limit budget, uint64_t amount) {
+  if (!amount) return;
+  pthread_mutex_lock(&session->service->lock);
+  give(session, budget, amount);
+  pthread_mutex_unlock(&session->service->lock);
+}
+
+static fp8d_status join_account(fp8_session *session, const char *tenant, fp8d_error *error) {
+  fp8_service *service = session->service;
+  pthread_mutex_lock(&service->lock);
+  session->account = find_account(service, tenant);
+  const fp8d_status status =
+      session->account ? take(session, FP8_LIMIT_CONNECTIONS, 1, error) : fp8_fail_memory(error);
+  if (status == FP8D_OK)
+    session->tenant = session->account->tenant;
+  else if (session->account)
+    drop_if_unused(service, session->account);
+  pthread_mutex_unlock(&service->lock);
+  return status;
+}
+
+static void leave_account(fp8_session *session) {
+  pthread_mutex_lock(&session->service->lock);
+  give(session, FP8_LIMIT_CONNECTIONS, 1);
+  drop_if_unused(session->service, session->account);
+  pthread_mutex_unlock(&session->service->lock);
+}
+
+static fp8d_status open_session(fp8_session *session, const char *tenant, fp8d_error *error) {
+  FP8_TRY(fp8_service_health(session->service, error));
+  FP8_TRY(join_account(session, tenant, error));
+  const fp8d_status status = fp8_link_open(session->service->engine, tenant, &session->link, error);
+  if (status != FP8D_OK) leave_account(session);
+  return status;
+}
+
+fp8d_status fp8_session_open(fp8_service *service, const char *tenant, fp8_via via,
+                             fp8_session *session, fp8d_error *error) {
+  *session = (fp8_session){.service = service, .via = via};
+  fp8d_error failure;
+  const fp8d_status status = open_session(session, tenant, &failure);
+  if (status == FP8D_OK) {
+    FP8_LOG(DEBUG, "connected", "tenant", tenant, "transport", fp8_via_name(via));
+    return FP8D_OK;
+  }
+  FP8_LOG(WARNING, "connection_refused", "tenant", tenant, "reason", failure.message);
+  fp8_service_count(service, via, status, 0, 0);
+  if (error) *error = failure;
+  return status;
+}
+
+void fp8_session_close(fp8_session *session) {
+  FP8_LOG(DEBUG, "disconnected", "tenant", session->tenant);
+  fp8_link_close(session->link);
+  leave_account(session);
+}
