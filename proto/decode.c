@@ -178,6 +178,8 @@ static fp8d_status decode_op(decoding *state, const Fp8d__V1__Operation *operati
   if (!fp8_op_info_of(op->kind)) return refuse_unknown(state->error, "kind", operation->kind);
   if (op->options && op->options & ~known_options())
     return refuse_unknown(state->error, "option", op->options & ~known_options());
+  if (!op->format) op->format = FP8D_E4M3FN;
+  if (!op->dtype) op->dtype = FP8D_F32;
   FP8_TRY(check_name(state, operation->recipe));
   if (*operation->recipe) op->recipe = operation->recipe;
   for (size_t i = 0; i < operation->n_lists; i++) {

@@ -12,10 +12,10 @@
 
 /* Cuts a stream into frames. Zeroed, it is ready for use. Small frames take no allocation. */
 typedef struct fp8_frames {
-  uint8_t *large;     /* the accepted large frame */
-  size_t size;        /* of the large frame's message */
-  size_t missing;     /* of a large frame, whether it is kept or skipped */
-  size_t start, end;  /* the unread part of `small` */
+  uint8_t *large;    /* the accepted large frame */
+  size_t size;       /* of the large frame's message */
+  size_t missing;    /* of a large frame, whether it is kept or skipped */
+  size_t start, end; /* the unread part of `small` */
   uint8_t small[FP8_SMALL_FRAME];
 } fp8_frames;
 

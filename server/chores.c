@@ -47,7 +47,7 @@ static void after_work(uv_work_t *request, int status) {
 }
 
 static void start(fp8_service *service, fp8_chore *chore) {
-  void (*const on_loop)(fp8_chore *chore) = chore->on_loop;
+  void (*const on_loop)(fp8_chore * chore) = chore->on_loop;
   pooled *queued = chore->work ? malloc(sizeof *queued) : NULL;
   if (queued) {
     *queued = (pooled){.service = service, .chore = chore, .on_loop = on_loop};

@@ -51,7 +51,8 @@ static bool write_reply(fp8_connection *connection) {
     fp8_connection_drop(connection, "out of memory");
     return true;
   }
-  const ssize_t sent = send(connection->fd, connection->reply, connection->reply_left, MSG_NOSIGNAL);
+  const ssize_t sent =
+      send(connection->fd, connection->reply, connection->reply_left, MSG_NOSIGNAL);
   if (sent < 0) {
     if (!would_block()) begin_closing(connection);
     return connection->closing;

@@ -47,7 +47,7 @@ struct fp8_connection {
 
   int fds[FP8_HELD_FDS], fd_count; /* received, for requests that are still to come */
   uint64_t frame_budget;           /* taken for a large frame */
-  uint8_t *reply;            /* what is still to write of the oldest call's answer */
+  uint8_t *reply;                  /* what is still to write of the oldest call's answer */
   size_t reply_left;
   uint64_t reading_since, writing_since; /* the loop's time when a message began to stall, or 0 */
   fp8_frames frames;

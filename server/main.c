@@ -118,7 +118,8 @@ static fp8d_status start_network(daemon_state *state, fp8d_error *error) {
 
 /* No batch runs before or after this. */
 static fp8d_status serve(daemon_state *state, fp8d_error *error) {
-  FP8_TRY(fp8_listener_start(&state->listener, state->service, &state->loop, state->socket.fd, error));
+  FP8_TRY(
+      fp8_listener_start(&state->listener, state->service, &state->loop, state->socket.fd, error));
   const fp8d_status status = start_network(state, error);
   if (status == FP8D_OK) {
     announce_ready(state);

@@ -91,11 +91,10 @@ fp8d_status fp8_metrics_start(fp8_metrics *metrics, fp8_service *service, const 
   if (fd < 0) return fp8_fail(error, FP8D_IO, "--metrics %s: %s", address, strerror(cause));
   snprintf(metrics->address, sizeof metrics->address, "%.*s:%u",
            (int)(strrchr(address, ':') - address), address, port);
-  metrics->http = MHD_start_daemon(MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer,
-                                   service, MHD_OPTION_LISTEN_SOCKET, fd,
-                                   MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,
-                                   MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS,
-                                   MHD_OPTION_END);
+  metrics->http = MHD_start_daemon(
+      MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, service,
+      MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,
+      MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
   if (metrics->http) return FP8D_OK;
   return fp8_fail(error, FP8D_IO, "--metrics %s: the HTTP server did not start", address);
 }

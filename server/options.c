@@ -133,7 +133,8 @@ fp8d_status fp8_options_parse(int argc, char **argv, fp8_options *options, fp8d_
                     options->log_level);
   if (!options->listen && (options->tls_cert || options->tls_key || options->tls_client_ca ||
                            options->token_file || options->insecure))
-    return fp8_fail(error, FP8D_INVALID, "the options for TLS, tokens and --insecure need --listen");
+    return fp8_fail(error, FP8D_INVALID,
+                    "the options for TLS, tokens and --insecure need --listen");
   return FP8D_OK;
 }
 

@@ -1,7 +1,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "core/clock.h"
 #include "server/log.h"
 #include "server/pool.h"
 #include "server/service_internal.h"
@@ -40,11 +39,10 @@ static void add_status(void *context, json_t *status) {
   json_t *used = json_object();
   for (fp8_limit budget = FP8_LIMIT_CONNECTIONS; budget <= FP8_LIMIT_IN_FLIGHT; budget += 2)
     set_by_limit(used, budget, counters.used[budget]);
-  const json_int_t uptime = (fp8_now_ns() - service->started_ns) / 1000000000;
   json_object_set_new(status, "daemon",
-                      json_pack("{sisIsosIsoso}", "pid", (int)getpid(), "uptime_s", uptime,
-                                "addresses", addresses, "tenants", (json_int_t)counters.tenants,
-                                "used", used, "limits", limits));
+                      json_pack("{si so sI so so}", "pid", (int)getpid(), "addresses", addresses,
+                                "tenants", (json_int_t)counters.tenants, "used", used, "limits",
+                                limits));
 }
 
 static void tidy(uv_timer_t *timer) {
@@ -79,7 +77,6 @@ fp8d_status fp8_service_open(const fp8_options *options, uv_loop_t *loop,
   if (!service) return fp8_fail_memory(error);
   *service = (fp8_service){.options = options,
                            .pool = fp8_pool_new(service),
-                           .started_ns = fp8_now_ns(),
                            .on_fault = on_fault,
                            .context = context,
                            .loop = loop,
@@ -117,7 +114,9 @@ void fp8_service_close(fp8_service *service) {
 
 const fp8_options *fp8_service_options(const fp8_service *service) { return service->options; }
 fp8_engine *fp8_service_engine(const fp8_service *service) { return service->engine; }
-struct fp8_pool *fp8_service_pool(fp8_service *service) { return service->pool; }
+struct fp8_pool *fp8_service_pool(fp8_service *service) {
+  return service->pool;
+}
 
 void fp8_service_drain(fp8_service *service) { service->draining = true; }
 

@@ -10,7 +10,6 @@ struct fp8_service {
   const fp8_options *options;
   fp8_engine *engine;
   struct fp8_pool *pool;
-  int64_t started_ns;
   atomic_bool draining, faulted;
   fp8_chore fault_chore;
   void (*on_fault)(void *context);

@@ -1,0 +1,103 @@
+#include "tests/support/daemon.h"
+
+#include <arpa/inet.h>
+#include <dirent.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tests/support/test.h"
+
+enum { MAX_ARGUMENTS = 64, POLL_US = 5000, PATIENCE_POLLS = 12000 };
+
+/* Copies what follows `label` and `scheme` on a line of the daemon's announcement. */
+static void copy_address(const char *out, const char *label, const char *scheme, char *to,
+                         size_t capacity) {
+  char start[32];
+  const int length = snprintf(start, sizeof start, "%-8s %s", label, scheme);
+  const char *line = strstr(out, start);
+  const char *address = line ? line + length : "";
+  snprintf(to, capacity, "%.*s", (int)strcspn(address, "\n"), address);
+}
+
+void test_daemon_start(test_daemon *daemon, const char *program, const char *const *options) {
+  const char *argv[MAX_ARGUMENTS] = {program};
+  for (int i = 0; options[i]; i++) {
+    ck_assert_int_lt(i + 2, MAX_ARGUMENTS);
+    argv[i + 1] = options[i];
+  }
+  test_start(&daemon->process, argv);
+  test_await_output(&daemon->process, " is ready on ");
+  const char *out = daemon->process.out;
+  copy_address(out, "local", "", daemon->local, sizeof daemon->local);
+  copy_address(out, "grpc", "", daemon->grpc, sizeof daemon->grpc);
+  copy_address(out, "metrics", "http://", daemon->metrics, sizeof daemon->metrics);
+}
+
+void test_daemon_stop(test_daemon *daemon) {
+  kill(daemon->process.pid, SIGTERM);
+  const int status = test_finish(&daemon->process);
+  ck_assert_msg(status == 0, "the daemon exited with %d: %.3500s", status, daemon->process.err);
+}
+
+void test_daemon_kill(test_daemon *daemon) {
+  kill(daemon->process.pid, SIGKILL);
+  const int status = test_finish(&daemon->process);
+  ck_assert_msg(status == 128 + SIGKILL, "the daemon had exited: %.3500s", daemon->process.err);
+}
+
+int test_daemon_descriptors(const test_daemon *daemon) {
+  char path[64];
+  snprintf(path, sizeof path, "/proc/%d/fd", daemon->process.pid);
+  DIR *folder = opendir(path);
+  ck_assert_ptr_nonnull(folder);
+  int count = 0;
+  for (const struct dirent *entry; (entry = readdir(folder));) count += entry->d_name[0] != '.';
+  closedir(folder);
+  return count;
+}
+
+long test_daemon_resident_kib(const test_daemon *daemon) {
+  char path[64];
+  snprintf(path, sizeof path, "/proc/%d/statm", daemon->process.pid);
+  char *sizes = test_read_file(path, NULL);
+  const long pages = strtol(sizes + strcspn(sizes, " "), NULL, 10);
+  free(sizes);
+  return pages * (getpagesize() / 1024);
+}
+
+char *test_daemon_get(const test_daemon *daemon, const char *path) {
+  const char *colon = strrchr(daemon->metrics, ':');
+  ck_assert_msg(colon, "the daemon needs --metrics 127.0.0.1:0");
+  const struct sockaddr_in address = {.sin_family = AF_INET,
+                                      .sin_port = htons((uint16_t)strtol(colon + 1, NULL, 10)),
+                                      .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  const int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  ck_assert_int_eq(connect(fd, (const struct sockaddr *)&address, sizeof address), 0);
+  dprintf(fd, "GET %s HTTP/1.0\r\n\r\n", path);
+  char *response = NULL;
+  size_t capacity = 0;
+  FILE *stream = fdopen(fd, "r");
+  ck_assert_int_gt(getdelim(&response, &capacity, 0, stream), 0);
+  fclose(stream);
+  return response;
+}
+
+double test_daemon_metric(const test_daemon *daemon, const char *sample) {
+  char start[256];
+  const int length = snprintf(start, sizeof start, "\n%s ", sample);
+  char *page = test_daemon_get(daemon, "/metrics");
+  const char *line = strstr(page, start);
+  ck_assert_msg(line, "there is no metric %s", sample);
+  const double value = strtod(line + length, NULL);
+  free(page);
+  return value;
+}
+
+void test_daemon_await_metric(const test_daemon *daemon, const char *sample, double value) {
+  double seen;
+  for (int polls = 0; (seen = test_daemon_metric(daemon, sample)) != value; polls++) {
+    ck_assert_msg(polls < PATIENCE_POLLS, "%s stays at %g, not %g", sample, seen, value);
+    usleep(POLL_US);
+  }
+}
