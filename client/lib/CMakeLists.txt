@@ -1,5 +1,5 @@
 # The programs and tests link the static form; users get the shared one.
-fp8d_folder(fp8_client USES fp8_engine ${CMAKE_DL_LIBS})
+fp8d_folder(fp8_client USES fp8_engine fp8_proto ${CMAKE_DL_LIBS})
 
 add_library(fp8d_shared SHARED version.c)
 target_link_libraries(fp8d_shared PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,fp8_client>")
