@@ -1,8 +1,8 @@
 # The programs and tests link the static form; users get the shared one.
 fp8d_folder(fp8_client USES fp8_engine fp8_proto ${CMAKE_DL_LIBS})
 
-add_library(fp8d_shared SHARED version.c)
-target_link_libraries(fp8d_shared PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,fp8_client>")
+add_library(fp8d_shared SHARED $<TARGET_OBJECTS:fp8_client>)
+target_link_libraries(fp8d_shared PRIVATE fp8_client)
 target_include_directories(fp8d_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_options(fp8d_shared PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/fp8d.map LINKER:--no-undefined)

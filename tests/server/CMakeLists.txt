@@ -1,0 +1,2 @@
+fp8d_test(local_conformance SOURCES conformance.c USES fp8_client fp8_conformance)
+add_dependencies(test_local_conformance fp8d)
