@@ -1,0 +1,63 @@
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "client/grpc/stream.h"
+
+static bool names_loopback(const char *host) {
+  if (strcasecmp(host, "localhost") == 0) return true;
+  struct addrinfo *found = NULL;
+  if (getaddrinfo(host, NULL, &(struct addrinfo){.ai_flags = AI_NUMERICHOST}, &found)) return false;
+  const bool loopback = fp8_is_loopback(found->ai_addr);
+  freeaddrinfo(found);
+  return loopback;
+}
+
+static fp8d_status set_token(fp8_route *route, const fp8d_connect_options *options,
+                             fp8d_error *error) {
+  if (!fp8_grpc_is_token(options->token))
+    return fp8_fail(error, FP8D_INVALID, "the token holds a blank, or is not printable ASCII");
+  if (!options->tls_ca && !route->loopback)
+    return fp8_fail(error, FP8D_INVALID,
+                    "a token goes to %s only over TLS; name the roots to trust in FP8D_TLS_CA",
+                    route->address);
+  if (asprintf(&route->authorization, "Bearer %s", options->token) >= 0) return FP8D_OK;
+  route->authorization = NULL;
+  return fp8_fail_memory(error);
+}
+
+static fp8d_status set_credentials(fp8_route *route, const fp8d_connect_options *options,
+                                   fp8d_error *error) {
+  if (!options->tls_cert != !options->tls_key || (options->tls_cert && !options->tls_ca))
+    return fp8_fail(error, FP8D_INVALID,
+                    "a client certificate needs FP8D_TLS_CERT, FP8D_TLS_KEY and FP8D_TLS_CA");
+  if (!options->tls_ca) {
+    route->credentials = grpc_insecure_credentials_create();
+    return FP8D_OK;
+  }
+  fp8_tls_files files;
+  FP8_TRY(fp8_tls_read(&files, options->tls_ca, options->tls_cert, options->tls_key, error));
+  grpc_ssl_pem_key_cert_pair pair = {files.key, files.certificate};
+  route->credentials =
+      grpc_ssl_credentials_create(files.roots, files.key ? &pair : NULL, NULL, NULL);
+  fp8_tls_free(&files);
+  return FP8D_OK;
+}
+
+fp8d_status fp8_route_open(fp8_route *route, const char *address,
+                           const fp8d_connect_options *options, fp8d_error *error) {
+  *route = (fp8_route){.secure = options->tls_ca != NULL, .timeout_ms = options->timeout_ms};
+  fp8_endpoint endpoint;
+  FP8_TRY(fp8_endpoint_parse(address, &endpoint, error));
+  snprintf(route->address, sizeof route->address, *address == '[' ? "[%s]:%d" : "%s:%d",
+           endpoint.host, endpoint.port);
+  route->loopback = names_loopback(endpoint.host);
+  if (options->token) FP8_TRY(set_token(route, options, error));
+  return set_credentials(route, options, error);
+}
+
+void fp8_route_close(fp8_route *route) {
+  if (route->credentials) grpc_channel_credentials_release(route->credentials);
+  free(route->authorization);
+}

@@ -1,0 +1,172 @@
+#include "client/grpc/stream.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { KEEPALIVE_MS = 10000, MAX_SOCKETS = 64, WINDOW_BYTES = 4 << 20 };
+
+/* An operation's tag is its flag. */
+static void start(fp8_stream *stream, const grpc_op *ops, size_t count, bool *flag) {
+  *flag = grpc_call_start_batch(stream->call, ops, count, flag, NULL) == GRPC_CALL_OK;
+  if (!*flag) grpc_call_cancel(stream->call, NULL);
+}
+
+bool fp8_stream_wait(fp8_stream *stream, int64_t ms) {
+  const grpc_event event = grpc_completion_queue_next(stream->queue, fp8_grpc_after(ms), NULL);
+  if (event.type != GRPC_OP_COMPLETE) return false;
+  *(bool *)event.tag = false;
+  if (event.tag == &stream->receiving && !stream->message) stream->exhausted = true;
+  return true;
+}
+
+void fp8_stream_send(fp8_stream *stream, grpc_byte_buffer *message, bool more) {
+  const grpc_op op = {GRPC_OP_SEND_MESSAGE, more ? GRPC_WRITE_BUFFER_HINT : 0,
+                      .data.send_message = {message}};
+  start(stream, &op, 1, &stream->sending);
+  grpc_byte_buffer_destroy(message);
+}
+
+void fp8_stream_receive(fp8_stream *stream) {
+  const grpc_op op = {GRPC_OP_RECV_MESSAGE, .data.recv_message = {&stream->message}};
+  start(stream, &op, 1, &stream->receiving);
+  if (!stream->receiving) stream->exhausted = true;
+}
+
+static grpc_channel *make_channel(const fp8_route *route, fp8_sockets *sockets) {
+  grpc_arg args[] = {FP8_GRPC_COMMON_ARGS,
+                     fp8_sockets_arg(sockets),
+                     FP8_GRPC_INT(GRPC_ARG_ENABLE_RETRIES, 0),
+                     FP8_GRPC_INT(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1),
+                     FP8_GRPC_INT(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
+                     FP8_GRPC_INT(GRPC_ARG_ENABLE_HTTP_PROXY, !route->loopback),
+                     FP8_GRPC_INT(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, -1),
+                     FP8_GRPC_INT(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, WINDOW_BYTES),
+                     FP8_GRPC_INT(GRPC_ARG_KEEPALIVE_TIME_MS, KEEPALIVE_MS)};
+  /* With the scheme spelled out, a host named like another scheme stays a host. */
+  char target[sizeof route->address + 8];
+  snprintf(target, sizeof target, "dns:///%s", route->address);
+  return grpc_channel_create(target, route->credentials,
+                             &(grpc_channel_args){sizeof args / sizeof *args, args});
+}
+
+static void start_call(fp8_stream *stream) {
+  const char *authorization = stream->route->authorization;
+  stream->call =
+      grpc_channel_create_call(stream->channel, NULL, 0, stream->queue,
+                               grpc_slice_from_static_string("/" FP8_GRPC_SERVICE "/Link"), NULL,
+                               gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
+  grpc_metadata header = {grpc_slice_from_static_string("authorization"),
+                          grpc_slice_from_copied_string(authorization ? authorization : "")};
+  const grpc_op greeting[] = {
+      {GRPC_OP_SEND_INITIAL_METADATA, .data.send_initial_metadata = {!!authorization, &header}},
+      {GRPC_OP_RECV_INITIAL_METADATA, .data.recv_initial_metadata = {&stream->headers}}};
+  const grpc_op end = {
+      GRPC_OP_RECV_STATUS_ON_CLIENT,
+      .data.recv_status_on_client = {&stream->trailers, &stream->code, &stream->details}};
+  start(stream, greeting, 2, &stream->greeting);
+  start(stream, &end, 1, &stream->running);
+  grpc_slice_unref(header.value);
+}
+
+static void copy_text(const grpc_slice *slice, char *text, size_t capacity) {
+  snprintf(text, capacity, "%.*s", (int)GRPC_SLICE_LENGTH(*slice),
+           GRPC_SLICE_LENGTH(*slice) ? (const char *)GRPC_SLICE_START_PTR(*slice) : "");
+}
+
+static fp8d_status await_acceptance(fp8_stream *stream, const fp8_call *call, fp8d_error *error) {
+  const fp8_route *route = stream->route;
+  const int64_t started = fp8_now_ns();
+  for (;;) {
+    const grpc_slice *limit =
+        stream->greeting ? NULL : fp8_grpc_find(&stream->headers, FP8_HEADER_MAX_MESSAGE);
+    if (limit) {
+      char text[24];
+      copy_text(limit, text, sizeof text);
+      stream->max_message = strtoull(text, NULL, 10);
+      return FP8D_OK;
+    }
+    if (!stream->greeting && !stream->running)
+      return fp8_stream_failure(stream, "cannot connect to", error);
+    FP8_TRY(fp8_call_check(call, error));
+    if ((fp8_now_ns() - started) / 1000000 >= route->timeout_ms)
+      return fp8_fail(error, FP8D_UNAVAILABLE, "cannot connect to %s: no answer in %lld ms",
+                      route->address, (long long)route->timeout_ms);
+    fp8_stream_wait(stream, FP8_CHECK_INTERVAL_MS);
+  }
+}
+
+fp8d_status fp8_stream_open(fp8_stream *stream, const fp8_route *route, const fp8_call *call,
+                            fp8d_error *error) {
+  *stream = (fp8_stream){.route = route, .sockets = fp8_sockets_new(MAX_SOCKETS)};
+  if (!stream->sockets) return fp8_fail_memory(error);
+  stream->queue = grpc_completion_queue_create_for_next(NULL);
+  stream->channel = make_channel(route, stream->sockets);
+  start_call(stream);
+  const fp8d_status status = await_acceptance(stream, call, error);
+  if (status == FP8D_OK) return FP8D_OK;
+  error->outcome = FP8D_NOT_RUN;
+  fp8_stream_close(stream);
+  return status;
+}
+
+void fp8_stream_close(fp8_stream *stream) {
+  if (!stream->call) return;
+  grpc_call_cancel(stream->call, NULL);
+  /* Cancelling alone would wait for a write that a frozen daemon never reads. */
+  fp8_sockets_break(stream->sockets);
+  while (stream->greeting || stream->sending || stream->receiving || stream->running)
+    fp8_stream_wait(stream, FP8_CHECK_INTERVAL_MS);
+  if (stream->message) grpc_byte_buffer_destroy(stream->message);
+  grpc_metadata_array_destroy(&stream->headers);
+  grpc_metadata_array_destroy(&stream->trailers);
+  grpc_slice_unref(stream->details);
+  grpc_call_unref(stream->call);
+  grpc_channel_destroy(stream->channel);
+  while (atomic_load(&stream->loans)) fp8_stream_wait(stream, 1);
+  grpc_completion_queue_destroy(stream->queue);
+  fp8_sockets_release(stream->sockets);
+  *stream = (fp8_stream){0};
+}
+
+bool fp8_stream_is_usable(fp8_stream *stream) {
+  return stream->running && !stream->exhausted && fp8_sockets_connected(stream->sockets);
+}
+
+static fp8d_status status_of(grpc_status_code code) {
+  switch (code) {
+  case GRPC_STATUS_UNAUTHENTICATED:
+  case GRPC_STATUS_PERMISSION_DENIED: return FP8D_DENIED;
+  case GRPC_STATUS_RESOURCE_EXHAUSTED: return FP8D_LIMIT;
+  case GRPC_STATUS_UNIMPLEMENTED: return FP8D_UNSUPPORTED;
+  case GRPC_STATUS_INVALID_ARGUMENT: return FP8D_INVALID;
+  default: return FP8D_UNAVAILABLE;
+  }
+}
+
+/* gRPC reports a failed connection as a chain of causes, of which the last is the useful one. */
+static const char *cause_in(const char *details, bool secure) {
+  const char *last = strrchr(details, ':');
+  if (strstr(details, "handshake") || strstr(details, "Handshake") || strstr(details, "Peer name"))
+    return "the TLS handshake failed; check FP8D_TLS_CA, the host's name and that the daemon has "
+           "TLS";
+  if (strstr(details, "DNS resolution failed")) return "the host's name is not known";
+  if (strstr(details, "Empty update") || strstr(details, "secure client channel"))
+    return "the TLS certificate and key are not valid, or do not belong together";
+  if (!strstr(details, "last error:") || !last) return details;
+  if (strstr(last, "Socket closed") || strstr(last, "reset by peer"))
+    return secure ? "it closed the connection; it may not trust the certificate, or be full"
+                  : "it closed the connection; it may need TLS (FP8D_TLS_CA), or be full";
+  return last + strspn(last, ": ");
+}
+
+fp8d_status fp8_stream_failure(const fp8_stream *stream, const char *what, fp8d_error *error) {
+  char details[sizeof error->message];
+  copy_text(&stream->details, details, sizeof details);
+  const fp8d_status status = status_of(stream->code);
+  fp8_error_set(error, status, "%s %s: %s", what, stream->route->address,
+                *details ? cause_in(details, stream->route->secure) : "it ended the call");
+  const grpc_slice *outcome = fp8_grpc_find(&stream->trailers, FP8_TRAILER_OUTCOME);
+  if (!outcome || grpc_slice_str_cmp(*outcome, FP8_OUTCOME_NOT_RUN) != 0)
+    error->outcome = FP8D_OUTCOME_UNKNOWN;
+  return status;
+}

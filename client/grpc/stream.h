@@ -1,0 +1,56 @@
+/* One call on a connection of its own. It moves only while its one thread waits in it. */
+#pragma once
+
+#include "client/lib/transport.h"
+#include "proto/grpc/buffers.h"
+#include "proto/grpc/setup.h"
+#include "proto/grpc/sockets.h"
+
+/* Where a daemon is, and how to be let in. */
+typedef struct fp8_route {
+  char address[272];
+  bool loopback, secure;
+  grpc_channel_credentials *credentials;
+  char *authorization; /* or NULL */
+  int64_t timeout_ms;
+} fp8_route;
+
+/* gRPC must be running. A route that failed to open must still be closed. */
+fp8d_status fp8_route_open(fp8_route *route, const char *address,
+                           const fp8d_connect_options *options, fp8d_error *error);
+void fp8_route_close(fp8_route *route);
+
+/* A zeroed stream is closed. Each flag is true while its operation is under way. */
+typedef struct fp8_stream {
+  const fp8_route *route;
+  grpc_completion_queue *queue;
+  fp8_sockets *sockets;
+  grpc_channel *channel;
+  grpc_call *call;
+  bool greeting, sending, receiving, running;
+  bool exhausted;            /* no more messages will come */
+  grpc_byte_buffer *message; /* for the user to take once `receiving` is false */
+  fp8_loans loans;
+  size_t max_message; /* that the daemon takes */
+  grpc_metadata_array headers, trailers;
+  grpc_status_code code;
+  grpc_slice details;
+} fp8_stream;
+
+/* Connects, and waits until the daemon accepts the call, or `call` is to stop. */
+fp8d_status fp8_stream_open(fp8_stream *stream, const fp8_route *route, const fp8_call *call,
+                            fp8d_error *error);
+/* Breaks the connection, and returns once gRPC holds none of the loans. */
+void fp8_stream_close(fp8_stream *stream);
+
+/* Whether an idle stream is still worth sending on. */
+bool fp8_stream_is_usable(fp8_stream *stream);
+
+/* Takes the message. With `more`, it may wait for the next one. */
+void fp8_stream_send(fp8_stream *stream, grpc_byte_buffer *message, bool more);
+void fp8_stream_receive(fp8_stream *stream);
+/* Waits until an operation ends, and returns false if `ms` pass first. */
+bool fp8_stream_wait(fp8_stream *stream, int64_t ms);
+
+/* Why the call ended, once `running` is false, with the outcome of its unanswered batches. */
+fp8d_status fp8_stream_failure(const fp8_stream *stream, const char *what, fp8d_error *error);

@@ -1,0 +1,92 @@
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "client/grpc/exchange.h"
+#include "client/lib/grpc_module.h"
+
+enum { PIECE_BYTES = 3 << 19, PIECES_IN_FLIGHT = 4, WHOLE_BYTES = 4 << 20 };
+
+typedef struct remote {
+  fp8_transport base;
+  fp8_route route;
+  fp8_exchange exchange;
+} remote;
+
+/* gRPC runs while there are clients. Its threads and poller do not survive a fork. */
+static pthread_mutex_t users_lock = PTHREAD_MUTEX_INITIALIZER;
+static size_t users;
+static _Atomic pid_t owner;
+
+static fp8d_status join_grpc(fp8d_error *error) {
+  const pid_t running_in = owner;
+  if (running_in && running_in != getpid())
+    return fp8_fail(error, FP8D_UNSUPPORTED,
+                    "gRPC cannot run in a process that was forked while a gRPC client was open; "
+                    "close the client before the fork, or start the process with exec");
+  pthread_mutex_lock(&users_lock);
+  owner = getpid();
+  if (users++ == 0) fp8_grpc_init();
+  pthread_mutex_unlock(&users_lock);
+  return FP8D_OK;
+}
+
+static void leave_grpc(void) {
+  pthread_mutex_lock(&users_lock);
+  if (--users == 0) {
+    grpc_shutdown_blocking();
+    owner = 0;
+  }
+  pthread_mutex_unlock(&users_lock);
+}
+
+static fp8d_status run(fp8_transport *transport, fp8_call *call, fp8d_error *error) {
+  remote *self = (remote *)transport;
+  fp8_stream *stream = &self->exchange.stream;
+  if (call->summary.has[FP8D_DEVICE])
+    return fp8_fail(error, FP8D_UNSUPPORTED,
+                    "device tensors cannot travel over gRPC; copy them to the host, or use a "
+                    "local daemon");
+  FP8_TRY(fp8_call_check(call, error));
+  if (!fp8_stream_is_usable(stream)) {
+    fp8_stream_close(stream);
+    FP8_TRY(fp8_stream_open(stream, &self->route, call, error));
+  }
+  const fp8_wire wire = {fp8_exchange_send, fp8_exchange_receive, &self->exchange, PIECE_BYTES,
+                         PIECES_IN_FLIGHT};
+  if (!call->summary.uses_state && call->summary.bytes[FP8D_HOST] > WHOLE_BYTES)
+    return fp8_run_in_pieces(&wire, call, error);
+  FP8_TRY(wire.send(wire.context, call, error));
+  return wire.receive(wire.context, call, error);
+}
+
+static void close_remote(fp8_transport *transport) {
+  remote *self = (remote *)transport;
+  if (owner != getpid()) return; /* the connection is the parent's */
+  fp8_exchange_close(&self->exchange);
+  fp8_route_close(&self->route);
+  free(self);
+  leave_grpc();
+}
+
+static fp8d_status open_remote(const char *target, const fp8d_connect_options *options,
+                               fp8_transport **transport, fp8d_error *error) {
+  static const fp8_transport_methods methods = {.run = run, .close = close_remote};
+  FP8_TRY(join_grpc(error));
+  remote *self = calloc(1, sizeof *self);
+  if (!self) {
+    leave_grpc();
+    return fp8_fail_memory(error);
+  }
+  self->base.methods = &methods;
+  fp8d_status status = fp8_route_open(&self->route, target, options, error);
+  if (status == FP8D_OK)
+    status = fp8_stream_open(&self->exchange.stream, &self->route, &(fp8_call){0}, error);
+  if (status == FP8D_OK)
+    *transport = &self->base;
+  else
+    close_remote(&self->base);
+  return status;
+}
+
+const fp8_grpc_module fp8_grpc_entry = {FP8D_VERSION, open_remote};

@@ -1,0 +1,69 @@
+#include <fenv.h>
+
+#include "client/lib/pieces_cut.h"
+
+static bool is_sum(const fp8_piece *piece, const fp8_merge *merge) {
+  return (fp8_operand_access(piece->primitive, merge->operand) & FP8_ADD) == FP8_ADD;
+}
+
+/* An entry of many grains must add each to the running sum, so it takes that sum along. */
+static bool carries_sum(const fp8_piece *piece, const fp8_merge *merge) {
+  return fp8_is_uncut(piece->primitive) && is_sum(piece, merge);
+}
+
+void fp8_piece_seed(const fp8_piece *piece) {
+  for (const fp8_merge *merge = piece->merges; merge < piece->merges + piece->merge_count;
+       merge++) {
+    const size_t bytes = (size_t)fp8_tensor_bytes(&merge->target);
+    if (carries_sum(piece, merge))
+      memcpy(merge->copy, merge->target.data, bytes);
+    else
+      memset(merge->copy, 0, bytes);
+  }
+}
+
+/* Flags, and floats that are not negative, have the order of their bits. */
+static void raise_words(char *target, const char *copy, int64_t count) {
+  for (int64_t i = 0; i < count; i++, target += sizeof(int32_t), copy += sizeof(int32_t)) {
+    int32_t old = 0;
+    int32_t new = 0;
+    memcpy(&old, target, sizeof old);
+    memcpy(&new, copy, sizeof new);
+    if (new > old) memcpy(target, &new, sizeof new);
+  }
+}
+
+static void add_sums(char *target, const char *copy, int64_t count, int64_t raised) {
+  for (int64_t i = 0; i < count; i++, target += sizeof(double), copy += sizeof(double)) {
+    double sum = 0;
+    double part = 0;
+    memcpy(&sum, target, sizeof sum);
+    memcpy(&part, copy, sizeof part);
+    if (i != raised)
+      sum += part;
+    else if (part > sum)
+      sum = part;
+    memcpy(target, &sum, sizeof sum);
+  }
+}
+
+void fp8_piece_merge(const fp8_piece *piece) {
+  if (!piece->merge_count) return;
+  const int64_t max_error = offsetof(fp8d_stats, max_error) / sizeof(double);
+  fenv_t callers;
+  fegetenv(&callers);
+  fesetenv(FE_DFL_ENV);
+  for (const fp8_merge *merge = piece->merges; merge < piece->merges + piece->merge_count;
+       merge++) {
+    const fp8d_tensor *target = &merge->target;
+    const int64_t count = fp8_tensor_range(target).count;
+    if (carries_sum(piece, merge))
+      memcpy(target->data, merge->copy, (size_t)fp8_tensor_bytes(target));
+    else if (is_sum(piece, merge))
+      add_sums(target->data, merge->copy, count,
+               merge->operand->role == FP8_STATS ? max_error : -1);
+    else
+      raise_words(target->data, merge->copy, count);
+  }
+  fesetenv(&callers);
+}

@@ -1,0 +1,65 @@
+/* Starting gRPC, and the settings and credentials that both ends use. */
+#pragma once
+
+#include <grpc/grpc.h>
+#include <grpc/grpc_security.h>
+#if __has_include(<grpc/credentials.h>)
+#include <grpc/credentials.h>
+#endif
+#include <string.h>
+#include <sys/socket.h>
+
+#include "core/error.h"
+
+#define FP8_GRPC_SERVICE "fp8d.v1.Fp8"
+/* The header that accepts a call, and the trailer that says no unanswered batch ran. */
+#define FP8_HEADER_MAX_MESSAGE "fp8d-max-message"
+#define FP8_TRAILER_OUTCOME "fp8d-outcome"
+#define FP8_OUTCOME_NOT_RUN "not-run"
+
+/* grpc_init, with gRPC's log turned off unless GRPC_VERBOSITY is set. */
+void fp8_grpc_init(void);
+
+#define FP8_GRPC_INT(name, number)                                                                 \
+  {                                                                                                \
+    GRPC_ARG_INTEGER, (char *)(name), { .integer = (int)(number) }                                 \
+  }
+
+/* No compression, because gRPC inflates a message before it checks its size. */
+#define FP8_GRPC_COMMON_ARGS                                                                       \
+  FP8_GRPC_INT(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),       \
+      FP8_GRPC_INT(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0),                                  \
+      FP8_GRPC_INT(GRPC_ARG_ENABLE_CHANNELZ, 0),                                                   \
+      FP8_GRPC_INT(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20),                                        \
+      FP8_GRPC_INT(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),                                      \
+      FP8_GRPC_INT(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20000)
+
+/* The deadline for a completion queue that is `ms` from now. */
+gpr_timespec fp8_grpc_after(int64_t ms);
+
+/* The value of a header or trailer, or NULL. */
+const grpc_slice *fp8_grpc_find(const grpc_metadata_array *metadata, const char *key);
+
+/* Splits "HOST:PORT" or "[IPV6]:PORT". */
+typedef struct fp8_endpoint {
+  char host[256];
+  int port;
+} fp8_endpoint;
+
+fp8d_status fp8_endpoint_parse(const char *address, fp8_endpoint *endpoint, fp8d_error *error);
+bool fp8_is_loopback(const struct sockaddr *address);
+
+/* Whether `text` can follow "Bearer " in a header. */
+bool fp8_grpc_is_token(const char *text);
+
+/* Reads a file of credentials, which may be a pipe. `*text` is to free(). */
+fp8d_status fp8_grpc_read_text(const char *path, char **text, fp8d_error *error);
+
+typedef struct fp8_tls_files {
+  char *roots, *certificate, *key;
+} fp8_tls_files;
+
+/* Reads the PEM files whose paths are not NULL. After a failure there is nothing to free. */
+fp8d_status fp8_tls_read(fp8_tls_files *files, const char *roots, const char *certificate,
+                         const char *key, fp8d_error *error);
+void fp8_tls_free(fp8_tls_files *files);
