@@ -23,6 +23,10 @@ const fp8_scaling fp8_case_scalings[] = {
     [FP8_BY_257X256] = {"tile-257-256", {257, 256}, FP8D_F32},
 };
 
+const char *const fp8_option_names[] = {"pow2",       "no_saturate", "mx_floor", "accumulate",
+                                        "nan_is_inf", "from_scale",  "squares",  "l2_decay",
+                                        "keep_step",  "most_recent"};
+
 static const struct {
   const char *name;
   bool has_format, has_scaling;
@@ -109,9 +113,7 @@ fp8_case_text fp8_case_describe(const fp8_case *spec) {
 #define X(name) #name,
   append_bits(&text, spec->with, WORDS(FP8_EXTRAS(X)));
 #undef X
-  append_bits(&text, spec->options,
-              WORDS("POW2", "NO_SATURATE", "MX_FLOOR", "ACCUMULATE", "NAN_IS_INF", "FROM_SCALE",
-                    "SQUARES", "L2_DECAY", "KEEP_STEP", "MOST_RECENT"));
+  append_bits(&text, spec->options, fp8_option_names);
   append_choice(&text, "scale", spec->scale,
                 WORDS("", "random", "one", "third", "large", "tiny", "huge"));
   append_choice(

@@ -46,6 +46,9 @@ typedef struct fp8_scaling {
 
 extern const fp8_scaling fp8_case_scalings[];
 
+/* By bit of enum fp8d_option, for the operations that compute. */
+extern const char *const fp8_option_names[];
+
 /* Optional lists, and other things that a case has or has not. */
 #define FP8_EXTRAS(X)                                                                              \
   X(SCALE_INV)                                                                                     \

@@ -100,14 +100,14 @@ void fp8_build_amax(fp8_scene *scene) {
 
 void fp8_build_compute_scale(fp8_scene *scene) {
   const fp8_case *spec = &scene->spec;
-  const fp8d_dtype inverse = fp8_scaling_of(scene)->dtype;
+  fp8d_dtype inverse = fp8_scaling_of(scene)->dtype;
   fp8d_op op = FP8D_OP(FP8D_OP_COMPUTE_SCALE, .format = spec->format,
                        .epsilon = (float)spec->epsilon, .options = spec->options & SCALE_OPTIONS,
                        .maximum = fp8_has(scene, FP8_WITH_MAXIMA) ? 127 : 0);
   op.x = fp8_make_positive(fp8_new_inputs(scene, fp8_case_shapes(scene, FP8_ANY_SHARDS), FP8D_F32));
   if (spec->options & FP8D_FROM_SCALE) {
     op.options = FP8D_FROM_SCALE;
-    fp8_fill_scales(scene, op.x, inverse == FP8D_E8M0);
+    inverse = FP8D_F32;
   }
   if (fp8_has(scene, FP8_WITH_SCALE_OUT)) op.scale_out = fp8_new_outputs(scene, op.x, FP8D_F32);
   if (fp8_has(scene, FP8_WITH_SCALE_INV) || !op.scale_out.count)
