@@ -26,14 +26,14 @@ typedef struct fp8_file {
   bool is_npy; /* its tensor has the file's name without ".npy"; FP8 brings its scales along */
   fp8_entry *entries; /* in the order of their data */
   size_t count;
-  json_t *metadata; /* an object of strings, perhaps empty */
+  const fp8_entry **by_name; /* the same, sorted */
+  struct fp8_file *sibling;  /* the scales of a .npy */
+  json_t *metadata;          /* an object of strings, perhaps empty */
   struct stat identity;
 
   /* The rest is private to this folder. */
   int fd;
   int swap_bytes; /* the width of a big-endian number, or 0 */
-  const fp8_entry **by_name;
-  struct fp8_file *sibling;
   fp8_arena arena;
 } fp8_file;
 

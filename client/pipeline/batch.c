@@ -112,13 +112,12 @@ static void compare_values(fp8_piece *piece) {
       stats.max_error = error > stats.max_error ? error : stats.max_error;
       differing += error > 0;
     } else {
-      stats.nonfinite++;
-      differing += x[i] != y[i] && !(isnan(x[i]) && isnan(y[i]));
+      piece->nonfinite = true;
+      stats.nonfinite += x[i] != y[i] && !(isnan(x[i]) && isnan(y[i]));
     }
   }
   piece->stats = stats;
-  piece->differing = differing;
-  piece->nonfinite = stats.nonfinite > 0;
+  piece->differing = differing + (int64_t)stats.nonfinite;
 }
 
 static void compare_bytes(fp8_piece *piece) {

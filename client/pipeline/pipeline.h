@@ -22,8 +22,9 @@ typedef enum fp8_job_kind {
   FP8_JOB_AMAX,        /* gives `amax` */
   FP8_JOB_SUM,         /* gives `sum`, of x times `factor` */
   FP8_JOB_SUM_SQUARES, /* likewise of the squares */
-  /* Gives `differing`, and of `stats` all but clipped and flushed, for y as an estimate of x.
-   * Tensors of one type that is neither float nor scaled FP8 give only their differing bytes. */
+  /* Gives `differing`, and of `stats` all but clipped and flushed, for y as an estimate of x;
+   * stats.nonfinite counts where an Inf or NaN has no like on the other side. Tensors of one type
+   * that is neither float nor scaled FP8 give only their differing bytes. */
   FP8_JOB_COMPARE
 } fp8_job_kind;
 

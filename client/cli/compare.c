@@ -1,0 +1,206 @@
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "client/cli/sources.h"
+
+enum { SHOWN = 20 };
+
+typedef struct comparison {
+  cli *c;
+  fp8_job *jobs;
+  size_t count, differing;
+  fp8d_stats total;
+  json_t *unmatched; /* name: why it was not compared */
+} comparison;
+
+static int by_name(const void *a, const void *b) {
+  return strcmp(((const fp8_source *)a)->data->name, ((const fp8_source *)b)->data->name);
+}
+
+static bool has_values(const fp8_entry *entry) {
+  return fp8_is_float(entry->dtype) || fp8_is_fp8(entry->dtype);
+}
+
+static void add_pair(comparison *all, const fp8_source *a, const fp8_source *b) {
+  const fp8_entry *x = a->data;
+  const fp8_entry *y = b->data;
+  if (!fp8_entry_same_shape(x, y))
+    fp8_name_set(all->unmatched, x->name,
+                 json_sprintf("has shape %s in A, but %s in B", fp8_entry_shape(x).text,
+                              fp8_entry_shape(y).text));
+  else if (x->type != y->type && !(has_values(x) && has_values(y)))
+    fp8_name_set(all->unmatched, x->name,
+                 json_sprintf("has dtype %s in A, but %s in B", fp8_type_text(x->type),
+                              fp8_type_text(y->type)));
+  else
+    all->jobs[all->count++] = (fp8_job){.kind = FP8_JOB_COMPARE, .x = *a, .y = *b};
+}
+
+static fp8d_status pair_up(comparison *all, const fp8_source *a, size_t a_count,
+                           const fp8_source *b, size_t b_count) {
+  cli *c = all->c;
+  fp8_source *sorted = fp8_arena_copy(&c->arena, b, b_count, sizeof *b);
+  bool *paired = fp8_arena_alloc(&c->arena, b_count, sizeof *paired);
+  all->jobs = fp8_arena_alloc(&c->arena, a_count, sizeof *all->jobs);
+  if (!sorted || !paired || !all->jobs || !all->unmatched) return fp8_fail_memory(&c->error);
+  /* A .npy has no name but its file's. */
+  if (a_count == 1 && b_count == 1 && (a->data->file->is_npy || b->data->file->is_npy)) {
+    add_pair(all, a, b);
+    return FP8D_OK;
+  }
+  memset(paired, 0, b_count * sizeof *paired);
+  qsort(sorted, b_count, sizeof *sorted, by_name);
+  for (size_t i = 0; i < a_count; i++) {
+    const fp8_source *other = bsearch(&a[i], sorted, b_count, sizeof *sorted, by_name);
+    if (other) {
+      paired[other - sorted] = true;
+      add_pair(all, &a[i], other);
+    } else {
+      fp8_name_set(all->unmatched, a[i].data->name, json_string("is only in A"));
+    }
+  }
+  for (size_t i = 0; i < b_count; i++)
+    if (!paired[i]) fp8_name_set(all->unmatched, sorted[i].data->name, json_string("is only in B"));
+  return FP8D_OK;
+}
+
+/* Whether a difference lies where the error figures do not look. */
+static bool is_unmeasured(const fp8_job *job) {
+  return job->differing > 0 && (job->stats.error_squares == 0 || job->stats.nonfinite > 0);
+}
+
+static double badness(const fp8_job *job) {
+  return is_unmeasured(job) ? INFINITY : fp8_stats_relative_rms(&job->stats);
+}
+
+static int worst_first(const void *a, const void *b) {
+  if (badness(a) != badness(b)) return badness(a) > badness(b) ? -1 : 1;
+  return by_name(&((const fp8_job *)a)->x, &((const fp8_job *)b)->x);
+}
+
+static json_t *figures_json(const fp8d_stats *stats) {
+  json_t *figures = cli_json_stats(stats);
+  json_object_del(figures, "clipped");
+  json_object_del(figures, "flushed");
+  return figures;
+}
+
+static fp8d_status print_json(const comparison *all) {
+  json_t *tensors = json_object();
+  for (const fp8_job *job = all->jobs; job < all->jobs + all->count; job++) {
+    json_t *figures = figures_json(&job->stats);
+    json_object_set_new(figures, "differing", json_integer(job->differing));
+    fp8_name_set(tensors, job->x.data->name, figures);
+  }
+  json_t *report = figures_json(&all->total);
+  const bool identical = !all->differing && !json_object_size(all->unmatched);
+  json_object_update_new(report, json_pack("{sb so sO}", "identical", identical, "tensors", tensors,
+                                           "unmatched", all->unmatched));
+  return cli_print_json(all->c, report);
+}
+
+static fp8d_status print_worst(const comparison *all, size_t shown) {
+  cli_table table = {.align = "lrrrrl"};
+  cli_headings(&table, "tensor|relative RMS|SNR|largest|differing|");
+  for (const fp8_job *job = all->jobs; job < all->jobs + shown; job++) {
+    cli_cell(&table, "%s", job->x.data->name);
+    if (job->differing && job->stats.error_squares == 0) {
+      cli_headings(&table, "-|-|-");
+    } else {
+      cli_cell(&table, "%.3g%%", 100 * fp8_stats_relative_rms(&job->stats));
+      cli_cell(&table, "%.1f dB", fp8_stats_snr_db(&job->stats));
+      cli_cell(&table, "%.3g", job->stats.max_error);
+    }
+    const bool as_values = job->x.scale || fp8_is_float(job->x.data->dtype);
+    cli_cell(&table, "%" PRId64 "%s", job->differing, as_values ? "" : " B");
+    cli_cell(&table, "%s", job->nonfinite ? "Inf or NaN" : "");
+  }
+  return cli_print_table(all->c, &table);
+}
+
+static fp8d_status print_text(const comparison *all) {
+  cli_progress_end();
+  const size_t shown =
+      cli_has(all->c, "all") ? all->count : (size_t)fp8_min((int64_t)all->differing, SHOWN);
+  if (shown) {
+    FP8_TRY(print_worst(all, shown));
+    if (shown < all->differing) printf("and %zu more: --all lists them\n", all->differing - shown);
+    putchar('\n');
+  }
+  printf("Compared %zu tensor%s: ", all->count, cli_plural((int64_t)all->count));
+  if (all->differing)
+    printf("%zu differ%s; relative RMS %.3g%%, SNR %.1f dB, largest error %.3g\n", all->differing,
+           all->differing == 1 ? "s" : "", 100 * fp8_stats_relative_rms(&all->total),
+           fp8_stats_snr_db(&all->total), all->total.max_error);
+  else
+    puts("no value differs");
+  return FP8D_OK;
+}
+
+static fp8d_status judge(const comparison *all) {
+  cli *c = all->c;
+  const size_t unmatched = json_object_size(all->unmatched);
+  if (unmatched) {
+    void *first = json_object_iter(all->unmatched);
+    return fp8_fail(&c->error, FP8D_INVALID, "%zu tensor%s could not be compared: %s %s", unmatched,
+                    cli_plural((int64_t)unmatched), json_object_iter_key(first),
+                    json_string_value(json_object_iter_value(first)));
+  }
+  if (!cli_has(c, "max-error") || !all->count) return FP8D_OK;
+  const fp8_job *worst = all->jobs;
+  if (is_unmeasured(worst))
+    return fp8_fail(&c->error, FP8D_INVALID, "%s: it differs in Inf, NaN or plain bytes",
+                    worst->x.data->name);
+  if (badness(worst) <= cli_number(c, "max-error", 0)) return FP8D_OK;
+  return fp8_fail(&c->error, FP8D_INVALID, "%s: its relative RMS error %.3g is past --max-error %s",
+                  worst->x.data->name, badness(worst), cli_text(c, "max-error", ""));
+}
+
+static fp8d_status compare_pairs(comparison *all) {
+  FP8_TRY(cli_run_jobs(all->c, all->jobs, all->count));
+  for (size_t i = 0; i < all->count; i++) {
+    fp8_stats_add(&all->total, &all->jobs[i].stats);
+    all->differing += all->jobs[i].differing > 0;
+  }
+  qsort(all->jobs, all->count, sizeof *all->jobs, worst_first);
+  FP8_TRY(all->c->json ? print_json(all) : print_text(all));
+  return judge(all);
+}
+
+fp8d_status cli_compare_sources(cli *c, const fp8_source *a, size_t a_count, const fp8_source *b,
+                                size_t b_count) {
+  comparison all = {.c = c, .unmatched = json_object()};
+  fp8d_status status = pair_up(&all, a, a_count, b, b_count);
+  if (status == FP8D_OK) status = compare_pairs(&all);
+  json_decref(all.unmatched);
+  return status;
+}
+
+static fp8d_status run(cli *c) {
+  if (cli_number(c, "max-error", 0) < 0) return cli_usage(c, "--max-error must not be negative");
+  if (cli_is_directory(c->arguments[0]) || cli_is_directory(c->arguments[1]))
+    return cli_compare_models(c);
+  cli_input a;
+  cli_input b = {0};
+  fp8d_status status = cli_open_input(c, c->arguments[0], &a);
+  if (status == FP8D_OK) status = cli_open_input(c, c->arguments[1], &b);
+  if (status == FP8D_OK) status = cli_compare_sources(c, a.sources, a.count, b.sources, b.count);
+  fp8_file_close(a.file);
+  fp8_file_close(b.file);
+  return status;
+}
+
+CLI_COMMAND(
+    compare, .name = "compare", .arguments = "A B", .section = CLI_FILES, .run = run,
+    .summary = "Measure how far the tensors of B are from those of A",
+    .description = "A and B are files or model directories. FP8 tensors count as their dequantized "
+                   "values, and tensors that are not floats are compared byte by byte. It fails if "
+                   "a tensor has no counterpart of the same name and shape.",
+    .shared = CLI_READS_FP8 | CLI_JSON | CLI_PROGRESS | CLI_CLIENT,
+    .options = CLI_OPTIONS({"all", CLI_SWITCH, NULL, "List every tensor, not only the 20 worst"},
+                           {"max-error", CLI_NUMBER, "X",
+                            "Fail if a tensor's relative RMS error is above X (0.05 is 5%)"}),
+    .examples = CLI_EXAMPLES({"fp8 compare model.safetensors fp8.safetensors --max-error 0.05",
+                              "What quantizing lost, worst tensor first"}));

@@ -1,0 +1,153 @@
+#include <math.h>
+#include <stdio.h>
+
+#include "client/cli/rewrite.h"
+
+static const char *scaling_of(const cli *c) { return cli_text(c, "scaling", "tensor"); }
+
+static fp8d_dtype format_of(const cli *c) {
+  return cli_dtype(c, "format", fp8d_default_format(c->client));
+}
+
+static fp8d_status check_options(cli *c) {
+  const float scale = (float)cli_number(c, "scale", 1);
+  if (cli_has(c, "scale") && strcmp(scaling_of(c), "tensor") != 0)
+    return cli_usage(c, "--scale is for --scaling tensor only");
+  if (cli_has(c, "scale") && cli_has(c, "pow2"))
+    return cli_usage(c, "--pow2 rounds a derived scale, so it cannot go with --scale");
+  if (scale <= 0 || !isfinite(scale) || !isfinite(1 / scale))
+    return cli_usage(c, "--scale must be positive, and it and its inverse must fit f32");
+  if (cli_has(c, "mx-floor") && strcmp(scaling_of(c), "mx") != 0)
+    return cli_usage(c, "--mx-floor is for --scaling mx only");
+  return FP8D_OK;
+}
+
+static fp8d_status check_source(cli *c, const fp8_file *file, const fp8_source *source) {
+  const char *name = source->data->name;
+  if (source->scale && !cli_has(c, "requantize"))
+    return fp8_fail(&c->error, FP8D_INVALID,
+                    "%s: %s is already FP8 with the scale %s: run 'fp8 dequantize' first, or pass "
+                    "--requantize",
+                    file->path, name, source->scale->name);
+  const fp8_entry *taken = fp8_file_find_suffixed(file, name, FP8_SCALE_SUFFIX);
+  if (!taken || taken == source->scale) return FP8D_OK;
+  return fp8_fail(&c->error, FP8D_INVALID,
+                  "%s: the name %s collides with the scale of %s: rename that tensor", file->path,
+                  taken->name, name);
+}
+
+/* The first dtype stands for all tensors that have no key of their own. */
+static fp8d_status record_dtype(cli_rewrite *r, const fp8_source *source) {
+  cli *c = r->c;
+  fp8d_dtype dtype = source->data->dtype;
+  if (source->scale) dtype = cli_original_dtype(c, r->in.file, source->data);
+  const char *name = fp8d_dtype_name(dtype ? dtype : fp8d_default_dtype(c->client));
+  const char *common = json_string_value(json_object_get(r->metadata, CLI_DTYPE_KEY));
+  if (common && strcmp(common, name) == 0) return FP8D_OK;
+  const char *key = common ? cli_dtype_key(c, source->data) : CLI_DTYPE_KEY;
+  if (!key || fp8_name_set(r->metadata, key, json_string(name)) != 0)
+    return fp8_fail_memory(&c->error);
+  return FP8D_OK;
+}
+
+static fp8d_status plan(cli_rewrite *r) {
+  cli *c = r->c;
+  fp8_job pattern = {.kind = FP8_JOB_QUANTIZE,
+                     .options = (cli_has(c, "pow2") ? FP8D_POW2 : 0) |
+                                (cli_has(c, "no-saturate") ? FP8D_NO_SATURATE : 0) |
+                                (cli_has(c, "mx-floor") ? FP8D_MX_FLOOR : 0),
+                     .given_scale = (float)cli_number(c, "scale", 0),
+                     .require_finite = cli_has(c, "require-finite")};
+  fp8d_dtype scale_dtype;
+  FP8_TRY(fp8d_scaling_from_name(scaling_of(c), &pattern.tile, &scale_dtype, &c->error));
+  if (json_object_set_new(r->metadata, FP8_VERSION_KEY, json_sprintf("%d", FP8_FILE_VERSION)) ||
+      json_object_set_new(r->metadata, CLI_SCALING_KEY, json_string(scaling_of(c))))
+    return fp8_fail_memory(&c->error);
+  for (size_t i = 0; i < r->in.count; i++) {
+    const fp8_source *source = &r->in.sources[i];
+    const bool converts = fp8_is_fp8(source->data->dtype) && cli_has(c, "requantize");
+    if (!fp8_is_float(source->data->dtype) && !source->scale && !converts) {
+      FP8_TRY(cli_refuse_plain_npy(c, r->in.file, "f32, f16 or bf16"));
+      continue;
+    }
+    FP8_TRY(check_source(c, r->in.file, source));
+    FP8_TRY(record_dtype(r, source));
+    fp8_job *job = &r->jobs[i];
+    *job = pattern;
+    job->x = *source;
+    FP8_TRY(fp8_writer_add_like(r->writer, source->data, format_of(c), &job->out, &c->error));
+    FP8_TRY(fp8_writer_add_scales(r->writer, source->data, FP8_SCALE_SUFFIX, job->tile, scale_dtype,
+                                  &job->out_scale, &c->error));
+  }
+  return FP8D_OK;
+}
+
+static fp8d_stats total_stats(const cli_rewrite *r) {
+  fp8d_stats total = {0};
+  for (size_t i = 0; i < r->in.count; i++) fp8_stats_add(&total, &r->jobs[i].stats);
+  return total;
+}
+
+static void print(const cli_rewrite *r) {
+  char how[64];
+  snprintf(how, sizeof how, " to %s with %s scaling", fp8d_dtype_name(format_of(r->c)),
+           scaling_of(r->c));
+  cli_print_rewrite(r, "Quantized", how);
+  const fp8d_stats total = total_stats(r);
+  printf("  error   relative RMS %.3g%%, SNR %.1f dB, largest %.3g; %.0f clipped, %.0f flushed\n",
+         100 * fp8_stats_relative_rms(&total), fp8_stats_snr_db(&total), total.max_error,
+         total.clipped, total.flushed);
+  if (r->changed < 2 || total.error_squares == 0) return;
+  const fp8_job *worst = r->jobs;
+  for (const fp8_job *job = r->jobs; job < r->jobs + r->in.count; job++)
+    if (fp8_stats_relative_rms(&job->stats) > fp8_stats_relative_rms(&worst->stats)) worst = job;
+  printf("  worst   relative RMS %.3g%% in %s\n", 100 * fp8_stats_relative_rms(&worst->stats),
+         cli_safe(worst->x.data->name).text);
+}
+
+static void add_json(const cli_rewrite *r, json_t *report) {
+  const fp8d_stats total = total_stats(r);
+  json_object_update_new(report, json_pack("{ss ss sb}", "format", fp8d_dtype_name(format_of(r->c)),
+                                           "scaling", scaling_of(r->c), "overflow",
+                                           cli_met_nonfinite(r->jobs, r->in.count)));
+  json_object_update_new(report, cli_json_stats(&total));
+  json_t *tensors = json_object();
+  for (const fp8_job *job = r->jobs; job < r->jobs + r->in.count; job++)
+    if (job->kind == FP8_JOB_QUANTIZE)
+      fp8_name_set(tensors, job->x.data->name, cli_json_stats(&job->stats));
+  json_object_set_new(report, "tensors", tensors);
+}
+
+static fp8d_status run(cli *c) {
+  FP8_TRY(check_options(c));
+  return cli_rewrite_file(c, &(cli_rewrite_steps){plan, cli_warn_nonfinite, print, add_json});
+}
+
+CLI_COMMAND(
+    quantize, .name = "quantize", .arguments = "IN OUT", .section = CLI_FILES, .run = run,
+    .summary = "Turn a file's float tensors into FP8",
+    .description =
+        "Each f32, f16 or bf16 tensor T becomes the FP8 tensor T and its scales T_scale_inv; other "
+        "tensors are copied. Beside OUT.npy, the scales go to OUT_scale_inv.npy. OUT appears only "
+        "when it is complete.\n"
+        "For a model directory that vLLM or transformers should load, use 'fp8 convert'.",
+    .shared = CLI_READS_FP8 | CLI_JSON | CLI_PROGRESS | CLI_CLIENT,
+    .options = CLI_OPTIONS(
+        {"format", CLI_CHOICE, CLI_FORMATS,
+         "The FP8 format (default: FP8D_DEFAULT_FORMAT, else e4m3fn)"},
+        {"scaling", CLI_CHOICE, CLI_SCALINGS,
+         "What shares a scale: the tensor (default), a row, a column, 128 values of a row, a "
+         "128x128 block, or 32 values of a row with an E8M0 scale"},
+        {"pow2", CLI_SWITCH, NULL, "Round scales down to a power of two"},
+        {"scale", CLI_NUMBER, "X", "Multiply by X, instead of deriving the tensor's scale"},
+        {"no-saturate", CLI_SWITCH, NULL, "Let overflow give Inf or NaN, not the largest value"},
+        {"mx-floor", CLI_SWITCH, NULL, "Choose mx scales by the OCP rule, which may clip"},
+        {"requantize", CLI_SWITCH, NULL, "Convert FP8 tensors to this format and scaling too"},
+        {"require-finite", CLI_SWITCH, NULL, "Fail if a tensor holds Inf or NaN"}),
+    .examples = CLI_EXAMPLES(
+        {"fp8 quantize model.safetensors fp8.safetensors --scaling block",
+         "One scale for each 128x128 block"},
+        {"fp8 quantize grads.npy codes.npy --format e5m2 --server local",
+         "Through the daemon; it also writes codes_scale_inv.npy"},
+        {"fp8 quantize fp8.safetensors fnuz.safetensors --requantize --format e4m3fnuz",
+         "From one FP8 format to another"}));

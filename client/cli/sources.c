@@ -1,0 +1,101 @@
+#include "client/cli/sources.h"
+
+fp8d_status cli_open_file(cli *c, const char *path, bool headers_only, fp8_file **file) {
+  const fp8_open_options options = {.npy_format = cli_dtype(c, "input-format", FP8D_DTYPE_UNSET),
+                                    .headers_only = headers_only};
+  return fp8_file_open(path, &options, file, &c->error);
+}
+
+const fp8_entry *cli_find_scale(const fp8_file *file, const fp8_entry *data) {
+  if (!fp8_is_fp8(data->dtype)) return NULL;
+  const fp8_entry *scale = fp8_file_find_suffixed(file, data->name, FP8_SCALE_SUFFIX);
+  if (!scale) scale = fp8_file_find_suffixed(file, data->name, "_scale");
+  return scale && !fp8_is_fp8(scale->dtype) ? scale : NULL;
+}
+
+/* Other tools leave out the dimension of 1 that a row's scale or a vector's scales have. */
+static bool scales_fit(const fp8_source *source, fp8d_tile tile) {
+  if (fp8_tile_is_tensor(tile)) return source->scale->elements == 1;
+  int64_t shape[FP8_FILE_MAX_RANK];
+  fp8_entry wanted = {.rank = fp8_entry_scale_shape(source->data, tile, shape), .shape = shape};
+  if (fp8_entry_same_shape(source->scale, &wanted)) return true;
+  wanted.rank--;
+  wanted.shape += source->data->rank < 2;
+  return (source->data->rank < 2 || tile.cols == FP8D_ALL) &&
+         fp8_entry_same_shape(source->scale, &wanted);
+}
+
+static fp8d_status take_named_scaling(const char *name, fp8_source *source, fp8d_error *error) {
+  FP8_TRY(fp8d_scaling_from_name(name, &source->tile, NULL, error));
+  if (scales_fit(source, source->tile)) return FP8D_OK;
+  int64_t shape[FP8_FILE_MAX_RANK];
+  const int32_t rank = fp8_entry_scale_shape(source->data, source->tile, shape);
+  return fp8_fail(error, FP8D_BAD_FILE, "its scale has shape %s, but %s scaling needs %s",
+                  fp8_entry_shape(source->scale).text, name, fp8_dimensions_text(rank, shape).text);
+}
+
+/* Where two of the scalings give the same shape, they also give the same tiles. */
+static fp8d_status infer_scaling(fp8_source *source, const char **name, fp8d_error *error) {
+  static const char *const names[] = {"tensor", "row", "column", "group", "block", "mx"};
+  for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+    *name = names[i];
+    fp8d_scaling_from_name(*name, &source->tile, NULL, NULL);
+    if (scales_fit(source, source->tile)) return FP8D_OK;
+  }
+  return fp8_fail(error, FP8D_BAD_FILE, "its scale has shape %s, which fits no scaling of %s",
+                  fp8_entry_shape(source->scale).text, fp8_entry_shape(source->data).text);
+}
+
+fp8d_status cli_find_scaling(cli *c, const fp8_file *file, fp8_source *source, const char **name) {
+  *name = cli_text(c, "input-scaling", fp8_file_meta(file, CLI_SCALING_KEY));
+  const fp8d_status status =
+      *name ? take_named_scaling(*name, source, &c->error) : infer_scaling(source, name, &c->error);
+  if (status != FP8D_OK) fp8_error_prefix(&c->error, "%s: %s", file->path, source->data->name);
+  return status;
+}
+
+fp8d_status cli_open_input(cli *c, const char *path, cli_input *input) {
+  *input = (cli_input){0};
+  FP8_TRY(cli_open_file(c, path, false, &input->file));
+  const fp8_file *file = input->file;
+  bool *is_scale = fp8_arena_alloc(&c->arena, file->count, sizeof *is_scale);
+  input->sources = fp8_arena_alloc(&c->arena, file->count, sizeof *input->sources);
+  if (!is_scale || !input->sources) return fp8_fail_memory(&c->error);
+  memset(is_scale, 0, file->count * sizeof *is_scale);
+  for (size_t i = 0; i < file->count; i++) {
+    const fp8_entry *scale = cli_find_scale(file, &file->entries[i]);
+    if (scale) is_scale[scale - file->entries] = true;
+  }
+  for (size_t i = 0; i < file->count; i++) {
+    if (is_scale[i]) continue;
+    fp8_source *source = &input->sources[input->count++];
+    *source = (fp8_source){&file->entries[i], cli_find_scale(file, &file->entries[i])};
+    const char *scaling;
+    if (source->scale) FP8_TRY(cli_find_scaling(c, file, source, &scaling));
+  }
+  return FP8D_OK;
+}
+
+const char *cli_dtype_key(cli *c, const fp8_entry *entry) {
+  char *key = fp8_arena_alloc(&c->arena, sizeof CLI_DTYPE_KEY + strlen(entry->name) + 1, 1);
+  if (key) stpcpy(stpcpy(key, CLI_DTYPE_KEY "."), entry->name);
+  return key;
+}
+
+fp8d_dtype cli_original_dtype(cli *c, const fp8_file *file, const fp8_entry *entry) {
+  const char *key = cli_dtype_key(c, entry);
+  const char *name = key ? fp8_file_meta(file, key) : NULL;
+  if (!name) name = fp8_file_meta(file, CLI_DTYPE_KEY);
+  const fp8d_dtype dtype = name ? fp8d_dtype_from_name(name) : FP8D_DTYPE_UNSET;
+  return fp8_is_float(dtype) ? dtype : FP8D_DTYPE_UNSET;
+}
+
+fp8d_status cli_refuse_plain_npy(cli *c, const fp8_file *file, const char *wanted) {
+  if (!file->is_npy) return FP8D_OK;
+  const fp8_entry *entry = file->entries;
+  const char *advice = "";
+  if (entry->dtype == FP8D_U8) advice = ": if it holds FP8 codes, pass --input-format";
+  if (entry->dtype == FP8D_F64) advice = ": save it as float32";
+  return fp8_fail(&c->error, FP8D_INVALID, "%s: its dtype is %s, not %s%s", file->path,
+                  fp8_type_text(entry->type), wanted, advice);
+}

@@ -1,0 +1,60 @@
+#include "client/cli/tensors.h"
+
+#include <stdio.h>
+
+static bool show_progress(void *context, int64_t bytes, const fp8_job *job) {
+  (void)context;
+  cli_progress_add(bytes, job->x.data->name);
+  return true;
+}
+
+fp8d_status cli_open_pipeline(cli *c, fp8_pipeline **pipeline) {
+  FP8_TRY(cli_connect(c));
+  const fp8_pipeline_options options = {.timeout_ms = cli_timeout_ms(c), .progress = show_progress};
+  return fp8_pipeline_open(c->client, &options, pipeline, &c->error);
+}
+
+fp8d_status cli_run_jobs(cli *c, fp8_job *jobs, size_t count) {
+  fp8_pipeline *pipeline;
+  FP8_TRY(cli_open_pipeline(c, &pipeline));
+  cli_progress_start(c, fp8_jobs_bytes(jobs, count));
+  const fp8d_status status = fp8_pipeline_run(pipeline, jobs, count, &c->error);
+  fp8_pipeline_close(pipeline);
+  return status;
+}
+
+bool cli_met_nonfinite(const fp8_job *jobs, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if (jobs[i].nonfinite) return true;
+  return false;
+}
+
+fp8d_status cli_device(cli *c, cli_long_text *device) {
+  json_t *status;
+  FP8_TRY(cli_run(c, &FP8D_OP(FP8D_OP_STATUS), 1, &status));
+  const char *name = "unknown";
+  const char *description = "";
+  json_unpack(status, "{s?s s?s}", "device", &name, "description", &description);
+  char text[256];
+  snprintf(text, sizeof text, "%s (%s)", name, description);
+  json_decref(status);
+  *device = cli_safe(text);
+  return FP8D_OK;
+}
+
+json_t *cli_json_stats(const fp8d_stats *stats) {
+  /* clang-format off */
+  return json_pack("{so so so sI sI sI}",
+                   "relative_rms", cli_json_number(fp8_stats_relative_rms(stats)),
+                   "snr_db", cli_json_number(fp8_stats_snr_db(stats)),
+                   "max_error", cli_json_number(stats->max_error),
+                   "clipped", (json_int_t)stats->clipped,
+                   "flushed", (json_int_t)stats->flushed,
+                   "nonfinite", (json_int_t)stats->nonfinite);
+  /* clang-format on */
+}
+
+bool cli_is_directory(const char *path) {
+  struct stat found;
+  return stat(path, &found) == 0 && S_ISDIR(found.st_mode);
+}
