@@ -115,7 +115,7 @@ static const fp8_op_info table[FP8_KIND_LIMIT] = {
   [FP8D_OP_BITCAST] = {"bitcast", LISTS(NAMES(X, READ), NAMES(OUT, WRITE))},
   [FP8D_OP_CLONE] = {"clone", LISTS(NAMES(X, READ), NAMES(OUT, WRITE))},
   [FP8D_OP_SET_LAYOUT] = {"set_layout", LISTS(NAMES(X, READ)), .options = FP8D_KEEP_TRANSPOSE},
-  [FP8D_OP_DESCRIBE] = {"describe", LISTS(NAMES(X, READ))},
+  [FP8D_OP_DESCRIBE] = {"describe", LISTS(NAMES(X, READ)), .takes_recipe = true},
 
   [FP8D_OP_RECIPE_CREATE] = {"recipe_create", .takes_recipe = true,
     .options = FP8D_MOST_RECENT | FP8D_POW2},

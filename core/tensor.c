@@ -42,7 +42,7 @@ static fp8d_status check_shard(const fp8d_tensor *tensor, int64_t elements, fp8d
 }
 
 static fp8d_status check_place(const fp8d_tensor *tensor, fp8d_error *error) {
-  if (tensor->part > (tensor->place == FP8D_RESIDENT ? FP8D_PART_HISTORY : FP8D_PART_DATA))
+  if (tensor->part > (tensor->place == FP8D_RESIDENT ? FP8D_PART_STORAGE : FP8D_PART_DATA))
     return fp8_fail(error, FP8D_INVALID, "it has no part %d", tensor->part);
   switch (tensor->place) {
   case FP8D_HOST:

@@ -115,7 +115,8 @@ typedef enum fp8d_part {
   FP8D_PART_SCALE = 1,     /* of a tensor, or f32 [slots] of a recipe */
   FP8D_PART_SCALE_INV = 2, /* of a tensor */
   FP8D_PART_AMAX = 3,      /* f32 [slots] of a recipe: the newest row of its history */
-  FP8D_PART_HISTORY = 4    /* f32 [history, slots] of a recipe */
+  FP8D_PART_HISTORY = 4,   /* f32 [history, slots] of a recipe */
+  FP8D_PART_STORAGE = 5    /* the whole tensor that a view was made from */
 } fp8d_part;
 
 #define FP8D_MAX_RANK 8
@@ -253,14 +254,15 @@ typedef enum fp8d_op_kind {
   FP8D_OP_CREATE = 32,
   /* Frees the names in x. Storage goes with its last view. */
   FP8D_OP_FREE = 33,
-  /* x to the resident out, or a shard of it. Floats are quantized if out is FP8: tiles that are
-   * covered whole get a new scale, others keep theirs and saturate. FP8 codes are stored as they
-   * are, with [scale] and [scale_inv]. Raises [flag]. */
+  /* x to the resident out, or a shard of it. Floats are quantized if out is FP8: a write of whole
+   * tiles rescales them, and any other uses the stored scales and saturates. FP8 codes are stored
+   * as they are, with [scale_inv] and [scale] for the tiles that they cover. Raises [flag]. */
   FP8D_OP_WRITE = 34,
   /* The resident x to [out] (its own dtype, or dequantized to a float), [scale_out], [scale_inv],
    * [transposed] and [transposed_scale_inv]. */
   FP8D_OP_READ = 35,
-  /* Names x, or a shard of whole rows, as out with out's shape. They share storage and scales. */
+  /* Names x, or a shard of it such as a range of rows, as out, with out's shape and, if set, dtype.
+   * They share storage and scales; a view that would not line up with the tiles is refused. */
   FP8D_OP_VIEW = 36,
   /* Names the bytes of x as out with out's dtype. If the element sizes differ, so does the last
    * dimension. */
@@ -269,7 +271,7 @@ typedef enum fp8d_op_kind {
   FP8D_OP_CLONE = 38,
   /* Adds a kept transpose to x with FP8D_KEEP_TRANSPOSE, and drops it without. */
   FP8D_OP_SET_LAYOUT = 39,
-  /* Reports the tensors in x, or all tensors and recipes if x is empty. */
+  /* Reports the tensors in x and `recipe`; with neither, all tensors and recipes. */
   FP8D_OP_DESCRIBE = 40,
 
   /* Creates the scaling state `recipe` with `slots` slots: delayed scaling with `history` and

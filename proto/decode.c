@@ -110,7 +110,7 @@ static fp8d_status decode_tensor(decoding *state, list_reader *reader, size_t i,
   *tensor = (fp8d_tensor){.dtype = (fp8d_dtype)list->dtypes[i], .part = (uint8_t)part};
   if (tensor->dtype && !fp8_dtype_bytes(tensor->dtype))
     return refuse_unknown(state->error, "dtype", list->dtypes[i]);
-  if (part > FP8D_PART_HISTORY) return refuse_unknown(state->error, "part", part);
+  if (part > FP8D_PART_STORAGE) return refuse_unknown(state->error, "part", part);
   if (rank > state->decoder->max_rank)
     return fp8_fail(state->error, FP8D_LIMIT,
                     "rank %" PRIu32 " is past the rank limit of %" PRId64 " (--max-rank)", rank,

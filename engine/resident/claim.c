@@ -1,0 +1,130 @@
+/* Claims. Each storage queues its holds in the order of planning, which is one order for the whole
+ * tenant, so batches that wait for each other cannot form a cycle. */
+#include "engine/resident/transaction.h"
+
+typedef struct fp8_hold {
+  fp8_storage *storage;
+  fp8_intent intent;
+  struct fp8_hold *earlier, *later; /* on the storage */
+  struct fp8_hold *next;            /* in the claim */
+} fp8_hold;
+
+typedef struct change {
+  void **place;
+  void *before;
+  void (*destroy)(void *value);
+  struct change *older;
+} change;
+
+struct fp8_claim {
+  fp8_state *state;
+  int64_t serial;
+  fp8_hold *holds;
+  fp8_hold *unready; /* the holds before it are known to be free */
+  change *changes;
+  bool writes;
+};
+
+fp8d_status fp8_claim_begin(fp8_transaction *t) {
+  t->claim = fp8_arena_alloc(t->plan->arena, 1, sizeof *t->claim);
+  if (!t->claim) return fp8_fail_memory(t->error);
+  *t->claim = (fp8_claim){.state = t->state, .serial = ++t->state->serial};
+  t->groups_serial = ++t->state->serial;
+  return FP8D_OK;
+}
+
+fp8d_status fp8_claim_hold(fp8_transaction *t, fp8_storage *storage, fp8_intent intent) {
+  fp8_claim *claim = t->claim;
+  claim->writes |= intent != FP8_TO_READ;
+  if (storage->claim_serial == claim->serial) {
+    if (intent > storage->claim_hold->intent) storage->claim_hold->intent = intent;
+    return FP8D_OK;
+  }
+  fp8_hold *hold = fp8_arena_alloc(t->plan->arena, 1, sizeof *hold);
+  if (!hold) return fp8_fail_memory(t->error);
+  *hold = (fp8_hold){.storage = storage, .intent = intent, .next = claim->holds};
+  claim->holds = storage->claim_hold = hold;
+  storage->claim_serial = claim->serial;
+  storage->references++;
+  return FP8D_OK;
+}
+
+fp8d_status fp8_claim_replace(fp8_transaction *t, void *place, void *value,
+                              void (*destroy)(void *value)) {
+  change *made = fp8_arena_alloc(t->plan->arena, 1, sizeof *made);
+  if (!made) {
+    destroy(value);
+    return fp8_fail_memory(t->error);
+  }
+  *made = (change){place, NULL, destroy, t->claim->changes};
+  memcpy(&made->before, place, sizeof value);
+  memcpy(place, &value, sizeof value);
+  t->claim->changes = made;
+  t->claim->writes = true;
+  return FP8D_OK;
+}
+
+static void release_storage(const fp8_claim *claim) {
+  for (const fp8_hold *hold = claim->holds; hold; hold = hold->next)
+    fp8_storage_release(hold->storage);
+}
+
+void fp8_claim_undo(fp8_claim *claim) {
+  for (const change *made = claim->changes; made; made = made->older) {
+    void *value;
+    memcpy(&value, made->place, sizeof value);
+    memcpy(made->place, &made->before, sizeof value);
+    made->destroy(value);
+  }
+  release_storage(claim);
+}
+
+void fp8_claim_commit(fp8_claim *claim) {
+  pthread_mutex_lock(&claim->state->holding);
+  for (fp8_hold *hold = claim->holds; hold; hold = hold->next) {
+    hold->earlier = hold->storage->last_hold;
+    if (hold->earlier) hold->earlier->later = hold;
+    hold->storage->last_hold = hold;
+  }
+  claim->unready = claim->holds;
+  pthread_mutex_unlock(&claim->state->holding);
+}
+
+bool fp8_claim_writes(const fp8_claim *claim) { return claim->writes; }
+bool fp8_claim_committed(const fp8_claim *claim) { return claim->changes != NULL; }
+
+static bool must_wait(const fp8_hold *hold) {
+  for (const fp8_hold *other = hold->earlier; other; other = other->earlier)
+    if (hold->intent != FP8_TO_READ || other->intent != FP8_TO_READ) return true;
+  return false;
+}
+
+bool fp8_claim_ready(fp8_claim *claim) {
+  pthread_mutex_lock(&claim->state->holding);
+  while (claim->unready && !must_wait(claim->unready)) claim->unready = claim->unready->next;
+  pthread_mutex_unlock(&claim->state->holding);
+  return claim->unready == NULL;
+}
+
+fp8d_status fp8_claim_check(const fp8_claim *claim, fp8d_error *error) {
+  bool unfilled = false;
+  pthread_mutex_lock(&claim->state->holding);
+  for (const fp8_hold *hold = claim->holds; hold; hold = hold->next)
+    unfilled |= hold->storage->unfilled;
+  pthread_mutex_unlock(&claim->state->holding);
+  if (!unfilled) return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID,
+                  "the batch uses a tensor or recipe whose creation failed halfway: free it");
+}
+
+void fp8_claim_release(fp8_claim *claim, bool completed) {
+  pthread_mutex_lock(&claim->state->holding);
+  for (const fp8_hold *hold = claim->holds; hold; hold = hold->next) {
+    if (hold->earlier) hold->earlier->later = hold->later;
+    *(hold->later ? &hold->later->earlier : &hold->storage->last_hold) = hold->earlier;
+    hold->storage->unfilled |= !completed && hold->intent == FP8_TO_FILL;
+  }
+  pthread_mutex_unlock(&claim->state->holding);
+  for (const change *made = claim->changes; made; made = made->older) made->destroy(made->before);
+  release_storage(claim);
+}

@@ -1,0 +1,110 @@
+/* The report of FP8D_OP_DESCRIBE; docs/state.md lists its fields. */
+#include <search.h>
+
+#include "engine/resident/transaction.h"
+
+typedef struct listing {
+  json_t *tensors, *recipes;
+  bool failed;
+} listing;
+
+static json_t *shape_json(const fp8d_tensor *tensor) {
+  json_t *shape = json_array();
+  for (int i = 0; shape && i < tensor->rank; i++) {
+    if (json_array_append_new(shape, json_integer(tensor->shape[i])) == 0) continue;
+    json_decref(shape);
+    shape = NULL;
+  }
+  return shape;
+}
+
+static json_int_t bytes_of(const fp8_buffer *buffer) {
+  return buffer ? fp8_tensor_bytes(&buffer->tensor) : 0;
+}
+
+/* JSON has no infinity, and any epsilon this large acts alike. */
+static double finite_epsilon(float epsilon) { return fp8_is_finite(epsilon) ? epsilon : 1e39; }
+
+/* clang-format off */
+static json_t *scaling_json(const fp8_storage *storage) {
+  const fp8_scaling *scaling = &storage->scaling;
+  const fp8d_dtype scale_dtype = storage->scale_inv->tensor.dtype;
+  return json_pack("{ss? s[II] ss ss ss sb sb sb sf ss? sI}",
+      "name", fp8_scaling_name(scaling->tile, scale_dtype),
+      "tile", (json_int_t)scaling->tile.rows, (json_int_t)scaling->tile.cols,
+      "scale_dtype", fp8d_dtype_name(scale_dtype),
+      "nominal_dtype", fp8d_dtype_name(scaling->nominal),
+      "heuristic", storage->transposed ? "performance" : "memory",
+      "pow2", (scaling->options & FP8D_POW2) != 0,
+      "mx_floor", (scaling->options & FP8D_MX_FLOOR) != 0,
+      "saturate", !(scaling->options & FP8D_NO_SATURATE),
+      "epsilon", finite_epsilon(scaling->epsilon),
+      "recipe", scaling->recipe,
+      "slot", (json_int_t)scaling->slot);
+}
+
+static json_t *tensor_json(const char *name, const fp8_view *view) {
+  const fp8_storage *storage = view->storage;
+  const fp8d_tensor *whole = &storage->data->tensor;
+  return json_pack("{ss ss so sb sI s{sI ss so sI sI so}}",
+      "name", name,
+      "dtype", fp8d_dtype_name(view->tensor.dtype),
+      "shape", shape_json(&view->tensor),
+      "scaled", view->scaled,
+      "offset", (json_int_t)((char *)view->tensor.data - (char *)whole->data),
+      "storage",
+        "id", (json_int_t)storage->id,
+        "dtype", fp8d_dtype_name(whole->dtype),
+        "shape", shape_json(whole),
+        "bytes", bytes_of(storage->data) + bytes_of(storage->scale) + bytes_of(storage->scale_inv),
+        "transpose_bytes", bytes_of(storage->transposed) + bytes_of(storage->transposed_scale_inv),
+        "scaling", storage->whole.scaled ? scaling_json(storage) : json_null());
+}
+
+static json_t *recipe_json(const char *name, const fp8_storage *storage) {
+  const fp8_recipe *recipe = &storage->recipe;
+  return json_pack("{ss sI sI sI ss ss ss si sb sf sI}",
+      "name", name,
+      "slots", (json_int_t)recipe->slots,
+      "backward_slots", (json_int_t)recipe->backward_slots,
+      "history", (json_int_t)recipe->history,
+      "format", fp8d_dtype_name(recipe->format),
+      "backward_format", fp8d_dtype_name(recipe->backward_format),
+      "algorithm", recipe->options & FP8D_MOST_RECENT ? "most_recent" : "max",
+      "margin", recipe->margin,
+      "pow2", (recipe->options & FP8D_POW2) != 0,
+      "epsilon", finite_epsilon(recipe->epsilon),
+      "bytes", bytes_of(storage->data) + bytes_of(storage->scale) + bytes_of(storage->maxima));
+}
+/* clang-format on */
+
+static void list_view(listing *list, const char *name, const fp8_view *view) {
+  if (fp8_is_recipe(view->storage))
+    list->failed |= json_array_append_new(list->recipes, recipe_json(name, view->storage)) != 0;
+  else
+    list->failed |= json_array_append_new(list->tensors, tensor_json(name, view)) != 0;
+}
+
+static void list_node(const void *node, VISIT visit, void *list) {
+  const fp8_name *name = *(fp8_name *const *)node;
+  if ((visit == postorder || visit == leaf) && name->view) list_view(list, name->text, name->view);
+}
+
+fp8d_status fp8_plan_describe(fp8_transaction *t, const fp8d_op *op) {
+  json_decref(t->report);
+  t->report = json_pack("{s[] s[]}", "tensors", "recipes");
+  if (!t->report) return fp8_fail_memory(t->error);
+  listing list = {json_object_get(t->report, "tensors"), json_object_get(t->report, "recipes")};
+  if (op->recipe) {
+    fp8_storage *recipe;
+    FP8_TRY(fp8_find_recipe(t, op->recipe, &recipe));
+    list_view(&list, op->recipe, &recipe->whole);
+  }
+  for (const fp8d_tensor *x = op->x.tensors; x != op->x.tensors + op->x.count; x++) {
+    fp8_view *view;
+    FP8_TRY(fp8_find_tensor(t, x->name, &view));
+    list_view(&list, x->name, view);
+  }
+  if (!op->recipe && !op->x.count) twalk_r(t->state->names, list_node, &list);
+  return list.failed ? fp8_fail_memory(t->error) : FP8D_OK;
+}

@@ -1,0 +1,144 @@
+/* Named scaling states. */
+#include "core/op_rules.h"
+#include "engine/resident/transaction.h"
+
+static fp8_range forward_slots(const fp8_recipe *recipe) {
+  return (fp8_range){0, recipe->slots - recipe->backward_slots};
+}
+
+static fp8_range backward_slots(const fp8_recipe *recipe) {
+  return (fp8_range){recipe->slots - recipe->backward_slots, recipe->backward_slots};
+}
+
+fp8d_status fp8_recipe_check_slots(const char *name, const fp8_storage *recipe, int64_t first,
+                                   int64_t count, fp8d_error *error) {
+  if (first >= 0 && first <= recipe->recipe.slots - count) return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID, "recipe '%s' has %lld slots, not %lld from slot %lld", name,
+                  (long long)recipe->recipe.slots, (long long)count, (long long)first);
+}
+
+fp8d_status fp8_recipe_check_format(const char *name, const fp8_storage *recipe, int64_t slot,
+                                    fp8d_dtype format, fp8d_error *error) {
+  const fp8_recipe *rules = &recipe->recipe;
+  const fp8d_dtype wanted =
+      slot < forward_slots(rules).count ? rules->format : rules->backward_format;
+  if (format == wanted) return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID, "slot %lld of recipe '%s' is for %s, not %s",
+                  (long long)slot, name, fp8d_dtype_name(wanted), fp8d_dtype_name(format));
+}
+
+fp8d_status fp8_recipe_apply(fp8_transaction *t, fp8d_op *op) {
+  fp8_storage *recipe;
+  const fp8_range slots = {op->slot, (int64_t)op->x.count};
+  FP8_TRY(fp8_find_recipe(t, op->recipe, &recipe));
+  FP8_TRY(fp8_recipe_check_slots(op->recipe, recipe, slots.first, slots.count, t->error));
+  if (op->scale.count || op->amax.count)
+    return fp8_fail(t->error, FP8D_INVALID, "a recipe takes the place of scale and amax");
+  if (recipe->recipe.history && !fp8_tile_is_tensor(op->tile))
+    return fp8_fail(t->error, FP8D_INVALID, "a delayed recipe needs tensor scaling");
+  for (size_t i = 0; i < op->out.count && i < op->x.count; i++)
+    if (fp8_is_fp8(op->out.tensors[i].dtype))
+      FP8_TRY(fp8_recipe_check_format(op->recipe, recipe, slots.first + (int64_t)i,
+                                      op->out.tensors[i].dtype, t->error));
+
+  fp8d_tensor *lists = fp8_arena_alloc(t->plan->arena, 2, sizeof *lists);
+  if (!lists) return fp8_fail_memory(t->error);
+  lists[0] = fp8_tensor_narrow(&recipe->data->tensor, slots);
+  lists[1] = fp8_tensor_narrow(&recipe->scale->tensor, slots);
+  op->amax = (fp8d_list){&lists[0], 1};
+  op->recipe = NULL;
+  if (recipe->recipe.history) {
+    op->scale = (fp8d_list){&lists[1], 1};
+  } else {
+    op->epsilon = recipe->recipe.epsilon;
+    op->options |= recipe->recipe.options & FP8D_POW2;
+  }
+  return fp8_claim_hold(t, recipe, FP8_TO_WRITE);
+}
+
+static fp8d_status reset(fp8_transaction *t, const fp8_storage *recipe) {
+  FP8_TRY(fp8_group_add(t, FP8_FIRST, &FP8D_OP(FP8D_OP_ZERO, .x = {&recipe->data->tensor, 1})));
+  return fp8_group_fill(t, &recipe->scale->tensor, 1);
+}
+
+static fp8d_status check_recipe(const fp8d_op *op, fp8d_error *error) {
+  if (!op->recipe) return fp8_fail(error, FP8D_INVALID, "it needs the name of a recipe");
+  if (op->slots < 1 || op->backward_slots < 0 || op->backward_slots > op->slots)
+    return fp8_fail(error, FP8D_INVALID,
+                    "slots must be 1 or more, and backward_slots from 0 to that number");
+  if (op->history && (op->options & FP8D_POW2 || op->epsilon != 0))
+    return fp8_fail(error, FP8D_INVALID,
+                    "pow2 and epsilon are for current scaling, with no history");
+  FP8_TRY(fp8_check_not_negative("history", (double)op->history, error));
+  FP8_TRY(fp8_check_not_negative("epsilon", op->epsilon, error));
+  FP8_TRY(fp8_check_format("format", op->format, error));
+  FP8_TRY(fp8_check_format("backward_format", op->backward_format, error));
+  return fp8_check_margin(op->margin, error);
+}
+
+fp8d_status fp8_plan_recipe_create(fp8_transaction *t, const fp8d_op *op) {
+  FP8_TRY(check_recipe(op, t->error));
+  const fp8_recipe rules = {.slots = op->slots,
+                            .backward_slots = op->backward_slots,
+                            .history = op->history,
+                            .format = op->format ? op->format : FP8D_E4M3FN,
+                            .backward_format =
+                                op->backward_format ? op->backward_format : FP8D_E5M2,
+                            .margin = op->margin,
+                            .options = op->options,
+                            .epsilon = op->epsilon};
+  fp8_storage *recipe;
+  FP8_TRY(fp8_storage_new_recipe(t->state, &rules, &recipe, t->error));
+  FP8_TRY(fp8_name_storage(t, op->recipe, recipe));
+  const fp8d_tensor forward = fp8_tensor_narrow(&recipe->maxima->tensor, forward_slots(&rules));
+  const fp8d_tensor backward = fp8_tensor_narrow(&recipe->maxima->tensor, backward_slots(&rules));
+  FP8_TRY(fp8_group_fill(t, &forward, fp8_format_of(rules.format).max));
+  FP8_TRY(fp8_group_fill(t, &backward, fp8_format_of(rules.backward_format).max));
+  return reset(t, recipe);
+}
+
+static fp8d_status find_to_write(fp8_transaction *t, const fp8d_op *op, fp8_storage **recipe) {
+  FP8_TRY(fp8_find_recipe(t, op->recipe, recipe));
+  return fp8_claim_hold(t, *recipe, FP8_TO_WRITE);
+}
+
+static fp8d_status update_current(fp8_transaction *t, const fp8_storage *recipe, fp8_range slots,
+                                  fp8d_dtype format) {
+  fp8d_tensor *lists = fp8_arena_alloc(t->plan->arena, 2, sizeof *lists);
+  if (!lists) return fp8_fail_memory(t->error);
+  lists[0] = fp8_tensor_narrow(&recipe->data->tensor, slots);
+  lists[1] = fp8_tensor_narrow(&recipe->scale->tensor, slots);
+  const fp8d_op op = FP8D_OP(
+      FP8D_OP_COMPUTE_SCALE, .x = {&lists[0], 1}, .scale_out = {&lists[1], 1}, .format = format,
+      .epsilon = recipe->recipe.epsilon, .options = recipe->recipe.options & FP8D_POW2);
+  return fp8_plan_add(t->plan, &op, t->error);
+}
+
+fp8d_status fp8_plan_recipe_update(fp8_transaction *t, const fp8d_op *op) {
+  fp8_storage *recipe;
+  FP8_TRY(find_to_write(t, op, &recipe));
+  const fp8_recipe *rules = &recipe->recipe;
+  const fp8d_list history = {&recipe->data->tensor, 1};
+  if (!rules->history) {
+    FP8_TRY(update_current(t, recipe, forward_slots(rules), rules->format));
+    FP8_TRY(update_current(t, recipe, backward_slots(rules), rules->backward_format));
+    return fp8_plan_add(t->plan, &FP8D_OP(FP8D_OP_ZERO, .x = history), t->error);
+  }
+  const fp8d_op update =
+      FP8D_OP(FP8D_OP_UPDATE_SCALES, .x = history, .scale = {&recipe->scale->tensor, 1},
+              .maxima = {&recipe->maxima->tensor, 1}, .margin = rules->margin,
+              .options = rules->options & FP8D_MOST_RECENT);
+  return fp8_plan_add(t->plan, &update, t->error);
+}
+
+fp8d_status fp8_plan_recipe_reset(fp8_transaction *t, const fp8d_op *op) {
+  fp8_storage *recipe;
+  FP8_TRY(find_to_write(t, op, &recipe));
+  return reset(t, recipe);
+}
+
+fp8d_status fp8_plan_recipe_free(fp8_transaction *t, const fp8d_op *op) {
+  fp8_storage *recipe;
+  FP8_TRY(fp8_find_recipe(t, op->recipe, &recipe));
+  return fp8_name_remove(t, op->recipe);
+}

@@ -1,0 +1,98 @@
+/* A tenant's state, and the transaction that plans a batch against it. */
+#include <stdlib.h>
+
+#include "engine/resident/transaction.h"
+
+fp8_state *fp8_state_new(fp8_backend *backend, int64_t limit) {
+  fp8_state *state = calloc(1, sizeof *state);
+  if (!state) return NULL;
+  state->backend = backend;
+  state->limit = limit;
+  pthread_mutex_init(&state->planning, NULL);
+  pthread_mutex_init(&state->holding, NULL);
+  return state;
+}
+
+void fp8_state_free(fp8_state *state) {
+  fp8_names_free(state);
+  pthread_mutex_destroy(&state->planning);
+  pthread_mutex_destroy(&state->holding);
+  free(state);
+}
+
+bool fp8_state_is_empty(fp8_state *state) { return state->tensors == 0 && state->recipes == 0; }
+
+int64_t fp8_state_bytes(fp8_state *state) {
+  int64_t bytes = 0;
+  for (int use = 0; use < FP8_USE_COUNT; use++) bytes += state->bytes[use];
+  return bytes;
+}
+
+void fp8_state_add_status(fp8_state *state, json_t *status) {
+  /* clang-format off */
+  json_object_set_new(status, "resident", json_pack("{sI sI sI sI sI sI}",
+      "tensors", (json_int_t)state->tensors,
+      "recipes", (json_int_t)state->recipes,
+      "bytes", (json_int_t)fp8_state_bytes(state),
+      "data_bytes", (json_int_t)state->bytes[FP8_USE_TENSOR],
+      "transpose_bytes", (json_int_t)state->bytes[FP8_USE_TRANSPOSE],
+      "recipe_bytes", (json_int_t)state->bytes[FP8_USE_RECIPE]));
+  /* clang-format on */
+}
+
+fp8d_status fp8_check_paired(const fp8d_op *op, fp8_role role, fp8d_error *error) {
+  const size_t count = fp8_op_list(op, role)->count;
+  if (count == op->x.count) return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID, "%s has %zu tensors, but x has %zu", fp8_role_name(role),
+                  count, op->x.count);
+}
+
+fp8d_status fp8_check_whole(const fp8d_tensor *tensor, fp8d_error *error) {
+  if (!tensor->is_shard && tensor->part == FP8D_PART_DATA) return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID, "it must be a whole tensor, not a shard or a part");
+}
+
+static fp8d_status plan_op(fp8_transaction *t, const fp8d_op *op) {
+  static fp8_planner *const planners[FP8_KIND_LIMIT] = {
+      [FP8D_OP_CREATE] = fp8_plan_create,
+      [FP8D_OP_FREE] = fp8_plan_free,
+      [FP8D_OP_WRITE] = fp8_plan_write,
+      [FP8D_OP_READ] = fp8_plan_read,
+      [FP8D_OP_VIEW] = fp8_plan_view,
+      [FP8D_OP_BITCAST] = fp8_plan_view,
+      [FP8D_OP_CLONE] = fp8_plan_clone,
+      [FP8D_OP_SET_LAYOUT] = fp8_plan_set_layout,
+      [FP8D_OP_DESCRIBE] = fp8_plan_describe,
+      [FP8D_OP_RECIPE_CREATE] = fp8_plan_recipe_create,
+      [FP8D_OP_RECIPE_UPDATE] = fp8_plan_recipe_update,
+      [FP8D_OP_RECIPE_RESET] = fp8_plan_recipe_reset,
+      [FP8D_OP_RECIPE_FREE] = fp8_plan_recipe_free,
+  };
+  if (op->kind == FP8D_OP_STATUS) return FP8D_OK;
+  if (op->kind == FP8D_OP_SNAPSHOT)
+    return fp8_fail(t->error, FP8D_UNSUPPORTED, "only a daemon with --state-dir takes snapshots");
+  FP8_TRY(planners[op->kind] ? planners[op->kind](t, op) : fp8_plan_compute(t, op));
+  return fp8_groups_flush(t);
+}
+
+fp8d_status fp8_state_plan(fp8_state *state, const fp8d_op *ops, size_t count, fp8_plan *plan,
+                           fp8_claim **claim, json_t **report, fp8d_error *error) {
+  fp8_transaction t = {.state = state, .plan = plan, .error = error};
+  pthread_mutex_lock(&state->planning);
+  fp8d_status status = fp8_claim_begin(&t);
+  for (size_t i = 0; !status && i < count; i++) {
+    status = plan_op(&t, &ops[i]);
+    if (status) fp8_error_name_op(error, ops, i);
+  }
+  if (status) {
+    if (t.claim) fp8_claim_undo(t.claim);
+    json_decref(t.report);
+  } else {
+    fp8_claim_commit(t.claim);
+    *claim = t.claim;
+    *report = t.report;
+  }
+  fp8_names_prune(&t);
+  pthread_mutex_unlock(&state->planning);
+  return status;
+}
