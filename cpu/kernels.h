@@ -1,0 +1,108 @@
+/* The inner loops, as a table: portable C fills it and a SIMD tier overwrites it. They take any
+ * alignment and touch no byte outside what they are given. */
+#pragma once
+
+#include "core/rules.h"
+#include "core/tensor.h"
+
+/* Consecutive elements, of which each `width` in turn share a scale. */
+typedef struct fp8_span {
+  const char *x;
+  char *out;
+  fp8d_dtype from, to; /* of x and out */
+  int64_t count, width;
+  const char *scales; /* f32 */
+  int64_t ahead;      /* the distance in bytes from x to what will be read next */
+  bool stream;        /* out may bypass the caches */
+  bool saturate;
+} fp8_span;
+
+/* What kernels met in their input. It only grows. */
+typedef struct fp8_findings {
+  uint32_t amax; /* f32 bits */
+  bool nonfinite;
+} fp8_findings;
+
+typedef struct fp8_scale_rule {
+  float maximum, epsilon;
+  bool pow2, mx, mx_floor;
+} fp8_scale_rule;
+
+typedef struct fp8_adam_rule {
+  fp8_moment first, second;
+  float unscale, clip, lr, epsilon, decay;
+  bool l2_decay;
+} fp8_adam_rule;
+
+typedef struct fp8_adam_span {
+  char *weights, *m, *v;
+  const char *grad;
+  fp8d_dtype grad_dtype;
+  int64_t count;
+} fp8_adam_span;
+
+/* A rectangle and its transpose. Strides count elements. */
+typedef struct fp8_patch {
+  const char *from;
+  char *to;
+  int64_t rows, cols, from_stride, to_stride;
+  bool stream;
+} fp8_patch;
+
+typedef struct fp8_kernels {
+  /* Floats to FP8; adds to `stats` unless that is NULL. Here and in `decode`, only the portable
+   * kernel takes scales that are negative or not finite. */
+  void (*encode)(const fp8_span *span, fp8_findings *findings, fp8d_stats *stats);
+  void (*decode)(const fp8_span *span);
+  /* Floats times `factor` to floats, perhaps in place. Returns whether x has Inf or NaN. */
+  bool (*multiply)(const fp8_span *span, float factor);
+  /* Raises the i32 in `peaks` of each tile to the bits of its largest |x| as f32, where NaN counts
+   * as more than Inf. Returns the largest of the span. */
+  uint32_t (*raise_peaks)(const fp8_span *span, void *peaks);
+  /* Each f32 amax to an f32 scale and its inverse, f32 or E8M0. Either output may be NULL. */
+  void (*derive)(const fp8_scale_rule *rule, const char *amaxes, int64_t count, char *scales,
+                 char *inverses);
+  /* The sum of fl(x * factor) or its squares, in an order that only the count decides. It is
+   * finite if all terms are. */
+  double (*sum)(const fp8_span *span, float factor, bool squares);
+  void (*adam)(const fp8_adam_rule *rule, const fp8_adam_span *span);
+  void (*transpose_bytes)(const fp8_patch *patch);
+} fp8_kernels;
+
+extern const fp8_kernels fp8_portable;
+
+void fp8_add_kernels_avx2(fp8_kernels *table);
+void fp8_add_kernels_avx512(fp8_kernels *table);
+
+void fp8_transpose_words(const fp8_patch *patch);
+
+/* The largest |x| that is not NaN, as f32 bits, of every `step`th element. */
+uint32_t fp8_amax_skipping_nan(const char *x, fp8d_dtype dtype, int64_t count, int64_t step);
+
+/* `count` elements from `first` on, which is a tile's first unless they lie in one tile. */
+static inline fp8_span fp8_span_part(const fp8_span *span, int64_t first, int64_t count) {
+  fp8_span part = *span;
+  part.x += first * fp8_dtype_bytes(span->from);
+  if (part.out) part.out += first * fp8_dtype_bytes(span->to);
+  if (part.scales) part.scales += first / span->width * 4;
+  part.count = count;
+  return part;
+}
+
+static inline fp8_adam_span fp8_adam_part(const fp8_adam_span *span, int64_t first, int64_t count) {
+  return (fp8_adam_span){.weights = span->weights + first * 4,
+                         .m = span->m + first * 4,
+                         .v = span->v + first * 4,
+                         .grad = span->grad + first * fp8_dtype_bytes(span->grad_dtype),
+                         .grad_dtype = span->grad_dtype,
+                         .count = count};
+}
+
+static inline void fp8_stats_add(fp8d_stats *all, const fp8d_stats *part) {
+  all->sum_squares += part->sum_squares;
+  all->error_squares += part->error_squares;
+  if (part->max_error > all->max_error) all->max_error = part->max_error;
+  all->clipped += part->clipped;
+  all->flushed += part->flushed;
+  all->nonfinite += part->nonfinite;
+}

@@ -1,0 +1,92 @@
+#include "cpu/panels.h"
+
+enum {
+  /* Whole tiles are read twice, and the second time from the first-level cache if they are in one
+   * row, or the second-level one if in several. Rows of a panel stay long enough for DRAM. */
+  FUSED_ROW = 2048,
+  FUSED_COLS = 1024,
+  /* Bounds what a kernel redoes when it meets a NaN. */
+  PLAIN_COLS = 16384
+};
+
+void fp8_panels_start(fp8_panels *panels, const fp8_task *task, fp8_range range) {
+  const fp8_grid *grid = &task->grid;
+  *panels = (fp8_panels){.task = task,
+                         .position = range.first,
+                         .end = range.first + range.count,
+                         .whole_tiles = fp8_task_is_fused(task)};
+  if (grid->tiles_down == 0) {
+    panels->flat_width = task->range.first + task->range.count;
+    return;
+  }
+  if (grid->tile_rows == 1 && grid->tiles_across * grid->tile_cols == grid->cols)
+    panels->flat_width = grid->tile_cols;
+  if (task->range.first > 0) panels->first_tile = fp8_tile_span(grid, task->range).first;
+}
+
+/* Takes up to `most` of `left` columns, from `phase` columns into a tile of `width`. */
+static void take_columns(const fp8_panels *panels, int64_t width, int64_t phase, int64_t left,
+                         int64_t most, fp8_panel *panel) {
+  if (phase > 0 || width >= fp8_min(most, left)) {
+    panel->cols = fp8_min(left, width - phase);
+    if (!panels->whole_tiles) panel->cols = fp8_min(panel->cols, most);
+    panel->width = panel->cols;
+    panel->tiles = 1;
+  } else {
+    panel->cols = fp8_min(left, fp8_min(most / width, FP8_PANEL_TILES) * width);
+    panel->width = width;
+    panel->tiles = fp8_ceil_div(panel->cols, width);
+  }
+  panel->ends_rows = panel->cols == left;
+}
+
+static int64_t most_columns(const fp8_panels *panels, int64_t rows) {
+  if (!panels->whole_tiles) return PLAIN_COLS;
+  if (rows == 1) return FUSED_ROW;
+  /* Tall tiles fit no cache anyway. */
+  return rows > 256 ? PLAIN_COLS : FUSED_COLS;
+}
+
+static void next_flat(fp8_panels *panels, fp8_panel *panel) {
+  const int64_t width = panels->flat_width;
+  const int64_t tile = panels->position < width ? 0 : panels->position / width;
+  panel->rows = 1;
+  panel->stride = 0;
+  panel->tile = tile - panels->first_tile;
+  take_columns(panels, width, panels->position - tile * width, panels->end - panels->position,
+               most_columns(panels, 1), panel);
+  panels->position += panel->cols;
+}
+
+/* A strip is a part of one row, or whole rows of one band. */
+static void next_in_strip(fp8_panels *panels, fp8_panel *panel) {
+  const fp8_grid *grid = &panels->task->grid;
+  const int64_t left = panels->end - panels->position;
+  const int64_t edge = panels->position % grid->cols;
+  const int64_t cols = fp8_min(left, grid->cols - edge);
+  panel->rows = 1;
+  if (cols == grid->cols && grid->tile_rows > 1) {
+    const int64_t row = panels->position / grid->cols % grid->rows;
+    const int64_t in_band = fp8_min(grid->tile_rows - row % grid->tile_rows, grid->rows - row);
+    panel->rows = fp8_min(left / grid->cols, in_band);
+  }
+  panel->stride = grid->cols;
+  panel->tile = fp8_tile_of(grid, panels->position + panels->col) - panels->first_tile;
+  take_columns(panels, grid->tile_cols, (edge + panels->col) % grid->tile_cols, cols - panels->col,
+               most_columns(panels, panel->rows), panel);
+  panels->col += panel->cols;
+  if (!panel->ends_rows) return;
+  panels->position += panel->rows * cols;
+  panels->col = 0;
+}
+
+bool fp8_panels_next(fp8_panels *panels, fp8_panel *panel) {
+  if (panels->position == panels->end) return false;
+  panel->offset = panels->position + panels->col - panels->task->range.first;
+  if (panels->flat_width) {
+    next_flat(panels, panel);
+  } else {
+    next_in_strip(panels, panel);
+  }
+  return true;
+}

@@ -1,0 +1,166 @@
+/* The kernels in plain C. The SIMD tiers hand them whatever is rare: NaN, odd scales, odd tiles. */
+#include <math.h>
+
+#include "cpu/kernels.h"
+#include "cpu/values.h"
+
+static inline void tally(float x, float scale, uint8_t code, fp8_format format, fp8d_stats *stats) {
+  const float decoded = fp8_decode(code, format);
+  const float back = decoded * (1.0F / scale);
+  if (!fp8_is_finite(x) || !fp8_is_finite(back)) {
+    stats->nonfinite++;
+    return;
+  }
+  const double error = fabsf(x - back);
+  const fp8d_stats one = {.sum_squares = (double)x * x,
+                          .error_squares = error * error,
+                          .max_error = error,
+                          .clipped = fp8_round_magnitude(fp8_magnitude(x * scale), format) >
+                                     format.max_code,
+                          .flushed = x != 0 && decoded == 0};
+  fp8_stats_add(stats, &one);
+}
+
+FP8_SPECIALIZED void encode_from(fp8d_dtype from, fp8_span span, fp8_findings *findings,
+                                 fp8d_stats *stats) {
+  const fp8_format format = fp8_format_of(span.to);
+  fp8_findings found = *findings;
+  for (int64_t i = 0, tile = 0; i < span.count; tile++) {
+    const float scale = fp8_get_f32(span.scales, tile);
+    for (const int64_t end = fp8_min(span.count, i + span.width); i < end; i++) {
+      const float x = fp8_get_float(from, span.x, i);
+      const uint32_t magnitude = fp8_magnitude(x);
+      const uint8_t code = fp8_encode(x * scale, format, span.saturate);
+      span.out[i] = (char)code;
+      found.nonfinite |= magnitude >= FP8_F32_INF;
+      if (magnitude > found.amax && magnitude <= FP8_F32_INF) found.amax = magnitude;
+      if (stats) tally(x, scale, code, format, stats);
+    }
+  }
+  *findings = found;
+}
+
+static void encode(const fp8_span *span, fp8_findings *findings, fp8d_stats *stats) {
+  FP8_BY_FLOAT(span->from, encode_from, *span, findings, stats);
+}
+
+FP8_SPECIALIZED void decode_to(fp8d_dtype to, fp8_span span) {
+  const fp8_format format = fp8_format_of(span.from);
+  for (int64_t i = 0, tile = 0; i < span.count; tile++) {
+    const float scale = fp8_get_f32(span.scales, tile);
+    for (const int64_t end = fp8_min(span.count, i + span.width); i < end; i++)
+      fp8_put_float(to, span.out, i, fp8_decode((uint8_t)span.x[i], format) * scale);
+  }
+}
+
+static void decode(const fp8_span *span) { FP8_BY_FLOAT(span->to, decode_to, *span); }
+
+FP8_SPECIALIZED bool multiply_from(fp8d_dtype from, fp8_span span, float factor) {
+  bool nonfinite = false;
+  for (int64_t i = 0; i < span.count; i++) {
+    const float x = fp8_get_float(from, span.x, i);
+    nonfinite |= !fp8_is_finite(x);
+    fp8_put_float(span.to, span.out, i, x * factor);
+  }
+  return nonfinite;
+}
+
+static bool multiply(const fp8_span *span, float factor) {
+  return FP8_BY_FLOAT(span->from, multiply_from, *span, factor);
+}
+
+FP8_SPECIALIZED uint32_t raise_peaks_of(fp8d_dtype from, fp8_span span, void *peaks) {
+  int64_t highest = 0;
+  for (int64_t i = 0, tile = 0; i < span.count; tile++) {
+    int64_t peak = 0;
+    for (const int64_t end = fp8_min(span.count, i + span.width); i < end; i++)
+      peak = fp8_max(peak, fp8_magnitude(fp8_get_float(from, span.x, i)));
+    fp8_raise_i32(peaks, tile, (int32_t)peak);
+    highest = fp8_max(highest, peak);
+  }
+  return (uint32_t)highest;
+}
+
+static uint32_t raise_peaks(const fp8_span *span, void *peaks) {
+  return FP8_BY_FLOAT(span->from, raise_peaks_of, *span, peaks);
+}
+
+uint32_t fp8_amax_skipping_nan(const char *x, fp8d_dtype dtype, int64_t count, int64_t step) {
+  uint32_t amax = 0;
+  for (int64_t i = 0; i < count; i++) {
+    const uint32_t magnitude = fp8_magnitude(fp8_get_float(dtype, x, i * step));
+    if (magnitude > amax && magnitude <= FP8_F32_INF) amax = magnitude;
+  }
+  return amax;
+}
+
+static void derive(const fp8_scale_rule *rule, const char *amaxes, int64_t count, char *scales,
+                   char *inverses) {
+  for (int64_t i = 0; i < count; i++) {
+    const float amax = fp8_get_f32(amaxes, i);
+    float scale;
+    if (rule->mx) {
+      const uint8_t byte = fp8_mx_byte(amax, rule->maximum, rule->mx_floor);
+      scale = fp8_mx_scale(byte);
+      if (inverses) inverses[i] = (char)byte;
+    } else {
+      scale = fp8_scale_from_amax(amax, rule->maximum, rule->epsilon, rule->pow2);
+      if (inverses) fp8_put_f32(inverses, i, 1.0F / scale);
+    }
+    if (scales) fp8_put_f32(scales, i, scale);
+  }
+}
+
+FP8_SPECIALIZED double sum_of(fp8d_dtype from, fp8_span span, float factor, bool squares) {
+  double total = 0;
+  for (int64_t i = 0; i < span.count; i++) {
+    const double term = fp8_get_float(from, span.x, i) * factor;
+    total += squares ? term * term : term;
+  }
+  return total;
+}
+
+static double sum(const fp8_span *span, float factor, bool squares) {
+  return FP8_BY_FLOAT(span->from, sum_of, *span, factor, squares);
+}
+
+static void adam(const fp8_adam_rule *rule, const fp8_adam_span *span) {
+  for (int64_t i = 0; i < span->count; i++) {
+    const float weight = fp8_get_f32(span->weights, i);
+    float grad = fp8_get_float(span->grad_dtype, span->grad, i) * rule->unscale * rule->clip;
+    if (rule->l2_decay) grad += rule->decay * weight;
+    const float m = rule->first.keep * fp8_get_f32(span->m, i) + rule->first.take * grad;
+    const float v = rule->second.keep * fp8_get_f32(span->v, i) + rule->second.take * grad * grad;
+    float update =
+        m / rule->first.correction / (sqrtf(v / rule->second.correction) + rule->epsilon);
+    if (!rule->l2_decay) update += rule->decay * weight;
+    fp8_put_f32(span->m, i, m);
+    fp8_put_f32(span->v, i, v);
+    fp8_put_f32(span->weights, i, weight - rule->lr * update);
+  }
+}
+
+/* By squares, so that each cache line on either side is fetched once. */
+FP8_SPECIALIZED void transpose(fp8_patch patch, int64_t size) {
+  enum { SIDE = 32 };
+  for (int64_t top = 0; top < patch.rows; top += SIDE) {
+    const int64_t bottom = fp8_min(patch.rows, top + SIDE);
+    for (int64_t col = 0; col < patch.cols; col++) {
+      for (int64_t row = top; row < bottom; row++)
+        memcpy(patch.to + (col * patch.to_stride + row) * size,
+               patch.from + (row * patch.from_stride + col) * size, size);
+    }
+  }
+}
+
+static void transpose_bytes(const fp8_patch *patch) { transpose(*patch, 1); }
+void fp8_transpose_words(const fp8_patch *patch) { transpose(*patch, 4); }
+
+const fp8_kernels fp8_portable = {.encode = encode,
+                                  .decode = decode,
+                                  .multiply = multiply,
+                                  .raise_peaks = raise_peaks,
+                                  .derive = derive,
+                                  .sum = sum,
+                                  .adam = adam,
+                                  .transpose_bytes = transpose_bytes};

@@ -1,0 +1,159 @@
+/* The amax of tiles, and their scales. */
+#include "cpu/simd/vector.h"
+
+/* Magnitudes sort as integers do, so 16-bit floats are compared as they lie, two to a lane. */
+FP8_SPECIALIZED vi32 raise_packed(fp8d_dtype dtype, vi32 peaks, const char *x) {
+  if (dtype == FP8D_F32) return v_max_i32(peaks, v_load(x) & (int32_t)FP8_F32_ABS);
+  return v_max_u16(peaks, v_load(x) & 0x7FFF7FFF);
+}
+
+/* Lanes whose largest has the tile's peak in its upper bits. The tile has a vector or more. */
+FP8_SPECIALIZED vi32 scan_tile(fp8d_dtype dtype, const char *x, int64_t bytes, int64_t ahead) {
+  vi32 peaks = raise_packed(dtype, (vi32){0}, x + bytes - VECTOR_BYTES);
+  int64_t at = 0;
+  for (; at + LINE < bytes; at += LINE) {
+    prefetch(x + at, ahead, LINE);
+    EACH(i, LINE / VECTOR_BYTES) peaks = raise_packed(dtype, peaks, x + at + i * VECTOR_BYTES);
+  }
+  prefetch(x + at, ahead, LINE);
+  if (at + VECTOR_BYTES < bytes) peaks = raise_packed(dtype, peaks, x + at);
+  return dtype == FP8D_F32 ? peaks : v_max_u16(peaks, (vi32)((vu32)peaks << 16));
+}
+
+FP8_SPECIALIZED uint32_t peak_as_f32(fp8d_dtype dtype, uint32_t peak) {
+  if (dtype == FP8D_F32) return peak;
+  return dtype == FP8D_BF16 ? peak & 0xFFFF0000 : fp8_bits(fp8_from_f16(peak >> 16));
+}
+
+FP8_SPECIALIZED vi32 peaks_as_f32(fp8d_dtype dtype, vi32 peaks) {
+  if (dtype == FP8D_F32) return peaks;
+  if (dtype == FP8D_BF16) return peaks & ~0xFFFF;
+  const vi32 moved = (peaks & ~0xFFFF) >> 3;
+  return (vi32)((vf32)moved * 0x1p112F) | ((moved >= FP8_F16_INF << 13) & (int32_t)FP8_F32_INF);
+}
+
+FP8_SPECIALIZED vi32 zip_maxima(vi32 a, vi32 b) {
+  return v_max_i32(v_zip_low_lanes(a, b), v_zip_high_lanes(a, b));
+}
+
+/* Four tiles share the shuffles that find the largest lane of each. */
+FP8_SPECIALIZED uint32_t raise_fours(fp8d_dtype dtype, const fp8_span span, int64_t width,
+                                     int64_t tiles, char *peaks) {
+  const int64_t bytes = width * float_bytes(dtype);
+  vi32 highest = {0};
+  for (int64_t tile = 0; tile < tiles; tile += 4) {
+    vi32 lanes[4];
+    EACH(i, 4) lanes[i] = scan_tile(dtype, span.x + (tile + i) * bytes, bytes, span.ahead);
+    const vi32 four = zip_maxima(zip_maxima(lanes[0], lanes[2]), zip_maxima(lanes[1], lanes[3]));
+    const vi32 found = peaks_as_f32(dtype, v_max_of_quarters(four));
+    highest = v_max_i32(highest, found);
+    typedef int32_t quarter __attribute__((vector_size(16)));
+    quarter old;
+    quarter fresh;
+    memcpy(&old, peaks + tile * 4, sizeof old);
+    memcpy(&fresh, &found, sizeof fresh);
+    fresh ^= (fresh ^ old) & (old > fresh);
+    memcpy(peaks + tile * 4, &fresh, sizeof fresh);
+  }
+  return v_highest(highest);
+}
+
+FP8_SPECIALIZED uint32_t raise_each(fp8d_dtype dtype, const fp8_span span, int64_t count,
+                                    char *peaks) {
+  vi32 highest = {0};
+  for (int64_t at = 0; at < count; at += 2 * LANES) {
+    prefetch(span.x + at * float_bytes(dtype), span.ahead, 2 * LANES * float_bytes(dtype));
+    EACH(i, 2) {
+      const vi32 found = v_magnitude(v_load_floats(dtype, span.x, at + i * LANES));
+      char *to = peaks + (at + i * LANES) * 4;
+      highest = v_max_i32(highest, found);
+      v_store(to, v_max_i32(v_load(to), found));
+    }
+  }
+  return v_highest(highest);
+}
+
+FP8_SPECIALIZED uint32_t raise_peaks_of(fp8d_dtype dtype, const fp8_span *span, char *peaks) {
+  const int64_t size = float_bytes(dtype);
+  const int64_t width = span->width;
+  int64_t tile = 0;
+  int64_t highest = 0;
+  if (width == 1) {
+    tile = span->count - span->count % (2 * LANES);
+    highest = raise_each(dtype, *span, tile, peaks);
+  } else if (width * size >= VECTOR_BYTES && width * 4 <= span->count) {
+    tile = span->count / width / 4 * 4;
+    highest = width == 32 ? raise_fours(dtype, *span, 32, tile, peaks) /* mx, without a loop */
+                          : raise_fours(dtype, *span, width, tile, peaks);
+  }
+  for (int64_t at = tile * width; at < span->count; at += width, tile++) {
+    const int64_t bytes = fp8_min(width, span->count - at) * size;
+    if (bytes < VECTOR_BYTES) {
+      const fp8_span rest = fp8_span_part(span, at, span->count - at);
+      return (uint32_t)fp8_max(highest, fp8_portable.raise_peaks(&rest, peaks + tile * 4));
+    }
+    const vi32 lanes = scan_tile(dtype, span->x + at * size, bytes, span->ahead);
+    const uint32_t peak = peak_as_f32(dtype, v_highest(lanes));
+    fp8_raise_i32(peaks, tile, (int32_t)peak);
+    highest = fp8_max(highest, peak);
+  }
+  return (uint32_t)highest;
+}
+
+static uint32_t raise_peaks(const fp8_span *span, void *peaks) {
+  return FP8_BY_FLOAT(span->from, raise_peaks_of, span, peaks);
+}
+
+/* fp8_scale_from_amax, lane by lane. */
+FP8_SPECIALIZED vf32 scales_from_amaxes(const fp8_scale_rule *rule, vf32 given) {
+  const vf32 epsilon = v_all_f32(rule->epsilon);
+  const vf32 amaxes = (vf32)v_select(given < epsilon, (vi32)epsilon, (vi32)given);
+  const vi32 magnitudes = v_magnitude(amaxes);
+  const vi32 usable = (magnitudes > 0) & (magnitudes < (int32_t)FP8_F32_INF);
+  const vi32 scales = v_min_i32((vi32)(rule->maximum / amaxes), (vi32)v_all_f32(FLT_MAX));
+  return (vf32)v_select(usable, scales & v_all(rule->pow2 ? 0xFF800000 : ~0U), (vi32)v_all_f32(1));
+}
+
+/* fp8_mx_byte, lane by lane. Subtracting the maximum borrows from the exponent just where the
+ * rule does not round up. */
+FP8_SPECIALIZED vi32 mx_bytes(const fp8_scale_rule *rule, vf32 amaxes) {
+  const uint32_t maximum = fp8_bits(rule->maximum);
+  const int32_t edge = (int32_t)(rule->mx_floor ? maximum | 0x7FFFFF : maximum) + 1;
+  const vi32 magnitudes = v_magnitude(amaxes);
+  const vi32 bytes = v_max_i32(((magnitudes - edge) >> 23) + 128, v_all(0));
+  return (bytes & (magnitudes >= 1 << 23)) | ((magnitudes >= (int32_t)FP8_F32_INF) & 0xFF);
+}
+
+/* fp8_mx_scale, lane by lane. */
+FP8_SPECIALIZED vi32 mx_scales(vi32 bytes) {
+  const vi32 scales = v_max_i32((vi32)((vu32)(254 - bytes) << 23), v_all(1 << 22));
+  return v_select(bytes == 0xFF, v_all(FP8_F32_NAN), scales);
+}
+
+static void derive(const fp8_scale_rule *given, const char *amaxes, int64_t count, char *scales,
+                   char *inverses) {
+  const fp8_scale_rule rule = *given;
+  int64_t at = 0;
+  for (; at + LANES <= count; at += LANES) {
+    const vf32 some = v_load_floats(FP8D_F32, amaxes, at);
+    vi32 found;
+    if (rule.mx) {
+      const vi32 bytes = mx_bytes(&rule, some);
+      const vi32 packed = v_order_bytes(v_pack_lanes(bytes));
+      found = mx_scales(bytes);
+      if (inverses) memcpy(inverses + at, &packed, LANES);
+    } else {
+      found = (vi32)scales_from_amaxes(&rule, some);
+      if (inverses) v_store(inverses + at * 4, (vi32)(1.0F / (vf32)found));
+    }
+    if (scales) v_store(scales + at * 4, found);
+  }
+  if (at == count) return;
+  fp8_portable.derive(given, amaxes + at * 4, count - at, scales ? scales + at * 4 : NULL,
+                      inverses ? inverses + at * (rule.mx ? 1 : 4) : NULL);
+}
+
+void TIERED(fp8_add_scales)(fp8_kernels *table) {
+  table->raise_peaks = raise_peaks;
+  table->derive = derive;
+}

@@ -1,0 +1,143 @@
+/* The vocabulary of the SIMD kernels. Each file of this folder is compiled once for each tier, with
+ * FP8_TIER naming it and FP8_TIER_HEADER its header. */
+#pragma once
+
+#include FP8_TIER_HEADER
+
+#include "cpu/kernels.h"
+
+#define JOIN_(name, tier) name##_##tier
+#define JOIN(name, tier) JOIN_(name, tier)
+#define TIERED(name) JOIN(name, FP8_TIER)
+
+void TIERED(fp8_add_kernels)(fp8_kernels *table);
+void TIERED(fp8_add_casts)(fp8_kernels *table);
+void TIERED(fp8_add_scales)(fp8_kernels *table);
+void TIERED(fp8_add_arithmetic)(fp8_kernels *table);
+void TIERED(fp8_add_transpose)(fp8_kernels *table);
+
+/* A block is four vectors of f32, which is one vector of FP8 codes. */
+enum { LANES = VECTOR_BYTES / 4, BLOCK = VECTOR_BYTES, LINE = 64 };
+
+/* Unrolled, so that arrays of vectors stay in registers. */
+#define EACH(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++) /* NOLINT */
+
+#define ON_INTEGERS(name, intrinsic)                                                               \
+  FP8_SPECIALIZED vi32 name(vi32 a, vi32 b) {                                                      \
+    return (vi32)INTRINSIC(intrinsic)((native_int)a, (native_int)b);                               \
+  }
+ON_INTEGERS(v_max_i32, max_epi32)
+ON_INTEGERS(v_min_i32, min_epi32)
+ON_INTEGERS(v_max_u16, max_epu16)
+ON_INTEGERS(v_max_u8, max_epu8)
+ON_INTEGERS(v_min_u8, min_epu8)
+ON_INTEGERS(v_dot_i16, madd_epi16) /* of the two halves of each lane */
+/* These work within each quarter. Packing saturates. */
+ON_INTEGERS(v_pack_i16, packs_epi32)
+ON_INTEGERS(v_pack_u16, packus_epi32)
+ON_INTEGERS(v_pack_i8, packs_epi16)
+ON_INTEGERS(v_pack_u8, packus_epi16)
+ON_INTEGERS(v_zip_low_bytes, unpacklo_epi8)
+ON_INTEGERS(v_zip_high_bytes, unpackhi_epi8)
+ON_INTEGERS(v_zip_low_lanes, unpacklo_epi32)
+ON_INTEGERS(v_zip_high_lanes, unpackhi_epi32)
+
+FP8_SPECIALIZED vf32 v_fma(vf32 a, vf32 b, vf32 c) {
+  return (vf32)INTRINSIC(fmadd_ps)((native_float)a, (native_float)b, (native_float)c);
+}
+
+FP8_SPECIALIZED vf32 v_sqrt(vf32 v) { return (vf32)INTRINSIC(sqrt_ps)((native_float)v); }
+
+FP8_SPECIALIZED vi32 v_all(uint32_t bits) { return (vi32){0} + (int32_t)bits; }
+FP8_SPECIALIZED vf32 v_all_f32(float value) { return (vf32)v_all(fp8_bits(value)); }
+FP8_SPECIALIZED vi32 v_all_bytes(uint32_t byte) { return v_all(byte * 0x01010101U); }
+FP8_SPECIALIZED vi32 v_magnitude(vf32 v) { return (vi32)v & (int32_t)FP8_F32_ABS; }
+FP8_SPECIALIZED vi32 v_select(vi32 mask, vi32 yes, vi32 no) { return (mask & yes) | (~mask & no); }
+
+/* The low byte of each lane, or 255 for a larger one; within quarters, like the other packs. */
+FP8_SPECIALIZED vi32 v_pack_lanes(vi32 v) { return v_pack_u8(v_pack_i16(v, v), v_pack_i16(v, v)); }
+
+/* In the first quarter, the lane-wise maximum of all quarters. */
+FP8_SPECIALIZED vi32 v_max_of_quarters(vi32 v) {
+  vi32 most = v;
+  EACH(i, VECTOR_BYTES / 16 - 1) most = v_max_i32(v, v_rotate_quarters(most));
+  return most;
+}
+
+/* The largest lane of lanes that are not negative. */
+FP8_SPECIALIZED uint32_t v_highest(vi32 v) {
+  v = v_max_of_quarters(v);
+  EACH(i, 2) v = v_max_i32(v_zip_low_lanes(v, v), v_zip_high_lanes(v, v));
+  return (uint32_t)v[0];
+}
+
+FP8_SPECIALIZED vf64 v_add_widened(vf64 sums, vf32 terms) {
+  return sums + (v_low_to_f64(terms) + v_high_to_f64(terms));
+}
+
+FP8_SPECIALIZED double v_total(vf64 v) {
+  double total = 0;
+  EACH(i, LANES / 2) total += v[i];
+  return total;
+}
+
+FP8_SPECIALIZED vi32 v_load(const void *from) {
+  vi32 v;
+  memcpy(&v, from, sizeof v);
+  return v;
+}
+
+FP8_SPECIALIZED void v_store(void *to, vi32 v) { memcpy(to, &v, sizeof v); }
+
+FP8_SPECIALIZED bool may_stream(const fp8_span *span) {
+  return span->stream && (uintptr_t)span->out % 16 == 0;
+}
+
+FP8_SPECIALIZED void v_write(char *to, vi32 v, bool stream) {
+  if (stream) {
+    v_stream(to, v);
+  } else {
+    v_store(to, v);
+  }
+}
+
+FP8_SPECIALIZED int64_t float_bytes(fp8d_dtype dtype) { return dtype == FP8D_F32 ? 4 : 2; }
+
+FP8_SPECIALIZED vf32 v_load_floats(fp8d_dtype dtype, const char *array, int64_t index) {
+  const char *from = array + index * float_bytes(dtype);
+  if (dtype == FP8D_F32) return (vf32)v_load(from);
+  return dtype == FP8D_BF16 ? v_load_bf16(from) : v_load_f16(from);
+}
+
+/* A NaN must have no bits in its lower half, or rounding could carry it away. */
+FP8_SPECIALIZED vi32 v_to_bf16(vf32 first, vf32 second) {
+  vu32 bits[] = {(vu32)first, (vu32)second};
+  EACH(i, 2) bits[i] = (bits[i] + 0x7FFF + (bits[i] >> 16 & 1)) >> 16;
+  return v_order_halves(v_pack_u16((vi32)bits[0], (vi32)bits[1]));
+}
+
+FP8_SPECIALIZED void v_write_block(fp8d_dtype dtype, char *to, const vf32 block[4], bool stream) {
+  if (dtype == FP8D_F32) {
+    EACH(i, 4) v_write(to + i * VECTOR_BYTES, (vi32)block[i], stream);
+    return;
+  }
+  EACH(i, 2) {
+    const vf32 *pair = block + 2 * i;
+    const vi32 halves =
+        dtype == FP8D_F16 ? v_to_f16(pair[0], pair[1]) : v_to_bf16(pair[0], pair[1]);
+    v_write(to + i * VECTOR_BYTES, halves, stream);
+  }
+}
+
+/* Asks for `bytes` at a distance from `near`. That is no access, so it may lie anywhere. */
+FP8_SPECIALIZED void prefetch(const char *near, int64_t distance, int bytes) {
+  const uintptr_t far = (uintptr_t)near + (uintptr_t)distance;
+  EACH(i, (bytes + LINE - 1) / LINE)
+  __builtin_prefetch((const void *)(far + i * LINE), 0, 3); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* Whether f32 has kept a sum of squares well: nothing overflowed, and what vanished is too little
+ * to matter. */
+FP8_SPECIALIZED bool is_safe_in_f32(double sum) {
+  return __builtin_fabs(sum) >= 0x1p-100 && __builtin_fabs(sum) <= DBL_MAX;
+}

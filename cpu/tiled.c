@@ -1,0 +1,180 @@
+/* Drivers of the tasks that have a scale or amax for each tile. */
+#include "cpu/panels.h"
+#include "cpu/worker.h"
+
+/* The panel's first row, out of the span of its whole task. */
+static fp8_span first_row(const fp8_span *all, const fp8_panel *panel) {
+  fp8_span row = fp8_span_part(all, panel->offset, panel->cols);
+  row.width = panel->width;
+  if (panel->rows > 1 && panel->cols < panel->stride)
+    row.ahead = panel->stride * fp8_dtype_bytes(row.from);
+  return row;
+}
+
+static fp8_span row_below(const fp8_span *first, const fp8_panel *panel, int64_t rows) {
+  fp8_span row = *first;
+  row.x += rows * panel->stride * fp8_dtype_bytes(row.from);
+  if (row.out) row.out += rows * panel->stride * fp8_dtype_bytes(row.to);
+  return row;
+}
+
+static uint32_t tile_amax_skipping_nan(const fp8_span *first, const fp8_panel *panel,
+                                       int64_t tile) {
+  const int64_t left = tile * panel->width;
+  const fp8_span top = fp8_span_part(first, left, fp8_min(panel->width, panel->cols - left));
+  if (top.count == 1) return fp8_amax_skipping_nan(top.x, top.from, panel->rows, panel->stride);
+  int64_t amax = 0;
+  for (int64_t i = 0; i < panel->rows; i++)
+    amax =
+        fp8_max(amax, fp8_amax_skipping_nan(row_below(&top, panel, i).x, top.from, top.count, 1));
+  return (uint32_t)amax;
+}
+
+/* Sets the f32 bits of each tile's amax. Returns whether the panel has Inf or NaN. */
+static bool find_amaxes(const fp8_worker *worker, const fp8_span *first, const fp8_panel *panel,
+                        bool nan_is_inf, uint32_t *amaxes) {
+  memset(amaxes, 0, panel->tiles * sizeof *amaxes);
+  int64_t peak = worker->kernels->raise_peaks(first, amaxes);
+  for (int64_t i = 1; i < panel->rows; i++) {
+    const fp8_span row = row_below(first, panel, i);
+    peak = fp8_max(peak, worker->kernels->raise_peaks(&row, amaxes));
+  }
+  for (int64_t tile = 0; peak > FP8_F32_INF && tile < panel->tiles; tile++) {
+    if (amaxes[tile] > FP8_F32_INF)
+      amaxes[tile] = nan_is_inf ? FP8_F32_INF : tile_amax_skipping_nan(first, panel, tile);
+  }
+  return peak >= FP8_F32_INF;
+}
+
+void fp8_drive_amax(fp8_worker *worker, const fp8_task *task) {
+  const fp8_span all = fp8_worker_span(worker, task);
+  uint32_t amaxes[FP8_PANEL_TILES];
+  fp8_findings findings = {0};
+  fp8_panels panels;
+  fp8_panels_start(&panels, task, task->range);
+  for (fp8_panel panel; fp8_panels_next(&panels, &panel);) {
+    const fp8_span first = first_row(&all, &panel);
+    findings.nonfinite |=
+        find_amaxes(worker, &first, &panel, task->op->options & FP8D_NAN_IS_INF, amaxes);
+    fp8_worker_raise_amaxes(worker, task, panel.tile, amaxes, panel.tiles);
+  }
+  fp8_worker_report(worker, task, findings);
+}
+
+static char *scale_at(const fp8_task *task, fp8_role role, int64_t tile) {
+  if (!task->data[role]) return NULL;
+  return (char *)task->data[role] + tile * fp8_dtype_bytes(task->dtype[role]);
+}
+
+void fp8_drive_dequantize(fp8_worker *worker, const fp8_task *task) {
+  const fp8_span all = fp8_worker_span(worker, task);
+  float widened[FP8_PANEL_TILES];
+  fp8_panels panels;
+  fp8_panels_start(&panels, task, task->range);
+  for (fp8_panel panel; fp8_panels_next(&panels, &panel);) {
+    fp8_span first = first_row(&all, &panel);
+    first.scales = scale_at(task, FP8_SCALE_INV, panel.tile);
+    if (task->dtype[FP8_SCALE_INV] == FP8D_E8M0) {
+      for (int64_t i = 0; i < panel.tiles; i++)
+        widened[i] = fp8_decode_e8m0((uint8_t)first.scales[i]);
+      first.scales = (const char *)widened;
+    }
+    const fp8_kernels *kernels = fp8_worker_kernels_for(worker, first.scales, panel.tiles);
+    for (int64_t i = 0; i < panel.rows; i++) {
+      const fp8_span row = row_below(&first, &panel, i);
+      kernels->decode(&row);
+    }
+  }
+}
+
+typedef struct quantizer {
+  const fp8_worker *worker;
+  const fp8_task *task;
+  fp8_span all;
+  fp8_findings findings;
+  float scales[FP8_PANEL_TILES];
+} quantizer;
+
+/* Gives `first` its scales, writes them out, and returns the kernels that can apply them. */
+static const fp8_kernels *derive_scales(quantizer *q, const fp8_panel *panel, fp8_span *first) {
+  const fp8_worker *worker = q->worker;
+  const fp8_scale_rule rule = fp8_scale_rule_of(q->task, fp8_format_of(first->to).max);
+  uint32_t amaxes[FP8_PANEL_TILES];
+  const bool nonfinite = find_amaxes(worker, first, panel, rule.mx, amaxes);
+  worker->kernels->derive(&rule, (const char *)amaxes, panel->tiles, (char *)q->scales,
+                          scale_at(q->task, FP8_SCALE_INV, panel->tile));
+  char *scale_out = scale_at(q->task, FP8_SCALE_OUT, panel->tile);
+  if (scale_out) memcpy(scale_out, q->scales, panel->tiles * sizeof *q->scales);
+  first->scales = (const char *)q->scales;
+  return nonfinite ? &fp8_portable : worker->kernels;
+}
+
+/* The cast reads from the cache, so it has the time to fetch the next panel. */
+static int64_t bytes_to_next_panel(const fp8_panel *panel, const fp8_span *first) {
+  const int64_t size = fp8_dtype_bytes(first->from);
+  if (panel->rows > 256 || (panel->rows == 1 && first->ahead != FP8_AHEAD)) return first->ahead;
+  const int64_t down = panel->ends_rows ? (panel->rows - 1) * panel->stride : 0;
+  return fp8_max(panel->rows == 1 ? FP8_AHEAD : 0, (down + panel->cols) * size);
+}
+
+static void quantize_range(quantizer *q, fp8_range range, fp8d_stats *stats) {
+  fp8_panels panels;
+  fp8_panels_start(&panels, q->task, range);
+  for (fp8_panel panel; fp8_panels_next(&panels, &panel);) {
+    fp8_span first = first_row(&q->all, &panel);
+    const fp8_kernels *kernels;
+    if (panels.whole_tiles) {
+      kernels = derive_scales(q, &panel, &first);
+      first.ahead = bytes_to_next_panel(&panel, &first);
+    } else {
+      first.scales = scale_at(q->task, FP8_SCALE, panel.tile);
+      kernels = fp8_worker_kernels_for(q->worker, first.scales, panel.tiles);
+    }
+    for (int64_t i = 0; i < panel.rows; i++) {
+      const fp8_span row = row_below(&first, &panel, i);
+      kernels->encode(&row, &q->findings, stats);
+    }
+  }
+}
+
+/* How much of `ready` to transpose now: enough rows to fill a few cache lines of each output row,
+ * and no part of a line. */
+static int64_t worth_transposing(const fp8_grid *grid, fp8_range ready) {
+  if (ready.count < 256 * grid->cols) return 0;
+  const int64_t end = ready.first + ready.count;
+  return ready.count - end % (grid->rows * grid->cols) % (64 * grid->cols);
+}
+
+/* The transpose is made from codes that are still in the cache. */
+static void quantize_by_grains(quantizer *q) {
+  const fp8_task *task = q->task;
+  const int64_t end = task->range.first + task->range.count;
+  fp8_range ready = {task->range.first, 0};
+  for (int64_t position = task->range.first; position < end;) {
+    const fp8_range grain = {position, fp8_task_next_cut(task, position) - position};
+    fp8d_stats stats = {0};
+    quantize_range(q, grain, task->data[FP8_STATS] ? &stats : NULL);
+    if (task->data[FP8_STATS]) fp8_task_add(task, &stats);
+    position += grain.count;
+    if (!task->data[FP8_TRANSPOSED]) continue;
+    ready.count += grain.count;
+    const int64_t count = position == end ? ready.count : worth_transposing(&task->grid, ready);
+    fp8_transpose_range(q->worker, task, FP8_OUT, (fp8_range){ready.first, count});
+    ready = (fp8_range){ready.first + count, ready.count - count};
+  }
+}
+
+void fp8_drive_quantize(fp8_worker *worker, const fp8_task *task) {
+  quantizer q; /* not zeroed: `scales` is large */
+  q.worker = worker;
+  q.task = task;
+  q.all = fp8_worker_span(worker, task);
+  q.findings = (fp8_findings){0};
+  if (task->data[FP8_TRANSPOSED]) q.all.stream = false;
+  if (task->data[FP8_TRANSPOSED] || task->data[FP8_STATS]) {
+    quantize_by_grains(&q);
+  } else {
+    quantize_range(&q, task->range, NULL);
+  }
+  fp8_worker_report(worker, task, q.findings);
+}
