@@ -1,0 +1,11 @@
+fp8d_test(cpu SOURCES support.c conformance.c kernels.c same_bits.c USES fp8_engine fp8_conformance)
+fp8d_test(cpu_threads SOURCES pool.c tuning.c USES fp8_cpu LABELS threads)
+fp8d_export_headers(test_cpu PRIVATE)
+
+# The shipped AVX-512 kernels once more, over SIMDe, for processors that cannot run them.
+find_path(SIMDE_INCLUDE_DIR simde/x86/avx512.h)
+if(SIMDE_INCLUDE_DIR)
+  fp8d_simd_tier(emulated ${CMAKE_CURRENT_SOURCE_DIR}/emulated.h FLAGS -Wno-psabi)
+  target_sources(test_cpu PRIVATE $<TARGET_OBJECTS:fp8_cpu_emulated>)
+  target_compile_definitions(test_cpu PRIVATE FP8_HAVE_EMULATED_TIER)
+endif()

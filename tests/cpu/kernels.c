@@ -1,0 +1,237 @@
+/* Each SIMD kernel against the portable one, which the case list holds to the reference. Inputs go
+ * in short, sorted spans: one NaN in a long span would send all of it to the portable kernel. */
+#include <math.h>
+
+#include "cpu/values.h"
+#include "tests/cpu/support.h"
+
+enum { ALL = 65536, SPAN = 128 };
+
+static const fp8d_dtype floats[] = {FP8D_F32, FP8D_F16, FP8D_BF16};
+static const fp8d_dtype formats[] = {FP8D_E5M2, FP8D_E4M3FN, FP8D_E5M2FNUZ, FP8D_E4M3FNUZ};
+static _Alignas(64) char input[ALL * 4], wanted[ALL * 4], got[ALL * 4];
+
+/* Every 16-bit pattern; for f32 as the upper half, over a lower one at or beside a tie. */
+static void fill_with_all(fp8d_dtype dtype, uint64_t *seed) {
+  for (uint32_t i = 0; i < ALL; i++) {
+    const uint32_t lower[] = {0, 1, 0xFFFF, 0x8000, (uint16_t)test_random(seed)};
+    if (dtype == FP8D_F32) {
+      fp8_put_i32(input, i, (int32_t)(i << 16 | lower[test_random(seed) % 5]));
+    } else {
+      fp8_put_u16(input, i, (uint16_t)i);
+    }
+  }
+}
+
+static int scale_count(int tier) { return test_full() ? 400 : tier_is_emulated(tier) ? 8 : 16; }
+
+static float scale_number(int index, uint64_t *seed) {
+  static const float chosen[] = {1, 0, 0x1p-127F, FLT_MAX, 448.0F / 3, 0x1p100F};
+  if (index < 6) return chosen[index];
+  return index % 2 ? fabsf(random_value(seed)) : fp8_from_bits(test_random(seed) % FP8_F32_INF);
+}
+
+/* Check records every assertion that passes, which is too slow for loops over elements. */
+#define REQUIRE(condition, ...)                                                                    \
+  do {                                                                                             \
+    if (!(condition)) ck_abort_msg(__VA_ARGS__);                                                   \
+  } while (0)
+
+static void expect_same_floats(fp8d_dtype dtype, int64_t count) {
+  for (int64_t i = 0; i < count; i++) {
+    const float a = fp8_get_float(dtype, wanted, i);
+    const float b = fp8_get_float(dtype, got, i);
+    REQUIRE(fp8_bits(a) == fp8_bits(b) || (isnan(a) && isnan(b)), "%s %lld is %a, not %a",
+            fp8d_dtype_name(dtype), (long long)i, b, a);
+  }
+}
+
+static bool is_close(double a, double b) { return a == b || fabs(a - b) <= 1e-6 * fabs(a); }
+
+static void expect_same_codes(const fp8_kernels *tier, fp8_span span, bool with_stats) {
+  fp8_findings findings[2] = {{0}};
+  fp8d_stats stats[2] = {{0}};
+  span.out = wanted;
+  fp8_portable.encode(&span, &findings[0], with_stats ? &stats[0] : NULL);
+  span.out = got;
+  tier->encode(&span, &findings[1], with_stats ? &stats[1] : NULL);
+  const char *wrong = NULL;
+  if (memcmp(wanted, got, span.count) != 0) wrong = "codes";
+  if (findings[0].amax != findings[1].amax || findings[0].nonfinite != findings[1].nonfinite)
+    wrong = "findings";
+  if (!is_close(stats[0].sum_squares, stats[1].sum_squares) ||
+      !is_close(stats[0].error_squares, stats[1].error_squares) ||
+      stats[0].max_error != stats[1].max_error || stats[0].clipped != stats[1].clipped ||
+      stats[0].flushed != stats[1].flushed || stats[0].nonfinite != stats[1].nonfinite)
+    wrong = "stats";
+  REQUIRE(!wrong, "%s differ: %s to %s, %lld from %a, width %lld, scale %a, saturate %d", wrong,
+          fp8d_dtype_name(span.from), fp8d_dtype_name(span.to), (long long)span.count,
+          fp8_get_float(span.from, span.x, 0), (long long)span.width, fp8_get_f32(span.scales, 0),
+          span.saturate);
+}
+
+START_TEST(every_input_encodes_alike) {
+  const fp8_kernels tier = tier_kernels(_i);
+  uint64_t seed = 1;
+  for (int round = 0; round < 12 * scale_count(_i); round++) {
+    float scales[SPAN];
+    const float scale = scale_number(round / 12, &seed);
+    for (int i = 0; i < SPAN; i++) scales[i] = scale;
+    fp8_span span = {.from = floats[round % 3], .to = formats[round % 4], .count = SPAN};
+    fill_with_all(span.from, &seed);
+    for (int64_t at = 0; at < ALL; at += SPAN) {
+      const uint64_t choice = test_random(&seed);
+      span.x = input + at * fp8_dtype_bytes(span.from);
+      span.scales = (const char *)scales;
+      span.width = choice & 1 ? 1 : SPAN;
+      span.saturate = choice & 6;
+      span.stream = choice & 8;
+      expect_same_codes(&tier, span, choice & 16);
+    }
+  }
+}
+END_TEST
+
+START_TEST(every_code_decodes_alike) {
+  const fp8_kernels tier = tier_kernels(_i);
+  uint64_t seed = 2;
+  for (int round = 0; round < 12 * 20 * scale_count(_i); round++) {
+    const float scale = scale_number(round / 12, &seed);
+    fp8_span span = {.x = input, .from = formats[round % 4], .to = floats[round % 3], .count = 256};
+    span.scales = (const char *)&scale;
+    span.width = span.count;
+    for (int code = 0; code < 256; code++) {
+      const bool finite = fp8_is_finite(fp8_decode(code, fp8_format_of(span.from)));
+      input[code] = (char)(finite || test_random(&seed) % 16 == 0 ? code : 0);
+    }
+    span.out = wanted;
+    fp8_portable.decode(&span);
+    span.out = got;
+    tier.decode(&span);
+    expect_same_floats(span.to, span.count);
+  }
+}
+END_TEST
+
+START_TEST(every_input_multiplies_alike) {
+  const fp8_kernels tier = tier_kernels(_i);
+  uint64_t seed = 3;
+  for (int round = 0; round < 9 * scale_count(_i); round++) {
+    float factor = scale_number(round / 9, &seed) * (round % 2 ? -1.0F : 1.0F);
+    if (round / 9 == 6) factor = fp8_from_bits(FP8_F32_ABS); /* a NaN that rounding would carry */
+    fp8_span span = {.x = input, .from = floats[round % 3], .to = floats[round / 3 % 3]};
+    span.count = span.width = ALL;
+    fill_with_all(span.from, &seed);
+    span.out = wanted;
+    fp8_portable.multiply(&span, factor);
+    span.out = got;
+    ck_assert(tier.multiply(&span, factor));
+    expect_same_floats(span.to, ALL);
+  }
+}
+END_TEST
+
+START_TEST(every_amax_gives_the_same_scale) {
+  const fp8_kernels tier = tier_kernels(_i);
+  static const float maxima[] = {448, 57344, 240, 2, 3.9F, 1e30F};
+  uint64_t seed = 4;
+  for (int round = 0; round < 6 * 5; round++) {
+    const int kind = round / 6;
+    const fp8_scale_rule rule = {.maximum = maxima[round % 6],
+                                 .epsilon = kind == 1 ? 100.0F : 0.0F,
+                                 .pow2 = kind == 2,
+                                 .mx = kind >= 3,
+                                 .mx_floor = kind == 4};
+    fill_with_all(FP8D_F32, &seed);
+    for (int64_t at = 0; at < ALL; at += ALL / 2) {
+      memset(wanted, 0, sizeof wanted);
+      memset(got, 0, sizeof got);
+      fp8_portable.derive(&rule, input + at * 4, ALL / 2 - 1, wanted, wanted + ALL * 2);
+      tier.derive(&rule, input + at * 4, ALL / 2 - 1, got, got + ALL * 2);
+      ck_assert_msg(memcmp(wanted, got, sizeof got) == 0, "rule %d, maximum %g", kind,
+                    rule.maximum);
+    }
+  }
+}
+END_TEST
+
+/* Any count, width and alignment. 16 past a cache line, streaming takes another path. */
+START_TEST(ragged_spans_agree) {
+  const fp8_kernels tier = tier_kernels(_i);
+  static const int64_t widths[] = {1, 2, 8, 15, 16, 32, 33, 48, 64, 96, 100, 128, 1000};
+  static const int64_t offsets[] = {0, 16, 1, 34};
+  uint64_t seed = 5;
+  for (int round = 0; round < 2000; round++) {
+    float scales[700];
+    char *x = input + test_random(&seed) % 64;
+    fp8_span span = {.x = x, .from = floats[round % 3], .to = formats[round % 4], .stream = true};
+    span.count = 1 + (int64_t)(test_random(&seed) % 700);
+    span.width = widths[round % 13];
+    span.scales = (const char *)scales;
+    span.saturate = true;
+    for (int64_t i = 0; i < span.count; i++) {
+      fp8_put_float(span.from, x, i, random_value(&seed));
+      scales[i] = 100 * fabsf(random_value(&seed));
+    }
+    expect_same_codes(&tier, span, round % 5 == 0);
+
+    char *out = got + 4096 + offsets[test_random(&seed) % 4];
+    memset(out, 0x55, 1024);
+    span.out = out;
+    tier.encode(&span, &(fp8_findings){0}, NULL);
+    REQUIRE(!memcmp(out, wanted, span.count) && out[span.count] == 0x55, "round %d", round);
+
+    for (int i = 0; i < 704; i++) fp8_put_f32(wanted, i, i % 3 ? 0.0F : 1.5F);
+    memcpy(got, wanted, 704 * 4);
+    const uint32_t peak = fp8_portable.raise_peaks(&span, wanted);
+    REQUIRE(tier.raise_peaks(&span, got) == peak, "the peak differs in round %d", round);
+    expect_same_floats(FP8D_F32, 704);
+  }
+}
+END_TEST
+
+START_TEST(sums_keep_their_bound_at_every_magnitude) {
+  const fp8_kernels tier = tier_kernels(_i);
+  uint64_t seed = 6;
+  for (int exponent = -149; exponent < 126; exponent++) {
+    const fp8_span span = {.x = input, .from = FP8D_F32, .count = 5000, .width = 5000};
+    for (int i = 0; i < span.count; i++)
+      fp8_put_f32(input, i, ldexpf(fabsf(random_value(&seed)), exponent));
+    for (int squares = 0; squares < 2; squares++) {
+      const double exact = fp8_portable.sum(&span, 0.75F, squares);
+      const double sum = tier.sum(&span, 0.75F, squares);
+      REQUIRE(is_close(exact, sum), "%g, not %g, near 2^%d", sum, exact, exponent);
+    }
+  }
+}
+END_TEST
+
+START_TEST(transposes_agree) {
+  const fp8_kernels tier = tier_kernels(_i);
+  uint64_t seed = 7;
+  for (size_t i = 0; i < sizeof input; i++) input[i] = (char)test_random(&seed);
+  for (int round = 0; round < 150; round++) {
+    fp8_patch patch = {.from = input + round, .stream = round % 2};
+    patch.rows = 1 + (int64_t)(test_random(&seed) % 600);
+    patch.cols = 1 + (int64_t)(test_random(&seed) % 200);
+    patch.from_stride = patch.cols + round % 7;
+    patch.to_stride = round % 3 ? patch.rows : 640;
+    patch.to = wanted + round % 4 * 8;
+    fp8_portable.transpose_bytes(&patch);
+    patch.to = got + round % 4 * 8;
+    tier.transpose_bytes(&patch);
+    REQUIRE(memcmp(wanted, got, sizeof got) == 0, "%lld x %lld differs", (long long)patch.rows,
+            (long long)patch.cols);
+  }
+}
+END_TEST
+
+TEST_CASES(kernels) {
+  tcase_add_loop_test(cases, every_input_encodes_alike, 1, tier_count());
+  tcase_add_loop_test(cases, every_code_decodes_alike, 1, tier_count());
+  tcase_add_loop_test(cases, every_input_multiplies_alike, 1, tier_count());
+  tcase_add_loop_test(cases, every_amax_gives_the_same_scale, 1, tier_count());
+  tcase_add_loop_test(cases, ragged_spans_agree, 1, tier_count());
+  tcase_add_loop_test(cases, sums_keep_their_bound_at_every_magnitude, 1, tier_count());
+  tcase_add_loop_test(cases, transposes_agree, 1, tier_count());
+}
