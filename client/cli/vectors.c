@@ -1,0 +1,206 @@
+/* fp8 vectors: cases and the reference's results as one safetensors file. docs/conformance.md
+ * describes the layout. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "client/cli/cases.h"
+#include "client/cli/print.h"
+#include "conformance/scene.h"
+#include "files/writer.h"
+
+#define VECTORS_VERSION "1"
+#define DEFAULT_FILTER "worked/,every-input/,every-code/,boundaries/,plain/"
+
+/* A buffer of a case, as the file knows it. */
+typedef struct stored {
+  char name[48]; /* after its first use: "0.scale_inv.2" */
+  const fp8d_tensor *first_use;
+  bool is_input, is_output;
+  const fp8_entry *before, *after;
+} stored;
+
+typedef struct stored_case {
+  fp8_case spec;
+  stored *buffers;
+  struct stored_case *next;
+} stored_case;
+
+typedef struct vectors {
+  fp8_arena *arena;
+  fp8_writer *writer;
+  fp8_scene scene;
+  json_t *metadata;
+  stored_case *cases, **last;
+  int64_t count;
+} vectors;
+
+/* Notes the use in `buffers`. */
+static json_t *describe_list(stored *buffers, const fp8d_op *op, int number,
+                             const fp8_operand *operand) {
+  const fp8d_list *list = fp8_op_list(op, operand->role);
+  const uint8_t access = fp8_operand_access(op, operand);
+  json_t *items = json_array();
+  for (size_t i = 0; i < list->count; i++) {
+    const fp8d_tensor *tensor = &list->tensors[i];
+    if (fp8_tensor_is_none(tensor)) {
+      json_array_append_new(items, json_null());
+      continue;
+    }
+    stored *buffer = &buffers[tensor->temp];
+    if (!buffer->first_use) {
+      *buffer = (stored){.first_use = tensor, .is_input = access & FP8_READ};
+      snprintf(buffer->name, sizeof buffer->name, "%d.%s.%zu", number, fp8_role_name(operand->role),
+               i);
+    }
+    buffer->is_output |= !!(access & FP8_WRITE);
+    json_t *shape = json_array();
+    for (int d = 0; d < tensor->rank; d++)
+      json_array_append_new(shape, json_integer(tensor->shape[d]));
+    json_t *item = json_pack("{ss so}", "tensor", buffer->name, "shape", shape);
+    if (tensor->is_shard)
+      json_object_set_new(item, "shard",
+                          json_pack("[II]", (json_int_t)tensor->first, (json_int_t)tensor->count));
+    json_array_append_new(items, item);
+  }
+  return items;
+}
+
+static void describe_parameters(json_t *to, const fp8d_op *op) {
+  const struct {
+    const char *name;
+    double value;
+  } numbers[] = {{"epsilon", op->epsilon},
+                 {"maximum", op->maximum},
+                 {"factor", op->factor},
+                 {"max_norm", op->max_norm},
+                 {"lr", op->lr},
+                 {"adam_epsilon", op->adam_epsilon},
+                 {"weight_decay", op->weight_decay},
+                 {"margin", op->margin},
+                 {"beta1", op->beta1},
+                 {"beta2", op->beta2}};
+  for (int i = 0; i < FP8_COUNT_OF(numbers); i++)
+    if (numbers[i].value != 0)
+      json_object_set_new(to, numbers[i].name, json_real(numbers[i].value));
+  if (op->format) json_object_set_new(to, "format", json_string(fp8d_dtype_name(op->format)));
+  json_t *options = json_array();
+  for (int bit = 0; op->options >> bit; bit++)
+    if (op->options >> bit & 1) json_array_append_new(options, json_string(fp8_option_names[bit]));
+  json_object_set_new(to, "options", options);
+}
+
+static json_t *describe_op(stored *buffers, const fp8d_op *op, int number) {
+  const fp8_op_info *info = fp8_op_info_of(op->kind);
+  json_t *to = json_pack("{ss s[II] s[II]}", "kind", info->name, "tile", (json_int_t)op->tile.rows,
+                         (json_int_t)op->tile.cols, "x_tile", (json_int_t)op->x_tile.rows,
+                         (json_int_t)op->x_tile.cols);
+  describe_parameters(to, op);
+  for (size_t i = 0; i < info->operand_count; i++) {
+    const fp8_operand *operand = &info->operands[i];
+    if (fp8_op_list(op, operand->role)->count)
+      json_object_set_new(to, fp8_role_name(operand->role),
+                          describe_list(buffers, op, number, operand));
+  }
+  return to;
+}
+
+static fp8d_status describe_batch(vectors *v, const char *name, stored *buffers,
+                                  fp8d_error *error) {
+  json_t *batch = json_array();
+  for (int i = 0, number = 0; i < v->scene.op_count; i++)
+    if (v->scene.ops[i].side != FP8_TARGET_ONLY)
+      json_array_append_new(batch, describe_op(buffers, &v->scene.ops[i].op, number++));
+  char *text = json_dumps(batch, JSON_COMPACT);
+  json_decref(batch);
+  const int failed = json_object_set_new(v->metadata, name, json_string(text));
+  free(text);
+  return failed ? fp8_fail_memory(error) : FP8D_OK;
+}
+
+static fp8d_status add_entry(vectors *v, const char *case_name, const char *when,
+                             const stored *buffer, const fp8_entry **entry, fp8d_error *error) {
+  fp8d_tensor tensor = *buffer->first_use;
+  const int64_t elements =
+      fp8_scene_buffer(&v->scene, &tensor)->bytes / fp8_dtype_bytes(tensor.dtype);
+  if (fp8_tensor_elements(&tensor) != elements) tensor = fp8_vector(tensor.dtype, elements, NULL);
+  char name[sizeof(fp8_case_text) + 64];
+  snprintf(name, sizeof name, "%s/%s/%s", case_name, when, buffer->name);
+  return fp8_writer_add(v->writer, name, fp8_type_of(tensor.dtype), tensor.rank, tensor.shape,
+                        entry, error);
+}
+
+static fp8d_status declare_case(void *context, const fp8_case *spec, fp8d_error *error) {
+  vectors *v = context;
+  FP8_TRY(fp8_scene_build(&v->scene, spec, error));
+  const size_t count = (size_t)v->scene.buffer_count;
+  stored_case *added = fp8_arena_alloc(v->arena, 1, sizeof *added);
+  stored *buffers = fp8_arena_alloc(v->arena, count, sizeof *buffers);
+  if (!added || !buffers) return fp8_fail_memory(error);
+  *added = (stored_case){*spec, memset(buffers, 0, count * sizeof *buffers)};
+  *v->last = added;
+  v->last = &added->next;
+  v->count++;
+  const fp8_case_text name = fp8_case_name(spec);
+  FP8_TRY(describe_batch(v, name.text, buffers, error));
+  for (stored *buffer = buffers; buffer < buffers + count; buffer++) {
+    if (buffer->is_input)
+      FP8_TRY(add_entry(v, name.text, "before", buffer, &buffer->before, error));
+    if (buffer->is_output) FP8_TRY(add_entry(v, name.text, "after", buffer, &buffer->after, error));
+  }
+  return FP8D_OK;
+}
+
+static fp8d_status write_buffers(const vectors *v, const stored *buffers, bool solved,
+                                 fp8d_error *error) {
+  for (int i = 0; i < v->scene.buffer_count; i++) {
+    const fp8_entry *entry = solved ? buffers[i].after : buffers[i].before;
+    if (entry) FP8_TRY(fp8_entry_write(entry, 0, v->scene.buffers[i].data, entry->bytes, error));
+  }
+  return FP8D_OK;
+}
+
+/* The header comes first, so each case is built twice and only one is in memory at a time. */
+static fp8d_status write_file(cli *c, vectors *v) {
+  fp8d_error *error = &c->error;
+  const fp8_conformance_options options = cli_case_options(c, DEFAULT_FILTER);
+  v->metadata = json_pack("{ss ss so}", "fp8d.vectors", VECTORS_VERSION, "fp8d.level", cli_level(c),
+                          "fp8d.seed", json_sprintf("%" PRIu64, options.seed));
+  FP8_TRY(fp8_writer_new(c->arguments[0], &v->writer, error));
+  FP8_TRY(fp8_cases_visit(&options, declare_case, v, error));
+  FP8_TRY(fp8_writer_begin(v->writer, v->metadata, error));
+  for (const stored_case *each = v->cases; each; each = each->next) {
+    FP8_TRY(fp8_scene_build(&v->scene, &each->spec, error));
+    FP8_TRY(write_buffers(v, each->buffers, false, error));
+    FP8_TRY(fp8_scene_solve(&v->scene, NULL, error));
+    FP8_TRY(write_buffers(v, each->buffers, true, error));
+  }
+  FP8_TRY(fp8_writer_commit(v->writer, error));
+  const int64_t bytes = fp8_writer_bytes(v->writer);
+  if (c->json)
+    return cli_print_json(c, json_pack("{so sI sI}", "output", cli_json_text(c->arguments[0]),
+                                       "cases", (json_int_t)v->count, "bytes", (json_int_t)bytes));
+  printf("Wrote %" PRId64 " case%s to %s (%s)\n", v->count, cli_plural(v->count),
+         cli_safe(c->arguments[0]).text, cli_size(bytes).text);
+  return FP8D_OK;
+}
+
+static fp8d_status run(cli *c) {
+  vectors v = {.arena = &c->arena, .last = &v.cases};
+  const fp8d_status status = write_file(c, &v);
+  fp8_writer_close(v.writer);
+  fp8_scene_free(&v.scene);
+  json_decref(v.metadata);
+  return status;
+}
+
+CLI_COMMAND(vectors, .name = "vectors", .arguments = "OUT", .section = CLI_SERVICE,
+            .summary = "Write test cases and their expected results as safetensors",
+            .description = "For testing other FP8 implementations. The cases are those of fp8 "
+                           "selftest, and the results come from the reference, so no engine is "
+                           "used. The file's metadata holds each case's operations as JSON.",
+            .shared = CLI_JSON, .run = run,
+            .options = CLI_OPTIONS(CLI_CASE_OPTIONS(DEFAULT_FILTER)),
+            .examples = CLI_EXAMPLES(
+                {"fp8 vectors casts.safetensors", "Every cast, at every rounding boundary"},
+                {"fp8 vectors adam.safetensors --level quick --filter /adam/", "Cases of Adam"}));
