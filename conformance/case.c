@@ -132,11 +132,12 @@ fp8_case_text fp8_case_describe(const fp8_case *spec) {
   return text;
 }
 
-/* Halves, takes an eighth, or takes one. */
-enum { WAYS_DOWN = 3 };
+/* Takes a half, an eighth, a 32nd and so on, and in the last way one. */
+enum { WAYS_DOWN = 8 };
 
 static int64_t reduced(int64_t size, int way) {
-  return size <= 1 ? size : size - (way == 0 ? size / 2 : way == 1 ? size / 8 : 1);
+  if (size <= 1) return size;
+  return size - (way == WAYS_DOWN - 1 ? 1 : size >> (2 * way + 1));
 }
 
 static void drop_unit_dimension(fp8_case *spec) {
