@@ -4,7 +4,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "core/error.h"
+#include "cuda/gpu.h"
 
 /* Must succeed once before any other function here. */
 fp8d_status fp8_driver_start(int *device_count, fp8d_error *error);
@@ -45,8 +45,7 @@ typedef struct fp8_memory_range {
 fp8_memory_range fp8_driver_range_of(const void *data);
 
 static inline bool fp8_range_holds(const fp8_memory_range *range, const void *data, size_t bytes) {
-  const size_t offset = (uintptr_t)data - (uintptr_t)range->base;
-  return offset < range->bytes && bytes <= range->bytes - offset;
+  return fp8_block_holds(range->base, range->bytes, data, bytes);
 }
 
 /* The size of the mapping that starts at `base` on the current device, or 0. */

@@ -42,6 +42,11 @@ typedef struct fp8_cuda_allocation {
   bool shareable; /* not so for pools, expandable segments, and managed or host memory */
 } fp8_cuda_allocation;
 
+static inline bool fp8_block_holds(const char *base, size_t size, const void *data, size_t bytes) {
+  const size_t offset = (uintptr_t)data - (uintptr_t)base;
+  return offset < size && bytes <= size - offset;
+}
+
 /* The allocation that holds these bytes. FP8D_INVALID if the driver knows none. */
 fp8d_status fp8_cuda_locate(const void *data, size_t bytes, fp8_cuda_allocation *allocation,
                             fp8d_error *error);

@@ -81,6 +81,10 @@ static void change_regions(fp8_chore *chore) {
     fp8_regions_release(&connection->regions, request->release_region, error);
     return;
   }
+  if (request->body_case == FP8D__V1__REQUEST__BODY_ADD_DEVICE_REGION) {
+    fp8_regions_add_device(&connection->regions, request->add_device_region, &call->region, error);
+    return;
+  }
   const int fd = connection->fd_count ? connection->fds[0] : -1;
   if (fd >= 0) memmove(connection->fds, connection->fds + 1, --connection->fd_count * sizeof fd);
   fp8_regions_add(&connection->regions, request->add_region, fd, &call->region, error);
@@ -116,6 +120,7 @@ static void act_on_request(fp8_connection *connection) {
     fp8_calls_cancel(connection);
     break;
   case FP8D__V1__REQUEST__BODY_ADD_REGION:
+  case FP8D__V1__REQUEST__BODY_ADD_DEVICE_REGION:
   case FP8D__V1__REQUEST__BODY_RELEASE_REGION:
     connection->busy_call = call;
     connection->waits_for_turn = true;

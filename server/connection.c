@@ -170,12 +170,13 @@ static fp8d_status open_session(fp8_service *service, int fd, fp8_session *sessi
 }
 
 /* A new socket has room for this. If it fails, the peer is gone, as the first read will show. */
-static void greet(int fd, const fp8d_error *error) {
+static void greet(int fd, fp8_backend *gpu, const fp8d_error *error) {
   fp8_arena arena = {0};
   fp8_result result;
   uint8_t *frame;
   size_t size;
   fp8_encode_result(error, NULL, &result);
+  if (gpu) result.message.gpu_uuid = (ProtobufCBinaryData){sizeof gpu->uuid, gpu->uuid};
   if (fp8_frame_result(&result.message, &arena, &frame, &size, NULL) == FP8D_OK)
     send(fd, frame, size, MSG_NOSIGNAL);
   fp8_arena_free(&arena);
@@ -195,7 +196,7 @@ void fp8_connection_open(fp8_connections *list, fp8_service *service, uv_loop_t 
   fp8_connection *connection = calloc(1, sizeof *connection);
   fp8d_error error;
   if (start(connection, service, loop, fd, &error) != FP8D_OK) {
-    greet(fd, &error);
+    greet(fd, NULL, &error);
     close(fd);
     free(connection);
     return;
@@ -208,6 +209,6 @@ void fp8_connection_open(fp8_connections *list, fp8_service *service, uv_loop_t 
   connection->next = list->first;
   if (list->first) list->first->place = &connection->next;
   list->first = connection;
-  greet(fd, NULL);
+  greet(fd, fp8_engine_gpu(fp8_service_engine(service)), NULL);
   watch(connection);
 }

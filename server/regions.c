@@ -10,6 +10,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "cuda/gpu.h"
+
 /* Touching a page that its file has lost, or a huge page that cannot be had, is a SIGBUS. */
 static fp8d_status check_memfd(const Fp8d__V1__AddRegion *request, int fd, fp8d_error *error) {
   if (fd < 0) return fp8_fail(error, FP8D_INVALID, "no descriptor came with the region");
@@ -53,6 +55,10 @@ static fp8d_status map_memfd(const fp8_regions *regions, const Fp8d__V1__AddRegi
 
 static void unmap(const fp8_regions *regions, const fp8_mapping *mapping) {
   fp8_backend *gpu = gpu_of(regions);
+  if (mapping->place == FP8D_DEVICE) {
+    fp8_cuda_unimport(gpu, mapping->data);
+    return;
+  }
   if (gpu && gpu->methods->unpin) gpu->methods->unpin(gpu, mapping->data);
   munmap(mapping->data, mapping->size);
 }
@@ -96,6 +102,27 @@ fp8d_status fp8_regions_add(fp8_regions *regions, const Fp8d__V1__AddRegion *req
   else
     give_budget(regions->session, request->size);
   return status;
+}
+
+fp8d_status fp8_regions_add_device(fp8_regions *regions, const Fp8d__V1__AddDeviceRegion *request,
+                                   uint32_t *number, fp8d_error *error) {
+  FP8_TRY(fp8_message_check(&request->base, error));
+  if (request->handle.len != FP8_CUDA_HANDLE_BYTES)
+    return fp8_fail(error, FP8D_INVALID, "a CUDA IPC handle has %d bytes", FP8_CUDA_HANDLE_BYTES);
+  if (!gpu_of(regions)) return fp8_fail(error, FP8D_UNSUPPORTED, "the daemon has no GPU");
+  FP8_TRY(find_slot(regions, error));
+  void *base = NULL;
+  size_t size = 0;
+  FP8_TRY(fp8_cuda_import(gpu_of(regions), request->handle.data, &base, &size, error));
+  const fp8_mapping mapping = {base, size, FP8D_DEVICE};
+  const fp8d_status status = take_budget(regions->session, size, error);
+  if (status != FP8D_OK) {
+    unmap(regions, &mapping);
+    return status;
+  }
+  regions->slots[regions->first_free] = mapping;
+  *number = regions->first_free + 1;
+  return FP8D_OK;
 }
 
 static void release_slot(fp8_regions *regions, uint32_t slot) {

@@ -14,6 +14,8 @@ typedef struct fp8_regions {
 /* `fd` came with the request, or is -1. The caller closes it. */
 fp8d_status fp8_regions_add(fp8_regions *regions, const Fp8d__V1__AddRegion *request, int fd,
                             uint32_t *number, fp8d_error *error);
+fp8d_status fp8_regions_add_device(fp8_regions *regions, const Fp8d__V1__AddDeviceRegion *request,
+                                   uint32_t *number, fp8d_error *error);
 fp8d_status fp8_regions_release(fp8_regions *regions, const Fp8d__V1__ReleaseRegion *request,
                                 fp8d_error *error);
 void fp8_regions_clear(fp8_regions *regions);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "client/lib/client.h"
+#include "client/lib/device_calls.h"
 
 fp8d_status fp8_call_begin(fp8_call *call, const fp8d_call_options *options, char ***report,
                            fp8d_error *error) {
@@ -39,7 +40,10 @@ fp8d_status fp8_call_set_ops(fp8_call *call, const fp8d_client *client, const fp
 
 fp8d_status fp8_call_run(fp8d_client *client, fp8_call *call, char **report, fp8d_error *error) {
   FP8_TRY(fp8_call_check(call, error));
-  const fp8d_status status = client->transport->methods->run(client->transport, call, error);
+  fp8_transport *transport = client->transport;
+  const fp8d_status status = call->summary.has[FP8D_DEVICE] && !transport->methods->alloc_device
+                                 ? fp8_device_run(transport, &client->staging, call, error)
+                                 : transport->methods->run(transport, call, error);
   if (report && !status)
     *report = call->report;
   else

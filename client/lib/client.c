@@ -113,6 +113,7 @@ void fp8d_close(fp8d_client *client) {
   if (client->has_worker) pthread_join(client->worker, NULL);
   fp8_client_free_allocations(client);
   client->transport->methods->close(client->transport);
+  fp8_device_staging_free(&client->staging);
   fp8_arena_free(&client->arena);
   pthread_cond_destroy(&client->moved);
   pthread_mutex_destroy(&client->lock);

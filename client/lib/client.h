@@ -1,7 +1,7 @@
 /* The client behind fp8d.h: a transport, and turns that keep its calls in order. */
 #pragma once
 
-#include "client/lib/transport.h"
+#include "client/lib/device_staging.h"
 #include "engine/thread.h"
 
 /* A place in the line for the transport. Only the first may use it. */
@@ -15,9 +15,10 @@ struct fp8d_client {
   fp8d_dtype default_dtype, default_format;
   unsigned forks; /* how often the process had forked at connect */
 
-  /* Whoever has the turn owns these two, and the transport. */
+  /* Whoever has the turn owns these three, and the transport. */
   fp8_arena arena;
   void *allocations; /* a tsearch tree */
+  fp8_device_staging staging;
 
   pthread_mutex_t lock;
   pthread_cond_t moved;

@@ -1,6 +1,7 @@
 /* The local transport. Tensors in shared memory are named; others pass through staging regions. */
 #include <stdlib.h>
 
+#include "client/lib/device_regions.h"
 #include "client/lib/local_memory.h"
 #include "client/lib/pieces.h"
 
@@ -27,6 +28,7 @@ typedef struct slot {
 typedef struct local {
   fp8_transport transport;
   fp8_local_memory memory;
+  fp8_device_regions devices;
   fp8_locator locator;
   slot slots[DEPTH];
   size_t sent, answered, received; /* batches of this call */
@@ -35,7 +37,14 @@ typedef struct local {
 
 static fp8d_status connect_and_share(local *self, const fp8_call *call, fp8d_error *error) {
   FP8_TRY(fp8_local_link_connect(&self->link, call, error));
+  FP8_TRY(fp8_device_regions_reshare(&self->devices, error));
   return fp8_local_memory_reshare(&self->memory, call, error);
+}
+
+static uint32_t find_region(void *context, const fp8d_tensor *tensor, uint64_t *offset) {
+  local *self = context;
+  if (tensor->place == FP8D_DEVICE) return fp8_device_regions_find(&self->devices, tensor, offset);
+  return fp8_local_memory_find(&self->memory, tensor, offset);
 }
 
 /* Calls `attempt` on a connected link. A daemon that went away while the link was idle is only
@@ -167,8 +176,27 @@ static void free_shared(fp8_transport *transport, void *data, size_t bytes) {
   fp8_local_memory_free(&((local *)transport)->memory, data);
 }
 
+static fp8d_status attempt_hold(local *self, fp8_call *call, void *hold, fp8d_error *error) {
+  (void)call;
+  return fp8_device_regions_hold(&self->devices, hold, error);
+}
+
+static fp8d_status hold_device(fp8_transport *transport, fp8_device_hold *hold, fp8_call *call,
+                               fp8d_error *error) {
+  return on_live_link((local *)transport, call, attempt_hold, hold, error);
+}
+
+static void release_device(fp8_transport *transport, const void *data) {
+  fp8_device_regions_release(&((local *)transport)->devices, data);
+}
+
+static int device_ordinal(fp8_transport *transport) {
+  return fp8_device_regions_ordinal(&((local *)transport)->devices);
+}
+
 static void close_local(fp8_transport *transport) {
   local *self = (local *)transport;
+  fp8_device_regions_close(&self->devices);
   fp8_local_link_close(&self->link);
   fp8_local_memory_close(&self->memory);
   fp8_arena_free(&self->link.arena);
@@ -176,8 +204,13 @@ static void close_local(fp8_transport *transport) {
   free(self);
 }
 
-static const fp8_transport_methods methods = {
-    .run = run, .alloc = alloc, .free = free_shared, .close = close_local};
+static const fp8_transport_methods methods = {.run = run,
+                                              .alloc = alloc,
+                                              .free = free_shared,
+                                              .hold_device = hold_device,
+                                              .release_device = release_device,
+                                              .device_ordinal = device_ordinal,
+                                              .close = close_local};
 
 fp8d_status fp8_local_open(const char *path, const fp8d_connect_options *options,
                            fp8_transport **transport, fp8d_error *error) {
@@ -185,7 +218,8 @@ fp8d_status fp8_local_open(const char *path, const fp8d_connect_options *options
   if (!self) return fp8_fail_memory(error);
   self->transport.methods = &methods;
   self->memory = (fp8_local_memory){.link = &self->link, .fd = -1};
-  self->locator = (fp8_locator){fp8_local_memory_find, &self->memory};
+  self->locator = (fp8_locator){find_region, self};
+  self->devices.link = &self->link;
   self->link.fd = -1;
   self->link.is_default = !path;
   self->link.connect_ms = options->timeout_ms;

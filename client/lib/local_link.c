@@ -200,7 +200,10 @@ static fp8d_status shake_hands(fp8_local_link *link, const fp8_call *call, fp8d_
   }
   if (link->is_default) FP8_TRY(check_owner(link, error));
   const Fp8d__V1__Result *greeting;
-  return await_result(link, call, &greeting, error);
+  FP8_TRY(await_result(link, call, &greeting, error));
+  link->has_gpu = greeting->gpu_uuid.len == sizeof link->gpu_uuid;
+  if (link->has_gpu) memcpy(link->gpu_uuid, greeting->gpu_uuid.data, sizeof link->gpu_uuid);
+  return FP8D_OK;
 }
 
 fp8d_status fp8_local_link_connect(fp8_local_link *link, const fp8_call *call, fp8d_error *error) {

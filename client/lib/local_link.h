@@ -13,6 +13,8 @@ typedef struct fp8_local_link {
   int64_t connect_ms;
 
   int fd; /* -1 if it is not connected */
+  bool has_gpu;
+  uint8_t gpu_uuid[16]; /* of the daemon that greeted last */
   size_t unanswered;
   fp8d_status stop; /* why the unanswered batches were cancelled, or FP8D_OK */
   fp8_arena arena;  /* of the last message */

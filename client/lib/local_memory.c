@@ -50,16 +50,15 @@ static fp8d_status share(fp8_local_memory *memory, fp8_local_region *region, con
   return FP8D_OK;
 }
 
-/* If this fails the link is closed, which releases the region as well. */
-static void unshare_region(fp8_local_memory *memory, const fp8_local_region *region) {
+void fp8_local_unshare(fp8_local_link *link, uint32_t number) {
   Fp8d__V1__ReleaseRegion release = FP8D__V1__RELEASE_REGION__INIT;
-  release.region = region->number;
+  release.region = number;
   Fp8d__V1__Request request = FP8D__V1__REQUEST__INIT;
   request.body_case = FP8D__V1__REQUEST__BODY_RELEASE_REGION;
   request.release_region = &release;
-  const fp8_call call = {.deadline_ns = fp8_now_ns() + memory->link->connect_ms * 1000000};
+  const fp8_call call = {.deadline_ns = fp8_now_ns() + link->connect_ms * 1000000};
   const Fp8d__V1__Result *result;
-  fp8_local_link_ask(memory->link, &request, -1, &call, &result, NULL);
+  fp8_local_link_ask(link, &request, -1, &call, &result, NULL);
 }
 
 fp8d_status fp8_local_memory_reshare(fp8_local_memory *memory, const fp8_call *call,
@@ -137,7 +136,7 @@ fp8d_status fp8_local_region_new(fp8_local_memory *memory, size_t size, const fp
 }
 
 void fp8_local_region_free(fp8_local_memory *memory, fp8_local_region *region) {
-  if (region->number) unshare_region(memory, region);
+  if (region->number) fp8_local_unshare(memory->link, region->number);
   const size_t index = index_at(memory, region->data);
   memmove(memory->regions + index, memory->regions + index + 1,
           (--memory->count - index) * sizeof(fp8_local_region *));

@@ -36,6 +36,9 @@ void fp8_local_memory_free(fp8_local_memory *memory, void *data);
 fp8d_status fp8_local_memory_reshare(fp8_local_memory *memory, const fp8_call *call,
                                      fp8d_error *error);
 
+/* Has the daemon release a region. If that fails the link is closed, which releases it as well. */
+void fp8_local_unshare(fp8_local_link *link, uint32_t number);
+
 /* The link must be closed. */
 void fp8_local_memory_close(fp8_local_memory *memory);
 

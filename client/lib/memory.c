@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "client/lib/client.h"
+#include "client/lib/device_calls.h"
 
 /* From here on, memory comes as huge pages, which first touch and the TLB both favour. */
 enum { ALIGNMENT = 64, MAPPED_FROM = 2 << 20 };
@@ -34,11 +35,8 @@ static void *alloc_private(size_t bytes) {
 
 static fp8d_status acquire(allocation *wanted, fp8d_error *error) {
   const fp8_transport_methods *methods = wanted->transport->methods;
-  if (wanted->place == FP8D_DEVICE) {
-    if (!methods->alloc_device)
-      return fp8_fail(error, FP8D_UNSUPPORTED, "this link has no device memory to give");
-    return methods->alloc_device(wanted->transport, wanted->bytes, &wanted->data, error);
-  }
+  if (wanted->place == FP8D_DEVICE)
+    return fp8_device_alloc(wanted->transport, wanted->bytes, &wanted->data, error);
   if (methods->alloc) return methods->alloc(wanted->transport, wanted->bytes, &wanted->data, error);
   wanted->data = alloc_private(wanted->bytes);
   if (!wanted->data) return fp8_fail_memory(error);
@@ -51,7 +49,7 @@ static void release(void *node) {
   allocation *made = node;
   const fp8_transport_methods *methods = made->transport->methods;
   if (made->place == FP8D_DEVICE)
-    methods->free_device(made->transport, made->data, made->bytes);
+    fp8_device_free(made->transport, made->data, made->bytes);
   else if (methods->alloc)
     methods->free(made->transport, made->data, made->bytes);
   else if (made->bytes < MAPPED_FROM)
@@ -118,19 +116,19 @@ fp8d_status fp8d_register(fp8d_client *client, void *device_data, fp8d_error *er
   fp8d_error unwanted;
   if (!error) error = &unwanted;
   FP8_TRY(fp8_client_check(client, error));
-  if (!client->transport->methods->share) return FP8D_OK;
+  if (!client->transport->methods->hold_device) return FP8D_OK;
   fp8_waiter waiter;
   fp8_turn_take(client, &waiter, NULL, NULL);
-  const fp8d_status status =
-      client->transport->methods->share(client->transport, device_data, error);
+  const fp8d_status status = fp8_device_register(client->transport, device_data, error);
   fp8_turn_end(client, &waiter);
   return status;
 }
 
 void fp8d_unregister(fp8d_client *client, void *device_data) {
-  if (fp8_client_check(client, NULL) != FP8D_OK || !client->transport->methods->unshare) return;
+  if (fp8_client_check(client, NULL) != FP8D_OK || !client->transport->methods->release_device)
+    return;
   fp8_waiter waiter;
   fp8_turn_take(client, &waiter, NULL, NULL);
-  client->transport->methods->unshare(client->transport, device_data);
+  client->transport->methods->release_device(client->transport, device_data);
   fp8_turn_end(client, &waiter);
 }

@@ -30,6 +30,7 @@ static inline fp8d_status fp8_call_check(const fp8_call *call, fp8d_error *error
 }
 
 typedef struct fp8_transport fp8_transport;
+struct fp8_device_hold;
 
 /* `error` is never NULL. */
 typedef struct fp8_transport_methods {
@@ -40,13 +41,18 @@ typedef struct fp8_transport_methods {
   /* Told of large private allocations, which a GPU copies faster once pinned. May be NULL. */
   void (*pin)(fp8_transport *transport, void *data, size_t bytes);
   void (*unpin)(fp8_transport *transport, void *data);
-  /* Zeroed device memory. NULL if the transport has none. */
+  /* Zeroed device memory, of an engine in this process. A transport with it takes any device
+   * tensor; for the others, client/lib/device_calls.h comes first. */
   fp8d_status (*alloc_device)(fp8_transport *transport, size_t bytes, void **data,
                               fp8d_error *error);
   void (*free_device)(fp8_transport *transport, void *data, size_t bytes);
-  /* fp8d_register and fp8d_unregister. May be NULL. */
-  fp8d_status (*share)(fp8_transport *transport, void *device_data, fp8d_error *error);
-  void (*unshare)(fp8_transport *transport, void *device_data);
+  /* Keeps an allocation open on the other side, if it can be, until it is released as often, by any
+   * address in it. NULL, like the next two, if no device memory can be shared. */
+  fp8d_status (*hold_device)(fp8_transport *transport, struct fp8_device_hold *hold, fp8_call *call,
+                             fp8d_error *error);
+  void (*release_device)(fp8_transport *transport, const void *data);
+  /* This process's number for the other side's GPU, or -1. */
+  int (*device_ordinal)(fp8_transport *transport);
   void (*close)(fp8_transport *transport);
 } fp8_transport_methods;
 

@@ -27,7 +27,15 @@ endif()
 
 file(GLOB simulated CONFIGURE_DEPENDS simulated/*.c)
 fp8d_test(gpu_simulated SOURCES ${shared} ${simulated} USES ${uses} fp8_cuda_simulated SIMULATED_GPU)
-target_compile_definitions(test_gpu_simulated PRIVATE SIMULATED_GPU)
+target_compile_definitions(test_gpu_simulated PRIVATE
+  SIMULATED_GPU SIMULATED_DAEMON="$<TARGET_FILE:fp8d_simulated>")
+
+add_executable(fp8d_simulated ${PROJECT_SOURCE_DIR}/server/main.c)
+target_link_libraries(fp8d_simulated PRIVATE fp8_server_grpc fp8_server)
+set_target_properties(fp8d_simulated PROPERTIES
+  SIMULATED_GPU ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_dependencies(test_gpu_simulated fp8d_simulated)
+add_dependencies(test_gpu fp8d)
 
 add_speed_program(gpu_speed_simulated)
 set_target_properties(gpu_speed_simulated PROPERTIES SIMULATED_GPU ON)

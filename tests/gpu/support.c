@@ -49,6 +49,18 @@ void *gpu_copy_of(const void *data, size_t bytes) {
   return copy;
 }
 
+fp8d_tensor gpu_vector(fp8d_dtype dtype, int64_t elements, void *data) {
+  fp8d_tensor tensor = fp8_vector(dtype, elements, data);
+  tensor.place = FP8D_DEVICE;
+  return tensor;
+}
+
+fp8d_status gpu_norm(fp8d_client *client, const fp8d_tensor *x, size_t count, float *norm) {
+  const fp8d_tensor total = fp8_vector(FP8D_F32, 1, norm);
+  return fp8d_run(client, &FP8D_OP(FP8D_OP_L2NORM, .x = {x, count}, .total = {&total, 1}), 1, NULL,
+                  &test_error);
+}
+
 /* An allocation for each case lets a memory checker, or the simulator's guard page, see its end. */
 static fp8d_status alloc(void *context, size_t bytes, void **data, fp8d_error *error) {
   (void)context;

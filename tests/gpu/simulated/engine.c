@@ -4,21 +4,8 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
-#include "tests/gpu/simulated/held_stream.h"
-#include "tests/gpu/workload.h"
+#include "tests/gpu/simulated/scenarios.h"
 #include "tests/simulator/runtime/runtime.h"
-
-static fp8d_tensor on_device(fp8d_dtype dtype, int64_t elements, void *data) {
-  fp8d_tensor tensor = fp8_vector(dtype, elements, data);
-  tensor.place = FP8D_DEVICE;
-  return tensor;
-}
-
-static fp8d_status norm_of(fp8d_client *client, const fp8d_tensor *x, size_t count, float *norm) {
-  const fp8d_tensor total = fp8_vector(FP8D_F32, 1, norm);
-  return fp8d_run(client, &FP8D_OP(FP8D_OP_L2NORM, .x = {x, count}, .total = {&total, 1}), 1, NULL,
-                  &test_error);
-}
 
 static const float three_four[] = {3, 4};
 
@@ -29,7 +16,7 @@ static sim_counts cost_of_norm(fp8d_client *client, fp8d_tensor x, int root) {
   for (size_t i = 0; i < count; i++) list[i] = x;
   const sim_counts before = sim_read_counts();
   float norm = 0;
-  ASSERT_OK(norm_of(client, list, count, &norm));
+  ASSERT_OK(gpu_norm(client, list, count, &norm));
   ck_assert_float_eq(norm, 5.0F * root);
   free(list);
   const sim_counts after = sim_read_counts();
@@ -41,7 +28,7 @@ static sim_counts cost_of_norm(fp8d_client *client, fp8d_tensor x, int root) {
 START_TEST(a_longer_list_takes_no_more_launches_and_no_allocation) {
   fp8d_client *client = gpu_connect("embedded", "cuda:0");
   const fp8d_tensor x = _i ? fp8_vector(FP8D_F32, 2, three_four)
-                           : on_device(FP8D_F32, 2, gpu_copy_of(three_four, sizeof three_four));
+                           : gpu_vector(FP8D_F32, 2, gpu_copy_of(three_four, sizeof three_four));
   const sim_counts few = cost_of_norm(client, x, 10);
   cost_of_norm(client, x, 50);
   const sim_counts many = cost_of_norm(client, x, 50);
@@ -56,7 +43,7 @@ END_TEST
 static bool runs_on_gpu(fp8d_client *client, fp8d_tensor x) {
   const int64_t before = sim_read_counts().launches;
   float norm;
-  ASSERT_OK(norm_of(client, &x, 1, &norm));
+  ASSERT_OK(gpu_norm(client, &x, 1, &norm));
   return sim_read_counts().launches > before;
 }
 
@@ -66,7 +53,7 @@ START_TEST(auto_routes_by_place_operation_and_size) {
   fp8d_client *client = gpu_connect("embedded", "auto");
   ck_assert(!runs_on_gpu(client, fp8_vector(FP8D_F32, 255, zeros)));
   ck_assert(runs_on_gpu(client, fp8_vector(FP8D_F32, 256, zeros)));
-  ck_assert(runs_on_gpu(client, on_device(FP8D_F32, 1, gpu_copy_of(zeros, 4))));
+  ck_assert(runs_on_gpu(client, gpu_vector(FP8D_F32, 1, gpu_copy_of(zeros, 4))));
   fp8d_close(client);
   setenv("FP8D_ROUTE", "none", 1);
   client = gpu_connect("embedded", "auto");
@@ -115,13 +102,13 @@ START_TEST(bad_pointers_are_refused_and_the_gpu_goes_on) {
   const char *const messages[] = {"is not device memory", "has been freed", "past the end",
                                   "memory of cuda:1, but this engine serves cuda:0"};
   float norm = 0;
-  fp8d_tensor x[2] = {on_device(FP8D_F32, 2, good)};
+  fp8d_tensor x[2] = {gpu_vector(FP8D_F32, 2, good)};
   for (int i = 0; i < 4; i++) {
-    x[1] = on_device(FP8D_F32, 2, pointers[i]);
-    ASSERT_FAILS(norm_of(client, x, 2, &norm), FP8D_INVALID, messages[i]);
+    x[1] = gpu_vector(FP8D_F32, 2, pointers[i]);
+    ASSERT_FAILS(gpu_norm(client, x, 2, &norm), FP8D_INVALID, messages[i]);
     ASSERT_CONTAINS(test_error.message, "x[1]");
   }
-  ASSERT_OK(norm_of(client, x, 1, &norm));
+  ASSERT_OK(gpu_norm(client, x, 1, &norm));
   ck_assert_float_eq(norm, 5);
   fp8d_close(client);
 }
@@ -133,7 +120,7 @@ START_TEST(the_callers_device_stays_current_and_no_other_gets_a_context) {
   fp8d_client *client = gpu_connect("embedded", "cuda:1");
   void *data = NULL;
   ASSERT_OK(fp8d_alloc(client, FP8D_DEVICE, 64, &data, &test_error));
-  ck_assert(runs_on_gpu(client, on_device(FP8D_F32, 16, data)));
+  ck_assert(runs_on_gpu(client, gpu_vector(FP8D_F32, 16, data)));
   fp8d_close(client);
   int current = -1;
   ck_assert_int_eq(cudaGetDevice(&current), cudaSuccess);

@@ -1,7 +1,7 @@
 /* GPUs that are missing, wrong or failing. */
 #include <stdlib.h>
 
-#include "tests/gpu/workload.h"
+#include "tests/gpu/simulated/scenarios.h"
 #include "tests/simulator/runtime/runtime.h"
 
 static const struct {
@@ -35,15 +35,11 @@ START_TEST(each_wrong_answer_keeps_a_gpu_from_being_used) {
 }
 END_TEST
 
-static cudaError_t failure_number(int64_t nth) {
-  return nth % 2 ? cudaErrorMemoryAllocation : cudaErrorInvalidValue;
-}
-
 START_TEST(opening_survives_each_call_failing) {
   int64_t nth = 0;
   do {
     nth++;
-    sim_fail_call(nth, failure_number(nth));
+    gpu_fail_call(nth);
     fp8_backend *backend = NULL;
     if (fp8_cuda_open(0, &backend, &test_error) == FP8D_OK)
       backend->methods->close(backend);
@@ -54,28 +50,6 @@ START_TEST(opening_survives_each_call_failing) {
   ck_assert_int_gt(nth, 100);
 }
 END_TEST
-
-/* Fails each call of one run in turn. A run that claims success must be right. `client` may be
- * NULL, to launch without an engine. */
-static void fail_each_call(workload *work, workload_home home, fp8_backend *backend,
-                           fp8d_client *client) {
-  int refused = 0;
-  for (int64_t nth = 1;; nth++) {
-    placed_workload placed = workload_place(work, home, backend);
-    sim_fail_call(nth, failure_number(nth));
-    const fp8d_status status = client ? fp8d_run(client, placed.ops, work->count, NULL, &test_error)
-                                      : workload_launch(&placed, &test_error);
-    const char *call = sim_failed_call();
-    sim_fail_call(0, cudaSuccess);
-    const bool right = workload_collect(&placed);
-    ck_assert_msg(status || right, "wrong after failing call %d, %s", (int)nth, call);
-    ck_assert_msg(!status || call, "%s", test_error.message);
-    ck_assert(status == FP8D_OK || status == FP8D_NO_MEMORY || status == FP8D_UNAVAILABLE);
-    refused += status != FP8D_OK;
-    if (!call) break;
-  }
-  ck_assert_int_gt(refused, 5);
-}
 
 static const struct {
   workload_kind kind;
@@ -91,7 +65,7 @@ START_TEST(running_survives_each_call_failing) {
   fp8_backend *backend = gpu_open();
   fp8d_client *client = failing_runs[_i].through_client ? gpu_connect("embedded", "cuda:0") : NULL;
   workload *work = workload_new(failing_runs[_i].kind, backend);
-  fail_each_call(work, failing_runs[_i].home, backend, client);
+  gpu_fail_each_call(work, failing_runs[_i].home, backend, client);
   workload_free(work);
   fp8d_close(client);
   backend->methods->close(backend);

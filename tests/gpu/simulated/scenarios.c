@@ -1,4 +1,4 @@
-#include "tests/gpu/simulated/held_stream.h"
+#include "tests/gpu/simulated/scenarios.h"
 
 #include "tests/simulator/runtime/runtime.h"
 
@@ -29,4 +29,28 @@ void gpu_assert_waits_for_stream(fp8d_client *client) {
   sim_hold_stream(stream, false);
   ASSERT_OK(fp8d_wait(request, &test_error));
   ck_assert_float_eq(seen, fresh);
+}
+
+void gpu_fail_call(int64_t nth) {
+  sim_fail_call(nth, nth % 2 ? cudaErrorMemoryAllocation : cudaErrorInvalidValue);
+}
+
+void gpu_fail_each_call(workload *work, workload_home home, fp8_backend *backend,
+                        fp8d_client *client) {
+  int refused = 0;
+  for (int64_t nth = 1;; nth++) {
+    placed_workload placed = workload_place(work, home, backend);
+    gpu_fail_call(nth);
+    const fp8d_status status = client ? fp8d_run(client, placed.ops, work->count, NULL, &test_error)
+                                      : workload_launch(&placed, &test_error);
+    const char *call = sim_failed_call();
+    sim_fail_call(0, cudaSuccess);
+    const bool right = workload_collect(&placed);
+    ck_assert_msg(status || right, "wrong after failing call %d, %s", (int)nth, call);
+    ck_assert_msg(!status || call, "%s", test_error.message);
+    ck_assert(status == FP8D_OK || status == FP8D_NO_MEMORY || status == FP8D_UNAVAILABLE);
+    refused += status != FP8D_OK;
+    if (!call) break;
+  }
+  ck_assert_int_gt(refused, 3);
 }

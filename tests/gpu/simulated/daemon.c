@@ -1,0 +1,204 @@
+/* Device tensors that a daemon cannot open, and a daemon that loses its GPU. */
+#include <stdlib.h>
+
+#include "client/lib/local_link.h"
+#include "tests/gpu/simulated/scenarios.h"
+#include "tests/simulator/runtime/runtime.h"
+
+static test_daemon server;
+
+/* The variable is for the daemon alone. */
+static void start_server(const char *device, const char *variable, const char *value) {
+  if (variable) setenv(variable, value, 1);
+  GPU_DAEMON(&server, "--device", device, "--metrics", "127.0.0.1:0", "--listen", "127.0.0.1:0");
+  if (variable) unsetenv(variable);
+}
+
+static const float three_four[] = {3, 4};
+
+static fp8d_tensor three_four_at(void *data) {
+  ASSERT_OK(fp8_cuda_upload(data, three_four, sizeof three_four, &test_error));
+  return gpu_vector(FP8D_F32, 2, data);
+}
+
+/* The copies that this process makes to get the norm of `count` tensors of 3 and 4. */
+static int64_t copies_for_norm(fp8d_client *client, const fp8d_tensor *x, size_t count) {
+  const int64_t before = sim_read_counts().copies;
+  float norm = 0;
+  ASSERT_OK(gpu_norm(client, x, count, &norm));
+  ck_assert_float_eq_tol(norm * norm, 25.0F * (float)count, 1e-3F);
+  return sim_read_counts().copies - before;
+}
+
+static const struct {
+  const char *device, *variable, *value;
+  bool over_grpc;
+} unreachable[] = {
+    {"cpu"},
+    {"cuda:0", "FP8D_SIM_DEVICES", "1"},
+    {"cuda:0", "FP8D_SIM_NO_IPC", "1"},
+    {"cuda:0", .over_grpc = true},
+};
+
+START_TEST(memory_that_a_daemon_cannot_reach_is_staged) {
+  start_server(unreachable[_i].device, unreachable[_i].variable, unreachable[_i].value);
+  fp8d_client *client = gpu_connect(unreachable[_i].over_grpc ? server.grpc : server.local, NULL);
+  void *data = NULL;
+  ASSERT_OK(fp8d_alloc(client, FP8D_DEVICE, 8, &data, &test_error));
+  const fp8d_tensor x = three_four_at(data);
+  ck_assert_int_eq(copies_for_norm(client, &x, 1), 1);
+  gpu_assert_conformance(client, FP8D_DEVICE, NULL, _i, test_full() ? 4 : 16);
+  fp8d_close(client);
+  test_daemon_stop(&server);
+  ck_assert_int_eq(sim_read_counts().live, 0);
+}
+END_TEST
+
+START_TEST(only_the_tensors_that_cannot_be_shared_are_staged) {
+  enum { COUNT = 40 };
+  start_server("cuda:0", NULL, NULL);
+  fp8d_client *client = gpu_connect(server.local, NULL);
+  fp8d_tensor x[COUNT];
+  for (int i = 0; i < COUNT; i++) x[i] = three_four_at(gpu_copy_of(three_four, 8));
+  uint64_t seed = 3;
+  for (int i = 0; i < COUNT; i += 2) x[i] = x[test_random(&seed) % COUNT];
+  ck_assert_int_eq(copies_for_norm(client, x, COUNT), 0);
+
+  void *pooled = NULL;
+  ck_assert_int_eq(cudaMallocAsync(&pooled, 8, NULL), cudaSuccess);
+  ASSERT_OK(fp8d_register(client, pooled, &test_error));
+  x[7] = three_four_at(pooled);
+  x[9] = fp8_vector(FP8D_F32, 2, three_four);
+  ck_assert_int_eq(copies_for_norm(client, x, COUNT), 1);
+  ck_assert_double_eq(test_daemon_metric(&server, "fp8d_regions"), 1); /* for host tensors */
+  fp8d_close(client);
+  test_daemon_stop(&server);
+}
+END_TEST
+
+START_TEST(devices_are_matched_by_uuid) {
+  start_server("cuda:0", "FP8D_SIM_DEVICES", "10");
+  setenv("FP8D_SIM_DEVICES", "01", 1);
+  fp8d_client *client = gpu_connect(server.local, NULL);
+  void *data = NULL;
+  ASSERT_OK(fp8d_alloc(client, FP8D_DEVICE, 8, &data, &test_error));
+  const fp8d_tensor x[] = {three_four_at(data), three_four_at(gpu_copy_of(three_four, 8))};
+  ck_assert_int_eq(copies_for_norm(client, &x[0], 1), 0);
+  ck_assert_int_eq(copies_for_norm(client, &x[1], 1), 1);
+  float norm;
+  ASSERT_FAILS(gpu_norm(client, x, 2, &norm), FP8D_INVALID,
+               "x[1]: it is on cuda:0, but earlier tensors are on cuda:1");
+  fp8d_close(client);
+  test_daemon_stop(&server);
+}
+END_TEST
+
+START_TEST(a_served_call_waits_for_the_callers_stream) {
+  start_server(_i ? "cpu" : "cuda:0", NULL, NULL);
+  fp8d_client *client = gpu_connect(server.local, NULL);
+  gpu_assert_waits_for_stream(client);
+  fp8d_close(client);
+  test_daemon_stop(&server);
+}
+END_TEST
+
+START_TEST(a_client_survives_each_call_failing) {
+  start_server(_i ? "cpu" : "cuda:0", NULL, NULL);
+  fp8d_client *client = gpu_connect(server.local, NULL);
+  fp8_backend *backend = gpu_open();
+  workload *work = workload_new(WORKLOAD_SHARD, backend);
+  gpu_fail_each_call(work, HOME_DEVICE, backend, client);
+  workload_free(work);
+  backend->methods->close(backend);
+  fp8d_close(client);
+  test_daemon_stop(&server);
+  ck_assert_int_eq(sim_read_counts().live, 0);
+}
+END_TEST
+
+static fp8d_status add_region(fp8_local_link *link, uint8_t *handle, size_t bytes,
+                              uint32_t *number) {
+  Fp8d__V1__AddDeviceRegion addition = FP8D__V1__ADD_DEVICE_REGION__INIT;
+  addition.handle = (ProtobufCBinaryData){bytes, handle};
+  Fp8d__V1__Request request = FP8D__V1__REQUEST__INIT;
+  request.body_case = FP8D__V1__REQUEST__BODY_ADD_DEVICE_REGION;
+  request.add_device_region = &addition;
+  const Fp8d__V1__Result *result;
+  FP8_TRY(fp8_local_link_ask(link, &request, -1, &(fp8_call){0}, &result, &test_error));
+  *number = result->region;
+  return FP8D_OK;
+}
+
+static uint32_t claim_offset_256(void *number, const fp8d_tensor *tensor, uint64_t *offset) {
+  (void)tensor;
+  *offset = 256;
+  return *(uint32_t *)number;
+}
+
+static fp8d_status zero_in_region(fp8_local_link *link, uint32_t number, int64_t bytes) {
+  const fp8d_tensor x = gpu_vector(FP8D_U8, bytes, link);
+  const fp8_locator locator = {claim_offset_256, &number};
+  const fp8_call call = {0};
+  fp8_arena arena = {0};
+  Fp8d__V1__Batch batch;
+  ASSERT_OK(fp8_encode_batch(&FP8D_OP(FP8D_OP_ZERO, .x = {&x, 1}), 1, &locator, &(fp8_layout){0}, 0,
+                             &arena, &batch, &test_error));
+  Fp8d__V1__Request request = FP8D__V1__REQUEST__INIT;
+  request.body_case = FP8D__V1__REQUEST__BODY_BATCH;
+  request.batch = &batch;
+  ASSERT_OK(fp8_local_link_send(link, &request, -1, &call, &test_error));
+  fp8_arena_free(&arena);
+  return fp8_local_link_receive(link, &call, NULL, &test_error);
+}
+
+START_TEST(the_daemon_checks_handles_and_offsets_itself) {
+  start_server("cuda:0", NULL, NULL);
+  static fp8_local_link link = {.fd = -1, .connect_ms = 60000};
+  ASSERT_OK(fp8_socket_address(NULL, &link.address, &test_error));
+  ASSERT_OK(fp8_local_link_connect(&link, &(fp8_call){0}, &test_error));
+  uint8_t handle[FP8_CUDA_HANDLE_BYTES] = {0};
+  uint32_t number = 0;
+  ASSERT_FAILS(add_region(&link, handle, 63, &number), FP8D_INVALID, "64 bytes");
+  ASSERT_FAILS(add_region(&link, handle, 64, &number), FP8D_UNSUPPORTED, "cannot open");
+
+  void *data = NULL;
+  fp8_cuda_allocation allocation;
+  ASSERT_OK(fp8_cuda_alloc(0, 1024, &data, &test_error));
+  ASSERT_OK(fp8_cuda_locate(data, 1, &allocation, &test_error));
+  ASSERT_OK(fp8_cuda_export(&allocation, handle, &test_error));
+  ASSERT_OK(add_region(&link, handle, sizeof handle, &number));
+  ASSERT_FAILS(zero_in_region(&link, number, 769), FP8D_INVALID, "outside");
+  ASSERT_OK(zero_in_region(&link, number, 768));
+
+  fp8_local_link_close(&link);
+  test_daemon_await_metric(&server, "fp8d_regions", 0);
+  fp8_cuda_free(data);
+  test_daemon_stop(&server);
+}
+END_TEST
+
+START_TEST(a_daemon_that_loses_its_gpu_says_so_and_exits) {
+  start_server("cuda:0", "FP8D_SIM_POISON", "poison");
+  fp8d_client *client = gpu_connect(server.local, NULL);
+  const fp8d_tensor x = three_four_at(gpu_copy_of(three_four, 8));
+  copies_for_norm(client, &x, 1);
+  test_write_file("poison", "", 0);
+  float norm;
+  ASSERT_FAILS(gpu_norm(client, &x, 1, &norm), FP8D_DEVICE_FAULT, "illegal memory access");
+  ck_assert_int_eq(test_error.outcome, FP8D_OUTCOME_UNKNOWN);
+  ck_assert_int_eq(test_finish(&server.process), 1);
+  ASSERT_CONTAINS(server.process.err, "the daemon has lost its GPU");
+  fp8d_close(client);
+}
+END_TEST
+
+TEST_CASES(daemon) {
+  tcase_add_loop_test(cases, memory_that_a_daemon_cannot_reach_is_staged, 0,
+                      sizeof unreachable / sizeof *unreachable);
+  tcase_add_test(cases, only_the_tensors_that_cannot_be_shared_are_staged);
+  tcase_add_test(cases, devices_are_matched_by_uuid);
+  tcase_add_loop_test(cases, a_served_call_waits_for_the_callers_stream, 0, 2);
+  tcase_add_loop_test(cases, a_client_survives_each_call_failing, 0, 2);
+  tcase_add_test(cases, the_daemon_checks_handles_and_offsets_itself);
+  tcase_add_test(cases, a_daemon_that_loses_its_gpu_says_so_and_exits);
+}
