@@ -26,7 +26,7 @@ static fp8d_status launch(fp8_backend *backend, int lane, const fp8_task *tasks,
   fp8_visit visit;
   FP8_TRY(check_not_lost(gpu, error));
   FP8_TRY(note_loss(gpu, fp8_device_enter(gpu->ordinal, &visit, error)));
-  const fp8d_status status = fp8_lane_launch(&gpu->lanes[lane], tasks, count, error);
+  const fp8d_status status = fp8_gpu_lane_launch(&gpu->lanes[lane], tasks, count, error);
   fp8_device_leave(&visit);
   return note_loss(gpu, status);
 }
@@ -35,7 +35,7 @@ static fp8d_status finish(fp8_backend *backend, int lane, fp8d_error *error) {
   fp8_gpu *gpu = fp8_gpu_of(backend);
   fp8_visit visit;
   fp8_device_enter(gpu->ordinal, &visit, NULL);
-  const fp8d_status status = fp8_lane_finish(&gpu->lanes[lane], error);
+  const fp8d_status status = fp8_gpu_lane_finish(&gpu->lanes[lane], error);
   fp8_device_leave(&visit);
   return note_loss(gpu, status);
 }
@@ -43,15 +43,15 @@ static fp8d_status finish(fp8_backend *backend, int lane, fp8d_error *error) {
 static fp8d_status alloc(fp8_backend *backend, size_t bytes, void **data, fp8d_error *error) {
   fp8_gpu *gpu = fp8_gpu_of(backend);
   FP8_TRY(check_not_lost(gpu, error));
-  return note_loss(gpu, fp8_pool_alloc(&gpu->pool, bytes, data, error));
+  return note_loss(gpu, fp8_gpu_pool_alloc(&gpu->pool, bytes, data, error));
 }
 
 static void release(fp8_backend *backend, void *data, size_t bytes) {
-  fp8_pool_free(&fp8_gpu_of(backend)->pool, data, bytes);
+  fp8_gpu_pool_free(&fp8_gpu_of(backend)->pool, data, bytes);
 }
 
 static fp8_memory_use memory_use(fp8_backend *backend) {
-  return fp8_pool_use(&fp8_gpu_of(backend)->pool);
+  return fp8_gpu_pool_use(&fp8_gpu_of(backend)->pool);
 }
 
 static void pin(fp8_backend *backend, void *data, size_t bytes) {
@@ -72,8 +72,8 @@ static void close_gpu(fp8_backend *backend) {
   fp8_gpu *gpu = fp8_gpu_of(backend);
   fp8_visit visit;
   fp8_device_enter(gpu->ordinal, &visit, NULL);
-  for (int lane = 0; lane < FP8_MAX_LANES; lane++) fp8_lane_close(&gpu->lanes[lane]);
-  fp8_pool_destroy(&gpu->pool);
+  for (int lane = 0; lane < FP8_MAX_LANES; lane++) fp8_gpu_lane_close(&gpu->lanes[lane]);
+  fp8_gpu_pool_destroy(&gpu->pool);
   fp8_device_leave(&visit);
   free(gpu);
 }
@@ -94,8 +94,8 @@ static fp8d_status open_lanes(fp8_gpu *gpu, int multiprocessors, fp8d_error *err
   fp8d_status status =
       FP8_CUDA(error, cudaDeviceGetStreamPriorityRange, &priorities[1], &priorities[0]);
   for (int lane = 0; lane < FP8_MAX_LANES && status == FP8D_OK; lane++)
-    status = fp8_lane_open(&gpu->lanes[lane], &gpu->pool, multiprocessors, priorities[lane],
-                           wave_bytes[lane], error);
+    status = fp8_gpu_lane_open(&gpu->lanes[lane], &gpu->pool, multiprocessors, priorities[lane],
+                               wave_bytes[lane], error);
   fp8_device_leave(&visit);
   return status;
 }
@@ -127,7 +127,7 @@ fp8d_status fp8_cuda_open(int ordinal, fp8_backend **backend, fp8d_error *error)
   snprintf(gpu->backend.name, sizeof gpu->backend.name, "cuda:%d", ordinal);
   snprintf(gpu->backend.description, sizeof gpu->backend.description, "%.100s", device.name);
   memcpy(gpu->backend.uuid, &device.uuid, sizeof gpu->backend.uuid);
-  fp8_pool_init(&gpu->pool, ordinal, device.totalGlobalMem);
+  fp8_gpu_pool_init(&gpu->pool, ordinal, device.totalGlobalMem);
 
   fp8d_status status = open_lanes(gpu, device.multiProcessorCount, error);
   if (status == FP8D_OK) status = fp8_check_known_answers(&gpu->backend, error);

@@ -10,8 +10,8 @@ typedef struct fp8_gpu {
   fp8_backend backend;
   int ordinal;
   atomic_bool lost;
-  fp8_pool pool;
-  fp8_lane lanes[FP8_MAX_LANES];
+  fp8_gpu_pool pool;
+  fp8_gpu_lane lanes[FP8_MAX_LANES];
 } fp8_gpu;
 
 static inline fp8_gpu *fp8_gpu_of(fp8_backend *backend) { return (fp8_gpu *)backend; }

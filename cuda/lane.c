@@ -7,19 +7,19 @@
 enum { FIRST_TABLE_BYTES = 512 << 10 };
 #define WORKSPACE_BYTES (FP8_LAUNCH_WORKSPACE_BYTES + sizeof(fp8d_stats))
 
-static void release_mirror(fp8_lane *lane, fp8_mirror *mirror) {
+static void release_mirror(fp8_gpu_lane *lane, fp8_mirror *mirror) {
   if (mirror->pinned) FP8_CUDA(NULL, cudaFreeHost, mirror->pinned);
-  fp8_pool_return(lane->pool, mirror->device, mirror->bytes);
+  fp8_gpu_pool_return(lane->pool, mirror->device, mirror->bytes);
   *mirror = (fp8_mirror){0};
 }
 
 /* Leaves the mirror as it is if that fails. */
-static fp8d_status reserve_mirror(fp8_lane *lane, fp8_mirror *mirror, size_t bytes,
+static fp8d_status reserve_mirror(fp8_gpu_lane *lane, fp8_mirror *mirror, size_t bytes,
                                   fp8d_error *error) {
   if (bytes <= mirror->bytes) return FP8D_OK;
   fp8_mirror larger = {.bytes = bytes > 2 * mirror->bytes ? bytes : 2 * mirror->bytes};
-  FP8_TRY((mirror->bytes ? fp8_pool_borrow : fp8_pool_alloc)(lane->pool, larger.bytes,
-                                                             &larger.device, error));
+  FP8_TRY((mirror->bytes ? fp8_gpu_pool_borrow : fp8_gpu_pool_alloc)(lane->pool, larger.bytes,
+                                                                     &larger.device, error));
   void *pinned = NULL;
   const fp8d_status status =
       FP8_CUDA(error, cudaHostAlloc, &pinned, larger.bytes, cudaHostAllocDefault);
@@ -28,15 +28,15 @@ static fp8d_status reserve_mirror(fp8_lane *lane, fp8_mirror *mirror, size_t byt
   return status;
 }
 
-fp8d_status fp8_lane_open(fp8_lane *lane, fp8_pool *pool, int multiprocessors, int priority,
-                          size_t buffer_bytes, fp8d_error *error) {
+fp8d_status fp8_gpu_lane_open(fp8_gpu_lane *lane, fp8_gpu_pool *pool, int multiprocessors,
+                              int priority, size_t buffer_bytes, fp8d_error *error) {
   lane->pool = pool;
   lane->multiprocessors = multiprocessors;
   cudaStream_t *streams[] = {&lane->upload, &lane->compute, &lane->download};
   for (int i = 0; i < 3; i++)
     FP8_TRY(
         FP8_CUDA(error, cudaStreamCreateWithPriority, streams[i], cudaStreamNonBlocking, priority));
-  FP8_TRY(fp8_pool_alloc(pool, WORKSPACE_BYTES, &lane->workspace, error));
+  FP8_TRY(fp8_gpu_pool_alloc(pool, WORKSPACE_BYTES, &lane->workspace, error));
   for (fp8_slot *slot = lane->slots; slot < lane->slots + FP8_LANE_SLOTS; slot++) {
     fp8_wave_init(&slot->wave, pool, buffer_bytes);
     FP8_TRY(reserve_mirror(lane, &slot->buffer, buffer_bytes, error));
@@ -48,7 +48,7 @@ fp8d_status fp8_lane_open(fp8_lane *lane, fp8_pool *pool, int multiprocessors, i
   return FP8D_OK;
 }
 
-void fp8_lane_close(fp8_lane *lane) {
+void fp8_gpu_lane_close(fp8_gpu_lane *lane) {
   for (fp8_slot *slot = lane->slots; slot < lane->slots + FP8_LANE_SLOTS; slot++) {
     fp8_wave_destroy(&slot->wave);
     release_mirror(lane, &slot->buffer);
@@ -57,7 +57,7 @@ void fp8_lane_close(fp8_lane *lane) {
     for (int i = 0; i < 3; i++)
       if (events[i]) FP8_CUDA(NULL, cudaEventDestroy, events[i]);
   }
-  fp8_pool_free(lane->pool, lane->workspace, WORKSPACE_BYTES);
+  fp8_gpu_pool_free(lane->pool, lane->workspace, WORKSPACE_BYTES);
   cudaStream_t streams[] = {lane->upload, lane->compute, lane->download};
   for (int i = 0; i < 3; i++)
     if (streams[i]) FP8_CUDA(NULL, cudaStreamDestroy, streams[i]);
@@ -120,7 +120,7 @@ static fp8d_status upload_table(fp8_slot *slot, step *work, cudaStream_t stream,
               stream, error);
 }
 
-static fp8d_status start_kernels(const fp8_lane *lane, const fp8_slot *slot, const step *work,
+static fp8d_status start_kernels(const fp8_gpu_lane *lane, const fp8_slot *slot, const step *work,
                                  fp8d_error *error) {
   if (work->count == 0) return FP8D_OK;
   const fp8_launch_site site = {lane->compute, (char *)slot->table.device + work->table_offset,
@@ -141,8 +141,8 @@ static fp8d_status queue_upload(fp8_slot *slot, step steps[2], cudaStream_t stre
 }
 
 /* A sum that is cut keeps its order of addition: the next wave starts from this one's result. */
-static fp8d_status queue_compute(const fp8_lane *lane, const fp8_slot *slot, const step steps[2],
-                                 fp8d_error *error) {
+static fp8d_status queue_compute(const fp8_gpu_lane *lane, const fp8_slot *slot,
+                                 const step steps[2], fp8d_error *error) {
   const fp8_wave *wave = &slot->wave;
   char *carry = (char *)lane->workspace + FP8_LAUNCH_WORKSPACE_BYTES;
   FP8_TRY(copy_all_apart(wave, FP8_READ, true, lane->compute, error));
@@ -169,8 +169,8 @@ static fp8d_status queue_download(const fp8_slot *slot, cudaStream_t stream, fp8
 }
 
 /* A wave with nothing to overlap with is quicker on one stream. */
-static fp8d_status queue_wave(fp8_lane *lane, fp8_slot *slot, const fp8_task *tasks, size_t count,
-                              bool overlap, fp8d_error *error) {
+static fp8d_status queue_wave(fp8_gpu_lane *lane, fp8_slot *slot, const fp8_task *tasks,
+                              size_t count, bool overlap, fp8d_error *error) {
   const fp8_task_array *transposes = &slot->wave.transposes;
   step steps[2] = {{tasks, count, 0},
                    {transposes->items, transposes->count, FP8_LAUNCH_TABLE_BYTES(count)}};
@@ -188,14 +188,14 @@ static fp8d_status queue_wave(fp8_lane *lane, fp8_slot *slot, const fp8_task *ta
 }
 
 /* After a failure, no event says what was queued. */
-static void await_streams(const fp8_lane *lane) {
+static void await_streams(const fp8_gpu_lane *lane) {
   FP8_CUDA(NULL, cudaStreamSynchronize, lane->upload);
   FP8_CUDA(NULL, cudaStreamSynchronize, lane->compute);
   FP8_CUDA(NULL, cudaStreamSynchronize, lane->download);
 }
 
 /* Waits for the waves before number `end`, and brings their results home. */
-static fp8d_status retire(fp8_lane *lane, size_t end, fp8d_error *error) {
+static fp8d_status retire(fp8_gpu_lane *lane, size_t end, fp8d_error *error) {
   for (; lane->retired < end; lane->retired++) {
     fp8_slot *slot = &lane->slots[lane->retired % FP8_LANE_SLOTS];
     if (lane->lost_results.status == FP8D_OK) {
@@ -210,13 +210,15 @@ static fp8d_status retire(fp8_lane *lane, size_t end, fp8d_error *error) {
   return lane->lost_results.status;
 }
 
-static fp8_slot *next_slot(fp8_lane *lane) { return &lane->slots[lane->queued % FP8_LANE_SLOTS]; }
+static fp8_slot *next_slot(fp8_gpu_lane *lane) {
+  return &lane->slots[lane->queued % FP8_LANE_SLOTS];
+}
 
-static fp8d_status free_next_slot(fp8_lane *lane, fp8d_error *error) {
+static fp8d_status free_next_slot(fp8_gpu_lane *lane, fp8d_error *error) {
   return retire(lane, lane->queued < FP8_LANE_SLOTS ? 0 : lane->queued - FP8_LANE_SLOTS + 1, error);
 }
 
-static fp8d_status queue_staged(fp8_lane *lane, bool overlap, fp8d_error *error) {
+static fp8d_status queue_staged(fp8_gpu_lane *lane, bool overlap, fp8d_error *error) {
   fp8_slot *slot = next_slot(lane);
   fp8_wave *wave = &slot->wave;
   FP8_TRY(fp8_wave_seal(wave, slot->buffer.device, error));
@@ -227,7 +229,7 @@ static fp8d_status queue_staged(fp8_lane *lane, bool overlap, fp8d_error *error)
   return FP8D_OK;
 }
 
-static fp8d_status launch_staged(fp8_lane *lane, const fp8_task *tasks, size_t count,
+static fp8d_status launch_staged(fp8_gpu_lane *lane, const fp8_task *tasks, size_t count,
                                  fp8d_error *error) {
   /* These tasks may read what earlier launches have yet to bring home. */
   FP8_TRY(retire(lane, lane->writing_until, error));
@@ -245,8 +247,8 @@ static fp8d_status launch_staged(fp8_lane *lane, const fp8_task *tasks, size_t c
   return queue_staged(lane, overlap, error);
 }
 
-fp8d_status fp8_lane_launch(fp8_lane *lane, const fp8_task *tasks, size_t count,
-                            fp8d_error *error) {
+fp8d_status fp8_gpu_lane_launch(fp8_gpu_lane *lane, const fp8_task *tasks, size_t count,
+                                fp8d_error *error) {
   if (count == 0) return FP8D_OK;
   FP8_TRY(free_next_slot(lane, error));
   size_t in_place = 0;
@@ -261,7 +263,7 @@ fp8d_status fp8_lane_launch(fp8_lane *lane, const fp8_task *tasks, size_t count,
   return status;
 }
 
-fp8d_status fp8_lane_finish(fp8_lane *lane, fp8d_error *error) {
+fp8d_status fp8_gpu_lane_finish(fp8_gpu_lane *lane, fp8d_error *error) {
   const fp8d_status status = retire(lane, lane->queued, error);
   /* Starting over at the first slot lets repeated work meet tables that it has already grown. */
   lane->queued = lane->retired = lane->writing_until = 0;

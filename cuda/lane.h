@@ -21,8 +21,8 @@ typedef struct fp8_slot {
   cudaEvent_t uploaded, computed, done;
 } fp8_slot;
 
-typedef struct fp8_lane {
-  fp8_pool *pool;
+typedef struct fp8_gpu_lane {
+  fp8_gpu_pool *pool;
   int multiprocessors;
   cudaStream_t upload, compute, download;
   void *workspace; /* the kernels', followed by the sums that one wave hands to the next */
@@ -30,13 +30,14 @@ typedef struct fp8_lane {
   size_t queued, retired;  /* waves since the last finish */
   size_t writing_until;    /* no wave from this one on has host outputs */
   fp8d_error lost_results; /* why an earlier launch's results never arrived */
-} fp8_lane;
+} fp8_gpu_lane;
 
 /* `lane` starts zeroed, and must be closed also if this fails. */
-fp8d_status fp8_lane_open(fp8_lane *lane, fp8_pool *pool, int multiprocessors, int priority,
-                          size_t buffer_bytes, fp8d_error *error);
-void fp8_lane_close(fp8_lane *lane);
+fp8d_status fp8_gpu_lane_open(fp8_gpu_lane *lane, fp8_gpu_pool *pool, int multiprocessors,
+                              int priority, size_t buffer_bytes, fp8d_error *error);
+void fp8_gpu_lane_close(fp8_gpu_lane *lane);
 
 /* As `launch` and `finish` of core/backend.h. */
-fp8d_status fp8_lane_launch(fp8_lane *lane, const fp8_task *tasks, size_t count, fp8d_error *error);
-fp8d_status fp8_lane_finish(fp8_lane *lane, fp8d_error *error);
+fp8d_status fp8_gpu_lane_launch(fp8_gpu_lane *lane, const fp8_task *tasks, size_t count,
+                                fp8d_error *error);
+fp8d_status fp8_gpu_lane_finish(fp8_gpu_lane *lane, fp8d_error *error);

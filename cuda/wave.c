@@ -33,7 +33,7 @@ static fp8d_status push_task(fp8_task_array *array, const fp8_task *task, fp8d_e
   return FP8D_OK;
 }
 
-void fp8_wave_init(fp8_wave *wave, fp8_pool *pool, size_t buffer_bytes) {
+void fp8_wave_init(fp8_wave *wave, fp8_gpu_pool *pool, size_t buffer_bytes) {
   *wave = (fp8_wave){.pool = pool, .buffer_bytes = buffer_bytes};
   fp8_wave_clear(wave);
 }
@@ -42,7 +42,7 @@ void fp8_wave_clear(fp8_wave *wave) {
   for (size_t i = 0; i < wave->transfer_count; i++) {
     const fp8_transfer *transfer = &wave->transfers[i];
     if (transfer->zone == FP8_ZONE_POOL)
-      fp8_pool_return(wave->pool, transfer->staged, bytes_of(transfer));
+      fp8_gpu_pool_return(wave->pool, transfer->staged, bytes_of(transfer));
   }
   wave->tasks.count = wave->transposes.count = wave->transfer_count = wave->rectangles = 0;
   memset(wave->zone_bytes, 0, sizeof wave->zone_bytes);
@@ -134,7 +134,7 @@ static fp8d_status push_transfer(fp8_wave *wave, fp8_transfer transfer, bool ove
   transfer.zone = zone_of(&transfer, oversized);
   if (transfer.zone == FP8_ZONE_POOL) {
     void *block = NULL;
-    FP8_TRY(fp8_pool_borrow(wave->pool, bytes_of(&transfer), &block, error));
+    FP8_TRY(fp8_gpu_pool_borrow(wave->pool, bytes_of(&transfer), &block, error));
     transfer.staged = block;
   } else {
     if (padded(bytes_of(&transfer)) > room_of(wave))

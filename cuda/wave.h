@@ -38,7 +38,7 @@ typedef struct fp8_task_array {
 #define FP8_NO_TRANSFER SIZE_MAX
 
 typedef struct fp8_wave {
-  fp8_pool *pool;
+  fp8_gpu_pool *pool;
   size_t buffer_bytes;
   fp8_task_array tasks;
   fp8_task_array transposes; /* run after `tasks`, once the wave is sealed */
@@ -55,7 +55,7 @@ typedef struct fp8_wave {
 /* The least `buffer_bytes`: what one grain raises must fit. */
 #define FP8_LEAST_WAVE_BYTES ((size_t)2 << 20)
 
-void fp8_wave_init(fp8_wave *wave, fp8_pool *pool, size_t buffer_bytes);
+void fp8_wave_init(fp8_wave *wave, fp8_gpu_pool *pool, size_t buffer_bytes);
 /* Empties a wave that the device is done with. */
 void fp8_wave_clear(fp8_wave *wave);
 void fp8_wave_destroy(fp8_wave *wave);
