@@ -29,7 +29,7 @@ struct fp8_pool {
   bool batches_used, blocks_used;
 };
 
-fp8_pool *fp8_pool_new(fp8_service *service) {
+fp8_pool *fp8_batch_pool_new(fp8_service *service) {
   fp8_pool *pool = malloc(sizeof *pool);
   if (pool) *pool = (fp8_pool){.service = service, .lock = PTHREAD_MUTEX_INITIALIZER};
   return pool;
@@ -47,7 +47,7 @@ static void free_lists(fp8_batch *batch, idle_block *block) {
   }
 }
 
-void fp8_pool_free(fp8_pool *pool) {
+void fp8_batch_pool_free(fp8_pool *pool) {
   if (!pool) return;
   free_lists(pool->batches, pool->blocks);
   pthread_mutex_destroy(&pool->lock);

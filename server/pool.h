@@ -7,8 +7,8 @@
 typedef struct fp8_pool fp8_pool;
 
 /* NULL if memory runs out, as for the functions that take. */
-fp8_pool *fp8_pool_new(fp8_service *service);
-void fp8_pool_free(fp8_pool *pool);
+fp8_pool *fp8_batch_pool_new(fp8_service *service);
+void fp8_batch_pool_free(fp8_pool *pool);
 
 /* Only the batch's arena is set. */
 fp8_batch *fp8_pool_take_batch(fp8_pool *pool);

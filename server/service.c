@@ -51,7 +51,7 @@ static void tidy(uv_timer_t *timer) {
 }
 
 static void free_service(fp8_service *service) {
-  fp8_pool_free(service->pool);
+  fp8_batch_pool_free(service->pool);
   json_decref(service->addresses);
   pthread_mutex_destroy(&service->lock);
   free(service);
@@ -76,7 +76,7 @@ fp8d_status fp8_service_open(const fp8_options *options, uv_loop_t *loop,
   fp8_service *service = malloc(sizeof *service);
   if (!service) return fp8_fail_memory(error);
   *service = (fp8_service){.options = options,
-                           .pool = fp8_pool_new(service),
+                           .pool = fp8_batch_pool_new(service),
                            .on_fault = on_fault,
                            .context = context,
                            .loop = loop,
