@@ -34,7 +34,7 @@ add_executable(fp8d_simulated ${PROJECT_SOURCE_DIR}/server/main.c)
 target_link_libraries(fp8d_simulated PRIVATE fp8_server_grpc fp8_server)
 set_target_properties(fp8d_simulated PROPERTIES
   SIMULATED_GPU ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-add_dependencies(test_gpu_simulated fp8d_simulated)
+add_dependencies(test_gpu_simulated fp8d_simulated fp8d_grpc)
 add_dependencies(test_gpu fp8d)
 
 add_speed_program(gpu_speed_simulated)

@@ -10,7 +10,7 @@ static test_daemon server;
 /* The variable is for the daemon alone. */
 static void start_server(const char *device, const char *variable, const char *value) {
   if (variable) setenv(variable, value, 1);
-  GPU_DAEMON(&server, "--device", device, "--metrics", "127.0.0.1:0", "--listen", "127.0.0.1:0");
+  GPU_DAEMON(&server, "--device", device, "--metrics", "127.0.0.1:0");
   if (variable) unsetenv(variable);
 }
 
@@ -41,7 +41,10 @@ static const struct {
 };
 
 START_TEST(memory_that_a_daemon_cannot_reach_is_staged) {
-  start_server(unreachable[_i].device, unreachable[_i].variable, unreachable[_i].value);
+  if (unreachable[_i].over_grpc)
+    GPU_DAEMON(&server, "--device", unreachable[_i].device, "--listen", "127.0.0.1:0");
+  else
+    start_server(unreachable[_i].device, unreachable[_i].variable, unreachable[_i].value);
   fp8d_client *client = gpu_connect(unreachable[_i].over_grpc ? server.grpc : server.local, NULL);
   void *data = NULL;
   ASSERT_OK(fp8d_alloc(client, FP8D_DEVICE, 8, &data, &test_error));
