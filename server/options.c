@@ -36,6 +36,7 @@ static const option_info table[] = {
     {"tls-client-ca", "FILE", TEXT, AT(tls_client_ca), "gRPC: the roots of client certificates"},
     {"token-file", "FILE", TEXT, AT(token_file), "gRPC: the bearer tokens and their tenants"},
     {"insecure", "", FLAG, AT(insecure), "gRPC: listen beyond loopback without them"},
+    {"health", "HOST:PORT", TEXT, AT(health), "gRPC: beside TLS, a plain port for health probes"},
     {"metrics", "HOST:PORT", TEXT, AT(metrics), "serve /metrics and /healthz over HTTP"},
     {"device", "auto|cpu|cuda:N", TEXT, AT(device), "where to compute (auto)"},
     {"route", "OP=SIZE,...|none", TEXT, AT(route), "the host operations that go to the GPU"},
@@ -132,9 +133,9 @@ fp8d_status fp8_options_parse(int argc, char **argv, fp8_options *options, fp8d_
     return fp8_fail(error, FP8D_INVALID, "--log-level is debug, info, warning or error, not '%s'",
                     options->log_level);
   if (!options->listen && (options->tls_cert || options->tls_key || options->tls_client_ca ||
-                           options->token_file || options->insecure))
+                           options->token_file || options->insecure || options->health))
     return fp8_fail(error, FP8D_INVALID,
-                    "the options for TLS, tokens and --insecure need --listen");
+                    "the options for TLS, tokens, --health and --insecure need --listen");
   return FP8D_OK;
 }
 

@@ -44,7 +44,7 @@ const fp8_limit_info *fp8_limit_info_of(fp8_limit limit);
 /* Strings point into argv, and are NULL unless given. */
 typedef struct fp8_options {
   const char *socket, *socket_group;
-  const char *listen, *tls_cert, *tls_key, *tls_client_ca, *token_file;
+  const char *listen, *tls_cert, *tls_key, *tls_client_ca, *token_file, *health;
   bool insecure;
   const char *metrics;
   const char *device, *route;

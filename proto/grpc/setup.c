@@ -36,7 +36,7 @@ fp8d_status fp8_endpoint_parse(const char *address, fp8_endpoint *endpoint, fp8d
   const long port = digits && !rest[1 + digits] ? strtol(rest + 1, NULL, 10) : -1;
   if (!length || length >= sizeof endpoint->host || port < 0 || port > UINT16_MAX)
     return fp8_fail(error, FP8D_INVALID,
-                    "'%s' is not HOST:PORT, as in 127.0.0.1:8808 or [::1]:8808", address);
+                    "'%s' is not HOST:PORT, as in 127.0.0.1:7008 or [::1]:7008", address);
   *endpoint = (fp8_endpoint){.port = (int)port};
   memcpy(endpoint->host, host, length);
   return FP8D_OK;

@@ -1,0 +1,202 @@
+/* The gRPC server and the one thread that serves its calls. */
+#include "server/remote.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "core/clock.h"
+#include "proto/grpc/sockets.h"
+#include "server/grpc/listen.h"
+#include "server/grpc/rpc.h"
+#include "server/log.h"
+
+enum {
+  TICK_MS = 100,
+  STREAMS_PER_CONNECTION = 128,
+  SPARE_CONNECTIONS = 64, /* for listeners, probes, and telling callers about the limit */
+  WINDOW_BYTES = 2 << 20,
+  LEAST_QUOTA = 256 << 20
+};
+
+struct fp8_remote {
+  fp8_calls calls;
+  grpc_server *server;
+  grpc_completion_queue *queue;
+  pthread_t thread;
+  char address[FP8_ADDRESS_BYTES];
+  atomic_bool stop_due;
+
+  /* The next call. The addresses of the two flags are tags. */
+  bool accepting, shutting_down;
+  grpc_call *call;
+  grpc_call_details details;
+  grpc_metadata_array headers;
+};
+
+static void accept_next(fp8_remote *remote) {
+  grpc_call_details_init(&remote->details);
+  grpc_metadata_array_init(&remote->headers);
+  remote->accepting =
+      grpc_server_request_call(remote->server, &remote->call, &remote->details, &remote->headers,
+                               remote->queue, remote->queue, &remote->accepting) == GRPC_CALL_OK;
+}
+
+static void take_event(fp8_remote *remote, grpc_event event) {
+  if (event.tag == &remote->shutting_down) {
+    remote->shutting_down = false;
+  } else if (event.tag == &remote->accepting) {
+    if (event.success)
+      fp8_rpc_accept(&remote->calls, remote->call, &remote->details.method, &remote->headers);
+    grpc_call_details_destroy(&remote->details);
+    grpc_metadata_array_destroy(&remote->headers);
+    remote->accepting = false;
+    if (event.success || !remote->stop_due) accept_next(remote);
+  } else {
+    fp8_rpc_complete(event.tag, event.success);
+  }
+}
+
+static void tick(fp8_remote *remote, int64_t now_ns) {
+  /* Idle clients may take seconds to notice a goodbye. They get one tick after the last call. */
+  if (remote->calls.stopping_since_ns && !remote->calls.first)
+    grpc_server_cancel_all_calls(remote->server);
+  for (fp8_rpc *rpc = remote->calls.first, *next = NULL; rpc; rpc = next) {
+    next = rpc->next;
+    fp8_rpc_tick(rpc, now_ns);
+  }
+}
+
+static void *serve(void *context) {
+  fp8_remote *remote = context;
+  fp8_calls *calls = &remote->calls;
+  accept_next(remote);
+  for (int64_t tick_ns = 0; remote->accepting || remote->shutting_down || calls->first;) {
+    const bool idle = !calls->first && !calls->stopping_since_ns;
+    const bool had_calls = calls->first != NULL;
+    const grpc_event event = grpc_completion_queue_next(
+        remote->queue, idle ? gpr_inf_future(GPR_CLOCK_MONOTONIC) : fp8_grpc_after(TICK_MS), NULL);
+    const int64_t now_ns = fp8_now_ns();
+    if (remote->stop_due && !calls->stopping_since_ns) {
+      calls->stopping_since_ns = now_ns;
+      remote->shutting_down = true;
+      tick_ns = 0;
+    }
+    if (event.type == GRPC_OP_COMPLETE) take_event(remote, event);
+    if (now_ns >= tick_ns) tick(remote, now_ns);
+    if (now_ns >= tick_ns || (had_calls && !calls->first)) tick_ns = now_ns + TICK_MS * 1000000LL;
+  }
+  return NULL;
+}
+
+/* gRPC buffers a whole message before it checks its size, so only its quota bounds that. */
+static grpc_server *make_server(const int64_t *limits, fp8_sockets *sockets) {
+  grpc_resource_quota *quota = grpc_resource_quota_create("fp8d");
+  grpc_resource_quota_resize(
+      quota, fp8_max(LEAST_QUOTA + 4 * limits[FP8_LIMIT_MESSAGE], limits[FP8_LIMIT_IN_FLIGHT] / 8));
+  grpc_arg args[] = {
+      FP8_GRPC_COMMON_ARGS,
+      fp8_sockets_arg(sockets),
+      {GRPC_ARG_POINTER,
+       GRPC_ARG_RESOURCE_QUOTA,
+       {.pointer = {quota, grpc_resource_quota_arg_vtable()}}},
+      FP8_GRPC_INT(GRPC_ARG_ALLOW_REUSEPORT, 0),
+      FP8_GRPC_INT(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, limits[FP8_LIMIT_MESSAGE]),
+      FP8_GRPC_INT(GRPC_ARG_MAX_CONCURRENT_STREAMS, STREAMS_PER_CONNECTION),
+      /* A probed window grows without bound, and gRPC fills it for calls that nobody reads. */
+      FP8_GRPC_INT(GRPC_ARG_HTTP2_BDP_PROBE, 0),
+      FP8_GRPC_INT(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, WINDOW_BYTES),
+      FP8_GRPC_INT(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, limits[FP8_LIMIT_STALL_MS]),
+      FP8_GRPC_INT(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 60000),
+      FP8_GRPC_INT(GRPC_ARG_KEEPALIVE_TIME_MS, 60000),
+      FP8_GRPC_INT(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1),
+      FP8_GRPC_INT(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0)};
+  grpc_server *server =
+      grpc_server_create(&(grpc_channel_args){sizeof args / sizeof *args, args}, NULL);
+  grpc_resource_quota_unref(quota);
+  return server;
+}
+
+/* Kubernetes' gRPC probes cannot speak TLS. fp8_access_identify refuses all other calls here. */
+static fp8d_status listen_for_probes(fp8_remote *remote, const char *address, fp8d_error *error) {
+  char bound[FP8_ADDRESS_BYTES];
+  grpc_server_credentials *plain = grpc_insecure_server_credentials_create();
+  const fp8d_status status = fp8_listen(remote->server, address, plain, false, bound, error);
+  grpc_server_credentials_release(plain);
+  if (status == FP8D_OK) FP8_LOG(INFO, "listening", "for", "health", "address", bound);
+  return status;
+}
+
+static fp8d_status open_ports(fp8_remote *remote, const fp8_options *options, fp8d_error *error) {
+  fp8_access *access = &remote->calls.access;
+  if (options->health && !options->tls_cert)
+    return fp8_fail(error, FP8D_INVALID,
+                    "--health is for a daemon with TLS; without, --listen answers health checks");
+  grpc_server_credentials *credentials = NULL;
+  FP8_TRY(fp8_access_open(access, options, &credentials, error));
+  const bool open_to_all = options->insecure || (access->tls && fp8_access_identifies(access));
+  const fp8d_status status = fp8_listen(remote->server, options->listen, credentials, !open_to_all,
+                                        remote->address, error);
+  grpc_server_credentials_release(credentials);
+  if (status != FP8D_OK || !options->health) return status;
+  return listen_for_probes(remote, options->health, error);
+}
+
+static void destroy(fp8_remote *remote) {
+  grpc_server_destroy(remote->server);
+  grpc_completion_queue_destroy(remote->queue);
+  fp8_access_close(&remote->calls.access);
+  free(remote);
+  grpc_shutdown_blocking();
+}
+
+/* gRPC lets go of its ports only by starting and shutting down. */
+static void discard(fp8_remote *remote) {
+  grpc_server_shutdown_and_notify(remote->server, remote->queue, &remote->shutting_down);
+  grpc_completion_queue_next(remote->queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
+  destroy(remote);
+}
+
+fp8d_status fp8_remote_start(fp8_service *service, fp8_remote **started, fp8d_error *error) {
+  const fp8_options *options = fp8_service_options(service);
+  fp8_remote *remote = calloc(1, sizeof *remote);
+  fp8_sockets *sockets =
+      remote ? fp8_sockets_new(options->limits[FP8_LIMIT_CONNECTIONS] + SPARE_CONNECTIONS) : NULL;
+  if (!sockets) {
+    free(remote);
+    return fp8_fail_memory(error);
+  }
+  remote->calls.service = service;
+  remote->calls.stall_ns = options->limits[FP8_LIMIT_STALL_MS] * 1000000;
+  snprintf(remote->calls.max_message, sizeof remote->calls.max_message, "%" PRId64,
+           options->limits[FP8_LIMIT_MESSAGE]);
+  fp8_remote_health_changed(remote);
+  fp8_grpc_init();
+  remote->queue = grpc_completion_queue_create_for_next(NULL);
+  remote->server = make_server(options->limits, sockets);
+  fp8_sockets_release(sockets);
+  grpc_server_register_completion_queue(remote->server, remote->queue, NULL);
+  fp8d_status status = open_ports(remote, options, error);
+  grpc_server_start(remote->server);
+  if (status == FP8D_OK && pthread_create(&remote->thread, NULL, serve, remote) != 0)
+    status = fp8_fail(error, FP8D_NO_MEMORY, "cannot start the gRPC thread");
+  if (status == FP8D_OK)
+    *started = remote;
+  else
+    discard(remote);
+  return status;
+}
+
+const char *fp8_remote_address(const fp8_remote *remote) { return remote->address; }
+
+void fp8_remote_health_changed(fp8_remote *remote) {
+  fp8d_error error;
+  remote->calls.serving = fp8_service_health(remote->calls.service, &error) == FP8D_OK;
+}
+
+void fp8_remote_stop(fp8_remote *remote) {
+  remote->stop_due = true;
+  grpc_server_shutdown_and_notify(remote->server, remote->queue, &remote->shutting_down);
+  pthread_join(remote->thread, NULL);
+  destroy(remote);
+}

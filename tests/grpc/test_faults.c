@@ -1,0 +1,206 @@
+/* Limits, and peers that stall, stop or die. */
+#include <arpa/inet.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common.h"
+
+static void freeze_daemon(void) {
+  kill(served.process.pid, SIGSTOP);
+  waitpid(served.process.pid, NULL, WUNTRACED);
+}
+
+static void await_bytes_in_flight(void) {
+  while (test_daemon_metric(&served, IN_FLIGHT) < 1 << 20) usleep(1000);
+}
+
+START_TEST(a_client_reconnects_after_a_restart) {
+  SERVE(NULL);
+  const test_daemon first = served;
+  fp8d_client *client = connect_plainly();
+  ASSERT_OK(double_floats(client, 5, NULL));
+  test_daemon_stop(&served);
+  TEST_DAEMON(&served, "--listen", first.grpc);
+  ASSERT_OK(double_floats(client, 5, NULL));
+  test_daemon_kill(&served);
+  ASSERT_FAILS(double_floats(client, 5, NULL), FP8D_UNAVAILABLE, "Connection refused");
+  ASSERT_CONTAINS(test_error.message, first.grpc);
+  ck_assert_int_eq(test_error.outcome, FP8D_NOT_RUN);
+  TEST_DAEMON(&served, "--listen", first.grpc);
+  ASSERT_OK(double_floats(client, 5, NULL));
+  fp8d_close(client);
+  test_daemon_stop(&served);
+}
+END_TEST
+
+/* Asked while a call waits: acts on the tenth time, when the batch is long on its way. */
+static int kill_later(void *asked) {
+  if (++*(int *)asked == 10) kill(served.process.pid, SIGKILL);
+  return 0;
+}
+
+static int cancel_later(void *asked) { return ++*(int *)asked >= 10; }
+
+START_TEST(a_killed_daemon_leaves_the_outcome_unknown) {
+  SERVE(NULL);
+  fp8d_client *client = connect_plainly();
+  freeze_daemon();
+  const fp8d_call_options options = {sizeof options, .interrupted = kill_later, &(int){0}};
+  ASSERT_FAILS(double_floats(client, 5, &options), FP8D_UNAVAILABLE, "lost the link");
+  ck_assert_int_eq(test_error.outcome, FP8D_OUTCOME_UNKNOWN);
+  fp8d_close(client);
+  test_finish(&served.process);
+}
+END_TEST
+
+START_TEST(a_frozen_daemon_cannot_hold_a_call) {
+  SERVE(NULL);
+  fp8d_client *client = connect_plainly();
+  freeze_daemon();
+  const fp8d_call_options deadline = {sizeof deadline, .timeout_ms = 100};
+  const fp8d_call_options cancel = {sizeof cancel, .interrupted = cancel_later, &(int){0}};
+  ck_assert_int_eq(double_floats(client, _i ? 4 << 20 : 5, _i ? &deadline : &cancel),
+                   _i ? FP8D_DEADLINE : FP8D_CANCELLED);
+  fp8d_client *other = NULL;
+  const fp8d_connect_options hurried = {sizeof hurried, .timeout_ms = 50};
+  ASSERT_FAILS(fp8d_connect(served.grpc, &hurried, &other, &test_error), FP8D_UNAVAILABLE,
+               "no answer in 50 ms");
+  kill(served.process.pid, SIGCONT);
+  ASSERT_OK(double_floats(client, 5, NULL));
+  fp8d_close(client);
+  test_daemon_await_metric(&served, CONNECTIONS, 0);
+  test_daemon_stop(&served);
+}
+END_TEST
+
+START_TEST(a_refused_upload_changes_nothing) {
+  enum { COUNT = 8 << 20 };
+  float *values = calloc(COUNT, sizeof *values);
+  SERVE("--max-tenant-in-flight", "8M");
+  fp8d_client *client = connect_plainly();
+  ASSERT_FAILS(on_resident(client, FP8D_OP_WRITE, values, COUNT), FP8D_LIMIT, "in-flight");
+  ck_assert_int_eq(test_error.outcome, FP8D_NOT_RUN);
+  free(values);
+  ASSERT_OK(double_floats(client, 5, NULL));
+  fp8d_close(client);
+  test_daemon_stop(&served);
+}
+END_TEST
+
+/* The client is silent, trickles, or never reads its answer. */
+START_TEST(a_slow_client_cannot_hold_memory) {
+  SERVE("--max-stall-ms", "1000");
+  raw_link raw;
+  raw_open(&raw);
+  raw_send_copy(&raw, _i == 2 ? 1 : 8 << 20, _i == 2 ? 200 << 20 : 0);
+  raw_send_chunk(&raw, 'a', 1);
+  while (_i == 1 && raw.stream.running) {
+    raw_send_chunk(&raw, 'a', 1);
+    fp8_stream_wait(&raw.stream, 20);
+  }
+  while (!strstr(served.process.err, "--max-stall-ms")) {
+    usleep(10000);
+    char *log = test_read_file(served.process.err_path, NULL);
+    snprintf(served.process.err, sizeof served.process.err, "%s", log);
+    free(log);
+  }
+  test_daemon_await_metric(&served, IN_FLIGHT, 0);
+  test_daemon_await_metric(&served, CONNECTIONS, 0);
+  raw_close(&raw);
+  test_daemon_stop(&served);
+}
+END_TEST
+
+START_TEST(a_vanished_client_leaks_nothing) {
+  SERVE(NULL);
+  raw_link raw;
+  raw_open(&raw);
+  raw_send_copy(&raw, _i ? 1 : 8 << 20, _i ? 200 << 20 : 0);
+  raw_send_chunk(&raw, 'a', 1);
+  await_bytes_in_flight();
+  raw_close(&raw);
+  test_daemon_await_metric(&served, IN_FLIGHT, 0);
+  test_daemon_await_metric(&served, CONNECTIONS, 0);
+  test_daemon_stop(&served);
+}
+END_TEST
+
+START_TEST(a_stopping_daemon_finishes_what_it_admitted) {
+  SERVE(NULL);
+  raw_link busy, idle;
+  raw_open(&busy);
+  raw_open(&idle);
+  raw_send_copy(&busy, 1 << 20, 0);
+  await_bytes_in_flight();
+  kill(served.process.pid, SIGTERM);
+  ASSERT_FAILS(raw_end(&idle), FP8D_UNAVAILABLE, "stopping");
+  ck_assert_int_eq(test_error.outcome, FP8D_NOT_RUN);
+  raw_send_chunk(&busy, 'a', 1 << 20);
+  ASSERT_OK(raw_result(&busy));
+  ck_assert_uint_eq(raw_receive(&busy)->chunk.len, 1 << 20);
+  ASSERT_FAILS(raw_end(&busy), FP8D_UNAVAILABLE, "stopping");
+  ck_assert_int_eq(test_finish(&served.process), 0);
+  raw_close(&busy);
+  raw_close(&idle);
+}
+END_TEST
+
+START_TEST(links_are_limited) {
+  SERVE("--max-connections", "1");
+  fp8d_client *client = connect_plainly();
+  fp8d_client *other = NULL;
+  ASSERT_FAILS(fp8d_connect(served.grpc, NULL, &other, &test_error), FP8D_LIMIT,
+               "--max-connections");
+  fp8d_close(client);
+  test_daemon_await_metric(&served, CONNECTIONS, 0);
+  fp8d_close(connect_plainly());
+  test_daemon_stop(&served);
+}
+END_TEST
+
+START_TEST(silent_sockets_are_limited) {
+  enum { COUNT = 150, ALLOWED = 1 + 64 };
+  SERVE("--max-connections", "1");
+  const int before = test_daemon_descriptors(&served);
+  const long port = strtol(strchr(served.grpc, ':') + 1, NULL, 10);
+  const struct sockaddr_in address = {AF_INET, htons((uint16_t)port), {htonl(INADDR_LOOPBACK)}};
+  struct pollfd sockets[COUNT];
+  for (int i = 0; i < COUNT; i++) {
+    sockets[i] = (struct pollfd){socket(AF_INET, SOCK_STREAM, 0), POLLRDHUP};
+    ck_assert_int_eq(connect(sockets[i].fd, (const struct sockaddr *)&address, sizeof address), 0);
+  }
+  ck_assert_int_eq(poll(&sockets[COUNT - 1], 1, 20000), 1);
+  ck_assert_int_eq(poll(&sockets[0], 1, 0), 0);
+  while (test_daemon_descriptors(&served) > before + ALLOWED) usleep(1000);
+  for (int i = 0; i < COUNT; i++) close(sockets[i].fd);
+  while (test_daemon_descriptors(&served) > before) usleep(1000);
+  fp8d_close(connect_plainly());
+  test_daemon_stop(&served);
+}
+END_TEST
+
+START_TEST(a_taken_port_fails_clearly) {
+  SERVE(NULL);
+  static test_process second;
+  ck_assert_int_eq(TEST_RUN(&second, "fp8d", "--socket", "other", "--listen", served.grpc), 1);
+  ASSERT_CONTAINS(second.err, served.grpc);
+  ASSERT_CONTAINS(second.err, "Address already in use");
+  test_daemon_stop(&served);
+}
+END_TEST
+
+TEST_CASES(faults) {
+  tcase_add_test(cases, a_client_reconnects_after_a_restart);
+  tcase_add_test(cases, a_killed_daemon_leaves_the_outcome_unknown);
+  tcase_add_loop_test(cases, a_frozen_daemon_cannot_hold_a_call, 0, 2);
+  tcase_add_test(cases, a_refused_upload_changes_nothing);
+  tcase_add_loop_test(cases, a_slow_client_cannot_hold_memory, 0, 3);
+  tcase_add_loop_test(cases, a_vanished_client_leaks_nothing, 0, 2);
+  tcase_add_test(cases, a_stopping_daemon_finishes_what_it_admitted);
+  tcase_add_test(cases, links_are_limited);
+  tcase_add_test(cases, silent_sockets_are_limited);
+  tcase_add_test(cases, a_taken_port_fails_clearly);
+}
