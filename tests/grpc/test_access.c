@@ -117,18 +117,20 @@ END_TEST
     ASSERT_CONTAINS(process.err, part);                                                            \
   } while (0)
 
-/* No host has this address, so even a daemon that passes the guard opens no port. */
-#define ELSEWHERE "192.0.2.1:0"
-
+/* The port is taken on loopback, so even a daemon that passes the guard opens none. */
 START_TEST(beyond_loopback_needs_tls_and_identities) {
-  ASSERT_REFUSED("--insecure", ELSEWHERE);
-  ASSERT_REFUSED("--insecure", ELSEWHERE, TLS);
-  ASSERT_REFUSED("--insecure", ELSEWHERE, "--token-file", "tokens");
-  ASSERT_REFUSED("assign requested address", ELSEWHERE, "--insecure");
-  ASSERT_REFUSED("assign requested address", ELSEWHERE, TLS, "--token-file", "tokens");
-  ASSERT_REFUSED("assign requested address", ELSEWHERE, TLS, "--tls-client-ca", "ca.pem");
-  fp8_route route;
-  ASSERT_FAILS(fp8_route_open(&route, ELSEWHERE, &AS(.token = ADA), &test_error), FP8D_INVALID,
+  SERVE("--socket", "first");
+  char everywhere[64];
+  snprintf(everywhere, sizeof everywhere, "0.0.0.0%s", strchr(served.grpc, ':'));
+  ASSERT_REFUSED("--insecure", everywhere);
+  ASSERT_REFUSED("--insecure", everywhere, TLS);
+  ASSERT_REFUSED("--insecure", everywhere, "--token-file", "tokens");
+  ASSERT_REFUSED("already in use", everywhere, "--insecure");
+  ASSERT_REFUSED("already in use", everywhere, TLS, "--token-file", "tokens");
+  ASSERT_REFUSED("already in use", everywhere, TLS, "--tls-client-ca", "ca.pem");
+  test_daemon_stop(&served);
+  fp8_route route; /* which resolves and sends nothing */
+  ASSERT_FAILS(fp8_route_open(&route, "host.invalid:1", &AS(.token = ADA), &test_error), FP8D_INVALID,
                "only over TLS");
 }
 END_TEST
