@@ -6,12 +6,7 @@ list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 fp8d_folder(fp8_server SOURCES ${sources}
   USES fp8_engine fp8_proto PkgConfig::libuv PkgConfig::microhttpd Threads::Threads)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/grpc/CMakeLists.txt)
-  add_subdirectory(grpc)
-else()
-  add_library(fp8_server_grpc STATIC absent/remote.c)
-  target_link_libraries(fp8_server_grpc PUBLIC fp8_server)
-endif()
+add_subdirectory(grpc)
 
 add_executable(fp8d main.c)
 target_link_libraries(fp8d PRIVATE fp8_server_grpc fp8_server)

@@ -150,7 +150,7 @@ static const char *cause_in(const char *details, bool secure) {
     return "the TLS handshake failed; check FP8D_TLS_CA, the host's name and that the daemon has "
            "TLS";
   if (strstr(details, "DNS resolution failed")) return "the host's name is not known";
-  if (strstr(details, "Empty update") || strstr(details, "secure client channel"))
+  if (secure && strstr(details, "empty address list"))
     return "the TLS certificate and key are not valid, or do not belong together";
   if (!strstr(details, "last error:") || !last) return details;
   if (strstr(last, "Socket closed") || strstr(last, "reset by peer"))

@@ -16,12 +16,17 @@ typedef struct known_socket {
 } known_socket;
 
 /* GRPC_ARG_SOCKET_MUTATOR is public, but the layout that it points at is in no installed header:
- * these methods, then a count of references. tests/grpc checks that gRPC still calls them. */
+ * the methods below, then a count of references. tests/grpc checks that gRPC still calls them. */
+typedef struct socket_info {
+  int fd;
+  enum { CONNECTING, LISTENING, ACCEPTED } use;
+} socket_info;
+
 typedef struct mutator_methods {
   bool (*mutate)(int fd, fp8_sockets *sockets);
   int (*compare)(fp8_sockets *a, fp8_sockets *b);
   void (*destroy)(fp8_sockets *sockets);
-  bool (*mutate_any)(const int *fd, fp8_sockets *sockets); /* also for accepted sockets */
+  bool (*mutate_any)(const socket_info *info, fp8_sockets *sockets); /* also for accepted sockets */
 } mutator_methods;
 
 struct fp8_sockets {
@@ -70,7 +75,9 @@ static bool note(int fd, fp8_sockets *sockets) {
   return true;
 }
 
-static bool note_any(const int *fd, fp8_sockets *sockets) { return note(*fd, sockets); }
+static bool note_any(const socket_info *info, fp8_sockets *sockets) {
+  return info->use == LISTENING || note(info->fd, sockets);
+}
 
 static int compare(fp8_sockets *a, fp8_sockets *b) { return (a > b) - (a < b); }
 

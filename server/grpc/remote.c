@@ -13,8 +13,9 @@
 
 enum {
   TICK_MS = 100,
+  LINGER_MS = 500,
   STREAMS_PER_CONNECTION = 128,
-  SPARE_CONNECTIONS = 64, /* for listeners, probes, and telling callers about the limit */
+  SPARE_CONNECTIONS = 64, /* for probes, and telling callers about the limit */
   WINDOW_BYTES = 2 << 20,
   LEAST_QUOTA = 256 << 20
 };
@@ -25,7 +26,10 @@ struct fp8_remote {
   grpc_completion_queue *queue;
   pthread_t thread;
   char address[FP8_ADDRESS_BYTES];
+  fp8_sockets *sockets;
   atomic_bool stop_due;
+  int64_t close_at_ns;
+  bool closed;
 
   /* The next call. The addresses of the two flags are tags. */
   bool accepting, shutting_down;
@@ -51,40 +55,51 @@ static void take_event(fp8_remote *remote, grpc_event event) {
     grpc_call_details_destroy(&remote->details);
     grpc_metadata_array_destroy(&remote->headers);
     remote->accepting = false;
-    if (event.success || !remote->stop_due) accept_next(remote);
+    if (!remote->closed) accept_next(remote);
   } else {
     fp8_rpc_complete(event.tag, event.success);
   }
 }
 
-static void tick(fp8_remote *remote, int64_t now_ns) {
-  /* Idle clients may take seconds to notice a goodbye. They get one tick after the last call. */
-  if (remote->calls.stopping_since_ns && !remote->calls.first)
-    grpc_server_cancel_all_calls(remote->server);
-  for (fp8_rpc *rpc = remote->calls.first, *next = NULL; rpc; rpc = next) {
+/* Returns whether a call is open that a stopping daemon waits for. */
+static bool tick_calls(fp8_calls *calls, int64_t now_ns) {
+  bool busy = false;
+  for (fp8_rpc *rpc = calls->first, *next = NULL; rpc; rpc = next) {
     next = rpc->next;
+    busy |= rpc->method && !rpc->method->public;
     fp8_rpc_tick(rpc, now_ns);
   }
+  return busy;
+}
+
+/* gRPC's own shutdown closes a connection as soon as its last answer is written, and the reset that
+ * follows can destroy that answer. It also waits many seconds for idle clients. */
+static void tick(fp8_remote *remote, int64_t now_ns) {
+  fp8_calls *calls = &remote->calls;
+  if (remote->stop_due && !calls->stopping_since_ns) calls->stopping_since_ns = now_ns;
+  const bool busy = tick_calls(calls, now_ns);
+  if (!calls->stopping_since_ns || remote->closed) return;
+  if (!busy && !remote->close_at_ns) remote->close_at_ns = now_ns + LINGER_MS * 1000000LL;
+  if (!remote->close_at_ns) return;
+  if (now_ns < remote->close_at_ns && fp8_sockets_connected(remote->sockets)) return;
+  remote->closed = remote->shutting_down = true;
+  grpc_server_shutdown_and_notify(remote->server, remote->queue, &remote->shutting_down);
+  grpc_server_cancel_all_calls(remote->server);
+  fp8_sockets_break(remote->sockets);
 }
 
 static void *serve(void *context) {
   fp8_remote *remote = context;
-  fp8_calls *calls = &remote->calls;
   accept_next(remote);
-  for (int64_t tick_ns = 0; remote->accepting || remote->shutting_down || calls->first;) {
-    const bool idle = !calls->first && !calls->stopping_since_ns;
-    const bool had_calls = calls->first != NULL;
-    const grpc_event event = grpc_completion_queue_next(
-        remote->queue, idle ? gpr_inf_future(GPR_CLOCK_MONOTONIC) : fp8_grpc_after(TICK_MS), NULL);
-    const int64_t now_ns = fp8_now_ns();
-    if (remote->stop_due && !calls->stopping_since_ns) {
-      calls->stopping_since_ns = now_ns;
-      remote->shutting_down = true;
-      tick_ns = 0;
-    }
+  int64_t tick_ns = 0;
+  while (!remote->closed || remote->accepting || remote->shutting_down || remote->calls.first) {
+    const grpc_event event =
+        grpc_completion_queue_next(remote->queue, fp8_grpc_after(TICK_MS), NULL);
     if (event.type == GRPC_OP_COMPLETE) take_event(remote, event);
-    if (now_ns >= tick_ns) tick(remote, now_ns);
-    if (now_ns >= tick_ns || (had_calls && !calls->first)) tick_ns = now_ns + TICK_MS * 1000000LL;
+    const int64_t now_ns = fp8_now_ns();
+    if (now_ns < tick_ns) continue;
+    tick(remote, now_ns);
+    tick_ns = now_ns + TICK_MS * 1000000LL;
   }
   return NULL;
 }
@@ -145,6 +160,7 @@ static fp8d_status open_ports(fp8_remote *remote, const fp8_options *options, fp
 static void destroy(fp8_remote *remote) {
   grpc_server_destroy(remote->server);
   grpc_completion_queue_destroy(remote->queue);
+  fp8_sockets_release(remote->sockets);
   fp8_access_close(&remote->calls.access);
   free(remote);
   grpc_shutdown_blocking();
@@ -174,7 +190,7 @@ fp8d_status fp8_remote_start(fp8_service *service, fp8_remote **started, fp8d_er
   fp8_grpc_init();
   remote->queue = grpc_completion_queue_create_for_next(NULL);
   remote->server = make_server(options->limits, sockets);
-  fp8_sockets_release(sockets);
+  remote->sockets = sockets;
   grpc_server_register_completion_queue(remote->server, remote->queue, NULL);
   fp8d_status status = open_ports(remote, options, error);
   grpc_server_start(remote->server);
@@ -196,7 +212,6 @@ void fp8_remote_health_changed(fp8_remote *remote) {
 
 void fp8_remote_stop(fp8_remote *remote) {
   remote->stop_due = true;
-  grpc_server_shutdown_and_notify(remote->server, remote->queue, &remote->shutting_down);
   pthread_join(remote->thread, NULL);
   destroy(remote);
 }

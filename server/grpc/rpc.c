@@ -100,7 +100,7 @@ grpc_byte_buffer *fp8_rpc_request(fp8_rpc *rpc) {
     fp8_rpc_finish(rpc, NULL);
   else if (rpc->exhausted)
     fp8_rpc_refuse(rpc, GRPC_STATUS_INVALID_ARGUMENT, "the call holds no request");
-  else if (rpc->calls->stopping_since_ns)
+  else if (rpc->calls->stopping_since_ns && !rpc->method->public)
     fp8_rpc_refuse(rpc, GRPC_STATUS_UNAVAILABLE, FP8_STOPPING);
   return NULL;
 }

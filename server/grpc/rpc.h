@@ -17,7 +17,7 @@ typedef struct fp8_tag {
 typedef struct fp8_method {
   const char *path;
   size_t size;  /* of its struct, which starts with an fp8_rpc */
-  bool public;  /* it needs no identity */
+  bool public;  /* it needs no identity, and a stopping daemon does not wait for it */
   bool lingers; /* it may stay open without a session to count it */
   fp8d_status (*begin)(fp8_rpc *rpc, const char *tenant, fp8d_error *error); /* may be NULL */
   /* Called after every event and a few times a second, also once the call is over. */
