@@ -122,7 +122,7 @@ static fp8d_status add_entry(vectors *v, const char *case_name, const char *when
                              const stored *buffer, const fp8_entry **entry, fp8d_error *error) {
   fp8d_tensor tensor = *buffer->first_use;
   const int64_t elements =
-      fp8_scene_buffer(&v->scene, &tensor)->bytes / fp8_dtype_bytes(tensor.dtype);
+      fp8_scene_buffer(&v->scene, &tensor)->bytes / (int64_t)fp8d_dtype_size(tensor.dtype);
   if (fp8_tensor_elements(&tensor) != elements) tensor = fp8_vector(tensor.dtype, elements, NULL);
   char name[sizeof(fp8_case_text) + 64];
   snprintf(name, sizeof name, "%s/%s/%s", case_name, when, buffer->name);

@@ -22,7 +22,7 @@ static int skew_of(const fp8_scene *scene, int64_t element_size) {
   uint64_t random = scene->spec.seed + (uint64_t)scene->buffer_count;
   const int skew = 1 + (int)(fp8_case_random(&random) % 63);
   if (scene->spec.layout == FP8_ALIGNED) return 0;
-  return scene->spec.layout == FP8_OFF_BY_ELEMENTS ? skew - skew % (int)element_size : skew;
+  return scene->spec.layout == FP8_OFF_BY_ELEMENTS ? skew & -(int)element_size : skew;
 }
 
 static fp8d_tensor with_buffer(fp8_scene *scene, fp8d_tensor tensor, fp8d_dtype dtype) {

@@ -1,18 +1,22 @@
 /* Builders of delayed scaling. The case's `variant` is the margin. */
 #include "conformance/cases/build.h"
 
+static fp8d_list new_maxima(fp8_scene *scene, int64_t slots) {
+  if (!fp8_has(scene, FP8_WITH_MAXIMA)) return FP8_NO_LIST;
+  const fp8d_list maxima = fp8_new_vector(scene, FP8D_F32, slots);
+  for (int64_t slot = 0; slot < slots; slot++)
+    fp8_ref_write(FP8D_F32, fp8_element_of(maxima.tensors, slot), slot % 3 == 2 ? 57344 : 448);
+  return maxima;
+}
+
 static fp8d_op new_update(fp8_scene *scene, int64_t slots) {
   const fp8_case *spec = &scene->spec;
-  fp8d_op op = FP8D_OP(FP8D_OP_UPDATE_SCALES, .format = spec->format, .margin = spec->variant,
-                       .options = spec->options & FP8D_MOST_RECENT);
-  const fp8d_tensor history = {.rank = 2, .shape = {fp8_max(spec->history, 1), slots}};
-  op.x = fp8_fill_value(fp8_new_tensor(scene, history, FP8D_F32), 0);
-  op.scale = fp8_fill_value(fp8_new_vector(scene, FP8D_F32, slots), 1);
-  if (!fp8_has(scene, FP8_WITH_MAXIMA)) return op;
-  op.maxima = fp8_new_vector(scene, FP8D_F32, slots);
-  for (int64_t slot = 0; slot < slots; slot++)
-    fp8_ref_write(FP8D_F32, fp8_element_of(op.maxima.tensors, slot), slot % 3 == 2 ? 57344 : 448);
-  return op;
+  const fp8d_tensor shape = {.rank = 2, .shape = {fp8_max(spec->history, 1), slots}};
+  const fp8d_list history = fp8_fill_value(fp8_new_tensor(scene, shape, FP8D_F32), 0);
+  const fp8d_list scale = fp8_fill_value(fp8_new_vector(scene, FP8D_F32, slots), 1);
+  return FP8D_OP(FP8D_OP_UPDATE_SCALES, .x = history, .scale = scale,
+                 .maxima = new_maxima(scene, slots), .format = spec->format,
+                 .margin = spec->variant, .options = spec->options & FP8D_MOST_RECENT);
 }
 
 /* One update of `length` slots, of which some are idle. */

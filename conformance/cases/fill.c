@@ -89,19 +89,20 @@ fp8d_list fp8_fill_with(fp8_scene *scene, fp8d_list list, fp8_fill fill) {
   return list;
 }
 
-#define EACH_ELEMENT(address, tensor, list)                                                        \
-  for (const fp8d_tensor *tensor = (list).tensors, *end = (tensor) + (list).count; (tensor) < end; \
-       (tensor)++)                                                                                 \
-    for (char *address = (tensor)->data, *stop = (address) + fp8_tensor_bytes(tensor);             \
-         (address) < stop; (address) += fp8_dtype_bytes((tensor)->dtype))
+/* Runs the statement with `tensor` and `address` set. */
+#define EACH_ELEMENT(list)                                                                         \
+  for (const fp8d_tensor *tensor = (list).tensors, *end = tensor + (list).count; tensor < end;     \
+       tensor++)                                                                                   \
+    for (char *address = tensor->data, *stop = address + fp8_tensor_bytes(tensor); address < stop; \
+         address += fp8_dtype_bytes(tensor->dtype))
 
 fp8d_list fp8_fill_value(fp8d_list list, double value) {
-  EACH_ELEMENT(address, tensor, list) fp8_ref_write(tensor->dtype, address, value);
+  EACH_ELEMENT(list) fp8_ref_write(tensor->dtype, address, value);
   return list;
 }
 
 fp8d_list fp8_make_positive(fp8d_list list) {
-  EACH_ELEMENT(address, tensor, list) {
+  EACH_ELEMENT(list) {
     fp8_ref_write_float(FP8D_F32, address, fabsf(fp8_ref_read_float(FP8D_F32, address)));
   }
   return list;
@@ -119,7 +120,7 @@ static float next_scale(fp8_scene *scene) {
 }
 
 fp8d_list fp8_fill_scales(fp8_scene *scene, fp8d_list list, bool powers_of_two) {
-  EACH_ELEMENT(address, tensor, list) {
+  EACH_ELEMENT(list) {
     const uint32_t bits = fp8_ref_bits(next_scale(scene));
     if (tensor->dtype == FP8D_F32)
       store_bits(address, 0, 4, powers_of_two ? bits >> 23 << 23 : bits);

@@ -39,16 +39,18 @@ void fp8_build_sum(fp8_scene *scene) {
 void fp8_build_finish_sums(fp8_scene *scene) {
   const int64_t count = scene->elements = scene->spec.shape[0];
   const bool squares = scene->spec.options & FP8D_SQUARES;
-  fp8d_op op = FP8D_OP(FP8D_OP_FINISH_SUMS, .x = fp8_new_vector(scene, FP8D_F64, count));
-  if (!squares) op.counts = fp8_new_vector(scene, FP8D_I64, count);
-  const fp8d_list values = fp8_new_inputs(scene, op.x, FP8D_F32);
+  const fp8d_list sums = fp8_new_vector(scene, FP8D_F64, count);
+  const fp8d_list counts = fp8_new_vector(scene, FP8D_I64, count);
+  const fp8d_list values = fp8_new_inputs(scene, sums, FP8D_F32);
   for (int64_t i = 0; i < count; i++) {
     const double value = fp8_ref_read(FP8D_F32, fp8_element_of(values.tensors, i));
     const double terms = value == 0 ? 0 : (double)(1 + fp8_pick(scene, 1000));
-    fp8_ref_write(FP8D_F64, fp8_element_of(op.x.tensors, i), value * (squares ? value : terms));
-    if (!squares) fp8_ref_write(FP8D_I64, fp8_element_of(op.counts.tensors, i), terms);
+    fp8_ref_write(FP8D_F64, fp8_element_of(sums.tensors, i), value * (squares ? value : terms));
+    fp8_ref_write(FP8D_I64, fp8_element_of(counts.tensors, i), terms);
   }
-  add_with_results(scene, op, count);
+  add_with_results(
+      scene, FP8D_OP(FP8D_OP_FINISH_SUMS, .x = sums, .counts = squares ? FP8_NO_LIST : counts),
+      count);
 }
 
 void fp8_build_scale(fp8_scene *scene) {

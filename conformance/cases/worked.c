@@ -60,10 +60,11 @@ static void ranges(fp8_scene *scene) {
 static fp8d_op round_trip(fp8_scene *scene, float value, int scaling, uint32_t options,
                           float back) {
   const fp8_scaling *by = &fp8_case_scalings[scaling];
-  fp8d_op op = FP8D_OP(FP8D_OP_QUANTIZE, .x = FLOATS(value), .tile = by->tile, .options = options);
-  op.out = fp8_new_like(scene, op.x, FP8D_E4M3FN);
-  op.scale_inv = fp8_new_tiled(scene, op.x, by->tile, by->dtype, false);
-  op.scale_out = fp8_new_like(scene, op.scale_inv, FP8D_F32);
+  const fp8d_list x = FLOATS(value), codes = fp8_new_like(scene, x, FP8D_E4M3FN);
+  const fp8d_list scale_inv = fp8_new_tiled(scene, x, by->tile, by->dtype, false);
+  const fp8d_op op = FP8D_OP(FP8D_OP_QUANTIZE, .x = x, .out = codes, .scale_inv = scale_inv,
+                             .scale_out = fp8_new_like(scene, scale_inv, FP8D_F32),
+                             .tile = by->tile, .options = options);
   fp8_add(scene, op);
   const fp8d_list out = fp8_new_like(scene, op.x, FP8D_F32);
   fp8_add(scene, FP8D_OP(FP8D_OP_DEQUANTIZE, .x = op.out, .scale_inv = op.scale_inv, .out = out,
@@ -92,9 +93,10 @@ static void mx_rules(fp8_scene *scene) {
 }
 
 static fp8d_op add_sums(fp8_scene *scene, fp8d_op_kind kind, fp8d_list x) {
-  fp8d_op op = FP8D_OP(kind, .x = x, .total = fp8_new_vector(scene, FP8D_F32, 1));
-  op.each = fp8_new_vector(scene, FP8D_F32, (int64_t)x.count);
-  op.flag = fp8_new_value(scene, FP8D_I32, 0);
+  const fp8d_list total = fp8_new_vector(scene, FP8D_F32, 1);
+  const fp8d_list each = fp8_new_vector(scene, FP8D_F32, (int64_t)x.count);
+  const fp8d_op op = FP8D_OP(kind, .x = x, .total = total, .each = each,
+                             .flag = fp8_new_value(scene, FP8D_I32, 0));
   fp8_add(scene, op);
   EXPECT(op.flag, int32_t, 0);
   return op;
@@ -121,28 +123,25 @@ static void long_mean(fp8_scene *scene) {
 }
 
 static void scale_update(fp8_scene *scene) {
-  fp8d_op op = FP8D_OP(FP8D_OP_UPDATE_SCALES, .x = FLOATS(2, 7, 1, 3), .format = FP8D_E4M3FN);
-  fp8d_tensor *history = (fp8d_tensor *)op.x.tensors;
-  history->shape[history->rank++] = 1;
-  op.scale = FLOATS(1);
-  fp8_add(scene, op);
-  EXPECT(op.x, float, 0, 1, 3, 2);
-  EXPECT(op.scale, float, 64);
+  const fp8d_list history = FLOATS(2, 7, 1, 3), scale = FLOATS(1);
+  fp8d_tensor *column = (fp8d_tensor *)history.tensors;
+  column->shape[column->rank++] = 1;
+  fp8_add(scene,
+          FP8D_OP(FP8D_OP_UPDATE_SCALES, .x = history, .scale = scale, .format = FP8D_E4M3FN));
+  EXPECT(history, float, 0, 1, 3, 2);
+  EXPECT(scale, float, 64);
 }
 
 static void adam_step(fp8_scene *scene) {
-  fp8d_op op = FP8D_OP(FP8D_OP_ADAM, .lr = 0.25F, .beta1 = 0.5, .beta2 = 0.75, .adam_epsilon = 2,
-                       .weight_decay = 0.5F);
-  op.x = FLOATS(1);
-  op.grad = FLOATS(2);
-  op.m = FLOATS(0);
-  op.v = FLOATS(0);
-  op.step = fp8_new_value(scene, FP8D_I64, 0);
-  fp8_add(scene, op);
-  EXPECT(op.x, float, 0.75F);
-  EXPECT(op.m, float, 1);
-  EXPECT(op.v, float, 1);
-  EXPECT(op.step, int64_t, 1);
+  const fp8d_list p = FLOATS(1), grad = FLOATS(2), m = FLOATS(0), v = FLOATS(0);
+  const fp8d_list step = fp8_new_value(scene, FP8D_I64, 0);
+  fp8_add(scene,
+          FP8D_OP(FP8D_OP_ADAM, .x = p, .grad = grad, .m = m, .v = v, .step = step, .lr = 0.25F,
+                  .beta1 = 0.5, .beta2 = 0.75, .adam_epsilon = 2, .weight_decay = 0.5F));
+  EXPECT(p, float, 0.75F);
+  EXPECT(m, float, 1);
+  EXPECT(v, float, 1);
+  EXPECT(step, int64_t, 1);
 }
 
 static void (*const worked[])(fp8_scene *) = {

@@ -225,7 +225,7 @@ fp8d_status fp8_ref_quantize(const fp8d_op *op, size_t i, const fp8_sum_judge *j
   const fp8_view x = fp8_view_of(op->x, i);
   if (op->kind != FP8D_OP_CONVERT) return quantize(op, i, x, judge, error);
   fp8_view wide = {x.tensor, FP8D_F32, NULL, sizeof(float), x.first, x.end};
-  wide.data = calloc((size_t)(x.end - x.first) + 1, sizeof(float));
+  wide.data = calloc((size_t)(x.end - x.first) + 1, (size_t)wide.size);
   if (!wide.data) return fp8_fail_memory(error);
   dequantize(x, fp8_view_tiled(op->unscale, i, op->x_tile), op->x_tile, wide);
   const fp8d_status status = quantize(op, i, wide, judge, error);
