@@ -227,6 +227,7 @@ static fp8d_status run(cli *c) {
   if (!c->json)
     printf("Testing %s (%s) at level %s with seed %" PRId64 "\n", cli_safe(cli_address(c)).text,
            cli_safe(device).text, cli_level(c), cli_integer(c, "seed", 0));
+  fflush(stdout);
   selftest t = {.c = c, .failures = json_array()};
   const char *junit = cli_text(c, "junit", NULL);
   fp8d_status status = junit ? run_with_junit(&t, junit) : run_cases(&t);
