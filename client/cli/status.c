@@ -28,7 +28,15 @@ static cli_long_text text_at(const json_t *object, const char *key) {
 
 static void label(const char *text) { printf("%-*s", INDENT, text); }
 
-/* "name 3, other name 4 MiB", wrapped. A key with "bytes" in it has a size. */
+static bool names_a_size(const char *key) {
+  static const char *const words[] = {"bytes",  "message",  "shared",
+                                      "flight", "resident", "scratch"};
+  for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+    if (strstr(key, words[i])) return true;
+  return false;
+}
+
+/* "name 3, other name 4 MiB", wrapped. */
 static void print_counts(const char *title, json_t *counts, bool all_sizes) {
   if (json_object_size(counts) == 0) return;
   label(title);
@@ -41,7 +49,7 @@ static void print_counts(const char *title, json_t *counts, bool all_sizes) {
     for (char *mark = item; (mark = strchr(mark, '_'));) *mark = ' ';
     if (json_is_string(value))
       snprintf(item + strlen(item), 64, " %.60s", text_at(counts, key).text);
-    else if (all_sizes || strstr(key, "bytes"))
+    else if (all_sizes || names_a_size(key))
       snprintf(item + strlen(item), 64, " %s", size_at(counts, key).text);
     else
       snprintf(item + strlen(item), 64, " %.15g", json_number_value(value));
@@ -118,6 +126,17 @@ static void print_memory(const json_t *status) {
   putchar('\n');
 }
 
+/* 0 is no limit. */
+static void print_limits(json_t *limits) {
+  const char *key;
+  json_t *value;
+  json_object_foreach(limits, key, value) {
+    if (json_is_integer(value) && json_integer_value(value) == 0)
+      json_object_set_new(limits, key, json_string("none"));
+  }
+  print_counts("Limits", limits, false);
+}
+
 static void print_status(const cli *c, const json_t *status, const json_t *before) {
   const json_t *daemon = json_object_get(status, "daemon");
   label("Server");
@@ -133,10 +152,7 @@ static void print_status(const cli *c, const json_t *status, const json_t *befor
   print_work(status, before);
   print_memory(status);
   print_counts("In use", json_object_get(daemon, "used"), false);
-  json_t *limits = json_deep_copy(json_object_get(status, "limits"));
-  json_object_update(limits, json_object_get(daemon, "limits"));
-  print_counts("Limits", limits, false);
-  json_decref(limits);
+  print_limits(json_object_get(daemon ? daemon : status, "limits"));
 }
 
 /* Once it has seen the daemon, watching outlasts a restart. */

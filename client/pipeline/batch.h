@@ -1,22 +1,22 @@
-/* Pieces that share a buffer and one call to the engine. */
+/* Windows that share a buffer and one call to the engine. */
 #pragma once
 
-#include "client/pipeline/piece.h"
+#include "client/pipeline/window.h"
 
-#define FP8_BATCH_PIECES 1024
+#define FP8_BATCH_WINDOWS 1024
 
-/* The start of a batch's buffer. Results are in the order of the pieces that need the engine. */
+/* The start of a batch's buffer. Results are in the order of the windows that need the engine. */
 typedef struct fp8_batch_head {
-  fp8d_stats stats[FP8_BATCH_PIECES];
-  double sums[FP8_BATCH_PIECES];
+  fp8d_stats stats[FP8_BATCH_WINDOWS];
+  double sums[FP8_BATCH_WINDOWS];
   int32_t flag;
   float factor;
 } fp8_batch_head;
 
 typedef struct fp8_batch {
-  fp8_piece pieces[FP8_BATCH_PIECES];
+  fp8_window windows[FP8_BATCH_WINDOWS];
   size_t count;
-  const fp8_piece *lead; /* the first piece that needs the engine; the others are like it */
+  const fp8_window *lead; /* the first window that needs the engine; the others are like it */
   int64_t bytes;
   fp8_batch_head *head; /* from fp8d_alloc */
   int64_t capacity;
@@ -25,8 +25,8 @@ typedef struct fp8_batch {
 
 void fp8_batch_clear(fp8_batch *batch);
 
-/* Returns false if the piece must wait for another batch. An empty batch takes any. */
-bool fp8_batch_add(fp8_batch *batch, const fp8_piece *piece);
+/* Returns false if the window must wait for another batch. An empty batch takes any. */
+bool fp8_batch_add(fp8_batch *batch, const fp8_window *window);
 
 /* The stages, from giving the parts their memory on. Only computing must happen in the order of the
  * batches, since `section` carries FP8_SECTION_TILES amaxes from one to the next. */

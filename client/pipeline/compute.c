@@ -1,4 +1,4 @@
-/* The engine's side of a batch: a few operations, each over a list with all of its pieces. */
+/* The engine's side of a batch: a few operations, each over a list with all of its windows. */
 #include <math.h>
 
 #include "client/pipeline/batch.h"
@@ -8,9 +8,9 @@ enum { MAX_OPS = 4 };
 typedef struct call {
   fp8_step step;
   const fp8_job *job; /* stands for all of them */
-  fp8_piece **pieces;
+  fp8_window **windows;
   size_t count;
-  fp8d_list lists[FP8_PIECE_PARTS];
+  fp8d_list lists[FP8_WINDOW_PARTS];
   fp8d_list values; /* x as floats */
   fp8d_tensor stats, sums, flag, factor;
   fp8d_op ops[MAX_OPS];
@@ -19,18 +19,18 @@ typedef struct call {
 
 static bool gather(fp8_batch *batch, call *c) {
   fp8_arena_reset(&batch->arena);
-  c->pieces = fp8_arena_alloc(&batch->arena, batch->count, sizeof(fp8_piece *));
-  if (!c->pieces) return false;
+  c->windows = fp8_arena_alloc(&batch->arena, batch->count, sizeof(fp8_window *));
+  if (!c->windows) return false;
   for (size_t i = 0; i < batch->count; i++)
-    if (fp8_step_needs_engine(batch->pieces[i].step)) c->pieces[c->count++] = &batch->pieces[i];
-  for (int part = 0; part < FP8_PIECE_PARTS; part++) {
+    if (fp8_step_needs_engine(batch->windows[i].step)) c->windows[c->count++] = &batch->windows[i];
+  for (int part = 0; part < FP8_WINDOW_PARTS; part++) {
     if (!batch->lead->parts[part].dtype) continue;
     fp8d_tensor *tensors = fp8_arena_alloc(&batch->arena, c->count, sizeof *tensors);
     if (!tensors) return false;
-    for (size_t i = 0; i < c->count; i++) tensors[i] = c->pieces[i]->parts[part];
+    for (size_t i = 0; i < c->count; i++) tensors[i] = c->windows[i]->parts[part];
     c->lists[part] = (fp8d_list){tensors, c->count};
   }
-  c->values = c->lists[c->job->x.scale ? FP8_PIECE_X_WIDE : FP8_PIECE_X];
+  c->values = c->lists[c->job->x.scale ? FP8_WINDOW_X_WIDE : FP8_WINDOW_X];
 
   fp8_batch_head *head = batch->head;
   const int64_t count = (int64_t)c->count;
@@ -48,7 +48,7 @@ static fp8d_op *add(call *c, fp8d_op op) {
   return &c->ops[c->op_count++];
 }
 
-static void add_dequantize(call *c, fp8_piece_part source, fp8d_tile tile, fp8_piece_part out) {
+static void add_dequantize(call *c, fp8_window_part source, fp8d_tile tile, fp8_window_part out) {
   if (!c->lists[out].count) return;
   add(c, FP8D_OP(FP8D_OP_DEQUANTIZE, .x = c->lists[source], .scale_inv = c->lists[source + 1],
                  .out = c->lists[out], .tile = tile));
@@ -61,19 +61,19 @@ static fp8d_op *add_sum(call *c, bool squares) {
 
 static void add_quantize(call *c) {
   const fp8_job *job = c->job;
-  const fp8d_list scale_inv = c->lists[FP8_PIECE_OUT_SCALE];
-  const fp8d_list multiplier = c->lists[FP8_PIECE_MULTIPLIER];
+  const fp8d_list scale_inv = c->lists[FP8_WINDOW_OUT_SCALE];
+  const fp8d_list multiplier = c->lists[FP8_WINDOW_MULTIPLIER];
   const bool is_mx = fp8_scale_dtype(job->out_scale) == FP8D_E8M0;
   const uint32_t rule = job->options & (is_mx ? FP8D_MX_FLOOR : FP8D_POW2);
   if (c->step == FP8_STEP_FIND_AMAX) {
-    add(c, FP8D_OP(FP8D_OP_AMAX, .x = c->values, .amax = c->lists[FP8_PIECE_AMAX],
+    add(c, FP8D_OP(FP8D_OP_AMAX, .x = c->values, .amax = c->lists[FP8_WINDOW_AMAX],
                    .tile = job->tile, .options = FP8D_ACCUMULATE | (is_mx ? FP8D_NAN_IS_INF : 0)));
     return;
   }
   if (c->step == FP8_STEP_FROM_AMAX)
-    add(c, FP8D_OP(FP8D_OP_COMPUTE_SCALE, .x = c->lists[FP8_PIECE_AMAX], .scale_out = multiplier,
+    add(c, FP8D_OP(FP8D_OP_COMPUTE_SCALE, .x = c->lists[FP8_WINDOW_AMAX], .scale_out = multiplier,
                    .scale_inv = scale_inv, .format = job->out->dtype, .options = rule));
-  fp8d_op *op = add(c, FP8D_OP(FP8D_OP_QUANTIZE, .x = c->values, .out = c->lists[FP8_PIECE_OUT],
+  fp8d_op *op = add(c, FP8D_OP(FP8D_OP_QUANTIZE, .x = c->values, .out = c->lists[FP8_WINDOW_OUT],
                                .scale = multiplier, .stats = {&c->stats, 1}, .tile = job->tile,
                                .options = job->options & FP8D_NO_SATURATE));
   if (c->step != FP8_STEP_FROM_AMAX) op->scale_inv = scale_inv;
@@ -82,17 +82,17 @@ static void add_quantize(call *c) {
 
 static void add_operations(call *c) {
   const fp8_job *job = c->job;
-  add_dequantize(c, FP8_PIECE_X, job->x.tile, FP8_PIECE_X_WIDE);
+  add_dequantize(c, FP8_WINDOW_X, job->x.tile, FP8_WINDOW_X_WIDE);
   switch (job->kind) {
   case FP8_JOB_QUANTIZE: add_quantize(c); break;
-  case FP8_JOB_DEQUANTIZE: add_dequantize(c, FP8_PIECE_X, job->x.tile, FP8_PIECE_OUT); break;
-  case FP8_JOB_COMPARE: add_dequantize(c, FP8_PIECE_Y, job->y.tile, FP8_PIECE_Y_WIDE); break;
+  case FP8_JOB_DEQUANTIZE: add_dequantize(c, FP8_WINDOW_X, job->x.tile, FP8_WINDOW_OUT); break;
+  case FP8_JOB_COMPARE: add_dequantize(c, FP8_WINDOW_Y, job->y.tile, FP8_WINDOW_Y_WIDE); break;
   case FP8_JOB_SCALE:
-    add(c, FP8D_OP(FP8D_OP_SCALE, .x = c->values, .out = c->lists[FP8_PIECE_OUT],
+    add(c, FP8D_OP(FP8D_OP_SCALE, .x = c->values, .out = c->lists[FP8_WINDOW_OUT],
                    .factor = job->factor, .flag = {&c->flag, 1}));
     break;
   case FP8_JOB_AMAX:
-    add(c, FP8D_OP(FP8D_OP_AMAX, .x = c->values, .amax = c->lists[FP8_PIECE_AMAX],
+    add(c, FP8D_OP(FP8D_OP_AMAX, .x = c->values, .amax = c->lists[FP8_WINDOW_AMAX],
                    .flag = {&c->flag, 1}));
     break;
   default:
@@ -101,44 +101,44 @@ static void add_operations(call *c) {
   }
 }
 
-/* Where the piece's amaxes are among those of its section. */
-static float *in_section(const fp8_piece *piece, float *section) {
-  return section + (fp8_tensor_range(&piece->parts[FP8_PIECE_AMAX]).first - piece->section_tile);
+/* Where the window's amaxes are among those of its section. */
+static float *in_section(const fp8_window *window, float *section) {
+  return section + (fp8_tensor_range(&window->parts[FP8_WINDOW_AMAX]).first - window->section_tile);
 }
 
-static void set_inputs(const fp8_piece *piece, float *section) {
-  const fp8d_tensor *amax = &piece->parts[FP8_PIECE_AMAX];
+static void set_inputs(const fp8_window *window, float *section) {
+  const fp8d_tensor *amax = &window->parts[FP8_WINDOW_AMAX];
   const size_t bytes = (size_t)fp8_tensor_bytes(amax);
-  if (piece->step == FP8_STEP_FROM_SCALE)
-    *(float *)piece->parts[FP8_PIECE_MULTIPLIER].data = piece->job->given_scale;
-  else if (piece->step == FP8_STEP_FROM_AMAX)
+  if (window->step == FP8_STEP_FROM_SCALE)
+    *(float *)window->parts[FP8_WINDOW_MULTIPLIER].data = window->job->given_scale;
+  else if (window->step == FP8_STEP_FROM_AMAX)
     memcpy(amax->data,
-           piece->job->given_amax != 0 ? &piece->job->given_amax : in_section(piece, section),
+           window->job->given_amax != 0 ? &window->job->given_amax : in_section(window, section),
            bytes);
   else
     memset(amax->data, 0, bytes);
 }
 
-static void raise_section(const fp8_piece *piece, float *section) {
-  if (piece->opens_section) memset(section, 0, FP8_SECTION_TILES * sizeof *section);
-  const fp8d_tensor *found = &piece->parts[FP8_PIECE_AMAX];
+static void raise_section(const fp8_window *window, float *section) {
+  if (window->opens_section) memset(section, 0, FP8_SECTION_TILES * sizeof *section);
+  const fp8d_tensor *found = &window->parts[FP8_WINDOW_AMAX];
   const float *amax = found->data;
-  float *kept = in_section(piece, section);
+  float *kept = in_section(window, section);
   for (int64_t i = 0, count = fp8_tensor_range(found).count; i < count; i++)
     kept[i] = amax[i] > kept[i] ? amax[i] : kept[i];
 }
 
-static void take_results(fp8_piece *piece, const fp8_batch_head *head, size_t index,
+static void take_results(fp8_window *window, const fp8_batch_head *head, size_t index,
                          float *section) {
-  if (piece->step == FP8_STEP_FIND_AMAX) {
-    raise_section(piece, section);
-  } else if (piece->job->kind == FP8_JOB_QUANTIZE) {
-    piece->stats = head->stats[index];
-    piece->nonfinite = piece->stats.nonfinite > 0;
+  if (window->step == FP8_STEP_FIND_AMAX) {
+    raise_section(window, section);
+  } else if (window->job->kind == FP8_JOB_QUANTIZE) {
+    window->stats = head->stats[index];
+    window->nonfinite = window->stats.nonfinite > 0;
   } else {
-    if (piece->step == FP8_STEP_AMAX) piece->amax = *(float *)piece->parts[FP8_PIECE_AMAX].data;
-    if (piece->step == FP8_STEP_SUM) piece->sum = head->sums[index];
-    piece->nonfinite = !isfinite(head->sums[index]);
+    if (window->step == FP8_STEP_AMAX) window->amax = *(float *)window->parts[FP8_WINDOW_AMAX].data;
+    if (window->step == FP8_STEP_SUM) window->sum = head->sums[index];
+    window->nonfinite = !isfinite(head->sums[index]);
   }
 }
 
@@ -147,12 +147,12 @@ fp8d_status fp8_batch_compute(fp8_batch *batch, fp8d_client *client, int64_t tim
   if (!batch->lead) return FP8D_OK;
   call c = {.step = batch->lead->step, .job = batch->lead->job};
   if (!gather(batch, &c)) return fp8_fail_memory(error);
-  for (size_t i = 0; i < c.count; i++) set_inputs(c.pieces[i], section);
+  for (size_t i = 0; i < c.count; i++) set_inputs(c.windows[i], section);
   add_operations(&c);
   const fp8d_call_options options = {.size = sizeof options, .timeout_ms = timeout_ms};
   if (c.op_count) FP8_TRY(fp8d_run(client, c.ops, c.op_count, &options, error));
   /* The flag does not say which tensor raised it, but their sums do. */
   if (batch->head->flag) FP8_TRY(fp8d_run(client, add_sum(&c, false), 1, &options, error));
-  for (size_t i = 0; i < c.count; i++) take_results(c.pieces[i], batch->head, i, section);
+  for (size_t i = 0; i < c.count; i++) take_results(c.windows[i], batch->head, i, section);
   return FP8D_OK;
 }

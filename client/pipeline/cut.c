@@ -1,7 +1,7 @@
 /* A window is whole rows or a part of one row, so its scales are one short run. Where a scale
  * depends on more than a buffer holds, the tensor is taken in sections (a band of tiles, or a strip
  * of a very wide band), each in two passes. */
-#include "client/pipeline/piece.h"
+#include "client/pipeline/window.h"
 
 static bool has_values(const fp8_source *source) {
   return source->scale || fp8_is_float(source->data->dtype);
@@ -38,37 +38,38 @@ static fp8d_tensor scales_of(const fp8d_tensor *x, fp8d_tile tile, fp8d_dtype dt
 }
 
 /* Sets three parts. The host compares F32, so floats are widened as they are read. */
-static void describe_source(const fp8_source *source, const fp8_piece *piece, fp8d_tensor *parts) {
+static void describe_source(const fp8_source *source, const fp8_window *window,
+                            fp8d_tensor *parts) {
   const fp8d_tensor whole = fp8_entry_tensor(source->data);
-  const bool widened = piece->step == FP8_STEP_COMPARE && !source->scale;
-  parts[0] = shard_of(whole, widened ? FP8D_F32 : whole.dtype, piece->range);
+  const bool widened = window->step == FP8_STEP_COMPARE && !source->scale;
+  parts[0] = shard_of(whole, widened ? FP8D_F32 : whole.dtype, window->range);
   if (!source->scale) return;
   parts[1] = scales_of(&parts[0], source->tile, fp8_scale_dtype(source->scale));
-  if (piece->step != FP8_STEP_DEQUANTIZE) parts[2] = shard_of(whole, FP8D_F32, piece->range);
+  if (window->step != FP8_STEP_DEQUANTIZE) parts[2] = shard_of(whole, FP8D_F32, window->range);
 }
 
-static void describe_parts(fp8_piece *piece) {
-  const fp8_job *job = piece->job;
-  const fp8_step step = piece->step;
-  fp8d_tensor *parts = piece->parts;
-  const fp8d_tensor *x = &parts[FP8_PIECE_X];
+static void describe_parts(fp8_window *window) {
+  const fp8_job *job = window->job;
+  const fp8_step step = window->step;
+  fp8d_tensor *parts = window->parts;
+  const fp8d_tensor *x = &parts[FP8_WINDOW_X];
   if (!fp8_step_needs_engine(step)) {
-    parts[FP8_PIECE_X] = fp8_vector(FP8D_U8, piece->range.count, NULL);
-    if (step == FP8_STEP_COMPARE_BYTES) parts[FP8_PIECE_Y] = *x;
+    parts[FP8_WINDOW_X] = fp8_vector(FP8D_U8, window->range.count, NULL);
+    if (step == FP8_STEP_COMPARE_BYTES) parts[FP8_WINDOW_Y] = *x;
     return;
   }
-  describe_source(&job->x, piece, &parts[FP8_PIECE_X]);
-  if (step == FP8_STEP_COMPARE) describe_source(&job->y, piece, &parts[FP8_PIECE_Y]);
-  if (step == FP8_STEP_AMAX) parts[FP8_PIECE_AMAX].dtype = FP8D_F32;
+  describe_source(&job->x, window, &parts[FP8_WINDOW_X]);
+  if (step == FP8_STEP_COMPARE) describe_source(&job->y, window, &parts[FP8_WINDOW_Y]);
+  if (step == FP8_STEP_AMAX) parts[FP8_WINDOW_AMAX].dtype = FP8D_F32;
   if (step == FP8_STEP_FIND_AMAX || step == FP8_STEP_FROM_AMAX)
-    parts[FP8_PIECE_AMAX] = scales_of(x, job->tile, FP8D_F32);
+    parts[FP8_WINDOW_AMAX] = scales_of(x, job->tile, FP8D_F32);
   if (step == FP8_STEP_FROM_AMAX || step == FP8_STEP_FROM_SCALE)
-    parts[FP8_PIECE_MULTIPLIER] = scales_of(x, job->tile, FP8D_F32);
+    parts[FP8_WINDOW_MULTIPLIER] = scales_of(x, job->tile, FP8D_F32);
   if (step == FP8_STEP_FIND_AMAX || step >= FP8_STEP_AMAX) return;
-  parts[FP8_PIECE_OUT] = *x;
-  parts[FP8_PIECE_OUT].dtype = job->out->dtype;
+  parts[FP8_WINDOW_OUT] = *x;
+  parts[FP8_WINDOW_OUT].dtype = job->out->dtype;
   if (job->kind == FP8_JOB_QUANTIZE)
-    parts[FP8_PIECE_OUT_SCALE] = scales_of(x, job->tile, fp8_scale_dtype(job->out_scale));
+    parts[FP8_WINDOW_OUT_SCALE] = scales_of(x, job->tile, fp8_scale_dtype(job->out_scale));
 }
 
 /* The most scales that a window has for each of its elements. */
@@ -97,17 +98,17 @@ static double bytes_per_element(const fp8_job *job) {
 }
 
 /* The elements that a window must be able to hold, so that it holds whole tiles. */
-static int64_t whole_tiles_need(const fp8_cutter *c) {
+static int64_t whole_tiles_need(const fp8_window_cursor *c) {
   if (c->grid.tiles_down == 0) return c->size;
   if (c->grid.tile_rows > 1) return c->grid.tile_rows * c->grid.cols;
   return c->grid.tile_cols > FP8_GRAIN ? c->grid.cols : 0;
 }
 
-static int64_t section_start(const fp8_cutter *c) {
+static int64_t section_start(const fp8_window_cursor *c) {
   return c->rows.first * c->grid.cols + c->cols.first;
 }
 
-static void start_section(fp8_cutter *c, int64_t row, int64_t col) {
+static void start_section(fp8_window_cursor *c, int64_t row, int64_t col) {
   const fp8_grid *grid = &c->grid;
   c->rows = (fp8_range){row, c->size / grid->cols};
   c->cols = (fp8_range){col, grid->cols - col};
@@ -120,7 +121,7 @@ static void start_section(fp8_cutter *c, int64_t row, int64_t col) {
   c->position = section_start(c);
 }
 
-static void start_job(fp8_cutter *c, fp8_job *job) {
+static void start_job(fp8_window_cursor *c, fp8_job *job) {
   const fp8_entry *data = job->x.data;
   const int64_t room = FP8_BATCH_BYTES - FP8_BATCH_SLACK;
   c->step = first_step(job);
@@ -129,11 +130,11 @@ static void start_job(fp8_cutter *c, fp8_job *job) {
   fp8d_tile tile = FP8D_TILE_TENSOR;
   if (fp8_step_needs_engine(c->step)) {
     if (job->kind == FP8_JOB_QUANTIZE) tile = job->tile;
-    c->window = (int64_t)((double)room / bytes_per_element(job));
+    c->longest = (int64_t)((double)room / bytes_per_element(job));
   } else {
     const fp8_entry *moved = c->step == FP8_STEP_EMPTY_SCALES ? job->out_scale : data;
     tensor = fp8_vector(FP8D_U8, moved->bytes, NULL);
-    c->window = room / 2;
+    c->longest = room / 2;
   }
   c->size = fp8_tensor_elements(&tensor);
   c->grid = fp8_grid_of(&tensor, tile);
@@ -141,27 +142,28 @@ static void start_job(fp8_cutter *c, fp8_job *job) {
     const int64_t need = whole_tiles_need(c);
     c->two_passes =
         (double)need * bytes_per_element(job) > (double)(c->buffer_bytes - FP8_BATCH_SLACK);
-    if (!c->two_passes) c->window = fp8_max(c->window, need);
+    if (!c->two_passes) c->longest = fp8_max(c->longest, need);
   }
   c->job = c->size > 0 ? job : NULL;
   start_section(c, 0, 0);
 }
 
 /* The end of the next window, which does not go past `stop`. */
-static int64_t window_end(const fp8_cutter *c, int64_t stop) {
+static int64_t window_end(const fp8_window_cursor *c, int64_t stop) {
   const int64_t cols = c->grid.cols;
-  const bool in_one_row = cols > c->window || c->position % cols != 0;
+  const bool in_one_row = cols > c->longest || c->position % cols != 0;
   if (in_one_row) stop = fp8_min(stop, (c->position / cols + 1) * cols);
-  if (stop - c->position <= c->window) return stop;
+  if (stop - c->position <= c->longest) return stop;
   const bool whole_tiles = c->step == FP8_STEP_QUANTIZE;
   int64_t end = fp8_grain_end(&c->grid, whole_tiles, c->position);
-  for (int64_t next; (next = fp8_grain_end(&c->grid, whole_tiles, end)) - c->position <= c->window;)
+  for (int64_t next;
+       (next = fp8_grain_end(&c->grid, whole_tiles, end)) - c->position <= c->longest;)
     end = next;
   return in_one_row ? end : end - end % cols;
 }
 
 /* Moves on from the end of one of the section's rows, or of all of them. */
-static void leave_run(fp8_cutter *c, bool was_last) {
+static void leave_run(fp8_window_cursor *c, bool was_last) {
   const int64_t next_row = c->rows.first + c->rows.count;
   const int64_t next_col = c->cols.first + c->cols.count;
   if (!was_last) {
@@ -178,7 +180,7 @@ static void leave_run(fp8_cutter *c, bool was_last) {
   }
 }
 
-static int64_t progress_of(const fp8_cutter *c, int64_t count) {
+static int64_t progress_of(const fp8_window_cursor *c, int64_t count) {
   if (c->step == FP8_STEP_EMPTY_SCALES) return 0;
   if (!fp8_step_needs_engine(c->step)) return count;
   const int64_t bytes = count * c->job->x.data->type->bits / 8;
@@ -186,7 +188,7 @@ static int64_t progress_of(const fp8_cutter *c, int64_t count) {
   return c->step == FP8_STEP_FIND_AMAX ? bytes / 2 : bytes - bytes / 2;
 }
 
-bool fp8_cut(fp8_cutter *c, fp8_piece *piece) {
+bool fp8_next_window(fp8_window_cursor *c, fp8_window *window) {
   while (!c->job) {
     if (c->next_job == c->end_job) return false;
     start_job(c, c->next_job++);
@@ -196,13 +198,13 @@ bool fp8_cut(fp8_cutter *c, fp8_piece *piece) {
   const int64_t stop_row = c->cols.count == cols ? last_row : c->position / cols;
   const int64_t stop = stop_row * cols + c->cols.first + c->cols.count;
   const int64_t count = window_end(c, stop) - c->position;
-  *piece = (fp8_piece){.job = c->job,
-                       .step = c->step,
-                       .range = {c->position, count},
-                       .section_tile = fp8_tile_of(&c->grid, section_start(c)),
-                       .opens_section = c->position == section_start(c),
-                       .progress = progress_of(c, count)};
-  describe_parts(piece);
+  *window = (fp8_window){.job = c->job,
+                         .step = c->step,
+                         .range = {c->position, count},
+                         .section_tile = fp8_tile_of(&c->grid, section_start(c)),
+                         .opens_section = c->position == section_start(c),
+                         .progress = progress_of(c, count)};
+  describe_parts(window);
   c->position += count;
   if (c->position == stop) leave_run(c, stop_row == last_row);
   return true;

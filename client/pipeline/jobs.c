@@ -1,7 +1,7 @@
 /* What makes a job valid, and the figures that follow from its results. */
 #include <math.h>
 
-#include "client/pipeline/piece.h"
+#include "client/pipeline/window.h"
 
 static fp8d_status check_scale_count(const fp8_entry *data, const fp8_entry *scale, fp8d_tile tile,
                                      fp8d_error *error) {

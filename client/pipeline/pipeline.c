@@ -23,8 +23,8 @@ struct fp8_pipeline {
 
   pthread_mutex_t lock; /* for the rest */
   pthread_cond_t turned;
-  fp8_cutter cutter;
-  fp8_piece waiting;
+  fp8_window_cursor cursor;
+  fp8_window waiting;
   bool has_waiting;
   int64_t taken, computed, retired; /* counts of batches */
   bool stopping;
@@ -61,7 +61,7 @@ static int64_t take_batch(fp8_pipeline *p, fp8_batch *batch) {
   fp8_batch_clear(batch);
   pthread_mutex_lock(&p->lock);
   while (!p->stopping && p->has_waiting && fp8_batch_add(batch, &p->waiting))
-    p->has_waiting = fp8_cut(&p->cutter, &p->waiting);
+    p->has_waiting = fp8_next_window(&p->cursor, &p->waiting);
   const int64_t number = batch->count ? p->taken++ : -1;
   pthread_mutex_unlock(&p->lock);
   return number;
@@ -105,19 +105,20 @@ static fp8d_status load(const fp8_pipeline *p, fp8_batch *batch, fp8d_error *err
 
 static fp8d_status hand_in(const fp8_pipeline *p, const fp8_batch *batch, fp8d_error *error) {
   int64_t progress = 0;
-  for (const fp8_piece *piece = batch->pieces; piece < batch->pieces + batch->count; piece++) {
-    fp8_job *job = piece->job;
-    job->nonfinite |= piece->nonfinite;
-    job->amax = fmaxf(job->amax, piece->amax);
-    job->sum += piece->sum;
-    job->differing += piece->differing;
-    fp8_stats_add(&job->stats, &piece->stats);
+  for (const fp8_window *window = batch->windows; window < batch->windows + batch->count;
+       window++) {
+    fp8_job *job = window->job;
+    job->nonfinite |= window->nonfinite;
+    job->amax = fmaxf(job->amax, window->amax);
+    job->sum += window->sum;
+    job->differing += window->differing;
+    fp8_stats_add(&job->stats, &window->stats);
     if (job->nonfinite && job->require_finite)
       return fp8_fail(error, FP8D_BAD_FILE, "%s: %s: it holds NaN or Inf", job->x.data->file->path,
                       job->x.data->name);
-    progress += piece->progress;
+    progress += window->progress;
   }
-  const fp8_job *latest = batch->pieces[batch->count - 1].job;
+  const fp8_job *latest = batch->windows[batch->count - 1].job;
   if (!p->options.progress || p->options.progress(p->options.context, progress, latest))
     return FP8D_OK;
   return fp8_fail(error, FP8D_CANCELLED, "cancelled");
@@ -157,8 +158,8 @@ fp8d_status fp8_pipeline_run(fp8_pipeline *pipeline, fp8_job *jobs, size_t count
     job->stats = (fp8d_stats){0};
   }
   fp8_pipeline *p = pipeline;
-  p->cutter = (fp8_cutter){jobs, jobs + count, p->options.buffer_bytes};
-  p->has_waiting = fp8_cut(&p->cutter, &p->waiting);
+  p->cursor = (fp8_window_cursor){jobs, jobs + count, p->options.buffer_bytes};
+  p->has_waiting = fp8_next_window(&p->cursor, &p->waiting);
   p->taken = p->computed = p->retired = 0;
   p->stopping = false;
   p->error.status = FP8D_OK;

@@ -1,13 +1,13 @@
-/* Cutting jobs into pieces that fit a buffer. */
+/* Cutting jobs into windows that fit a buffer. */
 #pragma once
 
 #include "client/pipeline/pipeline.h"
 
 /* Batches are about this large, so that their data is still in the cache for the next stage. Only
- * a piece that would otherwise be read twice takes more. */
+ * a window that would otherwise be read twice takes more. */
 #define FP8_BATCH_BYTES ((int64_t)8 << 20)
 
-/* What a batch needs beside the data of one piece: results and alignment. */
+/* What a batch needs beside the data of one window: results and alignment. */
 #define FP8_BATCH_SLACK ((int64_t)128 << 10)
 
 /* The most scales that two passes work on at a time. */
@@ -30,29 +30,29 @@ typedef enum fp8_step {
   FP8_STEP_COMPARE
 } fp8_step;
 
-/* The tensors of a piece. Those of a source are its data, its scales, and its FP8 data as F32. */
-typedef enum fp8_piece_part {
-  FP8_PIECE_X,
-  FP8_PIECE_X_SCALE,
-  FP8_PIECE_X_WIDE,
-  FP8_PIECE_Y,
-  FP8_PIECE_Y_SCALE,
-  FP8_PIECE_Y_WIDE,
-  FP8_PIECE_OUT,
-  FP8_PIECE_OUT_SCALE,
-  FP8_PIECE_AMAX,
-  FP8_PIECE_MULTIPLIER,
-  FP8_PIECE_PARTS
-} fp8_piece_part;
+/* The tensors of a window. Those of a source are its data, its scales, and its FP8 data as F32. */
+typedef enum fp8_window_part {
+  FP8_WINDOW_X,
+  FP8_WINDOW_X_SCALE,
+  FP8_WINDOW_X_WIDE,
+  FP8_WINDOW_Y,
+  FP8_WINDOW_Y_SCALE,
+  FP8_WINDOW_Y_WIDE,
+  FP8_WINDOW_OUT,
+  FP8_WINDOW_OUT_SCALE,
+  FP8_WINDOW_AMAX,
+  FP8_WINDOW_MULTIPLIER,
+  FP8_WINDOW_PARTS
+} fp8_window_part;
 
-typedef struct fp8_piece {
+typedef struct fp8_window {
   fp8_job *job;
   fp8_step step;
   fp8_range range;
   int64_t section_tile; /* of two passes: the section's first tile */
   bool opens_section;
   int64_t progress;
-  fp8d_tensor parts[FP8_PIECE_PARTS]; /* zeroed if unused; a batch gives them memory */
+  fp8d_tensor parts[FP8_WINDOW_PARTS]; /* zeroed if unused; a batch gives them memory */
 
   /* What it adds to its job's results. */
   bool nonfinite;
@@ -60,7 +60,7 @@ typedef struct fp8_piece {
   double sum;
   int64_t differing;
   fp8d_stats stats;
-} fp8_piece;
+} fp8_window;
 
 static inline bool fp8_step_needs_engine(fp8_step step) { return step >= FP8_STEP_QUANTIZE; }
 
@@ -72,17 +72,17 @@ static inline fp8d_dtype fp8_scale_dtype(const fp8_entry *scale) {
 fp8d_status fp8_job_check(const fp8_job *job, fp8d_error *error);
 
 /* Set the first three fields, and zero the rest. */
-typedef struct fp8_cutter {
+typedef struct fp8_window_cursor {
   fp8_job *next_job, *end_job;
   int64_t buffer_bytes;
 
   fp8_job *job; /* NULL between jobs */
   fp8_step step;
   fp8_grid grid;
-  int64_t size, window, position; /* in the unit of the step's ranges */
+  int64_t size, longest, position; /* in the unit of the step's ranges */
   bool two_passes;
   fp8_range rows, cols; /* of the section; with one pass, everything */
-} fp8_cutter;
+} fp8_window_cursor;
 
-/* Gives the next piece, or false after the last. */
-bool fp8_cut(fp8_cutter *cutter, fp8_piece *piece);
+/* Gives the next window, or false after the last. */
+bool fp8_next_window(fp8_window_cursor *cursor, fp8_window *window);
