@@ -13,6 +13,9 @@
 #define FP8_VERSION_KEY "fp8d.version"
 #define FP8_FILE_VERSION 1
 
+/* The name of the scaling that `fp8 quantize` used. */
+#define FP8_SCALING_KEY "fp8d.scaling"
+
 /* The scales of T are the tensor T_scale_inv; those of T.npy are in T_scale_inv.npy. */
 #define FP8_SCALE_SUFFIX "_scale_inv"
 

@@ -180,7 +180,7 @@ fp8d_status cli_compare_sources(cli *c, const fp8_source *a, size_t a_count, con
 
 static fp8d_status run(cli *c) {
   if (cli_number(c, "max-error", 0) < 0) return cli_usage(c, "--max-error must not be negative");
-  if (cli_is_directory(c->arguments[0]) || cli_is_directory(c->arguments[1]))
+  if (cli_is_model(c, c->arguments[0]) || cli_is_model(c, c->arguments[1]))
     return cli_compare_models(c);
   cli_input a;
   cli_input b = {0};

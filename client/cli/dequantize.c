@@ -36,7 +36,7 @@ static void add_json(const cli_rewrite *r, json_t *report) {
 }
 
 static fp8d_status run(cli *c) {
-  if (cli_is_directory(c->arguments[0])) return cli_dequantize_model(c);
+  if (cli_is_model(c,c->arguments[0])) return cli_dequantize_model(c);
   return cli_rewrite_file(c, &(cli_rewrite_steps){plan, warn, print, add_json});
 }
 

@@ -5,7 +5,7 @@
 
 /* What `fp8 quantize` records. A tensor whose dtype was not that of CLI_DTYPE_KEY has a key of its
  * own: that one, a dot, and its name. */
-#define CLI_SCALING_KEY "fp8d.scaling"
+#define CLI_SCALING_KEY FP8_SCALING_KEY
 #define CLI_DTYPE_KEY "fp8d.dtype"
 
 typedef struct cli_input {

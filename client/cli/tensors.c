@@ -53,8 +53,3 @@ json_t *cli_json_stats(const fp8d_stats *stats) {
                    "nonfinite", (json_int_t)stats->nonfinite);
   /* clang-format on */
 }
-
-bool cli_is_directory(const char *path) {
-  struct stat found;
-  return stat(path, &found) == 0 && S_ISDIR(found.st_mode);
-}

@@ -24,8 +24,8 @@ json_t *cli_json_stats(const fp8d_stats *stats);
 fp8d_status cli_compare_sources(cli *c, const fp8_source *a, size_t a_count, const fp8_source *b,
                                 size_t b_count);
 
-bool cli_is_directory(const char *path);
-
-/* `fp8 dequantize` and `fp8 compare` where an input is a directory; in models.c. */
+/* `fp8 dequantize` and `fp8 compare` where an input is a model: a directory, or a file in one of
+ * ComfyUI's layouts. In models.c. */
+bool cli_is_model(const cli *c, const char *path);
 fp8d_status cli_dequantize_model(cli *c);
 fp8d_status cli_compare_models(cli *c);

@@ -1,0 +1,186 @@
+#include "client/checkpoint/roles.h"
+
+#include "client/checkpoint/rules.h"
+
+#define COUNT(table) (sizeof(table) / sizeof *(table))
+
+/* Where the scale of M.weight may be: after the tensor's name, or after the module's. */
+static const struct {
+  const char *suffix;
+  bool of_module;
+} scale_names[] = {{"_scale_inv"}, {"_scale"}, {".scale_weight", true}, {".scale", true}};
+
+static const char *const orphans[] = {".weight_scale", "_scale_inv", ".scale_weight"};
+static const char *const packed[] = {".qweight",     ".weight_packed", ".W_q",
+                                     "_proj_blocks", "._weight_qdata", ".weight._data"};
+static const char *const auxiliaries[] = {
+    ".input_scale",    ".scale_input", ".output_scale",     "activation_scale",
+    ".input_scale_ub", ".k_scale",     ".input_zero_point", ".weight_zero_point",
+    ".v_scale",        ".kv_scale",    ".q_scale",          ".k_zero_point",
+    ".v_zero_point",   ".comfy_quant", "scaled_fp8"};
+
+static bool ends_with_any(const char *name, const char *const *endings, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if (fp8_ends_with(name, endings[i])) return true;
+  return false;
+}
+
+static bool is_packed(const fp8_member *member) {
+  const fp8_entry *data = member->source.data;
+  if (ends_with_any(member->name, packed, COUNT(packed))) return true;
+  return data->rank >= 2 && fp8_ends_with(member->name, ".weight") && !fp8_is_fp8(data->dtype) &&
+         (data->type->bits <= 8 || data->dtype == FP8D_I32 || data->dtype == FP8D_U32) &&
+         data->dtype != FP8D_BOOL;
+}
+
+static fp8_member *find_scale(const fp8_model *model, const fp8_member *codes) {
+  for (size_t i = 0; i < COUNT(scale_names); i++) {
+    if (scale_names[i].of_module && !fp8_ends_with(codes->name, ".weight")) break;
+    fp8_member *scale = fp8_model_find(
+        model, scale_names[i].of_module ? codes->module : codes->name, scale_names[i].suffix);
+    if (scale) return scale;
+  }
+  return NULL;
+}
+
+/* Tools drop a scale's trailing ones, and write a single scale with any rank. */
+static bool fits(const fp8_source *source, fp8d_tile tile) {
+  int64_t shape[FP8_FILE_MAX_RANK], elements = 1;
+  const int32_t rank = fp8_entry_scale_shape(source->data, tile, shape);
+  for (int32_t i = 0; i < rank; i++) elements *= shape[i];
+  if (source->scale->elements != elements) return false;
+  return elements == 1 ||
+         (source->scale->rank <= rank &&
+          !memcmp(source->scale->shape, shape, source->scale->rank * sizeof *shape));
+}
+
+/* In a stack of experts, "one scale per tensor" may mean one for each expert. */
+static fp8d_tile tile_as_stored(const fp8_source *source, fp8d_tile tile) {
+  const fp8_entry *data = source->data;
+  if (!fp8_tile_is_tensor(tile) || data->rank != 3 || source->scale->elements == 1) return tile;
+  return (fp8d_tile){fp8_max(data->shape[1], 1), fp8_max(data->shape[2], 1)};
+}
+
+/* With no config to go by, only a shape that can mean one thing is taken. */
+static bool infer_tile(fp8_source *source) {
+  source->tile = tile_as_stored(source, (fp8d_tile)FP8D_TILE_TENSOR);
+  if (fits(source, source->tile)) return true;
+  source->tile = (fp8d_tile)FP8D_TILE_ROW;
+  const fp8_entry *data = source->data;
+  const bool could_be_columns = source->scale->rank < data->rank && data->rank >= 2 &&
+                                data->shape[data->rank - 1] == data->shape[data->rank - 2];
+  return fits(source, source->tile) && !could_be_columns;
+}
+
+static const char *describe_misfit(fp8_model *model, const fp8_source *source, fp8d_tile tile) {
+  int64_t shape[FP8_FILE_MAX_RANK];
+  const int32_t rank = fp8_entry_scale_shape(source->data, tile, shape);
+  char need[96];
+  if (tile.cols == FP8D_ALL)
+    snprintf(need, sizeof need, "scaling by %s needs", tile.rows ? "channel" : "tensor");
+  else
+    snprintf(need, sizeof need, "%lldx%lld blocks need", (long long)tile.rows,
+             (long long)tile.cols);
+  return fp8_model_text(model, "scale has shape %s, but %s %s", fp8_entry_shape(source->scale).text,
+                        need, fp8_dimensions_text(rank, shape).text);
+}
+
+static fp8d_status set_fault(fp8_member *codes, const char *fault, fp8d_error *error) {
+  codes->fault = fault;
+  return fault ? FP8D_OK : fp8_fail_memory(error);
+}
+
+static fp8d_status find_tile(fp8_model *model, fp8_member *codes, fp8d_error *error) {
+  fp8_source *source = &codes->source;
+  const fp8_layout_group *group = fp8_layout_group_of(&model->layout, codes->module);
+  if (group && group->is_fp8) {
+    source->tile = tile_as_stored(source, group->tile);
+    if (fits(source, source->tile)) return FP8D_OK;
+    if (fp8_layout_skips(&model->layout, codes->module) && infer_tile(source)) return FP8D_OK;
+    return set_fault(codes, describe_misfit(model, source, source->tile), error);
+  }
+  const char *recorded = fp8_file_meta(source->data->file, FP8_SCALING_KEY);
+  if (recorded && fp8d_scaling_from_name(recorded, &source->tile, NULL, NULL) == FP8D_OK &&
+      fits(source, source->tile))
+    return FP8D_OK;
+  if (infer_tile(source)) return FP8D_OK;
+  return set_fault(codes,
+                   fp8_model_text(model,
+                                  "no quantization_config says how a scale of shape %s covers a "
+                                  "weight of shape %s",
+                                  fp8_entry_shape(source->scale).text,
+                                  fp8_entry_shape(source->data).text),
+                   error);
+}
+
+static fp8d_status pair(fp8_model *model, fp8_member *codes, fp8d_error *error) {
+  fp8_member *scale = find_scale(model, codes);
+  codes->role = FP8_ROLE_CODES;
+  if (!scale) return set_fault(codes, "it is FP8, but its scale is missing", error);
+  scale->role = FP8_ROLE_SCALE;
+  const fp8_entry *entry = codes->source.scale = scale->source.data;
+  if (fp8_is_float(entry->dtype) || entry->dtype == FP8D_E8M0 || entry->dtype == FP8D_U8)
+    return find_tile(model, codes, error);
+  return set_fault(
+      codes, fp8_model_text(model, "scale is %s, not a float or e8m0", fp8_type_text(entry->type)),
+      error);
+}
+
+/* A float model may have a parameter of such a name, so it must belong to some quantization. */
+static bool is_auxiliary(const fp8_member *member, bool quantized) {
+  return quantized && ends_with_any(member->name, auxiliaries, COUNT(auxiliaries)) &&
+         (member->source.data->elements <= 1 || !fp8_is_float(member->source.data->dtype) ||
+          fp8_experts_length(member->name));
+}
+
+fp8d_status fp8_roles_assign(fp8_model *model, fp8d_error *error) {
+  fp8_member *const end = model->tensors + model->count;
+  bool quantized = model->layout.method != FP8_METHOD_NONE;
+  for (fp8_member *member = model->tensors; member < end; member++)
+    quantized |= model->is_file && fp8_is_fp8(member->source.data->dtype);
+  for (fp8_member *member = model->tensors; member < end; member++) {
+    if (is_packed(member))
+      member->role = FP8_ROLE_PACKED;
+    else if (is_auxiliary(member, quantized))
+      member->role = FP8_ROLE_AUXILIARY;
+    else if (ends_with_any(member->name, orphans, COUNT(orphans)))
+      member->role = FP8_ROLE_ORPHAN;
+  }
+  for (fp8_member *member = model->tensors; member < end; member++) {
+    if (member->role == FP8_ROLE_PLAIN && fp8_is_fp8(member->source.data->dtype))
+      FP8_TRY(pair(model, member, error));
+    if (member->role != FP8_ROLE_PACKED) continue;
+    fp8_member *scale = fp8_model_find(model, member->module, ".weight_scale");
+    if (scale) scale->role = FP8_ROLE_SCALE;
+  }
+  return FP8D_OK;
+}
+
+fp8d_status fp8_member_require_readable(const fp8_member *member, fp8d_error *error) {
+  if (member->role == FP8_ROLE_PACKED)
+    return fp8_fail(error, FP8D_UNSUPPORTED,
+                    "%s is already quantized, as packed %s and not FP8; use the original model, or "
+                    "dequantize it first with the tool that made it",
+                    member->name, fp8_type_text(member->source.data->type));
+  if (member->fault) return fp8_fail(error, FP8D_BAD_FILE, "%s: %s", member->name, member->fault);
+  return FP8D_OK;
+}
+
+fp8d_status fp8_roles_require_readable(const fp8_model *model, fp8d_error *error) {
+  FP8_TRY(fp8_model_require_whole(model, error));
+  for (size_t i = 0; i < model->count; i++)
+    if (model->tensors[i].role == FP8_ROLE_PACKED) /* it explains any fault of its scales */
+      return fp8_member_require_readable(&model->tensors[i], error);
+  for (size_t i = 0; i < model->count; i++)
+    FP8_TRY(fp8_member_require_readable(&model->tensors[i], error));
+  return FP8D_OK;
+}
+
+bool fp8_file_is_comfyui(const fp8_file *file) {
+  if (fp8_file_meta(file, FP8_SCALING_KEY)) return false;
+  for (const fp8_entry *entry = file->entries; entry < file->entries + file->count; entry++)
+    if (fp8_ends_with(entry->name, ".scale_weight") || fp8_ends_with(entry->name, ".comfy_quant") ||
+        (fp8_ends_with(entry->name, ".weight_scale") && entry->elements == 1))
+      return true;
+  return false;
+}

@@ -1,0 +1,24 @@
+/* What the commands on model directories share. */
+#pragma once
+
+#include "client/checkpoint/build.h"
+#include "client/cli/tensors.h"
+
+/* Close the model in any case. */
+fp8d_status cli_open_model(cli *c, const char *path, fp8_model *model);
+
+void cli_print_warnings(const fp8_notes *warnings);
+
+/* Writes everything of the plan for OUT, but does not publish it. `build` must start zeroed; close
+ * it in any case. */
+fp8d_status cli_build_model(cli *c, fp8_rewrite *plan, fp8_build *build);
+
+/* How a conversion went; in convert_report.c. */
+typedef struct cli_conversion {
+  const fp8_rewrite *plan;
+  bool dry_run, written;
+  size_t resumed_shards;
+  double seconds;
+} cli_conversion;
+
+fp8d_status cli_print_conversion(cli *c, const cli_conversion *conversion);

@@ -1,0 +1,69 @@
+/* fp8 verify */
+#include "client/checkpoint/verify.h"
+#include "client/cli/models.h"
+
+enum { PROBLEMS_SHOWN = 50 };
+
+static fp8d_status examine(cli *c, fp8_model *model, fp8_verdict *verdict) {
+  FP8_TRY(fp8_verify_headers(model, verdict, &c->error));
+  fp8_pipeline *pipeline;
+  FP8_TRY(cli_open_pipeline(c, &pipeline));
+  cli_progress_start(c, fp8_verify_work(model));
+  const fp8d_status status = fp8_verify_data(model, pipeline, verdict, &c->error);
+  cli_progress_end();
+  fp8_pipeline_close(pipeline);
+  return status;
+}
+
+static void print_text(const cli *c, const fp8_model *model, const fp8_verdict *verdict) {
+  const size_t problems = json_array_size(verdict->problems.lines);
+  cli_print_warnings(&verdict->warnings);
+  for (size_t i = 0; i < problems && i < PROBLEMS_SHOWN; i++)
+    puts(json_string_value(json_array_get(verdict->problems.lines, i)));
+  if (problems > PROBLEMS_SHOWN)
+    printf("and %zu more, which --json lists\n", problems - PROBLEMS_SHOWN);
+  if (verdict->problems.count == 0 && !cli_has(c, "quiet"))
+    printf("%s is sound: %zu FP8 weight%s in %zu shard%s, quant_method %s\n",
+           cli_safe(model->path).text, verdict->fp8_tensors,
+           cli_plural((int64_t)verdict->fp8_tensors), model->shard_count,
+           cli_plural((int64_t)model->shard_count), cli_safe(model->layout.method_name).text);
+}
+
+static fp8d_status conclude(cli *c, const fp8_model *model, const fp8_verdict *verdict) {
+  const size_t problems = verdict->problems.count;
+  if (c->json)
+    FP8_TRY(cli_print_json(
+        c, json_pack("{so sb so sI sI sI so so}", "model", cli_json_text(model->path), "ok",
+                     problems == 0, "quant_method", cli_json_text(model->layout.method_name),
+                     "shards", (json_int_t)model->shard_count, "tensors", (json_int_t)model->count,
+                     "fp8_tensors", (json_int_t)verdict->fp8_tensors, "problems",
+                     fp8_notes_json(&verdict->problems), "warnings",
+                     fp8_notes_json(&verdict->warnings))));
+  else
+    print_text(c, model, verdict);
+  if (problems == 0) return FP8D_OK;
+  return fp8_fail(&c->error, FP8D_BAD_FILE, "%s has %zu problem%s", model->path, problems,
+                  cli_plural((int64_t)problems));
+}
+
+static fp8d_status run(cli *c) {
+  fp8_model model;
+  fp8_verdict verdict = {0};
+  fp8d_status status = cli_open_model(c, c->arguments[0], &model);
+  if (status == FP8D_OK) status = examine(c, &model, &verdict);
+  if (status == FP8D_OK) status = conclude(c, &model, &verdict);
+  fp8_verdict_free(&verdict);
+  fp8_model_close(&model);
+  return status;
+}
+
+CLI_COMMAND(
+    verify, .name = "verify", .arguments = "MODEL", .section = CLI_MODELS,
+    .summary = "Check an FP8 checkpoint from any tool",
+    .description =
+        "Reads a model directory or one safetensors file, and lists missing and orphan "
+        "scales, scales of a wrong shape or value, NaN codes, faults of the index, skip list "
+        "entries that match nothing or an FP8 weight, and fused weights that are only partly "
+        "FP8. Any such problem gives exit status 1.",
+    .shared = CLI_CLIENT | CLI_JSON | CLI_PROGRESS, .run = run,
+    .examples = CLI_EXAMPLES({"fp8 verify llama-fp8", "Check a checkpoint before serving it"}));
