@@ -38,4 +38,5 @@ add_dependencies(test_gpu_simulated fp8d_simulated fp8d_grpc)
 add_dependencies(test_gpu fp8d)
 
 add_speed_program(gpu_speed_simulated)
+add_dependencies(test_gpu_simulated gpu_speed_simulated fp8)
 set_target_properties(gpu_speed_simulated PROPERTIES SIMULATED_GPU ON)
