@@ -55,17 +55,11 @@ static fp8_memory_use memory_use(fp8_backend *backend) {
 }
 
 static void pin(fp8_backend *backend, void *data, size_t bytes) {
-  fp8_visit visit;
-  if (fp8_device_enter(fp8_gpu_of(backend)->ordinal, &visit, NULL) != FP8D_OK) return;
-  FP8_CUDA(NULL, cudaHostRegister, data, bytes, cudaHostRegisterDefault);
-  fp8_device_leave(&visit);
+  fp8_pins_add(&fp8_gpu_of(backend)->pins, data, bytes);
 }
 
 static void unpin(fp8_backend *backend, void *data) {
-  fp8_visit visit;
-  fp8_device_enter(fp8_gpu_of(backend)->ordinal, &visit, NULL);
-  FP8_CUDA(NULL, cudaHostUnregister, data); /* harmless if pinning failed */
-  fp8_device_leave(&visit);
+  fp8_pins_remove(&fp8_gpu_of(backend)->pins, data);
 }
 
 static void close_gpu(fp8_backend *backend) {
@@ -74,6 +68,7 @@ static void close_gpu(fp8_backend *backend) {
   fp8_device_enter(gpu->ordinal, &visit, NULL);
   for (int lane = 0; lane < FP8_MAX_LANES; lane++) fp8_gpu_lane_close(&gpu->lanes[lane]);
   fp8_gpu_pool_destroy(&gpu->pool);
+  fp8_pins_destroy(&gpu->pins);
   fp8_device_leave(&visit);
   free(gpu);
 }
@@ -128,6 +123,7 @@ fp8d_status fp8_cuda_open(int ordinal, fp8_backend **backend, fp8d_error *error)
   snprintf(gpu->backend.description, sizeof gpu->backend.description, "%.100s", device.name);
   memcpy(gpu->backend.uuid, &device.uuid, sizeof gpu->backend.uuid);
   fp8_gpu_pool_init(&gpu->pool, ordinal, device.totalGlobalMem);
+  fp8_pins_init(&gpu->pins, ordinal);
 
   fp8d_status status = open_lanes(gpu, device.multiProcessorCount, error);
   if (status == FP8D_OK) status = fp8_check_known_answers(&gpu->backend, error);

@@ -67,6 +67,8 @@ fp8d_status fp8_cuda_check_tensors(fp8_backend *backend, const fp8d_op *ops, siz
 }
 
 static fp8d_status record(fp8_cuda_event *mark, cudaStream_t stream, fp8d_error *error) {
+  /* This may not be the caller's thread. The legacy stream waits for every thread's own. */
+  if (stream == cudaStreamPerThread) stream = cudaStreamLegacy;
   enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   FP8_TRY(FP8_CUDA(error, cudaStreamIsCapturing, stream, &capture));
   if (capture != cudaStreamCaptureStatusNone)

@@ -5,12 +5,14 @@
 
 #include "cuda/gpu.h"
 #include "cuda/lane.h"
+#include "cuda/pins.h"
 
 typedef struct fp8_gpu {
   fp8_backend backend;
   int ordinal;
   atomic_bool lost;
   fp8_gpu_pool pool;
+  fp8_pins pins;
   fp8_gpu_lane lanes[FP8_MAX_LANES];
 } fp8_gpu;
 

@@ -1,5 +1,6 @@
 /* The order of stream work, and what the back end asks of the runtime. */
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -135,7 +136,28 @@ START_TEST(a_reused_block_is_large_enough_and_wastes_little) {
 }
 END_TEST
 
+/* The stand-in never touches what it pins, so addresses alone will do. */
+START_TEST(pinning_stops_at_a_quarter_of_the_hosts_memory) {
+  const size_t fifth = (size_t)sysconf(_SC_PHYS_PAGES) / 5 * (size_t)getpagesize();
+  char *first = mmap(NULL, 2 * fifth, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  ck_assert_ptr_ne(first, MAP_FAILED);
+  backend = gpu_open();
+  const int64_t live = sim_read_counts().live;
+  backend->methods->pin(backend, first, fifth);
+  backend->methods->pin(backend, first + fifth, fifth);
+  backend->methods->unpin(backend, first + fifth);
+  ck_assert_int_eq(sim_read_counts().live, live + 1);
+  backend->methods->unpin(backend, first);
+  ck_assert_int_eq(sim_read_counts().live, live);
+  backend->methods->pin(backend, first + fifth, fifth);
+  ck_assert_int_eq(sim_read_counts().live, live + 1);
+  backend->methods->unpin(backend, first + fifth);
+  backend->methods->close(backend);
+}
+END_TEST
+
 TEST_CASES(streams) {
+  tcase_add_test(cases, pinning_stops_at_a_quarter_of_the_hosts_memory);
   tcase_add_loop_test(cases, any_stream_order_gives_the_same_bytes, 0, WORKLOAD_WIDE);
   tcase_add_test(cases, a_removed_event_wait_is_caught);
   tcase_add_test(cases, host_code_cannot_read_device_memory);
