@@ -48,6 +48,12 @@ typedef struct fp8_decoder {
   void *context;
 } fp8_decoder;
 
+/* fp8_message_unpack that reserves its memory, beyond the first few KiB, as it goes. */
+fp8d_status fp8_message_unpack_for(const fp8_decoder *decoder,
+                                   const ProtobufCMessageDescriptor *type, const void *bytes,
+                                   size_t size, fp8_arena *arena, void *message_pointer,
+                                   fp8d_error *error);
+
 typedef struct fp8_decoded {
   fp8d_op *ops;
   size_t count;

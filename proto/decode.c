@@ -175,7 +175,7 @@ static fp8d_status decode_op(decoding *state, const Fp8d__V1__Operation *operati
 #undef X
   FP8_TRY(fp8_message_check(&operation->base, state->error));
   if (!op->kind) return fp8_fail(state->error, FP8D_INVALID, "it has no kind");
-  if (!fp8_op_info_of(op->kind)) return refuse_unknown(state->error, "kind", operation->kind);
+  if (!fp8_op_info_of(op->kind)) return refuse_unknown(state->error, "kind", (int32_t)op->kind);
   if (op->options && op->options & ~known_options())
     return refuse_unknown(state->error, "option", op->options & ~known_options());
   if (!op->format) op->format = FP8D_E4M3FN;

@@ -56,8 +56,8 @@ fp8d_status fp8_batch_unpack(fp8_batch *batch, const ProtobufCMessageDescriptor 
   fp8d_error *error = &batch->job.error;
   if (size > (size_t)options->limits[FP8_LIMIT_MESSAGE])
     return fp8_refuse_past(options, FP8_LIMIT_MESSAGE, error);
-  FP8_TRY(reserve(batch, size, error));
-  return fp8_message_unpack(type, bytes, size, &batch->arena, message_pointer, error);
+  const fp8_decoder decoder = {.reserve = reserve, .context = batch};
+  return fp8_message_unpack_for(&decoder, type, bytes, size, &batch->arena, message_pointer, error);
 }
 
 /* The memory may have been another tenant's, and all that the inputs do not fill can be read. */

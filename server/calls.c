@@ -57,11 +57,11 @@ static void read_request(fp8_chore *chore) {
   const uint8_t *bytes;
   size_t size;
   fp8_frames_peek(&connection->frames, &bytes, &size);
-  fp8_session_give(&connection->session, FP8_LIMIT_IN_FLIGHT, connection->frame_budget);
-  connection->frame_budget = 0;
   const fp8d_status status =
       fp8_batch_unpack(batch, &fp8d__v1__request__descriptor, bytes, size, &connection->request);
   fp8_frames_pop(&connection->frames);
+  fp8_session_give(&connection->session, FP8_LIMIT_IN_FLIGHT, connection->frame_budget);
+  connection->frame_budget = 0;
   const Fp8d__V1__Request *request = connection->request;
   connection->still_runs = false;
   if (status != FP8D_OK || fp8_message_check(&request->base, &batch->job.error) != FP8D_OK) {

@@ -1,6 +1,7 @@
 /* Tenants' accounts. A budget is two neighbours in FP8_LIMITS: the daemon's, then a tenant's. */
 #include <stdlib.h>
 
+#include "core/inline.h"
 #include "server/log.h"
 #include "server/service_internal.h"
 
@@ -39,10 +40,10 @@ static fp8d_status take(fp8_session *session, fp8_limit budget, uint64_t amount,
   const fp8_options *options = session->service->options;
   int64_t *by_all = &session->service->counters.used[budget];
   int64_t *by_tenant = &session->account->used[budget];
-  if (amount > (uint64_t)(options->limits[budget] - *by_all))
-    return fp8_refuse_past(options, budget, error);
-  if (amount > (uint64_t)(options->limits[budget + 1] - *by_tenant))
-    return fp8_refuse_past(options, budget + 1, error);
+  const int64_t left_to_all = options->limits[budget] - *by_all;
+  const int64_t left_to_tenant = options->limits[budget + 1] - *by_tenant;
+  if (amount > (uint64_t)fp8_min(left_to_all, left_to_tenant))
+    return fp8_refuse_past(options, budget + (left_to_tenant < left_to_all), error);
   *by_all += (int64_t)amount;
   *by_tenant += (int64_t)amount;
   return FP8D_OK;

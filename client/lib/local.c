@@ -5,8 +5,6 @@
 #include "client/lib/local_memory.h"
 #include "client/lib/pieces.h"
 
-#pragma weak fp8_run_in_pieces
-
 enum {
   DEPTH = 3, /* one piece is copied in, one runs and one is copied out */
   PIECE_BYTES = 4 << 20,
@@ -138,7 +136,7 @@ static fp8d_status attempt_call(local *self, fp8_call *call, void *unused, fp8d_
   (void)unused;
   slot *first = &self->slots[0];
   FP8_TRY(lay_out(self, call, first, error));
-  if (fp8_run_in_pieces && first->layout.size > LARGEST_WHOLE && !call->summary.uses_state &&
+  if (first->layout.size > LARGEST_WHOLE && !call->summary.uses_state &&
       !call->summary.has[FP8D_DEVICE]) {
     const fp8_wire wire = {send_piece, receive, self, PIECE_BYTES, DEPTH};
     return fp8_run_in_pieces(&wire, call, error);

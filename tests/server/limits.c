@@ -99,6 +99,11 @@ START_TEST(bytes_in_flight_are_bounded) {
   raw_close(hog);
   test_daemon_await_metric(&server, "fp8d_in_flight_bytes", 0);
   ASSERT_OK(raw_run(raw, raw_copy(400000), NULL));
+  /* 32 KiB of empty operations unpack to megabytes. */
+  static uint8_t swelling[12 + (1 << 15)] = "FP8\1\4\x80\0\0\x0A\x80\x80\2";
+  for (size_t at = 12; at < sizeof swelling; at += 2) swelling[at] = 0x0A;
+  raw_write(raw, swelling, sizeof swelling);
+  ASSERT_FAILS(raw_read(raw), FP8D_LIMIT, option);
   raw_close(raw);
   fp8d_client *client = connect_server();
   ASSERT_FAILS(zero_list(client, 50000, 1), FP8D_LIMIT, option);
