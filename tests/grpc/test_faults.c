@@ -101,16 +101,12 @@ START_TEST(a_slow_client_cannot_hold_memory) {
     raw_send_chunk(&raw, 'a', 1);
     fp8_stream_wait(&raw.stream, 20);
   }
-  while (!strstr(served.process.err, "--max-stall-ms")) {
-    usleep(10000);
-    char *log = test_read_file(served.process.err_path, NULL);
-    snprintf(served.process.err, sizeof served.process.err, "%s", log);
-    free(log);
-  }
-  test_daemon_await_metric(&served, IN_FLIGHT, 0);
+  if (_i < 2) ASSERT_FAILS(raw_end(&raw), FP8D_LIMIT, "--max-stall-ms");
   test_daemon_await_metric(&served, CONNECTIONS, 0);
+  test_daemon_await_metric(&served, IN_FLIGHT, 0);
   raw_close(&raw);
   test_daemon_stop(&served);
+  ASSERT_CONTAINS(served.process.err, "--max-stall-ms");
 }
 END_TEST
 

@@ -1,0 +1,157 @@
+"""Stock gRPC clients against the daemon: grpcio with code from the .proto files, and grpcurl."""
+
+import importlib
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+grpc = pytest.importorskip("grpc")
+pytest.importorskip("grpc_tools")
+np = pytest.importorskip("numpy")
+ml_dtypes = pytest.importorskip("ml_dtypes")
+
+ROOT = Path(__file__).resolve().parents[2]
+FP8D = Path(os.environ.get("FP8D_BUILD_DIR", "build")).resolve() / "bin" / "fp8d"
+MIB = 1 << 20
+DIRECT = {**os.environ, "no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
+
+
+@pytest.fixture(scope="module")
+def code(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("generated")
+    protoc = [sys.executable, "-m", "grpc_tools.protoc", "--python_out=.", "--grpc_python_out=."]
+    includes = [f"-I{ROOT / 'proto'}", f"-I{ROOT / 'server' / 'grpc'}"]
+    subprocess.run([*protoc, *includes, "fp8d.proto", "health.proto"], cwd=folder, check=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        names = ["fp8d_pb2", "fp8d_pb2_grpc", "health_pb2", "health_pb2_grpc"]
+        yield SimpleNamespace(folder=folder, **{n: importlib.import_module(n) for n in names})
+
+
+@pytest.fixture
+def daemon(tmp_path, code):
+    command = [FP8D, "--socket", "fp8d.sock", "--listen", "127.0.0.1:0", "--max-message", "8M"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout
+            address = next(line.split()[1] for line in process.stdout if line.startswith("grpc"))
+            options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+            with grpc.insecure_channel(address, options) as channel:
+                stub = code.fp8d_pb2_grpc.Fp8Stub(channel)
+                yield SimpleNamespace(process=process, address=address, channel=channel, stub=stub)
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+def by_row(pb, rows, cols, **fields):
+    lists = [
+        pb.TensorList(role=role, dtypes=[dtype], ranks=[2], dims=[rows, width])
+        for role, dtype, width in [
+            (pb.ROLE_X, pb.DTYPE_F32, cols),
+            (pb.ROLE_OUT, pb.DTYPE_E4M3FN, cols),
+            (pb.ROLE_SCALE_INV, pb.DTYPE_F32, 1),
+        ]
+    ]
+    operation = pb.Operation(kind=pb.KIND_QUANTIZE, tile_rows=1, lists=lists)
+    return pb.Batch(operations=[operation], **fields)
+
+
+def sample(rows, cols):
+    """A matrix, and the bytes that quantizing it by row must give."""
+    x = np.random.default_rng(rows).standard_normal((rows, cols), np.float32)
+    scale = np.float32(448) / np.abs(x).max(axis=1, keepdims=True)
+    codes = np.clip(x * scale, -448, 448).astype(ml_dtypes.float8_e4m3fn)
+    return x.tobytes(), codes.tobytes() + (1 / scale).tobytes()
+
+
+def status_of(call, *args, **options):
+    with pytest.raises(grpc.RpcError) as caught:
+        call(*args, **options)
+    return caught.value.code()
+
+
+def test_the_manual_s_client_prints_what_the_manual_says(daemon, code):
+    page = (ROOT / "docs" / "protocol.md").read_text()
+    (program,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    command = [sys.executable, "-c", program, daemon.address]
+    printed = subprocess.check_output(command, cwd=code.folder, env=DIRECT, text=True)
+    assert f"scales: `{printed.strip()}`" in page
+
+
+@pytest.mark.parametrize("rows", [1, 1500])
+def test_run_quantizes(daemon, code, rows):
+    data, expected = sample(rows, 1001)
+    assert daemon.stub.Run(by_row(code.fp8d_pb2, rows, 1001, data=data)).data == expected
+
+
+def test_link_streams_past_the_message_limit(daemon, code):
+    pb = code.fp8d_pb2
+    data, expected = sample(5000, 1001)
+    requests = [pb.Request(batch=by_row(pb, 5000, 1001, data=data[:9], streamed=len(data) - 9))]
+    requests += [pb.Request(chunk=data[at : at + MIB]) for at in range(9, len(data), MIB)]
+    first, *rest = daemon.stub.Link(iter(requests))
+    assert first.result.streamed == len(expected) - len(first.result.data)
+    assert first.result.data + b"".join(response.chunk for response in rest) == expected
+
+
+def test_link_keeps_the_order_of_long_and_short_messages(daemon, code):
+    pb = code.fp8d_pb2
+    samples = {rows: sample(rows, 100) for rows in [300, 1, 250, 2, 3, 200]}
+    batches = [by_row(pb, rows, 100, data=data) for rows, (data, _) in samples.items()]
+    responses = daemon.stub.Link(pb.Request(batch=batch) for batch in batches)
+    assert [r.result.data for r in responses] == [expected for _, expected in samples.values()]
+
+
+def test_a_link_that_ends_early_says_that_nothing_ran(daemon, code):
+    pb = code.fp8d_pb2
+    call = daemon.stub.Link(iter([pb.Request(batch=by_row(pb, 1, 4, streamed=16))]))
+    assert next(call).result.error.status == pb.STATUS_INVALID
+    assert status_of(next, call) == grpc.StatusCode.INVALID_ARGUMENT
+    assert ("fp8d-outcome", "not-run") in call.trailing_metadata()
+
+
+def test_oversized_and_compressed_messages_are_refused(daemon, code):
+    pb = code.fp8d_pb2
+    large = pb.Batch(data=bytes(9 * MIB))
+    assert status_of(daemon.stub.Run, large) == grpc.StatusCode.RESOURCE_EXHAUSTED
+    gzip = grpc.Compression.Gzip
+    assert status_of(daemon.stub.Run, large, compression=gzip) == grpc.StatusCode.UNIMPLEMENTED
+    error = daemon.stub.Run(by_row(pb, 3000, 1000)).error
+    assert error.status == pb.STATUS_LIMIT
+    assert "Link" in error.message
+
+
+def test_watch_sees_the_daemon_stop(daemon, code):
+    health = code.health_pb2_grpc.HealthStub(daemon.channel)
+    ask, says = code.health_pb2.HealthCheckRequest, code.health_pb2.HealthCheckResponse
+    assert next(health.Watch(ask(service="other"))).status == says.SERVICE_UNKNOWN
+    watch = health.Watch(ask())
+    assert next(watch).status == says.SERVING
+    daemon.process.send_signal(signal.SIGTERM)
+    assert next(watch).status == says.NOT_SERVING
+    assert status_of(next, watch) == grpc.StatusCode.UNAVAILABLE
+    daemon.process.wait()
+
+
+@pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not on PATH")
+def test_grpcurl_needs_only_reflection(daemon):
+    def grpcurl(*words, data="{}"):
+        options = ["-d", data] if "/" in words[0] else []
+        command = ["grpcurl", "-plaintext", *options, daemon.address, *words]
+        return subprocess.check_output(command, env=DIRECT, text=True)
+
+    assert "fp8d.v1.Fp8" in grpcurl("list").split()
+    assert grpcurl("describe").count("is a service") == 4
+    assert "uint64 streamed = 3;" in grpcurl("describe", "fp8d.v1.Batch")
+    assert json.loads(grpcurl("grpc.health.v1.Health/Check")) == {"status": "SERVING"}
+    result = json.loads(grpcurl("fp8d.v1.Fp8/Run", data='{"operations":[{"kind":"KIND_STATUS"}]}'))
+    assert "version" in json.loads(result["report"])
