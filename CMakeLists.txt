@@ -15,7 +15,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 
-foreach(folder core cpu cuda engine proto proto/grpc files conformance client/lib client/grpc client/pipeline
+foreach(folder core cpu cuda engine proto proto/grpc files store conformance client/lib client/grpc client/pipeline
                client/checkpoint client/bench server
                client/cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)

@@ -102,7 +102,8 @@ static const fp8_op_info table[FP8_KIND_LIMIT] = {
     .options = FP8D_MOST_RECENT, .indivisible = true, .check = fp8_check_update_scales},
 
   [FP8D_OP_CREATE] = {"create", LISTS(NAMES(OUT, WRITE)),
-    .options = CAST_OPTIONS | FP8D_MX | FP8D_KEEP_TRANSPOSE, .takes_recipe = true},
+    .options = CAST_OPTIONS | FP8D_MX | FP8D_KEEP_TRANSPOSE | FP8D_NO_SCALES,
+    .takes_recipe = true},
   [FP8D_OP_FREE] = {"free", LISTS(NAMES(X, READ))},
   [FP8D_OP_WRITE] = {"write",
     LISTS(NEED(X, LIKE_X, READ, ANY), NAMES(OUT, WRITE), MAY(SCALE, TILED, READ, ONLY(F32)),

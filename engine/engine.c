@@ -48,7 +48,8 @@ static fp8d_status open_backends(fp8_engine *engine, fp8d_error *error) {
   if (!engine->cpu) FP8_TRY(fp8_cpu_open(options->threads, &engine->cpu, error));
   FP8_TRY(open_gpu(engine, options->device ? options->device : "auto", error));
   FP8_TRY(add_lanes(engine, engine->cpu, error));
-  return add_lanes(engine, engine->gpu, error);
+  FP8_TRY(add_lanes(engine, engine->gpu, error));
+  return add_lanes(engine, options->on_snapshot ? engine->cpu : NULL, error);
 }
 
 fp8d_status fp8_engine_open(const fp8_engine_options *options, fp8_engine **engine,

@@ -23,6 +23,8 @@ typedef struct fp8_engine_options {
   void (*on_fault)(void *context, const fp8d_error *error);
   /* Adds the owner's fields to a status report, from any thread. */
   void (*on_status)(void *context, json_t *status);
+  /* Does FP8D_OP_SNAPSHOT, on a thread of its own: it may block and run jobs. NULL refuses it. */
+  fp8d_status (*on_snapshot)(void *context, const char *tenant, fp8d_error *error);
   void *context;
 } fp8_engine_options;
 

@@ -7,6 +7,9 @@
 #include "engine/state.h"
 #include "engine/thread.h"
 
+/* The CPU's, then the GPU's, then one for snapshots, which would hold up any other. */
+#define FP8_ENGINE_LANES (2 + FP8_MAX_LANES)
+
 typedef struct fp8_lane fp8_lane;
 
 typedef struct fp8_tenant {
@@ -18,7 +21,7 @@ typedef struct fp8_tenant {
   struct fp8_turn {
     uint64_t round;
     int64_t budget[2];
-  } turns[1 + FP8_MAX_LANES];
+  } turns[FP8_ENGINE_LANES];
   char name[];
 } fp8_tenant;
 
@@ -38,7 +41,7 @@ typedef struct fp8_run {
   int64_t done_elements;
 
   int64_t started_ns, bytes;
-  bool planned, small, started;
+  bool planned, small, started, snapshot;
   bool served; /* in the round at hand */
 } fp8_run;
 
@@ -80,8 +83,8 @@ struct fp8_engine {
   int64_t opened_ns;
 
   pthread_mutex_t lock;
-  pthread_cond_t progress;           /* for callers of fp8_job_run */
-  fp8_lane lanes[1 + FP8_MAX_LANES]; /* the CPU's, then the GPU's */
+  pthread_cond_t progress; /* for callers of fp8_job_run */
+  fp8_lane lanes[FP8_ENGINE_LANES];
   int lane_count, threads_started;
   bool closing;
   fp8_tenant *tenants;

@@ -34,7 +34,8 @@ static void run_here(fp8_link *link) {
 static void enqueue(fp8_link *link) {
   fp8_engine *engine = link->engine;
   /* A batch for the GPU is planned on its first lane, which passes it on if it is large. */
-  fp8_lane_enqueue(&engine->lanes[link->run.backend == engine->gpu], link);
+  const int lane = link->run.snapshot ? engine->lane_count - 1 : link->run.backend == engine->gpu;
+  fp8_lane_enqueue(&engine->lanes[lane], link);
 }
 
 void fp8_job_submit(fp8_link *link, fp8_job *job) {

@@ -53,6 +53,7 @@ void fp8_run_begin(fp8_link *link, fp8_job *job) {
     run->summary = *job->summary;
   else if (fp8_batch_check(job->ops, job->count, &run->summary, &job->error) != FP8D_OK)
     return;
+  run->snapshot = engine->options.on_snapshot && job->count && job->ops->kind == FP8D_OP_SNAPSHOT;
   if (engine->gpu && fp8_route_to_gpu(&engine->route, job->ops, job->count, &run->summary))
     run->backend = engine->gpu;
   else if (run->summary.has[FP8D_DEVICE])
@@ -90,6 +91,8 @@ static fp8d_status plan_job(fp8_link *link, fp8d_error *error) {
   fp8_run *run = &link->run;
   const fp8d_op *ops = run->job->ops;
   const size_t count = run->job->count;
+  const fp8_engine_options *options = &link->engine->options;
+  if (run->snapshot) return options->on_snapshot(options->context, link->tenant->name, error);
   run->plan = (fp8_plan){&run->arena, {run->backend->place, alloc_scratch, link}};
   if (run->summary.has[FP8D_TEMP])
     FP8_TRY(fp8_plan_bind_temps(&run->plan, ops, count, &ops, error));

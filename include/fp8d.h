@@ -256,7 +256,8 @@ typedef enum fp8d_op_kind {
   FP8D_OP_FREE = 33,
   /* x to the resident out, or a shard of it. Floats are quantized if out is FP8: a write of whole
    * tiles rescales them, and any other uses the stored scales and saturates. FP8 codes are stored
-   * as they are, with [scale_inv] and [scale] for the tiles that they cover. Raises [flag]. */
+   * as they are, with [scale_inv] and [scale] for the tiles that they cover; with no x, those alone
+   * are set. Raises [flag]. */
   FP8D_OP_WRITE = 34,
   /* The resident x to [out] (its own dtype, or dequantized to a float), [scale_out], [scale_inv],
    * [transposed] and [transposed_scale_inv]. */
@@ -281,7 +282,7 @@ typedef enum fp8d_op_kind {
   FP8D_OP_RECIPE_CREATE = 48,
   FP8D_OP_RECIPE_UPDATE = 49, /* one update of all slots of `recipe` */
   FP8D_OP_RECIPE_RESET = 50,
-  FP8D_OP_RECIPE_FREE = 51,
+  FP8D_OP_RECIPE_FREE = 51, /* once no tensor is bound to it */
 
   /* Reports the device, counters, limits and the caller's resident memory. */
   FP8D_OP_STATUS = 64,
@@ -301,7 +302,8 @@ enum fp8d_option {
   FP8D_KEEP_STEP = 1 << 8,       /* do not advance the step */
   FP8D_MOST_RECENT = 1 << 9,     /* scale by the newest amax, not the history's largest */
   FP8D_KEEP_TRANSPOSE = 1 << 10, /* the `performance` heuristic; without it, `memory` */
-  FP8D_MX = 1 << 11              /* the resident tensor has E8M0 scales */
+  FP8D_MX = 1 << 11,             /* the resident tensor has E8M0 scales */
+  FP8D_NO_SCALES = 1 << 12       /* it holds bare FP8 codes, as after a bitcast */
 };
 
 /* What quantizing one tensor lost. The error is fl(x - dequantized). */
@@ -415,6 +417,18 @@ FP8D_API int fp8d_poll(fp8d_request *request, int64_t timeout_ms);
 FP8D_API void fp8d_cancel(fp8d_request *request);
 /* Waits, frees the request and returns the batch's result. It may follow fp8d_close. */
 FP8D_API fp8d_status fp8d_wait(fp8d_request *request, fp8d_error *error);
+
+/* ---- Saved state ----------------------------------------------------------------------------- */
+
+/* Writes the named resident tensors and recipes, or all if `names` is NULL, to a safetensors file
+ * of the caller's, which appears only when it is complete. Views stay views, and bound recipes come
+ * along. These take several batches; the timeout of `options` is for each. */
+FP8D_API fp8d_status fp8d_save(fp8d_client *client, const char *path, const char *const *names,
+                               size_t count, const fp8d_call_options *options, fp8d_error *error);
+/* Creates what fp8d_save wrote, bit for bit. A name that is taken is FP8D_EXISTS. After a failure,
+ * what it had created is freed again. */
+FP8D_API fp8d_status fp8d_load(fp8d_client *client, const char *path,
+                               const fp8d_call_options *options, fp8d_error *error);
 
 #ifdef __cplusplus
 }

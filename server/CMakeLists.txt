@@ -4,7 +4,7 @@ pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET GLOBAL libmicrohttpd)
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 fp8d_folder(fp8_server SOURCES ${sources}
-  USES fp8_engine fp8_proto PkgConfig::libuv PkgConfig::microhttpd Threads::Threads)
+  USES fp8_engine fp8_proto fp8_store PkgConfig::libuv PkgConfig::microhttpd Threads::Threads)
 
 add_subdirectory(grpc)
 

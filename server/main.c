@@ -3,12 +3,14 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "server/listener.h"
 #include "server/log.h"
 #include "server/metrics.h"
 #include "server/remote.h"
+#include "server/snapshot.h"
 #include "server/socket_file.h"
 
 /* After the GPU is lost, health says so for this long before the daemon stops. */
@@ -132,9 +134,24 @@ static fp8d_status serve(daemon_state *state, fp8d_error *error) {
   return state->faulted ? fp8_service_health(state->service, error) : status;
 }
 
+/* A lost GPU takes the resident tensors with it, and then the last snapshot stands. */
+static fp8d_status serve_with_state(daemon_state *state, fp8d_error *error) {
+  const char *directory = state->options.state_dir;
+  fp8_engine *engine = fp8_service_engine(state->service);
+  int lock;
+  umask(077);
+  FP8_TRY(fp8_snapshots_lock(directory, &lock, error));
+  fp8d_status status = fp8_snapshots_restore(engine, directory, error);
+  if (status == FP8D_OK) status = serve(state, error);
+  if (status == FP8D_OK) status = fp8_snapshots_write_all(engine, directory, error);
+  close(lock);
+  return status;
+}
+
 static fp8d_status run_service(daemon_state *state, fp8d_error *error) {
   FP8_TRY(fp8_service_open(&state->options, &state->loop, on_fault, state, &state->service, error));
-  const fp8d_status status = serve(state, error);
+  const fp8d_status status =
+      state->options.state_dir ? serve_with_state(state, error) : serve(state, error);
   fp8_service_close(state->service);
   return status;
 }

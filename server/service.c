@@ -4,6 +4,7 @@
 #include "server/log.h"
 #include "server/pool.h"
 #include "server/service_internal.h"
+#include "server/snapshot.h"
 
 enum { TIDY_MS = 1000 };
 
@@ -57,6 +58,11 @@ static void free_service(fp8_service *service) {
   free(service);
 }
 
+static fp8d_status write_snapshot(void *context, const char *tenant, fp8d_error *error) {
+  const fp8_service *service = context;
+  return fp8_snapshot_write(service->engine, service->options->state_dir, tenant, error);
+}
+
 static fp8d_status open_engine(fp8_service *service, fp8d_error *error) {
   const fp8_options *options = service->options;
   const fp8_engine_options engine = {.device = options->device,
@@ -66,6 +72,7 @@ static fp8d_status open_engine(fp8_service *service, fp8d_error *error) {
                                      .scratch_limit = options->limits[FP8_LIMIT_SCRATCH],
                                      .on_fault = on_engine_fault,
                                      .on_status = add_status,
+                                     .on_snapshot = options->state_dir ? write_snapshot : NULL,
                                      .context = service};
   return fp8_engine_open(&engine, &service->engine, error);
 }

@@ -1,5 +1,5 @@
 # The programs and tests link the static form; users get the shared one.
-fp8d_folder(fp8_client USES fp8_engine fp8_proto m ${CMAKE_DL_LIBS})
+fp8d_folder(fp8_client USES fp8_engine fp8_proto fp8_store m ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH libdir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_source_files_properties(grpc_loader.c PROPERTIES
   COMPILE_DEFINITIONS FP8_LIBDIR_FROM_BINDIR="${libdir}")

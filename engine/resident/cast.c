@@ -68,14 +68,20 @@ fp8d_status fp8_cast_from(fp8_transaction *t, const fp8_view *view, const fp8d_t
                                 .tile = storage->scaling.tile, .skip = skip));
 }
 
+static fp8d_status transpose_last(fp8_transaction *t, const fp8d_tensor *from,
+                                  const fp8_buffer *to) {
+  return fp8_group_add(t, FP8_LAST,
+                       &FP8D_OP(FP8D_OP_TRANSPOSE, .x = {from, 1}, .transposed = list_of(to)));
+}
+
 fp8d_status fp8_refresh_transpose(fp8_transaction *t, const fp8_storage *storage,
-                                  const fp8d_tensor *written, bool scales_too) {
+                                  const fp8d_tensor *written) {
   if (!storage->transposed) return FP8D_OK;
   const fp8d_tensor codes = fp8_storage_shard(storage, written);
-  fp8d_op op =
-      FP8D_OP(FP8D_OP_TRANSPOSE, .x = {&codes, 1}, .transposed = list_of(storage->transposed));
-  FP8_TRY(fp8_group_add(t, FP8_LAST, &op));
-  op.x = list_of(storage->scale_inv);
-  op.transposed = list_of(storage->transposed_scale_inv);
-  return scales_too ? fp8_group_add(t, FP8_LAST, &op) : FP8D_OK;
+  return transpose_last(t, &codes, storage->transposed);
+}
+
+fp8d_status fp8_refresh_transposed_scales(fp8_transaction *t, const fp8_storage *storage) {
+  if (!storage->transposed) return FP8D_OK;
+  return transpose_last(t, &storage->scale_inv->tensor, storage->transposed_scale_inv);
 }

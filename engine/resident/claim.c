@@ -36,6 +36,7 @@ fp8d_status fp8_claim_begin(fp8_transaction *t) {
 fp8d_status fp8_claim_hold(fp8_transaction *t, fp8_storage *storage, fp8_intent intent) {
   fp8_claim *claim = t->claim;
   claim->writes |= intent != FP8_TO_READ;
+  if (intent != FP8_TO_READ) storage->version = claim->serial;
   if (storage->claim_serial == claim->serial) {
     if (intent > storage->claim_hold->intent) storage->claim_hold->intent = intent;
     return FP8D_OK;

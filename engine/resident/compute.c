@@ -70,7 +70,7 @@ static fp8d_status refresh_transposes(fp8_transaction *t, const fp8_bound *bound
       const fp8_view *view = bound->views[role][j];
       if (!view || !view->storage->transposed) continue;
       FP8_TRY(fp8_group_writes(t, view->storage));
-      FP8_TRY(fp8_refresh_transpose(t, view->storage, &list->tensors[j], false));
+      FP8_TRY(fp8_refresh_transpose(t, view->storage, &list->tensors[j]));
     }
   }
   return FP8D_OK;

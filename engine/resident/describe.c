@@ -1,6 +1,4 @@
 /* The report of FP8D_OP_DESCRIBE; docs/state.md lists its fields. */
-#include <search.h>
-
 #include "engine/resident/transaction.h"
 
 typedef struct listing {
@@ -46,7 +44,7 @@ static json_t *scaling_json(const fp8_storage *storage) {
 static json_t *tensor_json(const char *name, const fp8_view *view) {
   const fp8_storage *storage = view->storage;
   const fp8d_tensor *whole = &storage->data->tensor;
-  return json_pack("{ss ss so sb sI s{sI ss so sI sI so}}",
+  return json_pack("{ss ss so sb sI s{sI sI ss so sI sI so}}",
       "name", name,
       "dtype", fp8d_dtype_name(view->tensor.dtype),
       "shape", shape_json(&view->tensor),
@@ -54,6 +52,7 @@ static json_t *tensor_json(const char *name, const fp8_view *view) {
       "offset", (json_int_t)((char *)view->tensor.data - (char *)whole->data),
       "storage",
         "id", (json_int_t)storage->id,
+        "version", (json_int_t)storage->version,
         "dtype", fp8d_dtype_name(whole->dtype),
         "shape", shape_json(whole),
         "bytes", bytes_of(storage->data) + bytes_of(storage->scale) + bytes_of(storage->scale_inv),
@@ -63,8 +62,9 @@ static json_t *tensor_json(const char *name, const fp8_view *view) {
 
 static json_t *recipe_json(const char *name, const fp8_storage *storage) {
   const fp8_recipe *recipe = &storage->recipe;
-  return json_pack("{ss sI sI sI ss ss ss si sb sf sI}",
+  return json_pack("{ss sI sI sI sI ss ss ss si sb sf sI}",
       "name", name,
+      "version", (json_int_t)storage->version,
       "slots", (json_int_t)recipe->slots,
       "backward_slots", (json_int_t)recipe->backward_slots,
       "history", (json_int_t)recipe->history,
@@ -78,16 +78,12 @@ static json_t *recipe_json(const char *name, const fp8_storage *storage) {
 }
 /* clang-format on */
 
-static void list_view(listing *list, const char *name, const fp8_view *view) {
+static void list_view(void *context, const char *name, const fp8_view *view) {
+  listing *list = context;
   if (fp8_is_recipe(view->storage))
     list->failed |= json_array_append_new(list->recipes, recipe_json(name, view->storage)) != 0;
   else
     list->failed |= json_array_append_new(list->tensors, tensor_json(name, view)) != 0;
-}
-
-static void list_node(const void *node, VISIT visit, void *list) {
-  const fp8_name *name = *(fp8_name *const *)node;
-  if ((visit == postorder || visit == leaf) && name->view) list_view(list, name->text, name->view);
 }
 
 fp8d_status fp8_plan_describe(fp8_transaction *t, const fp8d_op *op) {
@@ -105,6 +101,6 @@ fp8d_status fp8_plan_describe(fp8_transaction *t, const fp8d_op *op) {
     FP8_TRY(fp8_find_tensor(t, x->name, &view));
     list_view(&list, x->name, view);
   }
-  if (!op->recipe && !op->x.count) twalk_r(t->state->names, list_node, &list);
+  if (!op->recipe && !op->x.count) fp8_names_visit(t->state, list_view, &list);
   return list.failed ? fp8_fail_memory(t->error) : FP8D_OK;
 }

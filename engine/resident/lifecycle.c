@@ -17,7 +17,8 @@ static fp8d_status keep_transpose(fp8_transaction *t, fp8_storage *storage) {
   FP8_TRY(fp8_claim_hold(t, storage, FP8_TO_FILL));
   FP8_TRY(add_transposed(t, storage->data, &storage->transposed));
   FP8_TRY(add_transposed(t, storage->scale_inv, &storage->transposed_scale_inv));
-  return fp8_refresh_transpose(t, storage, &storage->data->tensor, true);
+  FP8_TRY(fp8_refresh_transposed_scales(t, storage));
+  return fp8_refresh_transpose(t, storage, &storage->data->tensor);
 }
 
 static fp8d_status drop_transpose(fp8_transaction *t, fp8_storage *storage) {
@@ -41,14 +42,14 @@ static fp8d_status create_one(fp8_transaction *t, const fp8_bound *bound, size_t
   fp8d_tensor shape = op->out.tensors[index];
   FP8_TRY(fp8_check_whole(&shape, t->error));
   if (!shape.dtype) shape.dtype = op->format ? op->format : FP8D_E4M3FN;
-  const bool scaled = fp8_is_fp8(shape.dtype);
+  const bool scaled = fp8_is_fp8(shape.dtype) && !(op->options & FP8D_NO_SCALES);
   const fp8_scaling scaling = {.tile = op->tile,
                                .options = op->options & ~FP8D_KEEP_TRANSPOSE,
                                .epsilon = op->epsilon,
                                .nominal = op->dtype ? op->dtype : FP8D_F32,
                                .recipe = op->recipe,
                                .slot = op->recipe ? op->slot + (int64_t)index : 0};
-  if (op->recipe) FP8_TRY(check_recipe(t, &scaling, shape.dtype));
+  if (op->recipe && scaled) FP8_TRY(check_recipe(t, &scaling, shape.dtype));
 
   fp8_storage *storage;
   FP8_TRY(fp8_storage_new(t->state, &shape, scaled ? &scaling : NULL, &storage, t->error));
@@ -64,6 +65,8 @@ static fp8d_status create_one(fp8_transaction *t, const fp8_bound *bound, size_t
 fp8d_status fp8_plan_create(fp8_transaction *t, const fp8d_op *op) {
   FP8_TRY(fp8_check_not_negative("epsilon", op->epsilon, t->error));
   FP8_TRY(fp8_check_format("format", op->format, t->error));
+  if (op->slot < 0 || op->slot > FP8_MAX_ELEMENTS)
+    return fp8_fail(t->error, FP8D_INVALID, "there is no slot %lld", (long long)op->slot);
   if (op->dtype && !fp8_is_float(op->dtype))
     return fp8_fail(t->error, FP8D_INVALID, "the nominal dtype is %s, but must be f32, f16 or bf16",
                     fp8d_dtype_name(op->dtype));

@@ -80,6 +80,22 @@ fp8d_status fp8_name_remove(fp8_transaction *t, const char *name) {
   return fp8_claim_replace(t, &node->view, NULL, fp8_view_free);
 }
 
+typedef struct walk {
+  fp8_visitor *visit;
+  void *context;
+} walk;
+
+static void visit_node(const void *node, VISIT moment, void *context) {
+  const walk *self = context;
+  const fp8_name *name = *(fp8_name *const *)node;
+  if ((moment == postorder || moment == leaf) && name->view)
+    self->visit(self->context, name->text, name->view);
+}
+
+void fp8_names_visit(fp8_state *state, fp8_visitor *visit, void *context) {
+  twalk_r(state->names, visit_node, &(walk){visit, context});
+}
+
 void fp8_names_prune(fp8_transaction *t) {
   for (fp8_name *name = t->touched, *next; name; name = next) {
     next = name->next_touched;

@@ -137,8 +137,23 @@ fp8d_status fp8_plan_recipe_reset(fp8_transaction *t, const fp8d_op *op) {
   return reset(t, recipe);
 }
 
+typedef struct binding {
+  const char *recipe, *tensor;
+} binding;
+
+static void find_binding(void *context, const char *name, const fp8_view *view) {
+  binding *found = context;
+  const char *recipe = view->storage->scaling.recipe;
+  if (!found->tensor && recipe && strcmp(recipe, found->recipe) == 0) found->tensor = name;
+}
+
 fp8d_status fp8_plan_recipe_free(fp8_transaction *t, const fp8d_op *op) {
   fp8_storage *recipe;
   FP8_TRY(fp8_find_recipe(t, op->recipe, &recipe));
+  binding found = {op->recipe};
+  fp8_names_visit(t->state, find_binding, &found);
+  if (found.tensor)
+    return fp8_fail(t->error, FP8D_INVALID, "tensor '%s' is bound to it: free that first",
+                    found.tensor);
   return fp8_name_remove(t, op->recipe);
 }

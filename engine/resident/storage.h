@@ -40,7 +40,7 @@ typedef struct fp8_scaling {
   uint32_t options;
   float epsilon;
   fp8d_dtype nominal;
-  const char *recipe; /* by name, so that either can be freed or loaded without the other */
+  const char *recipe; /* a name, or NULL */
   int64_t slot;
 } fp8_scaling;
 
@@ -58,6 +58,7 @@ typedef struct fp8_storage {
   fp8_state *state;
   atomic_int references; /* views and holds */
   int64_t id;
+  int64_t version; /* changes with every batch that writes it */
   fp8_buffer *data, *scale, *scale_inv, *transposed, *transposed_scale_inv, *maxima;
   fp8_view whole;
   fp8_scaling scaling;

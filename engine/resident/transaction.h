@@ -41,6 +41,9 @@ fp8d_status fp8_name_add(fp8_transaction *t, const char *name, const fp8_view *l
 /* Names new storage, to be filled by this batch, and takes over the caller's reference. */
 fp8d_status fp8_name_storage(fp8_transaction *t, const char *name, fp8_storage *storage);
 fp8d_status fp8_name_remove(fp8_transaction *t, const char *name); /* one that was found */
+/* In the order of their bytes. */
+typedef void fp8_visitor(void *context, const char *name, const fp8_view *view);
+void fp8_names_visit(fp8_state *state, fp8_visitor *visit, void *context);
 void fp8_names_prune(fp8_transaction *t);
 void fp8_names_free(fp8_state *state);
 
@@ -89,7 +92,8 @@ fp8d_status fp8_cast_from(fp8_transaction *t, const fp8_view *view, const fp8d_t
                           const fp8d_tensor *out, fp8d_list skip);
 /* Brings a kept transpose up to date after `written` has changed. */
 fp8d_status fp8_refresh_transpose(fp8_transaction *t, const fp8_storage *storage,
-                                  const fp8d_tensor *written, bool scales_too);
+                                  const fp8d_tensor *written);
+fp8d_status fp8_refresh_transposed_scales(fp8_transaction *t, const fp8_storage *storage);
 
 /* ---- recipes.c ------------------------------------------------------------------------------- */
 

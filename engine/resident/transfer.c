@@ -16,7 +16,7 @@ static fp8d_status check_lists(fp8_transaction *t, const fp8d_op *op) {
   }
   if (op->flag.count > 1)
     return fp8_fail(t->error, FP8D_INVALID, "flag has %zu tensors, but takes one", op->flag.count);
-  return fp8_op_check_overlaps(op, t->plan->arena, t->error);
+  return FP8D_OK;
 }
 
 static bool entry_of(const fp8_bound *bound, fp8_role role, size_t index, fp8d_tensor *entry) {
@@ -115,16 +115,30 @@ static fp8d_status write_one(fp8_transaction *t, const fp8_bound *bound, size_t 
   if (view && view->scaled && fp8_is_float(x->dtype) && !with_scales)
     return fp8_cast_into(t, view, (fp8d_op){.x = {x, 1}, .out = {out, 1}, .flag = op->flag});
 
+  if (with_scales && !view) return fp8_fail(t->error, FP8D_INVALID, "it has no scales");
   if (view) FP8_TRY(fp8_group_writes(t, view->storage));
   if (with_scales) FP8_TRY(write_scales(t, bound, index));
   FP8_TRY(move_plain(t, x, out, op->flag));
-  return view ? fp8_refresh_transpose(t, view->storage, out, with_scales) : FP8D_OK;
+  if (with_scales) FP8_TRY(fp8_refresh_transposed_scales(t, view->storage));
+  return view ? fp8_refresh_transpose(t, view->storage, out) : FP8D_OK;
+}
+
+static fp8d_status write_scales_alone(fp8_transaction *t, const fp8_bound *bound, size_t index) {
+  const fp8_view *view = fp8_scaled_view(bound, FP8_OUT, index);
+  if (!view) return fp8_fail(t->error, FP8D_INVALID, "it has no scales");
+  FP8_TRY(fp8_group_writes(t, view->storage));
+  FP8_TRY(write_scales(t, bound, index));
+  return fp8_refresh_transposed_scales(t, view->storage);
 }
 
 fp8d_status fp8_plan_write(fp8_transaction *t, const fp8d_op *op) {
   fp8_bound bound;
   FP8_TRY(fp8_bind(t, op, &bound));
+  const bool scales_alone = !op->x.count && op->scale_inv.count;
+  if (scales_alone) bound.op.x = bound.op.out;
   FP8_TRY(check_lists(t, &bound.op));
+  if (scales_alone) return fp8_for_each(t, &bound, FP8_OUT, write_scales_alone);
+  FP8_TRY(fp8_op_check_overlaps(&bound.op, t->plan->arena, t->error));
   return fp8_for_each(t, &bound, FP8_OUT, write_one);
 }
 
@@ -192,5 +206,6 @@ fp8d_status fp8_plan_read(fp8_transaction *t, const fp8d_op *op) {
       return fp8_fail(t->error, FP8D_INVALID, "%s is resident: use write, copy or clone",
                       fp8_role_name(role));
   FP8_TRY(check_lists(t, &bound.op));
+  FP8_TRY(fp8_op_check_overlaps(&bound.op, t->plan->arena, t->error));
   return fp8_for_each(t, &bound, FP8_X, read_one);
 }

@@ -1,0 +1,42 @@
+/* fp8d_save and fp8d_load: the file is the client's, since a daemon opens no path for anyone. */
+#include "client/lib/client.h"
+#include "store/store.h"
+
+typedef struct caller {
+  fp8d_client *client;
+  fp8d_call_options options;
+} caller;
+
+static fp8d_status run(void *context, const fp8d_op *ops, size_t count, char **report,
+                       fp8d_error *error) {
+  caller *self = context;
+  self->options.report = report;
+  return fp8d_run(self->client, ops, count, &self->options, error);
+}
+
+static fp8d_status begin(caller *self, const char *path, const fp8d_call_options *options,
+                         fp8d_error *error) {
+  if (!path) return fp8_fail(error, FP8D_INVALID, "the path is NULL");
+  FP8_TRY(
+      fp8_adopt_struct(&self->options, sizeof self->options, options, "fp8d_call_options", error));
+  self->options.size = sizeof self->options;
+  return FP8D_OK;
+}
+
+fp8d_status fp8d_save(fp8d_client *client, const char *path, const char *const *names, size_t count,
+                      const fp8d_call_options *options, fp8d_error *error) {
+  caller self = {client};
+  FP8_TRY(begin(&self, path, options, error));
+  return fp8_store_save(&(fp8_runner){run, &self}, path, names, count, NULL, error);
+}
+
+fp8d_status fp8d_load(fp8d_client *client, const char *path, const fp8d_call_options *options,
+                      fp8d_error *error) {
+  caller self = {client};
+  fp8_file *file;
+  FP8_TRY(begin(&self, path, options, error));
+  FP8_TRY(fp8_file_open(path, NULL, &file, error));
+  const fp8d_status status = fp8_store_load(&(fp8_runner){run, &self}, file, error);
+  fp8_file_close(file);
+  return status;
+}

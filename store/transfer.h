@@ -1,0 +1,53 @@
+/* Collects operations into bounded batches, and moves their tensors from or to a file. */
+#pragma once
+
+#include "core/ops.h"
+#include "store/store.h"
+
+/* Larger data moves in several batches. */
+#define FP8_STORE_WINDOW ((int64_t)64 << 20)
+
+/* Set `runner` and `error`, and zero the rest. */
+typedef struct fp8_transfer {
+  const fp8_runner *runner;
+  fp8d_error *error;
+  fp8_arena arena; /* of the batch at hand */
+  fp8d_op *ops;
+  size_t count;
+  int64_t bytes;
+  struct fp8_pending_write *writes;
+  size_t batches_run;
+} fp8_transfer;
+
+/* Runs the batch at hand unless it has room for that much more. Call it before each group of
+ * operations that must share a batch. */
+fp8d_status fp8_transfer_reserve(fp8_transfer *transfer, size_t ops, int64_t bytes);
+
+/* Copies the operation, whose lists and names may then go. */
+fp8d_status fp8_transfer_add(fp8_transfer *transfer, const fp8d_op *op);
+
+/* A flat host tensor for `range` of an entry: read from its file now, or written to its file once
+ * the batch has run. */
+fp8d_status fp8_transfer_tensor(fp8_transfer *transfer, const fp8_entry *entry, fp8_range range,
+                                fp8d_tensor *tensor);
+
+fp8d_status fp8_transfer_flush(fp8_transfer *transfer);
+
+/* The entries that hold one storage or recipe, and the name that reaches it. */
+typedef struct fp8_stored {
+  const char *name;
+  bool is_recipe;
+  const fp8_entry *data, *scale, *scale_inv; /* those that it has */
+} fp8_stored;
+
+/* Adds what moves it, in the direction of its entries. If all of it fits a window, it moves in one
+ * batch. */
+fp8d_status fp8_transfer_stored(fp8_transfer *transfer, const fp8_stored *stored);
+int64_t fp8_stored_bytes(const fp8_stored *stored);
+
+static inline fp8d_tensor fp8_resident(const char *name, fp8d_part part) {
+  return (fp8d_tensor){.place = FP8D_RESIDENT, .part = part, .name = name};
+}
+
+/* Sets the dtype and shape of `tensor` from a record of a report or manifest. */
+fp8d_status fp8_store_read_shape(const json_t *record, fp8d_tensor *tensor, fp8d_error *error);
