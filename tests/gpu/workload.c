@@ -101,6 +101,7 @@ static void build_sliced(workload *work) {
 placed_workload workload_place(workload *work, workload_home home, fp8_backend *backend) {
   placed_workload placed = {.work = work, .backend = backend, .home = home};
   const bool on_device = home == HOME_DEVICE || home == HOME_ODD_DEVICE;
+  ck_assert(backend || home != HOME_PINNED);
   void *allocation = NULL;
   if (on_device)
     ASSERT_OK(fp8_cuda_alloc(-1, work->bytes + 1, &allocation, &test_error));
