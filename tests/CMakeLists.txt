@@ -13,6 +13,10 @@ function(fp8d_test name)
   set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" SKIP_RETURN_CODE 77 TIMEOUT 3600)
 endfunction()
 
+# The simulator, and the suites that use it, need CUDA's headers.
+find_path(FP8D_CUDA_INCLUDE cuda_fp8.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
+          PATH_SUFFIXES include)
+
 add_subdirectory(support)
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 list(FILTER suites EXCLUDE REGEX "/support/CMakeLists.txt$")

@@ -1,7 +1,5 @@
 # fp8_cuda_simulated: the shipped host code and kernels on a stand-in runtime. It needs only CUDA's
 # headers; without them, the target is missing and the tests that need it say so.
-find_path(FP8D_CUDA_INCLUDE cuda_fp8.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
-          PATH_SUFFIXES include)
 if(NOT FP8D_CUDA_INCLUDE)
   message(STATUS "CUDA simulator: left out (CUDA's headers were not found)")
   return()
