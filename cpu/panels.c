@@ -3,7 +3,7 @@
 enum {
   /* Whole tiles are read twice, and the second time from the first-level cache if they are in one
    * row, or the second-level one if in several. Rows of a panel stay long enough for DRAM. */
-  FUSED_ROW = 2048,
+  FUSED_ROW = 4096,
   FUSED_COLS = 1024,
   /* Bounds what a kernel redoes when it meets a NaN. */
   PLAIN_COLS = 16384

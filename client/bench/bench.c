@@ -54,6 +54,9 @@ typedef struct bench {
   fp8d_dtype filled; /* what the input holds */
 } bench;
 
+/* As delayed scaling might choose it for the values below, with a margin of one binade. */
+#define GIVEN_SCALE 461.0F
+
 /* Bell-shaped values of the size of weights. They repeat, but not from row to row. */
 static void fill_input(bench *b, fp8d_dtype dtype) {
   const int64_t count = b->space.rows * b->space.cols;
@@ -138,7 +141,7 @@ static int64_t bytes_of(const fp8_pass *pass) {
 
 static fp8d_status run_row(bench *b, const fp8_row *row) {
   if (b->filled != row->dtype) fill_input(b, row->dtype);
-  for (int i = 0; i < FP8_SCALAR_BYTES / 4; i++) fp8_put_f32(b->space.scalars, i, 1);
+  for (int i = 0; i < FP8_SCALAR_BYTES / 4; i++) fp8_put_f32(b->space.scalars, i, GIVEN_SCALE);
   fp8_arena_reset(&b->space.arena);
   fp8_trial trial = {0};
   row->build(row, &b->space, &trial);

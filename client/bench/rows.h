@@ -28,7 +28,7 @@ typedef struct fp8_trial {
 
 typedef struct fp8_row {
   const char *operation;
-  /* Finds `input` filled with `dtype`, and `scalars` with f32 ones. */
+  /* Finds `input` filled with `dtype`, and `scalars` with an f32 scale that suits it. */
   void (*build)(const struct fp8_row *row, fp8_workspace *space, fp8_trial *trial);
   fp8d_dtype dtype;
   const char *variant; /* the last part of its name, or NULL */

@@ -26,11 +26,6 @@ FP8_SPECIALIZED vf32 v_load_f16(const char *from) {
   return (vf32)_mm256_cvtph_ps(load_16_bytes(from));
 }
 
-/* One byte to each lane, with its sign extended. */
-FP8_SPECIALIZED vi32 v_load_i8(const char *from) {
-  return (vi32)_mm256_cvtepi8_epi32(_mm_cvtsi64_si128((long long)fp8_get_u64(from, 0)));
-}
-
 FP8_SPECIALIZED vi32 v_to_f16(vf32 first, vf32 second) {
   return (vi32)_mm256_set_m128i(_mm256_cvtps_ph((__m256)second, _MM_FROUND_TO_NEAREST_INT),
                                 _mm256_cvtps_ph((__m256)first, _MM_FROUND_TO_NEAREST_INT));
@@ -48,13 +43,23 @@ FP8_SPECIALIZED vf64 v_fma_f64(vf64 a, vf64 b, vf64 c) {
   return (vf64)_mm256_fmadd_pd((__m256d)a, (__m256d)b, (__m256d)c);
 }
 
+FP8_SPECIALIZED vi32 v_pick_lanes(vi32 v, vi32 places) {
+  return (vi32)_mm256_permutevar8x32_epi32((__m256i)v, (__m256i)places);
+}
+
 /* Packing works within quarters. These restore the order after one round of it, and after two. */
 FP8_SPECIALIZED vi32 v_order_halves(vi32 v) {
   return (vi32)_mm256_permute4x64_epi64((__m256i)v, 0xD8);
 }
 
 FP8_SPECIALIZED vi32 v_order_bytes(vi32 v) {
-  return (vi32)_mm256_permutevar8x32_epi32((__m256i)v, (__m256i)(vi32){0, 4, 1, 5, 2, 6, 3, 7});
+  return v_pick_lanes(v, (vi32){0, 4, 1, 5, 2, 6, 3, 7});
+}
+
+/* Their inverses, for before one round of zipping, and before two. */
+FP8_SPECIALIZED vi32 v_spread_halves(vi32 v) { return v_order_halves(v); }
+FP8_SPECIALIZED vi32 v_spread_bytes(vi32 v) {
+  return v_pick_lanes(v, (vi32){0, 2, 4, 6, 1, 3, 5, 7});
 }
 
 /* Moves each quarter down by one, and the first to the top. */
@@ -84,4 +89,9 @@ FP8_SPECIALIZED vi32 v_equal_bytes(vi32 a, vi32 b) {
 
 FP8_SPECIALIZED int v_count_equal_bytes(vi32 a, vi32 b) {
   return __builtin_popcount((unsigned)_mm256_movemask_epi8((__m256i)v_equal_bytes(a, b)));
+}
+
+/* Whether any signed byte of `a` is less than that of `b`. */
+FP8_SPECIALIZED bool v_any_less_i8(vi32 a, vi32 b) {
+  return _mm256_movemask_epi8(_mm256_cmpgt_epi8((__m256i)b, (__m256i)a)) != 0;
 }

@@ -26,12 +26,6 @@ FP8_SPECIALIZED vf32 v_load_f16(const char *from) {
   return (vf32)_mm512_cvtph_ps(load_32_bytes(from));
 }
 
-FP8_SPECIALIZED vi32 v_load_i8(const char *from) {
-  __m128i bytes;
-  memcpy(&bytes, from, sizeof bytes);
-  return (vi32)_mm512_cvtepi8_epi32(bytes);
-}
-
 FP8_SPECIALIZED vi32 v_to_f16(vf32 first, vf32 second) {
   const __m256i low = _mm512_cvtps_ph((__m512)first, _MM_FROUND_TO_NEAREST_INT);
   const __m256i high = _mm512_cvtps_ph((__m512)second, _MM_FROUND_TO_NEAREST_INT);
@@ -62,6 +56,12 @@ FP8_SPECIALIZED vi32 v_order_bytes(vi32 v) {
   return v_pick_lanes(v, (vi32){0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15});
 }
 
+FP8_SPECIALIZED vi32 v_spread_halves(vi32 v) {
+  return v_pick_lanes(v, (vi32){0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15});
+}
+
+FP8_SPECIALIZED vi32 v_spread_bytes(vi32 v) { return v_order_bytes(v); }
+
 FP8_SPECIALIZED vi32 v_rotate_quarters(vi32 v) {
   return v_pick_lanes(v, (vi32){4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3});
 }
@@ -91,4 +91,8 @@ FP8_SPECIALIZED vi32 v_equal_bytes(vi32 a, vi32 b) {
 
 FP8_SPECIALIZED int v_count_equal_bytes(vi32 a, vi32 b) {
   return __builtin_popcountll(_mm512_cmpeq_epi8_mask((__m512i)a, (__m512i)b));
+}
+
+FP8_SPECIALIZED bool v_any_less_i8(vi32 a, vi32 b) {
+  return _mm512_cmpgt_epi8_mask((__m512i)b, (__m512i)a) != 0;
 }

@@ -11,7 +11,8 @@
 #define TIERED(name) JOIN(name, FP8_TIER)
 
 void TIERED(fp8_add_kernels)(fp8_kernels *table);
-void TIERED(fp8_add_casts)(fp8_kernels *table);
+void TIERED(fp8_add_encode)(fp8_kernels *table);
+void TIERED(fp8_add_decode)(fp8_kernels *table);
 void TIERED(fp8_add_scales)(fp8_kernels *table);
 void TIERED(fp8_add_arithmetic)(fp8_kernels *table);
 void TIERED(fp8_add_transpose)(fp8_kernels *table);
@@ -31,6 +32,8 @@ ON_INTEGERS(v_min_i32, min_epi32)
 ON_INTEGERS(v_max_u16, max_epu16)
 ON_INTEGERS(v_max_u8, max_epu8)
 ON_INTEGERS(v_min_u8, min_epu8)
+ON_INTEGERS(v_minus_u16, subs_epu16) /* a - b, or 0 */
+ON_INTEGERS(v_minus_u8, subs_epu8)
 ON_INTEGERS(v_dot_i16, madd_epi16) /* of the two halves of each lane */
 /* These work within each quarter. Packing saturates. */
 ON_INTEGERS(v_pack_i16, packs_epi32)
@@ -39,6 +42,9 @@ ON_INTEGERS(v_pack_i8, packs_epi16)
 ON_INTEGERS(v_pack_u8, packus_epi16)
 ON_INTEGERS(v_zip_low_bytes, unpacklo_epi8)
 ON_INTEGERS(v_zip_high_bytes, unpackhi_epi8)
+ON_INTEGERS(v_zip_low_halves, unpacklo_epi16)
+ON_INTEGERS(v_zip_high_halves, unpackhi_epi16)
+ON_INTEGERS(v_look_up, shuffle_epi8) /* the bytes of a at the places in b */
 ON_INTEGERS(v_zip_low_lanes, unpacklo_epi32)
 ON_INTEGERS(v_zip_high_lanes, unpackhi_epi32)
 
@@ -51,6 +57,26 @@ FP8_SPECIALIZED vf32 v_sqrt(vf32 v) { return (vf32)INTRINSIC(sqrt_ps)((native_fl
 FP8_SPECIALIZED vi32 v_all(uint32_t bits) { return (vi32){0} + (int32_t)bits; }
 FP8_SPECIALIZED vf32 v_all_f32(float value) { return (vf32)v_all(fp8_bits(value)); }
 FP8_SPECIALIZED vi32 v_all_bytes(uint32_t byte) { return v_all(byte * 0x01010101U); }
+FP8_SPECIALIZED vi32 v_all_halves(uint32_t half) { return v_all(half * 0x00010001U); }
+
+FP8_SPECIALIZED vi32 v_all_quarters(int32_t a, int32_t b, int32_t c, int32_t d) {
+  const int32_t quarter[] = {a, b, c, d};
+  vi32 v = {0};
+  EACH(i, LANES) v[i] = quarter[i % 4];
+  return v;
+}
+
+FP8_SPECIALIZED vi32 v_lane_numbers(void) {
+  vi32 v = {0};
+  EACH(i, LANES) v[i] = i;
+  return v;
+}
+
+/* The bf16 of one half of each quarter, as f32. Packing two such vectors restores the order. */
+FP8_SPECIALIZED vf32 v_widen_bf16(vi32 halves, bool high) {
+  return (vf32)(high ? v_zip_high_halves(v_all(0), halves) : v_zip_low_halves(v_all(0), halves));
+}
+
 FP8_SPECIALIZED vi32 v_magnitude(vf32 v) { return (vi32)v & (int32_t)FP8_F32_ABS; }
 FP8_SPECIALIZED vi32 v_select(vi32 mask, vi32 yes, vi32 no) { return (mask & yes) | (~mask & no); }
 

@@ -4,6 +4,7 @@
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512/cast.h>
 #include <simde/x86/avx512/cmpeq.h>
+#include <simde/x86/avx512/cmpgt.h>
 #include <simde/x86/avx512/extract.h>
 #include <simde/x86/avx512/fmadd.h>
 #include <simde/x86/avx512/insert.h>
@@ -14,7 +15,9 @@
 #include <simde/x86/avx512/packs.h>
 #include <simde/x86/avx512/packus.h>
 #include <simde/x86/avx512/permutexvar.h>
+#include <simde/x86/avx512/shuffle.h>
 #include <simde/x86/avx512/sqrt.h>
+#include <simde/x86/avx512/subs.h>
 #include <simde/x86/avx512/unpackhi.h>
 #include <simde/x86/avx512/unpacklo.h>
 
@@ -32,7 +35,6 @@
     return converted;                                                                              \
   }
 LANEWISE(widen_u16, simde__m256i, simde__m512i, 16, uint16_t, uint32_t, +)
-LANEWISE(widen_i8, simde__m128i, simde__m512i, 16, int8_t, int32_t, +)
 LANEWISE(widen_f32, simde__m256, simde__m512d, 8, float, double, +)
 LANEWISE(widen_f16, simde__m256i, simde__m512, 16, uint16_t, float, fp8_from_f16)
 LANEWISE(narrow_to_f16, simde__m512, simde__m256i, 16, float, uint16_t, fp8_to_f16)
@@ -44,13 +46,11 @@ static inline void stream_64_bytes(void *to, simde__m512i v) {
 }
 
 #undef _mm512_cvtepu16_epi32
-#undef _mm512_cvtepi8_epi32
 #undef _mm512_cvtps_pd
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtps_ph
 #undef _mm512_stream_si512
 #define _mm512_cvtepu16_epi32 widen_u16
-#define _mm512_cvtepi8_epi32 widen_i8
 #define _mm512_cvtps_pd widen_f32
 #define _mm512_cvtph_ps widen_f16
 #define _mm512_cvtps_ph(v, rounding) narrow_to_f16(v)

@@ -92,17 +92,48 @@ START_TEST(every_input_encodes_alike) {
 }
 END_TEST
 
+/* Long spans of bf16, under one scale or under tiles whose scales may share a mantissa. */
+START_TEST(every_bf16_encodes_alike_by_table) {
+  enum { LONG = 1024 };
+  const fp8_kernels tier = tier_kernels(_i);
+  uint64_t seed = 8;
+  for (int round = 0; round < 4 * 8 * scale_count(_i); round++) {
+    /* Both directions, since a span leaves the table once it has met many subnormal results. */
+    for (int i = 0; i < ALL; i++) {
+      const int bits = round / 4 % 2 ? i : ALL - 1 - i;
+      fp8_put_u16(input, i, (bits & 0x7F80) == 0x7F80 ? 0 : bits);
+    }
+    /* The scale of an amax that is itself a bf16 puts many products at or beside a tie. */
+    const float amax = fp8_from_bits(fp8_magnitude(random_value(&seed)) & 0xFFFF0000);
+    const float scale = round % 16 < 8 ? scale_number(round / 16, &seed) : 448 / amax;
+    float scales[LONG / 32];
+    for (int i = 0; i < LONG / 32; i++) scales[i] = ldexpf(scale, -(i * round % 3));
+    if (round % 5 == 0) scales[round % (LONG / 32)] *= 0.9F;
+    fp8_span span = {.from = FP8D_BF16, .to = formats[round % 4], .scales = (const char *)scales};
+    for (int64_t at = 0; at < ALL; at += LONG) {
+      span.x = input + at * 2;
+      span.count = LONG;
+      span.width = round % 3 ? LONG : 32 << at / LONG % 3;
+      span.saturate = round % 7;
+      expect_same_codes(&tier, span, false);
+    }
+  }
+}
+END_TEST
+
 START_TEST(every_code_decodes_alike) {
   const fp8_kernels tier = tier_kernels(_i);
   uint64_t seed = 2;
   for (int round = 0; round < 12 * 20 * scale_count(_i); round++) {
-    const float scale = scale_number(round / 12, &seed);
+    static const int64_t widths[] = {256, 1, 32, 64, 256};
+    float scales[256];
+    for (int i = 0; i < 256; i++) scales[i] = scale_number(i % 2 ? 7 : round / 12, &seed);
     fp8_span span = {.x = input, .from = formats[round % 4], .to = floats[round % 3], .count = 256};
-    span.scales = (const char *)&scale;
-    span.width = span.count;
+    span.scales = (const char *)scales;
+    span.width = widths[round % 5];
     for (int code = 0; code < 256; code++) {
       const bool finite = fp8_is_finite(fp8_decode(code, fp8_format_of(span.from)));
-      input[code] = (char)(finite || test_random(&seed) % 16 == 0 ? code : 0);
+      input[code] = (char)(finite || test_random(&seed) % 64 == 0 ? code : 0);
     }
     span.out = wanted;
     fp8_portable.decode(&span);
@@ -228,6 +259,7 @@ END_TEST
 
 TEST_CASES(kernels) {
   tcase_add_loop_test(cases, every_input_encodes_alike, 1, tier_count());
+  tcase_add_loop_test(cases, every_bf16_encodes_alike_by_table, 1, tier_count());
   tcase_add_loop_test(cases, every_code_decodes_alike, 1, tier_count());
   tcase_add_loop_test(cases, every_input_multiplies_alike, 1, tier_count());
   tcase_add_loop_test(cases, every_amax_gives_the_same_scale, 1, tier_count());

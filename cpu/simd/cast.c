@@ -1,0 +1,61 @@
+/* Brings ragged spans and odd tiles into the shape that the cast loops take. */
+#include "cpu/simd/cast.h"
+
+static void cast_portably(const fp8_span *span, reports to) {
+  if (to.findings) {
+    fp8_portable.encode(span, to.findings, to.stats);
+  } else {
+    fp8_portable.decode(span);
+  }
+}
+
+/* Casts up to a block from `first` on, whatever its tiles, as a copy padded with zeros. */
+static void cast_padded(const fp8_span *span, int64_t first, block_cast *cast, reports to) {
+  fp8_span part = fp8_span_part(span, first, fp8_min(BLOCK, span->count - first));
+  float scales[BLOCK];
+  const char *scale = part.scales;
+  for (int64_t i = 0, left = span->width - first % span->width; i < BLOCK; i++) {
+    scales[i] = fp8_get_f32(scale, 0);
+    if (--left > 0 || i + 1 >= part.count) continue;
+    scale += 4;
+    left = span->width;
+  }
+  part.scales = (const char *)scales;
+  part.width = 1;
+  vi32 x[4] = {{0}};
+  vi32 out[4];
+  memcpy(x, part.x, part.count * fp8_dtype_bytes(part.from));
+  fp8_span padded = part;
+  padded.x = (const char *)x;
+  padded.out = (char *)out;
+  padded.count = BLOCK;
+  padded.stream = false;
+  if (cast(&padded, to)) {
+    memcpy(part.out, out, part.count * fp8_dtype_bytes(part.to));
+  } else {
+    cast_portably(&part, to);
+  }
+}
+
+/* For one tile, or tiles that the loops can follow. */
+FP8_SPECIALIZED void cast_regular(const fp8_span *span, block_cast *cast, reports to) {
+  fp8_span blocks = *span;
+  blocks.count -= span->count % BLOCK;
+  if (blocks.count > 0 && !cast(&blocks, to)) cast_portably(&blocks, to);
+  if (blocks.count < span->count) cast_padded(span, blocks.count, cast, to);
+}
+
+void TIERED(fp8_cast_span)(const fp8_span *span, block_cast *cast, reports to) {
+  const bool even = span->width % SCALE_STEP == 0;
+  if (span->width >= span->count || span->width == 1 || (even && span->width < LONG_TILE)) {
+    cast_regular(span, cast, to);
+  } else if (span->width < BLOCK) {
+    for (int64_t first = 0; first < span->count; first += BLOCK) cast_padded(span, first, cast, to);
+  } else {
+    for (int64_t first = 0; first < span->count; first += span->width) {
+      fp8_span tile = fp8_span_part(span, first, fp8_min(span->width, span->count - first));
+      tile.stream &= span->width % BLOCK == 0; /* or lines would be written in two ways */
+      cast_regular(&tile, cast, to);
+    }
+  }
+}

@@ -1,0 +1,109 @@
+/* Floats to FP8, and what that loses. */
+#include "cpu/simd/encoder.h"
+
+/* Squares are summed in f32 for a few blocks, too few to lose 1e-6, and then in f64. */
+typedef struct tally {
+  vf32 recent_squares, recent_errors;
+  vf64 squares, errors;
+  vi32 max_error;
+  int64_t kept, zeros_in, zeros_out;
+} tally;
+
+#define TALLY_BLOCKS 4
+
+FP8_SPECIALIZED void tally_errors(tally *sums, const encoder *to, const block *in,
+                                  const vf32 scales[4], const vf32 values[4]) {
+  const vi32 most = (vi32)(to->shrink * to->format.max);
+  vf32 squares = {0};
+  vf32 errors = {0};
+  EACH(i, 4) {
+    /* If this overflows, so do the sums, and the portable kernel takes over. */
+    const vf32 inverses = 1.0F / scales[i] * (1.0F / to->shrink);
+    const vf32 error = in->magnitudes[i] - (vf32)v_min_i32((vi32)values[i], most) * inverses;
+    squares = v_fma(in->magnitudes[i], in->magnitudes[i], squares);
+    errors = v_fma(error, error, errors);
+    sums->max_error = v_max_i32(sums->max_error, v_magnitude(error));
+  }
+  sums->recent_squares += squares;
+  sums->recent_errors += errors;
+}
+
+FP8_SPECIALIZED void tally_codes(tally *sums, const encoder *to, const block *in, vi32 codes) {
+  sums->kept += v_count_equal_bytes(codes, v_min_u8(codes, v_all_bytes(to->format.max_code)));
+  sums->zeros_out += v_count_equal_bytes(codes, v_all(0));
+  sums->zeros_in += v_count_equal_bytes(in->nonzero, v_all(0));
+}
+
+FP8_SPECIALIZED void tally_widen(tally *sums) {
+  sums->squares = v_add_widened(sums->squares, sums->recent_squares);
+  sums->errors = v_add_widened(sums->errors, sums->recent_errors);
+  sums->recent_squares = sums->recent_errors = (vf32){0};
+}
+
+FP8_SPECIALIZED fp8d_stats tally_up(tally *sums, int64_t count) {
+  tally_widen(sums);
+  return (fp8d_stats){.sum_squares = v_total(sums->squares),
+                      .error_squares = v_total(sums->errors),
+                      .max_error = fp8_from_bits(v_highest(sums->max_error)),
+                      .clipped = (double)(count - sums->kept),
+                      .flushed = (double)(sums->zeros_out - sums->zeros_in)};
+}
+
+/* Returns the largest |x| as bits, and sets `stats` unless it is NULL. */
+FP8_SPECIALIZED uint32_t encode_loop(fp8d_dtype from, const fp8_span span, scale_pattern pattern,
+                                     fp8d_stats *stats) {
+  const encoder to = encoder_of(&span);
+  const bool narrow = from == FP8D_BF16 && pattern != SCALE_PER_ELEMENT;
+  const bool stream = may_stream(&span);
+  scale_reader reader = start_scales(&span);
+  tally sums = {0};
+  vi32 peak = {0};
+  for (int64_t at = 0; at < span.count; at += BLOCK) {
+    const char *x = span.x + at * float_bytes(from);
+    prefetch(x, span.ahead, BLOCK * float_bytes(from));
+    vf32 scales[4];
+    vf32 values[4];
+    next_scales(&reader, pattern, scales);
+    const block in = load_block(from, narrow, x, &peak);
+    const vi32 codes = round_block(&to, &in, scales, values);
+    v_write(span.out + at, finish_codes(&to, narrow, codes, in.signs), stream);
+    if (!stats) continue;
+    tally_errors(&sums, &to, &in, scales, values);
+    tally_codes(&sums, &to, &in, codes);
+    if ((at + BLOCK) % (TALLY_BLOCKS * BLOCK) == 0) tally_widen(&sums);
+  }
+  if (stats) *stats = tally_up(&sums, span.count);
+  return peak_bits(narrow, peak);
+}
+
+FP8_SPECIALIZED uint32_t encode_from(fp8d_dtype from, const fp8_span *span, fp8d_stats *stats) {
+  if (span->width >= span->count) return encode_loop(from, *span, ONE_SCALE, stats);
+  return span->width == 1 ? encode_loop(from, *span, SCALE_PER_ELEMENT, stats)
+                          : encode_loop(from, *span, SCALE_PER_TILE, stats);
+}
+
+static bool encode_plain(const fp8_span *span, reports to) {
+  const uint32_t peak = TIERED(fp8_suits_table)(span)
+                            ? TIERED(fp8_encode_by_table)(span)
+                            : FP8_BY_FLOAT(span->from, encode_from, span, NULL);
+  if (peak >= FP8_F32_INF) return false;
+  if (peak > to.findings->amax) to.findings->amax = peak;
+  return true;
+}
+
+static bool encode_with_stats(const fp8_span *span, reports to) {
+  fp8d_stats stats;
+  const uint32_t peak = FP8_BY_FLOAT(span->from, encode_from, span, &stats);
+  if (peak != 0 && !is_safe_in_f32(stats.sum_squares)) return false;
+  if (stats.max_error != 0 && !is_safe_in_f32(stats.error_squares)) return false;
+  if (stats.clipped > 0 && !span->saturate) return false;
+  if (peak > to.findings->amax) to.findings->amax = peak;
+  fp8_stats_add(to.stats, &stats);
+  return true;
+}
+
+static void encode(const fp8_span *span, fp8_findings *findings, fp8d_stats *stats) {
+  TIERED(fp8_cast_span)(span, stats ? encode_with_stats : encode_plain, (reports){findings, stats});
+}
+
+void TIERED(fp8_add_encode)(fp8_kernels *table) { table->encode = encode; }

@@ -1,0 +1,103 @@
+/* The steps from a block of floats to a vector of FP8 codes. */
+#pragma once
+
+#include "cpu/simd/cast.h"
+
+typedef struct encoder {
+  vi32 least_normal, weights, code_offset, limit;
+  vf32 shrink; /* from an FP8 step to f32's last place */
+  int shift;   /* the mantissa bits that bf16 has more */
+  bool has_specials, overflows_to_nan;
+  fp8_format format;
+} encoder;
+
+FP8_SPECIALIZED encoder encoder_of(const fp8_span *span) {
+  const fp8_format format = fp8_format_of(span->to);
+  const int shift = 7 - format.mantissa_bits;
+  const bool overflows_to_nan = !span->saturate && !format.has_inf;
+  return (encoder){.least_normal = v_all((uint32_t)(128 - format.bias) << 23),
+                   .weights = v_all(1 << 16 | 1 << shift),
+                   .code_offset = v_all_halves((128 - format.bias) << 7),
+                   .limit = v_all_bytes(format.max_code + !span->saturate),
+                   .shrink = (vf32)v_all((uint32_t)(127 - 23 + format.mantissa_bits) << 23),
+                   .shift = shift,
+                   .has_specials = overflows_to_nan || format.unsigned_zero,
+                   .overflows_to_nan = overflows_to_nan,
+                   .format = format};
+}
+
+/* A block of input. Its bytes are in the order that packing its magnitudes will give. */
+typedef struct block {
+  vf32 magnitudes[4];
+  vi32 signs;     /* the top bit of each byte */
+  vi32 nonzero;   /* 0 in the bytes of zeros */
+  vi32 halves[2]; /* if it is narrow: the magnitudes as bf16 */
+} block;
+
+/* A narrow block is bf16 that stays in 16-bit lanes as long as it can. Its f32 vectors are out of
+ * order, which only scales per element would mind. */
+FP8_SPECIALIZED block load_block(fp8d_dtype from, bool narrow, const char *x, vi32 *peak) {
+  block in;
+  vi32 raw[4];
+  if (narrow) {
+    EACH(i, 2) {
+      raw[i] = v_load(x + i * VECTOR_BYTES);
+      in.halves[i] = raw[i] & v_all_halves(0x7FFF);
+    }
+    EACH(i, 4) in.magnitudes[i] = v_widen_bf16(in.halves[i / 2], i % 2);
+    *peak = v_max_u16(*peak, v_max_u16(in.halves[0], in.halves[1]));
+    in.signs = v_pack_i8(raw[0], raw[1]);
+    in.nonzero = v_pack_i8(in.halves[0], in.halves[1]);
+    return in;
+  }
+  vi32 bits[4];
+  EACH(i, 4) {
+    raw[i] = (vi32)v_load_floats(from, x, i * LANES);
+    bits[i] = v_magnitude((vf32)raw[i]);
+    in.magnitudes[i] = (vf32)bits[i];
+    *peak = v_max_i32(*peak, bits[i]);
+  }
+  in.signs = v_pack_i8(v_pack_i16(raw[0], raw[1]), v_pack_i16(raw[2], raw[3]));
+  in.nonzero = v_pack_i8(v_pack_i16(bits[0], bits[1]), v_pack_i16(bits[2], bits[3]));
+  return in;
+}
+
+/* The f32 bits of what load_block raised. */
+FP8_SPECIALIZED uint32_t peak_bits(bool narrow, vi32 peak) {
+  return v_highest(narrow ? v_max_u16(peak, (vi32)((vu32)peak << 16)) & ~0xFFFF : peak);
+}
+
+/* Codes without a sign or an upper limit. `values` takes what they stand for, times `shrink`.
+ *
+ * The FPU rounds: a magnitude is shrunk and added to the power of two below it, or to the least
+ * normal one, so that the last places of the sum count FP8 steps. Then the sum's upper half has
+ * the exponent and its lower half the mantissa, and a weighted sum of the two is the code. */
+FP8_SPECIALIZED vi32 round_block(const encoder *to, const block *in, const vf32 scales[4],
+                                 vf32 values[4]) {
+  vi32 sums[4];
+  EACH(i, 4) {
+    const vf32 scaled = in->magnitudes[i] * scales[i];
+    const vf32 binade = (vf32)v_max_i32((vi32)scaled & (int32_t)FP8_F32_INF, to->least_normal);
+    const vf32 rounded = v_fma(scaled, to->shrink, binade);
+    values[i] = rounded - binade;
+    sums[i] = v_dot_i16((vi32)rounded, to->weights);
+  }
+  vu16 halves[2];
+  EACH(i, 2) halves[i] = (vu16)v_pack_u16(sums[2 * i], sums[2 * i + 1]) - (vu16)to->code_offset;
+  return v_pack_u8((vi32)(halves[0] >> to->shift), (vi32)(halves[1] >> to->shift));
+}
+
+FP8_SPECIALIZED vi32 finish_codes(const encoder *to, bool narrow, vi32 unlimited, vi32 signs) {
+  const vi32 limited = v_min_u8(unlimited, to->limit);
+  vi32 codes = limited | (signs & v_all_bytes(0x80));
+  if (__builtin_expect(to->has_specials, false)) {
+    if (to->format.unsigned_zero) codes &= ~v_equal_bytes(limited, v_all(0));
+    if (to->overflows_to_nan)
+      codes = v_select(v_equal_bytes(limited, to->limit), v_all_bytes(to->format.nan_code), codes);
+  }
+  return narrow ? v_order_halves(codes) : v_order_bytes(codes);
+}
+
+/* Casts bf16 by table, and returns the peak's bits. It needs fp8_suits_table. */
+uint32_t TIERED(fp8_encode_by_table)(const fp8_span *span);
+bool TIERED(fp8_suits_table)(const fp8_span *span);
