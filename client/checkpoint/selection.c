@@ -152,7 +152,7 @@ static void warn(selection *s) {
     if (plan->steps[i].fate != FP8_FATE_QUANTIZE) continue;
     const int64_t height = data->shape[data->rank - 2];
     if (data->rank > 2) fp8_tally_add(&s->stacks, data->name);
- if (height > rows && height % rows != 0) fp8_tally_add(&s->ragged, data->name);
+    if (height > rows && height % rows != 0) fp8_tally_add(&s->ragged, data->name);
   }
   fp8_notes *notes = &plan->warnings;
   fp8_note_tally(notes, &s->odd_experts,
@@ -169,8 +169,9 @@ static void warn(selection *s) {
   fp8_note_tally(
       notes, &s->ragged,
       "N is not a multiple of 128; transformers misreads or refuses such blocks on a CPU");
-  fp8_note_tally(notes, &s->stacks, "transformers applies the scales of stacked experts only on a GPU with FP8");
- for (const user_pattern *p = s->patterns; p < s->patterns + s->pattern_count; p++)
+  fp8_note_tally(notes, &s->stacks,
+                 "transformers applies the scales of stacked experts only on a GPU with FP8");
+  for (const user_pattern *p = s->patterns; p < s->patterns + s->pattern_count; p++)
     if (!p->used)
       fp8_note(notes, "--%s %s matches no tensor", p->includes ? "include" : "exclude", p->text);
 }

@@ -95,7 +95,12 @@ def assert_loads_as_dequantized(run: Run, source: Path, out: Path, scheme: str) 
 
 @pytest.mark.parametrize(
     ("name", "scheme"),
-    [(n, s) for n in ("llama", "mixtral", "qwen2_moe") for s in SCHEMES if n == "llama" or s != "mx"],
+    [
+        (n, s)
+        for n in ("llama", "mixtral", "qwen2_moe")
+        for s in SCHEMES
+        if n == "llama" or s != "mx"
+    ],
 )
 def test_transformers_loads_each_scheme(
     run: Run, models: dict[str, Path], tmp_path: Path, name: str, scheme: str
@@ -129,7 +134,11 @@ def test_a_vision_tower_stays_as_it_is(run: Run, tmp_path: Path, scheme: str) ->
 
 @pytest.mark.parametrize("stacked", [False, True])
 def test_blocks_fill_the_fp8_modules_of_transformers(
-    run: Run, models: dict[str, Path], tmp_path: Path, monkeypatch: pytest.MonkeyPatch, stacked: bool
+    run: Run,
+    models: dict[str, Path],
+    tmp_path: Path,
+    monkeypatch: pytest.MonkeyPatch,
+    stacked: bool,
 ) -> None:
     """Loads as on a GPU, where the skip list picks the FP8 modules; no kernel is run."""
     original = load(models["qwen2_moe"])
@@ -165,7 +174,9 @@ def assert_decompresses_as_dequantized(run: Run, checkpoint: Path, back: Path) -
         torch.testing.assert_close(restored[name], expected, rtol=0, atol=0, msg=name)
 
 
-def test_compressed_tensors_reads_mx_experts(run: Run, models: dict[str, Path], tmp_path: Path) -> None:
+def test_compressed_tensors_reads_mx_experts(
+    run: Run, models: dict[str, Path], tmp_path: Path
+) -> None:
     """transformers applies no mx scales to experts, so compressed-tensors is asked directly."""
     run("convert", models["mixtral"], tmp_path / "out", "--scheme", "mx")
     assert_decompresses_as_dequantized(run, tmp_path / "out", tmp_path / "back")
@@ -190,7 +201,9 @@ def test_llm_compressor_checkpoints_are_read(
 
 def perplexity(directory: Path) -> float:
     text = Path(__file__).with_name("perplexity.txt").read_text()
-    tokens = transformers.AutoTokenizer.from_pretrained(directory)(text, return_tensors="pt").input_ids
+    tokens = transformers.AutoTokenizer.from_pretrained(directory)(
+        text, return_tensors="pt"
+    ).input_ids
     with torch.no_grad():
         return math.exp(load(directory)(tokens, labels=tokens).loss)
 
