@@ -86,11 +86,8 @@ static fp8d_status add_storage(saver *s, json_t *storage) {
   const json_t *scaling = json_object_get(storage, "scaling");
   if (!json_is_object(scaling)) return FP8D_OK;
 
-  const json_t *sides = json_object_get(scaling, "tile");
-  const fp8d_tile tile = {json_integer_value(json_array_get(sides, 0)),
-                          json_integer_value(json_array_get(sides, 1))};
   fp8d_tensor scales = {.dtype = FP8D_F32};
-  fp8_scale_shape(&data, tile, &scales);
+  fp8_scale_shape(&data, fp8_store_read_tile(scaling), &scales);
   FP8_TRY(add_entry(s, storage, "scale", item->name, "_scale", &scales, &item->scale));
   scales.dtype = fp8d_dtype_from_name(text_at(scaling, "scale_dtype"));
   return add_entry(s, storage, "scale_inv", item->name, FP8_SCALE_SUFFIX, &scales,

@@ -1,0 +1,39 @@
+#include "client/cli/resident.h"
+
+fp8d_op cli_create_op(const cli *c) {
+  fp8d_op op = FP8D_OP(FP8D_OP_CREATE, .format = cli_dtype(c, "format", FP8D_DTYPE_UNSET),
+                       .epsilon = (float)cli_number(c, "epsilon", 0),
+                       .recipe = cli_text(c, "recipe", NULL), .slot = cli_integer(c, "slot", 0));
+  fp8d_dtype scale_dtype = FP8D_F32;
+  fp8d_scaling_from_name(cli_text(c, "scaling", "tensor"), &op.tile, &scale_dtype, NULL);
+  const bool keeps = strcmp(cli_text(c, "heuristic", "memory"), "performance") == 0;
+  op.options = (keeps ? FP8D_KEEP_TRANSPOSE : 0) | (scale_dtype == FP8D_E8M0 ? FP8D_MX : 0) |
+               (cli_has(c, "pow2") ? FP8D_POW2 : 0) | (cli_has(c, "mx-floor") ? FP8D_MX_FLOOR : 0) |
+               (cli_has(c, "no-saturate") ? FP8D_NO_SATURATE : 0);
+  return op;
+}
+
+fp8d_status cli_print_done(cli *c) {
+  return c->json ? cli_print_json(c, json_pack("{sb}", "ok", true)) : FP8D_OK;
+}
+
+fp8d_status cli_change_state(cli *c, const fp8d_op *ops, size_t count) {
+  FP8_TRY(cli_connect_daemon(c));
+  FP8_TRY(cli_run(c, ops, count, NULL));
+  return cli_print_done(c);
+}
+
+fp8d_status cli_describe(cli *c, fp8d_list names, const char *recipe, json_t **report) {
+  FP8_TRY(cli_connect_daemon(c));
+  return cli_run(c, &FP8D_OP(FP8D_OP_DESCRIBE, .x = names, .recipe = recipe), 1, report);
+}
+
+fp8d_status cli_named_tensors(cli *c, size_t first, fp8d_list *list) {
+  const size_t count = c->argument_count - first;
+  fp8d_tensor *tensors = fp8_arena_alloc(&c->arena, count, sizeof *tensors);
+  if (!tensors) return fp8_fail_memory(&c->error);
+  for (size_t i = 0; i < count; i++)
+    tensors[i] = fp8_resident(c->arguments[first + i], FP8D_PART_DATA);
+  *list = (fp8d_list){tensors, count};
+  return FP8D_OK;
+}

@@ -1,0 +1,232 @@
+/* Resident state from and to files. Each tensor moves whole, in one batch. */
+#include <stdio.h>
+
+#include "client/cli/resident.h"
+#include "client/cli/sources.h"
+#include "files/writer.h"
+
+#define SHARED (CLI_JSON | CLI_CLIENT)
+
+static fp8d_status run_batch(void *context, const fp8d_op *ops, size_t count, char **report,
+                             fp8d_error *error) {
+  (void)report, (void)error;
+  return cli_run(context, ops, count, NULL);
+}
+
+static fp8d_status whole_entry(fp8_transfer *transfer, const fp8_entry *entry,
+                               fp8d_tensor *tensor) {
+  FP8_TRY(fp8_transfer_tensor(transfer, entry, (fp8_range){0, entry->elements}, tensor));
+  const fp8d_tensor shaped = fp8_entry_tensor(entry);
+  tensor->rank = shaped.rank;
+  memcpy(tensor->shape, shaped.shape, sizeof shaped.shape);
+  return FP8D_OK;
+}
+
+static fp8d_status check_storable(cli *c, const fp8_source *source) {
+  const fp8_entry *data = source->data;
+  if (!data->dtype)
+    return fp8_fail(&c->error, FP8D_UNSUPPORTED, "%s: %s cannot be resident", data->name,
+                    fp8_type_text(data->type));
+  if (fp8_is_fp8(data->dtype) && !source->scale)
+    return fp8_fail(&c->error, FP8D_BAD_FILE, "%s: its scale is missing", data->name);
+  return FP8D_OK;
+}
+
+/* `create` is NULL if the tensor is there already. */
+static fp8d_status put_one(cli *c, fp8_transfer *transfer, const fp8_source *source,
+                           const char *name, fp8d_op *create) {
+  fp8d_tensor x;
+  fp8d_tensor inverse;
+  FP8_TRY(fp8_transfer_reserve(transfer, 2, source->data->bytes));
+  FP8_TRY(whole_entry(transfer, source->data, &x));
+  if (source->scale) {
+    FP8_TRY(whole_entry(transfer, source->scale, &inverse));
+    if (inverse.dtype == FP8D_U8) inverse.dtype = FP8D_E8M0;
+  }
+  const fp8d_tensor out = fp8_resident(name, FP8D_PART_DATA);
+  if (create) {
+    fp8d_op op = *create;
+    fp8d_tensor made = x;
+    made.place = FP8D_RESIDENT;
+    made.name = name;
+    op.out = (fp8d_list){&made, 1};
+    if (source->scale) {
+      op.tile = source->tile;
+      op.options = (op.options & ~FP8D_MX) | (inverse.dtype == FP8D_E8M0 ? FP8D_MX : 0);
+      op.dtype = cli_original_dtype(c, source->data->file, source->data);
+    } else if (fp8_is_float(x.dtype) && !cli_has(c, "plain")) {
+      made.dtype = FP8D_DTYPE_UNSET;
+      op.dtype = x.dtype;
+    } else {
+      op = FP8D_OP(FP8D_OP_CREATE, .out = op.out);
+    }
+    create->slot += op.recipe != NULL;
+    FP8_TRY(fp8_transfer_add(transfer, &op));
+  }
+  return fp8_transfer_add(transfer, &FP8D_OP(FP8D_OP_WRITE, .x = {&x, 1}, .out = {&out, 1},
+                                             .scale_inv = {&inverse, source->scale != NULL}));
+}
+
+static fp8d_status put_all(cli *c, cli_input *input, json_t *existing, fp8_transfer *transfer) {
+  const char *only = c->argument_count > 1 ? c->arguments[1] : NULL;
+  size_t count = 0;
+  for (size_t i = 0; i < input->count; i++)
+    if (!only || strcmp(only, input->sources[i].data->name) == 0)
+      input->sources[count++] = input->sources[i];
+  if (only && count == 0)
+    return fp8_fail(&c->error, FP8D_NOT_FOUND, "%s: it has no tensor '%s'", input->file->path,
+                    only);
+  if (cli_has(c, "as") && count != 1)
+    return cli_usage(c, "--as renames one tensor: name it after FILE");
+  for (size_t i = 0; i < count; i++) FP8_TRY(check_storable(c, &input->sources[i]));
+
+  fp8d_op create = cli_create_op(c);
+  for (const fp8_source *source = input->sources; source < input->sources + count; source++) {
+    const char *name = cli_text(c, "as", source->data->name);
+    FP8_TRY(put_one(c, transfer, source, name, json_object_get(existing, name) ? NULL : &create));
+  }
+  FP8_TRY(fp8_transfer_flush(transfer));
+  return cli_print_done(c);
+}
+
+static fp8d_status run_put(cli *c) {
+  json_t *report;
+  FP8_TRY(cli_describe(c, (fp8d_list){0}, NULL, &report));
+  json_t *existing = json_object();
+  const json_t *tensors = json_object_get(report, "tensors");
+  for (size_t i = 0; i < json_array_size(tensors); i++)
+    json_object_set_new(existing, cli_field(json_array_get(tensors, i), "name"), json_true());
+  json_decref(report);
+  cli_input input;
+  fp8_transfer transfer = {&(fp8_runner){run_batch, c}, &c->error};
+  fp8d_status status = cli_open_input(c, c->arguments[0], &input);
+  if (!status) status = put_all(c, &input, existing, &transfer);
+  fp8_arena_free(&transfer.arena);
+  fp8_file_close(input.file);
+  json_decref(existing);
+  return status;
+}
+
+CLI_COMMAND(
+    tensor_put, .name = "tensor put", .arguments = "FILE [TENSOR]", .section = CLI_STATE,
+    .summary = "Make a file's tensors resident, or update them in place",
+    .description =
+        "Float tensors are quantized, unless --plain is given. FP8 tensors keep their codes "
+        "and scales. A tensor that is resident already keeps its format and layout.",
+    .shared = SHARED | CLI_READS_FP8, .run = run_put,
+    .options = CLI_OPTIONS({"as", CLI_TEXT, "NAME", "The resident name of the one tensor"},
+                           {"plain", CLI_SWITCH, NULL, "Keep float tensors as they are"},
+                           CLI_STORAGE_OPTIONS),
+    .examples = CLI_EXAMPLES({"fp8 tensor put model.safetensors --scaling row --server local",
+                              "Every tensor, with one scale for each row"}));
+
+static fp8d_status add_output(fp8_writer *writer, const char *name, fp8d_tensor shape,
+                              bool transposed, const fp8_entry **entry, fp8d_error *error) {
+  if (transposed) fp8_tensor_transpose_shape(&shape);
+  return fp8_writer_add(writer, name, fp8_type_of(shape.dtype), shape.rank, shape.shape, entry,
+                        error);
+}
+
+static fp8d_status get(cli *c, const json_t *record, fp8_writer *writer, fp8_transfer *transfer) {
+  const json_t *scaling = json_object_get(json_object_get(record, "storage"), "scaling");
+  const bool scaled = json_is_true(json_object_get(record, "scaled"));
+  const bool transposed = cli_has(c, "transposed");
+  const bool widens = cli_has(c, "dtype") || (scaled && cli_has(c, "dequantize"));
+  if (widens && transposed)
+    return cli_usage(c, "--transposed reads stored values, so it takes no dtype");
+  fp8d_tensor shape = {0};
+  FP8_TRY(fp8_store_read_shape(record, &shape, &c->error));
+  if (widens)
+    shape.dtype = cli_dtype(c, "dtype", fp8d_dtype_from_name(cli_field(scaling, "nominal_dtype")));
+  const fp8_entry *entries[2] = {NULL};
+  FP8_TRY(add_output(writer, c->arguments[0], shape, transposed, &entries[0], &c->error));
+  if (scaled && !widens) {
+    fp8d_tensor scales = {.dtype = fp8d_dtype_from_name(cli_field(scaling, "scale_dtype"))};
+    const fp8d_tile tile = fp8_store_read_tile(scaling);
+    FP8_TRY(fp8d_scale_shape(&shape, tile, &scales, &c->error));
+    char name[FP8D_MAX_NAME + sizeof FP8_SCALE_SUFFIX];
+    snprintf(name, sizeof name, "%s" FP8_SCALE_SUFFIX, c->arguments[0]);
+    FP8_TRY(add_output(writer, name, scales, transposed && scales.rank, &entries[1], &c->error));
+  }
+  json_t *metadata =
+      json_pack("{ss*}", CLI_DTYPE_KEY, entries[1] ? cli_field(scaling, "nominal_dtype") : NULL);
+  const fp8d_status begun = fp8_writer_begin(writer, metadata, &c->error);
+  json_decref(metadata);
+  FP8_TRY(begun);
+
+  const fp8d_tensor x = fp8_resident(c->arguments[0], FP8D_PART_DATA);
+  fp8d_op read = FP8D_OP(FP8D_OP_READ, .x = {&x, 1});
+  fp8d_list *lists[] = {transposed ? &read.transposed : &read.out,
+                        transposed ? &read.transposed_scale_inv : &read.scale_inv};
+  fp8d_tensor tensors[2];
+  for (int i = 0; i < 2 && entries[i]; i++) {
+    FP8_TRY(whole_entry(transfer, entries[i], &tensors[i]));
+    *lists[i] = (fp8d_list){&tensors[i], 1};
+  }
+  FP8_TRY(fp8_transfer_add(transfer, &read));
+  FP8_TRY(fp8_transfer_flush(transfer));
+  return fp8_writer_commit(writer, &c->error);
+}
+
+static fp8d_status run_get(cli *c) {
+  const fp8d_tensor x = fp8_resident(c->arguments[0], FP8D_PART_DATA);
+  json_t *report;
+  FP8_TRY(cli_describe(c, (fp8d_list){&x, 1}, NULL, &report));
+  fp8_writer *writer = NULL;
+  fp8_transfer transfer = {&(fp8_runner){run_batch, c}, &c->error};
+  fp8d_status status = fp8_writer_new(c->arguments[1], &writer, &c->error);
+  if (!status)
+    status = get(c, json_array_get(json_object_get(report, "tensors"), 0), writer, &transfer);
+  fp8_arena_free(&transfer.arena);
+  fp8_writer_close(writer);
+  json_decref(report);
+  return status ? status : cli_print_done(c);
+}
+
+CLI_COMMAND(tensor_get, .name = "tensor get", .arguments = "NAME OUT", .section = CLI_STATE,
+            .summary = "Write a resident tensor to a file", .shared = SHARED, .run = run_get,
+            .options = CLI_OPTIONS({"dequantize", CLI_SWITCH, NULL,
+                                    "Write values of the nominal dtype, not codes and scales"},
+                                   {"dtype", CLI_CHOICE, CLI_FLOATS, "Write values of this dtype"},
+                                   {"transposed", CLI_SWITCH, NULL,
+                                    "Swap the last two dimensions of codes and scales"}),
+            .examples = CLI_EXAMPLES({"fp8 tensor get w w.npy --dtype f32 --server local",
+                                      "For NumPy"}));
+
+static fp8d_call_options call_options(const cli *c) {
+  return (fp8d_call_options){.size = sizeof(fp8d_call_options), .timeout_ms = cli_timeout_ms(c)};
+}
+
+static fp8d_status run_save(cli *c) {
+  FP8_TRY(cli_connect_daemon(c));
+  const fp8d_call_options options = call_options(c);
+  FP8_TRY(fp8d_save(c->client, c->arguments[0], c->argument_count > 1 ? c->arguments + 1 : NULL,
+                    c->argument_count - 1, &options, &c->error));
+  return cli_print_done(c);
+}
+
+CLI_COMMAND(save, .name = "save", .arguments = "FILE [NAME...]", .section = CLI_STATE,
+            .summary = "Save resident tensors and recipes", .shared = SHARED, .run = run_save,
+            .examples = CLI_EXAMPLES({"fp8 save state.safetensors --server local", "All of them"}));
+
+static fp8d_status run_load(cli *c) {
+  FP8_TRY(cli_connect_daemon(c));
+  const fp8d_call_options options = call_options(c);
+  FP8_TRY(fp8d_load(c->client, c->arguments[0], &options, &c->error));
+  return cli_print_done(c);
+}
+
+CLI_COMMAND(load, .name = "load", .arguments = "FILE", .section = CLI_STATE,
+            .summary = "Load what 'fp8 save' wrote", .shared = SHARED, .run = run_load,
+            .examples = CLI_EXAMPLES({"fp8 load state.safetensors --server local",
+                                      "Bit for bit, views included"}));
+
+static fp8d_status run_snapshot(cli *c) {
+  return cli_change_state(c, &FP8D_OP(FP8D_OP_SNAPSHOT), 1);
+}
+
+CLI_COMMAND(snapshot, .name = "snapshot", .arguments = "", .section = CLI_STATE,
+            .summary = "Have the daemon write your state to its --state-dir now", .shared = SHARED,
+            .run = run_snapshot,
+            .examples = CLI_EXAMPLES({"fp8 snapshot --server local",
+                                      "It is restored after a crash"}));

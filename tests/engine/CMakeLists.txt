@@ -1,0 +1,1 @@
+fp8d_test(engine SOURCES scheduler.c USES fp8_client LABELS threads)
