@@ -29,6 +29,7 @@ typedef struct fp8_launch {
   /* The rest is for fp8_launch_start. */
   const void *table;
   uint32_t jobs, counts[24];
+  int blocks_per_multiprocessor;
   int64_t partial_bytes; /* how much of the workspace a kernel fills before its sums are added */
 } fp8_launch;
 

@@ -9,6 +9,10 @@ constexpr int block_warps = FP8_THREADS / warp_lanes;
 
 static FP8_DEVICE int thread_index() { return (int)threadIdx.x; }
 
+/* Has the compiler read the job's fields anew from here on. It would otherwise keep all of them in
+ * registers for the whole of a loop, and spill. */
+static FP8_DEVICE void forget_job() { asm volatile("" ::: "memory"); }
+
 /* The job's items [begin, end), the first of which is number `base` + `begin` of the pass. */
 struct Run {
   const fp8_job *job;
@@ -28,19 +32,31 @@ static FP8_DEVICE Run run_of(const fp8_work &work, uint32_t entry, int64_t begin
           fp8_min(end, fp8_entry_end(entries[entry])) - base};
 }
 
-/* One answer for the block: were the threads to disagree, the next barrier could hang. */
-static FP8_DEVICE bool is_skipped(const fp8_job &job) {
-  return job.skip && __syncthreads_or(*global(job.skip));
+/* Calls `body` with copies of a run and its job in shared memory, unless the job is skipped. There
+ * they take no registers, and the compiler knows that no store to a tensor changes them. */
+template <class Body> static FP8_DEVICE void visit(const Run &run, Body body) {
+  union Words {
+    fp8_job job;
+    uint64_t at[sizeof(fp8_job) / 8];
+  };
+  FP8_SHARED(Words, words);
+  FP8_SHARED(Run, own);
+  if (thread_index() < (int)(sizeof words / 8))
+    words.at[thread_index()] = ((const Words *)run.job)->at[thread_index()];
+  if (thread_index() == 0) own = run;
+  __syncthreads();
+  /* One answer for the block: were its threads to disagree, the next barrier could hang. */
+  if (!words.job.skip || !__syncthreads_or(*global(words.job.skip))) body(words.job, own);
+  __syncthreads();
 }
 
-/* Calls `body` for each job that has items in this block's share, unless it is skipped. */
+/* Calls `body` for each job that has items in this block's share. */
 template <class Body> static FP8_DEVICE void for_each_run(const fp8_work &work, Body body) {
   const int64_t begin = work.begin + blockIdx.x * work.share;
   const int64_t end = fp8_min(begin + work.share, work.end);
   for (uint32_t entry = entry_holding(work, begin);; entry++) {
-    const Run run = run_of(work, entry, begin, end);
-    if (!is_skipped(*run.job)) body(*run.job, run);
-    if (run.base + run.end == end) return;
+    visit(run_of(work, entry, begin, end), body);
+    if (!work.jobs || fp8_entry_end(*global(work.entries + entry)) >= end) return;
   }
 }
 

@@ -1,4 +1,5 @@
-/* Packs of floats to FP8 codes and back, by the hardware where it has the format. */
+/* Packs of floats to FP8 codes and back, by the hardware where it has the format. The software
+ * gives the results of core/formats.h without its branches, on which a warp would split. */
 #pragma once
 
 #include "cuda/kernels/packs.cuh"
@@ -9,18 +10,40 @@ template <bool e5m2> static FP8_DEVICE uint2 encode_in_hardware(const Floats &va
   return {pairs.x | pairs.y << 16, pairs.z | pairs.w << 16};
 }
 
+/* Byte `byte` of each of four words. */
+static FP8_DEVICE uint32_t collect(uint4 words, uint32_t byte) {
+  const uint32_t pair = 0x40 + 0x11 * byte;
+  return __byte_perm(__byte_perm(words.x, words.y, pair), __byte_perm(words.z, words.w, pair),
+                     0x5410);
+}
+
+static FP8_DEVICE uint32_t encode_four(const float *values, const fp8_encoding &encoding) {
+  const auto is_nan = [&](int i) { return !(fabsf(values[i]) <= encoding.nan_above); };
+  const uint32_t codes = collect(
+      words_from([&](int i) {
+        const float magnitude = fminf(fabsf(values[i]), encoding.limit);
+        const uint32_t binade = fp8_bits(fmaxf(magnitude, encoding.least_normal)) & FP8_F32_INF;
+        /* Adding a number whose last place is one step of the binade leaves the rounded number of
+         * steps in the low byte. */
+        const uint32_t steps = fp8_bits(magnitude + fp8_from_bits(binade) * encoding.anchor);
+        const uint32_t code =
+            steps + ((binade - fp8_bits(encoding.least_normal)) >> encoding.dropped);
+        return is_nan(i) ? encoding.nan_code : code;
+      }),
+      0);
+  const uint32_t signs =
+      collect(words_from([&](int i) { return is_nan(i) ? 0 : fp8_bits(values[i]); }), 3);
+  /* The sum has the top bit set in each byte whose code is not 0. */
+  return codes | (signs & ((codes + 0x7F7F7F7FU) | encoding.zero_signs) & 0x80808080U);
+}
+
 static FP8_DEVICE uint2 encode(const Floats &values, const fp8_job &job) {
-  const bool saturate = !(job.options & FP8D_NO_SATURATE);
-  if (has_hardware_fp8() && saturate) {
+  if (has_hardware_fp8() && !(job.options & FP8D_NO_SATURATE)) {
     if (job.out_dtype == FP8D_E4M3FN) return encode_in_hardware<false>(values);
     if (job.out_dtype == FP8D_E5M2) return encode_in_hardware<true>(values);
   }
-  const fp8_format format = fp8_format_of((fp8d_dtype)job.out_dtype);
-  uint32_t words[2] = {};
-  FP8_UNROLL
-  for (int i = 0; i < FP8_PACK; i++)
-    words[i / 4] |= (uint32_t)fp8_encode(values.at[i], format, saturate) << (i % 4 * 8);
-  return {words[0], words[1]};
+  forget_job();
+  return {encode_four(values.at, job.encoding), encode_four(values.at + 4, job.encoding)};
 }
 
 static FP8_DEVICE Floats decode(uint2 codes, int dtype) {
@@ -32,6 +55,14 @@ static FP8_DEVICE Floats decode(uint2 codes, int dtype) {
   }
   /* e5m2 is the upper byte of an f16. */
   if (dtype == FP8D_E5M2) return floats_from([&](int i) { return fp8_from_f16(from(i) << 8); });
+  /* A code's fields at the bottom of an f32's are its value but for the bias, subnormals too. */
   const fp8_format format = fp8_format_of((fp8d_dtype)dtype);
-  return floats_from([&](int i) { return fp8_decode((uint8_t)from(i), format); });
+  const int dropped = 23 - format.mantissa_bits;
+  const float rebias = fp8_from_bits((uint32_t)(254 - format.bias) << 23);
+  const uint32_t nan_bits = format.nan_code | 0x7F;
+  return floats_from([&](int i) {
+    const uint32_t fields = ((uint32_t)(int8_t)from(i) << dropped) & (1U << 31 | 0x7FU << dropped);
+    const float value = fp8_from_bits(fields) * rebias;
+    return (from(i) & nan_bits) == format.nan_code ? fp8_from_bits(FP8_F32_NAN) : value;
+  });
 }

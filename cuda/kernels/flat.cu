@@ -6,19 +6,19 @@
 /* Quantizes with given scales. */
 FP8_KERNEL(cast, 3) {
   for_each_run(work, [](const fp8_job &job, const Run &run) {
+    const uint32_t first_scale = load_scale(job, 0);
     Watch watch;
     for (int64_t item = run.begin; item < run.end; item++) {
-      const Step step(job, item);
+      const Step step = step_of(job, item);
       RawPack raw[FP8_DEPTH];
-      PackScales scales[FP8_DEPTH];
-      step.load_x(job, raw);
+      load_x(job, step, raw);
+      const StepScales scales(job, first_scale, step);
       FP8_UNROLL
-      for (int k = 0; k < FP8_DEPTH; k++) scales[k].load(job, step.index(k), step.mask(k));
-      FP8_UNROLL
-      for (int k = 0; k < FP8_DEPTH && step.reaches(k); k++) {
+      for (int k = 0; k < FP8_DEPTH; k++) {
+        if (!step.mask(k)) continue;
         const Floats values = floats_of(raw[k], job.x_dtype);
         watch.see(values);
-        const Floats scaled = scales[k].apply(job, step.index(k), step.mask(k), values);
+        const Floats scaled = scales.of[k].apply(job, step.index(k), step.mask(k), values);
         store_bytes(job.out, step.index(k), step.mask(k), encode(scaled, job));
       }
     }
@@ -28,19 +28,18 @@ FP8_KERNEL(cast, 3) {
 
 FP8_KERNEL(dequantize, 3) {
   for_each_run(work, [](const fp8_job &job, const Run &run) {
+    const uint32_t first_scale = load_scale(job, 0);
     for (int64_t item = run.begin; item < run.end; item++) {
-      const Step step(job, item);
+      const Step step = step_of(job, item);
       uint2 codes[FP8_DEPTH];
-      PackScales scales[FP8_DEPTH];
+      load_codes(job.x, step, codes);
+      const StepScales scales(job, first_scale, step);
       FP8_UNROLL
-      for (int k = 0; k < FP8_DEPTH; k++) codes[k] = load_bytes(job.x, step.index(k), step.mask(k));
-      FP8_UNROLL
-      for (int k = 0; k < FP8_DEPTH; k++) scales[k].load(job, step.index(k), step.mask(k));
-      FP8_UNROLL
-      for (int k = 0; k < FP8_DEPTH && step.reaches(k); k++) {
+      for (int k = 0; k < FP8_DEPTH; k++) {
+        if (!step.mask(k)) continue;
         const Floats values = decode(codes[k], job.x_dtype);
         store_floats(job.out, job.out_dtype, step.index(k), step.mask(k),
-                     scales[k].apply(job, step.index(k), step.mask(k), values));
+                     scales.of[k].apply(job, step.index(k), step.mask(k), values));
       }
     }
   });
@@ -64,7 +63,7 @@ static FP8_DEVICE void raise_tiles(const fp8_job &job, int64_t index, uint32_t m
                                    const Floats &values, float largest) {
   Place place = {};
   if (mask == whole_pack) place = locate(job, index);
-  const int packs_left = (int)fp8_min(place.run_left / FP8_PACK, warp_lanes);
+  const int packs_left = place.run_left / FP8_PACK;
   FP8_UNROLL
   for (int distance = 1; distance < warp_lanes; distance *= 2) {
     const float later = __shfl_down_sync(all_lanes, largest, distance);
@@ -82,9 +81,9 @@ FP8_KERNEL(amax, 3) {
     const bool one_tile = job.layout == FP8_ONE_TILE;
     Watch watch;
     for (int64_t item = run.begin; item < run.end; item++) {
-      const Step step(job, item);
+      const Step step = step_of(job, item);
       RawPack raw[FP8_DEPTH];
-      step.load_x(job, raw);
+      load_x(job, step, raw);
       FP8_UNROLL
       for (int k = 0; k < FP8_DEPTH; k++) {
         const Floats values = floats_of(raw[k], job.x_dtype);
@@ -112,11 +111,12 @@ FP8_KERNEL(scale, 3) {
     }
     Watch watch;
     for (int64_t item = run.begin; item < run.end; item++) {
-      const Step step(job, item);
+      const Step step = step_of(job, item);
       RawPack raw[FP8_DEPTH];
-      step.load_x(job, raw);
+      load_x(job, step, raw);
       FP8_UNROLL
-      for (int k = 0; k < FP8_DEPTH && step.reaches(k); k++) {
+      for (int k = 0; k < FP8_DEPTH; k++) {
+        if (!step.mask(k)) continue;
         const Floats values = floats_of(raw[k], job.x_dtype);
         watch.see(values);
         store_floats(job.out, job.out_dtype, step.index(k), step.mask(k), times(values, factor));
@@ -126,32 +126,24 @@ FP8_KERNEL(scale, 3) {
   });
 }
 
-template <class Load, class Store>
-static FP8_DEVICE void copy_step(const Step &step, bool zeros, Load load, Store store) {
-  decltype(load(0, 0)) packs[FP8_DEPTH] = {};
-  FP8_UNROLL
-  for (int k = 0; k < FP8_DEPTH; k++)
-    if (!zeros) packs[k] = load(step.index(k), step.mask(k));
-  FP8_UNROLL
-  for (int k = 0; k < FP8_DEPTH; k++) store(step.index(k), step.mask(k), packs[k]);
-}
-
 /* Writes zeros if there is no x. */
 FP8_KERNEL(copy, 4) {
   for_each_run(work, [](const fp8_job &job, const Run &run) {
     for (int64_t item = run.begin; item < run.end; item++) {
-      if (job.x_dtype == FP8D_U16)
-        copy_step(
-            Step(job, item), !job.x,
-            [&](int64_t at, uint32_t mask) { return load_raw(job.x, FP8D_U16, at, mask); },
-            [&](int64_t at, uint32_t mask, const RawPack &raw) {
-              store_raw(job.out, FP8D_U16, at, mask, raw);
-            });
-      else
-        copy_step(
-            Step(job, item), !job.x,
-            [&](int64_t at, uint32_t mask) { return load_bytes(job.x, at, mask); },
-            [&](int64_t at, uint32_t mask, uint2 bytes) { store_bytes(job.out, at, mask, bytes); });
+      const Step step = step_of(job, item);
+      if (job.x_dtype == FP8D_U16) {
+        RawPack raw[FP8_DEPTH] = {};
+        if (job.x) load_x(job, step, raw);
+        FP8_UNROLL
+        for (int k = 0; k < FP8_DEPTH; k++)
+          store_raw(job.out, FP8D_U16, step.index(k), step.mask(k), raw[k]);
+      } else {
+        uint2 bytes[FP8_DEPTH] = {};
+        if (job.x) load_codes(job.x, step, bytes);
+        FP8_UNROLL
+        for (int k = 0; k < FP8_DEPTH; k++)
+          store_bytes(job.out, step.index(k), step.mask(k), bytes[k]);
+      }
     }
   });
 }

@@ -48,6 +48,9 @@ typedef enum fp8_pass {
       FP8_PASS_COUNT
 } fp8_pass;
 
+/* Up to here, tiles are found with 32-bit arithmetic. */
+#define FP8_NEAR ((int64_t)1 << 30)
+
 /* Divides numbers below 2^56 by a multiplication. The low 6 bits double as the shift. */
 typedef uint64_t fp8_divisor;
 
@@ -106,6 +109,16 @@ typedef struct fp8_history {
   int32_t margin;
 } fp8_history;
 
+/* An FP8 `out`'s format and saturation, as the software cast uses them. */
+typedef struct fp8_encoding {
+  float limit, nan_above; /* magnitudes stop at the one, and become NaN past the other */
+  float least_normal;
+  float anchor;        /* 2^dropped */
+  uint32_t zero_signs; /* all bits if there is a -0 */
+  uint8_t dropped;     /* of an f32's mantissa bits */
+  uint8_t nan_code;
+} fp8_encoding;
+
 typedef struct fp8_job {
   int64_t first, count;
   void *x, *out;
@@ -119,6 +132,8 @@ typedef struct fp8_job {
   uint8_t layout; /* fp8_layout */
   uint8_t lead;   /* flat kernels start this far before the first element, to align their packs */
   bool derives;
+  bool is_near; /* its positions and its grid are within FP8_NEAR */
+  fp8_encoding encoding;
   union {
     fp8_tiling tiling;
     fp8_scaling scaling;

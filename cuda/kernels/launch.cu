@@ -5,9 +5,6 @@
 
 namespace {
 
-/* Several waves of blocks, so that the hardware evens out items of unequal cost. */
-constexpr int blocks_per_multiprocessor = 32;
-
 struct Kernel {
   void (*function)(fp8_work);
   const char *name;
@@ -17,8 +14,10 @@ struct Kernel {
 const Kernel passes[] = {FP8_PASSES(KERNEL)};
 const Kernel adders[] = {KERNEL(, add_sums) KERNEL(, add_stats)};
 
-int start(const Kernel &kernel, fp8_work work, int64_t units, const fp8_launch_site *site) {
-  work.share = fp8_ceil_div(units, fp8_max(1, site->multiprocessors) * blocks_per_multiprocessor);
+int start(const Kernel &kernel, fp8_work work, int64_t units, const fp8_launch *launch,
+          const fp8_launch_site *site) {
+  work.share =
+      fp8_ceil_div(units, fp8_max(1, site->multiprocessors) * launch->blocks_per_multiprocessor);
   const auto blocks = (unsigned)fp8_ceil_div(units, work.share);
   return start_kernel(kernel.function, kernel.name, blocks, work, site->stream);
 }
@@ -45,8 +44,8 @@ int start_sums(int pass, fp8_work work, const fp8_entry *entries, const fp8_laun
     work.end = window_end(jobs, entries, count, work.begin, room);
     const int64_t touched =
         fp8_entry_of(entries, count, work.end - 1) - fp8_entry_of(entries, count, work.begin) + 1;
-    int error = start(passes[pass], work, work.end - work.begin, site);
-    if (!error) error = start(adders[stats], work, touched, site);
+    int error = start(passes[pass], work, work.end - work.begin, launch, site);
+    if (!error) error = start(adders[stats], work, touched, launch, site);
     if (error) return error;
   }
   return 0;
@@ -72,7 +71,7 @@ int fp8_launch_start(const fp8_launch *launch, const fp8_launch_site *site) {
     work.end = fp8_entry_end(entries[work.entry_count - 1]);
     const int error = pass == FP8_PASS_SUM || pass == FP8_PASS_STATS
                           ? start_sums(pass, work, entries, launch, site)
-                          : start(passes[pass], work, work.end, site);
+                          : start(passes[pass], work, work.end, launch, site);
     if (error) return error;
   }
   return 0;

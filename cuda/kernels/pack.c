@@ -4,6 +4,8 @@
 #include "cuda/launch.h"
 
 #define MOST_PASSES 3 /* of a job: a cast, its transpose and its statistics */
+/* Several waves of blocks, so that the hardware evens out items of unequal cost. */
+#define BLOCKS_PER_MULTIPROCESSOR 32
 #define PASS(NAME) (1U << FP8_PASS_##NAME)
 
 _Static_assert(sizeof(fp8_job) + MOST_PASSES * sizeof(fp8_entry) <= FP8_LAUNCH_TABLE_BYTES(1),
@@ -19,9 +21,26 @@ static fp8_divisor divisor_of(int64_t value) {
   return ((reciprocal | 63) + 1) | (uint64_t)shift;
 }
 
-/* The elements between the last pack boundary of an operand's memory and its start. */
+/* The elements between the last vector boundary of an operand's memory and its start. */
 static uint8_t lead_of(const void *data, fp8d_dtype dtype) {
-  return (uintptr_t)data / fp8_dtype_bytes(dtype) % FP8_PACK;
+  const int64_t size = fp8_dtype_bytes(dtype);
+  return (uintptr_t)data % fp8_min(16, FP8_PACK * size) / size;
+}
+
+static fp8_encoding encoding_of(fp8d_dtype dtype, bool saturate) {
+  const fp8_format format = fp8_format_of(dtype);
+  const int dropped = 23 - format.mantissa_bits;
+  const uint32_t max = fp8_bits(format.max);
+  const uint32_t step = 1U << dropped;
+  const uint32_t last_to_round_down = max + step / 2 - format.max_code % 2;
+  return (fp8_encoding){
+      .limit = fp8_from_bits(!saturate && format.has_inf ? max + step : max),
+      .nan_above = fp8_from_bits(saturate || format.has_inf ? FP8_F32_INF : last_to_round_down),
+      .least_normal = fp8_from_bits((uint32_t)(128 - format.bias) << 23),
+      .anchor = (float)step,
+      .zero_signs = format.unsigned_zero ? 0 : UINT32_MAX,
+      .dropped = dropped,
+      .nan_code = format.nan_code};
 }
 
 static void take_scale(fp8_job *job, const fp8_task *task, fp8_role role) {
@@ -40,6 +59,7 @@ static void take_tiling(fp8_job *job, const fp8_task *task) {
   if (tiling->span.count == 1) return;
   const bool equal_runs = grid->tile_rows == 1 && grid->cols % grid->tile_cols == 0;
   job->layout = equal_runs ? FP8_EQUAL_RUNS : FP8_ANY_GRID;
+  job->is_near = job->first + job->count <= FP8_NEAR && fp8_max(grid->rows, grid->cols) <= FP8_NEAR;
   tiling->by_rows = divisor_of(grid->rows);
   tiling->by_cols = divisor_of(grid->cols);
   tiling->by_tile_rows = divisor_of(grid->tile_rows);
@@ -166,7 +186,6 @@ static uint32_t plan(fp8_job *job, const fp8_task *task) {
   case FP8D_OP_DEQUANTIZE:
     take_tiling(job, task);
     take_scale(job, task, FP8_SCALE_INV);
-    job->lead = lead_of(job->out, job->out_dtype);
     return PASS(DEQUANTIZE);
   case FP8D_OP_AMAX: return plan_amax(job, task);
   case FP8D_OP_SUM:
@@ -215,8 +234,12 @@ static void describe(const fp8_task *task, fp8_job *job) {
                    .skip = task->data[FP8_SKIP],
                    .options = task->op->options,
                    .x_dtype = task->dtype[FP8_X],
-                   .out_dtype = task->dtype[FP8_OUT],
-                   .lead = lead_of(task->data[FP8_X], task->dtype[FP8_X])};
+                   .out_dtype = task->dtype[FP8_OUT]};
+  /* The narrower operand decides: its packs allow the fewest choices. */
+  const bool by_out = job->out && fp8_dtype_bytes(job->out_dtype) < fp8_dtype_bytes(job->x_dtype);
+  job->lead = by_out ? lead_of(job->out, job->out_dtype) : lead_of(job->x, job->x_dtype);
+  if (fp8_is_fp8(job->out_dtype))
+    job->encoding = encoding_of(job->out_dtype, !(job->options & FP8D_NO_SATURATE));
   job->passes = plan(job, task);
 }
 
@@ -256,8 +279,10 @@ void fp8_launch_pack(const fp8_task *tasks, size_t count, void *table, fp8_launc
     describe(&tasks[i], &jobs[i]);
     passes |= jobs[i].passes;
   }
-  *launch = (fp8_launch){
-      .table = table, .jobs = (uint32_t)count, .partial_bytes = FP8_LAUNCH_WORKSPACE_BYTES};
+  *launch = (fp8_launch){.table = table,
+                         .jobs = (uint32_t)count,
+                         .blocks_per_multiprocessor = BLOCKS_PER_MULTIPROCESSOR,
+                         .partial_bytes = FP8_LAUNCH_WORKSPACE_BYTES};
   fp8_entry *entry = (fp8_entry *)(jobs + count);
   for (fp8_pass pass = 0; pass < FP8_PASS_COUNT; pass++) {
     if (!(passes >> pass & 1)) continue;

@@ -162,30 +162,3 @@ static FP8_DEVICE void store_floats(void *data, int dtype, int64_t index, uint32
     raw.low = words_from([&](int i) { return __float_as_uint(at[i]); });
   store_raw(data, dtype, index, mask, raw);
 }
-
-/* The packs of one item of a flat kernel. Neighbouring threads take neighbouring packs. */
-struct Step {
-  int64_t start; /* the index of this thread's first pack */
-  int from, to;  /* the elements that exist, counted from there */
-
-  /* Covers what it can of the elements [begin, end), from index `origin` on. */
-  FP8_DEVICE Step(int64_t origin, int64_t begin, int64_t end)
-      : start(origin + thread_index() * FP8_PACK),
-        from((int)fp8_max(begin - origin, 0) - thread_index() * FP8_PACK),
-        to((int)fp8_min(end - origin, FP8_STEP_ELEMENTS) - thread_index() * FP8_PACK) {}
-  FP8_DEVICE Step(const fp8_job &job, int64_t item)
-      : Step(item * FP8_STEP_ELEMENTS - job.lead, 0, job.count) {}
-
-  static constexpr int apart = FP8_THREADS * FP8_PACK;
-  FP8_DEVICE int64_t index(int k) const { return start + k * apart; }
-  FP8_DEVICE bool reaches(int k) const { return to > k * apart; }
-  FP8_DEVICE uint32_t mask(int k) const {
-    const bool whole = from <= k * apart && to >= k * apart + FP8_PACK;
-    return whole ? whole_pack : mask_between(from - k * apart, to - k * apart);
-  }
-
-  FP8_DEVICE void load_x(const fp8_job &job, RawPack (&raw)[FP8_DEPTH]) const {
-    FP8_UNROLL
-    for (int k = 0; k < FP8_DEPTH; k++) raw[k] = load_raw(job.x, job.x_dtype, index(k), mask(k));
-  }
-};

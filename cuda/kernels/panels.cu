@@ -32,8 +32,9 @@ struct SquareTiles {
   FP8_DEVICE int slot(int k, int j) const { return down.tile(k) * per_band + across.tile(j); }
 };
 
-/* First each tile's amax, then its scale. */
+/* A block's panel, and a slot for each of its tiles: first the amax, then the scale. */
 struct Slots {
+  Rectangle panel;
   float at[FP8_PANEL_TILES];
 };
 
@@ -90,16 +91,18 @@ FP8_DEVICE void raise_slots(const fp8_job &job, const SquareTiles &tiles,
   }
 }
 
-/* Leaves the amaxes of a panel in `slots`, and its last patch in `raw`. */
-FP8_DEVICE void measure(const fp8_job &job, const Rectangle &panel, RawPack (&raw)[FP8_PACK],
-                        Slots &slots, Watch &watch) {
+/* Leaves an item's panel and amaxes in `slots`, and its last patch in `raw`. */
+FP8_DEVICE void measure(const fp8_job &job, int64_t item, RawPack (&raw)[FP8_PACK], Slots &slots,
+                        Watch &watch) {
+  const Rectangle &panel = slots.panel;
+  if (thread_index() == 0) slots.panel = panel_of(job, item);
   for (int slot = thread_index(); slot < FP8_PANEL_TILES; slot += FP8_THREADS) slots.at[slot] = 0;
   __syncthreads();
   for (int down = 0, across = 0; down < panel.rows;) {
-    const Rectangle patch = panel.patch(down, across);
-    const Square square = square_of(job, patch);
-    square.load_x(job, raw);
-    if (square.masks) raise_slots(job, tiles_of(job, panel, patch), raw, slots, watch);
+    const Square square = square_of(job, panel.patch(down, across));
+    load_x(job, square, raw);
+    if (square.masks)
+      raise_slots(job, tiles_of(job, panel, panel.patch(down, across)), raw, slots, watch);
     across += FP8_PATCH;
     if (across >= panel.cols) across = 0, down += FP8_PATCH;
   }
@@ -115,6 +118,7 @@ FP8_DEVICE void cast_square(const fp8_job &job, const Square &square, const Squa
     if (tiles.down.begins(k))
       scales =
           floats_from([&](int j) { return slots.at[min(tiles.slot(k, j), FP8_PANEL_TILES - 1)]; });
+    codes[k] = {};
     if (!square.mask(k)) continue;
     const Floats values = floats_of(raw[k], job.x_dtype);
     codes[k] = encode(floats_from([&](int j) { return values.at[j] * scales.at[j]; }), job);
@@ -122,20 +126,20 @@ FP8_DEVICE void cast_square(const fp8_job &job, const Square &square, const Squa
   }
 }
 
-FP8_DEVICE void cast_panel(const fp8_job &job, const Rectangle &panel, RawPack (&raw)[FP8_PACK],
-                           const Slots &slots) {
-  const int last_down = (panel.rows - 1) & -FP8_PATCH;
-  const int last_across = (panel.cols - 1) & -FP8_PATCH;
-  for (int down = last_down, across = last_across;;) {
+FP8_DEVICE void cast_panel(const fp8_job &job, RawPack (&raw)[FP8_PACK], const Slots &slots) {
+  const Rectangle &panel = slots.panel;
+  const auto last = [](int length) { return (length - 1) & -FP8_PATCH; };
+  for (int down = last(panel.rows), across = last(panel.cols);;) {
     const Rectangle patch = panel.patch(down, across);
     const Square square = square_of(job, patch);
-    uint2 codes[FP8_PACK] = {};
-    if (square.masks) cast_square(job, square, tiles_of(job, panel, patch), raw, slots, codes);
-    if (job.tiling.transposed) store_transposed(job, patch, codes);
+    uint2 codes[FP8_PACK];
+    cast_square(job, square, tiles_of(job, panel, patch), raw, slots, codes);
+    forget_job();
+    if (job.tiling.transposed) store_transposed(job, panel.patch(down, across), codes);
     across -= FP8_PATCH;
-    if (across < 0) across = last_across, down -= FP8_PATCH;
+    if (across < 0) across = last(panel.cols), down -= FP8_PATCH;
     if (down < 0) return;
-    square_of(job, panel.patch(down, across)).load_x(job, raw);
+    load_x(job, square_of(job, panel.patch(down, across)), raw);
   }
 }
 
@@ -146,34 +150,32 @@ FP8_KERNEL(panels, 2) {
   for_each_run(work, [&](const fp8_job &job, const Run &run) {
     Watch watch;
     for (int64_t item = run.begin; item < run.end; item++) {
-      const Rectangle panel = panel_of(job, item);
       RawPack raw[FP8_PACK];
-      measure(job, panel, raw, slots, watch);
-      for_each_tile(job, panel, [&](int slot, int64_t tile) {
+      measure(job, item, raw, slots, watch);
+      for_each_tile(job, slots.panel, [&](int slot, int64_t tile) {
         const Derived derived = derive(job, slots.at[slot]);
         slots.at[slot] = derived.scale;
         store_derived(job, tile, derived);
       });
       __syncthreads();
-      cast_panel(job, panel, raw, slots);
+      cast_panel(job, raw, slots);
       __syncthreads();
     }
     watch.report(job);
   });
 }
 
-/* No barrier ends an item: a slot is cleared by the thread that last read it. */
 FP8_KERNEL(amax_panels, 2) {
   FP8_SHARED(Slots, slots);
   for_each_run(work, [&](const fp8_job &job, const Run &run) {
     Watch watch;
     for (int64_t item = run.begin; item < run.end; item++) {
-      const Rectangle panel = panel_of(job, item);
       RawPack raw[FP8_PACK];
-      measure(job, panel, raw, slots, watch);
-      for_each_tile(job, panel, [&](int slot, int64_t tile) {
+      measure(job, item, raw, slots, watch);
+      for_each_tile(job, slots.panel, [&](int slot, int64_t tile) {
         raise_to(global(job.amax + tile), slots.at[slot]);
       });
+      __syncthreads();
     }
     watch.raise_flag(job);
   });

@@ -69,12 +69,7 @@ struct Square {
   uint64_t masks;
 
   FP8_DEVICE int64_t index(int k) const { return start + k * apart; }
-  FP8_DEVICE uint32_t mask(int k) const { return (uint32_t)(masks >> (8 * k)) & whole_pack; }
-
-  FP8_DEVICE void load_x(const fp8_job &job, RawPack (&raw)[FP8_PACK]) const {
-    FP8_UNROLL
-    for (int k = 0; k < FP8_PACK; k++) raw[k] = load_raw(job.x, job.x_dtype, index(k), mask(k));
-  }
+  FP8_DEVICE uint32_t mask(int k) const { return mask_of(*this, k); }
 };
 
 /* Where this thread's square starts within a patch. */

@@ -9,8 +9,6 @@ namespace {
 struct Strip {
   int64_t start;
   int length; /* 0 past the job's last tile */
-
-  FP8_DEVICE uint32_t mask(int offset) const { return mask_between(0, length - offset); }
 };
 
 FP8_DEVICE Strip strip_of(const fp8_job &job, int64_t tile) {
@@ -24,33 +22,30 @@ FP8_DEVICE Strip strip_of(const fp8_job &job, int64_t tile) {
   return {row * grid.cols + col - job.first, (int)fp8_min(grid.tile_cols, grid.cols - col)};
 }
 
-/* One thread's part of a long strip: rounds of FP8_DEPTH packs. */
-struct Rounds {
-  const fp8_job &job;
-  Strip strip;
-  int team;
+/* One pack each of FP8_DEPTH short strips, `apart` tiles from one another. */
+struct ShortPacks {
+  int64_t start = 0;
+  int offsets[FP8_DEPTH] = {};
+  uint32_t masks = 0;
 
-  FP8_DEVICE int offset(int round, int k) const {
-    return ((round * FP8_DEPTH + k) * team + (thread_index() & (team - 1))) * FP8_PACK;
-  }
-
-  FP8_DEVICE void load(int round, RawPack (&raw)[FP8_DEPTH]) const {
+  FP8_DEVICE ShortPacks(const fp8_job &job, int64_t first_tile, int apart, int inside) {
     FP8_UNROLL
     for (int k = 0; k < FP8_DEPTH; k++) {
-      const int at = offset(round, k);
-      raw[k] = load_raw(job.x, job.x_dtype, strip.start + at, strip.mask(at));
+      const Strip strip = strip_of(job, first_tile + (int64_t)k * apart);
+      if (k == 0) start = strip.start + inside;
+      if (strip.length) offsets[k] = (int)(strip.start + inside - start);
+      masks |= mask_between(0, strip.length - inside) << (8 * k);
     }
   }
 
-  FP8_DEVICE void cast(int round, const RawPack (&raw)[FP8_DEPTH], float scale) const {
-    FP8_UNROLL
-    for (int k = 0; k < FP8_DEPTH && offset(round, k) < strip.length; k++) {
-      const int at = offset(round, k);
-      store_bytes(job.out, strip.start + at, strip.mask(at),
-                  encode(times(floats_of(raw[k], job.x_dtype), scale), job));
-    }
-  }
+  FP8_DEVICE int64_t index(int k) const { return start + offsets[k]; }
 };
+
+/* A team goes through a long strip in rounds of one step. */
+FP8_DEVICE Step round_of(const Strip &strip, int team, int round) {
+  const int inside = (round * FP8_DEPTH * team + (thread_index() & (team - 1))) * FP8_PACK;
+  return {strip.start + inside, team * FP8_PACK, 0, strip.length - inside};
+}
 
 /* Keeps the first two rounds of 2-byte elements, or one of F32, while registers hold the last.
  * Rounds between those are read again, from the L2 cache. No thread sees another's part. */
@@ -78,13 +73,13 @@ struct Stash {
 
 FP8_DEVICE void quantize_long(const fp8_job &job, int64_t tile, int team, Stash &stash,
                               Watch &watch) {
-  const Rounds rounds = {job, strip_of(job, tile), team};
+  const Strip strip = strip_of(job, tile);
   const bool wide = job.x_dtype == FP8D_F32;
-  const int last = max(rounds.strip.length - 1, 0) / FP8_STEP_ELEMENTS;
+  const int last = max(strip.length - 1, 0) / FP8_STEP_ELEMENTS;
   RawPack raw[FP8_DEPTH];
   Watch seen;
   for (int round = 0;; round++) {
-    rounds.load(round, raw);
+    load_x(job, round_of(strip, team, round), raw);
     FP8_UNROLL
     for (const RawPack &pack : raw) seen.see(floats_of(pack, job.x_dtype));
     if (round == last) break;
@@ -92,14 +87,18 @@ FP8_DEVICE void quantize_long(const fp8_job &job, int64_t tile, int team, Stash 
   }
   watch.see(seen);
   const Derived derived = derive(job, team_reduce(seen.largest(is_mx(job)), team, Larger()));
-  if (rounds.offset(0, 0) == 0 && rounds.strip.length) store_derived(job, tile, derived);
+  if ((thread_index() & (team - 1)) == 0 && strip.length) store_derived(job, tile, derived);
   for (int round = last;;) {
-    rounds.cast(round, raw, derived.scale);
+    const Step step = round_of(strip, team, round);
+    FP8_UNROLL
+    for (int k = 0; k < FP8_DEPTH && step.mask(k); k++)
+      store_bytes(job.out, step.index(k), step.mask(k),
+                  encode(times(floats_of(raw[k], job.x_dtype), derived.scale), job));
     if (round-- == 0) break;
     if (Stash::holds(round, wide))
       stash.get(round, wide, raw);
     else
-      rounds.load(round, raw);
+      load_x(job, round_of(strip, team, round), raw);
   }
 }
 
@@ -115,12 +114,8 @@ FP8_KERNEL(short_strips, 3) {
     for (int64_t item = run.begin; item < run.end; item++) {
       const int64_t first = item * FP8_DEPTH * teams + (thread_index() >> team_bits);
       RawPack raw[FP8_DEPTH];
-      Strip strips[FP8_DEPTH];
-      FP8_UNROLL
-      for (int k = 0; k < FP8_DEPTH; k++) {
-        strips[k] = strip_of(job, first + k * teams);
-        raw[k] = load_raw(job.x, job.x_dtype, strips[k].start + offset, strips[k].mask(offset));
-      }
+      const ShortPacks packs(job, first, teams, offset);
+      load_x(job, packs, raw);
       FP8_UNROLL
       for (int k = 0; k < FP8_DEPTH; k++) {
         const Floats values = floats_of(raw[k], job.x_dtype);
@@ -128,9 +123,9 @@ FP8_KERNEL(short_strips, 3) {
         seen.see(values);
         watch.see(seen);
         const float amax = warp_reduce(seen.largest(is_mx(job)), 1 << team_bits, Larger());
-        if (offset >= strips[k].length) continue;
+        if (!mask_of(packs, k)) continue;
         const Derived derived = derive(job, amax);
-        store_bytes(job.out, strips[k].start + offset, strips[k].mask(offset),
+        store_bytes(job.out, packs.index(k), mask_of(packs, k),
                     encode(times(values, derived.scale), job));
         if (offset == 0) store_derived(job, first + k * teams, derived);
       }

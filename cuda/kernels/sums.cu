@@ -31,7 +31,7 @@ FP8_DEVICE void sum_chunks(const fp8_work &work, const fp8_job &job, const Run &
       const int64_t begin = start + chunk * grains.chunk;
       const int64_t end = fp8_min(begin + grains.chunk, stop);
       double sums[fields] = {};
-      for (int64_t at = begin; at < end; at += FP8_STEP_ELEMENTS) add(Step(at, at, end), sums);
+      for (int64_t at = begin; at < end; at += FP8_STEP_ELEMENTS) add(flat_step(at, end), sums);
       double *partials = work.partials + (run.base + item - work.begin) * fields;
       FP8_UNROLL
       for (int field = 0; field < fields; field++) {
@@ -42,11 +42,13 @@ FP8_DEVICE void sum_chunks(const fp8_work &work, const fp8_job &job, const Run &
   }
 }
 
-template <int fields> struct GrainSums { double at[FP8_THREADS][fields]; };
+template <int fields> struct GrainSums {
+  double at[2][FP8_THREADS][fields]; /* one round is added while the next is gathered */
+};
 
-template <int fields> FP8_DEVICE void add_run(const fp8_work &work, const Run &run) {
+template <int fields>
+FP8_DEVICE void add_run(const fp8_work &work, const fp8_job &job, const Run &run) {
   FP8_SHARED(GrainSums<fields>, grains);
-  const fp8_job &job = *run.job;
   const int64_t chunks = fp8_grains_of(&job).chunks;
   const int64_t count = (run.end - run.begin) / chunks;
   const double *partials = global(work.partials + (run.base + run.begin - work.begin) * fields);
@@ -54,16 +56,16 @@ template <int fields> FP8_DEVICE void add_run(const fp8_work &work, const Run &r
   double total = own < fields ? *global(job.tiling.sums + own) : 0;
   for (int64_t first = 0; first < count; first += FP8_THREADS) {
     const int round = (int)fp8_min(count - first, FP8_THREADS);
+    auto &sums = grains.at[first / FP8_THREADS % 2];
     for (int field = 0; own < round && field < fields; field++) {
       double sum = 0;
       for (int64_t chunk = 0; chunk < chunks; chunk++)
         sum = ByField{field}(sum, partials[((first + own) * chunks + chunk) * fields + field]);
-      grains.at[own][field] = sum;
+      sums[own][field] = sum;
     }
     __syncthreads();
     for (int grain = 0; own < fields && grain < round; grain++)
-      total = ByField{fields == 1 ? 0 : own}(total, grains.at[grain][own]);
-    __syncthreads();
+      total = ByField{fields == 1 ? 0 : own}(total, sums[grain][own]);
   }
   if (own < fields) *global(job.tiling.sums + own) = total;
 }
@@ -72,10 +74,9 @@ template <int fields> FP8_DEVICE void add_run(const fp8_work &work, const Run &r
 template <int fields> FP8_DEVICE void add_grains(const fp8_work &work) {
   const int64_t first = entry_holding(work, work.begin) + blockIdx.x * work.share;
   const int64_t last = fp8_min(first + work.share - 1, entry_holding(work, work.end - 1));
-  for (int64_t entry = first; entry <= last; entry++) {
-    const Run run = run_of(work, (uint32_t)entry, work.begin, work.end);
-    if (!is_skipped(*run.job)) add_run<fields>(work, run);
-  }
+  for (int64_t entry = first; entry <= last; entry++)
+    visit(run_of(work, (uint32_t)entry, work.begin, work.end),
+          [&](const fp8_job &job, const Run &run) { add_run<fields>(work, job, run); });
 }
 
 /* `stored` is the multiplier, or its inverse if the job derived it. The inverse of that is the
@@ -101,8 +102,7 @@ FP8_DEVICE void tally(const fp8_job &job, float x, float code, float stored, dou
 FP8_DEVICE void tally_pack(const fp8_job &job, int64_t index, uint32_t mask, double *sums) {
   const RawPack raw = load_raw(job.x, job.x_dtype, index, mask);
   const uint2 bytes = load_bytes(job.out, index, mask);
-  PackScales scales;
-  scales.load(job, index, mask);
+  const PackScales scales(job, load_scale(job, 0), index, mask);
   const Floats stored = scales.apply(job, index, mask, floats_from([](int) { return 1.0F; }));
   const Floats values = floats_of(raw, job.x_dtype);
   const Floats codes = decode(bytes, job.out_dtype);
@@ -119,9 +119,9 @@ FP8_KERNEL(sum, 3) {
     const bool squares = job.options & FP8D_SQUARES;
     sum_chunks<1>(work, job, run, [&](const Step &step, double *sum) {
       RawPack raw[FP8_DEPTH];
-      step.load_x(job, raw);
+      load_x(job, step, raw);
       FP8_UNROLL
-      for (int k = 0; k < FP8_DEPTH && step.reaches(k); k++) {
+      for (int k = 0; k < FP8_DEPTH && step.mask(k); k++) {
         Floats values = floats_of(raw[k], job.x_dtype);
         if (job.scale) values = masked(times(values, unscale), step.mask(k));
         FP8_UNROLL
@@ -138,7 +138,7 @@ FP8_KERNEL(stats, 2) {
   for_each_run(work, [&](const fp8_job &job, const Run &run) {
     sum_chunks<FP8_STATS_SUMS>(work, job, run, [&](const Step &step, double *sums) {
       FP8_ROLLED
-      for (int k = 0; k < FP8_DEPTH && step.reaches(k); k++)
+      for (int k = 0; k < FP8_DEPTH && step.mask(k); k++)
         tally_pack(job, step.index(k), step.mask(k), sums);
     });
   });

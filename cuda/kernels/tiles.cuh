@@ -2,36 +2,52 @@
 #pragma once
 
 #include "core/rules.h"
-#include "cuda/kernels/packs.cuh"
+#include "cuda/kernels/steps.cuh"
 
 static FP8_DEVICE int64_t divide(int64_t value, fp8_divisor divisor) {
   return (int64_t)(__umul64hi((uint64_t)value << 1, divisor) >> (divisor & 63));
 }
 
-/* Where an element lies. Its run is the part of its tile that is in its row. */
+/* A quarter of the instructions, if both numbers are at most FP8_NEAR. */
+static FP8_DEVICE int divide(int value, fp8_divisor divisor) {
+  return (int)(__umulhi((uint32_t)value << 1, (uint32_t)(divisor >> 32) + 1) >> (divisor & 31));
+}
+
+/* Where an element lies. Its run is the part of its tile that is in its row. The counts stop at
+ * FP8_NEAR, and the last two include the element itself. */
 struct Place {
   int64_t tile;
-  int64_t before, run_left, row_left; /* the last two count the element itself */
+  int before, run_left, row_left;
 };
+
+static FP8_DEVICE int capped(int count) { return count; }
+static FP8_DEVICE int capped(int64_t count) { return (int)fp8_min(count, FP8_NEAR); }
+
+template <class Int> static FP8_DEVICE Place locate_as(const fp8_job &job, Int index) {
+  const fp8_tiling &tiling = job.tiling;
+  const fp8_grid &grid = tiling.grid;
+  Int col = (Int)job.first + index;
+  Int first_tile = -(Int)tiling.span.first;
+  int row_left = capped((Int)job.count - index);
+  if (job.layout == FP8_ANY_GRID) {
+    const Int row = divide(col, tiling.by_cols);
+    const Int matrix = divide(row, tiling.by_rows);
+    const Int band = divide(row - matrix * (Int)grid.rows, tiling.by_tile_rows);
+    col -= row * (Int)grid.cols;
+    first_tile += (matrix * (Int)grid.tiles_down + band) * (Int)grid.tiles_across;
+    row_left = min(row_left, capped((Int)grid.cols - col));
+  }
+  const Int across = divide(col, tiling.by_tile_cols);
+  const Int before = col - across * (Int)grid.tile_cols;
+  return {first_tile + across, capped(before), min(capped((Int)grid.tile_cols - before), row_left),
+          row_left};
+}
 
 /* For a job of several tiles. */
 static FP8_DEVICE Place locate(const fp8_job &job, int64_t index) {
-  const fp8_tiling &tiling = job.tiling;
-  const fp8_grid &grid = tiling.grid;
-  int64_t col = job.first + index;
-  int64_t first_tile = -tiling.span.first;
-  int64_t row_left = job.count - index;
-  if (job.layout == FP8_ANY_GRID) {
-    const int64_t row = divide(col, tiling.by_cols);
-    const int64_t matrix = divide(row, tiling.by_rows);
-    const int64_t band = divide(row - matrix * grid.rows, tiling.by_tile_rows);
-    col -= row * grid.cols;
-    first_tile += (matrix * grid.tiles_down + band) * grid.tiles_across;
-    row_left = fp8_min(row_left, grid.cols - col);
-  }
-  const int64_t across = divide(col, tiling.by_tile_cols);
-  const int64_t before = col - across * grid.tile_cols;
-  return {first_tile + across, before, fp8_min(grid.tile_cols - before, row_left), row_left};
+  if (job.is_near) return locate_as(job, (int)index);
+  forget_job();
+  return locate_as(job, index);
 }
 
 static FP8_DEVICE bool is_mx(const fp8_job &job) { return job.scale_dtype == FP8D_E8M0; }
@@ -47,19 +63,18 @@ static FP8_DEVICE float scale_value(const fp8_job &job, uint32_t bits) {
 
 /* The scales of a pack. Made beside the pack's own load, so that both are in flight together. */
 struct PackScales {
-  uint32_t bits = 0;
+  uint32_t bits;
   bool is_one = true; /* one scale serves the pack */
 
-  FP8_DEVICE void load(const fp8_job &job, int64_t index, uint32_t mask) {
-    int64_t tile = 0;
-    if (job.layout != FP8_ONE_TILE) {
-      is_one = mask == whole_pack && job.tiling.grid.tile_cols >= FP8_PACK;
-      if (!is_one) return;
-      const Place place = locate(job, index);
-      is_one = place.run_left >= FP8_PACK;
-      tile = place.tile;
-    }
-    bits = load_scale(job, tile);
+  /* `first` is what load_scale gives for tile 0. */
+  FP8_DEVICE PackScales(const fp8_job &job, uint32_t first, int64_t index, uint32_t mask)
+      : bits(first) {
+    if (job.layout == FP8_ONE_TILE) return;
+    is_one = mask == whole_pack && job.tiling.grid.tile_cols >= FP8_PACK;
+    if (!is_one) return;
+    const Place place = locate(job, index);
+    is_one = place.run_left >= FP8_PACK;
+    bits = load_scale(job, place.tile);
   }
 
   FP8_DEVICE Floats apply(const fp8_job &job, int64_t index, uint32_t mask,
@@ -71,6 +86,7 @@ struct PackScales {
 
 private:
   static FP8_DEVICE Floats one_by_one(const fp8_job &job, int64_t index, uint32_t mask) {
+    forget_job();
     Floats scales = {};
     FP8_ROLLED
     for (int i = 0; mask && i < FP8_PACK; i++) {
@@ -86,6 +102,16 @@ private:
     }
     return scales;
   }
+};
+
+struct StepScales {
+  PackScales of[FP8_DEPTH];
+
+  FP8_DEVICE StepScales(const fp8_job &job, uint32_t first, const Step &step)
+      : of{{job, first, step.index(0), step.mask(0)},
+           {job, first, step.index(1), step.mask(1)},
+           {job, first, step.index(2), step.mask(2)},
+           {job, first, step.index(3), step.mask(3)}} {}
 };
 
 /* A tile's multiplier, and for mx the byte that stands for it. */

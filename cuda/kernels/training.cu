@@ -87,9 +87,10 @@ FP8_KERNEL(adam, 2) {
     const float scale = casts ? value_or((const float *)job.scale, 1) : 1;
     Watch watch;
     for (int64_t item = run.begin; item < run.end; item++) {
-      const Step step(job, item);
+      const Step step = step_of(job, item);
       FP8_ROLLED
-      for (int k = 0; k < FP8_DEPTH && step.reaches(k); k++) {
+      for (int k = 0; k < FP8_DEPTH; k++) {
+        if (!step.mask(k)) continue;
         const Floats weights = adam.update_pack(job, step.index(k), step.mask(k));
         watch.see(weights);
         if (casts)

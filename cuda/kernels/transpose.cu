@@ -6,17 +6,18 @@
 /* Quantizes with given scales to both `out` and `transposed`. */
 FP8_KERNEL(cast_transpose, 2) {
   for_each_run(work, [](const fp8_job &job, const Run &run) {
+    const uint32_t first_scale = load_scale(job, 0);
     Watch watch;
     for (int64_t item = run.begin; item < run.end; item++) {
       const Square square = square_of(job, panel_of(job, item));
       RawPack raw[FP8_PACK];
-      uint2 codes[FP8_PACK] = {};
-      square.load_x(job, raw);
+      uint2 codes[FP8_PACK];
+      load_x(job, square, raw);
       FP8_UNROLL
       for (int k = 0; k < FP8_PACK; k++) {
+        codes[k] = {};
         if (!square.mask(k)) continue;
-        PackScales scales;
-        scales.load(job, square.index(k), square.mask(k));
+        const PackScales scales(job, first_scale, square.index(k), square.mask(k));
         const Floats values = floats_of(raw[k], job.x_dtype);
         watch.see(values);
         codes[k] = encode(scales.apply(job, square.index(k), square.mask(k), values), job);
@@ -35,15 +36,13 @@ FP8_KERNEL(transpose_bytes, 3) {
       const Rectangle patch = panel_of(job, item);
       const Square square = square_of(job, patch);
       uint2 rows[FP8_PACK];
-      FP8_UNROLL
-      for (int k = 0; k < FP8_PACK; k++)
-        rows[k] = load_bytes(job.out, square.index(k), square.mask(k));
+      load_codes(job.out, square, rows);
       store_transposed(job, patch, rows);
     }
   });
 }
 
-FP8_KERNEL(transpose_words, 3) {
+FP8_KERNEL(transpose_words, 2) {
   struct Words {
     uint32_t at[FP8_WORD_PATCH][FP8_WORD_PATCH + 1]; /* padded, so a column meets every bank */
   };

@@ -9,3 +9,5 @@ target_link_libraries(fp8_sim_device PUBLIC fp8_core)
 # Kernels read memory as vectors of any type, and fibers have no shadow stacks.
 target_compile_options(fp8_sim_device PRIVATE -fno-strict-aliasing -fno-exceptions
                        -fcf-protection=none)
+
+add_subdirectory(checks)

@@ -76,6 +76,7 @@ extern __thread sim::Index blockIdx __attribute__((tls_model("initial-exec")));
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
 inline int __popc(uint32_t bits) { return __builtin_popcount(bits); }
+inline uint32_t __umulhi(uint32_t a, uint32_t b) { return (uint32_t)((uint64_t)a * b >> 32); }
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return (uint64_t)((__uint128_t)a * b >> 64); }
 #define __uint_as_float fp8_from_bits
 #define __float_as_uint fp8_bits

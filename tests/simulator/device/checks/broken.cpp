@@ -1,0 +1,47 @@
+#include "tests/simulator/device/checks/broken.h"
+
+#include "tests/simulator/device/platform.h"
+
+namespace {
+
+void misaligned_vector(fp8_work) {
+  static uint4 vectors[2];
+  global((uint4 *)((char *)vectors + 8))->x = 1;
+}
+
+void barrier_of_one_warp(fp8_work) {
+  if (threadIdx.x < 32) __syncthreads();
+}
+
+void shuffle_of_some_lanes(fp8_work) {
+  if (threadIdx.x % 32 != 7) __shfl_xor_sync(0xFFFFFFFFU, 0, 1);
+}
+
+void too_much_shared_memory(fp8_work) {
+  struct Half {
+    char bytes[25 << 10];
+  };
+  FP8_SHARED(Half, first);
+  FP8_SHARED(Half, second);
+  first = second;
+}
+
+} // namespace
+
+void run_broken_kernel(int index) {
+#define FUNCTION(name, message) name,
+  void (*const kernels[])(fp8_work) = {BROKEN_KERNELS(FUNCTION)};
+  start_kernel(kernels[index], "broken", 1, {}, nullptr);
+}
+
+float least_fresh_shared_float(void) {
+  static float least = INFINITY;
+  const auto kernel = [](fp8_work) {
+    FP8_SHARED(float, value);
+    if (threadIdx.x != 0) return;
+    least = fminf(least, value);
+    value = 0;
+  };
+  start_kernel(kernel, "reader", 2, {}, nullptr);
+  return least;
+}
