@@ -168,7 +168,7 @@ fp8d_status fp8_document_read(const char *path, json_t **root, fp8d_error *error
 }
 
 char *fp8_document_print(const json_t *root) {
-  return filtered(json_dumps(root, JSON_INDENT(2)), restore_tokens);
+  return filtered(json_dumps(root, JSON_INDENT(2) | JSON_ENSURE_ASCII), restore_tokens);
 }
 
 const char *fp8_document_text(const json_t *object, const char *key, const char *fallback) {

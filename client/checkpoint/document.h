@@ -13,7 +13,7 @@
 fp8d_status fp8_document_parse(const char *text, size_t size, json_t **root, fp8d_error *error);
 fp8d_status fp8_document_read(const char *path, json_t **root, fp8d_error *error);
 
-/* Indented text with a final newline, to free(); NULL if memory ran out. */
+/* Indented ASCII, as Python writes, with a final newline, to free(); NULL if memory ran out. */
 char *fp8_document_print(const json_t *root);
 
 /* The string at `key`, or `fallback` if there is none. */

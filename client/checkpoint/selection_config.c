@@ -48,6 +48,14 @@ static void add_tower(name_set *set, const fp8_rules *rules, const char *module)
   free(root);
 }
 
+/* The experts of a layer are kept together, and loaders split or stack them as they like. */
+static void add_experts(name_set *set, const fp8_member *member) {
+  const size_t length = fp8_experts_length(member->name);
+  char *root = length ? strndup(member->name, length) : strdup(member->module);
+  add_subtree(set, root);
+  free(root);
+}
+
 static void add_for_renaming_loaders(name_set *set, const fp8_rewrite *plan,
                                      const fp8_rules *rules) {
   const fp8_model *model = plan->model;
@@ -62,7 +70,9 @@ static void add_for_renaming_loaders(name_set *set, const fp8_rewrite *plan,
     if (!plan->steps[i].in_skip_list) continue;
     if (towers_whole && in_tower(rules, member->module))
       add_tower(set, rules, member->module);
-    else if (multimodal || !fp8_member_is_matrix(member)) /* a stack is loaded expert by expert */
+    else if (fp8_experts_length(member->name) || !fp8_member_is_matrix(member))
+      add_experts(set, member);
+    else if (multimodal)
       add_subtree(set, member->module);
   }
 }

@@ -18,7 +18,7 @@ static const char odd_config[] = "{\n"
                                  "    -0.0\n"
                                  "  ],\n"
                                  "  \"model_max_length\": 1000000000000000019884624838656,\n"
-                                 "  \"NaN \\\" 1.5\": \"\xE4\xB8\xAD Infinity\",\n"
+                                 "  \"NaN \\\" 1.5\": \"\\u4E2D Infinity\",\n"
                                  "  \"lone\\u0000\": \"\\ud83d\",\n"
                                  "  \"marked\": \"\\u000131\",\n"
                                  "  \"a_last\": null\n"
@@ -44,6 +44,17 @@ START_TEST(byte_order_marks_are_read) {
   ASSERT_OK(fp8_document_parse(texts[_i].text, texts[_i].size, &root, &test_error));
   ck_assert_int_eq(json_integer_value(json_object_get(root, "a")), 1);
   json_decref(root);
+}
+END_TEST
+
+START_TEST(names_in_any_script_are_escaped_in_the_index) {
+  make_model("in", LLAMA,
+             SPECS({"\xE4\xB8\xAD.0.weight", "F32", {4, 4}}, {"b", "F32", {1}, .shard = 1}));
+  SUCCEEDS("convert", "in", "out");
+  char *index = test_read_file("out/model.safetensors.index.json", NULL);
+  ASSERT_CONTAINS(index, "\"\\u4E2D.0.weight_scale\"");
+  free(index);
+  SUCCEEDS("verify", "out");
 }
 END_TEST
 
@@ -124,6 +135,7 @@ END_TEST
 TEST_CASES(documents) {
   tcase_add_test(cases, a_config_survives_the_round_trip_byte_for_byte);
   tcase_add_loop_test(cases, byte_order_marks_are_read, 0, 3);
+  tcase_add_test(cases, names_in_any_script_are_escaped_in_the_index);
   tcase_add_test(cases, a_broken_config_is_named);
   tcase_add_test(cases, an_index_cannot_leave_its_directory);
   tcase_add_test(cases, links_as_in_a_cache_are_followed);
