@@ -96,9 +96,10 @@ static fp8d_status send_laid_out(local *self, slot *own, fp8d_error *error) {
   if (own->layout.size) {
     FP8_TRY(provide_staging(self, own, error));
     message.region = own->staging->number;
-    const fp8_extents *inputs = &own->layout.inputs;
-    for (const fp8_extent *in = inputs->items; in < inputs->items + inputs->count; in++)
+    for (size_t i = 0; i < own->layout.inputs.count; i++) {
+      const fp8_extent *in = &own->layout.inputs.items[i];
       memcpy(own->staging->data + in->offset, in->data, in->size);
+    }
   }
   Fp8d__V1__Request request = FP8D__V1__REQUEST__INIT;
   request.body_case = FP8D__V1__REQUEST__BODY_BATCH;

@@ -96,7 +96,8 @@ fp8d_status fp8_plan_describe(fp8_transaction *t, const fp8d_op *op) {
     FP8_TRY(fp8_find_recipe(t, op->recipe, &recipe));
     list_view(&list, op->recipe, &recipe->whole);
   }
-  for (const fp8d_tensor *x = op->x.tensors; x != op->x.tensors + op->x.count; x++) {
+  for (size_t i = 0; i < op->x.count; i++) {
+    const fp8d_tensor *x = &op->x.tensors[i];
     fp8_view *view;
     FP8_TRY(fp8_find_tensor(t, x->name, &view));
     list_view(&list, x->name, view);
