@@ -42,7 +42,8 @@ FP8_SPECIALIZED vi32 find_nudges(const encoder *to, float scale) {
     vi32 nudge = v_all(0);
     EACH(i, 8) {
       const vi32 mantissas = (v_lane_numbers() + part * LANES) * 8 + i;
-      const vi32 product = (vi32)((vf32)(mantissas << 16 | one) * fp8_from_bits(one | fraction));
+      const vi32 product =
+          (vi32)((vf32)(mantissas << 16 | (int32_t)one) * fp8_from_bits(one | fraction));
       const vi32 odd = product >> (16 + to->shift) & 1;
       const vi32 rounded = (product + odd + (step / 2 - 1)) & -step;
       nudge = v_max_i32(nudge, (rounded >> 16) - mantissas);
