@@ -120,7 +120,7 @@ static bool is_small(const fp8_run *run) {
 void fp8_run_plan(fp8_link *link) {
   fp8_run *run = &link->run;
   run->planned = plan_job(link, &run->job->error) == FP8D_OK;
-  run->small = !run->plan.count || is_small(run);
+  run->small = !run->planned || !run->plan.count || is_small(run);
 }
 
 static int64_t cost_factor(const fp8_run *run, const fp8_task *task) {
