@@ -15,13 +15,17 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 
-foreach(folder core cpu cuda engine proto proto/grpc files store conformance client/lib client/grpc client/pipeline
-               client/checkpoint client/bench server
-               client/cli)
+foreach(folder core cpu cuda engine proto proto/grpc files store conformance client/lib client/grpc
+               client/pipeline client/checkpoint client/bench server client/cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()
 endforeach()
+add_custom_target(programs DEPENDS fp8 fp8d fp8d_shared fp8d_grpc fp8_shell_files)
+
+if(NOT SKBUILD)
+  include(cmake/Install.cmake)
+endif()
 
 if(FP8D_TESTS)
   enable_language(CXX) # for the CUDA simulator

@@ -2,7 +2,7 @@ pkg_check_modules(check REQUIRED IMPORTED_TARGET check)
 
 # fp8d_test(NAME SOURCES files... USES targets... [LABELS labels...] [SIMULATED_GPU]): a Check
 # program. Each source registers its cases with TEST_CASES. The label `threads` also runs it under
-# ThreadSanitizer, and `full` leaves it to `scripts/test --full`.
+# ThreadSanitizer.
 function(fp8d_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "SIMULATED_GPU" "" "SOURCES;USES;LABELS")
   add_executable(test_${name} ${arg_SOURCES})
@@ -11,7 +11,11 @@ function(fp8d_test name)
     SIMULATED_GPU ${arg_SIMULATED_GPU} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND test_${name})
   set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" SKIP_RETURN_CODE 77 TIMEOUT 3600)
+  if("threads" IN_LIST arg_LABELS)
+    add_dependencies(threaded_tests test_${name})
+  endif()
 endfunction()
+add_custom_target(threaded_tests DEPENDS programs)
 
 # The simulator, and the suites that use it, need CUDA's headers.
 find_path(FP8D_CUDA_INCLUDE cuda_fp8.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
