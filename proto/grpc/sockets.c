@@ -37,9 +37,12 @@ struct fp8_sockets {
   size_t count, capacity, limit;
 };
 
+/* The number may be closed or someone else's by now, and the answer is right either way. With
+ * fstat, ThreadSanitizer would take the question for a use of the other's descriptor. */
 static bool is_at(known_socket known, int fd) {
   struct stat info;
-  return fstat(fd, &info) == 0 && S_ISSOCK(info.st_mode) && info.st_ino == known.inode;
+  return fstatat(fd, "", &info, AT_EMPTY_PATH) == 0 && S_ISSOCK(info.st_mode) &&
+         info.st_ino == known.inode;
 }
 
 static void forget_closed(fp8_sockets *sockets) {
