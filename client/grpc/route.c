@@ -5,8 +5,7 @@
 
 #include "client/grpc/stream.h"
 
-static bool names_loopback(const char *host) {
-  if (strcasecmp(host, "localhost") == 0) return true;
+static bool is_loopback_number(const char *host) {
   struct addrinfo *found = NULL;
   if (getaddrinfo(host, NULL, &(struct addrinfo){.ai_flags = AI_NUMERICHOST}, &found)) return false;
   const bool loopback = fp8_is_loopback(found->ai_addr);
@@ -52,7 +51,15 @@ fp8d_status fp8_route_open(fp8_route *route, const char *address,
   FP8_TRY(fp8_endpoint_parse(address, &endpoint, error));
   snprintf(route->address, sizeof route->address, *address == '[' ? "[%s]:%d" : "%s:%d",
            endpoint.host, endpoint.port);
-  route->loopback = names_loopback(endpoint.host);
+  /* No resolver may turn localhost into another host, and the scheme is spelled out so that a host
+   * named like one stays a host. */
+  const bool localhost = strcasecmp(endpoint.host, "localhost") == 0;
+  if (localhost)
+    snprintf(route->target, sizeof route->target, "ipv6:[::1]:%d,[::ffff:127.0.0.1]:%d",
+             endpoint.port, endpoint.port);
+  else
+    snprintf(route->target, sizeof route->target, "dns:///%s", route->address);
+  route->loopback = localhost || is_loopback_number(endpoint.host);
   if (options->token) FP8_TRY(set_token(route, options, error));
   return set_credentials(route, options, error);
 }

@@ -35,6 +35,7 @@ void fp8_stream_receive(fp8_stream *stream) {
 static grpc_channel *make_channel(const fp8_route *route, fp8_sockets *sockets) {
   grpc_arg args[] = {FP8_GRPC_COMMON_ARGS,
                      fp8_sockets_arg(sockets),
+                     {GRPC_ARG_STRING, GRPC_ARG_DEFAULT_AUTHORITY, {(char *)route->address}},
                      FP8_GRPC_INT(GRPC_ARG_ENABLE_RETRIES, 0),
                      FP8_GRPC_INT(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1),
                      FP8_GRPC_INT(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
@@ -42,10 +43,7 @@ static grpc_channel *make_channel(const fp8_route *route, fp8_sockets *sockets) 
                      FP8_GRPC_INT(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, -1),
                      FP8_GRPC_INT(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, WINDOW_BYTES),
                      FP8_GRPC_INT(GRPC_ARG_KEEPALIVE_TIME_MS, KEEPALIVE_MS)};
-  /* With the scheme spelled out, a host named like another scheme stays a host. */
-  char target[sizeof route->address + 8];
-  snprintf(target, sizeof target, "dns:///%s", route->address);
-  return grpc_channel_create(target, route->credentials,
+  return grpc_channel_create(route->target, route->credentials,
                              &(grpc_channel_args){sizeof args / sizeof *args, args});
 }
 

@@ -8,7 +8,8 @@
 
 /* Where a daemon is, and how to be let in. */
 typedef struct fp8_route {
-  char address[272];
+  char address[272]; /* "HOST:PORT" */
+  char target[280];  /* the same in gRPC's terms */
   bool loopback, secure;
   grpc_channel_credentials *credentials;
   char *authorization; /* or NULL */

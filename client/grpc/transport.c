@@ -5,7 +5,8 @@
 #include "client/grpc/exchange.h"
 #include "client/lib/grpc_module.h"
 
-enum { PIECE_BYTES = 3 << 19, PIECES_IN_FLIGHT = 4, WHOLE_BYTES = 4 << 20 };
+/* A piece of bf16 to FP8 then takes one whole chunk up, and its scales still fit. */
+enum { PIECE_BYTES = 7 << 18, PIECES_IN_FLIGHT = 4, WHOLE_BYTES = 4 << 20 };
 
 typedef struct remote {
   fp8_transport base;

@@ -2,6 +2,7 @@
 #include "server/remote.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -17,6 +18,7 @@ enum {
   STREAMS_PER_CONNECTION = 128,
   SPARE_CONNECTIONS = 64, /* for probes, and telling callers about the limit */
   WINDOW_BYTES = 2 << 20,
+  WARM_HEAP_BYTES = 8 << 20,
   LEAST_QUOTA = 256 << 20
 };
 
@@ -187,6 +189,9 @@ fp8d_status fp8_remote_start(fp8_service *service, fp8_remote **started, fp8d_er
   snprintf(remote->calls.max_message, sizeof remote->calls.max_message, "%" PRId64,
            options->limits[FP8_LIMIT_MESSAGE]);
   fp8_remote_health_changed(remote);
+  /* gRPC allocates its read buffers anew for each message; this keeps their pages warm. */
+  mallopt(M_MMAP_THRESHOLD, WARM_HEAP_BYTES / 2);
+  mallopt(M_TRIM_THRESHOLD, WARM_HEAP_BYTES);
   fp8_grpc_init();
   remote->queue = grpc_completion_queue_create_for_next(NULL);
   remote->server = make_server(options->limits, sockets);

@@ -12,7 +12,7 @@ issue() {
 
 issue ca ca
 issue other-ca other-ca
-issue daemon daemon -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1
+issue daemon daemon -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1,DNS:localhost
 issue ada ada -CA ca.pem -CAkey ca.key
 issue bob bob -CA ca.pem -CAkey ca.key
 issue stranger ada -CA other-ca.pem -CAkey other-ca.key

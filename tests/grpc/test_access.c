@@ -81,7 +81,9 @@ START_TEST(each_certificate_name_is_a_tenant) {
   ASSERT_FAILS(look(AS(.tls_ca = "ca.pem", .tls_cert = "ada.pem")), FP8D_INVALID, "FP8D_TLS_KEY");
   ASSERT_FAILS(look(AS(.tls_ca = "absent")), FP8D_IO, "absent");
   fp8d_client *client = NULL;
-  ASSERT_OK(fp8d_connect(served.grpc, &AS_CERTIFICATE("bob"), &client, &test_error));
+  char by_name[64];
+  snprintf(by_name, sizeof by_name, "localhost%s", strchr(served.grpc, ':'));
+  ASSERT_OK(fp8d_connect(by_name, &AS_CERTIFICATE("bob"), &client, &test_error));
   ASSERT_OK(double_floats(client, 2000000, NULL));
   fp8d_close(client);
   test_daemon_stop(&served);
