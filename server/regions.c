@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "cuda/gpu.h"
+#include "proto/mapping.h"
 
 /* Touching a page that its file has lost, or a huge page that cannot be had, is a SIGBUS. */
 static fp8d_status check_memfd(const Fp8d__V1__AddRegion *request, int fd, fp8d_error *error) {
@@ -40,9 +41,8 @@ static fp8_backend *gpu_of(const fp8_regions *regions) {
 
 static fp8d_status map_memfd(const fp8_regions *regions, const Fp8d__V1__AddRegion *request, int fd,
                              fp8_mapping *mapping, fp8d_error *error) {
-  void *data =
-      mmap(NULL, request->size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)request->offset);
-  if (data == MAP_FAILED) {
+  char *data = fp8_map_memfd(fd, request->offset, request->size);
+  if (!data) {
     const fp8d_status status = errno == ENOMEM ? FP8D_NO_MEMORY : FP8D_INVALID;
     return fp8_fail(error, status, "the region cannot be mapped for writing: %s", strerror(errno));
   }

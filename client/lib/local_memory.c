@@ -8,8 +8,13 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-/* Regions start at the edge of a huge page, which a kernel may then use for them. */
-enum { HUGE_PAGE = 2 << 20, SMALL_ALLOCATION = HUGE_PAGE / 16 };
+#include "proto/mapping.h"
+
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* Linux 6.1 */
+#endif
+
+enum { SMALL_ALLOCATION = FP8_HUGE_PAGE / 16 };
 
 /* The index of the first region that starts at or below `data`, or the count. */
 static size_t index_at(const fp8_local_memory *memory, const char *data) {
@@ -87,19 +92,28 @@ static bool open_memfd(fp8_local_memory *memory) {
   return memory->fd >= 0 && fcntl(memory->fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0;
 }
 
+/* Kernels that are bound by memory lose speed on small pages. Most hosts give a memfd huge pages
+ * only by a collapse, which needs a page in each and commits them all. A region of a good part of
+ * the host's memory is left sparse. */
+static void use_huge_pages(const fp8_local_region *region) {
+  const size_t whole = region->size / FP8_HUGE_PAGE * FP8_HUGE_PAGE;
+  struct sysinfo system;
+  if (sysinfo(&system) != 0 || whole / system.mem_unit > system.totalram / 4) return;
+  for (size_t at = 0; at < whole; at += FP8_HUGE_PAGE) region->data[at] = 0;
+  madvise(region->data, whole, MADV_COLLAPSE);
+}
+
 /* Offsets are never used twice, so new memory is zero whatever became of the old. */
 static bool map_region(fp8_local_memory *memory, fp8_local_region *region) {
-  const size_t span = (region->size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+  const size_t span = (region->size + FP8_HUGE_PAGE - 1) / FP8_HUGE_PAGE * FP8_HUGE_PAGE;
   region->offset = memory->file_size;
   if (!open_memfd(memory) || !could_grow(memory, span) ||
       ftruncate(memory->fd, (off_t)(region->offset + span)) != 0)
     return false;
   memory->file_size += span;
-  region->data = mmap(NULL, region->size, PROT_READ | PROT_WRITE, MAP_SHARED, memory->fd,
-                      (off_t)region->offset);
-  if (region->data == MAP_FAILED) return false;
-  if (region->size > HUGE_PAGE) madvise(region->data, region->size, MADV_HUGEPAGE);
-  return true;
+  region->data = fp8_map_memfd(memory->fd, region->offset, region->size);
+  if (region->data && region->size > FP8_HUGE_PAGE) use_huge_pages(region);
+  return region->data != NULL;
 }
 
 static bool make_room(fp8_local_memory *memory) {
@@ -142,7 +156,7 @@ void fp8_local_region_free(fp8_local_memory *memory, fp8_local_region *region) {
           (--memory->count - index) * sizeof(fp8_local_region *));
   munmap(region->data, region->size);
   fallocate(memory->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)region->offset,
-            (off_t)((region->size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE));
+            (off_t)((region->size + FP8_HUGE_PAGE - 1) / FP8_HUGE_PAGE * FP8_HUGE_PAGE));
   free(region);
 }
 
@@ -151,7 +165,7 @@ fp8d_status fp8_local_memory_alloc(fp8_local_memory *memory, size_t bytes, const
   const bool small = bytes <= SMALL_ALLOCATION;
   fp8_local_region *region = memory->filling;
   if (!small || !region || bytes > region->size - region->used)
-    FP8_TRY(fp8_local_region_new(memory, small ? HUGE_PAGE : bytes, call, &region, error));
+    FP8_TRY(fp8_local_region_new(memory, small ? FP8_HUGE_PAGE : bytes, call, &region, error));
   if (small) memory->filling = region;
   *data = region->data + region->used;
   region->used += bytes;

@@ -190,7 +190,27 @@ START_TEST(a_client_may_vanish_after_any_byte) {
 }
 END_TEST
 
+/* The daemon keeps a batch's memory warm for a while, but not for ever. */
+START_TEST(an_idle_daemon_gives_memory_back) {
+  enum { HALF = 15 << 20, MIB = 1024 };
+  START_SERVER(NULL);
+  fp8_local_link *raw = raw_connect();
+  Fp8d__V1__Batch *batch = raw_copy(HALF);
+  batch->outputs = (uint64_t[]){0, 1};
+  batch->n_outputs = 2;
+  ASSERT_OK(raw_run(raw, batch, NULL));
+  const long warm = test_daemon_resident_kib(&server);
+  for (int polls = 0; test_daemon_resident_kib(&server) > warm - 10 * MIB; polls++) {
+    ck_assert_int_lt(polls, 3000);
+    usleep(20000);
+  }
+  raw_close(raw);
+  test_daemon_stop(&server);
+}
+END_TEST
+
 TEST_CASES(faults) {
+  tcase_add_test(cases, an_idle_daemon_gives_memory_back);
   tcase_add_test(cases, no_daemon_is_a_clear_error);
   tcase_add_test(cases, a_client_outlives_its_daemon_and_repeats_nothing);
   tcase_add_test(cases, memory_that_a_new_daemon_refuses_is_staged);
