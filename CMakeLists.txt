@@ -16,14 +16,19 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 
 foreach(folder core cpu cuda engine proto proto/grpc files store conformance client/lib client/grpc
-               client/pipeline client/checkpoint client/bench server client/cli)
+               client/pipeline client/checkpoint client/bench server client/cli client/python)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()
 endforeach()
 add_custom_target(programs DEPENDS fp8 fp8d fp8d_shared fp8d_grpc fp8_shell_files)
+if(TARGET fp8d_python)
+  add_dependencies(programs fp8d_python)
+endif()
 
-if(NOT SKBUILD)
+if(SKBUILD)
+  include(cmake/Wheel.cmake)
+else()
   include(cmake/Install.cmake)
 endif()
 

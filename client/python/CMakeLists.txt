@@ -1,0 +1,18 @@
+# The binding's C half. It keeps to Python's stable ABI, so one file serves 3.11 and all later.
+if(SKBUILD)
+  set(required REQUIRED)
+endif()
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module ${required})
+if(NOT Python_FOUND)
+  message(STATUS "Not building the Python binding: it needs Python 3.11 or later and python3-dev")
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.c)
+add_library(fp8d_python MODULE ${sources})
+fp8d_export_headers(fp8d_python PRIVATE)
+target_compile_definitions(fp8d_python PRIVATE Py_LIMITED_API=0x030B0000)
+target_link_libraries(fp8d_python PRIVATE Python::Module fp8d_shared fp8_core)
+target_link_options(fp8d_python PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(fp8d_python PROPERTIES
+  PREFIX "" OUTPUT_NAME fp8d_native SUFFIX .abi3.so BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)

@@ -1,0 +1,45 @@
+"""FP8 quantization, scale updates and multi-tensor norms, in this process or in a daemon.
+
+`fp8d.Float8Tensor`, `fp8d.te` and `fp8d.optim` need PyTorch, and import it when first used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ._client import Client, connect
+from ._default import default_client, set_default_client
+from ._errors import DeadlineError, Error, InvalidError, NotFoundError, UnavailableError
+from ._library import native as _native
+from ._operands import Quantized, Resident, Shard, Temp, op, scale_shape
+
+if TYPE_CHECKING:
+    from . import optim as optim
+    from . import te as te
+    from .tensor import Float8Tensor as Float8Tensor
+
+__version__: str = _native.version
+__all__ = [
+    "Client",
+    "DeadlineError",
+    "Error",
+    "InvalidError",
+    "NotFoundError",
+    "Quantized",
+    "Resident",
+    "Shard",
+    "Temp",
+    "UnavailableError",
+    "connect",
+    "default_client",
+    "op",
+    "scale_shape",
+    "set_default_client",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("optim", "te"):
+        return importlib.import_module(f"{__name__}.{name}")
+    if name == "Float8Tensor":
+        return importlib.import_module(f"{__name__}.tensor").Float8Tensor
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

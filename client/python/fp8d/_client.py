@@ -1,0 +1,279 @@
+"""The client and its calls on arrays."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
+
+from ._dtypes import NUMBERS, DType
+from ._errors import make_error
+from ._library import native
+from ._memory import Scalar, allocate, as_scalar, new_like
+from ._operands import (
+    Array,
+    Quantized,
+    Resident,
+    Scaling,
+    Shard,
+    Temp,
+    op,
+    scale_dtype_of,
+    scale_shape,
+    swapped,
+)
+from ._staging import Staging, current_stream
+from ._state import StateCalls, milliseconds
+
+native.setup(NUMBERS, Staging, make_error, current_stream)
+
+_ZERO = (0.0,)
+
+
+def _as_list(tensors: Any) -> Any:
+    """Generators and dict views as a list; a tensor or a list as it is."""
+    single = hasattr(tensors, "shape") or isinstance(tensors, str)
+    return tensors if single else list(tensors)
+
+
+class Client(StateCalls):
+    """One link to an engine, from `connect`. Threads may share it; its calls take turns.
+
+    Methods that take `**fields` hand them to their operation, as in `fp8d.op`.
+    """
+
+    def __init__(self, link: Any, timeout: float | None) -> None:
+        self._link = link
+        self._timeout_ms = milliseconds(timeout)
+        self.default_dtype, self.default_format = link.defaults()
+
+    def close(self) -> None:
+        """Ends the link, once the arrays from `empty` are gone too."""
+        self._link.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("an fp8d client cannot be copied or pickled: connect again instead")
+
+    def empty(self, shape: int | Sequence[int], dtype: DType = None, device: str = "cpu") -> Array:
+        """An array of zeros that a local daemon uses with no copy.
+
+        A PyTorch dtype gives a tensor and a NumPy dtype an array. A name gives a tensor if the
+        program has imported PyTorch.
+        """
+        lengths = shape if isinstance(shape, Iterable) else (shape,)
+        chosen = self.default_dtype if dtype is None else dtype
+        return allocate(self._link, tuple(map(int, lengths)), chosen, str(device))
+
+    @contextlib.contextmanager
+    def registered(self, tensor: Array) -> Iterator[None]:
+        """Keeps a CUDA tensor's allocation open in a local daemon, in place of once per call."""
+        address = tensor.data_ptr()
+        self._link.set_registered(address, True)
+        try:
+            yield
+        finally:
+            self._link.set_registered(address, False)
+
+    def quantize(
+        self,
+        x: Array,
+        format: DType = None,
+        scaling: Scaling | None = None,
+        out: Quantized | Array | None = None,
+        *,
+        transpose: bool = False,
+        **fields: Any,
+    ) -> Quantized:
+        """Casts `x` to FP8, with scales from its amax unless `scale` or `recipe` gives them.
+
+        `out` is an earlier result to overwrite, whose format and scaling then hold, or an FP8
+        array for the codes.
+        """
+        if type(out) is not Quantized or format or scaling or transpose:
+            out = self._quantized(x, format, scaling, out, transpose)
+        if "scale" in fields:
+            fields["scale"] = as_scalar(fields["scale"])
+        fields["kind"] = "quantize"
+        fields["x"] = x
+        fields["out"] = out.data
+        fields["scale_inv"] = out.scale_inv
+        fields["tile"] = out.scaling
+        if out.transposed is not None:
+            fields["transposed"] = out.transposed
+            fields["transposed_scale_inv"] = out.transposed_scale_inv
+        self._link.run(fields, self._timeout_ms)
+        return out
+
+    def _quantized(
+        self, x: Array, format: DType, scaling: Scaling | None, out: Any, transpose: bool
+    ) -> Quantized:
+        """The result that a quantize will fill."""
+        if isinstance(out, Quantized):
+            if scaling and native.scaling(scaling) != native.scaling(out.scaling):
+                raise ValueError(f"the scaling is {scaling}, but that of out is {out.scaling}")
+            result = out
+        else:
+            if not hasattr(x, "dtype") or isinstance(x, Resident | Temp):
+                raise TypeError(f"x must be a tensor or an array, not {type(x).__name__}")
+            scaling = scaling or "tensor"
+            if out is None:
+                out = new_like(x, x.shape, format or self.default_format)
+            scales = new_like(x, scale_shape(x.shape, scaling), scale_dtype_of(scaling))
+            result = Quantized(out, scales, scaling, x.dtype)
+        data = result.data
+        if format and NUMBERS[format] != NUMBERS[data.dtype]:
+            raise ValueError(f"the format is {format}, but that of out is {data.dtype}")
+        if transpose and result.transposed is None:
+            scales = result.scale_inv
+            result.transposed = new_like(data, swapped(data.shape), data.dtype)
+            shape = swapped(scales.shape) if scales.ndim else ()
+            result.transposed_scale_inv = new_like(scales, shape, scales.dtype)
+        return result
+
+    def dequantize(self, q: Quantized, dtype: DType = None, out: Array = None) -> Array:
+        """The values that `q` stands for; without a dtype, in the one that it was made from."""
+        if out is None:
+            out = new_like(q.data, q.data.shape, dtype or q.dtype or self.default_dtype)
+        elif dtype and NUMBERS[dtype] != NUMBERS[out.dtype]:
+            raise ValueError(f"the dtype is {dtype}, but that of out is {out.dtype}")
+        fields = {
+            "kind": "dequantize",
+            "x": q.data,
+            "out": out,
+            "scale_inv": q.scale_inv,
+            "tile": q.scaling,
+        }
+        self._link.run(fields, self._timeout_ms)
+        return out
+
+    def convert(
+        self, q: Quantized, format: DType = None, scaling: Scaling | None = None, **fields: Any
+    ) -> Quantized:
+        """`q` in another FP8 format or scaling."""
+        out = self._quantized(q.data, format or q.data.dtype, scaling or q.scaling, None, False)
+        out.dtype = q.dtype
+        fields.update(out=out.data, scale_inv=out.scale_inv, tile=out.scaling)
+        self.run(op("convert", x=q.data, unscale=q.scale_inv, x_tile=q.scaling, **fields))
+        return out
+
+    def transpose(self, x: Array, out: Array = None) -> Array:
+        """`x`, of 1 or 4 bytes an element, with its last two dimensions swapped."""
+        if out is None:
+            out = new_like(x, swapped(x.shape), x.dtype)
+        self.run(op("transpose", x=x, transposed=out))
+        return out
+
+    def amax(
+        self, x: Array | Shard, scaling: Scaling = "tensor", out: Array = None, **fields: Any
+    ) -> Array:
+        """The largest magnitude in each tile. The tiles that a shard does not touch get 0."""
+        if out is None:
+            like = x.data if isinstance(x, Shard) else x
+            out = new_like(like, scale_shape(x.shape, scaling), "f32")
+            out[...] = 0
+        fields.setdefault("nan_is_inf", scaling == "mx")
+        self.run(op("amax", x=x, amax=out, tile=scaling, **fields))
+        return out
+
+    def compute_scale(
+        self, amax: Array, format: DType = None, *, mx: bool = False, **fields: Any
+    ) -> tuple[Array, Array]:
+        """The scale and the scale_inv of each amax."""
+        scale = new_like(amax, amax.shape, "f32")
+        inverse = new_like(amax, amax.shape, "e8m0" if mx else "f32")
+        self.run(
+            op("compute_scale", x=amax, scale_out=scale, scale_inv=inverse, format=format, **fields)
+        )
+        return scale, inverse
+
+    def l2norm(self, tensors: Array | Iterable[Array], **fields: Any) -> float:
+        """The norm of all the tensors together. `each` takes theirs, and `flag` is raised."""
+        if "unscale" in fields:
+            fields["unscale"] = as_scalar(fields["unscale"])
+        fields["kind"] = "l2norm"
+        fields["x"] = tensors if type(tensors) is list else _as_list(tensors)
+        fields["total"] = total = Scalar("f", _ZERO)
+        self._link.run(fields, self._timeout_ms)
+        norm: float = total[0]
+        return norm
+
+    def mean(self, tensors: Array | Iterable[Array], **fields: Any) -> float:
+        """The mean of all the tensors' elements. `each` takes that of each tensor."""
+        total = Scalar("f", _ZERO)
+        self.run(op("mean", x=_as_list(tensors), total=total, **fields))
+        return float(total[0])
+
+    def scale(
+        self,
+        tensors: Array | Iterable[Array],
+        factor: float | Array,
+        out: Any = None,
+        **fields: Any,
+    ) -> None:
+        """Multiplies the tensors by `factor`, in place unless `out` is given."""
+        x = _as_list(tensors)
+        out = x if out is None else _as_list(out)
+        self.run(op("scale", x=x, out=out, scale=as_scalar(factor), **fields))
+
+    def clip(self, tensors: Array | Iterable[Array], max_norm: float) -> float:
+        """Scales the tensors in place to at most `max_norm`, and returns the norm that they had.
+
+        If that is not finite, they stay as they are.
+        """
+        x, total, flag = _as_list(tensors), Scalar("f", _ZERO), Temp(0, dtype="i32")
+        measure = op("l2norm", x=x, total=total, flag=flag)
+        self.run([measure, op("clip", x=x, total=total, max_norm=max_norm, skip=flag)])
+        return float(total[0])
+
+    def adam(
+        self,
+        masters: Any,
+        grads: Any,
+        m: Any,
+        v: Any,
+        step: Any,
+        *,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        **fields: Any,
+    ) -> None:
+        """One AdamW step on lists of f32 master weights. `step` (i64) counts the steps so far."""
+        fields.update(lr=lr, beta1=betas[0], beta2=betas[1], adam_epsilon=eps)
+        self.run(op("adam", x=masters, grad=grads, m=m, v=v, step=step, **fields))
+
+
+def connect(
+    address: str | None = "embedded",
+    threads: int | None = None,
+    *,
+    device: str | None = None,
+    timeout: float | None = None,
+    connect_timeout: float | None = None,
+    default_dtype: DType = None,
+    default_format: DType = None,
+    tls_ca: str | os.PathLike[str] | None = None,
+    tls_cert: str | os.PathLike[str] | None = None,
+    tls_key: str | os.PathLike[str] | None = None,
+    token: str | None = None,
+) -> Client:
+    """Opens "embedded", "local", "unix:PATH" or "HOST:PORT"; None means FP8D_SERVER or embedded.
+
+    `threads` and `device` are for an embedded engine. `timeout` bounds each call, in seconds.
+    """
+    link = native.Link(
+        address,
+        threads or 0,
+        device and str(device),
+        milliseconds(connect_timeout),
+        NUMBERS[default_dtype],
+        NUMBERS[default_format],
+        *(path and os.fspath(path) for path in (tls_ca, tls_cert, tls_key)),
+        token,
+    )
+    return Client(link, timeout)

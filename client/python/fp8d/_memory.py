@@ -1,0 +1,80 @@
+"""Makes arrays: plain ones like another, and ones in the library's memory."""
+
+import importlib
+import math
+import sys
+from array import array
+from collections.abc import Sequence
+from typing import Any
+
+from ._dtypes import DType, is_torch_dtype, numpy_dtype, size_of, torch_dtype
+from ._operands import Array, Resident, Shard, Temp
+from ._staging import is_torch
+
+
+class Scalar(array):  # type: ignore[type-arg]  # array is generic only since Python 3.12
+    """One f32 that is an operand without PyTorch or NumPy, and is quicker to make."""
+
+    __slots__ = ()
+    dtype = "f32"
+
+
+def as_scalar(value: Any) -> Any:
+    """A Python number as an operand; anything else as it is."""
+    return Scalar("f", (value,)) if isinstance(value, int | float) else value
+
+
+def new_like(like: Any, shape: Sequence[int], dtype: DType) -> Array:
+    """An array of the same library and device as `like`; if that is None, as `dtype` suggests."""
+    if isinstance(like, Shard | Resident | Temp | str):
+        raise TypeError(f"a call on a {type(like).__name__} needs its output to be given")
+    if is_torch(like):
+        return like.new_empty(shape, dtype=torch_dtype(dtype))
+    if like is None and wants_torch(dtype):
+        return sys.modules["torch"].empty(shape, dtype=torch_dtype(dtype))
+    return importlib.import_module("numpy").empty(shape, numpy_dtype(dtype))
+
+
+def wants_torch(dtype: DType) -> bool:
+    """A name means PyTorch if the program has imported it, else NumPy."""
+    return sys.modules.get("torch") is not None if isinstance(dtype, str) else is_torch_dtype(dtype)
+
+
+class _DeviceBytes:
+    def __init__(self, memory: Any, size: int) -> None:
+        self._memory = memory
+        self._synchronize: Any = None
+        self.__cuda_array_interface__ = {
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (memory.address(), False),
+            "version": 2,
+        }
+
+    def as_tensor(self) -> Array:
+        torch = importlib.import_module("torch")
+        tensor = torch.as_tensor(self)
+        self._device, self._synchronize = tensor.device, torch.cuda.synchronize
+        return tensor
+
+    def __del__(self) -> None:
+        if self._synchronize:  # PyTorch's kernels may still be using the memory
+            self._synchronize(self._device)
+
+
+def allocate(link: Any, shape: Sequence[int], dtype: DType, device: str) -> Array:
+    if device not in ("cpu", "cuda"):
+        raise ValueError(f"the device must be 'cpu', or 'cuda' for the engine's GPU: {device!r}")
+    if any(length < 0 for length in shape):
+        raise ValueError(f"the shape {tuple(shape)} has a negative length")
+    count, item = math.prod(shape), size_of(dtype)
+    size = max(count, 1) * item  # neither library wraps an empty buffer
+    memory = link.alloc(size, device == "cuda")
+    if device == "cuda":
+        flat = _DeviceBytes(memory, size).as_tensor().view(torch_dtype(dtype))
+    elif wants_torch(dtype):
+        flat = sys.modules["torch"].frombuffer(memory, dtype=torch_dtype(dtype))
+    else:
+        flat = importlib.import_module("numpy").frombuffer(memory, numpy_dtype(dtype))
+    shaped = flat[:count].reshape(tuple(shape))
+    return shaped.detach() if is_torch(shaped) else shaped

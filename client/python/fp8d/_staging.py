@@ -1,0 +1,136 @@
+"""Describes the operands that the C half's fast paths decline, copying those that are strided."""
+
+import functools
+import math
+import sys
+from typing import Any, NamedTuple, get_args
+
+from ._dtypes import NUMBERS
+from ._library import native
+from ._operands import Array, Part, Resident, Shard, Temp
+
+HOST, DEVICE, RESIDENT, TEMP = range(4)
+PARTS = get_args(Part)
+
+
+class Descriptor(NamedTuple):
+    """An fp8d_tensor, in the order in which the C half reads it."""
+
+    dtype: int
+    place: int
+    target: int | str
+    shape: tuple[int, ...]
+    device: int = -1
+    part: int = 0
+    is_shard: bool = False
+    first: int = 0
+    length: int = 0
+
+
+def is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+@functools.cache
+def use_torch() -> bool:
+    """Shows PyTorch to the C half, and tells whether that can read its tensors by itself."""
+    torch = sys.modules["torch"]
+    exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+    bump = torch._C._increment_version  # the public function costs as much as a small call
+    return bool(native.use_torch(torch.Tensor, torch.nn.Parameter, bump, exchange))
+
+
+def current_stream(device: int) -> int:
+    return int(sys.modules["torch"].cuda.current_stream(device).cuda_stream)
+
+
+def _describe_held(operand: Resident | Temp) -> Descriptor:
+    dtype, shape = NUMBERS[operand.dtype], tuple(operand.shape)
+    if operand.count is None and operand.first:
+        raise ValueError(f"{operand} has a first element, so it needs a count")
+    extent = (operand.count is not None, operand.first, operand.count or 0)
+    if isinstance(operand, Temp):
+        return Descriptor(dtype, TEMP, operand.number, shape, -1, 0, *extent)
+    if operand.part not in PARTS:
+        raise ValueError(f"{operand.part!r} is no part: use one of {', '.join(PARTS)}")
+    return Descriptor(dtype, RESIDENT, operand.name, shape, -1, PARTS.index(operand.part), *extent)
+
+
+class Staging:
+    """The contiguous copies of one call. Operands that view the same elements share one."""
+
+    def __init__(self) -> None:
+        self._copies: dict[tuple[Any, ...], Array] = {}
+        self._outputs: dict[tuple[Any, ...], Array] = {}
+        self._written: list[Array] = []
+
+    def describe(self, operand: Any, writes: bool) -> Descriptor:
+        if is_torch(operand):
+            return self._describe_torch(operand, writes)
+        if isinstance(operand, Shard):
+            dtype, place, target, held, device = self.describe(operand.data, writes)[:5]
+            if place not in (HOST, DEVICE):
+                raise TypeError("a range of a Resident or Temp is given by its first and count")
+            whole = tuple(operand.shape)
+            return Descriptor(
+                dtype, place, target, whole, device, 0, True, operand.first, math.prod(held)
+            )
+        if isinstance(operand, str):
+            return Descriptor(0, RESIDENT, operand, ())
+        if isinstance(operand, Resident | Temp):
+            return _describe_held(operand)
+        if hasattr(operand, "__array_interface__"):
+            return self._describe_numpy(operand, writes)
+        raise TypeError(
+            f"fp8d takes PyTorch tensors, NumPy arrays and names, not {type(operand).__name__}"
+        )
+
+    def _describe_torch(self, tensor: Any, writes: bool) -> Descriptor:
+        use_torch()
+        torch = sys.modules["torch"]
+        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise TypeError(f"a {type(tensor).__name__} wraps other tensors: pass one of those")
+        if tensor.layout != torch.strided or not (tensor.is_cpu or tensor.is_cuda):
+            raise TypeError(
+                f"fp8d takes dense tensors on cpu or cuda, not {tensor.layout} on {tensor.device}"
+            )
+        dtype, shape, device = NUMBERS[tensor.dtype], tensor.shape, tensor.get_device()
+        if not tensor.is_contiguous():
+            key = (tensor.data_ptr(), dtype, shape, tensor.stride())
+            if key not in self._copies:
+                self._copies[key] = tensor.detach().contiguous()
+            if writes:
+                self._add_output(key, tensor.detach())
+            tensor = self._copies[key]
+        elif writes:
+            self._written.append(tensor)
+        return Descriptor(dtype, HOST if device < 0 else DEVICE, tensor.data_ptr(), shape, device)
+
+    def _describe_numpy(self, value: Any, writes: bool) -> Descriptor:
+        import numpy  # noqa: PLC0415 - users of PyTorch alone need not have it
+
+        array = numpy.asarray(value)
+        if writes and not (array.flags.writeable and isinstance(value, numpy.ndarray)):
+            raise ValueError("an output array is read-only")
+        dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+        number = NUMBERS[dtype]
+        key = (array.ctypes.data, array.dtype, array.shape, array.strides)
+        if key not in self._copies:
+            self._copies[key] = array.astype(dtype, order="C", copy=False)
+        if writes and self._copies[key] is not array:
+            self._add_output(key, array)
+        return Descriptor(number, HOST, self._copies[key].ctypes.data, array.shape)
+
+    def _add_output(self, key: tuple[Any, ...], output: Array) -> None:
+        shape, strides = key[-2:]
+        if any(stride == 0 and length > 1 for length, stride in zip(shape, strides, strict=True)):
+            raise ValueError("an output is broadcast, so its elements share memory")
+        self._outputs[key] = output
+
+    def publish(self) -> None:
+        """Makes the results visible, after the call."""
+        for key, output in self._outputs.items():
+            output[...] = self._copies[key]
+        for tensor in self._written:
+            sys.modules["torch"].autograd.graph.increment_version(tensor)

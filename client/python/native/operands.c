@@ -1,0 +1,170 @@
+/* From Python objects to tensor descriptors. Contiguous PyTorch tensors and NumPy arrays are read
+ * here; the Python half describes everything else, and words every refusal. */
+#include "client/python/native/native.h"
+
+/* The parts of DLPack 1.3's C exchange API that are used here. */
+typedef struct dl_tensor {
+  char *data;
+  int32_t device_type, device, rank;
+  uint8_t code, bits;
+  uint16_t lanes;
+  const int64_t *shape, *strides;
+  uint64_t byte_offset;
+} dl_tensor;
+
+typedef struct dl_exchange {
+  uint32_t major, minor;
+  void *older, *allocate, *export_owned, *import_owned;
+  int (*borrow)(void *object, dl_tensor *tensor);
+} dl_exchange;
+
+enum { DL_CPU = 1, DL_CUDA = 2 };
+
+static struct {
+  PyTypeObject *tensor, *parameter;
+  PyObject *increment_version;
+  const dl_exchange *exchange; /* NULL before PyTorch 2.10 */
+} torch;
+
+PyObject *fp8_python_use_torch(PyObject *module, PyObject *args) {
+  (void)module;
+  static const char NAME[] = "dlpack_exchange_api";
+  PyObject *capsule;
+  if (!PyArg_ParseTuple(args, "O!O!OO", &PyType_Type, &torch.tensor, &PyType_Type, &torch.parameter,
+                        &torch.increment_version, &capsule))
+    return NULL;
+  Py_INCREF(args); /* which keeps them all */
+  const dl_exchange *exchange =
+      PyCapsule_IsValid(capsule, NAME) ? PyCapsule_GetPointer(capsule, NAME) : NULL;
+  torch.exchange = exchange && exchange->major == 1 && exchange->borrow ? exchange : NULL;
+  return PyBool_FromLong(torch.exchange != NULL);
+}
+
+static fp8d_dtype dtype_of(const dl_tensor *tensor) {
+  /* By DLPack's type code, and the logarithm of the size in bytes. */
+  static const uint8_t dtypes[][4] = {[0] = {FP8D_I8, FP8D_I16, FP8D_I32, FP8D_I64},
+                                      [1] = {FP8D_U8, FP8D_U16, FP8D_U32, FP8D_U64},
+                                      [2] = {0, FP8D_F16, FP8D_F32, FP8D_F64},
+                                      [4] = {0, FP8D_BF16},
+                                      [6] = {FP8D_BOOL},
+                                      [10] = {FP8D_E4M3FN},
+                                      [11] = {FP8D_E4M3FNUZ},
+                                      [12] = {FP8D_E5M2},
+                                      [13] = {FP8D_E5M2FNUZ},
+                                      [14] = {FP8D_E8M0}};
+  if (tensor->lanes != 1 || tensor->code >= sizeof dtypes / sizeof *dtypes) return FP8D_DTYPE_UNSET;
+  for (int size = 0; size < 4; size++)
+    if (tensor->bits == 8 << size) return dtypes[tensor->code][size];
+  return FP8D_DTYPE_UNSET;
+}
+
+/* Returns false, perhaps with an exception, for what it leaves to the Python half. */
+static bool from_torch(PyObject *object, fp8d_tensor *tensor, int64_t *device) {
+  dl_tensor from;
+  if (!torch.exchange || torch.exchange->borrow(object, &from) != 0) return false;
+  if (from.device_type != DL_CPU && from.device_type != DL_CUDA) return false;
+  if (from.rank > FP8D_MAX_RANK || !from.data) return false;
+  *tensor = (fp8d_tensor){dtype_of(&from), from.rank, .data = from.data + from.byte_offset};
+  int64_t stride = 1;
+  for (int i = from.rank - 1; i >= 0; i--) {
+    if (from.strides && from.shape[i] != 1 && from.strides[i] != stride) return false;
+    tensor->shape[i] = from.shape[i];
+    stride *= from.shape[i];
+  }
+  if (from.device_type == DL_CUDA) {
+    tensor->place = FP8D_DEVICE;
+    *device = from.device;
+  }
+  return tensor->dtype != FP8D_DTYPE_UNSET;
+}
+
+/* Likewise. No format is asked for, since the buffer protocol has none for bf16 and FP8. */
+static bool from_buffer(PyObject *object, bool writes, fp8d_tensor *tensor) {
+  static PyObject *dtype_key;
+  if (!dtype_key && !(dtype_key = PyUnicode_InternFromString("dtype"))) return false;
+  Py_buffer view;
+  if (!PyObject_CheckBuffer(object) ||
+      PyObject_GetBuffer(object, &view, PyBUF_C_CONTIGUOUS | (writes ? PyBUF_WRITABLE : 0)) != 0)
+    return false;
+  *tensor = (fp8d_tensor){.rank = view.ndim, .data = view.buf};
+  for (int i = 0; i < fp8_min(view.ndim, FP8D_MAX_RANK); i++) tensor->shape[i] = view.shape[i];
+  const int64_t item_bytes = view.itemsize;
+  PyBuffer_Release(&view);
+  PyObject *dtype = PyObject_GetAttr(object, dtype_key);
+  const bool known = dtype && fp8_python_dtype(dtype, &tensor->dtype);
+  Py_XDECREF(dtype);
+  return known && fp8_dtype_bytes(tensor->dtype) == item_bytes;
+}
+
+static bool read_target(PyObject *target, fp8d_tensor *tensor) {
+  if (tensor->place == FP8D_RESIDENT) return fp8_python_text(target, &tensor->name);
+  int64_t number;
+  if (!fp8_python_integer(target, &number)) return false;
+  if (tensor->place == FP8D_TEMP)
+    tensor->temp = (uint32_t)(number >= 0 && number < UINT32_MAX ? number : UINT32_MAX);
+  else
+    tensor->data = PyLong_AsVoidPtr(target);
+  return true;
+}
+
+static bool from_staging(fp8_python_batch *batch, PyObject *object, bool writes,
+                         fp8d_tensor *tensor, int64_t *device) {
+  if (!batch->staging && !(batch->staging = PyObject_CallNoArgs(fp8_python.staging))) return false;
+  PyObject *parts =
+      PyObject_CallMethod(batch->staging, "describe", "OO", object, writes ? Py_True : Py_False);
+  if (!parts) return false;
+  PyObject *target, *shape;
+  int dtype, is_shard;
+  long long index, first, count;
+  *tensor = (fp8d_tensor){0};
+  const bool read =
+      PyList_Append(batch->kept, parts) == 0 &&
+      PyArg_ParseTuple(parts, "ibOO!LbpLL", &dtype, &tensor->place, &target, &PyTuple_Type, &shape,
+                       &index, &tensor->part, &is_shard, &first, &count) &&
+      read_target(target, tensor) && fp8_python_shape(shape, tensor);
+  Py_DECREF(parts);
+  if (!read) return false;
+  tensor->dtype = (fp8d_dtype)dtype;
+  tensor->is_shard = (uint8_t)is_shard;
+  tensor->first = first;
+  tensor->count = count;
+  *device = index;
+  return true;
+}
+
+static bool note_written(fp8_python_batch *batch, PyObject *tensor) {
+  if (!batch->written && !(batch->written = PyList_New(0))) return false;
+  return PyList_Append(batch->written, tensor) == 0;
+}
+
+bool fp8_python_describe(fp8_python_batch *batch, PyObject *object, bool writes,
+                         fp8d_tensor *tensor) {
+  if (object == Py_None) return true; /* a zeroed descriptor is "none" */
+  int64_t device = -1;
+  const bool is_torch = Py_TYPE(object) == torch.tensor || Py_TYPE(object) == torch.parameter;
+  if (is_torch ? from_torch(object, tensor, &device) : from_buffer(object, writes, tensor)) {
+    if (is_torch && writes && !note_written(batch, object)) return false;
+  } else {
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return false;
+    PyErr_Clear();
+    if (!from_staging(batch, object, writes, tensor, &device)) return false;
+  }
+  if (device < 0) return true;
+  if (batch->device < 0) batch->device = device;
+  if (batch->device == device) return true;
+  PyErr_Format(PyExc_ValueError, "one call cannot mix tensors of cuda:%d and cuda:%d",
+               (int)batch->device, (int)device);
+  return false;
+}
+
+static bool succeeded(PyObject *result) {
+  Py_XDECREF(result);
+  return result != NULL;
+}
+
+bool fp8_python_publish(const fp8_python_batch *batch) {
+  if (batch->staging && !succeeded(PyObject_CallMethod(batch->staging, "publish", NULL)))
+    return false;
+  return !batch->written ||
+         succeeded(PyObject_CallFunctionObjArgs(torch.increment_version, batch->written, NULL));
+}
