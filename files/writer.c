@@ -135,7 +135,7 @@ static fp8d_status print_header(const fp8_writer *writer, fp8_entry *const *entr
   FILE *out = open_memstream(&h->text, &h->size);
   if (!out) return fp8_fail_memory(error);
   fp8d_status status = FP8D_OK;
-  if (writer->paths[1])
+  if (writer->paths[1] && count == 1)
     status = fp8_npy_print(out, entries[0], metadata, error);
   else if (!fp8_safetensors_print(out, entries, count, metadata))
     status = fp8_fail_memory(error);

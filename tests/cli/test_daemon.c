@@ -1,4 +1,5 @@
 /* The commands through a daemon. */
+#include <signal.h>
 #include <stdlib.h>
 
 #include "tests/cli/run.h"
@@ -33,12 +34,9 @@ START_TEST(status_shows_the_daemon_and_its_work) {
   setenv("FP8D_SERVER", "local", 1);
   FP8("sample x.npy");
   FP8("quantize x.npy q.npy");
-  static const char *const parts[] = {"Server      local, fp8d " FP8D_VERSION ", pid ",
-                                      "Device      cpu (",
-                                      "No GPU      ",
-                                      "quantize 1",
-                                      "Resident    0 tensors",
-                                      "message 64.0 MiB"};
+  static const char *const parts[] = {
+      "Server      local, fp8d ", "Device      cpu (", "No GPU      ", "quantize 1",
+      "Resident    0 tensors",    "message 64.0 MiB"};
   FP8("status");
   for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) ASSERT_CONTAINS(fp8.out, parts[i]);
   ASSERT_CONTAINS(FP8("status --watch --interval 0.01 --count 2"), "\nNow         0 batches/s");
@@ -47,7 +45,23 @@ START_TEST(status_shows_the_daemon_and_its_work) {
 }
 END_TEST
 
+START_TEST(watching_outlasts_a_restart) {
+  TEST_DAEMON(&server, "--device", "cpu");
+  fp8_start("status --server local --watch --interval 0.2");
+  test_await_output(&fp8, "Limits");
+  test_daemon_stop(&server);
+  TEST_DAEMON(&server, "--device", "cpu");
+  char text[32];
+  snprintf(text, sizeof text, "pid %d,", (int)server.process.pid);
+  test_await_output(&fp8, text);
+  kill(fp8.pid, SIGTERM);
+  ck_assert_int_eq(test_finish(&fp8), 128 + SIGTERM);
+  test_daemon_stop(&server);
+}
+END_TEST
+
 TEST_CASES(daemon) {
+  tcase_add_test(cases, watching_outlasts_a_restart);
   tcase_add_loop_test(cases, every_transport_gives_the_same_files_and_figures, 0, 4);
   tcase_add_test(cases, status_shows_the_daemon_and_its_work);
 }

@@ -232,7 +232,8 @@ START_TEST(scales_may_have_any_dtype_shape_and_file) {
   ASSERT_FAILS(run_into("out", &job, 1, FP8D_F32, 0), FP8D_BAD_FILE, "its scale is missing");
   job.x.scale = test_entry(test_open("scales"), "s");
   ASSERT_OK(run_into("out", &job, 1, FP8D_F32, 0));
-  ck_assert_mem_eq(test_expect("out", "w", "f32[2,2]"), ((float[]){2, 4, 0x1p-24F, -0x1p-23F}), 16);
+  const float *w = test_expect("out", "w", "f32[2,2]");
+  ck_assert(w[0] == 2 && w[1] == 4 && w[2] == 0x1p-24F && w[3] == -0x1p-23F);
   job.x.tile = (fp8d_tile){1, 1};
   ASSERT_FAILS(run_into("out", &job, 1, FP8D_F32, 0), FP8D_BAD_FILE, "its tiles need [2,2]");
 }

@@ -70,10 +70,9 @@ START_TEST(bash_completes_commands_options_and_choices) {
                                          {"fp8 quantize --format e5", "e5m2 e5m2fnuz\n"},
                                          {"fp8 quantize --scaling = b", "block\n"},
                                          {"fp8 inspect --ser", "\n"}};
-  TEST_START(&fp8, "/bin/bash", "-c",
-             "eval \"$(\"$0\" completion bash)\"; COMP_WORDS=($1); "
-             "COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _fp8; echo \"${COMPREPLY[*]}\"",
-             test_program("fp8"), lines[_i][0]);
+  const char *script = "eval \"$(\"$0\" completion bash)\"; COMP_WORDS=($1); "
+                       "COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _fp8; echo \"${COMPREPLY[*]}\"";
+  TEST_START(&fp8, "/bin/bash", "-c", script, test_program("fp8"), lines[_i][0]);
   ck_assert_str_eq(fp8_succeeds(), lines[_i][1]);
 }
 END_TEST
