@@ -15,6 +15,28 @@ void fp8_error_name_tensor(fp8d_error *error, const fp8d_op *op, fp8_role role, 
     fp8_error_prefix(error, "%s[%zu]", fp8_role_name(role), index);
 }
 
+/* The bytes of a whole matrix or vector at a pointer, which most tensors are and which passes
+ * fp8_tensor_check; 0 for anything else. */
+static inline int64_t ordinary_bytes(const fp8d_tensor *tensor) {
+  if (tensor->place > FP8D_DEVICE || tensor->part || tensor->is_shard || !tensor->data ||
+      (uint32_t)tensor->rank > 2)
+    return 0;
+  const uint64_t rows = tensor->rank > 0 ? (uint64_t)tensor->shape[0] : 1;
+  const uint64_t cols = tensor->rank > 1 ? (uint64_t)tensor->shape[1] : 1;
+  return (rows | cols) >> 24 ? 0 : (int64_t)(rows * cols) * fp8_dtype_bytes(tensor->dtype);
+}
+
+static fp8d_status check_tensor(const fp8_operand *operand, const fp8d_tensor *tensor,
+                                int64_t *bytes, fp8d_error *error) {
+  if (fp8_tensor_is_none(tensor) && (operand->dtypes & 1) && tensor->rank == 0 && !tensor->is_shard)
+    return FP8D_OK;
+  FP8_TRY(fp8_tensor_check(tensor, error));
+  if (operand->form == FP8_FORM_BY_STATE && tensor->place != FP8D_RESIDENT)
+    return fp8_fail(error, FP8D_INVALID, "it must be a resident tensor");
+  *bytes = fp8_tensor_bytes(tensor);
+  return FP8D_OK;
+}
+
 static fp8d_status check_list(const fp8d_op *op, const fp8_operand *operand,
                               fp8_batch_summary *summary, fp8d_error *error) {
   const fp8d_list *list = fp8_op_list(op, operand->role);
@@ -28,19 +50,16 @@ static fp8d_status check_list(const fp8d_op *op, const fp8_operand *operand,
   summary->in_place |= operand->access == FP8_UPDATE;
   for (size_t i = 0; i < list->count; i++) {
     const fp8d_tensor *tensor = &list->tensors[i];
-    const bool none = fp8_tensor_is_none(tensor) && (operand->dtypes & 1);
-    if (none && tensor->rank == 0 && !tensor->is_shard) continue;
-    fp8d_status status = fp8_tensor_check(tensor, error);
-    if (!status && operand->form == FP8_FORM_BY_STATE && tensor->place != FP8D_RESIDENT)
-      status = fp8_fail(error, FP8D_INVALID, "it must be a resident tensor");
+    int64_t bytes = operand->form == FP8_FORM_BY_STATE ? 0 : ordinary_bytes(tensor);
+    const fp8d_status status = bytes ? FP8D_OK : check_tensor(operand, tensor, &bytes, error);
     if (status) {
       fp8_error_name_tensor(error, op, operand->role, i);
       return status;
     }
     summary->has[tensor->place] = true;
     /* Capped far above any memory, so that sums of these cannot overflow. */
-    int64_t *bytes = &summary->bytes[tensor->place];
-    *bytes = fp8_min(*bytes + fp8_tensor_bytes(tensor), (int64_t)1 << 60);
+    summary->bytes[tensor->place] =
+        fp8_min(summary->bytes[tensor->place] + bytes, (int64_t)1 << 60);
   }
   return FP8D_OK;
 }
@@ -69,7 +88,7 @@ static fp8d_status check_op(const fp8d_op *op, fp8_batch_summary *summary, fp8d_
     if (fp8_op_list(op, operand->role)->count) FP8_TRY(check_list(op, operand, summary, error));
   }
   for (fp8_role role = 0; role < FP8_ROLE_COUNT; role++)
-    if (!(taken >> role & 1) && fp8_op_list(op, role)->count)
+    if (fp8_op_list(op, role)->count && !(taken >> role & 1))
       return fp8_fail(error, FP8D_INVALID, "it takes no list %s", fp8_role_name(role));
   summary->uses_state |= !info->computes || op->recipe || summary->has[FP8D_RESIDENT];
   summary->in_place |= info->out_may_be_x && overwrites_x(op);

@@ -50,6 +50,14 @@ static fp8d_status check_scales(const fp8d_op *op, size_t index, fp8d_error *err
                   index);
 }
 
+/* Spares the usual long list the checks that its first tensor has passed. */
+static bool is_like_the_first(const fp8d_op *op, size_t index, fp8d_dtype format,
+                              fp8d_dtype inverse) {
+  return op->kind != FP8D_OP_ADAM && !op->transposed.count && !op->transposed_scale_inv.count &&
+         !op->x.tensors[index].is_shard && op->out.tensors[index].dtype == format &&
+         dtype_at(op->scale_inv, index) == inverse;
+}
+
 fp8d_status fp8_check_quantize(const fp8d_op *op, fp8d_error *error) {
   FP8_TRY(fp8_check_not_negative("epsilon", op->epsilon, error));
   fp8d_dtype format = FP8D_DTYPE_UNSET;
@@ -59,6 +67,8 @@ fp8d_status fp8_check_quantize(const fp8d_op *op, fp8d_error *error) {
     if (!format) {
       format = op->out.tensors[i].dtype;
       inverse = dtype_at(op->scale_inv, i);
+    } else if (is_like_the_first(op, i, format, inverse)) {
+      continue;
     }
     FP8_TRY(check_scales(op, i, error));
     FP8_TRY(check_dtype(op, FP8_OUT, i, format, error));

@@ -37,7 +37,7 @@
 #define COMPUTES(...) .computes = true, LISTS(__VA_ARGS__)
 #define NAMES(role, access) NEED(role, BY_STATE, access, ANY)
 
-static const fp8_op_info table[FP8_KIND_LIMIT] = {
+const fp8_op_info fp8_op_table[FP8_KIND_LIMIT] = {
   [FP8D_OP_QUANTIZE] = {"quantize",
     COMPUTES(NEED(X, LIKE_X, READ, FLOATS), QUANTIZE_LISTS),
     .options = CAST_OPTIONS | FP8D_ACCUMULATE, .takes_recipe = true,
@@ -128,7 +128,3 @@ static const fp8_op_info table[FP8_KIND_LIMIT] = {
   [FP8D_OP_SNAPSHOT] = {"snapshot"},
 };
 /* clang-format on */
-
-const fp8_op_info *fp8_op_info_of(fp8d_op_kind kind) {
-  return (uint32_t)kind < FP8_KIND_LIMIT && table[kind].name ? &table[kind] : NULL;
-}

@@ -9,10 +9,11 @@
 #define FP8_ROLES(R)                                                                               \
   R(X, x)                                                                                          \
   R(OUT, out)                                                                                      \
-  R(SCALE, scale) R(SCALE_INV, scale_inv) R(SCALE_OUT, scale_out) R(AMAX, amax) R(FLAG, flag)      \
-      R(SKIP, skip) R(STATS, stats) R(TRANSPOSED, transposed) R(UNSCALE, unscale) R(TOTAL, total)  \
-          R(EACH, each) R(SUM, sum) R(COUNTS, counts) R(MAXIMA, maxima) R(GRAD, grad) R(M, m)      \
-              R(V, v) R(STEP, step) R(TRANSPOSED_SCALE_INV, transposed_scale_inv)
+  R(SCALE, scale)                                                                                  \
+  R(SCALE_INV, scale_inv) R(SCALE_OUT, scale_out) R(AMAX, amax) R(FLAG, flag) R(SKIP, skip)        \
+      R(STATS, stats) R(TRANSPOSED, transposed) R(UNSCALE, unscale) R(TOTAL, total) R(EACH, each)  \
+          R(SUM, sum) R(COUNTS, counts) R(MAXIMA, maxima) R(GRAD, grad) R(M, m) R(V, v)            \
+              R(STEP, step) R(TRANSPOSED_SCALE_INV, transposed_scale_inv)
 
 typedef enum fp8_role {
 #define FP8_X(NAME, field) FP8_##NAME,
@@ -71,9 +72,13 @@ typedef struct fp8_op_info {
   fp8d_status (*expand)(const fp8d_op *op, fp8_expansion *to); /* NULL if always a primitive */
 } fp8_op_info;
 
-/* NULL for a kind that this version lacks. */
-const fp8_op_info *fp8_op_info_of(fp8d_op_kind kind);
 #define FP8_KIND_LIMIT 66
+extern const fp8_op_info fp8_op_table[FP8_KIND_LIMIT];
+
+/* NULL for a kind that this version lacks. */
+static inline const fp8_op_info *fp8_op_info_of(fp8d_op_kind kind) {
+  return (uint32_t)kind < FP8_KIND_LIMIT && fp8_op_table[kind].name ? &fp8_op_table[kind] : NULL;
+}
 
 const char *fp8_role_name(fp8_role role);
 

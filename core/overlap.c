@@ -38,20 +38,28 @@ static bool is_own_output(const fp8d_op *op, size_t index) {
   return x->data == out->data && fp8_dtype_bytes(x->dtype) == fp8_dtype_bytes(out->dtype);
 }
 
-static size_t add_spans(const fp8d_op *op, const fp8_operand *operand, span *spans) {
-  const fp8d_list *list = fp8_op_list(op, operand->role);
+/* What a list's spans look like together. */
+typedef struct hull {
+  uintptr_t start, end;
+  bool writes, apart; /* apart: each span lies wholly after the one before it */
+} hull;
+
+static size_t add_spans(const fp8d_op *op, const fp8_operand *operand, span *spans, hull *whole) {
+  const fp8d_list list = *fp8_op_list(op, operand->role);
   const fp8d_tile tile = fp8_operand_tile(op, operand);
-  const bool per_tensor = list->count == op->x.count;
+  const bool per_tensor = list.count == op->x.count;
   const bool tiled = per_tensor && operand->form == FP8_FORM_TILED && !fp8_tile_is_tensor(tile) &&
                      !operand->cleared;
   const bool may_be_out = operand->role == FP8_X && fp8_op_info_of(op->kind)->out_may_be_x;
-  const uint8_t access =
-      operand->role == FP8_STEP ? fp8_operand_access(op, operand) : operand->access;
+  const bool may_be_ignored = per_tensor && op->kind == FP8D_OP_ADAM;
+  const uint8_t role = operand->role;
+  const uint8_t access = role == FP8_STEP ? fp8_operand_access(op, operand) : operand->access;
+  hull seen = {UINTPTR_MAX, 0, access & FP8_WRITE, true};
   size_t count = 0;
-  for (size_t i = 0; i < list->count; i++) {
-    if (per_tensor && fp8_operand_ignored(op, operand, i)) continue;
+  for (size_t i = 0; i < list.count; i++) {
+    if (may_be_ignored && fp8_operand_ignored(op, operand, i)) continue;
     if (may_be_out && is_own_output(op, i)) continue;
-    const fp8d_tensor *tensor = &list->tensors[i];
+    const fp8d_tensor *tensor = &list.tensors[i];
     fp8d_tensor touched;
     if (tiled && op->x.tensors[i].is_shard) {
       touched = fp8_tensor_narrow(tensor, fp8_tensor_tiles(&op->x.tensors[i], tile));
@@ -59,22 +67,43 @@ static size_t add_spans(const fp8d_op *op, const fp8_operand *operand, span *spa
     }
     const uintptr_t start = (uintptr_t)tensor->data;
     const uintptr_t end = start + (uintptr_t)fp8_tensor_bytes(tensor);
-    if (end != start) spans[count++] = (span){start, end, (uint32_t)i, operand->role, access};
+    if (end == start) continue;
+    spans[count++] = (span){start, end, (uint32_t)i, role, access};
+    seen.apart &= start >= seen.end;
+    if (start < seen.start) seen.start = start;
+    if (end > seen.end) seen.end = end;
   }
+  *whole = seen;
   return count;
+}
+
+/* True for single tensors, and for lists that are each carved in order from a buffer. */
+static bool hulls_rule_out_overlaps(const hull *hulls, size_t count) {
+  for (const hull *a = hulls; a < hulls + count; a++) {
+    if (!a->writes) continue;
+    if (!a->apart) return false;
+    for (const hull *b = hulls; b < hulls + count; b++)
+      if (a != b && a->start < b->end && b->start < a->end) return false;
+  }
+  return true;
 }
 
 fp8d_status fp8_op_check_overlaps(const fp8d_op *op, fp8_arena *arena, fp8d_error *error) {
   const fp8_op_info *info = fp8_op_info_of(op->kind);
+  const fp8_operand *given[FP8_ROLE_COUNT];
+  size_t lists = 0;
   size_t most = 0;
-  for (size_t i = 0; i < info->operand_count; i++)
-    most += fp8_op_list(op, info->operands[i].role)->count;
+  for (size_t i = 0; i < info->operand_count; i++) {
+    const size_t tensors = fp8_op_list(op, info->operands[i].role)->count;
+    if (tensors) given[lists++] = &info->operands[i];
+    most += tensors;
+  }
   span *spans = fp8_arena_alloc(arena, 2 * most, sizeof *spans);
   if (!spans) return fp8_fail_memory(error);
+  hull hulls[FP8_ROLE_COUNT];
   size_t count = 0;
-  for (size_t i = 0; i < info->operand_count; i++)
-    if (fp8_op_list(op, info->operands[i].role)->count)
-      count += add_spans(op, &info->operands[i], spans + count);
+  for (size_t i = 0; i < lists; i++) count += add_spans(op, given[i], spans + count, &hulls[i]);
+  if (hulls_rule_out_overlaps(hulls, lists)) return FP8D_OK;
   spans = sort_spans(spans, spans + most, count);
 
   span read = {0};

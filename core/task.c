@@ -5,51 +5,68 @@
                          *end_ = (operand) + fp8_op_info_of((op)->kind)->operand_count;            \
        (operand) < end_; (operand)++)
 
-static fp8_grid one_row(const fp8d_tensor *x) {
+void fp8_task_maker_init(fp8_task_maker *maker, const fp8d_op *primitive) {
+  maker->op = primitive;
+  maker->indivisible = fp8_op_info_of(primitive->kind)->indivisible;
+  maker->tiled = false;
+  maker->count = 0;
+  FOR_EACH_OPERAND(operand, primitive) {
+    const fp8d_list *list = fp8_op_list(primitive, operand->role);
+    if (list->count == 0) continue;
+    struct fp8_task_list *next = &maker->lists[maker->count++];
+    *next = (struct fp8_task_list){list->tensors, list->count > 1, .role = operand->role};
+    if (list->count != primitive->x.count && fp8_tensor_range(list->tensors).count > 1)
+      next->stride = fp8_operand_width(operand) * fp8_dtype_bytes(list->tensors->dtype);
+    if (operand->form == FP8_FORM_LIKE_X || operand->form == FP8_FORM_TRANSPOSED)
+      next->passes = operand->access == FP8_UPDATE ? 2 : 1;
+    next->tiled = operand->form == FP8_FORM_TILED && !fp8_tile_is_tensor(primitive->tile);
+    maker->tiled |= next->tiled;
+  }
+}
+
+static fp8_grid grid_of(const fp8_task_maker *maker, const fp8d_tensor *x) {
+  if (maker->tiled) return fp8_grid_of(x, maker->op->tile);
+  if (maker->op->transposed.count || maker->op->kind == FP8D_OP_UPDATE_SCALES)
+    return fp8_grid_of(x, (fp8d_tile)FP8D_TILE_TENSOR);
   const int64_t cols = fp8_max(fp8_tensor_elements(x), 1);
   return (fp8_grid){1, cols, 1, cols, 0, 1};
 }
 
-/* The elements before the task's first in the one tensor or `index`th tensor of a list. */
-static int64_t offset_in(const fp8d_op *op, const fp8_operand *operand, const fp8d_tensor *tensor,
-                         size_t index) {
-  if (fp8_op_list(op, operand->role)->count == op->x.count) return 0;
-  return fp8_tensor_range(tensor).count == 1 ? 0 : (int64_t)index * fp8_operand_width(operand);
+bool fp8_task_make(const fp8_task_maker *maker, size_t index, fp8_task *task) {
+  const fp8d_tensor *x = &maker->op->x.tensors[index];
+  const fp8_range range = fp8_tensor_range(x);
+  if (range.count == 0 && !maker->indivisible) return false;
+    /* As one memset this becomes a string store, which takes longer to start than all the rest. */
+#pragma GCC unroll 32
+  for (int role = 0; role < FP8_ROLE_COUNT; role++) task->data[role] = NULL;
+  memset(task->dtype, 0, sizeof task->dtype);
+  task->op = maker->op;
+  task->range = range;
+  task->grid = grid_of(maker, x);
+  uint32_t on_device = 0;
+  int64_t traffic = 0;
+  for (const struct fp8_task_list *list = maker->lists; list < maker->lists + maker->count;
+       list++) {
+    const fp8d_tensor *tensor = &list->tensors[index * list->step];
+    if (fp8_tensor_is_none(tensor)) continue;
+    const int64_t size = fp8_dtype_bytes(tensor->dtype);
+    int64_t offset = (int64_t)index * list->stride;
+    if (list->tiled && x->is_shard)
+      offset = (fp8_tile_span(&task->grid, range).first - fp8_tensor_range(tensor).first) * size;
+    task->data[list->role] = offset ? (char *)tensor->data + offset : tensor->data;
+    task->dtype[list->role] = tensor->dtype;
+    on_device |= (uint32_t)(tensor->place == FP8D_DEVICE) << list->role;
+    traffic += size * list->passes;
+  }
+  task->on_device = on_device;
+  task->traffic = (uint32_t)traffic;
+  return true;
 }
 
 bool fp8_task_of(const fp8d_op *primitive, size_t index, fp8_task *task) {
-  const fp8d_tensor *x = &primitive->x.tensors[index];
-  const fp8_range range = fp8_tensor_range(x);
-  const bool indivisible = fp8_op_info_of(primitive->kind)->indivisible;
-  if (range.count == 0 && !indivisible) return false;
-  *task = (fp8_task){.op = primitive, .range = range};
-
-  const bool has_tiles = !fp8_tile_is_tensor(primitive->tile);
-  bool tiled = false;
-  FOR_EACH_OPERAND(operand, primitive) {
-    const fp8d_list *list = fp8_op_list(primitive, operand->role);
-    if (list->count == 0) continue;
-    const fp8d_tensor *tensor = &list->tensors[list->count > 1 ? index : 0];
-    if (fp8_tensor_is_none(tensor)) continue;
-    int64_t offset = offset_in(primitive, operand, tensor, index);
-    if (has_tiles && operand->form == FP8_FORM_TILED) {
-      tiled = true;
-      if (x->is_shard)
-        offset = fp8_tensor_tiles(x, primitive->tile).first - fp8_tensor_range(tensor).first;
-    }
-    task->data[operand->role] =
-        offset ? (char *)tensor->data + offset * fp8_dtype_bytes(tensor->dtype) : tensor->data;
-    task->dtype[operand->role] = tensor->dtype;
-    if (tensor->place == FP8D_DEVICE) task->on_device |= 1U << operand->role;
-  }
-
-  if (tiled)
-    task->grid = fp8_grid_of(x, primitive->tile);
-  else if (task->data[FP8_TRANSPOSED] || primitive->kind == FP8D_OP_UPDATE_SCALES)
-    task->grid = fp8_grid_of(x, (fp8d_tile)FP8D_TILE_TENSOR);
-  else
-    task->grid = one_row(x);
-  return true;
+  fp8_task_maker maker;
+  fp8_task_maker_init(&maker, primitive);
+  return fp8_task_make(&maker, index, task);
 }
 
 void fp8_task_narrow(fp8_task *task, fp8_range range) {
@@ -88,13 +105,4 @@ static int64_t extent_in_elements(const fp8_task *task, const fp8_operand *opera
 int64_t fp8_task_extent(const fp8_task *task, const fp8_operand *operand) {
   if (!task->data[operand->role]) return 0;
   return extent_in_elements(task, operand) * fp8_dtype_bytes(task->dtype[operand->role]);
-}
-
-int64_t fp8_task_traffic(const fp8_task *task) {
-  int64_t bytes = 0;
-  FOR_EACH_OPERAND(operand, task->op) {
-    if (operand->form != FP8_FORM_LIKE_X && operand->form != FP8_FORM_TRANSPOSED) continue;
-    bytes += fp8_dtype_bytes(task->dtype[operand->role]) * (operand->access == FP8_UPDATE ? 2 : 1);
-  }
-  return bytes;
 }

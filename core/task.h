@@ -41,9 +41,27 @@ typedef struct fp8_task {
   void *data[FP8_ROLE_COUNT];
   uint8_t dtype[FP8_ROLE_COUNT];
   uint32_t on_device; /* bit per role */
+  uint32_t traffic;   /* the bytes read plus written for each element of x */
 } fp8_task;
 
+/* What all tasks of a primitive share, worked out once for a long list. */
+typedef struct fp8_task_maker {
+  const fp8d_op *op;
+  bool indivisible, tiled;
+  size_t count;
+  struct fp8_task_list {
+    const fp8d_tensor *tensors;
+    size_t step;          /* 1 with a tensor for each of x, else 0 */
+    int64_t stride;       /* the bytes from one of x to the next within a packed tensor */
+    uint8_t role, passes; /* how often each element of x moves one of this list */
+    bool tiled;
+  } lists[FP8_ROLE_COUNT];
+} fp8_task_maker;
+
+void fp8_task_maker_init(fp8_task_maker *maker, const fp8d_op *primitive);
+
 /* The task for all of x's tensor `index`. Returns false if it has nothing to do. */
+bool fp8_task_make(const fp8_task_maker *maker, size_t index, fp8_task *task);
 bool fp8_task_of(const fp8d_op *primitive, size_t index, fp8_task *task);
 
 /* Narrows a task to `range`, which starts and ends between grains or at the task's own ends. */
@@ -59,6 +77,3 @@ int64_t fp8_task_next_cut(const fp8_task *task, int64_t position);
 
 /* The bytes from task->data[operand->role] on that the task may touch. */
 int64_t fp8_task_extent(const fp8_task *task, const fp8_operand *operand);
-
-/* The bytes read plus written for each element of x. */
-int64_t fp8_task_traffic(const fp8_task *task);

@@ -15,7 +15,8 @@ static fp8d_status refuse_dtype(const fp8_operand *operand, fp8d_dtype dtype, fp
                   fp8d_dtype_name(dtype), names);
 }
 
-static fp8d_status check_holds(const fp8d_tensor *tensor, int64_t wanted, fp8d_error *error) {
+static inline fp8d_status check_holds(const fp8d_tensor *tensor, int64_t wanted,
+                                      fp8d_error *error) {
   const int64_t held = fp8_tensor_range(tensor).count;
   if (held == wanted) return FP8D_OK;
   return fp8_fail(error, FP8D_INVALID, "it has %" PRId64 " elements, but needs %" PRId64, held,
@@ -64,10 +65,14 @@ static fp8_form form_in(const fp8d_op *op, const fp8_operand *operand) {
                                                                     : operand->form;
 }
 
-static fp8d_status check_entry(const fp8d_op *op, const fp8_operand *operand, fp8_form form,
-                               const fp8d_tensor *tensor, const fp8d_tensor *x, fp8d_error *error) {
+static inline fp8d_status check_entry(const fp8d_op *op, const fp8_operand *operand, fp8_form form,
+                                      const fp8d_tensor *tensor, const fp8d_tensor *x,
+                                      fp8d_error *error) {
   switch (form) {
-  case FP8_FORM_LIKE_X: return tensor == x ? FP8D_OK : fp8_check_like(tensor, x, error);
+  case FP8_FORM_LIKE_X:
+    if (tensor == x || (!(tensor->is_shard | x->is_shard) && fp8_same_shape(tensor, x)))
+      return FP8D_OK;
+    return fp8_check_like(tensor, x, error);
   case FP8_FORM_TILED: return check_tiled(tensor, x, fp8_operand_tile(op, operand), error);
   case FP8_FORM_TRANSPOSED: return check_transposed(tensor, *x, error);
   case FP8_FORM_TRANSPOSED_TILED: {
@@ -94,7 +99,7 @@ static fp8d_status check_list(const fp8d_op *op, const fp8_operand *operand, fp8
   const char *name = fp8_role_name(operand->role);
   const fp8_form form = form_in(op, operand);
   if (list->count == 0) {
-    if (operand->optional || (op->x.count == 0 && form != FP8_FORM_ONE)) return FP8D_OK;
+    if (op->x.count == 0 && form != FP8_FORM_ONE) return FP8D_OK;
     return fp8_fail(error, FP8D_INVALID, "the list %s is missing", name);
   }
   const bool must_be_single =
@@ -130,8 +135,10 @@ fp8d_status fp8_op_validate(const fp8d_op *op, fp8_arena *arena, fp8d_error *err
   const fp8_op_info *info = fp8_op_info_of(op->kind);
   if (info->indivisible && op->x.count != 1)
     return fp8_fail(error, FP8D_INVALID, "x has %zu tensors, but takes one", op->x.count);
-  for (size_t i = 0; i < info->operand_count; i++)
-    FP8_TRY(check_list(op, &info->operands[i], error));
+  for (const fp8_operand *operand = info->operands; operand < info->operands + info->operand_count;
+       operand++)
+    if (!operand->optional || fp8_op_list(op, operand->role)->count)
+      FP8_TRY(check_list(op, operand, error));
   if (info->check) FP8_TRY(info->check(op, error));
   return fp8_op_check_overlaps(op, arena, error);
 }

@@ -118,7 +118,7 @@ void fp8_launcher_run(fp8_launcher *launcher, const fp8_task *tasks, size_t coun
   const fp8_cpu_tuning *tuning = &launcher->tuning;
   if (count == 0) return;
   /* Tasks of a launch are of one kind, so the first one's traffic is near enough for all. */
-  const int64_t traffic = tuning->threads > 1 ? fp8_max(1, fp8_task_traffic(tasks)) : 1;
+  const int64_t traffic = tuning->threads > 1 ? fp8_max(1, tasks->traffic) : 1;
   const int64_t overhead = TASK_BYTES / traffic;
   int64_t total = 0;
   for (size_t i = 0; i < count && tuning->threads > 1; i++)

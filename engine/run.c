@@ -131,7 +131,7 @@ static int64_t cost_factor(const fp8_run *run, const fp8_task *task) {
 
 /* Narrows a whole task to the next slice that `budget` pays for, and charges for it. */
 static void slice(fp8_run *run, fp8_task *task, int64_t *budget) {
-  const int64_t traffic = fp8_task_traffic(task);
+  const int64_t traffic = task->traffic;
   const int64_t cost = traffic * cost_factor(run, task);
   const int64_t end = task->range.first + task->range.count;
   fp8_range range = {task->range.first + run->done_elements,
@@ -146,9 +146,11 @@ static void slice(fp8_run *run, fp8_task *task, int64_t *budget) {
 
 size_t fp8_run_take(fp8_run *run, fp8_task *tasks, size_t room, int64_t *budget) {
   const fp8d_op *step = &run->plan.steps[run->step];
+  fp8_task_maker maker;
+  fp8_task_maker_init(&maker, step);
   size_t count = 0;
   while (count<room && * budget> 0 && run->entry < step->x.count) {
-    if (fp8_task_of(step, run->entry, &tasks[count])) slice(run, &tasks[count++], budget);
+    if (fp8_task_make(&maker, run->entry, &tasks[count])) slice(run, &tasks[count++], budget);
     /* Two slices of a tensor may add to one sum, so they never share a launch. */
     if (run->done_elements) break;
     run->entry++;
