@@ -24,8 +24,9 @@ typedef struct fp8_exchange {
   bool cancel_due;
 } fp8_exchange;
 
-fp8d_status fp8_exchange_send(void *exchange, fp8_call *batch, fp8d_error *error);
+/* `context` is the exchange. */
+fp8d_status fp8_exchange_send(void *context, fp8_call *batch, fp8d_error *error);
 /* A failure may close the stream. */
-fp8d_status fp8_exchange_receive(void *exchange, fp8_call *batch, fp8d_error *error);
+fp8d_status fp8_exchange_receive(void *context, fp8_call *batch, fp8d_error *error);
 
 void fp8_exchange_close(fp8_exchange *exchange);

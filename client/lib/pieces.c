@@ -14,7 +14,7 @@ typedef struct pipeline {
 } pipeline;
 
 static fp8_piece *piece_at(pipeline *line, size_t number) {
-  return &line->pieces[number % (size_t)line->wire->depth];
+  return &line->pieces[number % (size_t)fp8_max(line->wire->depth, 1)];
 }
 
 static fp8d_status receive_oldest(pipeline *line, fp8d_error *error) {

@@ -15,6 +15,7 @@
 enum {
   TICK_MS = 100,
   LINGER_MS = 500,
+  IDLE_MS = 1000,
   STREAMS_PER_CONNECTION = 128,
   SPARE_CONNECTIONS = 64, /* for probes, and telling callers about the limit */
   WINDOW_BYTES = 2 << 20,
@@ -30,8 +31,9 @@ struct fp8_remote {
   char address[FP8_ADDRESS_BYTES];
   fp8_sockets *sockets;
   atomic_bool stop_due;
-  int64_t close_at_ns;
+  int64_t close_at_ns, trim_at_ns;
   bool closed;
+  bool called; /* since the last tick */
 
   /* The next call. The addresses of the two flags are tags. */
   bool accepting, shutting_down;
@@ -57,6 +59,7 @@ static void take_event(fp8_remote *remote, grpc_event event) {
     grpc_call_details_destroy(&remote->details);
     grpc_metadata_array_destroy(&remote->headers);
     remote->accepting = false;
+    remote->called = true;
     if (!remote->closed) accept_next(remote);
   } else {
     fp8_rpc_complete(event.tag, event.success);
@@ -74,12 +77,22 @@ static bool tick_calls(fp8_calls *calls, int64_t now_ns) {
   return busy;
 }
 
+/* What gRPC buffered for a burst of calls goes back to the system after them. */
+static void trim_when_idle(fp8_remote *remote, int64_t now_ns) {
+  if (remote->calls.first || remote->called) remote->trim_at_ns = now_ns + IDLE_MS * 1000000LL;
+  remote->called = false;
+  if (!remote->trim_at_ns || now_ns < remote->trim_at_ns) return;
+  remote->trim_at_ns = 0;
+  malloc_trim(0);
+}
+
 /* gRPC's own shutdown closes a connection as soon as its last answer is written, and the reset that
  * follows can destroy that answer. It also waits many seconds for idle clients. */
 static void tick(fp8_remote *remote, int64_t now_ns) {
   fp8_calls *calls = &remote->calls;
   if (remote->stop_due && !calls->stopping_since_ns) calls->stopping_since_ns = now_ns;
   const bool busy = tick_calls(calls, now_ns);
+  trim_when_idle(remote, now_ns);
   if (!calls->stopping_since_ns || remote->closed) return;
   if (!busy && !remote->close_at_ns) remote->close_at_ns = now_ns + LINGER_MS * 1000000LL;
   if (!remote->close_at_ns) return;
@@ -175,36 +188,36 @@ static void discard(fp8_remote *remote) {
   destroy(remote);
 }
 
-fp8d_status fp8_remote_start(fp8_service *service, fp8_remote **started, fp8d_error *error) {
+fp8d_status fp8_remote_start(fp8_service *service, fp8_remote **remote, fp8d_error *error) {
   const fp8_options *options = fp8_service_options(service);
-  fp8_remote *remote = calloc(1, sizeof *remote);
+  fp8_remote *self = calloc(1, sizeof *self);
   fp8_sockets *sockets =
-      remote ? fp8_sockets_new(options->limits[FP8_LIMIT_CONNECTIONS] + SPARE_CONNECTIONS) : NULL;
+      self ? fp8_sockets_new(options->limits[FP8_LIMIT_CONNECTIONS] + SPARE_CONNECTIONS) : NULL;
   if (!sockets) {
-    free(remote);
+    free(self);
     return fp8_fail_memory(error);
   }
-  remote->calls.service = service;
-  remote->calls.stall_ns = options->limits[FP8_LIMIT_STALL_MS] * 1000000;
-  snprintf(remote->calls.max_message, sizeof remote->calls.max_message, "%" PRId64,
+  self->calls.service = service;
+  self->calls.stall_ns = options->limits[FP8_LIMIT_STALL_MS] * 1000000;
+  snprintf(self->calls.max_message, sizeof self->calls.max_message, "%" PRId64,
            options->limits[FP8_LIMIT_MESSAGE]);
-  fp8_remote_health_changed(remote);
+  fp8_remote_health_changed(self);
   /* gRPC allocates its read buffers anew for each message; this keeps their pages warm. */
   mallopt(M_MMAP_THRESHOLD, WARM_HEAP_BYTES / 2);
   mallopt(M_TRIM_THRESHOLD, WARM_HEAP_BYTES);
   fp8_grpc_init();
-  remote->queue = grpc_completion_queue_create_for_next(NULL);
-  remote->server = make_server(options->limits, sockets);
-  remote->sockets = sockets;
-  grpc_server_register_completion_queue(remote->server, remote->queue, NULL);
-  fp8d_status status = open_ports(remote, options, error);
-  grpc_server_start(remote->server);
-  if (status == FP8D_OK && pthread_create(&remote->thread, NULL, serve, remote) != 0)
+  self->queue = grpc_completion_queue_create_for_next(NULL);
+  self->server = make_server(options->limits, sockets);
+  self->sockets = sockets;
+  grpc_server_register_completion_queue(self->server, self->queue, NULL);
+  fp8d_status status = open_ports(self, options, error);
+  grpc_server_start(self->server);
+  if (status == FP8D_OK && pthread_create(&self->thread, NULL, serve, self) != 0)
     status = fp8_fail(error, FP8D_NO_MEMORY, "cannot start the gRPC thread");
   if (status == FP8D_OK)
-    *started = remote;
+    *remote = self;
   else
-    discard(remote);
+    discard(self);
   return status;
 }
 

@@ -143,7 +143,7 @@ grpc_status_code unary_call(const char *address, const char *method, const void 
   grpc_byte_buffer *received = NULL;
   grpc_metadata_array headers = {0}, trailers = {0};
   grpc_status_code code = GRPC_STATUS_UNKNOWN;
-  grpc_slice details;
+  grpc_slice details = grpc_empty_slice();
   const grpc_op ops[] = {
       {GRPC_OP_SEND_INITIAL_METADATA},
       {GRPC_OP_SEND_MESSAGE, .data.send_message = {sent}},

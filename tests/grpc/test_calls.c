@@ -85,7 +85,9 @@ END_TEST
 
 START_TEST(a_proxy_does_not_divert_loopback) {
   SERVE(NULL);
-  setenv("grpc_proxy", strcat((char[80]){"http://"}, served.metrics), 1);
+  char proxy[80];
+  snprintf(proxy, sizeof proxy, "http://%s", served.metrics);
+  setenv("grpc_proxy", proxy, 1);
   unsetenv("no_proxy");
   char address[64];
   snprintf(address, sizeof address, "localhost%s", strchr(served.grpc, ':'));

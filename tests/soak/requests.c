@@ -46,7 +46,7 @@ static fp8d_status quantize(soak_client *self, fp8d_error *error) {
   const sample in = any_sample(self);
   const bool by_row = below(self, 2);
   const int64_t width = by_row ? in.x.shape[1] : in.count;
-  float scale_inv[MAX_ROWS];
+  float scale_inv[MAX_ROWS] = {0};
   const fp8d_tensor s = {FP8D_F32, 2, .data = scale_inv, .shape = {in.count / width, 1}};
   fp8d_tensor q = in.x;
   q.dtype = FP8D_E5M2 + below(self, 4);

@@ -140,7 +140,7 @@ void run_ping(void *channel) {
   grpc_byte_buffer *empty = fp8_buffer_of(NULL), *answer = NULL;
   grpc_metadata_array lists[2] = {{0}};
   grpc_status_code code = GRPC_STATUS_UNKNOWN;
-  grpc_slice details;
+  grpc_slice details = grpc_empty_slice();
   const grpc_op ops[] = {
       {GRPC_OP_RECV_STATUS_ON_CLIENT, .data.recv_status_on_client = {lists + 1, &code, &details}},
       {GRPC_OP_RECV_INITIAL_METADATA, .data.recv_initial_metadata = {lists}},

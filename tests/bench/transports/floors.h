@@ -25,4 +25,4 @@ void run_ping(void *channel);
 
 /* Sends x to the raw server in slices of 1 MiB, and copies half as many bytes back into out. The
  * server drops what it gets, and both ends keep gRPC's own growing windows. */
-void run_raw_stream(void *channel);
+void run_raw_stream(void *context);
