@@ -5,6 +5,14 @@
 #include "core/rules.h"
 #include "core/tensor.h"
 
+#define FP8_MEMO_TILES 128
+
+/* What `encode` may keep from one row to the next, while the scales stay the same. */
+typedef struct fp8_memo {
+  bool filled;
+  char tiles[FP8_MEMO_TILES][16];
+} fp8_memo;
+
 /* Consecutive elements, of which each `width` in turn share a scale. */
 typedef struct fp8_span {
   const char *x;
@@ -15,6 +23,7 @@ typedef struct fp8_span {
   int64_t ahead;      /* the distance in bytes from x to what will be read next */
   bool stream;        /* out may bypass the caches */
   bool saturate;
+  fp8_memo *memo; /* may be NULL */
 } fp8_span;
 
 /* What kernels met in their input. It only grows. */
@@ -86,6 +95,7 @@ static inline fp8_span fp8_span_part(const fp8_span *span, int64_t first, int64_
   if (part.out) part.out += first * fp8_dtype_bytes(span->to);
   if (part.scales) part.scales += first / span->width * 4;
   part.count = count;
+  part.memo = NULL;
   return part;
 }
 

@@ -92,6 +92,7 @@ typedef struct quantizer {
   const fp8_task *task;
   fp8_span all;
   fp8_findings findings;
+  fp8_memo memo;
   float scales[FP8_PANEL_TILES];
 } quantizer;
 
@@ -130,6 +131,8 @@ static void quantize_range(quantizer *q, fp8_range range, fp8d_stats *stats) {
       first.scales = scale_at(q->task, FP8_SCALE, panel.tile);
       kernels = fp8_worker_kernels_for(q->worker, first.scales, panel.tiles);
     }
+    q->memo.filled = false;
+    if (panel.rows >= 16 && panel.tiles <= FP8_MEMO_TILES) first.memo = &q->memo;
     for (int64_t i = 0; i < panel.rows; i++) {
       const fp8_span row = row_below(&first, &panel, i);
       kernels->encode(&row, &q->findings, stats);

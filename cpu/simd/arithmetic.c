@@ -16,8 +16,8 @@ FP8_SPECIALIZED bool multiply_loop(fp8d_dtype to, fp8d_dtype from, const fp8_spa
       const vf32 x = v_load_floats(from, span.x, at + i * LANES);
       peak = v_max_i32(peak, v_magnitude(x));
       block[i] = x * factor;
-      if (to == FP8D_BF16 && from != FP8D_BF16) {
-        const vi32 is_nan = v_magnitude(block[i]) > (int32_t)FP8_F32_INF;
+      if (to == FP8D_BF16) {
+        const vi32 is_nan = block[i] != block[i]; /* NOLINT(misc-redundant-expression) */
         block[i] = (vf32)((vi32)block[i] & ~(is_nan & 0xFFFF));
       }
     }
@@ -26,12 +26,31 @@ FP8_SPECIALIZED bool multiply_loop(fp8d_dtype to, fp8d_dtype from, const fp8_spa
   return v_highest(peak) >= FP8_F32_INF;
 }
 
+/* From bf16 to bf16, zipping and packing undo each other, and the search stays in 16-bit lanes. */
+static bool multiply_bf16(const fp8_span *given, float factor) {
+  const fp8_span span = *given;
+  const bool stream = may_stream(&span);
+  vi32 peak = {0};
+  for (int64_t at = 0; at + BLOCK <= span.count; at += BLOCK) {
+    prefetch(span.x + at * 2, span.ahead, BLOCK * 2);
+    EACH(i, 2) {
+      const vi32 x = v_load(span.x + at * 2 + i * VECTOR_BYTES);
+      peak = v_max_u16(peak, x & v_all_halves(0x7FFF));
+      v_write(span.out + at * 2 + i * VECTOR_BYTES,
+              v_pack_bf16(v_widen_bf16(x, false) * factor, v_widen_bf16(x, true) * factor), stream);
+    }
+  }
+  return v_highest_bf16(peak) >= FP8_F32_INF;
+}
+
 FP8_SPECIALIZED bool multiply_from(fp8d_dtype from, const fp8_span *span, float factor) {
+  if (from == FP8D_BF16 && span->to == FP8D_BF16) return multiply_bf16(span, factor);
   return FP8_BY_FLOAT(span->to, multiply_loop, from, *span, factor);
 }
 
 static bool multiply(const fp8_span *span, float factor) {
-  if (fp8_magnitude(factor) > FP8_F32_INF) factor = fp8_from_bits(FP8_F32_NAN); /* see v_to_bf16 */
+  if (fp8_magnitude(factor) > FP8_F32_INF)
+    factor = fp8_from_bits(FP8_F32_NAN); /* see v_pack_bf16 */
   const bool nonfinite = FP8_BY_FLOAT(span->from, multiply_from, span, factor);
   if (span->count % BLOCK == 0) return nonfinite;
   const fp8_span tail = tail_of(span);
@@ -87,6 +106,28 @@ static double sum(const fp8_span *span, float factor, bool squares) {
   return FP8_BY_FLOAT(span->from, sum_of, span, factor, squares);
 }
 
+/* Adam's four divisions and roots would outlast its memory traffic, but two are by constants. With
+ * the nearest reciprocal, one step of correction by the exact remainder gives the very same
+ * quotient (Markstein), as long as nothing underflows or overflows. */
+FP8_SPECIALIZED vf32 divide(vf32 a, float divisor) {
+  const float reciprocal = 1.0F / divisor;
+  const vf32 guess = a * reciprocal;
+  const vf32 excess = v_fma(guess, v_all_f32(divisor), -a);
+  return v_fma(excess, v_all_f32(-reciprocal), guess);
+}
+
+/* Whether each lane of both is 0, or far enough from the ends of the range for `divide`. */
+FP8_SPECIALIZED bool can_divide(vf32 a, vf32 b) {
+  const vu32 first = (vu32)v_magnitude(a);
+  const vu32 second = (vu32)v_magnitude(b);
+  /* Adding this makes 0 the largest i32, and keeps the order of the rest. */
+  const uint32_t turn = INT32_MAX;
+  const vi32 least = v_min_i32((vi32)(first + turn), (vi32)(second + turn));
+  const vi32 most = v_max_i32((vi32)first, (vi32)second);
+  return !v_any((least < (int32_t)(fp8_bits(0x1p-96F) + turn)) |
+                (most > (int32_t)fp8_bits(0x1p96F)));
+}
+
 FP8_SPECIALIZED void adam_vector(fp8d_dtype grad_dtype, const fp8_adam_rule *rule,
                                  const fp8_adam_span *span, int64_t at) {
   const vf32 weights = v_load_floats(FP8D_F32, span->weights, at);
@@ -96,7 +137,13 @@ FP8_SPECIALIZED void adam_vector(fp8d_dtype grad_dtype, const fp8_adam_rule *rul
   const vf32 m = rule->first.keep * v_load_floats(FP8D_F32, span->m, at) + rule->first.take * grad;
   const vf32 v =
       rule->second.keep * v_load_floats(FP8D_F32, span->v, at) + rule->second.take * grad * grad;
-  vf32 update = m / rule->first.correction / (v_sqrt(v / rule->second.correction) + rule->epsilon);
+  vf32 mean = divide(m, rule->first.correction);
+  vf32 variance = divide(v, rule->second.correction);
+  if (__builtin_expect(!can_divide(m, v), false)) {
+    mean = m / rule->first.correction;
+    variance = v / rule->second.correction;
+  }
+  vf32 update = mean / (v_sqrt(variance) + rule->epsilon);
   if (!rule->l2_decay) update += decay;
   v_store(span->m + at * 4, (vi32)m);
   v_store(span->v + at * 4, (vi32)v);
@@ -121,7 +168,13 @@ FP8_SPECIALIZED void adam_loop(fp8d_dtype grad_dtype, const fp8_adam_rule rule,
 }
 
 static void adam(const fp8_adam_rule *rule, const fp8_adam_span *span) {
-  FP8_BY_FLOAT(span->grad_dtype, adam_loop, *rule, *span);
+  const float first = rule->first.correction;
+  const float second = rule->second.correction;
+  if (first >= 0x1p-24F && first <= 1 && second >= 0x1p-24F && second <= 1) {
+    FP8_BY_FLOAT(span->grad_dtype, adam_loop, *rule, *span);
+  } else {
+    fp8_portable.adam(rule, span);
+  }
 }
 
 void TIERED(fp8_add_arithmetic)(fp8_kernels *table) {

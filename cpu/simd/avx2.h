@@ -14,12 +14,15 @@ FP8_SPECIALIZED __m128i load_16_bytes(const char *from) {
   return _mm_loadu_si128((const __m128i_u *)from);
 }
 
+FP8_SPECIALIZED vi32 v_load_to_quarters(const char *from) {
+  return (vi32)_mm256_broadcastsi128_si256(load_16_bytes(from));
+}
+
 /* A load that fills both halves is free, and leaves one shuffle to do. */
 FP8_SPECIALIZED vf32 v_load_bf16(const char *from) {
   const vu32 places = {0x0100FFFF, 0x0302FFFF, 0x0504FFFF, 0x0706FFFF,
                        0x0908FFFF, 0x0B0AFFFF, 0x0D0CFFFF, 0x0F0EFFFF};
-  return (vf32)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_16_bytes(from)),
-                                   (__m256i)places);
+  return (vf32)_mm256_shuffle_epi8((__m256i)v_load_to_quarters(from), (__m256i)places);
 }
 
 FP8_SPECIALIZED vf32 v_load_f16(const char *from) {

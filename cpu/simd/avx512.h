@@ -18,6 +18,12 @@ FP8_SPECIALIZED __m256i load_32_bytes(const char *from) {
   return bytes;
 }
 
+FP8_SPECIALIZED vi32 v_load_to_quarters(const char *from) {
+  __m128i bytes;
+  memcpy(&bytes, from, sizeof bytes);
+  return (vi32)_mm512_broadcast_i32x4(bytes);
+}
+
 FP8_SPECIALIZED vf32 v_load_bf16(const char *from) {
   return (vf32)((vu32)_mm512_cvtepu16_epi32(load_32_bytes(from)) << 16);
 }

@@ -59,3 +59,20 @@ void TIERED(fp8_cast_span)(const fp8_span *span, block_cast *cast, reports to) {
     }
   }
 }
+
+bool TIERED(fp8_scales_are_tame)(const fp8_span *span, uint32_t same) {
+  const uint32_t least = fp8_bits(0x1p-100F);
+  const uint32_t range = fp8_bits(0x1p100F) - least;
+  const uint32_t first = fp8_get_i32(span->scales, 0);
+  const int64_t tiles = span->width >= span->count ? 1 : fp8_ceil_div(span->count, span->width);
+  int64_t tile = 0;
+  for (; tile + LANES <= tiles; tile += LANES) {
+    const vu32 bits = (vu32)v_load(span->scales + tile * 4);
+    if (v_any((((bits ^ first) & same) != 0) | (bits - least >= range))) return false;
+  }
+  for (; tile < tiles; tile++) {
+    const uint32_t bits = fp8_get_i32(span->scales, tile);
+    if ((bits ^ first) & same || bits - least >= range) return false;
+  }
+  return true;
+}

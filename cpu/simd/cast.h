@@ -22,6 +22,12 @@ typedef bool block_cast(const fp8_span *span, reports to);
 /* Casts a span of any length and tile width. */
 void TIERED(fp8_cast_span)(const fp8_span *span, block_cast *cast, reports to);
 
+/* Whether the scales of a span, if it has no scale per element, all lie within 2^-100 to 2^100 and
+ * agree in the bits of `same`. No product with an FP8 value is then subnormal or infinite. */
+bool TIERED(fp8_scales_are_tame)(const fp8_span *span, uint32_t same);
+
+#define MANTISSA 0x7FFFFFU
+
 typedef enum scale_pattern { ONE_SCALE, SCALE_PER_TILE, SCALE_PER_ELEMENT } scale_pattern;
 
 typedef struct scale_reader {

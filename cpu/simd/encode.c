@@ -73,7 +73,7 @@ FP8_SPECIALIZED uint32_t encode_loop(fp8d_dtype from, const fp8_span span, scale
     if ((at + BLOCK) % (TALLY_BLOCKS * BLOCK) == 0) tally_widen(&sums);
   }
   if (stats) *stats = tally_up(&sums, span.count);
-  return peak_bits(narrow, peak);
+  return narrow ? v_highest_bf16(peak) : v_highest(peak);
 }
 
 FP8_SPECIALIZED uint32_t encode_from(fp8d_dtype from, const fp8_span *span, fp8d_stats *stats) {
@@ -83,9 +83,9 @@ FP8_SPECIALIZED uint32_t encode_from(fp8d_dtype from, const fp8_span *span, fp8d
 }
 
 static bool encode_plain(const fp8_span *span, reports to) {
-  const uint32_t peak = TIERED(fp8_suits_table)(span)
-                            ? TIERED(fp8_encode_by_table)(span)
-                            : FP8_BY_FLOAT(span->from, encode_from, span, NULL);
+  uint32_t peak;
+  if (!TIERED(fp8_encode_by_table)(span, &peak))
+    peak = FP8_BY_FLOAT(span->from, encode_from, span, NULL);
   if (peak >= FP8_F32_INF) return false;
   if (peak > to.findings->amax) to.findings->amax = peak;
   return true;

@@ -1,5 +1,5 @@
-/* bf16 to FP8 without leaving 16-bit lanes, for scales that share a mantissa: one scale, or powers
- * of two.
+/* bf16 to FP8 without leaving 16-bit lanes, wherever many elements meet one scale's mantissa: in
+ * long or tall tiles, and under powers of two.
  *
  * Where the result is a normal number, its rounding then depends on the input's seven mantissa
  * bits alone. Among eight neighbouring mantissas the code rises at most once. So for each such
@@ -13,29 +13,10 @@ enum {
   SPARE_BINADES = 4 /* below the subnormal ones, where everything becomes 0 */
 };
 
-bool TIERED(fp8_suits_table)(const fp8_span *span) {
-  if (span->from != FP8D_BF16 || span->width == 1 || span->count < LONG_TILE) return false;
-  /* Scales are normal, and too small to lift a subnormal input above 0. */
-  const uint32_t least = 1U << 23;
-  const uint32_t range = fp8_bits(0x1p100F) - least;
-  const uint32_t first = fp8_get_i32(span->scales, 0);
-  const int64_t tiles = span->width >= span->count ? 1 : fp8_ceil_div(span->count, span->width);
-  int64_t tile = 0;
-  for (; tile + LANES <= tiles; tile += LANES) {
-    const vu32 bits = (vu32)v_load(span->scales + tile * 4);
-    if (v_any_less_i8(((bits ^ first) << 9 != 0) | (bits - least >= range), v_all(0))) return false;
-  }
-  for (; tile < tiles; tile++) {
-    const uint32_t bits = fp8_get_i32(span->scales, tile);
-    if ((bits ^ first) << 9 != 0 || bits - least >= range) return false;
-  }
-  return true;
-}
-
 /* In every quarter. They leave out the upper mantissa bits of the scale, which the offset adds. */
 FP8_SPECIALIZED vi32 find_nudges(const encoder *to, float scale) {
   const uint32_t one = fp8_bits(1);
-  const uint32_t fraction = fp8_bits(scale) & 0x7FFFFF;
+  const uint32_t fraction = fp8_bits(scale) & MANTISSA;
   const int32_t step = 1 << (16 + to->shift);
   int32_t nudges[4];
   EACH(part, BUCKETS / LANES) {
@@ -55,63 +36,102 @@ FP8_SPECIALIZED vi32 find_nudges(const encoder *to, float scale) {
   return v_all_quarters(nudges[0], nudges[1], nudges[2], nudges[3]);
 }
 
+/* The input that would give code 0 is this, less the upper half of the scale. */
+FP8_SPECIALIZED uint32_t offset_of(const encoder *to, uint8_t first_nudge) {
+  /* The lookup also puts the first nudge in the upper byte of every lane. */
+  return ((254 - to->format.bias - SPARE_BINADES) << 7) + NUDGE_BIAS + (first_nudge << 8);
+}
+
 typedef struct table {
-  vi32 nudges, spare_codes, first_normal;
-  uint32_t offset; /* less the upper half of the scale, this is the input that would give code 0 */
+  vi32 nudges;
+  uint32_t offset;
 } table;
 
-FP8_SPECIALIZED table table_of(const encoder *to, float scale) {
-  const vi32 nudges = find_nudges(to, scale);
-  const int spare_codes = SPARE_BINADES << to->format.mantissa_bits;
-  /* The lookup also puts the first nudge in the upper byte of every lane. */
-  const int32_t surplus = NUDGE_BIAS + ((nudges[0] & 0xFF) << 8);
-  return (table){.nudges = nudges,
-                 .spare_codes = v_all_bytes(spare_codes),
-                 .first_normal = v_all_bytes(spare_codes + (1 << to->format.mantissa_bits) + 127),
-                 .offset = ((254 - to->format.bias - SPARE_BINADES) << 7) + surplus};
-}
-
 /* As round_block, with a scale for each half. Returns false if a result may be subnormal. */
-FP8_SPECIALIZED bool look_up_block(const encoder *to, const table *by, const block *in,
+FP8_SPECIALIZED bool look_up_block(const encoder *to, table by, const block *in,
                                    const float scales[2], vi32 *codes) {
-  vu16 halves[2];
+  const int spare_codes = SPARE_BINADES << to->format.mantissa_bits;
+  vi32 halves[2];
   EACH(i, 2) {
     const vi32 buckets = (vi32)((vu16)in->halves[i] >> 3 & (BUCKETS - 1));
-    const vi32 nudged = (vi32)((vu16)in->halves[i] + (vu16)v_look_up(by->nudges, buckets));
-    halves[i] = (vu16)v_minus_u16(nudged, v_all_halves(by->offset - (fp8_bits(scales[i]) >> 16)));
+    const vi32 nudged = (vi32)((vu16)in->halves[i] + (vu16)v_look_up(by.nudges, buckets));
+    halves[i] = v_minus_u16(nudged, v_all_halves(by.offset - (fp8_bits(scales[i]) >> 16)));
   }
-  const vi32 raised = v_pack_u8((vi32)(halves[0] >> to->shift), (vi32)(halves[1] >> to->shift));
-  *codes = v_minus_u8(raised, by->spare_codes);
+  const vi32 raised = pack_codes(to, halves);
+  *codes = v_minus_u8(raised, v_all_bytes(spare_codes));
   /* Adding 127 makes 1 the least signed byte, and 0 the largest. */
-  return !v_any_less_i8((vi32)((vu8)raised + 127), by->first_normal);
+  const vi32 first_normal = v_all_bytes(spare_codes + (1 << to->format.mantissa_bits) + 127);
+  return !v_any_less_i8((vi32)((vu8)raised + 127), first_normal);
 }
 
-FP8_SPECIALIZED uint32_t table_loop(const fp8_span span, scale_pattern pattern) {
-  const encoder to = encoder_of(&span);
-  const bool stream = may_stream(&span);
-  scale_reader reader = start_scales(&span);
-  const table by = table_of(&to, reader.scale);
-  int64_t patience = span.count / BLOCK / 8 + 2; /* misses cost more than not trying */
-  vi32 peak = {0};
-  for (int64_t at = 0; at < span.count; at += BLOCK) {
-    prefetch(span.x + at * 2, span.ahead, BLOCK * 2);
-    const block in = load_block(FP8D_BF16, true, span.x + at * 2, &peak);
+typedef struct progress {
+  vi32 peak;
+  int64_t at, patience; /* after that many misses, trying costs more than it saves */
+} progress;
+
+FP8_SPECIALIZED void encode_until(const encoder *to, const fp8_span *span, table by,
+                                  scale_reader reader, scale_pattern pattern, int64_t end,
+                                  progress *now) {
+  const bool stream = may_stream(span);
+  for (; now->at < end; now->at += BLOCK) {
+    prefetch(span->x + now->at * 2, span->ahead, BLOCK * 2);
+    const block in = load_block(FP8D_BF16, true, span->x + now->at * 2, &now->peak);
     float scales[2];
     EACH(i, 2) scales[i] = next_scale(&reader, pattern, i * BLOCK / 2);
     vi32 codes;
-    if (__builtin_expect(patience <= 0 || !look_up_block(&to, &by, &in, scales, &codes), false)) {
+    if (__builtin_expect(now->patience <= 0 || !look_up_block(to, by, &in, scales, &codes), 0)) {
       vf32 wide_scales[4];
       vf32 unused[4];
       EACH(i, 4) wide_scales[i] = v_all_f32(scales[i / 2]);
-      codes = round_block(&to, &in, wide_scales, unused);
-      patience--;
+      codes = round_block(to, &in, wide_scales, unused);
+      now->patience--;
     }
-    v_write(span.out + at, finish_codes(&to, true, codes, in.signs), stream);
+    v_write(span->out + now->at, finish_codes(to, true, codes, in.signs), stream);
   }
-  return peak_bits(true, peak);
 }
 
-uint32_t TIERED(fp8_encode_by_table)(const fp8_span *span) {
-  return span->width >= span->count ? table_loop(*span, ONE_SCALE)
-                                    : table_loop(*span, SCALE_PER_TILE);
+static progress start(const fp8_span *span) {
+  return (progress){.patience = span->count / BLOCK / 8 + 2};
+}
+
+FP8_SPECIALIZED uint32_t with_one_table(const fp8_span span, scale_pattern pattern) {
+  const encoder to = encoder_of(&span);
+  const scale_reader reader = start_scales(&span);
+  const vi32 nudges = find_nudges(&to, reader.scale);
+  const table by = {nudges, offset_of(&to, (uint8_t)nudges[0])};
+  progress now = start(&span);
+  encode_until(&to, &span, by, reader, pattern, span.count, &now);
+  return v_highest_bf16(now.peak);
+}
+
+/* Tall tiles repay a table each, which the first of their rows makes. */
+static uint32_t with_memo(const fp8_span *given) {
+  const fp8_span span = *given;
+  const encoder to = encoder_of(&span);
+  progress now = start(&span);
+  for (int64_t tile = 0; now.at < span.count; tile++) {
+    const scale_reader reader = {.scale = fp8_get_f32(span.scales, tile)};
+    char *kept = span.memo->tiles[tile];
+    if (!span.memo->filled) {
+      const vi32 nudges = find_nudges(&to, reader.scale);
+      memcpy(kept, &nudges, BUCKETS);
+    }
+    const table by = {v_load_to_quarters(kept), offset_of(&to, (uint8_t)kept[0])};
+    encode_until(&to, &span, by, reader, ONE_SCALE, fp8_min(span.count, now.at + span.width), &now);
+  }
+  span.memo->filled = true;
+  return v_highest_bf16(now.peak);
+}
+
+bool TIERED(fp8_encode_by_table)(const fp8_span *span, uint32_t *peak) {
+  if (span->from != FP8D_BF16 || span->width == 1) return false;
+  if (span->memo && span->width % BLOCK == 0) {
+    if (!span->memo->filled && !TIERED(fp8_scales_are_tame)(span, 0)) return false;
+    *peak = with_memo(span);
+    return true;
+  }
+  if (span->count < LONG_TILE || !TIERED(fp8_scales_are_tame)(span, MANTISSA)) return false;
+  *peak = span->width >= span->count ? with_one_table(*span, ONE_SCALE)
+                                     : with_one_table(*span, SCALE_PER_TILE);
+  return true;
 }

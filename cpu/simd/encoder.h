@@ -62,9 +62,11 @@ FP8_SPECIALIZED block load_block(fp8d_dtype from, bool narrow, const char *x, vi
   return in;
 }
 
-/* The f32 bits of what load_block raised. */
-FP8_SPECIALIZED uint32_t peak_bits(bool narrow, vi32 peak) {
-  return v_highest(narrow ? v_max_u16(peak, (vi32)((vu32)peak << 16)) & ~0xFFFF : peak);
+/* Shifts bf16 mantissas down to the format's, by a multiplier since shifters are scarcer, and packs
+ * the results. */
+FP8_SPECIALIZED vi32 pack_codes(const encoder *to, const vi32 halves[2]) {
+  const vi32 factor = v_all_halves(0x10000 >> to->shift);
+  return v_pack_u8(v_high_product_u16(halves[0], factor), v_high_product_u16(halves[1], factor));
 }
 
 /* Codes without a sign or an upper limit. `values` takes what they stand for, times `shrink`.
@@ -82,9 +84,9 @@ FP8_SPECIALIZED vi32 round_block(const encoder *to, const block *in, const vf32 
     values[i] = rounded - binade;
     sums[i] = v_dot_i16((vi32)rounded, to->weights);
   }
-  vu16 halves[2];
-  EACH(i, 2) halves[i] = (vu16)v_pack_u16(sums[2 * i], sums[2 * i + 1]) - (vu16)to->code_offset;
-  return v_pack_u8((vi32)(halves[0] >> to->shift), (vi32)(halves[1] >> to->shift));
+  vi32 halves[2];
+  EACH(i, 2) halves[i] = v_minus_u16(v_pack_u16(sums[2 * i], sums[2 * i + 1]), to->code_offset);
+  return pack_codes(to, halves);
 }
 
 FP8_SPECIALIZED vi32 finish_codes(const encoder *to, bool narrow, vi32 unlimited, vi32 signs) {
@@ -98,6 +100,5 @@ FP8_SPECIALIZED vi32 finish_codes(const encoder *to, bool narrow, vi32 unlimited
   return narrow ? v_order_halves(codes) : v_order_bytes(codes);
 }
 
-/* Casts bf16 by table, and returns the peak's bits. It needs fp8_suits_table. */
-uint32_t TIERED(fp8_encode_by_table)(const fp8_span *span);
-bool TIERED(fp8_suits_table)(const fp8_span *span);
+/* Casts bf16 by table and sets the bits of the largest |x|, or returns false and does nothing. */
+bool TIERED(fp8_encode_by_table)(const fp8_span *span, uint32_t *peak);

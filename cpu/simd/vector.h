@@ -34,6 +34,8 @@ ON_INTEGERS(v_max_u8, max_epu8)
 ON_INTEGERS(v_min_u8, min_epu8)
 ON_INTEGERS(v_minus_u16, subs_epu16) /* a - b, or 0 */
 ON_INTEGERS(v_minus_u8, subs_epu8)
+ON_INTEGERS(v_high_product_u16, mulhi_epu16)
+ON_INTEGERS(v_low_product_u16, mullo_epi16)
 ON_INTEGERS(v_dot_i16, madd_epi16) /* of the two halves of each lane */
 /* These work within each quarter. Packing saturates. */
 ON_INTEGERS(v_pack_i16, packs_epi32)
@@ -78,6 +80,7 @@ FP8_SPECIALIZED vf32 v_widen_bf16(vi32 halves, bool high) {
 }
 
 FP8_SPECIALIZED vi32 v_magnitude(vf32 v) { return (vi32)v & (int32_t)FP8_F32_ABS; }
+FP8_SPECIALIZED bool v_any(vi32 mask) { return v_any_less_i8(mask, v_all(0)); }
 FP8_SPECIALIZED vi32 v_select(vi32 mask, vi32 yes, vi32 no) { return (mask & yes) | (~mask & no); }
 
 /* The low byte of each lane, or 255 for a larger one; within quarters, like the other packs. */
@@ -95,6 +98,11 @@ FP8_SPECIALIZED uint32_t v_highest(vi32 v) {
   v = v_max_of_quarters(v);
   EACH(i, 2) v = v_max_i32(v_zip_low_lanes(v, v), v_zip_high_lanes(v, v));
   return (uint32_t)v[0];
+}
+
+/* The f32 bits of the largest of bf16 magnitudes. */
+FP8_SPECIALIZED uint32_t v_highest_bf16(vi32 v) {
+  return v_highest(v_max_u16(v, (vi32)((vu32)v << 16))) & 0xFFFF0000;
 }
 
 FP8_SPECIALIZED vf64 v_add_widened(vf64 sums, vf32 terms) {
@@ -136,10 +144,17 @@ FP8_SPECIALIZED vf32 v_load_floats(fp8d_dtype dtype, const char *array, int64_t 
 }
 
 /* A NaN must have no bits in its lower half, or rounding could carry it away. */
-FP8_SPECIALIZED vi32 v_to_bf16(vf32 first, vf32 second) {
+FP8_SPECIALIZED vi32 v_pack_bf16(vf32 first, vf32 second) {
   vu32 bits[] = {(vu32)first, (vu32)second};
-  EACH(i, 2) bits[i] = (bits[i] + 0x7FFF + (bits[i] >> 16 & 1)) >> 16;
-  return v_order_halves(v_pack_u16((vi32)bits[0], (vi32)bits[1]));
+  EACH(i, 2) {
+    const vi32 odd = v_min_i32((vi32)bits[i] & 0x10000, v_all(1)); /* shifts are scarcer */
+    bits[i] = (bits[i] + 0x7FFF + (vu32)odd) >> 16;
+  }
+  return v_pack_u16((vi32)bits[0], (vi32)bits[1]);
+}
+
+FP8_SPECIALIZED vi32 v_to_bf16(vf32 first, vf32 second) {
+  return v_order_halves(v_pack_bf16(first, second));
 }
 
 FP8_SPECIALIZED void v_write_block(fp8d_dtype dtype, char *to, const vf32 block[4], bool stream) {

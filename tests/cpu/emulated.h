@@ -2,6 +2,7 @@
 #pragma once
 
 #define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/cast.h>
 #include <simde/x86/avx512/cmpeq.h>
 #include <simde/x86/avx512/cmpgt.h>
@@ -12,6 +13,7 @@
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
 #include <simde/x86/avx512/movm.h>
+#include <simde/x86/avx512/mullo.h>
 #include <simde/x86/avx512/packs.h>
 #include <simde/x86/avx512/packus.h>
 #include <simde/x86/avx512/permutexvar.h>
@@ -45,11 +47,28 @@ static inline void stream_64_bytes(void *to, simde__m512i v) {
   memcpy(to, &v, sizeof v);
 }
 
+static inline simde__m512i high_products(simde__m512i a, simde__m512i b) {
+  typedef uint16_t halves __attribute__((vector_size(64)));
+  halves high;
+  for (int i = 0; i < 32; i++) high[i] = (uint32_t)((halves)a)[i] * ((halves)b)[i] >> 16;
+  return (simde__m512i)high;
+}
+
+/* SIMDe's own rounds twice. */
+static inline simde__m512 fused_multiply_add(simde__m512 a, simde__m512 b, simde__m512 c) {
+  for (int i = 0; i < 16; i++) c[i] = __builtin_fmaf(a[i], b[i], c[i]);
+  return c;
+}
+
+#undef _mm512_mulhi_epu16
+#undef _mm512_fmadd_ps
 #undef _mm512_cvtepu16_epi32
 #undef _mm512_cvtps_pd
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtps_ph
 #undef _mm512_stream_si512
+#define _mm512_mulhi_epu16 high_products
+#define _mm512_fmadd_ps fused_multiply_add
 #define _mm512_cvtepu16_epi32 widen_u16
 #define _mm512_cvtps_pd widen_f32
 #define _mm512_cvtph_ps widen_f16

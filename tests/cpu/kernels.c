@@ -106,14 +106,16 @@ START_TEST(every_bf16_encodes_alike_by_table) {
     /* The scale of an amax that is itself a bf16 puts many products at or beside a tie. */
     const float amax = fp8_from_bits(fp8_magnitude(random_value(&seed)) & 0xFFFF0000);
     const float scale = round % 16 < 8 ? scale_number(round / 16, &seed) : 448 / amax;
+    fp8_memo memo = {.filled = false};
     float scales[LONG / 32];
-    for (int i = 0; i < LONG / 32; i++) scales[i] = ldexpf(scale, -(i * round % 3));
+    for (int i = 0; i < LONG / 32; i++) scales[i] = ldexpf(scale, -(i % 3));
     if (round % 5 == 0) scales[round % (LONG / 32)] *= 0.9F;
     fp8_span span = {.from = FP8D_BF16, .to = formats[round % 4], .scales = (const char *)scales};
     for (int64_t at = 0; at < ALL; at += LONG) {
       span.x = input + at * 2;
       span.count = LONG;
-      span.width = round % 3 ? LONG : 32 << at / LONG % 3;
+      span.width = round % 3 ? LONG : 32 << round / 3 % 3;
+      span.memo = round % 13 < 5 ? &memo : NULL;
       span.saturate = round % 7;
       expect_same_codes(&tier, span, false);
     }
@@ -128,6 +130,7 @@ START_TEST(every_code_decodes_alike) {
     static const int64_t widths[] = {256, 1, 32, 64, 256};
     float scales[256];
     for (int i = 0; i < 256; i++) scales[i] = scale_number(i % 2 ? 7 : round / 12, &seed);
+    for (int i = 1; i < 256 && round % 7 < 3; i++) scales[i] = ldexpf(scales[0], -(i * 7 % 20));
     fp8_span span = {.x = input, .from = formats[round % 4], .to = floats[round % 3], .count = 256};
     span.scales = (const char *)scales;
     span.width = widths[round % 5];
@@ -237,6 +240,38 @@ START_TEST(sums_keep_their_bound_at_every_magnitude) {
 }
 END_TEST
 
+/* With these settings a step leaves its quotients, unblurred, in the weights. Moments take every
+ * exponent, and `scripts/test --full` tries enough divisors to meet near ties many times. */
+START_TEST(adam_divides_exactly) {
+  enum { COUNT = ALL / 4 };
+  const fp8_kernels tier = tier_kernels(_i);
+  uint64_t seed = 9;
+  memset(input, 0, sizeof input);
+  for (int round = 0; round < 10 * scale_count(_i); round++) {
+    const float correction = round < 2
+                                 ? fp8_from_bits(fp8_bits(1) - round)
+                                 : fp8_moment_at(round % 2 ? 0.999 : 0.99999, round).correction;
+    const fp8_adam_rule rule = {{1, 0, correction}, {1, 0, correction}, 1, 1, .lr = 1};
+    for (int i = 0; i < COUNT; i++) {
+      const uint32_t bits = (uint32_t)test_random(&seed) & 0x807FFFFF;
+      const float moment =
+          fp8_from_bits(i % 61 ? bits | i * 256 / COUNT << 23 : bits & ~FP8_F32_ABS);
+      fp8_put_f32(wanted, i, -0.0F);
+      fp8_put_f32(wanted, COUNT + i, round % 3 ? moment : correction);
+      fp8_put_f32(wanted, 2 * COUNT + i, round % 3 ? correction : fabsf(moment));
+    }
+    memcpy(got, wanted, sizeof got);
+    for (int i = 0; i < 2; i++) {
+      char *state = i ? got : wanted;
+      const fp8_adam_span span = {state, state + COUNT * 4, state + COUNT * 8,
+                                  input, FP8D_F32,          COUNT};
+      (i ? tier.adam : fp8_portable.adam)(&rule, &span);
+    }
+    expect_same_floats(FP8D_F32, 3 * COUNT);
+  }
+}
+END_TEST
+
 START_TEST(transposes_agree) {
   const fp8_kernels tier = tier_kernels(_i);
   uint64_t seed = 7;
@@ -265,5 +300,6 @@ TEST_CASES(kernels) {
   tcase_add_loop_test(cases, every_amax_gives_the_same_scale, 1, tier_count());
   tcase_add_loop_test(cases, ragged_spans_agree, 1, tier_count());
   tcase_add_loop_test(cases, sums_keep_their_bound_at_every_magnitude, 1, tier_count());
+  tcase_add_loop_test(cases, adam_divides_exactly, 1, tier_count());
   tcase_add_loop_test(cases, transposes_agree, 1, tier_count());
 }
