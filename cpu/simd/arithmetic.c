@@ -106,75 +106,66 @@ static double sum(const fp8_span *span, float factor, bool squares) {
   return FP8_BY_FLOAT(span->from, sum_of, span, factor, squares);
 }
 
-/* Adam's four divisions and roots would outlast its memory traffic, but two are by constants. With
- * the nearest reciprocal, one step of correction by the exact remainder gives the very same
- * quotient (Markstein), as long as nothing underflows or overflows. */
-FP8_SPECIALIZED vf32 divide(vf32 a, float divisor) {
-  const float reciprocal = 1.0F / divisor;
-  const vf32 guess = a * reciprocal;
-  const vf32 excess = v_fma(guess, v_all_f32(divisor), -a);
-  return v_fma(excess, v_all_f32(-reciprocal), guess);
-}
-
-/* Whether each lane of both is 0, or far enough from the ends of the range for `divide`. */
-FP8_SPECIALIZED bool can_divide(vf32 a, vf32 b) {
-  const vu32 first = (vu32)v_magnitude(a);
-  const vu32 second = (vu32)v_magnitude(b);
-  /* Adding this makes 0 the largest i32, and keeps the order of the rest. */
-  const uint32_t turn = INT32_MAX;
-  const vi32 least = v_min_i32((vi32)(first + turn), (vi32)(second + turn));
-  const vi32 most = v_max_i32((vi32)first, (vi32)second);
-  return !v_any((least < (int32_t)(fp8_bits(0x1p-96F) + turn)) |
-                (most > (int32_t)fp8_bits(0x1p96F)));
-}
-
-FP8_SPECIALIZED void adam_vector(fp8d_dtype grad_dtype, const fp8_adam_rule *rule,
-                                 const fp8_adam_span *span, int64_t at) {
-  const vf32 weights = v_load_floats(FP8D_F32, span->weights, at);
-  const vf32 decay = rule->decay * weights;
+FP8_SPECIALIZED void update_moments(fp8d_dtype grad_dtype, const fp8_adam_rule *rule,
+                                    const fp8_adam_span *span, int64_t at) {
   vf32 grad = v_load_floats(grad_dtype, span->grad, at) * rule->unscale * rule->clip;
-  if (rule->l2_decay) grad += decay;
-  const vf32 m = rule->first.keep * v_load_floats(FP8D_F32, span->m, at) + rule->first.take * grad;
-  const vf32 v =
-      rule->second.keep * v_load_floats(FP8D_F32, span->v, at) + rule->second.take * grad * grad;
-  vf32 mean = divide(m, rule->first.correction);
-  vf32 variance = divide(v, rule->second.correction);
-  if (__builtin_expect(!can_divide(m, v), false)) {
-    mean = m / rule->first.correction;
-    variance = v / rule->second.correction;
-  }
-  vf32 update = mean / (v_sqrt(variance) + rule->epsilon);
-  if (!rule->l2_decay) update += decay;
-  v_store(span->m + at * 4, (vi32)m);
-  v_store(span->v + at * 4, (vi32)v);
+  if (rule->l2_decay) grad += rule->decay * v_load_floats(FP8D_F32, span->weights, at);
+  const vf32 m = v_load_floats(FP8D_F32, span->m, at);
+  const vf32 v = v_load_floats(FP8D_F32, span->v, at);
+  v_store(span->m + at * 4, (vi32)(rule->first.keep * m + rule->first.take * grad));
+  v_store(span->v + at * 4, (vi32)(rule->second.keep * v + rule->second.take * grad * grad));
+}
+
+/* The mean and the deviation that the new moments stand for. */
+typedef struct estimate {
+  vf32 mean, deviation;
+} estimate;
+
+FP8_SPECIALIZED estimate estimate_at(const fp8_adam_rule *rule, const fp8_adam_span *span,
+                                     int64_t at) {
+  vf32 m = v_load_floats(FP8D_F32, span->m, at);
+  vf32 v = v_load_floats(FP8D_F32, span->v, at);
+  /* The divider bounds the speed, and corrections become 1 as training goes on. */
+  if (rule->first.correction != 1) m /= rule->first.correction;
+  if (rule->second.correction != 1) v /= rule->second.correction;
+  return (estimate){m, v_sqrt(v)};
+}
+
+FP8_SPECIALIZED void update_weights(const fp8_adam_rule *rule, const fp8_adam_span *span,
+                                    int64_t at, estimate from) {
+  const vf32 weights = v_load_floats(FP8D_F32, span->weights, at);
+  vf32 update = from.mean / (from.deviation + rule->epsilon);
+  if (!rule->l2_decay) update += rule->decay * weights;
   v_store(span->weights + at * 4, (vi32)(weights - rule->lr * update));
 }
 
+/* One element's chain of operations is too long for the processor to overlap with the next ones.
+ * So each round does a different third of the chain on three different vectors. */
 FP8_SPECIALIZED void adam_loop(fp8d_dtype grad_dtype, const fp8_adam_rule rule,
                                const fp8_adam_span span) {
-  enum { STEP = LINE / 4, AHEAD = 512 }; /* in elements */
-  const int64_t grad_bytes = float_bytes(grad_dtype);
-  int64_t at = 0;
-  for (; at + STEP <= span.count; at += STEP) {
-    prefetch(span.weights, (at + AHEAD) * 4, LINE);
-    prefetch(span.m, (at + AHEAD) * 4, LINE);
-    prefetch(span.v, (at + AHEAD) * 4, LINE);
-    prefetch(span.grad, (at + AHEAD) * grad_bytes, LINE);
-    EACH(i, STEP / LANES) adam_vector(grad_dtype, &rule, &span, at + i * LANES);
+  enum { AHEAD = 512, LAG = 2 * LANES }; /* in elements */
+  const int64_t whole = span.count - span.count % LANES;
+  estimate older = {{0}, {0}};
+  estimate newer = older;
+  for (int64_t at = 0; at < whole + 2 * LAG; at += LANES) {
+    if (at % (LINE / 4) == 0) {
+      prefetch(span.weights, (at + AHEAD) * 4, LINE);
+      prefetch(span.m, (at + AHEAD) * 4, LINE);
+      prefetch(span.v, (at + AHEAD) * 4, LINE);
+      prefetch(span.grad, (at + AHEAD) * float_bytes(grad_dtype), LINE);
+    }
+    if (at >= 2 * LAG) update_weights(&rule, &span, at - 2 * LAG, older);
+    older = newer;
+    if (at >= LAG && at - LAG < whole) newer = estimate_at(&rule, &span, at - LAG);
+    if (at < whole) update_moments(grad_dtype, &rule, &span, at);
   }
-  if (at == span.count) return;
-  const fp8_adam_span tail = fp8_adam_part(&span, at, span.count - at);
+  if (whole == span.count) return;
+  const fp8_adam_span tail = fp8_adam_part(&span, whole, span.count - whole);
   fp8_portable.adam(&rule, &tail);
 }
 
 static void adam(const fp8_adam_rule *rule, const fp8_adam_span *span) {
-  const float first = rule->first.correction;
-  const float second = rule->second.correction;
-  if (first >= 0x1p-24F && first <= 1 && second >= 0x1p-24F && second <= 1) {
-    FP8_BY_FLOAT(span->grad_dtype, adam_loop, *rule, *span);
-  } else {
-    fp8_portable.adam(rule, span);
-  }
+  FP8_BY_FLOAT(span->grad_dtype, adam_loop, *rule, *span);
 }
 
 void TIERED(fp8_add_arithmetic)(fp8_kernels *table) {

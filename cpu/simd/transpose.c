@@ -9,8 +9,9 @@ enum { SQUARE = 16, STRIP_ROWS = 256, STRIP_COLS = 64 };
 FP8_SPECIALIZED void turn_squares(const char *from, int64_t from_stride, char *to) {
   vi32 rows[SQUARE];
   EACH(i, SQUARE) {
-    rows[i] = v_load(from + i * from_stride);
-    prefetch(from + i * from_stride, STRIP_COLS, 1);
+    rows[i] = v_load(from);
+    prefetch(from, 2 * SQUARE * from_stride, 1);
+    if (i + 1 < SQUARE) from += from_stride;
   }
   EACH(round, 4) {
     vi32 zipped[SQUARE];
@@ -37,23 +38,41 @@ static void write_row(char *to, const char *from, int64_t count, bool stream) {
   if (at < count) memcpy(to + at, from + at, count - at);
 }
 
-/* At least one square high and one vector wide. Ragged edges overlap their neighbours. */
-static void transpose_strip(const fp8_patch *strip) {
-  _Alignas(LINE) char turned[STRIP_COLS * STRIP_ROWS];
+/* A strip that is turned, but not yet all written. */
+typedef struct backlog {
+  fp8_patch rest;
+  const char *turned;
+} backlog;
+
+static void write_rows(backlog *waiting, int64_t most) {
+  fp8_patch *rest = &waiting->rest;
+  for (; most > 0 && rest->cols > 0; most--) {
+    rest->cols--;
+    write_row(rest->to + rest->cols * rest->to_stride, waiting->turned + rest->cols * STRIP_ROWS,
+              rest->rows, rest->stream);
+  }
+}
+
+/* At least one square high and one vector wide; ragged edges overlap their neighbours. The strip
+ * before goes out meanwhile, so that memory and the shuffles work at the same time. */
+static void turn_strip(const fp8_patch *strip, char *turned, backlog *waiting) {
+  const int64_t share = fp8_ceil_div(STRIP_COLS * SQUARE, strip->rows * STRIP_COLS / VECTOR_BYTES);
   for (int64_t top = 0; top < strip->rows; top += SQUARE) {
     const int64_t row = fp8_min(top, strip->rows - SQUARE);
     for (int64_t left = 0; left < strip->cols; left += VECTOR_BYTES) {
       const int64_t col = fp8_min(left, strip->cols - VECTOR_BYTES);
       turn_squares(strip->from + row * strip->from_stride + col, strip->from_stride,
                    turned + col * STRIP_ROWS + row);
+      write_rows(waiting, share);
     }
   }
-  for (int64_t col = 0; col < strip->cols; col++)
-    write_row(strip->to + col * strip->to_stride, turned + col * STRIP_ROWS, strip->rows,
-              strip->stream);
+  write_rows(waiting, STRIP_COLS);
+  *waiting = (backlog){*strip, turned};
 }
 
 static void transpose_bytes(const fp8_patch *patch) {
+  _Alignas(LINE) char buffers[2][STRIP_COLS * STRIP_ROWS];
+  backlog waiting = {0};
   for (int64_t row = 0; row < patch->rows; row += STRIP_ROWS) {
     for (int64_t col = 0; col < patch->cols; col += STRIP_COLS) {
       fp8_patch strip = *patch;
@@ -61,10 +80,14 @@ static void transpose_bytes(const fp8_patch *patch) {
       strip.to += col * patch->to_stride + row;
       strip.rows = fp8_min(STRIP_ROWS, patch->rows - row);
       strip.cols = fp8_min(STRIP_COLS, patch->cols - col);
-      const bool fits = strip.rows >= SQUARE && strip.cols >= VECTOR_BYTES;
-      (fits ? transpose_strip : fp8_portable.transpose_bytes)(&strip);
+      if (strip.rows >= SQUARE && strip.cols >= VECTOR_BYTES) {
+        turn_strip(&strip, buffers[waiting.turned == buffers[0]], &waiting);
+      } else {
+        fp8_portable.transpose_bytes(&strip);
+      }
     }
   }
+  write_rows(&waiting, STRIP_COLS);
 }
 
 void TIERED(fp8_add_transpose)(fp8_kernels *table) { table->transpose_bytes = transpose_bytes; }
