@@ -1,8 +1,43 @@
 """Tests the package in this tree against the build in FP8D_BUILD_DIR, without installing it."""
 
 import os
-from pathlib import Path
 
-PYTHON_DIR = Path(__file__).absolute().parents[1]
-BUILD_DIR = Path(os.environ.get("FP8D_BUILD_DIR") or PYTHON_DIR.parents[1] / "build").absolute()
-os.environ.setdefault("FP8D_LIBRARY", str(BUILD_DIR / "lib" / "libfp8d.so"))
+import pytest
+
+import support
+
+os.environ["FP8D_LIBRARY"] = support.LIBRARY
+os.environ.pop("FP8D_SERVER", None)
+
+
+@pytest.fixture(scope="session")
+def shared_daemon():
+    with support.start_daemon() as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def own_daemon():
+    """One that the test may stop or kill."""
+    with support.start_daemon() as daemon:
+        yield daemon
+
+
+@pytest.fixture(scope="session", params=["embedded", "local", "grpc"])
+def client(request):
+    import fp8d  # noqa: PLC0415 - it needs FP8D_LIBRARY
+
+    address = request.param
+    if address != "embedded":
+        address = getattr(request.getfixturevalue("shared_daemon"), address)
+    with fp8d.connect(address) as opened:
+        yield opened
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    torch = pytest.importorskip("torch")
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("PyTorch finds no GPU")
+    torch.manual_seed(0)
+    return request.param

@@ -144,7 +144,7 @@ class AdamW(torch.optim.Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         """This rank's state. Of a sharded optimizer, it loads into the same rank of as many."""
-        result = super().state_dict()
+        result: dict[str, Any] = super().state_dict()
         params = [param for group in self.param_groups for param in group["params"]]
         x, out = [], []
         for index, live in result["state"].items():

@@ -43,7 +43,7 @@ class Weight:
 
     @property
     def is_whole(self) -> bool:
-        return self.count == self.param.numel()
+        return bool(self.count == self.param.numel())
 
     def own(self, tensor: torch.Tensor) -> torch.Tensor:
         """This rank's part of a tensor like the parameter."""
