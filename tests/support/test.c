@@ -16,6 +16,11 @@ static char scratch[] = "/tmp/fp8d-test-XXXXXX";
 
 __thread fp8d_error test_error;
 
+/* Up to GCC 13, AddressSanitizer can misread the thread-local storage of a loaded module, such as
+ * the gRPC one, and its leak check then crashes. */
+__attribute__((visibility("default"))) const char *__asan_default_options(void);
+const char *__asan_default_options(void) { return "intercept_tls_get_addr=0"; }
+
 void test_register(const char *name, void (*add)(TCase *cases)) {
   if (group_count == MAX_GROUPS) abort();
   groups[group_count].name = name;
