@@ -29,6 +29,15 @@ fp8_member *fp8_model_find(const fp8_model *model, const char *name, const char 
   return place ? &model->tensors[json_integer_value(place)] : NULL;
 }
 
+static int by_name(const void *a, const void *b, void *tensors) {
+  const fp8_member *members = tensors;
+  return strverscmp(members[*(const size_t *)a].name, members[*(const size_t *)b].name);
+}
+
+void fp8_model_sort(const fp8_model *model, size_t *indices, size_t count) {
+  qsort_r(indices, count, sizeof *indices, by_name, model->tensors);
+}
+
 bool fp8_member_is_matrix(const fp8_member *member) {
   return member->source.data->rank == 2 && fp8_ends_with(member->name, ".weight");
 }

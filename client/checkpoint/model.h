@@ -56,6 +56,9 @@ fp8d_status fp8_model_require_whole(const fp8_model *model, fp8d_error *error);
 /* The tensor named `name` followed by `suffix`, or NULL. */
 fp8_member *fp8_model_find(const fp8_model *model, const char *name, const char *suffix);
 
+/* Sorts indices of tensors by name, with layer 9 before layer 10. */
+void fp8_model_sort(const fp8_model *model, size_t *indices, size_t count);
+
 /* Text that lasts as long as the model, or NULL if memory ran out. */
 __attribute__((format(printf, 2, 3))) char *fp8_model_text(fp8_model *model, const char *format,
                                                            ...);

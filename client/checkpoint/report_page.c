@@ -94,11 +94,6 @@ static int colour_of(page *p, const fp8_member *member) {
   return colour;
 }
 
-static int by_name(const void *a, const void *b, void *tensors) {
-  const fp8_member *members = tensors;
-  return strverscmp(members[*(const size_t *)a].name, members[*(const size_t *)b].name);
-}
-
 static void put_scatter(page *p) {
   double low = INFINITY, high = 0;
   for (size_t i = 0; i < p->count; i++) {
@@ -221,7 +216,7 @@ static bool put_page(page *p) {
          *by_layer = fp8_rewrite_worst_first(p->plan);
   const bool made = worst_first && by_layer;
   if (made) {
-    qsort_r(by_layer, p->count, sizeof *by_layer, by_name, p->plan->model->tensors);
+    fp8_model_sort(p->plan->model, by_layer, p->count);
     fputs(head, p->out);
     p->order = worst_first;
     put_summary(p);

@@ -65,17 +65,12 @@ static void print_summary(const cli *c, const char *verb, const fp8_rewrite *pla
          cli_size(plan->input_bytes).text, cli_size(plan->output_bytes).text);
 }
 
-static int by_name(const void *a, const void *b, void *tensors) {
-  const fp8_member *members = tensors;
-  return strverscmp(members[*(const size_t *)a].name, members[*(const size_t *)b].name);
-}
-
 static fp8d_status print_plan(cli *c, const fp8_rewrite *plan) {
   const fp8_model *model = plan->model;
   size_t *order = fp8_arena_alloc(&c->arena, model->count, sizeof *order);
   if (!order) return fp8_fail_memory(&c->error);
   for (size_t i = 0; i < model->count; i++) order[i] = i;
-  qsort_r(order, model->count, sizeof *order, by_name, model->tensors);
+  fp8_model_sort(model, order, model->count);
   cli_table table = {.align = "lllll"};
   cli_headings(&table, "tensor|dtype|shape|fate|reason");
   for (size_t i = 0; i < model->count; i++) {

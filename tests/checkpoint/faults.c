@@ -108,7 +108,7 @@ START_TEST(unaligned_input_gives_aligned_output) {
   ASSERT_OK(fp8_model_open(&model, "out", &test_error));
   for (size_t i = 0; i < model.count; i++) {
     const fp8_entry *entry = model.tensors[i].source.data;
-    ck_assert_int_eq(entry->offset % fp8_dtype_bytes(entry->dtype), 0);
+    ck_assert_int_eq(entry->offset % (entry->type->bits / 8), 0);
   }
   fp8_model_close(&model);
 }

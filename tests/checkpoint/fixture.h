@@ -37,11 +37,11 @@ void make_llama(const char *directory);
 void write_text(const char *path, const char *text);
 
 /* Elements as they are stored, not scaled; U8 as its number. */
-float *read_values(const char *model, const char *name, int64_t first, int64_t count);
-float value_at(const char *model, const char *name, int64_t index);
-void poke(const char *model, const char *name, int64_t index, float value);
+float *read_values(const char *path, const char *name, int64_t first, int64_t count);
+float value_at(const char *path, const char *name, int64_t index);
+void poke(const char *path, const char *name, int64_t index, float value);
 /* "F32[4,1]", or "absent". It lasts until the next call. */
-const char *type_of(const char *model, const char *name);
+const char *type_of(const char *path, const char *name);
 #define ASSERT_TYPE(model, name, type) ck_assert_str_eq(type_of(model, name), type)
 
 /* The JSON at a dotted path of a file, compact, or "absent". It lasts until the next call. */
