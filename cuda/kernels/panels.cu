@@ -92,11 +92,13 @@ FP8_DEVICE void raise_slots(const fp8_job &job, const SquareTiles &tiles,
 }
 
 /* Leaves an item's panel and amaxes in `slots`, and its last patch in `raw`. */
-FP8_DEVICE void measure(const fp8_job &job, int64_t item, RawPack (&raw)[FP8_PACK], Slots &slots,
-                        Watch &watch) {
+FP8_DEVICE Watch measure(const fp8_job &job, int64_t item, RawPack (&raw)[FP8_PACK], Slots &slots) {
+  Watch watch;
   const Rectangle &panel = slots.panel;
   if (thread_index() == 0) slots.panel = panel_of(job, item);
-  for (int slot = thread_index(); slot < FP8_PANEL_TILES; slot += FP8_THREADS) slots.at[slot] = 0;
+  FP8_UNROLL
+  for (int slot = 0; slot < FP8_PANEL_TILES; slot += FP8_THREADS)
+    slots.at[slot + thread_index()] = 0;
   __syncthreads();
   for (int down = 0, across = 0; down < panel.rows;) {
     const Square square = square_of(job, panel.patch(down, across));
@@ -106,22 +108,29 @@ FP8_DEVICE void measure(const fp8_job &job, int64_t item, RawPack (&raw)[FP8_PAC
     across += FP8_PATCH;
     if (across >= panel.cols) across = 0, down += FP8_PATCH;
   }
+  watch.raise_flag(job);
   __syncthreads();
+  return watch;
+}
+
+/* Row `k` of a square times its scales. A missing element may lie past the panel's last tile. */
+FP8_DEVICE Floats scaled(Floats values, const SquareTiles &tiles, int k, const Slots &slots) {
+  if (!tiles.across.starts) return times(values, slots.at[tiles.slot(k, 0)]);
+  FP8_ROLLED
+  for (int j = 0; j < FP8_PACK; j++)
+    values = shift_in(values, values.at[0] * slots.at[min(tiles.slot(k, j), FP8_PANEL_TILES - 1)]);
+  return values;
 }
 
 FP8_DEVICE void cast_square(const fp8_job &job, const Square &square, const SquareTiles &tiles,
                             const RawPack (&raw)[FP8_PACK], const Slots &slots,
                             uint2 (&codes)[FP8_PACK]) {
-  Floats scales = {};
   FP8_UNROLL
   for (int k = 0; k < FP8_PACK; k++) {
-    if (tiles.down.begins(k))
-      scales =
-          floats_from([&](int j) { return slots.at[min(tiles.slot(k, j), FP8_PANEL_TILES - 1)]; });
     codes[k] = {};
     if (!square.mask(k)) continue;
     const Floats values = floats_of(raw[k], job.x_dtype);
-    codes[k] = encode(floats_from([&](int j) { return values.at[j] * scales.at[j]; }), job);
+    codes[k] = encode(scaled(values, tiles, k, slots), job);
     store_bytes(job.out, square.index(k), square.mask(k), codes[k]);
   }
 }
@@ -148,10 +157,14 @@ FP8_DEVICE void cast_panel(const fp8_job &job, RawPack (&raw)[FP8_PACK], const S
 FP8_KERNEL(panels, 2) {
   FP8_SHARED(Slots, slots);
   for_each_run(work, [&](const fp8_job &job, const Run &run) {
-    Watch watch;
     for (int64_t item = run.begin; item < run.end; item++) {
       RawPack raw[FP8_PACK];
-      measure(job, item, raw, slots, watch);
+      const Watch watch = measure(job, item, raw, slots);
+      /* At once and by warps, as no registers are left to keep it in. */
+      if (job.amax) {
+        const float amax = warp_reduce(watch.amax, warp_lanes, Larger());
+        if (thread_index() % warp_lanes == 0) raise_to(global(job.amax), amax);
+      }
       for_each_tile(job, slots.panel, [&](int slot, int64_t tile) {
         const Derived derived = derive(job, slots.at[slot]);
         slots.at[slot] = derived.scale;
@@ -161,22 +174,19 @@ FP8_KERNEL(panels, 2) {
       cast_panel(job, raw, slots);
       __syncthreads();
     }
-    watch.report(job);
   });
 }
 
 FP8_KERNEL(amax_panels, 2) {
   FP8_SHARED(Slots, slots);
   for_each_run(work, [&](const fp8_job &job, const Run &run) {
-    Watch watch;
     for (int64_t item = run.begin; item < run.end; item++) {
       RawPack raw[FP8_PACK];
-      measure(job, item, raw, slots, watch);
+      measure(job, item, raw, slots);
       for_each_tile(job, slots.panel, [&](int slot, int64_t tile) {
         raise_to(global(job.amax + tile), slots.at[slot]);
       });
       __syncthreads();
     }
-    watch.raise_flag(job);
   });
 }

@@ -21,10 +21,11 @@ struct ByField {
 /* Calls `add(step, sums)` for every step of every chunk, and stores each chunk's sums. */
 template <int fields, class Add>
 FP8_DEVICE void sum_chunks(const fp8_work &work, const fp8_job &job, const Run &run, Add add) {
-  const fp8_grains grains = fp8_grains_of(&job);
-  int64_t grain = grains.first + run.begin / grains.chunks;
-  int64_t chunk = run.begin % grains.chunks;
-  for (int64_t item = run.begin; item < run.end; grain++, chunk = 0) {
+  for (int64_t item = run.begin; item < run.end;) {
+    /* Worked out for each grain, which is cheaper than the registers to keep them. */
+    const fp8_grains grains = fp8_grains_of(&job);
+    const int64_t grain = grains.first + item / grains.chunks;
+    int64_t chunk = item % grains.chunks;
     const int64_t start = fp8_max(fp8_grain_start(&grains, grain) - job.first, 0);
     const int64_t stop = fp8_min(fp8_grain_start(&grains, grain + 1) - job.first, job.count);
     for (; chunk < grains.chunks && item < run.end; chunk++, item++) {
