@@ -136,7 +136,7 @@ float *read_values(const char *path, const char *name, int64_t first, int64_t co
   const fp8_entry *entry = locate(&model, path, name);
   ck_assert_msg(entry, "%s has no %s", path, name);
   const int64_t width = fp8_dtype_bytes(entry->dtype);
-  unsigned char *bytes = calloc((size_t)count, sizeof(float));
+  unsigned char *bytes = malloc((size_t)count * 4);
   float *values = calloc((size_t)count, sizeof *values);
   ASSERT_OK(fp8_entry_read(entry, first * width, bytes, count * width, &test_error));
   for (int64_t i = 0; i < count; i++) values[i] = decode(bytes + i * width, entry->dtype);
