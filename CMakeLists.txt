@@ -17,9 +17,7 @@ pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 
 foreach(folder core cpu cuda engine proto proto/grpc files store conformance client/lib client/grpc
                client/pipeline client/checkpoint client/bench server client/cli client/python)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
 add_custom_target(programs DEPENDS fp8 fp8d fp8d_shared fp8d_grpc fp8_shell_files)
 if(TARGET fp8d_python)

@@ -6,7 +6,7 @@
 typedef struct draft {
   fp8_writer *writer;
   json_t *metadata;
-  fp8_job *jobs;
+  fp8_file_job *jobs;
   size_t count;
 } draft;
 
@@ -16,7 +16,7 @@ static void free_draft(draft *d) {
   free(d->jobs);
 }
 
-static fp8d_status add_quantized(const fp8_rewrite *plan, fp8_writer *writer, fp8_job *job,
+static fp8d_status add_quantized(const fp8_rewrite *plan, fp8_writer *writer, fp8_file_job *job,
                                  fp8d_error *error) {
   const fp8_scheme *scheme = plan->scheme;
   const fp8_entry *x = job->x.data;
@@ -40,8 +40,8 @@ static fp8d_status add_tensor(const fp8_rewrite *plan, size_t index, draft *d, f
   const fp8_member *member = &plan->model->tensors[index];
   const fp8_fate fate = plan->steps[index].fate;
   if (fate == FP8_FATE_DROP) return FP8D_OK;
-  fp8_job *job = &d->jobs[d->count++];
-  *job = (fp8_job){.kind = FP8_JOB_COPY, .x = member->source, .factor = 1};
+  fp8_file_job *job = &d->jobs[d->count++];
+  *job = (fp8_file_job){.kind = FP8_JOB_COPY, .x = member->source, .factor = 1};
   if (fate == FP8_FATE_QUANTIZE) return add_quantized(plan, d->writer, job, error);
   if (fate == FP8_FATE_WIDEN) {
     job->kind = FP8_JOB_DEQUANTIZE;
@@ -127,11 +127,11 @@ static fp8d_status measure_shared(fp8_rewrite *plan, const fp8_shard *shard, fp8
                                   fp8d_error *error) {
   fp8_step **steps = calloc(plan->model->count + 1, sizeof(fp8_step *));
   const size_t count = steps ? list_unmeasured(plan, shard, steps) : 0;
-  fp8_job *jobs = calloc(count + 1, sizeof *jobs);
+  fp8_file_job *jobs = calloc(count + 1, sizeof *jobs);
   for (size_t i = 0; jobs && i < count; i++)
-    jobs[i] = (fp8_job){.kind = FP8_JOB_AMAX,
-                        .x = plan->model->tensors[steps[i] - plan->steps].source,
-                        .require_finite = true};
+    jobs[i] = (fp8_file_job){.kind = FP8_JOB_AMAX,
+                             .x = plan->model->tensors[steps[i] - plan->steps].source,
+                             .require_finite = true};
   const fp8d_status status =
       steps && jobs ? fp8_pipeline_run(pipeline, jobs, count, error) : fp8_fail_memory(error);
   for (size_t i = 0; status == FP8D_OK && i < count; i++) steps[i]->amax = jobs[i].amax;

@@ -42,7 +42,7 @@ int64_t fp8_verify_work(const fp8_model *model) {
   return bytes;
 }
 
-static fp8d_status check_values(const fp8_model *model, fp8_job *jobs, fp8_pipeline *pipeline,
+static fp8d_status check_values(const fp8_model *model, fp8_file_job *jobs, fp8_pipeline *pipeline,
                                 fp8_notes *problems, fp8d_error *error) {
   size_t count = 0;
   for (const fp8_member *m = model->tensors; m < model->tensors + model->count; m++) {
@@ -55,7 +55,7 @@ static fp8d_status check_values(const fp8_model *model, fp8_job *jobs, fp8_pipel
     if (scale && flaw > NOT_POW2)
       fp8_note(problems, "%s: a scale is %s", scale->name,
                flaw == NOT_FINITE ? "NaN or Inf" : "zero or negative");
-    if (flaw != NOT_FINITE) jobs[count++] = (fp8_job){.kind = FP8_JOB_AMAX, .x = m->source};
+    if (flaw != NOT_FINITE) jobs[count++] = (fp8_file_job){.kind = FP8_JOB_AMAX, .x = m->source};
   }
   FP8_TRY(fp8_pipeline_run(pipeline, jobs, count, error));
   for (size_t i = 0; i < count; i++)
@@ -67,7 +67,7 @@ static fp8d_status check_values(const fp8_model *model, fp8_job *jobs, fp8_pipel
 
 fp8d_status fp8_verify_data(fp8_model *model, fp8_pipeline *pipeline, fp8_verdict *verdict,
                             fp8d_error *error) {
-  fp8_job *jobs = calloc(model->count + 1, sizeof *jobs);
+  fp8_file_job *jobs = calloc(model->count + 1, sizeof *jobs);
   if (!jobs) return fp8_fail_memory(error);
   const fp8d_status status = check_values(model, jobs, pipeline, &verdict->problems, error);
   free(jobs);

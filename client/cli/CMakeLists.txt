@@ -1,9 +1,9 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(fp8 ${sources})
 fp8d_export_headers(fp8 PRIVATE)
-target_link_libraries(fp8 PRIVATE fp8_client fp8_files $<TARGET_NAME_IF_EXISTS:fp8_pipeline>
-  $<TARGET_NAME_IF_EXISTS:fp8_checkpoint> $<TARGET_NAME_IF_EXISTS:fp8_conformance>
-  $<TARGET_NAME_IF_EXISTS:fp8_bench>)
+target_link_libraries(fp8 PRIVATE fp8_client fp8_files fp8_pipeline
+  fp8_checkpoint fp8_conformance
+  fp8_bench)
 add_dependencies(fp8 fp8d_grpc) # loaded on first use
 
 # The program prints its own manual page and completions, so a cross build needs an emulator.

@@ -9,7 +9,7 @@ enum { SHOWN = 20 };
 
 typedef struct comparison {
   cli *c;
-  fp8_job *jobs;
+  fp8_file_job *jobs;
   size_t count, differing;
   fp8d_stats total;
   json_t *unmatched; /* name: why it was not compared */
@@ -35,7 +35,7 @@ static void add_pair(comparison *all, const fp8_source *a, const fp8_source *b) 
                  json_sprintf("has dtype %s in A, but %s in B", fp8_type_text(x->type),
                               fp8_type_text(y->type)));
   else
-    all->jobs[all->count++] = (fp8_job){.kind = FP8_JOB_COMPARE, .x = *a, .y = *b};
+    all->jobs[all->count++] = (fp8_file_job){.kind = FP8_JOB_COMPARE, .x = *a, .y = *b};
 }
 
 static fp8d_status pair_up(comparison *all, const fp8_source *a, size_t a_count,
@@ -67,17 +67,17 @@ static fp8d_status pair_up(comparison *all, const fp8_source *a, size_t a_count,
 }
 
 /* Whether a difference lies where the error figures do not look. */
-static bool is_unmeasured(const fp8_job *job) {
+static bool is_unmeasured(const fp8_file_job *job) {
   return job->differing > 0 && (job->stats.error_squares == 0 || job->stats.nonfinite > 0);
 }
 
-static double badness(const fp8_job *job) {
+static double badness(const fp8_file_job *job) {
   return is_unmeasured(job) ? INFINITY : fp8_stats_relative_rms(&job->stats);
 }
 
 static int worst_first(const void *a, const void *b) {
   if (badness(a) != badness(b)) return badness(a) > badness(b) ? -1 : 1;
-  return by_name(&((const fp8_job *)a)->x, &((const fp8_job *)b)->x);
+  return by_name(&((const fp8_file_job *)a)->x, &((const fp8_file_job *)b)->x);
 }
 
 static json_t *figures_json(const fp8d_stats *stats) {
@@ -89,7 +89,7 @@ static json_t *figures_json(const fp8d_stats *stats) {
 
 static fp8d_status print_json(const comparison *all) {
   json_t *tensors = json_object();
-  for (const fp8_job *job = all->jobs; job < all->jobs + all->count; job++) {
+  for (const fp8_file_job *job = all->jobs; job < all->jobs + all->count; job++) {
     json_t *figures = figures_json(&job->stats);
     json_object_set_new(figures, "differing", json_integer(job->differing));
     fp8_name_set(tensors, job->x.data->name, figures);
@@ -104,7 +104,7 @@ static fp8d_status print_json(const comparison *all) {
 static fp8d_status print_worst(const comparison *all, size_t shown) {
   cli_table table = {.align = "lrrrrl"};
   cli_headings(&table, "tensor|relative RMS|SNR|largest|differing|");
-  for (const fp8_job *job = all->jobs; job < all->jobs + shown; job++) {
+  for (const fp8_file_job *job = all->jobs; job < all->jobs + shown; job++) {
     cli_cell(&table, "%s", job->x.data->name);
     if (job->differing && job->stats.error_squares == 0) {
       cli_headings(&table, "-|-|-");
@@ -149,7 +149,7 @@ static fp8d_status judge(const comparison *all) {
                     json_string_value(json_object_iter_value(first)));
   }
   if (!cli_has(c, "max-error") || !all->count) return FP8D_OK;
-  const fp8_job *worst = all->jobs;
+  const fp8_file_job *worst = all->jobs;
   if (is_unmeasured(worst))
     return fp8_fail(&c->error, FP8D_INVALID, "%s: it differs in Inf, NaN or plain bytes",
                     worst->x.data->name);

@@ -2,7 +2,7 @@
 
 static fp8d_status plan(cli_rewrite *r) {
   cli *c = r->c;
-  for (fp8_job *job = r->jobs; job < r->jobs + r->in.count; job++) {
+  for (fp8_file_job *job = r->jobs; job < r->jobs + r->in.count; job++) {
     const fp8_entry *data = job->x.data;
     if (!fp8_is_fp8(data->dtype)) {
       FP8_TRY(cli_refuse_plain_npy(c, r->in.file, "FP8"));
@@ -28,7 +28,7 @@ static void print(const cli_rewrite *r) { cli_print_rewrite(r, "Dequantized", ""
 
 static void add_json(const cli_rewrite *r, json_t *report) {
   json_t *tensors = json_object();
-  for (const fp8_job *job = r->jobs; job < r->jobs + r->in.count; job++)
+  for (const fp8_file_job *job = r->jobs; job < r->jobs + r->in.count; job++)
     if (job->kind == FP8_JOB_DEQUANTIZE)
       fp8_name_set(tensors, job->out->name,
                    json_pack("{ss}", "dtype", fp8d_dtype_name(job->out->dtype)));
@@ -36,7 +36,7 @@ static void add_json(const cli_rewrite *r, json_t *report) {
 }
 
 static fp8d_status run(cli *c) {
-  if (cli_is_model(c,c->arguments[0])) return cli_dequantize_model(c);
+  if (cli_is_model(c, c->arguments[0])) return cli_dequantize_model(c);
   return cli_rewrite_file(c, &(cli_rewrite_steps){plan, warn, print, add_json});
 }
 

@@ -4,7 +4,7 @@
 
 typedef struct measure {
   const char *name;
-  fp8_job_kind kind;
+  fp8_file_job_kind kind;
 } measure;
 
 static measure measure_of(const cli *c) {
@@ -14,7 +14,7 @@ static measure measure_of(const cli *c) {
 }
 
 /* Of the jobs' tensors together. */
-static float value_of(fp8_job_kind kind, const fp8_job *jobs, size_t count) {
+static float value_of(fp8_file_job_kind kind, const fp8_file_job *jobs, size_t count) {
   double sum = 0;
   double elements = 0;
   float amax = 0;
@@ -28,7 +28,7 @@ static float value_of(fp8_job_kind kind, const fp8_job *jobs, size_t count) {
   return isnan(value) ? NAN : value; /* without a sign */
 }
 
-static fp8d_status report(cli *c, measure m, const fp8_job *jobs, size_t count) {
+static fp8d_status report(cli *c, measure m, const fp8_file_job *jobs, size_t count) {
   const float total = value_of(m.kind, jobs, count);
   const bool overflow = cli_met_nonfinite(jobs, count) || isinf(total);
   if (c->json) {
@@ -52,13 +52,13 @@ static fp8d_status report(cli *c, measure m, const fp8_job *jobs, size_t count) 
 
 static fp8d_status measure_input(cli *c, const cli_input *in) {
   const measure m = measure_of(c);
-  fp8_job *jobs = fp8_arena_alloc(&c->arena, in->count, sizeof *jobs);
+  fp8_file_job *jobs = fp8_arena_alloc(&c->arena, in->count, sizeof *jobs);
   if (!jobs) return fp8_fail_memory(&c->error);
   size_t count = 0;
   for (const fp8_source *source = in->sources; source < in->sources + in->count; source++) {
     if (fp8_is_float(source->data->dtype) || fp8_is_fp8(source->data->dtype))
-      jobs[count++] =
-          (fp8_job){.kind = m.kind, .x = *source, .factor = (float)cli_number(c, "unscale", 1)};
+      jobs[count++] = (fp8_file_job){
+          .kind = m.kind, .x = *source, .factor = (float)cli_number(c, "unscale", 1)};
     else
       FP8_TRY(cli_refuse_plain_npy(c, in->file, "f32, f16, bf16 or FP8"));
   }

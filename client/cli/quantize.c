@@ -52,12 +52,12 @@ static fp8d_status record_dtype(cli_rewrite *r, const fp8_source *source) {
 
 static fp8d_status plan(cli_rewrite *r) {
   cli *c = r->c;
-  fp8_job pattern = {.kind = FP8_JOB_QUANTIZE,
-                     .options = (cli_has(c, "pow2") ? FP8D_POW2 : 0) |
-                                (cli_has(c, "no-saturate") ? FP8D_NO_SATURATE : 0) |
-                                (cli_has(c, "mx-floor") ? FP8D_MX_FLOOR : 0),
-                     .given_scale = (float)cli_number(c, "scale", 0),
-                     .require_finite = cli_has(c, "require-finite")};
+  fp8_file_job pattern = {.kind = FP8_JOB_QUANTIZE,
+                          .options = (cli_has(c, "pow2") ? FP8D_POW2 : 0) |
+                                     (cli_has(c, "no-saturate") ? FP8D_NO_SATURATE : 0) |
+                                     (cli_has(c, "mx-floor") ? FP8D_MX_FLOOR : 0),
+                          .given_scale = (float)cli_number(c, "scale", 0),
+                          .require_finite = cli_has(c, "require-finite")};
   fp8d_dtype scale_dtype;
   FP8_TRY(fp8d_scaling_from_name(scaling_of(c), &pattern.tile, &scale_dtype, &c->error));
   if (json_object_set_new(r->metadata, FP8_VERSION_KEY, json_sprintf("%d", FP8_FILE_VERSION)) ||
@@ -72,7 +72,7 @@ static fp8d_status plan(cli_rewrite *r) {
     }
     FP8_TRY(check_source(c, r->in.file, source));
     FP8_TRY(record_dtype(r, source));
-    fp8_job *job = &r->jobs[i];
+    fp8_file_job *job = &r->jobs[i];
     *job = pattern;
     job->x = *source;
     FP8_TRY(fp8_writer_add_like(r->writer, source->data, format_of(c), &job->out, &c->error));
@@ -98,8 +98,8 @@ static void print(const cli_rewrite *r) {
          100 * fp8_stats_relative_rms(&total), fp8_stats_snr_db(&total), total.max_error,
          total.clipped, total.flushed);
   if (r->changed < 2 || total.error_squares == 0) return;
-  const fp8_job *worst = r->jobs;
-  for (const fp8_job *job = r->jobs; job < r->jobs + r->in.count; job++)
+  const fp8_file_job *worst = r->jobs;
+  for (const fp8_file_job *job = r->jobs; job < r->jobs + r->in.count; job++)
     if (fp8_stats_relative_rms(&job->stats) > fp8_stats_relative_rms(&worst->stats)) worst = job;
   printf("  worst   relative RMS %.3g%% in %s\n", 100 * fp8_stats_relative_rms(&worst->stats),
          cli_safe(worst->x.data->name).text);
@@ -112,7 +112,7 @@ static void add_json(const cli_rewrite *r, json_t *report) {
                                            cli_met_nonfinite(r->jobs, r->in.count)));
   json_object_update_new(report, cli_json_stats(&total));
   json_t *tensors = json_object();
-  for (const fp8_job *job = r->jobs; job < r->jobs + r->in.count; job++)
+  for (const fp8_file_job *job = r->jobs; job < r->jobs + r->in.count; job++)
     if (job->kind == FP8_JOB_QUANTIZE)
       fp8_name_set(tensors, job->x.data->name, cli_json_stats(&job->stats));
   json_object_set_new(report, "tensors", tensors);

@@ -21,7 +21,7 @@ static fp8d_status prepare(cli_rewrite *r) {
   r->metadata = json_object();
   if (!r->jobs || !r->metadata) return fp8_fail_memory(&c->error);
   for (size_t i = 0; i < r->in.count; i++)
-    r->jobs[i] = (fp8_job){.kind = FP8_JOB_COPY, .x = r->in.sources[i]};
+    r->jobs[i] = (fp8_file_job){.kind = FP8_JOB_COPY, .x = r->in.sources[i]};
   const char *key;
   size_t length;
   json_t *value;
@@ -34,7 +34,7 @@ static fp8d_status prepare(cli_rewrite *r) {
 
 static fp8d_status write_output(cli_rewrite *r) {
   cli *c = r->c;
-  for (fp8_job *job = r->jobs; job < r->jobs + r->in.count; job++) {
+  for (fp8_file_job *job = r->jobs; job < r->jobs + r->in.count; job++) {
     if (job->kind == FP8_JOB_COPY)
       FP8_TRY(fp8_writer_add_like(r->writer, job->x.data, FP8D_DTYPE_UNSET, &job->out, &c->error));
     else

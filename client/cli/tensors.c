@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-static bool show_progress(void *context, int64_t bytes, const fp8_job *job) {
+static bool show_progress(void *context, int64_t bytes, const fp8_file_job *job) {
   (void)context;
   cli_progress_add(bytes, job->x.data->name);
   return true;
@@ -14,16 +14,16 @@ fp8d_status cli_open_pipeline(cli *c, fp8_pipeline **pipeline) {
   return fp8_pipeline_open(c->client, &options, pipeline, &c->error);
 }
 
-fp8d_status cli_run_jobs(cli *c, fp8_job *jobs, size_t count) {
+fp8d_status cli_run_jobs(cli *c, fp8_file_job *jobs, size_t count) {
   fp8_pipeline *pipeline;
   FP8_TRY(cli_open_pipeline(c, &pipeline));
-  cli_progress_start(c, fp8_jobs_bytes(jobs, count));
+  cli_progress_start(c, fp8_file_jobs_bytes(jobs, count));
   const fp8d_status status = fp8_pipeline_run(pipeline, jobs, count, &c->error);
   fp8_pipeline_close(pipeline);
   return status;
 }
 
-bool cli_met_nonfinite(const fp8_job *jobs, size_t count) {
+bool cli_met_nonfinite(const fp8_file_job *jobs, size_t count) {
   for (size_t i = 0; i < count; i++)
     if (jobs[i].nonfinite) return true;
   return false;

@@ -8,10 +8,10 @@
 fp8d_status cli_open_pipeline(cli *c, fp8_pipeline **pipeline);
 
 /* Runs jobs through a pipeline of their own, with a progress bar. */
-fp8d_status cli_run_jobs(cli *c, fp8_job *jobs, size_t count);
+fp8d_status cli_run_jobs(cli *c, fp8_file_job *jobs, size_t count);
 
 /* Whether any job met Inf or NaN. */
-bool cli_met_nonfinite(const fp8_job *jobs, size_t count);
+bool cli_met_nonfinite(const fp8_file_job *jobs, size_t count);
 
 /* "cpu (avx2, 2 threads)", from the engine's status. */
 fp8d_status cli_device(cli *c, cli_long_text *device);

@@ -24,8 +24,8 @@ static bool are_alike(const fp8_window *left, const fp8_window *right) {
     const fp8d_dtype b = right->parts[part].dtype;
     if (a != b && !(fp8_is_float(a) && fp8_is_float(b))) return false;
   }
-  const fp8_job *a = left->job;
-  const fp8_job *b = right->job;
+  const fp8_file_job *a = left->job;
+  const fp8_file_job *b = right->job;
   return left->step == right->step && a->kind == b->kind && a->options == b->options &&
          fp8_bits(a->factor) == fp8_bits(b->factor) && same_tile(a->tile, b->tile) &&
          same_tile(a->x.tile, b->x.tile) && same_tile(a->y.tile, b->y.tile);
@@ -130,7 +130,7 @@ static void compare_bytes(fp8_window *window) {
 }
 
 static void fill_empty_scales(const fp8_window *window) {
-  const fp8_job *job = window->job;
+  const fp8_file_job *job = window->job;
   void *data = window->parts[FP8_WINDOW_X].data;
   const float maximum = fp8_format_of(job->out->dtype).max;
   if (fp8_scale_dtype(job->out_scale) == FP8D_E8M0) {
@@ -150,7 +150,7 @@ static fp8d_status write_part(const fp8_entry *entry, const fp8d_tensor *part, f
 }
 
 static fp8d_status write_window(fp8_window *window, fp8d_error *error) {
-  const fp8_job *job = window->job;
+  const fp8_file_job *job = window->job;
   const void *bytes = window->parts[FP8_WINDOW_X].data;
   switch (window->step) {
   case FP8_STEP_COMPARE: compare_values(window); return FP8D_OK;

@@ -7,7 +7,7 @@ enum { MAX_OPS = 4 };
 
 typedef struct call {
   fp8_step step;
-  const fp8_job *job; /* stands for all of them */
+  const fp8_file_job *job; /* stands for all of them */
   fp8_window **windows;
   size_t count;
   fp8d_list lists[FP8_WINDOW_PARTS];
@@ -60,7 +60,7 @@ static fp8d_op *add_sum(call *c, bool squares) {
 }
 
 static void add_quantize(call *c) {
-  const fp8_job *job = c->job;
+  const fp8_file_job *job = c->job;
   const fp8d_list scale_inv = c->lists[FP8_WINDOW_OUT_SCALE];
   const fp8d_list multiplier = c->lists[FP8_WINDOW_MULTIPLIER];
   const bool is_mx = fp8_scale_dtype(job->out_scale) == FP8D_E8M0;
@@ -81,7 +81,7 @@ static void add_quantize(call *c) {
 }
 
 static void add_operations(call *c) {
-  const fp8_job *job = c->job;
+  const fp8_file_job *job = c->job;
   add_dequantize(c, FP8_WINDOW_X, job->x.tile, FP8_WINDOW_X_WIDE);
   switch (job->kind) {
   case FP8_JOB_QUANTIZE: add_quantize(c); break;

@@ -7,7 +7,7 @@ static bool has_values(const fp8_source *source) {
   return source->scale || fp8_is_float(source->data->dtype);
 }
 
-static fp8_step first_step(const fp8_job *job) {
+static fp8_step first_step(const fp8_file_job *job) {
   switch (job->kind) {
   case FP8_JOB_COPY: return FP8_STEP_COPY;
   case FP8_JOB_QUANTIZE:
@@ -49,7 +49,7 @@ static void describe_source(const fp8_source *source, const fp8_window *window,
 }
 
 static void describe_parts(fp8_window *window) {
-  const fp8_job *job = window->job;
+  const fp8_file_job *job = window->job;
   const fp8_step step = window->step;
   fp8d_tensor *parts = window->parts;
   const fp8d_tensor *x = &parts[FP8_WINDOW_X];
@@ -85,7 +85,7 @@ static double source_bytes(const fp8_source *source, bool widened) {
   return widened ? 4 : source->data->type->bits / 8.0;
 }
 
-static double bytes_per_element(const fp8_job *job) {
+static double bytes_per_element(const fp8_file_job *job) {
   if (job->kind == FP8_JOB_COMPARE)
     return source_bytes(&job->x, true) + source_bytes(&job->y, true);
   const double x = source_bytes(&job->x, job->x.scale && job->kind != FP8_JOB_DEQUANTIZE);
@@ -121,7 +121,7 @@ static void start_section(fp8_window_cursor *c, int64_t row, int64_t col) {
   c->position = section_start(c);
 }
 
-static void start_job(fp8_window_cursor *c, fp8_job *job) {
+static void start_job(fp8_window_cursor *c, fp8_file_job *job) {
   const fp8_entry *data = job->x.data;
   const int64_t room = FP8_BATCH_BYTES - FP8_BATCH_SLACK;
   c->step = first_step(job);

@@ -28,7 +28,7 @@ static fp8d_status check_source(const fp8_source *source, fp8d_error *error) {
   return check_scale_count(data, scale, source->tile, error);
 }
 
-static fp8d_status check_quantize(const fp8_job *job, fp8d_error *error) {
+static fp8d_status check_quantize(const fp8_file_job *job, fp8d_error *error) {
   const fp8_entry *scale = job->out_scale;
   if (!scale || (scale->dtype != FP8D_F32 && fp8_scale_dtype(scale) != FP8D_E8M0))
     return fp8_fail(error, FP8D_INVALID, "its output needs scales of f32 or e8m0");
@@ -41,7 +41,7 @@ static fp8d_status check_quantize(const fp8_job *job, fp8d_error *error) {
   return fp8_fail(error, FP8D_INVALID, "a given scale or amax must be a positive number");
 }
 
-static fp8d_status check_compare(const fp8_job *job, fp8d_error *error) {
+static fp8d_status check_compare(const fp8_file_job *job, fp8d_error *error) {
   const fp8_entry *x = job->x.data;
   const fp8_entry *y = job->y.data;
   if (!y || x->elements != y->elements)
@@ -51,7 +51,7 @@ static fp8d_status check_compare(const fp8_job *job, fp8d_error *error) {
   return check_source(&job->y, error);
 }
 
-static fp8d_status check(const fp8_job *job, fp8d_error *error) {
+static fp8d_status check(const fp8_file_job *job, fp8d_error *error) {
   const fp8_entry *x = job->x.data;
   const fp8_entry *out = job->out;
   if (job->kind == FP8_JOB_COMPARE) return check_compare(job, error);
@@ -70,14 +70,14 @@ static fp8d_status check(const fp8_job *job, fp8d_error *error) {
   return fits ? FP8D_OK : fp8_fail(error, FP8D_INVALID, "its output has the wrong size or dtype");
 }
 
-fp8d_status fp8_job_check(const fp8_job *job, fp8d_error *error) {
+fp8d_status fp8_job_check(const fp8_file_job *job, fp8d_error *error) {
   const fp8d_status status = check(job, error);
   if (status != FP8D_OK)
     fp8_error_prefix(error, "%s: %s", job->x.data->file->path, job->x.data->name);
   return status;
 }
 
-int64_t fp8_jobs_bytes(const fp8_job *jobs, size_t count) {
+int64_t fp8_file_jobs_bytes(const fp8_file_job *jobs, size_t count) {
   int64_t bytes = 0;
   for (size_t i = 0; i < count; i++) bytes += jobs[i].x.data->bytes;
   return bytes;

@@ -107,7 +107,7 @@ static fp8d_status hand_in(const fp8_pipeline *p, const fp8_batch *batch, fp8d_e
   int64_t progress = 0;
   for (const fp8_window *window = batch->windows; window < batch->windows + batch->count;
        window++) {
-    fp8_job *job = window->job;
+    fp8_file_job *job = window->job;
     job->nonfinite |= window->nonfinite;
     job->amax = fmaxf(job->amax, window->amax);
     job->sum += window->sum;
@@ -118,7 +118,7 @@ static fp8d_status hand_in(const fp8_pipeline *p, const fp8_batch *batch, fp8d_e
                       job->x.data->name);
     progress += window->progress;
   }
-  const fp8_job *latest = batch->windows[batch->count - 1].job;
+  const fp8_file_job *latest = batch->windows[batch->count - 1].job;
   if (!p->options.progress || p->options.progress(p->options.context, progress, latest))
     return FP8D_OK;
   return fp8_fail(error, FP8D_CANCELLED, "cancelled");
@@ -146,10 +146,10 @@ static void *work(void *argument) {
   return NULL;
 }
 
-fp8d_status fp8_pipeline_run(fp8_pipeline *pipeline, fp8_job *jobs, size_t count,
+fp8d_status fp8_pipeline_run(fp8_pipeline *pipeline, fp8_file_job *jobs, size_t count,
                              fp8d_error *error) {
   if (count == 0) return FP8D_OK;
-  for (fp8_job *job = jobs; job < jobs + count; job++) {
+  for (fp8_file_job *job = jobs; job < jobs + count; job++) {
     FP8_TRY(fp8_job_check(job, error));
     job->nonfinite = false;
     job->amax = 0;

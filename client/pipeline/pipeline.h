@@ -14,7 +14,7 @@ typedef struct fp8_source {
   fp8d_tile tile;
 } fp8_source;
 
-typedef enum fp8_job_kind {
+typedef enum fp8_file_job_kind {
   FP8_JOB_COPY,        /* the bytes of x.data, of any type, to `out` */
   FP8_JOB_QUANTIZE,    /* x to `out` (FP8) and `out_scale`; from FP8, it converts. Gives `stats`. */
   FP8_JOB_DEQUANTIZE,  /* x (FP8) to `out` (float) */
@@ -26,10 +26,10 @@ typedef enum fp8_job_kind {
    * stats.nonfinite counts where an Inf or NaN has no like on the other side. Tensors of one type
    * that is neither float nor scaled FP8 give only their differing bytes. */
   FP8_JOB_COMPARE
-} fp8_job_kind;
+} fp8_file_job_kind;
 
-typedef struct fp8_job {
-  fp8_job_kind kind;
+typedef struct fp8_file_job {
+  fp8_file_job_kind kind;
   uint32_t options; /* FP8D_POW2, FP8D_NO_SATURATE, FP8D_MX_FLOOR */
   fp8_source x, y;
   const fp8_entry *out;       /* of a writer that has begun, with as many elements as x */
@@ -47,14 +47,14 @@ typedef struct fp8_job {
   double sum;
   int64_t differing;
   fp8d_stats stats;
-} fp8_job;
+} fp8_file_job;
 
 typedef struct fp8_pipeline_options {
   int64_t timeout_ms;   /* for each batch; 0 for none */
   int64_t buffer_bytes; /* of each of the three buffers, at least 8 MiB; 0 for 48 MiB */
   /* Called from one thread at a time with the input bytes done since the last call. Over a run they
-   * add up to fp8_jobs_bytes. An answer of false cancels the run. */
-  bool (*progress)(void *context, int64_t bytes, const fp8_job *job);
+   * add up to fp8_file_jobs_bytes. An answer of false cancels the run. */
+  bool (*progress)(void *context, int64_t bytes, const fp8_file_job *job);
   void *context;
 } fp8_pipeline_options;
 
@@ -67,11 +67,11 @@ void fp8_pipeline_close(fp8_pipeline *pipeline); /* NULL is allowed */
 
 /* Checks all jobs, then runs them and sets their results. They may span any files. Neighbours with
  * the same parameters share batches, and input in file order reads fastest. */
-fp8d_status fp8_pipeline_run(fp8_pipeline *pipeline, fp8_job *jobs, size_t count,
+fp8d_status fp8_pipeline_run(fp8_pipeline *pipeline, fp8_file_job *jobs, size_t count,
                              fp8d_error *error);
 
 /* The bytes of the jobs' x.data. */
-int64_t fp8_jobs_bytes(const fp8_job *jobs, size_t count);
+int64_t fp8_file_jobs_bytes(const fp8_file_job *jobs, size_t count);
 
 /* Error figures. The relative RMS error is 0 and the SNR infinite where nothing was lost. */
 void fp8_stats_add(fp8d_stats *total, const fp8d_stats *part);

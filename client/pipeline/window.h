@@ -46,7 +46,7 @@ typedef enum fp8_window_part {
 } fp8_window_part;
 
 typedef struct fp8_window {
-  fp8_job *job;
+  fp8_file_job *job;
   fp8_step step;
   fp8_range range;
   int64_t section_tile; /* of two passes: the section's first tile */
@@ -69,14 +69,14 @@ static inline fp8d_dtype fp8_scale_dtype(const fp8_entry *scale) {
   return scale->dtype == FP8D_E8M0 || scale->dtype == FP8D_U8 ? FP8D_E8M0 : FP8D_F32;
 }
 
-fp8d_status fp8_job_check(const fp8_job *job, fp8d_error *error);
+fp8d_status fp8_job_check(const fp8_file_job *job, fp8d_error *error);
 
 /* Set the first three fields, and zero the rest. */
 typedef struct fp8_window_cursor {
-  fp8_job *next_job, *end_job;
+  fp8_file_job *next_job, *end_job;
   int64_t buffer_bytes;
 
-  fp8_job *job; /* NULL between jobs */
+  fp8_file_job *job; /* NULL between jobs */
   fp8_step step;
   fp8_grid grid;
   int64_t size, longest, position; /* in the unit of the step's ranges */

@@ -10,29 +10,29 @@
 static fp8d_client *client;
 static int64_t progressed, cancel_at = INT64_MAX;
 
-static bool count_progress(void *context, int64_t bytes, const fp8_job *job) {
+static bool count_progress(void *context, int64_t bytes, const fp8_file_job *job) {
   (void)context, (void)job;
   progressed += bytes;
   return progressed < cancel_at;
 }
 
-static fp8d_status run_jobs(fp8_job *jobs, size_t count) {
+static fp8d_status run_jobs(fp8_file_job *jobs, size_t count) {
   const fp8_pipeline_options options = {.buffer_bytes = 1, .progress = count_progress};
   fp8_pipeline *pipeline;
   ASSERT_OK(fp8_pipeline_open(client, &options, &pipeline, &test_error));
   progressed = 0;
   const fp8d_status status = fp8_pipeline_run(pipeline, jobs, count, &test_error);
   fp8_pipeline_close(pipeline);
-  if (status == FP8D_OK) ck_assert_int_eq(progressed, fp8_jobs_bytes(jobs, count));
+  if (status == FP8D_OK) ck_assert_int_eq(progressed, fp8_file_jobs_bytes(jobs, count));
   return status;
 }
 
 /* Gives each job an output like its input in `path`, and scales if it quantizes. */
-static fp8d_status run_into(const char *path, fp8_job *jobs, size_t count, fp8d_dtype dtype,
+static fp8d_status run_into(const char *path, fp8_file_job *jobs, size_t count, fp8d_dtype dtype,
                             fp8d_dtype scale_dtype) {
   fp8_writer *writer;
   ASSERT_OK(fp8_writer_new(path, &writer, &test_error));
-  for (fp8_job *job = jobs; job < jobs + count; job++) {
+  for (fp8_file_job *job = jobs; job < jobs + count; job++) {
     ASSERT_OK(fp8_writer_add_like(writer, job->x.data, job->kind == FP8_JOB_COPY ? 0 : dtype,
                                   &job->out, &test_error));
     if (job->kind == FP8_JOB_QUANTIZE)
@@ -121,9 +121,9 @@ static const struct {
 
 static void check_reductions(const fp8_source *x, const fp8_source *q, const float *values,
                              const float *estimates) {
-  fp8_job jobs[] = {{FP8_JOB_AMAX, .x = *x},
-                    {FP8_JOB_SUM_SQUARES, .x = *q, .factor = 0.5F},
-                    {FP8_JOB_COMPARE, .x = *x, .y = *q}};
+  fp8_file_job jobs[] = {{FP8_JOB_AMAX, .x = *x},
+                         {FP8_JOB_SUM_SQUARES, .x = *q, .factor = 0.5F},
+                         {FP8_JOB_COMPARE, .x = *x, .y = *q}};
   ASSERT_OK(run_jobs(jobs, 3));
   float amax = 0;
   double squares = 0;
@@ -149,7 +149,7 @@ START_TEST(windows_give_what_one_call_gives) {
   const fp8_source x = source_in("x", "w", (fp8d_tile){0});
   const fp8d_tensor whole = in_memory(x.data, true);
 
-  fp8_job job = {FP8_JOB_QUANTIZE, layouts[_i].options, x, .tile = layouts[_i].tile};
+  fp8_file_job job = {FP8_JOB_QUANTIZE, layouts[_i].options, x, .tile = layouts[_i].tile};
   ASSERT_OK(run_into("q", &job, 1, FP8D_E4M3FN, layouts[_i].mx ? FP8D_E8M0 : FP8D_F32));
   const fp8_source q = source_in("q", "w", job.tile);
   const fp8d_stats stats = expect_quantized(&whole, &q, job.options);
@@ -158,13 +158,13 @@ START_TEST(windows_give_what_one_call_gives) {
   ck_assert(job.stats.max_error == stats.max_error && job.stats.flushed == stats.flushed &&
             job.stats.clipped == stats.clipped && !job.nonfinite);
 
-  job = (fp8_job){FP8_JOB_DEQUANTIZE, .x = q};
+  job = (fp8_file_job){FP8_JOB_DEQUANTIZE, .x = q};
   ASSERT_OK(run_into("back", &job, 1, FP8D_F32, 0));
   const fp8d_tensor back = dequantized(&q, x.data);
   expect_content(test_entry(test_open("back"), "w"), &back);
   check_reductions(&x, &q, values, back.data);
 
-  job = (fp8_job){FP8_JOB_QUANTIZE, .x = q, .tile = layouts[_i].second_tile};
+  job = (fp8_file_job){FP8_JOB_QUANTIZE, .x = q, .tile = layouts[_i].second_tile};
   ASSERT_OK(run_into("converted", &job, 1, FP8D_E5M2, FP8D_F32));
   const fp8_source converted = source_in("converted", "w", job.tile);
   expect_quantized(&back, &converted, 0);
@@ -183,11 +183,11 @@ START_TEST(many_small_tensors_keep_their_own_results) {
   ((float *)tensors[SPOILED].data)[9] = INFINITY;
   test_save("x", tensors);
   const fp8_file *x = test_open("x");
-  fp8_job *jobs = test_zeros(COUNT * sizeof *jobs);
-  for (fp8_job_kind kind = FP8_JOB_QUANTIZE; kind <= FP8_JOB_SCALE; kind += 2) {
+  fp8_file_job *jobs = test_zeros(COUNT * sizeof *jobs);
+  for (fp8_file_job_kind kind = FP8_JOB_QUANTIZE; kind <= FP8_JOB_SCALE; kind += 2) {
     for (int i = 0; i < COUNT; i++)
-      jobs[i] = (fp8_job){i % 3 ? kind : FP8_JOB_COPY, .x = {x->by_name[i]},
-                          .tile = {i < 2000, FP8D_ALL}, .factor = 1};
+      jobs[i] = (fp8_file_job){i % 3 ? kind : FP8_JOB_COPY, .x = {x->by_name[i]},
+                               .tile = {i < 2000, FP8D_ALL}, .factor = 1};
     ASSERT_OK(run_into("out", jobs, COUNT, kind == FP8_JOB_SCALE ? FP8D_F32 : FP8D_E5M2, FP8D_F32));
     const fp8_file *out = test_open("out");
     for (int i = 0; i < COUNT; i++) {
@@ -209,7 +209,7 @@ END_TEST
 START_TEST(a_given_amax_or_scale_stands_in) {
   TEST_SAVE("x", {"a", FP8D_F32, 1, {2}, (float[]){1, -7}}, {"b", FP8D_F32, 1, {1}, (float[]){1}},
             {"none", FP8D_F32, 1, {0}, ""});
-  fp8_job jobs[] = {
+  fp8_file_job jobs[] = {
       {FP8_JOB_QUANTIZE, .x = source_in("x", "a", (fp8d_tile){0}), .given_amax = 14},
       {FP8_JOB_QUANTIZE, .x = source_in("x", "b", (fp8d_tile){0}), .given_scale = 4},
       {FP8_JOB_QUANTIZE, .x = source_in("x", "none", (fp8d_tile){0}), .given_amax = 14}};
@@ -228,7 +228,7 @@ START_TEST(scales_may_have_any_dtype_shape_and_file) {
                                        {"s", FP8D_U8, 2, {2, 1}, "\x80\x67"}};
   TEST_SAVE("codes", {"w", FP8D_E4M3FN, 2, {2, 2}, "\x38\x40\x38\xC0"}); /* 1, 2, 1, -2 */
   TEST_SAVE("scales", scales[_i]);
-  fp8_job job = {FP8_JOB_DEQUANTIZE, .x = source_in("codes", "w", (fp8d_tile)FP8D_TILE_ROW)};
+  fp8_file_job job = {FP8_JOB_DEQUANTIZE, .x = source_in("codes", "w", (fp8d_tile)FP8D_TILE_ROW)};
   ASSERT_FAILS(run_into("out", &job, 1, FP8D_F32, 0), FP8D_BAD_FILE, "its scale is missing");
   job.x.scale = test_entry(test_open("scales"), "s");
   ASSERT_OK(run_into("out", &job, 1, FP8D_F32, 0));
@@ -242,7 +242,7 @@ END_TEST
 START_TEST(a_run_ends_when_cancelled_or_when_its_input_shrinks) {
   test_raw_safetensors("x", "{'w':{'dtype':'F32','shape':[9000000],'data_offsets':[0,36000000]}}",
                        NULL, 36000000);
-  fp8_job job = {FP8_JOB_SUM, .x = source_in("x", "w", (fp8d_tile){0}), .factor = 1};
+  fp8_file_job job = {FP8_JOB_SUM, .x = source_in("x", "w", (fp8d_tile){0}), .factor = 1};
   cancel_at = 1;
   ASSERT_FAILS(run_jobs(&job, 1), FP8D_CANCELLED, "cancelled");
   ck_assert_int_lt(progressed, 9000000);
