@@ -33,7 +33,9 @@ static fp8d_status check_tensor(const fp8_operand *operand, const fp8d_tensor *t
   FP8_TRY(fp8_tensor_check(tensor, error));
   if (operand->form == FP8_FORM_BY_STATE && tensor->place != FP8D_RESIDENT)
     return fp8_fail(error, FP8D_INVALID, "it must be a resident tensor");
-  *bytes = fp8_tensor_bytes(tensor);
+  /* All of a temporary is made and zeroed, however small the shard. */
+  *bytes = tensor->place == FP8D_TEMP ? fp8_tensor_elements(tensor) * fp8_dtype_bytes(tensor->dtype)
+                                      : fp8_tensor_bytes(tensor);
   return FP8D_OK;
 }
 

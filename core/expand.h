@@ -21,9 +21,10 @@ static inline fp8d_op fp8_child_op(const fp8d_op *parent, fp8d_op_kind kind, fp8
 /* Sets `list` to `count` descriptors for the caller to fill, and returns them, or NULL. */
 fp8d_tensor *fp8_new_list(fp8_expansion *to, size_t count, fp8d_list *list);
 
-/* Sets `list` to one new vector of zeros in scratch memory. */
-fp8d_status fp8_new_zeros(fp8_expansion *to, const fp8d_op *parent, fp8d_dtype dtype,
-                          int64_t elements, fp8d_list *list);
+/* Sets `list` to one new vector of zeros in scratch memory. Filling scratch is never skipped: a
+ * skip in shared memory can change between two steps, and the later would read another batch's
+ * bytes. */
+fp8d_status fp8_new_zeros(fp8_expansion *to, fp8d_dtype dtype, int64_t elements, fp8d_list *list);
 
 /* The operation on just those tensors of x for which `wanted` gives `answer`. */
 fp8d_status fp8_select(fp8_expansion *to, const fp8d_op *op,

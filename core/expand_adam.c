@@ -51,7 +51,7 @@ static fp8d_status blank(fp8_expansion *to, const fp8d_op *op, fp8_role role, bo
 static fp8d_status emit_kernel_with_amax(fp8_expansion *to, const fp8d_op *op, fp8d_op *kernel,
                                          fp8d_op *cast) {
   fp8d_list packed;
-  FP8_TRY(fp8_new_zeros(to, op, FP8D_F32, (int64_t)cast->x.count, &packed));
+  FP8_TRY(fp8_new_zeros(to, FP8D_F32, (int64_t)cast->x.count, &packed));
   FP8_TRY(blank(to, op, FP8_AMAX, true, &kernel->amax));
   fp8d_tensor *targets = (fp8d_tensor *)kernel->amax.tensors;
   fp8d_tensor *found = fp8_new_list(to, cast->x.count, &cast->amax);

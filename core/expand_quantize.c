@@ -54,7 +54,7 @@ static fp8d_status new_tiles(fp8_expansion *to, const fp8d_op *op, bool zeroed, 
     total = fp8_min(total + fp8_tensor_tiles(&op->x.tensors[i], op->tile).count, FP8_MAX_ELEMENTS);
   fp8d_tensor memory = fp8_vector(FP8D_F32, total, NULL);
   if (zeroed) {
-    FP8_TRY(fp8_new_zeros(to, op, FP8D_F32, total, list));
+    FP8_TRY(fp8_new_zeros(to, FP8D_F32, total, list));
     memory = list->tensors[0];
   } else {
     FP8_TRY(fp8_plan_scratch(to->plan, &memory, to->error));
@@ -94,8 +94,10 @@ fp8d_status fp8_emit_cast_from_amax(fp8_expansion *to, const fp8d_op *quantize, 
   compute.epsilon = quantize->epsilon;
   compute.options = quantize->options & (FP8D_POW2 | FP8D_MX_FLOOR);
   FP8_TRY(tiles_of(to, quantize, FP8_SCALE_INV, &compute.scale_inv));
-  FP8_TRY(quantize->scale_out.count ? tiles_of(to, quantize, FP8_SCALE_OUT, &compute.scale_out)
-                                    : new_tiles(to, quantize, false, &compute.scale_out));
+  const bool may_stay_unfilled = quantize->skip.count;
+  FP8_TRY(quantize->scale_out.count
+              ? tiles_of(to, quantize, FP8_SCALE_OUT, &compute.scale_out)
+              : new_tiles(to, quantize, may_stay_unfilled, &compute.scale_out));
   FP8_TRY(fp8_emit(to, &compute));
   return emit_kernel(to, quantize, compute.scale_out);
 }
@@ -142,9 +144,9 @@ fp8d_status fp8_expand_quantize(const fp8d_op *op, fp8_expansion *to) {
 }
 
 fp8d_status fp8_expand_convert(const fp8d_op *op, fp8_expansion *to) {
-  fp8d_op widen = fp8_child_op(op, FP8D_OP_DEQUANTIZE, op->x);
-  widen.scale_inv = op->unscale;
-  widen.tile = op->x_tile;
+  /* It fills scratch, so it takes no skip. */
+  fp8d_op widen =
+      FP8D_OP(FP8D_OP_DEQUANTIZE, .x = op->x, .scale_inv = op->unscale, .tile = op->x_tile);
   fp8d_tensor *floats = fp8_new_list(to, op->x.count, &widen.out);
   if (!floats) return fp8_fail_memory(to->error);
   for (size_t i = 0; i < op->x.count; i++) {

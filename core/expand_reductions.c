@@ -14,7 +14,7 @@ static fp8d_status emit_sums(fp8_expansion *to, const fp8d_op *op, uint32_t opti
   sum.options = options;
   sum.unscale = op->unscale;
   sum.flag = op->flag;
-  FP8_TRY(fp8_new_zeros(to, op, FP8D_F64, (int64_t)op->x.count, &sum.each));
+  FP8_TRY(fp8_new_zeros(to, FP8D_F64, (int64_t)op->x.count, &sum.each));
   FP8_TRY(fp8_emit(to, &sum));
 
   fp8d_op finish = fp8_child_op(op, FP8D_OP_FINISH_SUMS, sum.each);

@@ -16,6 +16,12 @@ const fp8_operand *fp8_operand_of(fp8d_op_kind kind, fp8_role role) {
   return NULL;
 }
 
+/* A resident FP8 weight keeps its own scales and transpose, whatever dtype its descriptor has. */
+static bool has_resident_weight(const fp8d_op *op, size_t index) {
+  return op->kind == FP8D_OP_ADAM && index < op->out.count &&
+         op->out.tensors[index].place == FP8D_RESIDENT;
+}
+
 /* Whether some elements of an output may be left as they are. */
 static bool is_written_in_part(const fp8d_op *op, const fp8_operand *operand) {
   if (operand->cleared ||
@@ -23,7 +29,9 @@ static bool is_written_in_part(const fp8d_op *op, const fp8_operand *operand) {
        operand->form != FP8_FORM_TRANSPOSED_TILED))
     return false;
   for (size_t i = 0; i < op->x.count; i++)
-    if (op->x.tensors[i].is_shard || fp8_operand_ignored(op, operand, i)) return true;
+    if (op->x.tensors[i].is_shard || fp8_operand_ignored(op, operand, i) ||
+        has_resident_weight(op, i))
+      return true;
   return op->x.count == 0;
 }
 

@@ -47,13 +47,12 @@ fp8d_tensor *fp8_new_list(fp8_expansion *to, size_t count, fp8d_list *list) {
   return tensors;
 }
 
-fp8d_status fp8_new_zeros(fp8_expansion *to, const fp8d_op *parent, fp8d_dtype dtype,
-                          int64_t elements, fp8d_list *list) {
+fp8d_status fp8_new_zeros(fp8_expansion *to, fp8d_dtype dtype, int64_t elements, fp8d_list *list) {
   fp8d_tensor *zeros = fp8_new_list(to, 1, list);
   if (!zeros) return fp8_fail_memory(to->error);
   *zeros = fp8_vector(dtype, elements, NULL);
   FP8_TRY(fp8_plan_scratch(to->plan, zeros, to->error));
-  return fp8_emit_zero(to, parent, *list);
+  return fp8_emit(to, &FP8D_OP(FP8D_OP_ZERO, .x = *list));
 }
 
 fp8d_status fp8_select(fp8_expansion *to, const fp8d_op *op,
@@ -135,7 +134,7 @@ fp8d_status fp8_plan_bind_temps(fp8_plan *plan, const fp8d_op *ops, size_t count
 
   fp8_expansion to = {plan, error};
   fp8d_list memory;
-  FP8_TRY(fp8_new_zeros(&to, &FP8D_OP(FP8D_OP_ZERO), FP8D_U8, total, &memory));
+  FP8_TRY(fp8_new_zeros(&to, FP8D_U8, total, &memory));
   all.memory = memory.tensors[0];
   visit_temps(copies, count, &all, bind_temp);
   *bound = copies;

@@ -70,7 +70,7 @@ struct fp8_lane {
   uint64_t round;
   unsigned idle_polls;
   fp8_task *tasks;
-  pthread_cond_t wake;
+  pthread_cond_t wake; /* always broadcast: a caller that polls here must not take the thread's */
   pthread_t thread;
 };
 

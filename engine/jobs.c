@@ -123,7 +123,7 @@ void fp8_link_complete(fp8_link *link) {
   count_job(&engine->counters, run);
   link->lane = NULL;
   for (int i = 0; held_state && i < engine->lane_count; i++)
-    if (engine->lanes[i].waiting.first) pthread_cond_signal(&engine->lanes[i].wake);
+    if (engine->lanes[i].waiting.first) pthread_cond_broadcast(&engine->lanes[i].wake);
   if (job->queued.blocking) {
     job->queued.finished = true;
     pthread_cond_broadcast(&engine->progress);

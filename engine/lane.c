@@ -14,7 +14,7 @@ void fp8_lane_enqueue(fp8_lane *lane, fp8_link *link) {
   if (link->run.job->queued.blocking)
     pthread_cond_broadcast(&lane->engine->progress);
   else if (!lane->driven)
-    pthread_cond_signal(&lane->wake);
+    pthread_cond_broadcast(&lane->wake);
 }
 
 bool fp8_run_stop_if_asked(fp8_run *run) {
@@ -190,7 +190,7 @@ void fp8_lane_drive(fp8_lane *lane) {
   lane->driven = false;
   if (lane->waiting.first) {
     pthread_cond_broadcast(&engine->progress);
-    pthread_cond_signal(&lane->wake);
+    pthread_cond_broadcast(&lane->wake);
   }
 }
 

@@ -11,7 +11,10 @@ static fp8d_status run(void *context, const fp8d_op *ops, size_t count, char **r
                        fp8d_error *error) {
   caller *self = context;
   self->options.report = report;
-  return fp8d_run(self->client, ops, count, &self->options, error);
+  const fp8d_status status = fp8d_run(self->client, ops, count, &self->options, error);
+  /* What follows a failure cleans up, and the same interruption must not stop that too. */
+  if (status) self->options.interrupted = NULL;
+  return status;
 }
 
 static fp8d_status begin(caller *self, const char *path, const fp8d_call_options *options,

@@ -131,8 +131,8 @@ static fp8d_status bind_and_plan(fp8_transaction *t, const fp8d_op *op) {
 /* Either side of a conversion may bring its own scales, so its halves are planned apart. */
 static fp8d_status plan_convert(fp8_transaction *t, const fp8d_op *op) {
   fp8_bound source;
-  fp8d_op widen = FP8D_OP(FP8D_OP_DEQUANTIZE, .x = op->x, .scale_inv = op->unscale,
-                          .tile = op->x_tile, .skip = op->skip);
+  fp8d_op widen =
+      FP8D_OP(FP8D_OP_DEQUANTIZE, .x = op->x, .scale_inv = op->unscale, .tile = op->x_tile);
   FP8_TRY(fp8_bind(t, &widen, &source));
   fp8d_tensor *floats =
       fp8_arena_copy(t->plan->arena, source.op.x.tensors, op->x.count, sizeof *floats);

@@ -64,6 +64,7 @@ fp8d_status fp8_name_add(fp8_transaction *t, const char *name, const fp8_view *l
   touch(t, node);
   fp8_view *view;
   FP8_TRY(fp8_view_new(like, name, &view, t->error));
+  t->state->name_bytes += view->name_bytes;
   return fp8_claim_replace(t, &node->view, view, fp8_view_free);
 }
 
@@ -77,6 +78,7 @@ fp8d_status fp8_name_storage(fp8_transaction *t, const char *name, fp8_storage *
 fp8d_status fp8_name_remove(fp8_transaction *t, const char *name) {
   fp8_name *node = find_node(t->state, name);
   touch(t, node);
+  t->state->name_bytes -= node->view->name_bytes;
   return fp8_claim_replace(t, &node->view, NULL, fp8_view_free);
 }
 

@@ -56,9 +56,14 @@ fp8d_status fp8_recipe_apply(fp8_transaction *t, fp8d_op *op) {
   return fp8_claim_hold(t, recipe, FP8_TO_WRITE);
 }
 
+/* An amax of 0 gives a scale of 1, so however many resets a batch has, they need no memory. */
 static fp8d_status reset(fp8_transaction *t, const fp8_storage *recipe) {
   FP8_TRY(fp8_group_add(t, FP8_FIRST, &FP8D_OP(FP8D_OP_ZERO, .x = {&recipe->data->tensor, 1})));
-  return fp8_group_fill(t, &recipe->scale->tensor, 1);
+  const fp8d_tensor zeros =
+      fp8_tensor_narrow(&recipe->data->tensor, (fp8_range){0, recipe->recipe.slots});
+  return fp8_group_add(
+      t, FP8_SECOND,
+      &FP8D_OP(FP8D_OP_COMPUTE_SCALE, .x = {&zeros, 1}, .scale_out = {&recipe->scale->tensor, 1}));
 }
 
 static fp8d_status check_recipe(const fp8d_op *op, fp8d_error *error) {

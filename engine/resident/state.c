@@ -75,16 +75,29 @@ static fp8d_status plan_op(fp8_transaction *t, const fp8d_op *op) {
   return fp8_groups_flush(t);
 }
 
+/* Only the names that a batch leaves behind count. Loading needs some for a moment, and a tenant
+ * that was saved at its limit must come back. */
+static fp8d_status check_new_names(fp8_state *state, int64_t before, fp8d_error *error) {
+  const int64_t more = state->name_bytes - before;
+  state->name_bytes = before;
+  if (more > 0) FP8_TRY(fp8_check_resident_limit(state, more, error));
+  state->name_bytes += more;
+  return FP8D_OK;
+}
+
 fp8d_status fp8_state_plan(fp8_state *state, const fp8d_op *ops, size_t count, fp8_plan *plan,
                            fp8_claim **claim, json_t **report, fp8d_error *error) {
   fp8_transaction t = {.state = state, .plan = plan, .error = error};
   pthread_mutex_lock(&state->planning);
+  const int64_t name_bytes = state->name_bytes;
   fp8d_status status = fp8_claim_begin(&t);
   for (size_t i = 0; !status && i < count; i++) {
     status = plan_op(&t, &ops[i]);
     if (status) fp8_error_name_op(error, ops, i);
   }
+  if (!status) status = check_new_names(state, name_bytes, error);
   if (status) {
+    state->name_bytes = name_bytes;
     if (t.claim) fp8_claim_undo(t.claim);
     json_decref(t.report);
   } else {

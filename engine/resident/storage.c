@@ -4,7 +4,7 @@
 
 enum { NAME_OVERHEAD = 1024 };
 
-static fp8d_status check_limit(fp8_state *state, int64_t bytes, fp8d_error *error) {
+fp8d_status fp8_check_resident_limit(fp8_state *state, int64_t bytes, fp8d_error *error) {
   const int64_t held = fp8_state_bytes(state) + state->name_bytes;
   if (!state->limit || bytes <= state->limit - held) return FP8D_OK;
   return fp8_fail(
@@ -22,7 +22,7 @@ fp8d_status fp8_buffer_new(fp8_state *state, fp8_use use, const fp8d_tensor *lik
   fp8_backend *backend = state->backend;
   fp8d_tensor tensor = {.dtype = like->dtype, .rank = like->rank, .place = backend->place};
   memcpy(tensor.shape, like->shape, (size_t)like->rank * sizeof *like->shape);
-  FP8_TRY(check_limit(state, fp8_tensor_bytes(&tensor), error));
+  FP8_TRY(fp8_check_resident_limit(state, fp8_tensor_bytes(&tensor), error));
   FP8_TRY(backend->methods->alloc(backend, allocated_bytes(&tensor), &tensor.data, error));
   fp8_buffer *made = malloc(sizeof *made);
   if (!made) {
@@ -120,12 +120,10 @@ fp8d_status fp8_view_new(const fp8_view *like, const char *name, fp8_view **view
   const char *recipe = storage->scaling.recipe;
   const int64_t name_bytes =
       NAME_OVERHEAD + (int64_t)(strlen(name) + (recipe ? strlen(recipe) : 0));
-  FP8_TRY(check_limit(storage->state, name_bytes, error));
   fp8_view *made = malloc(sizeof *made);
   if (!made) return fp8_fail_memory(error);
   *made = *like;
   made->name_bytes = name_bytes;
-  storage->state->name_bytes += name_bytes;
   storage->references++;
   ++*count_of(storage);
   *view = made;
@@ -135,7 +133,6 @@ fp8d_status fp8_view_new(const fp8_view *like, const char *name, fp8_view **view
 void fp8_view_free(void *view) {
   fp8_view *self = view;
   if (!self) return;
-  self->storage->state->name_bytes -= self->name_bytes;
   --*count_of(self->storage);
   fp8_storage_release(self->storage);
   free(self);

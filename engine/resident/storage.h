@@ -12,11 +12,11 @@ struct fp8_state {
   fp8_backend *backend;
   int64_t limit;
   atomic_llong bytes[FP8_USE_COUNT];
-  atomic_llong name_bytes; /* bookkeeping counts against the limit too */
   atomic_llong tensors, recipes;
 
-  pthread_mutex_t planning; /* guards the next two, and all of a storage but its holds */
+  pthread_mutex_t planning; /* guards the next three, and all of a storage but its holds */
   void *names;              /* a tsearch tree of fp8_name */
+  int64_t name_bytes;       /* bookkeeping counts against the limit too */
   int64_t serial;
   pthread_mutex_t holding; /* guards every storage's holds and `unfilled` */
 };
@@ -80,6 +80,9 @@ typedef struct fp8_name {
 } fp8_name;
 
 static inline bool fp8_is_recipe(const fp8_storage *storage) { return storage->maxima != NULL; }
+
+/* Fails unless the tenant may have that many more bytes. */
+fp8d_status fp8_check_resident_limit(fp8_state *state, int64_t bytes, fp8d_error *error);
 
 /* Uninitialized memory for the dtype and shape of `like`. */
 fp8d_status fp8_buffer_new(fp8_state *state, fp8_use use, const fp8d_tensor *like,

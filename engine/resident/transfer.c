@@ -16,6 +16,9 @@ static fp8d_status check_lists(fp8_transaction *t, const fp8d_op *op) {
   }
   if (op->flag.count > 1)
     return fp8_fail(t->error, FP8D_INVALID, "flag has %zu tensors, but takes one", op->flag.count);
+  const fp8d_tensor *flag = op->flag.tensors;
+  if (op->flag.count && (flag->dtype != FP8D_I32 || fp8_tensor_range(flag).count != 1))
+    return fp8_fail(t->error, FP8D_INVALID, "flag[0]: it must be one i32");
   return FP8D_OK;
 }
 
@@ -139,7 +142,11 @@ fp8d_status fp8_plan_write(fp8_transaction *t, const fp8d_op *op) {
   FP8_TRY(check_lists(t, &bound.op));
   if (scales_alone) return fp8_for_each(t, &bound, FP8_OUT, write_scales_alone);
   FP8_TRY(fp8_op_check_overlaps(&bound.op, t->plan->arena, t->error));
-  return fp8_for_each(t, &bound, FP8_OUT, write_one);
+  FP8_TRY(fp8_for_each(t, &bound, FP8_OUT, write_one));
+  const fp8_view *flag = bound.views[FP8_FLAG] ? bound.views[FP8_FLAG][0] : NULL;
+  if (!flag) return FP8D_OK;
+  FP8_TRY(fp8_group_writes(t, flag->storage));
+  return fp8_refresh_transpose(t, flag->storage, bound.op.flag.tensors);
 }
 
 /* From the kept transpose where it is this view's own, and else computed and not kept. */

@@ -200,11 +200,29 @@ START_TEST(tenants_have_their_own_names_limits_and_clean_memory) {
 }
 END_TEST
 
+START_TEST(only_names_that_outlast_their_batch_count) {
+  /* With its name, it fills the limit to the byte. */
+  const fp8d_op create = OP(CREATE, .out = LIST(NEW(U8, "w", (1 << 20) - 1025)));
+  const fp8d_op ops[] = {OP(BITCAST, .x = LIST(NAMED("w")), .out = LIST(NAMED("v"))),
+                         OP(FREE, .x = LIST(NAMED("w")))};
+  stepping = false;
+  ASSERT_OK(run_as("a", create));
+  ASSERT_FAILS(run_as("a", ops[0]), FP8D_LIMIT, "resident bytes per tenant");
+  fp8_link *link;
+  ASSERT_OK(fp8_link_open(engine, "a", &link, &test_error));
+  ASSERT_OK(fp8_job_run(link, &(fp8_job){ops, 2}));
+  fp8_link_close(link);
+  ASSERT_OK(run_as("a", OP(FREE, .x = LIST(NAMED("v")))));
+  ASSERT_OK(run_as("a", create));
+}
+END_TEST
+
 TEST_CASES(scheduler) {
   tcase_add_checked_fixture(cases, open_engine, close_engine);
   tcase_add_test(cases, waiting_batches_share_a_launch_but_no_result);
   tcase_add_test(cases, a_small_batch_passes_a_large_one_of_another_link_only);
   tcase_add_test(cases, a_tenant_with_many_links_gets_one_share);
   tcase_add_loop_test(cases, cancelling_stops_all_but_a_change_that_has_begun, 0, 2);
+  tcase_add_test(cases, only_names_that_outlast_their_batch_count);
   tcase_add_test(cases, tenants_have_their_own_names_limits_and_clean_memory);
 }

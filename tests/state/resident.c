@@ -94,6 +94,30 @@ START_TEST(bad_requests_name_their_cause) {
 }
 END_TEST
 
+START_TEST(a_write_checks_a_flag_that_it_does_not_need) {
+  const uint8_t byte = 1;
+  const fp8d_list x = LIST(HOST(U8, &byte, 1));
+  ASSERT_OK(RUN(CREATE, .out = LIST(NEW(U8, "b", 1))));
+  ASSERT_FAILS(RUN(WRITE, .x = x, .out = LIST(NAMED("b")), .flag = LIST(HOST(I32, NULL, 0))),
+               FP8D_INVALID, "one i32");
+  ASSERT_FAILS(RUN(WRITE, .flag = x), FP8D_INVALID, "one i32");
+}
+END_TEST
+
+START_TEST(a_flag_inside_an_fp8_tensor_reaches_its_transpose) {
+  const float infinity = 1.0F / 0.0F;
+  uint8_t transposed[4];
+  ASSERT_OK(
+      BATCH(OP(CREATE, .out = LIST(NEW(E4M3FN, "w", 2, 2)), .options = FP8D_KEEP_TRANSPOSE),
+            OP(CREATE, .out = LIST(NEW(F32, "p", 1))),
+            OP(VIEW, .x = LIST(NAMED("w")), .out = LIST(NEW(I32, "flag", 1))),
+            OP(WRITE, .x = LIST(HOST(F32, &infinity, 1)), .out = LIST(NAMED("p")),
+               .flag = LIST(NAMED("flag"))),
+            OP(READ, .x = LIST(NAMED("w")), .transposed = LIST(HOST(E4M3FN, transposed, 2, 2)))));
+  ck_assert_mem_eq(transposed, "\1\0\0\0", 4);
+}
+END_TEST
+
 START_TEST(status_shows_what_a_kept_transpose_costs) {
   ASSERT_OK(RUN(CREATE, .out = LIST(NEW(E4M3FN, "w", 100, 10)), .tile = FP8D_TILE_ROW));
   ASSERT_CONTAINS(test_report(FP8D_OP(FP8D_OP_STATUS)),
@@ -201,6 +225,8 @@ TEST_CASES(resident) {
   tcase_add_test(cases, codes_come_with_their_scales);
   tcase_add_test(cases, a_refused_batch_changes_no_name_and_no_byte);
   tcase_add_test(cases, bad_requests_name_their_cause);
+  tcase_add_test(cases, a_write_checks_a_flag_that_it_does_not_need);
+  tcase_add_test(cases, a_flag_inside_an_fp8_tensor_reaches_its_transpose);
   tcase_add_test(cases, status_shows_what_a_kept_transpose_costs);
   tcase_add_test(cases, defaults_come_from_the_environment);
   tcase_add_test(cases, a_conversion_takes_each_side_s_scaling);

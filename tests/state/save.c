@@ -140,11 +140,35 @@ START_TEST(a_damaged_or_newer_file_is_refused) {
 }
 END_TEST
 
+static int count_down(void *left) { return --*(int *)left < 0; }
+
+START_TEST(a_cancelled_load_leaves_nothing) {
+  /* Enough for several batches. */
+  for (int i = 0; i < 250; i++) {
+    char name[16];
+    snprintf(name, sizeof name, "%d", i);
+    ASSERT_OK(RUN(CREATE, .out = LIST(NEW(U8, name, 1))));
+  }
+  ASSERT_OK(save_all("state.safetensors"));
+  reconnect();
+  int polls = 0;
+  for (;; polls++) {
+    int left = polls;
+    const fp8d_call_options options = {sizeof options, .interrupted = count_down, .context = &left};
+    if (fp8d_load(test_client, "state.safetensors", &options, &test_error) == FP8D_OK) break;
+    ck_assert_int_eq(test_error.status, FP8D_CANCELLED);
+    ASSERT_CONTAINS(test_report(FP8D_OP(FP8D_OP_STATUS)), "\"tensors\":0,");
+  }
+  ck_assert_int_gt(polls, 2);
+}
+END_TEST
+
 TEST_CASES(save) {
   tcase_add_checked_fixture(cases, test_connect_embedded, test_disconnect);
   tcase_add_test(cases, everything_comes_back_bit_for_bit);
   tcase_add_test(cases, a_chosen_tensor_brings_its_recipe);
   tcase_add_test(cases, a_load_that_fails_late_leaves_nothing);
+  tcase_add_test(cases, a_cancelled_load_leaves_nothing);
   tcase_add_test(cases, a_tensor_larger_than_a_window_comes_back);
   tcase_add_loop_test(cases, a_damaged_or_newer_file_is_refused, 0,
                       sizeof damages / sizeof *damages);
