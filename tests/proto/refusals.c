@@ -62,9 +62,9 @@ END_TEST
 START_TEST(what_is_newer_is_unsupported) {
   REFUSED(FP8D_UNSUPPORTED, "kind 31 is unknown", op.kind = 31);
   REFUSED(FP8D_UNSUPPORTED, "kind -5 is unknown", op.kind = -5);
-  REFUSED(FP8D_UNSUPPORTED, "role 22 is unknown", x.role = 22);
-  REFUSED(FP8D_UNSUPPORTED, "option 4096 is unknown", op.options = 4097);
-  REFUSED(FP8D_UNSUPPORTED, "place 4 is unknown", PLACE(4));
+  REFUSED(FP8D_UNSUPPORTED, "role 200 is unknown", x.role = 200);
+  REFUSED(FP8D_UNSUPPORTED, "option 1073741824 is unknown", op.options = 1 << 30 | 1);
+  REFUSED(FP8D_UNSUPPORTED, "place 40 is unknown", PLACE(40));
   REFUSED(FP8D_UNSUPPORTED, "part 256 is unknown", SET(x, parts, Fp8d__V1__Part, 256));
   REFUSED(FP8D_UNSUPPORTED, "operation 0 (copy): x: tensor 0: dtype 99 is unknown",
           SET(x, dtypes, Fp8d__V1__DType, 99));

@@ -20,6 +20,12 @@ static test_process process;
     ck_assert_ptr_eq(strchr(process.err, '\n'), process.err + strlen(process.err) - 1);            \
   } while (0)
 
+/* Fails if anything was left in it. */
+static int remove_own_folder(void) {
+  char path[256];
+  return getcwd(path, sizeof path) ? rmdir(path) : -1;
+}
+
 static void assert_health(const char *code, const char *text) {
   char *page = test_daemon_get(&server, "/healthz");
   ASSERT_CONTAINS(page, code);
@@ -51,7 +57,7 @@ START_TEST(wrong_options_get_one_line) {
   REFUSED(1, "cuda:99", "--device", "cuda:99");
   REFUSED(1, "no group", "--socket-group", "no such group");
   REFUSED(1, "No such file", "--socket", "missing/fp8d.sock");
-  ck_assert_int_eq(rmdir(getenv("XDG_RUNTIME_DIR")), 0);
+  ck_assert_int_eq(remove_own_folder(), 0);
 }
 END_TEST
 
@@ -68,7 +74,7 @@ START_TEST(a_second_daemon_fails_and_harms_nothing) {
   ck_assert_int_eq(unlink("precious"), 0);
   assert_serves(NULL);
   test_daemon_stop(&server);
-  ck_assert_int_eq(rmdir(getenv("XDG_RUNTIME_DIR")), 0);
+  ck_assert_int_eq(remove_own_folder(), 0);
 }
 END_TEST
 

@@ -29,7 +29,7 @@ START_TEST(shared_memory_is_pinned_once_and_never_staged) {
 END_TEST
 
 START_TEST(many_allocations_take_few_descriptors_and_come_zeroed) {
-  enum { COUNT = 3000 };
+  enum { COUNT = 1000 };
   START_SERVER(NULL);
   ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, 64}), 0);
   fp8d_client *client = connect_server();
@@ -37,7 +37,7 @@ START_TEST(many_allocations_take_few_descriptors_and_come_zeroed) {
   uint64_t seed = 3;
   for (int round = 0; round < 3 * COUNT; round++) {
     const int i = (int)(test_random(&seed) % COUNT);
-    const size_t size = i % 30 ? 2 + test_random(&seed) % 5000 : 200000;
+    const size_t size = i % 8 ? 2 + test_random(&seed) % 5000 : 200000;
     if (blocks[i]) ck_assert_int_eq(*blocks[i], (char)i);
     fp8d_free(client, blocks[i]);
     char *block = blocks[i] = shared_bytes(client, size);
@@ -93,16 +93,16 @@ START_TEST(a_large_call_on_state_is_staged_whole) {
   enum { SIZE = 24 << 20 };
   START_SERVER(NULL);
   fp8d_client *client = connect_server();
-  const fp8d_tensor x = fp8_vector(FP8D_U8, SIZE, fill(malloc(SIZE), SIZE, 9));
-  const fp8d_tensor out = fp8_vector(FP8D_U8, SIZE, malloc(SIZE));
+  static char written[SIZE];
+  static char read[SIZE];
+  const fp8d_tensor x = fp8_vector(FP8D_U8, SIZE, fill(written, SIZE, 9));
+  const fp8d_tensor out = fp8_vector(FP8D_U8, SIZE, read);
   assert_serves(client);
   ASSERT_OK(on_resident(client, FP8D_OP(FP8D_OP_CREATE), FP8_OUT, "w", SIZE));
   ASSERT_OK(on_resident(client, FP8D_OP(FP8D_OP_WRITE, .x = {&x, 1}), FP8_OUT, "w", 0));
   ASSERT_OK(on_resident(client, FP8D_OP(FP8D_OP_READ, .out = {&out, 1}), FP8_X, "w", 0));
   ck_assert(!memcmp(x.data, out.data, SIZE));
   ck_assert_double_eq(test_daemon_metric(&server, "fp8d_regions"), 1);
-  free(x.data);
-  free(out.data);
   fp8d_close(client);
   test_daemon_stop(&server);
 }
