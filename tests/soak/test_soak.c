@@ -11,7 +11,7 @@
 #include "tests/support/daemon.h"
 #include "tests/support/test.h"
 
-enum { MAX_CLIENTS = 64, SLACK_KIB = 32 << 10, SETTLE_POLLS = 3000, POLL_US = 10000 };
+enum { MAX_CLIENTS = 64, SLACK_KIB = 12 << 10, SETTLE_POLLS = 3000, POLL_US = 10000 };
 
 typedef struct progress {
   atomic_long done;
