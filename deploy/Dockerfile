@@ -13,9 +13,10 @@ RUN apt-get update \
  && sed -n 's/^build: //p' scripts/packages.txt | xargs apt-get install -y --no-install-recommends \
  && rm -rf /var/lib/apt/lists/*
 COPY . .
-RUN cmake -S . -B /build -G Ninja -DFP8D_TESTS=OFF -DCMAKE_INSTALL_LIBDIR=lib \
+RUN cmake -S . -B /build -G Ninja -DFP8D_TESTS=OFF \
  && cmake --build /build \
- && cmake --install /build --prefix /staged
+ && mkdir /staged \
+ && cp -a /build/bin /build/lib /staged/
 
 FROM debian:12-slim
 # Debian's stable release fixes the versions, and pinning them would shut out its security updates.
