@@ -10,3 +10,7 @@ endforeach()
 target_sources(bench_transports PRIVATE transports/floors.c transports/harness.c)
 target_link_libraries(bench_transports PRIVATE fp8_proto_grpc)
 add_dependencies(bench_transports fp8d fp8d_grpc)
+
+add_library(small_calls MODULE small_calls.c) # loaded by bench_optimizer.py
+target_link_libraries(small_calls PRIVATE fp8d_shared)
+set_target_properties(small_calls PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

@@ -82,7 +82,7 @@ def test_calls_follow_the_current_stream(client, device):
 def test_tensors_without_plain_memory_are_refused():
     client, x = fp8d.connect(), torch.ones(2, 2)
     for tensor in (x.to_sparse(), x.to("meta"), fp8d.Float8Tensor.quantize(x)):
-        with pytest.raises(TypeError, match="dense tensors|wraps other"):
+        with pytest.raises(TypeError, match=r"dense tensors|wraps other"):
             client.l2norm(tensor)
     with pytest.raises(ValueError, match="broadcast"):
         client.scale(torch.ones(1).expand(3), 2)
