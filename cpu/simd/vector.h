@@ -12,7 +12,7 @@
 
 void TIERED(fp8_add_kernels)(fp8_kernels *table);
 void TIERED(fp8_add_encode)(fp8_kernels *table);
-void TIERED(fp8_add_decode)(fp8_kernels *table);
+void TIERED(fp8_add_decode)(fp8_kernels *kernels);
 void TIERED(fp8_add_scales)(fp8_kernels *table);
 void TIERED(fp8_add_arithmetic)(fp8_kernels *table);
 void TIERED(fp8_add_transpose)(fp8_kernels *table);
