@@ -63,7 +63,9 @@ static fp8d_status move_bytes(fp8_transfer *transfer, const char *name, fp8d_par
     FP8_TRY(fp8_transfer_reserve(transfer, 1, range.count * size));
     fp8d_tensor host;
     FP8_TRY(fp8_transfer_tensor(transfer, entry, range, &host));
-    const fp8d_tensor whole = fp8_resident(name, part);
+    /* With a dtype and size, a name that has come to mean another tensor is refused. */
+    const fp8d_tensor whole = {
+        entry->dtype, 1, FP8D_RESIDENT, part, .name = name, .shape = {entry->elements}};
     const fp8d_tensor shard = fp8_tensor_narrow(&whole, range);
     const fp8d_tensor *from = entry->file ? &host : &shard;
     const fp8d_tensor *to = entry->file ? &shard : &host;

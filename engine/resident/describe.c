@@ -1,6 +1,9 @@
 /* The report of FP8D_OP_DESCRIBE; docs/state.md lists its fields. */
 #include "engine/resident/transaction.h"
 
+/* A name costs a few bytes to repeat, and its record kilobytes. */
+enum { MAX_REPEATS = 4096 };
+
 typedef struct listing {
   json_t *tensors, *recipes;
   bool failed;
@@ -80,6 +83,7 @@ static json_t *recipe_json(const char *name, const fp8_storage *storage) {
 
 static void list_view(void *context, const char *name, const fp8_view *view) {
   listing *list = context;
+  if (!list->tensors) return;
   if (fp8_is_recipe(view->storage))
     list->failed |= json_array_append_new(list->recipes, recipe_json(name, view->storage)) != 0;
   else
@@ -87,9 +91,9 @@ static void list_view(void *context, const char *name, const fp8_view *view) {
 }
 
 fp8d_status fp8_plan_describe(fp8_transaction *t, const fp8d_op *op) {
-  json_decref(t->report);
-  t->report = json_pack("{s[] s[]}", "tensors", "recipes");
-  if (!t->report) return fp8_fail_memory(t->error);
+  const bool reports = op == t->reporter;
+  if (reports) t->report = json_pack("{s[] s[]}", "tensors", "recipes");
+  if (reports && !t->report) return fp8_fail_memory(t->error);
   listing list = {json_object_get(t->report, "tensors"), json_object_get(t->report, "recipes")};
   if (op->recipe) {
     fp8_storage *recipe;
@@ -100,8 +104,11 @@ fp8d_status fp8_plan_describe(fp8_transaction *t, const fp8d_op *op) {
     const fp8d_tensor *x = &op->x.tensors[i];
     fp8_view *view;
     FP8_TRY(fp8_find_tensor(t, x->name, &view));
+    if ((int64_t)i >= t->state->tensors + MAX_REPEATS)
+      return fp8_fail(t->error, FP8D_LIMIT, "x is past the limit of %d repeated names",
+                      MAX_REPEATS);
     list_view(&list, x->name, view);
   }
-  if (!op->recipe && !op->x.count) fp8_names_visit(t->state, list_view, &list);
+  if (reports && !op->recipe && !op->x.count) fp8_names_visit(t->state, list_view, &list);
   return list.failed ? fp8_fail_memory(t->error) : FP8D_OK;
 }

@@ -49,7 +49,12 @@ static fp8d_status append(fp8_transaction *t, fp8_group *group, const fp8d_op *s
 fp8d_status fp8_group_add(fp8_transaction *t, fp8_phase phase, const fp8d_op *single) {
   for (size_t i = 0; i < t->group_count; i++)
     if (belongs(t->groups[i], phase, single)) return append(t, t->groups[i], single);
-  if (t->group_count == FP8_MAX_GROUPS) FP8_TRY(fp8_groups_flush(t));
+  if (t->group_count == FP8_MAX_GROUPS) {
+    /* The storage at hand is about to be written, and must go on counting as such. */
+    const int64_t serial = t->groups_serial;
+    FP8_TRY(fp8_groups_flush(t));
+    t->groups_serial = serial;
+  }
   fp8_group *group = fp8_arena_alloc(t->plan->arena, 1, sizeof *group);
   if (!group) return fp8_fail_memory(t->error);
   *group = (fp8_group){*single, phase, 0};

@@ -14,6 +14,7 @@ typedef struct fp8_transaction {
   fp8d_error *error;
   fp8_name *touched;
   json_t *report;
+  const fp8d_op *reporter; /* the last FP8D_OP_DESCRIBE; the others are only checked */
 
   struct fp8_group *groups[FP8_MAX_GROUPS];
   size_t group_count;

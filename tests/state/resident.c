@@ -218,6 +218,41 @@ START_TEST(a_longer_list_takes_no_more_launches) {
 }
 END_TEST
 
+START_TEST(shards_of_one_tensor_are_written_among_many_scalings) {
+  enum { KINDS = 33 };
+  char names[KINDS][8];
+  fp8d_tensor x[KINDS + 1];
+  fp8d_tensor out[KINDS + 1];
+  const float values[] = {448, 1, 448, 2};
+  for (int i = 0; i < KINDS; i++) {
+    snprintf(names[i], sizeof names[i], "%d", i);
+    ASSERT_OK(RUN(CREATE, .out = LIST(NEW(E4M3FN, names[i], 2, 2)), .tile = FP8D_TILE_ROW,
+                  .epsilon = (float)i, .options = FP8D_KEEP_TRANSPOSE));
+    x[i] = HOST(F32, values, 2);
+    out[i] = test_shard(NAMED(names[i]), 0, 2);
+  }
+  x[KINDS] = HOST(F32, values + 2, 2);
+  out[KINDS] = test_shard(NAMED(names[KINDS - 1]), 2, 2);
+  uint8_t transposed[4];
+  ASSERT_OK(BATCH(OP(WRITE, .x = {x, KINDS + 1}, .out = {out, KINDS + 1}),
+                  OP(READ, .x = LIST(NAMED(names[KINDS - 1])),
+                     .transposed = LIST(HOST(E4M3FN, transposed, 2, 2)))));
+  ck_assert_mem_eq(transposed, "\x7E\x7E\x38\x40", 4);
+}
+END_TEST
+
+START_TEST(a_report_is_bounded_and_every_describe_is_checked) {
+  enum { MOST = 4097 };
+  static fp8d_tensor names[MOST + 1];
+  for (int i = 0; i <= MOST; i++) names[i] = NAMED("w");
+  ASSERT_OK(RUN(CREATE, .out = LIST(NEW(U8, "w", 1))));
+  ASSERT_OK(BATCH(OP(DESCRIBE, .x = {names, MOST}), FP8D_OP(FP8D_OP_DESCRIBE)));
+  ASSERT_FAILS(RUN(DESCRIBE, .x = {names, MOST + 1}), FP8D_LIMIT, "4096 repeated names");
+  ASSERT_FAILS(BATCH(OP(DESCRIBE, .x = LIST(NAMED("v"))), FP8D_OP(FP8D_OP_DESCRIBE)),
+               FP8D_NOT_FOUND, "'v'");
+}
+END_TEST
+
 TEST_CASES(resident) {
   tcase_add_checked_fixture(cases, test_connect_embedded, test_disconnect);
   tcase_add_test(cases, a_new_tensor_is_zeros_with_a_scale_of_one);
@@ -231,5 +266,7 @@ TEST_CASES(resident) {
   tcase_add_test(cases, defaults_come_from_the_environment);
   tcase_add_test(cases, a_conversion_takes_each_side_s_scaling);
   tcase_add_test(cases, adam_keeps_a_resident_weight_and_its_transpose_in_step);
+  tcase_add_test(cases, shards_of_one_tensor_are_written_among_many_scalings);
+  tcase_add_test(cases, a_report_is_bounded_and_every_describe_is_checked);
   tcase_add_test(cases, a_longer_list_takes_no_more_launches);
 }

@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "store/store.h"
 #include "tests/support/batch.h"
 
 static fp8d_status save_all(const char *path) {
@@ -163,12 +164,31 @@ START_TEST(a_cancelled_load_leaves_nothing) {
 }
 END_TEST
 
+/* Another client replaces the tensor once the save has listed it. */
+static fp8d_status run_and_replace(void *context, const fp8d_op *ops, size_t count, char **report,
+                                   fp8d_error *error) {
+  (void)context;
+  const fp8d_call_options options = {sizeof options, .report = report};
+  FP8_TRY(fp8d_run(test_client, ops, count, &options, error));
+  return BATCH(OP(FREE, .x = LIST(NAMED("w"))), OP(CREATE, .out = LIST(NEW(F32, "w", 8))));
+}
+
+START_TEST(a_tensor_that_is_replaced_meanwhile_is_not_saved_in_part) {
+  ASSERT_OK(RUN(CREATE, .out = LIST(NEW(F32, "w", 4))));
+  ASSERT_FAILS(fp8_store_save(&(fp8_runner){run_and_replace}, "state.safetensors", NULL, 0, NULL,
+                              &test_error),
+               FP8D_INVALID, "it is f32 [8], not f32 [4]");
+  ck_assert_int_ne(access("state.safetensors", F_OK), 0);
+}
+END_TEST
+
 TEST_CASES(save) {
   tcase_add_checked_fixture(cases, test_connect_embedded, test_disconnect);
   tcase_add_test(cases, everything_comes_back_bit_for_bit);
   tcase_add_test(cases, a_chosen_tensor_brings_its_recipe);
   tcase_add_test(cases, a_load_that_fails_late_leaves_nothing);
   tcase_add_test(cases, a_cancelled_load_leaves_nothing);
+  tcase_add_test(cases, a_tensor_that_is_replaced_meanwhile_is_not_saved_in_part);
   tcase_add_test(cases, a_tensor_larger_than_a_window_comes_back);
   tcase_add_loop_test(cases, a_damaged_or_newer_file_is_refused, 0,
                       sizeof damages / sizeof *damages);
