@@ -94,3 +94,12 @@ typedef struct fp8_shape_text {
 
 /* "[4,2]", for use within one expression: fp8_shape_of(&tensor).text */
 fp8_shape_text fp8_shape_of(const fp8d_tensor *tensor);
+
+static inline void fp8_stats_add(fp8d_stats *all, const fp8d_stats *part) {
+  all->sum_squares += part->sum_squares;
+  all->error_squares += part->error_squares;
+  if (part->max_error > all->max_error) all->max_error = part->max_error;
+  all->clipped += part->clipped;
+  all->flushed += part->flushed;
+  all->nonfinite += part->nonfinite;
+}

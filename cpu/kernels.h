@@ -107,12 +107,3 @@ static inline fp8_adam_span fp8_adam_part(const fp8_adam_span *span, int64_t fir
                          .grad_dtype = span->grad_dtype,
                          .count = count};
 }
-
-static inline void fp8_stats_add(fp8d_stats *all, const fp8d_stats *part) {
-  all->sum_squares += part->sum_squares;
-  all->error_squares += part->error_squares;
-  if (part->max_error > all->max_error) all->max_error = part->max_error;
-  all->clipped += part->clipped;
-  all->flushed += part->flushed;
-  all->nonfinite += part->nonfinite;
-}

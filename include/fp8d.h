@@ -192,13 +192,14 @@ FP8D_API fp8d_status fp8d_scale_shape(const fp8d_tensor *x, fp8d_tile tile, fp8d
  * outputs of one operation share a format. Outputs must not overlap other operands of their
  * operation, except as noted. docs/numerics.md defines every result. */
 typedef enum fp8d_op_kind {
-  /* x (float) to out (like x, FP8), by `tile`. With [scale] (tiled) it uses that multiplier.
-   * Without, it derives one from each tile's amax, `epsilon`, FP8D_POW2 and FP8D_MX_FLOOR; then a
-   * shard must hold whole tiles, and scale_inv is required. Writes [scale_inv] (tiled; E8M0 for
-   * mx), [scale_out] (tiled), [transposed] (out's bytes with the last two dimensions swapped),
-   * [transposed_scale_inv] and [stats] (one F64 tensor of n fp8d_stats). Raises [amax] (scalars)
-   * and [flag]. With `recipe`, tensor i takes its scale from slot `slot` + i and raises that slot's
-   * amax. Options: FP8D_NO_SATURATE, FP8D_ACCUMULATE (stats). */
+  /* x (float) to out (like x, FP8), by `tile`. With [scale] (tiled) it uses that multiplier, and
+   * scale_inv is F32. Without, it derives one from each tile's amax, `epsilon`, FP8D_POW2 and
+   * FP8D_MX_FLOOR; then a shard must hold whole tiles, and scale_inv is required. Writes
+   * [scale_inv] (tiled; E8M0 for mx), [scale_out] (tiled), [transposed] (out's bytes with the last
+   * two dimensions swapped), [transposed_scale_inv] and [stats] (F64: one tensor of n fp8d_stats,
+   * or n tensors of one). Raises [amax] (scalars) and [flag]. With `recipe`, tensor i takes its
+   * scale from slot `slot` + i and raises that slot's amax. Options: FP8D_NO_SATURATE,
+   * FP8D_ACCUMULATE (stats). */
   FP8D_OP_QUANTIZE = 1,
   /* x (FP8) times scale_inv (tiled, F32 or E8M0) to out (like x, float). */
   FP8D_OP_DEQUANTIZE = 2,
@@ -296,7 +297,7 @@ enum fp8d_option {
   FP8D_MX_FLOOR = 1 << 2,        /* the OCP rule for mx scales, which may clip */
   FP8D_ACCUMULATE = 1 << 3,      /* add to, or raise, what the output holds */
   FP8D_NAN_IS_INF = 1 << 4,      /* amax counts NaN as Inf, as mx needs */
-  FP8D_FROM_SCALE = 1 << 5,      /* x holds scales, not amaxes */
+  FP8D_FROM_SCALE = 1 << 5,      /* x holds scales, not amaxes; scale_inv is F32 */
   FP8D_SQUARES = 1 << 6,         /* sum the squares */
   FP8D_L2_DECAY = 1 << 7,        /* Adam's weight decay, not AdamW's */
   FP8D_KEEP_STEP = 1 << 8,       /* do not advance the step */

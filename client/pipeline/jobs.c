@@ -83,15 +83,6 @@ int64_t fp8_file_jobs_bytes(const fp8_file_job *jobs, size_t count) {
   return bytes;
 }
 
-void fp8_stats_add(fp8d_stats *total, const fp8d_stats *part) {
-  total->sum_squares += part->sum_squares;
-  total->error_squares += part->error_squares;
-  total->max_error = fmax(total->max_error, part->max_error);
-  total->clipped += part->clipped;
-  total->flushed += part->flushed;
-  total->nonfinite += part->nonfinite;
-}
-
 double fp8_stats_relative_rms(const fp8d_stats *stats) {
   return stats->error_squares == 0 ? 0 : sqrt(stats->error_squares / stats->sum_squares);
 }

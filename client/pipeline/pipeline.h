@@ -74,6 +74,5 @@ fp8d_status fp8_pipeline_run(fp8_pipeline *pipeline, fp8_file_job *jobs, size_t 
 int64_t fp8_file_jobs_bytes(const fp8_file_job *jobs, size_t count);
 
 /* Error figures. The relative RMS error is 0 and the SNR infinite where nothing was lost. */
-void fp8_stats_add(fp8d_stats *total, const fp8d_stats *part);
 double fp8_stats_relative_rms(const fp8d_stats *stats);
 double fp8_stats_snr_db(const fp8d_stats *stats);
