@@ -8,7 +8,7 @@ from typing import Any, Self
 from ._dtypes import NUMBERS, DType
 from ._errors import make_error
 from ._library import native
-from ._memory import Scalar, allocate, as_scalar, new_like
+from ._memory import allocate, as_scalar, new_like
 from ._operands import (
     Array,
     Quantized,
@@ -25,8 +25,6 @@ from ._staging import Staging, current_stream
 from ._state import StateCalls, milliseconds
 
 native.setup(NUMBERS, Staging, make_error, current_stream)
-
-_ZERO = (0.0,)
 
 
 def _as_list(tensors: Any) -> Any:
@@ -96,17 +94,19 @@ class Client(StateCalls):
         """
         if type(out) is not Quantized or format or scaling or transpose:
             out = self._quantized(x, format, scaling, out, transpose)
-        if "scale" in fields:
-            fields["scale"] = as_scalar(fields["scale"])
-        fields["kind"] = "quantize"
-        fields["x"] = x
-        fields["out"] = out.data
-        fields["scale_inv"] = out.scale_inv
-        fields["tile"] = out.scaling
-        if out.transposed is not None:
-            fields["transposed"] = out.transposed
-            fields["transposed_scale_inv"] = out.transposed_scale_inv
-        self._link.run(fields, self._timeout_ms)
+        if not fields and out.transposed is None:  # a small call has no time to build a dict
+            self._link.run(
+                self._timeout_ms,
+                kind="quantize",
+                x=x,
+                out=out.data,
+                scale_inv=out.scale_inv,
+                tile=out.scaling,
+            )
+            return out
+        fields.update(out=out.data, scale_inv=out.scale_inv, scale=as_scalar(fields.get("scale")))
+        fields.update(transposed=out.transposed, transposed_scale_inv=out.transposed_scale_inv)
+        self.run(op("quantize", x=x, tile=out.scaling, **fields))
         return out
 
     def _quantized(
@@ -141,14 +141,14 @@ class Client(StateCalls):
             out = new_like(q.data, q.data.shape, dtype or q.dtype or self.default_dtype)
         elif dtype and NUMBERS[dtype] != NUMBERS[out.dtype]:
             raise ValueError(f"the dtype is {dtype}, but that of out is {out.dtype}")
-        fields = {
-            "kind": "dequantize",
-            "x": q.data,
-            "out": out,
-            "scale_inv": q.scale_inv,
-            "tile": q.scaling,
-        }
-        self._link.run(fields, self._timeout_ms)
+        self._link.run(
+            self._timeout_ms,
+            kind="dequantize",
+            x=q.data,
+            out=out,
+            scale_inv=q.scale_inv,
+            tile=q.scaling,
+        )
         return out
 
     def convert(
@@ -193,20 +193,16 @@ class Client(StateCalls):
 
     def l2norm(self, tensors: Array | Iterable[Array], **fields: Any) -> float:
         """The norm of all the tensors together. `each` takes theirs, and `flag` is raised."""
-        if "unscale" in fields:
-            fields["unscale"] = as_scalar(fields["unscale"])
-        fields["kind"] = "l2norm"
-        fields["x"] = tensors if type(tensors) is list else _as_list(tensors)
-        fields["total"] = total = Scalar("f", _ZERO)
-        self._link.run(fields, self._timeout_ms)
-        norm: float = total[0]
+        x = tensors if type(tensors) is list else _as_list(tensors)
+        if fields:
+            fields["unscale"] = as_scalar(fields.get("unscale"))
+            return float(self.run(op("l2norm", x=x, total=float, **fields)))
+        norm: float = self._link.run(self._timeout_ms, kind="l2norm", x=x, total=float)
         return norm
 
     def mean(self, tensors: Array | Iterable[Array], **fields: Any) -> float:
         """The mean of all the tensors' elements. `each` takes that of each tensor."""
-        total = Scalar("f", _ZERO)
-        self.run(op("mean", x=_as_list(tensors), total=total, **fields))
-        return float(total[0])
+        return float(self.run(op("mean", x=_as_list(tensors), total=float, **fields)))
 
     def scale(
         self,
@@ -225,10 +221,10 @@ class Client(StateCalls):
 
         If that is not finite, they stay as they are.
         """
-        x, total, flag = _as_list(tensors), Scalar("f", _ZERO), Temp(0, dtype="i32")
-        measure = op("l2norm", x=x, total=total, flag=flag)
-        self.run([measure, op("clip", x=x, total=total, max_norm=max_norm, skip=flag)])
-        return float(total[0])
+        x, flag = _as_list(tensors), Temp(0, dtype="i32")
+        measure = op("l2norm", x=x, total=float, flag=flag)
+        clip = op("clip", x=x, total=float, max_norm=max_norm, skip=flag)
+        return float(self.run([measure, clip]))
 
     def adam(
         self,

@@ -29,9 +29,12 @@ class StateCalls:
     default_format: str
 
     def run(self, ops: Op | Iterable[Op], *, timeout: float | None = None) -> Any:
-        """Runs operations from `fp8d.op` as one batch, and returns its report if it has one."""
-        report = self._link.run(ops, self._timeout_ms if timeout is None else milliseconds(timeout))
-        return report and json.loads(report)
+        """Runs operations from `fp8d.op` as one batch, and returns its report if it has one.
+
+        The type `float` as an operand is one f32, whose value is returned instead.
+        """
+        report = self._link.run(self._timeout_ms if timeout is None else milliseconds(timeout), ops)
+        return json.loads(report) if isinstance(report, str) else report
 
     def create(
         self,

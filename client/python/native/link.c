@@ -1,13 +1,13 @@
 /* The Link type: one fp8d_client. Its calls release the GIL, and Ctrl-C cancels them. */
 #include "client/python/native/native.h"
-#include "core/clock.h"
 
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { SIGNAL_CHECK_NS = 20 * 1000 * 1000 };
+/* A small call is asked a few times, and should not even read the clock. */
+enum { QUICK_ASKS = 3, SIGNAL_CHECK_NS = 20 * 1000 * 1000 };
 
 /* A call in flight, from the moment it gives up the GIL. */
 typedef struct call {
@@ -15,7 +15,7 @@ typedef struct call {
   fp8d_error error;
   PyThreadState *thread;
   pthread_t caller;
-  int64_t next_check_ns;
+  int64_t asked, next_check_ns;
   int interrupts;
   bool stop;
 } call;
@@ -36,8 +36,10 @@ static bool has_default_handler(void) {
 /* Signal handlers run only after the call: one that used this client would wait for itself. */
 static int is_interrupted(void *context) {
   call *self = context;
-  if (!pthread_equal(self->caller, pthread_self())) return false;
-  const int64_t now = fp8_now_ns();
+  if (!pthread_equal(self->caller, pthread_self()) || self->asked++ < QUICK_ASKS) return false;
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  const int64_t now = (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
   if (self->stop || now < self->next_check_ns) return self->stop;
   if (self->next_check_ns && gettid() == getpid()) {
     PyEval_RestoreThread(self->thread);
@@ -76,7 +78,7 @@ static bool begin(fp8_python_link *link, call *self, int64_t timeout_ms) {
   if (!fp8_python_link_enter(link)) return false;
   self->options = (fp8d_call_options){sizeof self->options, timeout_ms, NULL, is_interrupted, self};
   self->caller = pthread_self();
-  self->next_check_ns = self->interrupts = self->stop = 0;
+  self->asked = self->next_check_ns = self->interrupts = self->stop = 0;
   self->thread = PyEval_SaveThread();
   return true;
 }
@@ -117,19 +119,22 @@ static PyObject *run_batch(fp8_python_link *link, const fp8_python_batch *batch,
       fp8d_run(link->client, batch->ops, batch->count, &self.options, &self.error);
   PyObject *result = NULL;
   if (end(link, &self, status, batch))
-    result = report ? PyUnicode_FromString(report) : Py_NewRef(Py_None);
+    result = batch->has_result ? PyFloat_FromDouble(batch->result)
+             : report          ? PyUnicode_FromString(report)
+                               : Py_NewRef(Py_None);
   free(report);
   return result;
 }
 
-static PyObject *run(PyObject *link, PyObject *const *args, Py_ssize_t count) {
+/* run(timeout_ms, ops), or without a dict: run(timeout_ms, kind=..., x=...). */
+static PyObject *run(PyObject *link, PyObject *const *args, Py_ssize_t count, PyObject *names) {
   int64_t timeout_ms;
-  if (count != 2) return PyErr_Format(PyExc_TypeError, "run takes operations and a timeout");
-  if (!fp8_python_integer(args[1], &timeout_ms)) return NULL;
+  if (count != (names ? 1 : 2)) return PyErr_Format(PyExc_TypeError, "run takes a timeout and ops");
+  if (!fp8_python_integer(args[0], &timeout_ms)) return NULL;
   fp8_python_batch batch;
-  PyObject *result = fp8_python_batch_read(&batch, args[0])
-                         ? run_batch((fp8_python_link *)link, &batch, timeout_ms)
-                         : NULL;
+  const bool read = names ? fp8_python_batch_read_keywords(&batch, names, args + 1)
+                          : fp8_python_batch_read(&batch, args[1]);
+  PyObject *result = read ? run_batch((fp8_python_link *)link, &batch, timeout_ms) : NULL;
   fp8_python_batch_free(&batch);
   return result;
 }
@@ -228,14 +233,15 @@ static void free_link(PyObject *link) {
   fp8_python_free(link);
 }
 
-static PyMethodDef methods[] = {{"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL},
-                                {"save", save, METH_VARARGS},
-                                {"load", load, METH_VARARGS},
-                                {"alloc", fp8_python_alloc, METH_VARARGS},
-                                {"set_registered", set_registered, METH_VARARGS},
-                                {"defaults", defaults, METH_NOARGS},
-                                {"close", close_link, METH_NOARGS},
-                                {NULL}};
+static PyMethodDef methods[] = {
+    {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL | METH_KEYWORDS},
+    {"save", save, METH_VARARGS},
+    {"load", load, METH_VARARGS},
+    {"alloc", fp8_python_alloc, METH_VARARGS},
+    {"set_registered", set_registered, METH_VARARGS},
+    {"defaults", defaults, METH_NOARGS},
+    {"close", close_link, METH_NOARGS},
+    {NULL}};
 static PyType_Slot slots[] = {
     {Py_tp_new, open_link}, {Py_tp_dealloc, free_link}, {Py_tp_methods, methods}, {0}};
 PyType_Spec fp8_python_link_spec = {"fp8d_native.Link", sizeof(fp8_python_link), 0,

@@ -59,8 +59,20 @@ static bool read_scaling(PyObject *object, fp8d_tile *tile, fp8d_dtype *scale_dt
 }
 
 bool fp8_python_tile(PyObject *object, fp8d_tile *tile) {
+  static PyObject *last_name;
+  static fp8d_tile last_tile;
+  if (object == last_name) {
+    *tile = last_tile;
+    return true;
+  }
   fp8d_dtype unwanted;
-  return read_scaling(object, tile, &unwanted);
+  if (!read_scaling(object, tile, &unwanted)) return false;
+  if (PyUnicode_CheckExact(object)) {
+    Py_XDECREF(last_name);
+    last_name = Py_NewRef(object);
+    last_tile = *tile;
+  }
+  return true;
 }
 
 bool fp8_python_shape(PyObject *tuple, fp8d_tensor *tensor) {

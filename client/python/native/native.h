@@ -27,20 +27,32 @@ bool fp8_python_text(PyObject *object, const char **text);
 bool fp8_python_tile(PyObject *object, fp8d_tile *tile);
 bool fp8_python_shape(PyObject *tuple, fp8d_tensor *tensor);
 
+typedef struct fp8_python_kept {
+  PyObject *object;
+  struct fp8_python_kept *next;
+} fp8_python_kept;
+
 /* One call's operations, and the Python objects that they point into. */
 typedef struct fp8_python_batch {
   fp8_arena arena;
   fp8d_op *ops;
   size_t count;
-  PyObject *kept;    /* a list; another thread may drop the caller's references */
-  PyObject *written; /* NULL, or a list of the PyTorch tensors that change */
-  PyObject *staging; /* NULL until it is needed */
-  int64_t device;    /* of its CUDA tensors, or -1 */
+  fp8_python_kept *kept;    /* since another thread may drop the caller's references */
+  fp8_python_kept *written; /* the PyTorch tensors that change */
+  PyObject *staging;        /* NULL until it is needed */
+  int64_t device;           /* of its CUDA tensors, or -1 */
+  bool has_result;          /* whether an operand was the type `float`, which stands for `result` */
+  float result;
 } fp8_python_batch;
 
 bool fp8_python_batch_prepare(void);
 /* Reads one dict or a sequence of them. The batch must be freed either way. */
 bool fp8_python_batch_read(fp8_python_batch *batch, PyObject *ops);
+/* Likewise, one operation from a call's keywords, of which the first is `kind`. */
+bool fp8_python_batch_read_keywords(fp8_python_batch *batch, PyObject *names,
+                                    PyObject *const *values);
+/* Takes over a reference, which may be NULL after a failure, until the batch is freed. */
+bool fp8_python_batch_keep(fp8_python_batch *batch, PyObject *object);
 void fp8_python_batch_free(fp8_python_batch *batch);
 
 bool fp8_python_describe(fp8_python_batch *batch, PyObject *object, bool writes,

@@ -112,17 +112,16 @@ static bool from_staging(fp8_python_batch *batch, PyObject *object, bool writes,
   if (!batch->staging && !(batch->staging = PyObject_CallNoArgs(fp8_python.staging))) return false;
   PyObject *parts =
       PyObject_CallMethod(batch->staging, "describe", "OO", object, writes ? Py_True : Py_False);
-  if (!parts) return false;
+  if (!fp8_python_batch_keep(batch, parts)) return false;
   PyObject *target, *shape;
   int dtype, is_shard;
   long long index, first, count;
   *tensor = (fp8d_tensor){0};
   const bool read =
-      PyList_Append(batch->kept, parts) == 0 &&
+
       PyArg_ParseTuple(parts, "ibOO!LbpLL", &dtype, &tensor->place, &target, &PyTuple_Type, &shape,
                        &index, &tensor->part, &is_shard, &first, &count) &&
       read_target(target, tensor) && fp8_python_shape(shape, tensor);
-  Py_DECREF(parts);
   if (!read) return false;
   tensor->dtype = (fp8d_dtype)dtype;
   tensor->is_shard = (uint8_t)is_shard;
@@ -133,13 +132,21 @@ static bool from_staging(fp8_python_batch *batch, PyObject *object, bool writes,
 }
 
 static bool note_written(fp8_python_batch *batch, PyObject *tensor) {
-  if (!batch->written && !(batch->written = PyList_New(0))) return false;
-  return PyList_Append(batch->written, tensor) == 0;
+  fp8_python_kept *node = fp8_arena_alloc(&batch->arena, 1, sizeof *node);
+  if (!node) return PyErr_NoMemory() != NULL;
+  *node = (fp8_python_kept){tensor, batch->written};
+  batch->written = node;
+  return true;
 }
 
 bool fp8_python_describe(fp8_python_batch *batch, PyObject *object, bool writes,
                          fp8d_tensor *tensor) {
   if (object == Py_None) return true; /* a zeroed descriptor is "none" */
+  if (object == (PyObject *)&PyFloat_Type) {
+    *tensor = (fp8d_tensor){FP8D_F32, .data = &batch->result};
+    batch->has_result = true;
+    return true;
+  }
   int64_t device = -1;
   const bool is_torch = Py_TYPE(object) == torch.tensor || Py_TYPE(object) == torch.parameter;
   if (is_torch ? from_torch(object, tensor, &device) : from_buffer(object, writes, tensor)) {
@@ -165,6 +172,14 @@ static bool succeeded(PyObject *result) {
 bool fp8_python_publish(const fp8_python_batch *batch) {
   if (batch->staging && !succeeded(PyObject_CallMethod(batch->staging, "publish", NULL)))
     return false;
-  return !batch->written ||
-         succeeded(PyObject_CallFunctionObjArgs(torch.increment_version, batch->written, NULL));
+  if (!batch->written) return true;
+  Py_ssize_t count = 0;
+  for (const fp8_python_kept *node = batch->written; node; node = node->next) count++;
+  PyObject *tensors = PyTuple_New(count);
+  if (!tensors) return false;
+  for (const fp8_python_kept *node = batch->written; node; node = node->next)
+    PyTuple_SetItem(tensors, --count, Py_NewRef(node->object));
+  PyObject *result = PyObject_CallFunctionObjArgs(torch.increment_version, tensors, NULL);
+  Py_DECREF(tensors);
+  return succeeded(result);
 }
