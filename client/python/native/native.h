@@ -73,6 +73,6 @@ extern PyTypeObject *fp8_python_memory_type;
 
 bool fp8_python_link_enter(fp8_python_link *link);
 void fp8_python_link_leave(fp8_python_link *link);
-PyObject *fp8_python_alloc(PyObject *link, PyObject *args);
+PyObject *fp8_python_alloc(PyObject *object, PyObject *args);
 /* The last step of a deallocator. */
 void fp8_python_free(PyObject *self);
