@@ -47,7 +47,7 @@ def spread(scales, tile, shape):
     scales = scales.astype(np.float32)
     if tile == [0, 0]:
         return scales.reshape(())
-    rows, cols = (np.arange(n) // (size or n) for n, size in zip(shape, tile))
+    rows, cols = (np.arange(n) // (size or n) for n, size in zip(shape, tile, strict=True))
     return scales[np.ix_(rows, cols)]
 
 
