@@ -6,14 +6,14 @@
 #include "core/tensor.h"
 
 /* The lists of fp8d_op. A role's number on the wire is its position here plus 1: append only. */
+/* clang-format off */
 #define FP8_ROLES(R)                                                                               \
-  R(X, x)                                                                                          \
-  R(OUT, out)                                                                                      \
-  R(SCALE, scale)                                                                                  \
-  R(SCALE_INV, scale_inv) R(SCALE_OUT, scale_out) R(AMAX, amax) R(FLAG, flag) R(SKIP, skip)        \
-      R(STATS, stats) R(TRANSPOSED, transposed) R(UNSCALE, unscale) R(TOTAL, total) R(EACH, each)  \
-          R(SUM, sum) R(COUNTS, counts) R(MAXIMA, maxima) R(GRAD, grad) R(M, m) R(V, v)            \
-              R(STEP, step) R(TRANSPOSED_SCALE_INV, transposed_scale_inv)
+  R(X, x) R(OUT, out) R(SCALE, scale) R(SCALE_INV, scale_inv) R(SCALE_OUT, scale_out)              \
+  R(AMAX, amax) R(FLAG, flag) R(SKIP, skip) R(STATS, stats) R(TRANSPOSED, transposed)              \
+  R(UNSCALE, unscale) R(TOTAL, total) R(EACH, each) R(SUM, sum) R(COUNTS, counts)                  \
+  R(MAXIMA, maxima) R(GRAD, grad) R(M, m) R(V, v) R(STEP, step)                                    \
+  R(TRANSPOSED_SCALE_INV, transposed_scale_inv)
+/* clang-format on */
 
 typedef enum fp8_role {
 #define FP8_X(NAME, field) FP8_##NAME,

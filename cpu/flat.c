@@ -69,7 +69,7 @@ static void publish_weights(const fp8_worker *worker, const fp8_task *task, cons
 
 void fp8_drive_adam(fp8_worker *worker, const fp8_task *task) {
   /* So short that memory is still busy with one chunk's prefetches while its copy is made. */
-  enum { CHUNK = 1024 };
+  enum { CHUNK = 2048 };
   const fp8_adam_rule rule = adam_rule_of(task);
   const fp8_adam_span state = {.weights = task->data[FP8_X],
                                .m = task->data[FP8_M],

@@ -2,10 +2,10 @@
 
 enum {
   /* Whole tiles are read twice, and the second time from the first-level cache if they are in one
-   * row, or the second-level one if in several. Rows of a panel stay long enough for DRAM. */
-  FUSED_ROW = 4096,
-  FUSED_COLS = 1024,
-  /* Bounds what a kernel redoes when it meets a NaN. */
+   * row. */
+  FUSED_ROW = 8192,
+  /* Bounds what a kernel redoes when it meets a NaN. Taller tiles take panels this wide too: long
+   * rows from the last-level cache beat short ones, whose stride crowds a few cache sets. */
   PLAIN_COLS = 16384
 };
 
@@ -41,10 +41,7 @@ static void take_columns(const fp8_panels *panels, int64_t width, int64_t phase,
 }
 
 static int64_t most_columns(const fp8_panels *panels, int64_t rows) {
-  if (!panels->whole_tiles) return PLAIN_COLS;
-  if (rows == 1) return FUSED_ROW;
-  /* Tall tiles fit no cache anyway. */
-  return rows > 256 ? PLAIN_COLS : FUSED_COLS;
+  return panels->whole_tiles && rows == 1 ? FUSED_ROW : PLAIN_COLS;
 }
 
 static void next_flat(fp8_panels *panels, fp8_panel *panel) {

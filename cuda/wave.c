@@ -39,6 +39,7 @@ void fp8_wave_init(fp8_wave *wave, fp8_gpu_pool *pool, size_t buffer_bytes) {
 }
 
 void fp8_wave_clear(fp8_wave *wave) {
+  memset(wave->known, 0, sizeof wave->known);
   for (size_t i = 0; i < wave->transfer_count; i++) {
     const fp8_transfer *transfer = &wave->transfers[i];
     if (transfer->zone == FP8_ZONE_POOL)
@@ -186,6 +187,14 @@ static void bind_later(fp8_task *task, fp8_role role, size_t transfer) {
   task->on_device &= ~(1U << role);
 }
 
+static uint8_t access_of(fp8_wave *wave, const fp8d_op *op, const fp8_operand *operand) {
+  if (wave->known[operand->role].op != op) {
+    wave->known[operand->role].op = op;
+    wave->known[operand->role].access = fp8_operand_access(op, operand);
+  }
+  return wave->known[operand->role].access;
+}
+
 static fp8d_status push_slice(fp8_wave *wave, const fp8_task *whole, fp8_task slice, uint32_t roles,
                               bool oversized, fp8d_error *error) {
   const fp8_op_info *info = fp8_op_info_of(slice.op->kind);
@@ -197,7 +206,7 @@ static fp8d_status push_slice(fp8_wave *wave, const fp8_task *whole, fp8_task sl
     fp8_transfer transfer = {.home = slice.data[role],
                              .width = (size_t)fp8_task_extent(&slice, operand),
                              .height = 1,
-                             .access = fp8_operand_access(slice.op, operand),
+                             .access = access_of(wave, slice.op, operand),
                              .dtype = slice.dtype[role],
                              .home_on_device = has_role(slice.on_device, role)};
     size_t index = wave->transfer_count;

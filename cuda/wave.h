@@ -46,6 +46,11 @@ typedef struct fp8_wave {
   size_t transfer_count, transfer_capacity;
   size_t zone_bytes[FP8_ZONE_COUNT];
   size_t latest[FP8_ROLE_COUNT]; /* the transfer that each role had last */
+  /* fp8_operand_access walks a whole list, so each role remembers its last answer. */
+  struct {
+    const fp8d_op *op;
+    uint8_t access;
+  } known[FP8_ROLE_COUNT];
   size_t rectangles;
   /* The sums of the tasks that began in the wave before, and that go on in the next. */
   size_t carried_in, carried_out;

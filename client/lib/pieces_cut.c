@@ -7,15 +7,17 @@ typedef struct entry {
   fp8_range range;
 } entry;
 
-static bool has_access(const fp8d_op *op, const fp8_operand *operand, uint8_t access) {
-  return (fp8_operand_access(op, operand) & access) == access;
+/* A primitive accumulates, so the table's access holds. fp8_operand_access would walk the whole
+ * list again for every piece. */
+static bool has_access(const fp8_operand *operand, uint8_t access) {
+  return (operand->access & access) == access;
 }
 
 static bool adds(const fp8d_op *op) {
   const fp8_op_info *info = fp8_op_info_of(op->kind);
   for (size_t i = 0; i < info->operand_count; i++) {
     const fp8_operand *operand = &info->operands[i];
-    if (fp8_op_list(op, operand->role)->count && has_access(op, operand, FP8_ADD)) return true;
+    if (fp8_op_list(op, operand->role)->count && has_access(operand, FP8_ADD)) return true;
   }
   return false;
 }
@@ -113,12 +115,12 @@ static fp8d_status fill_list(fp8_piece *piece, const fp8_operand *operand, const
   fp8d_tensor *tensors = fp8_arena_alloc(&piece->arena, count, sizeof *tensors);
   if (!tensors) return fp8_fail_memory(error);
   fp8_hull *hull = &piece->hulls[piece->hull_count++];
-  *hull = (fp8_hull){UINTPTR_MAX, 0, has_access(op, operand, FP8_WRITE)};
+  *hull = (fp8_hull){UINTPTR_MAX, 0, has_access(operand, FP8_WRITE)};
   for (size_t i = 0; i < count; i++) {
     tensors[i] = part_of(op, operand, entries[i]);
     widen(hull, &tensors[i]);
   }
-  if (has_access(op, operand, FP8_RAISE) || has_access(op, operand, FP8_ADD))
+  if (has_access(operand, FP8_RAISE) || has_access(operand, FP8_ADD))
     FP8_TRY(make_private(piece, operand, tensors, count, error));
   if (operand->form == FP8_FORM_PACKED) {
     /* A primitive's packed lists are sums, so their private copies lie side by side. */
