@@ -13,6 +13,8 @@ function(fp8d_test name)
   set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" SKIP_RETURN_CODE 77 TIMEOUT 3600)
   if("threads" IN_LIST arg_LABELS)
     add_dependencies(threaded_tests test_${name})
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT
+      "TSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/support/grpc.supp")
   endif()
 endfunction()
 add_custom_target(threaded_tests DEPENDS programs)

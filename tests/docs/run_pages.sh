@@ -33,6 +33,7 @@ for page in "${@:2}"; do
     ./a.out >output 2>&1 || fail "$program failed"
   done
   rm -f output
+  # shellcheck disable=SC2016 # the backquotes are a fence
   while read -r link; do
     [[ -e $(dirname "$page")/$link ]] || fail "the link to $link is broken"
   done < <(sed '/^```/,/^```/d' "$page" | grep -oP '\]\(\K(?![a-z]+:|#)[^)#]+' || true)

@@ -26,7 +26,7 @@ check_main_job() {
   daemon=$!
   until grep -qs 'is ready' announced; do kill -0 "$daemon" && sleep 0.05; done
   grpc=$(awk '$1 == "grpc" { print $2 }' announced)
-  "$1/bin/fp8" sample in.safetensors >/dev/null
+  "$1/bin/fp8" sample in.safetensors --force --quiet
   "$1/bin/fp8" quantize in.safetensors wanted.safetensors --quiet
   for server in "unix:$work/socket" "$grpc"; do
     "$1/bin/fp8" quantize in.safetensors out.safetensors --quiet --server "$server"
