@@ -68,7 +68,7 @@ char *fp8_escape(char *out, size_t capacity, const char *text) {
 
 /* A long name or path loses its middle, since the cause stands at the end of the line. */
 static void store_message(fp8d_error *error, const char *raw) {
-  char text[16384];
+  char text[16384] = "";
   const size_t length = strlen(fp8_escape(text, sizeof text, raw));
   if (length < sizeof error->message) {
     memcpy(error->message, text, length + 1);

@@ -1,16 +1,16 @@
 #include "core/task.h"
 
-#define FOR_EACH_OPERAND(operand, op)                                                              \
+#define FOR_EACH_OPERAND(op)                                                                       \
   for (const fp8_operand *operand = fp8_op_info_of((op)->kind)->operands,                          \
-                         *end_ = (operand) + fp8_op_info_of((op)->kind)->operand_count;            \
-       (operand) < end_; (operand)++)
+                         *end = operand + fp8_op_info_of((op)->kind)->operand_count;               \
+       operand < end; operand++)
 
 void fp8_task_maker_init(fp8_task_maker *maker, const fp8d_op *primitive) {
   maker->op = primitive;
   maker->indivisible = fp8_op_info_of(primitive->kind)->indivisible;
   maker->tiled = false;
   maker->count = 0;
-  FOR_EACH_OPERAND(operand, primitive) {
+  FOR_EACH_OPERAND(primitive) {
     const fp8d_list *list = fp8_op_list(primitive, operand->role);
     if (list->count == 0) continue;
     struct fp8_task_list *next = &maker->lists[maker->count++];
@@ -73,7 +73,7 @@ void fp8_task_narrow(fp8_task *task, fp8_range range) {
   const int64_t elements = range.first - task->range.first;
   const int64_t tiles =
       fp8_tile_span(&task->grid, range).first - fp8_tile_span(&task->grid, task->range).first;
-  FOR_EACH_OPERAND(operand, task->op) {
+  FOR_EACH_OPERAND(task->op) {
     char *data = task->data[operand->role];
     if (!data || (operand->form != FP8_FORM_LIKE_X && operand->form != FP8_FORM_TILED)) continue;
     const int64_t skipped = operand->form == FP8_FORM_TILED ? tiles : elements;

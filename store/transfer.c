@@ -57,7 +57,7 @@ fp8d_status fp8_transfer_tensor(fp8_transfer *transfer, const fp8_entry *entry, 
 
 static fp8d_status move_bytes(fp8_transfer *transfer, const char *name, fp8d_part part,
                               const fp8_entry *entry) {
-  const int64_t size = fp8_dtype_bytes(entry->dtype);
+  const int64_t size = (int64_t)fp8d_dtype_size(entry->dtype);
   for (fp8_range range = {0}; range.first < entry->elements; range.first += range.count) {
     range.count = fp8_min(entry->elements - range.first, FP8_STORE_WINDOW / size);
     FP8_TRY(fp8_transfer_reserve(transfer, 1, range.count * size));

@@ -15,8 +15,8 @@ static fp8d_status prepare(cli_rewrite *r) {
   FP8_TRY(cli_open_input(c, c->arguments[0], &r->in));
   FP8_TRY(fp8_writer_new(c->arguments[1], &r->writer, &c->error));
   FP8_TRY(fp8_writer_protect(r->writer, r->in.file, &c->error));
-  for (const fp8_file *file = r->in.file; file; file = file->sibling)
-    r->input_bytes += file->identity.st_size;
+  r->input_bytes = r->in.file->identity.st_size;
+  if (r->in.file->sibling) r->input_bytes += r->in.file->sibling->identity.st_size;
   r->jobs = fp8_arena_alloc(&c->arena, r->in.count, sizeof *r->jobs);
   r->metadata = json_object();
   if (!r->jobs || !r->metadata) return fp8_fail_memory(&c->error);

@@ -23,7 +23,7 @@ static fp8_divisor divisor_of(int64_t value) {
 
 /* The elements between the last vector boundary of an operand's memory and its start. */
 static uint8_t lead_of(const void *data, fp8d_dtype dtype) {
-  const int64_t size = fp8_dtype_bytes(dtype);
+  const int64_t size = fp8_max(fp8_dtype_bytes(dtype), 1);
   return (uintptr_t)data % fp8_min(16, FP8_PACK * size) / size;
 }
 

@@ -63,6 +63,17 @@ static fp8d_status add_slots(fp8_storage *storage, const fp8_recipe *recipe, fp8
   return fp8_buffer_new(storage->state, FP8_USE_RECIPE, &slots, &storage->maxima, error);
 }
 
+static void free_storage(fp8_storage *storage) {
+  fp8_buffer_free(storage->data);
+  fp8_buffer_free(storage->scale);
+  fp8_buffer_free(storage->scale_inv);
+  fp8_buffer_free(storage->transposed);
+  fp8_buffer_free(storage->transposed_scale_inv);
+  fp8_buffer_free(storage->maxima);
+  free((char *)storage->scaling.recipe);
+  free(storage);
+}
+
 static fp8d_status new_storage(fp8_state *state, const fp8d_tensor *like,
                                const fp8_scaling *scaling, const fp8_recipe *recipe,
                                fp8_storage **storage, fp8d_error *error) {
@@ -77,7 +88,7 @@ static fp8d_status new_storage(fp8_state *state, const fp8d_tensor *like,
   if (!status && scaling) status = add_scales(made, scaling, error);
   if (!status && recipe) status = add_slots(made, recipe, error);
   if (status)
-    fp8_storage_release(made);
+    free_storage(made);
   else
     *storage = made;
   return status;
@@ -99,15 +110,7 @@ fp8d_status fp8_storage_new_recipe(fp8_state *state, const fp8_recipe *recipe,
 }
 
 void fp8_storage_release(fp8_storage *storage) {
-  if (--storage->references > 0) return;
-  fp8_buffer_free(storage->data);
-  fp8_buffer_free(storage->scale);
-  fp8_buffer_free(storage->scale_inv);
-  fp8_buffer_free(storage->transposed);
-  fp8_buffer_free(storage->transposed_scale_inv);
-  fp8_buffer_free(storage->maxima);
-  free((char *)storage->scaling.recipe);
-  free(storage);
+  if (--storage->references == 0) free_storage(storage);
 }
 
 static atomic_llong *count_of(const fp8_storage *storage) {

@@ -40,7 +40,7 @@ static fp8d_status reshape(const fp8d_tensor *x, const fp8d_tensor *out, fp8d_te
 
 static fp8d_status bitcast(const fp8d_tensor *x, fp8d_tensor *view, fp8d_error *error) {
   const int64_t from = fp8_dtype_bytes(x->dtype);
-  const int64_t to = fp8_dtype_bytes(view->dtype);
+  const int64_t to = (int64_t)fp8d_dtype_size(view->dtype);
   if (x->is_shard) return fp8_fail(error, FP8D_INVALID, "a shard has no shape: make a view first");
   if (from == to) return FP8D_OK;
   if (x->rank == 0)

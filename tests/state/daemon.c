@@ -21,7 +21,7 @@ static void stop(void) {
 }
 
 static float first_of(const char *name) {
-  float value;
+  float value = 0;
   ASSERT_OK(RUN(READ, .x = LIST(test_shard(NAMED(name), 0, 1)), .out = LIST(HOST(F32, &value, 1))));
   return value;
 }
@@ -68,7 +68,7 @@ static void *advance_counters(void *unused) {
   fp8d_client *client;
   ASSERT_OK(fp8d_connect(served.local, NULL, &client, &test_error));
   for (int round = 0; round < ROUNDS; round++) {
-    int64_t ends[2];
+    int64_t ends[2] = {0};
     const fp8d_op ops[] = {
         OP(ADVANCE, .x = LIST(NAMED("n"))),
         OP(READ, .x = LIST(test_shard(NAMED("n"), 0, 1), test_shard(NAMED("n"), COUNTERS - 1, 1)),

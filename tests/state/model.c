@@ -142,9 +142,9 @@ static void add_clone(model *m, const view *v) {
 }
 
 static void check_view(const model *m, const view *v) {
-  uint8_t codes[2][MOST];
-  float values[MOST];
-  float inverse[2][MOST];
+  uint8_t codes[2][MOST] = {{0}};
+  float values[MOST] = {0};
+  float inverse[2][MOST] = {{0}};
   const int64_t size = size_of(v);
   const int64_t tiles = tile_at(m->tile, v->rows, v->cols, size - 1) + 1;
   ASSERT_OK(

@@ -40,11 +40,11 @@ START_TEST(two_thousand_hybrid_steps_follow_the_rules) {
   slot model[SLOTS] = {{.scale = 1}, {.scale = 1}, {.scale = 1}, {.scale = 1}};
   uint64_t seed = 7;
   for (int step = 0; step < 2000; step++) {
-    float x[SLOTS];
-    float inverse[SLOTS];
-    float scales[SLOTS];
-    float history[LENGTH][SLOTS];
-    uint8_t codes[2];
+    float x[SLOTS] = {0};
+    float inverse[SLOTS] = {0};
+    float scales[SLOTS] = {0};
+    float history[LENGTH][SLOTS] = {{0}};
+    uint8_t codes[2] = {0};
     for (int i = 0; i < SLOTS; i++) x[i] = next_value(&seed);
     ASSERT_OK(BATCH(
         OP(QUANTIZE, .x = LIST(HOST(F32, x, 1), HOST(F32, x + 1, 1)),
@@ -87,9 +87,9 @@ END_TEST
 
 START_TEST(current_scaling_uses_each_cast_s_own_amax) {
   const float x[] = {3, 0.001F};
-  float inverse[2];
-  float scales[2];
-  uint8_t codes[2];
+  float inverse[2] = {0};
+  float scales[2] = {0};
+  uint8_t codes[2] = {0};
   ASSERT_OK(BATCH(OP(RECIPE_CREATE, .recipe = "r", .slots = 2, .epsilon = 1, .options = FP8D_POW2),
                   OP(QUANTIZE, .x = LIST(HOST(F32, x, 1), HOST(F32, x + 1, 1)),
                      .out = LIST(HOST(E4M3FN, codes, 1), HOST(E4M3FN, codes + 1, 1)),

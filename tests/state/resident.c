@@ -8,7 +8,7 @@ START_TEST(a_new_tensor_is_zeros_with_a_scale_of_one) {
   float inverse[2] = {0};
   ASSERT_OK(RUN(READ, .x = LIST(NAMED("w")), .out = LIST(HOST(F32, values, 2, 3)),
                 .scale_inv = LIST(HOST(F32, inverse, 2, 1))));
-  ck_assert_mem_eq(values, (float[6]){0}, sizeof values);
+  ASSERT_SAME_BYTES(values, (float[6]){0}, sizeof values);
   ck_assert(inverse[0] == 1 && inverse[1] == 1);
 }
 END_TEST
@@ -21,8 +21,8 @@ START_TEST(whole_tiles_are_rescaled_and_other_writes_saturate) {
   const float large[] = {64, 128};
   ASSERT_OK(RUN(WRITE, .x = LIST(HOST(F32, large, 1)), .out = LIST(test_shard(NAMED("w"), 0, 1))));
   ASSERT_OK(RUN(WRITE, .x = LIST(HOST(F32, large, 2)), .out = LIST(test_shard(NAMED("w"), 2, 2))));
-  uint8_t codes[4];
-  float scale[2];
+  uint8_t codes[4] = {0};
+  float scale[2] = {0};
   ASSERT_OK(RUN(READ, .x = LIST(NAMED("w")), .out = LIST(HOST(E4M3FN, codes, 4)),
                 .scale_out = LIST(HOST(F32, scale, 2))));
   ck_assert_mem_eq(codes, "\x7E\x7E\x76\x7E", 4);
@@ -33,8 +33,8 @@ END_TEST
 START_TEST(codes_come_with_their_scales) {
   const uint8_t codes[] = {0x38, 0x40};
   const uint8_t exponent = 130;
-  float values[2];
-  float scale;
+  float values[2] = {0};
+  float scale = 0;
   ASSERT_OK(
       BATCH(OP(CREATE, .out = LIST(NEW(E4M3FN, "w", 2)), .tile = FP8D_TILE_MX, .options = FP8D_MX),
             OP(WRITE, .x = LIST(HOST(E4M3FN, codes, 2)), .out = LIST(NAMED("w")),
@@ -106,7 +106,7 @@ END_TEST
 
 START_TEST(a_flag_inside_an_fp8_tensor_reaches_its_transpose) {
   const float infinity = 1.0F / 0.0F;
-  uint8_t transposed[4];
+  uint8_t transposed[4] = {0};
   ASSERT_OK(
       BATCH(OP(CREATE, .out = LIST(NEW(E4M3FN, "w", 2, 2)), .options = FP8D_KEEP_TRANSPOSE),
             OP(CREATE, .out = LIST(NEW(F32, "p", 1))),
@@ -122,7 +122,7 @@ START_TEST(status_shows_what_a_kept_transpose_costs) {
   ASSERT_OK(RUN(CREATE, .out = LIST(NEW(E4M3FN, "w", 100, 10)), .tile = FP8D_TILE_ROW));
   ASSERT_CONTAINS(test_report(FP8D_OP(FP8D_OP_STATUS)),
                   "\"data_bytes\":1800,\"transpose_bytes\":0");
-  uint8_t codes[1000];
+  uint8_t codes[1000] = {0};
   ASSERT_OK(RUN(READ, .x = LIST(NAMED("w")), .transposed = LIST(HOST(E4M3FN, codes, 10, 100))));
   ASSERT_CONTAINS(test_report(FP8D_OP(FP8D_OP_STATUS)), "\"transpose_bytes\":0");
   ASSERT_OK(RUN(SET_LAYOUT, .x = LIST(NAMED("w")), .options = FP8D_KEEP_TRANSPOSE));
@@ -157,11 +157,11 @@ START_TEST(a_conversion_takes_each_side_s_scaling) {
                      .options = FP8D_POW2),
                   OP(QUANTIZE, .x = LIST(HOST(F32, values, 2, 2)), .out = LIST(NAMED("from"))),
                   OP(CONVERT, .x = LIST(NAMED("from")), .out = LIST(NAMED("to")))));
-  float back[4];
-  float scale[2];
+  float back[4] = {0};
+  float scale[2] = {0};
   ASSERT_OK(BATCH(OP(DEQUANTIZE, .x = LIST(NAMED("to")), .out = LIST(HOST(F32, back, 2, 2))),
                   OP(COPY, .x = LIST(PART("to", SCALE)), .out = LIST(HOST(F32, scale, 1, 2)))));
-  ck_assert_mem_eq(back, values, sizeof values);
+  ASSERT_SAME_BYTES(back, values, sizeof values);
   ck_assert(scale[0] == 16384 && scale[1] == 512);
 }
 END_TEST
@@ -177,9 +177,9 @@ START_TEST(adam_keeps_a_resident_weight_and_its_transpose_in_step) {
          .v = LIST(NAMED("v")), .step = LIST(NAMED("t")), .out = LIST(NAMED("w")),
          .skip = LIST(HOST(I32, &skip, 1)), .lr = 0.5F, .beta1 = 0.5, .beta2 = 0.75);
   for (; skip < 2; skip++) {
-    uint8_t transposed[4];
-    float scale;
-    int64_t steps;
+    uint8_t transposed[4] = {0};
+    float scale = 0;
+    int64_t steps = 0;
     ASSERT_OK(
         BATCH(adam,
               OP(READ, .x = LIST(NAMED("w")), .transposed = LIST(HOST(E4M3FN, transposed, 2, 2)),
@@ -233,7 +233,7 @@ START_TEST(shards_of_one_tensor_are_written_among_many_scalings) {
   }
   x[KINDS] = HOST(F32, values + 2, 2);
   out[KINDS] = test_shard(NAMED(names[KINDS - 1]), 2, 2);
-  uint8_t transposed[4];
+  uint8_t transposed[4] = {0};
   ASSERT_OK(BATCH(OP(WRITE, .x = {x, KINDS + 1}, .out = {out, KINDS + 1}),
                   OP(READ, .x = LIST(NAMED(names[KINDS - 1])),
                      .transposed = LIST(HOST(E4M3FN, transposed, 2, 2)))));

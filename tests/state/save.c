@@ -100,7 +100,7 @@ END_TEST
 START_TEST(a_tensor_larger_than_a_window_comes_back) {
   const int64_t size = (70 << 20) + 3;
   const float marks[] = {1, -2};
-  float back[2];
+  float back[2] = {0};
   const fp8d_list ends = LIST(test_shard(NAMED("w"), 0, 1), test_shard(NAMED("w"), size - 1, 1));
   ASSERT_OK(BATCH(OP(CREATE, .out = LIST(NEW(E4M3FN, "w", size))),
                   OP(WRITE, .x = LIST(HOST(F32, marks, 1), HOST(F32, marks + 1, 1)), .out = ends)));
@@ -108,7 +108,7 @@ START_TEST(a_tensor_larger_than_a_window_comes_back) {
   reconnect();
   ASSERT_OK(load("large.safetensors"));
   ASSERT_OK(RUN(READ, .x = ends, .out = LIST(HOST(F32, back, 1), HOST(F32, back + 1, 1))));
-  ck_assert_mem_eq(back, marks, sizeof marks);
+  ASSERT_SAME_BYTES(back, marks, sizeof marks);
 }
 END_TEST
 

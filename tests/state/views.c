@@ -17,7 +17,7 @@ END_TEST
 
 START_TEST(a_bitcast_changes_the_last_dimension) {
   const float one = 1;
-  uint8_t bytes[4];
+  uint8_t bytes[4] = {0};
   ASSERT_OK(
       BATCH(OP(CREATE, .out = LIST(NEW(F32, "f", 2, 3),
                                    (fp8d_tensor){FP8D_F32, 0, FP8D_RESIDENT, .name = "s"})),
@@ -33,7 +33,7 @@ START_TEST(a_bitcast_changes_the_last_dimension) {
                "rows of 12 bytes are no whole number of f64");
   ASSERT_FAILS(RUN(BITCAST, .x = LIST(NAMED("s")), .out = LIST(NEW(U8, "d", 0))), FP8D_INVALID,
                "a scalar has no last dimension");
-  float floats[24];
+  float floats[24] = {0};
   ASSERT_FAILS(RUN(READ, .x = LIST(NAMED("b")), .out = LIST(HOST(F32, floats, 24))), FP8D_INVALID,
                "with its scales");
   ASSERT_FAILS(RUN(VIEW, .x = LIST(NAMED("f")), .out = LIST(NEW(F32, "d", 7))), FP8D_INVALID,

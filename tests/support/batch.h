@@ -33,6 +33,9 @@ static inline fp8d_tensor test_shard(fp8d_tensor tensor, int64_t first, int64_t 
 #define BATCH(...) test_run_batch(ARRAY_OF(fp8d_op, __VA_ARGS__))
 #define RUN(...) BATCH(OP(__VA_ARGS__))
 
+#define ASSERT_SAME_BYTES(got, wanted, size)                                                       \
+  ck_assert(memcmp((const char *)(got), (const char *)(wanted), size) == 0)
+
 fp8d_status test_run_batch(const fp8d_op *ops, size_t count);
 
 /* Connects `test_client`; an embedded one on the CPU. */

@@ -40,7 +40,7 @@ static void *give(test_scene *scene, fp8_role role, fp8d_dtype dtype, int64_t co
   const int64_t offset = one_in(scene, 4) ? below(scene, 8) * size : 0;
   char *copies[2];
   for (int i = 0; i < 2; i++) {
-    copies[i] = scene->blocks[scene->block_count++] = malloc(offset + count * size);
+    copies[i] = scene->blocks[scene->block_count++] = malloc(fp8_max(offset + count * size, 1));
     if (!copies[i]) abort();
   }
   fill(scene, copies[0] + offset, dtype, count, role == FP8_X && one_in(scene, 3));
