@@ -64,8 +64,11 @@ static void read_request(fp8_chore *chore) {
   connection->frame_budget = 0;
   const Fp8d__V1__Request *request = connection->request;
   connection->still_runs = false;
-  if (status != FP8D_OK || fp8_message_check(&request->base, &batch->job.error) != FP8D_OK) {
+  if (status != FP8D_OK) {
     connection->request = NULL;
+  } else if (fp8_message_check(&request->base, &batch->job.error) != FP8D_OK) {
+    /* Even a refused region takes its descriptor, or the next one would get it. */
+    if (request->body_case != FP8D__V1__REQUEST__BODY_ADD_REGION) connection->request = NULL;
   } else if (request->body_case == FP8D__V1__REQUEST__BODY_BATCH) {
     connection->request = NULL;
     connection->still_runs = admit(batch, request->batch) == FP8D_OK && !fp8_batch_submit(batch);
@@ -87,7 +90,8 @@ static void change_regions(fp8_chore *chore) {
   }
   const int fd = connection->fd_count ? connection->fds[0] : -1;
   if (fd >= 0) memmove(connection->fds, connection->fds + 1, --connection->fd_count * sizeof fd);
-  fp8_regions_add(&connection->regions, request->add_region, fd, &call->region, error);
+  if (!error->status)
+    fp8_regions_add(&connection->regions, request->add_region, fd, &call->region, error);
   if (fd >= 0) close(fd);
 }
 

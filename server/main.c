@@ -27,6 +27,7 @@ typedef struct daemon_state {
   fp8_remote *remote;
   fp8_chore remote_stopped;
   fp8_metrics metrics;
+  int interrupts;
   bool stopping, faulted;
 } daemon_state;
 
@@ -45,7 +46,7 @@ static void notify_supervisor(const char *state) {
 
 static void on_signal(uv_signal_t *handle, int number) {
   daemon_state *state = handle->loop->data;
-  if (state->stopping && number == SIGINT) _exit(EXIT_FAILURE);
+  if (number == SIGINT && state->interrupts++) _exit(EXIT_FAILURE);
   state->stopping = true;
 }
 

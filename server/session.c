@@ -107,8 +107,11 @@ fp8d_status fp8_session_open(fp8_service *service, const char *tenant, fp8_via v
     FP8_LOG(DEBUG, "connected", "tenant", tenant, "transport", fp8_via_name(via));
     return FP8D_OK;
   }
-  FP8_LOG(WARNING, "connection_refused", "tenant", tenant, "reason", failure.message);
-  fp8_service_count(service, via, status, 0, 0);
+  /* gRPC logs and counts all its refusals in one place, with the peer's address. */
+  if (via == FP8_VIA_LOCAL) {
+    FP8_LOG(WARNING, "connection_refused", "tenant", tenant, "reason", failure.message);
+    fp8_service_count(service, via, status, 0, 0);
+  }
   if (error) *error = failure;
   return status;
 }

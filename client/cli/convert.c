@@ -1,4 +1,6 @@
 /* fp8 convert */
+#include <libgen.h>
+
 #include "client/checkpoint/report_page.h"
 #include "client/cli/models.h"
 #include "core/clock.h"
@@ -34,7 +36,10 @@ static fp8d_status read_options(cli *c, fp8_convert_options *options) {
 
 /* A report that cannot be written should not wait for the end of a long run to say so. */
 static fp8d_status check_report(cli *c, const char *report) {
-  if (fp8_path_lies_in(report, c->arguments[0]))
+  /* In the Hugging Face cache, a file of the source is a link that leads out of it. */
+  char *copy = fp8_arena_copy(&c->arena, report, strlen(report) + 1, 1);
+  if (!copy) return fp8_fail_memory(&c->error);
+  if (fp8_path_lies_in(report, c->arguments[0]) || fp8_path_lies_in(dirname(copy), c->arguments[0]))
     return fp8_fail(&c->error, FP8D_INVALID, "%s is inside the source, which is never written",
                     report);
   if (fp8_path_lies_in(report, c->arguments[1]))

@@ -1,6 +1,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "client/checkpoint/roles.h"
 #include "client/cli/rewrite.h"
 
 static const char *scaling_of(const cli *c) { return cli_text(c, "scaling", "tensor"); }
@@ -63,8 +64,14 @@ static fp8d_status plan(cli_rewrite *r) {
   if (json_object_set_new(r->metadata, FP8_VERSION_KEY, json_sprintf("%d", FP8_FILE_VERSION)) ||
       json_object_set_new(r->metadata, CLI_SCALING_KEY, json_string(scaling_of(c))))
     return fp8_fail_memory(&c->error);
+  const bool foreign_scales = fp8_file_is_comfyui(r->in.file);
   for (size_t i = 0; i < r->in.count; i++) {
     const fp8_source *source = &r->in.sources[i];
+    if (foreign_scales && fp8_is_fp8(source->data->dtype) && !source->scale)
+      return fp8_fail(
+          &c->error, FP8D_INVALID,
+          "%s: %s is already FP8, with another tool's scales: run 'fp8 dequantize' first",
+          r->in.file->path, source->data->name);
     const bool converts = fp8_is_fp8(source->data->dtype) && cli_has(c, "requantize");
     if (!fp8_is_float(source->data->dtype) && !source->scale && !converts) {
       FP8_TRY(cli_refuse_plain_npy(c, r->in.file, "f32, f16 or bf16"));

@@ -37,6 +37,14 @@ static fp8d_status take_named_scaling(const char *name, fp8_source *source, fp8d
 /* Where two of the scalings give the same shape, they also give the same tiles. */
 static fp8d_status infer_scaling(fp8_source *source, const char **name, fp8d_error *error) {
   static const char *const names[] = {"tensor", "row", "column", "group", "block", "mx"};
+  const fp8_entry *data = source->data;
+  if (source->scale->rank == data->rank - 1 && data->rank >= 2 &&
+      scales_fit(source, (fp8d_tile)FP8D_TILE_ROW) && data->shape[data->rank - 1] > 1 &&
+      data->shape[data->rank - 1] == data->shape[data->rank - 2])
+    return fp8_fail(error, FP8D_BAD_FILE,
+                    "its scale has shape %s, which could be by row or by column: if by row, pass "
+                    "--input-scaling row",
+                    fp8_entry_shape(source->scale).text);
   for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
     *name = names[i];
     fp8d_scaling_from_name(*name, &source->tile, NULL, NULL);

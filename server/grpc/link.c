@@ -11,6 +11,7 @@ typedef struct link_call {
   size_t count;
   uint64_t owed;  /* input bytes that the newest batch announced and has not sent */
   uint64_t paced; /* of those, how many came since rpc.read_by_ns was set */
+  bool discards;  /* chunks are of a batch that was refused unread */
   bool closing;   /* nothing more is read; the call ends once all is answered */
   fp8d_error reason;
 } link_call;
@@ -32,6 +33,7 @@ static void stop_reading(link_call *self, fp8d_status status, const char *why) {
 }
 
 static void take_chunk(link_call *self, const grpc_byte_buffer *message, size_t size) {
+  if (self->discards) return;
   if (size > self->owed)
     return stop_reading(self, FP8D_INVALID, "a chunk holds more bytes than `streamed` announced");
   if (is_filling(self)) fp8_buffer_copy_tail(message, size, &self->last->batch->inputs);
@@ -84,7 +86,10 @@ static bool read_next(link_call *self) {
 
 static void advance_turns(link_call *self) {
   for (fp8_turn *turn = self->first; turn; turn = turn->next) {
-    if (turn->stage == FP8_UNPACKING && !turn->wake.pending) self->owed = turn->owed;
+    if (turn->stage == FP8_UNPACKING && !turn->wake.pending) {
+      self->owed = turn->owed;
+      self->discards = turn->unread;
+    }
     turn->cancel_due |= self->rpc.over;
     fp8_turn_advance(turn);
   }

@@ -2,16 +2,25 @@
 
 #include <stdlib.h>
 
+/* The flat copy goes at once: no budget counts it, and a turn may wait long for its answer. */
+static fp8d_status unpack_as(fp8_turn *turn, const ProtobufCMessageDescriptor *type,
+                             void *message_pointer) {
+  fp8_arena flat = {0};
+  const void *bytes = fp8_buffer_bytes(turn->message, &flat);
+  const fp8d_status status = bytes
+                                 ? fp8_batch_unpack(turn->batch, type, bytes,
+                                                    fp8_buffer_size(turn->message), message_pointer)
+                                 : fp8_fail_memory(&turn->batch->job.error);
+  fp8_arena_free(&flat);
+  turn->unread = status == FP8D_LIMIT || status == FP8D_NO_MEMORY;
+  return status;
+}
+
 static fp8d_status unpack(fp8_turn *turn, const Fp8d__V1__Batch **message) {
-  fp8_batch *batch = turn->batch;
-  fp8d_error *error = &batch->job.error;
-  const size_t size = fp8_buffer_size(turn->message);
-  const void *bytes = fp8_buffer_bytes(turn->message, &batch->arena);
-  if (!bytes) return fp8_fail_memory(error);
-  if (turn->unary)
-    return fp8_batch_unpack(batch, &fp8d__v1__batch__descriptor, bytes, size, message);
+  fp8d_error *error = &turn->batch->job.error;
+  if (turn->unary) return unpack_as(turn, &fp8d__v1__batch__descriptor, message);
   const Fp8d__V1__Request *request = NULL;
-  FP8_TRY(fp8_batch_unpack(batch, &fp8d__v1__request__descriptor, bytes, size, &request));
+  FP8_TRY(unpack_as(turn, &fp8d__v1__request__descriptor, &request));
   if (request->body_case == FP8D__V1__REQUEST__BODY_BATCH) {
     *message = request->batch;
     turn->owed = request->batch->streamed;

@@ -26,6 +26,7 @@ typedef struct fp8_turn {
   bool unary, in_engine;
   bool slow;     /* its message is too long for the gRPC thread */
   uint64_t owed; /* the bytes still to come in chunks, even if it was refused */
+  bool unread;   /* it was refused before `owed` was known */
   fp8_chore chore;
 } fp8_turn;
 

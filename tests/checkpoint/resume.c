@@ -128,6 +128,10 @@ START_TEST(nothing_that_exists_is_harmed) {
   FAILS("already exists", "convert", "in", "twin/config.json");
   FAILS("inside the source", "convert", "in", "in");
   FAILS("inside the source", "convert", "in", "alias/deep/fp8");
+  write_text("blob", "linked");
+  ck_assert_int_eq(symlink("../blob", "twin/README.md"), 0);
+  FAILS("inside the source", "convert", "twin", "fp8", "--report", "twin/README.md");
+  ck_assert_int_eq(unlink("twin/README.md"), 0);
   write_text("out.partial/model/notes.txt", "mine");
   FAILS("out.partial is in the way", "convert", "in", "out");
   ck_assert(fp8_disk_exists("out.partial/model/notes.txt"));

@@ -154,6 +154,16 @@ START_TEST(scale_multiplies_casts_and_clips) {
 }
 END_TEST
 
+START_TEST(scales_that_could_be_misread_are_refused) {
+  TEST_SAVE("square", {"w", FP8D_E4M3FN, 2, {2, 2}, "8888"}, VECTOR("w_scale", 1, 2));
+  FP8_FAILS(1, "by row or by column", "dequantize square out");
+  FP8("dequantize square out --input-scaling row");
+  ck_assert(((float *)test_expect("out", "w", "f32[2,2]"))[2] == 2);
+  TEST_SAVE("comfy", {"m.weight", FP8D_E4M3FN, 2, {2, 2}, "8888"}, VECTOR("m.scale_weight", 2));
+  FP8_FAILS(1, "m.weight is already FP8", "quantize comfy again");
+}
+END_TEST
+
 START_TEST(compare_measures_and_judges) {
   TEST_SAVE("a", VECTOR("same", NAN, 1), VECTOR("w", 3, 4), {"n", FP8D_U8, 1, {2}, "xy"});
   TEST_SAVE("b", VECTOR("same", NAN, 1), VECTOR("w", 3, 4.5F), {"n", FP8D_U8, 1, {2}, "xy"});
@@ -211,6 +221,7 @@ TEST_CASES(commands) {
   tcase_add_test(cases, norm_measures_floats_and_fp8);
   tcase_add_test(cases, norm_reports_overflow);
   tcase_add_test(cases, scale_multiplies_casts_and_clips);
+  tcase_add_test(cases, scales_that_could_be_misread_are_refused);
   tcase_add_test(cases, compare_measures_and_judges);
   tcase_add_test(cases, inspect_aligns_and_escapes_names);
   tcase_add_test(cases, a_sample_follows_its_seed_and_quantizes_like_real_weights);

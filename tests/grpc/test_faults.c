@@ -144,12 +144,36 @@ START_TEST(a_stopping_daemon_finishes_what_it_admitted) {
 }
 END_TEST
 
+START_TEST(chunks_of_a_batch_that_was_refused_unread_are_passed_over) {
+  SERVE("--max-tenant-in-flight", "64K");
+  static uint8_t data[100000];
+  static uint8_t message[sizeof data + 64];
+  Fp8d__V1__Batch batch = FP8D__V1__BATCH__INIT;
+  batch.data = (ProtobufCBinaryData){sizeof data, data};
+  batch.streamed = 10;
+  const Fp8d__V1__Request request = {PROTOBUF_C_MESSAGE_INIT(&fp8d__v1__request__descriptor),
+                                     FP8D__V1__REQUEST__BODY_BATCH, .batch = &batch};
+  raw_link raw;
+  raw_open(&raw);
+  raw_send(&raw, message, fp8d__v1__request__pack(&request, message));
+  raw_send_chunk(&raw, 'a', 10);
+  ASSERT_FAILS(raw_result(&raw), FP8D_LIMIT, "--max-tenant-in-flight");
+  raw_send_copy(&raw, 10, 0);
+  raw_send_chunk(&raw, 'b', 10);
+  ASSERT_OK(raw_result(&raw));
+  raw_close(&raw);
+  test_daemon_stop(&served);
+}
+END_TEST
+
 START_TEST(links_are_limited) {
   SERVE("--max-connections", "1");
   fp8d_client *client = connect_plainly();
   fp8d_client *other = NULL;
   ASSERT_FAILS(fp8d_connect(served.grpc, NULL, &other, &test_error), FP8D_LIMIT,
                "--max-connections");
+  ck_assert(
+      test_daemon_metric(&served, "fp8d_requests_total{transport=\"grpc\",status=\"limit\"}") == 1);
   fp8d_close(client);
   test_daemon_await_metric(&served, CONNECTIONS, 0);
   fp8d_close(connect_plainly());
@@ -196,6 +220,7 @@ TEST_CASES(faults) {
   tcase_add_loop_test(cases, a_slow_client_cannot_hold_memory, 0, 3);
   tcase_add_loop_test(cases, a_vanished_client_leaks_nothing, 0, 2);
   tcase_add_test(cases, a_stopping_daemon_finishes_what_it_admitted);
+  tcase_add_test(cases, chunks_of_a_batch_that_was_refused_unread_are_passed_over);
   tcase_add_test(cases, links_are_limited);
   tcase_add_test(cases, silent_sockets_are_limited);
   tcase_add_test(cases, a_taken_port_fails_clearly);

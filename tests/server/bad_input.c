@@ -95,6 +95,21 @@ START_TEST(only_a_sealed_memfd_is_a_region) {
 }
 END_TEST
 
+START_TEST(a_refused_region_leaves_no_descriptor_for_the_next) {
+  Fp8d__V1__AddRegion addition = {PROTOBUF_C_MESSAGE_INIT(&fp8d__v1__add_region__descriptor), 0, 1};
+  Fp8d__V1__Request request = {PROTOBUF_C_MESSAGE_INIT(&fp8d__v1__request__descriptor),
+                               FP8D__V1__REQUEST__BODY_ADD_REGION, .add_region = &addition};
+  ProtobufCMessageUnknownField field = {99, PROTOBUF_C_WIRE_TYPE_VARINT, 1, (uint8_t[]){1}};
+  request.base.n_unknown_fields = 1;
+  request.base.unknown_fields = &field;
+  const Fp8d__V1__Result *result;
+  ASSERT_FAILS(fp8_local_link_ask(raw, &request, raw_memfd(PAGES, F_SEAL_SHRINK), &(fp8_call){0},
+                                  &result, &test_error),
+               FP8D_UNSUPPORTED, "field 99");
+  ASSERT_FAILS(raw_add_region(raw, -1, 0, 1, NULL), FP8D_INVALID, "no descriptor");
+}
+END_TEST
+
 START_TEST(a_region_is_bounded_and_belongs_to_its_link) {
   uint32_t number;
   ASSERT_OK(raw_add_region(raw, raw_memfd(PAGES, F_SEAL_SHRINK), 0, 1000, &number));
@@ -180,6 +195,7 @@ TEST_CASES(bad_input) {
   tcase_add_test(cases, a_bad_message_leaves_the_link_usable);
   tcase_add_test(cases, mutated_frames_are_each_answered);
   tcase_add_test(cases, only_a_sealed_memfd_is_a_region);
+  tcase_add_test(cases, a_refused_region_leaves_no_descriptor_for_the_next);
   tcase_add_test(cases, a_region_is_bounded_and_belongs_to_its_link);
   tcase_add_test(cases, a_region_outlasts_the_batches_sent_before_its_release);
   tcase_add_test(cases, descriptors_that_no_request_takes_do_not_pile_up);
