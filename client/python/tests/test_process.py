@@ -15,6 +15,7 @@ np = pytest.importorskip("numpy")
 # A batch that takes hours, and tells through `started` when it runs.
 ENDLESS = """
 import os, signal, sys, threading, numpy, fp8d
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 client = fp8d.connect(sys.argv[1], threads=1)
 x, started = client.empty(1 << 26, "f32"), client.empty(1, "f32")
 batch = [fp8d.op("copy", x=numpy.ones(1, "f4"), out=started)]
