@@ -1,10 +1,9 @@
 #include "proto/frames.h"
 
 #include <endian.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/socket.h>
-#include <unistd.h>
+
+#include "proto/envelope.h"
 
 static const uint8_t magic[4] = {'F', 'P', '8', 1};
 
@@ -93,25 +92,6 @@ fp8d_status fp8_frame_pack(const ProtobufCMessage *message, fp8_arena *arena, ui
 
 fp8d_status fp8_frame_result(Fp8d__V1__Result *result, fp8_arena *arena, uint8_t **frame,
                              size_t *size, fp8d_error *error) {
-  Fp8d__V1__Response response = FP8D__V1__RESPONSE__INIT;
-  response.body_case = FP8D__V1__RESPONSE__BODY_RESULT;
-  response.result = result;
+  const Fp8d__V1__Response response = fp8_result_response(result);
   return fp8_frame_pack(&response.base, arena, frame, size, error);
-}
-
-fp8d_status fp8_socket_address(const char *path, struct sockaddr_un *address, fp8d_error *error) {
-  *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-  const char *folder = secure_getenv("XDG_RUNTIME_DIR");
-  const int room = sizeof address->sun_path;
-  int length;
-  if (path)
-    length = snprintf(address->sun_path, room, "%s", path);
-  else if (folder && *folder == '/')
-    length = snprintf(address->sun_path, room, "%s/fp8d.sock", folder);
-  else
-    length = snprintf(address->sun_path, room, "/tmp/fp8d-%u/fp8d.sock", geteuid());
-  if (length == 0) return fp8_fail(error, FP8D_INVALID, "the socket's path is empty");
-  if (length < room) return FP8D_OK;
-  return fp8_fail(error, FP8D_INVALID, "%s...: a socket's path can have at most %d bytes",
-                  address->sun_path, room - 1);
 }

@@ -3,8 +3,6 @@
  * the connection. */
 #pragma once
 
-#include <sys/un.h>
-
 #include "proto/codec.h"
 
 #define FP8_FRAME_HEADER 8
@@ -51,7 +49,3 @@ fp8d_status fp8_frame_pack(const ProtobufCMessage *message, fp8_arena *arena, ui
 /* Likewise a Response that holds `result`. */
 fp8d_status fp8_frame_result(Fp8d__V1__Result *result, fp8_arena *arena, uint8_t **frame,
                              size_t *size, fp8d_error *error);
-
-/* The address of `path`, or for NULL of this user's default socket: fp8d.sock in XDG_RUNTIME_DIR,
- * else in /tmp/fp8d-UID. */
-fp8d_status fp8_socket_address(const char *path, struct sockaddr_un *address, fp8d_error *error);

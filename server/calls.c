@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include "proto/envelope.h"
 #include "server/connection.h"
 
 /* Copying more than this into a reply would hold up the loop. */
@@ -213,11 +214,9 @@ bool fp8_calls_answer(fp8_connection *connection) {
   fp8_result result;
   fp8_batch_result(batch, &result);
   result.message.region = call->region;
-  ProtobufCBinaryData *data = &result.message.data;
-  *data = (ProtobufCBinaryData){batch->outputs.left,
-                                fp8_arena_alloc(&batch->arena, 1, batch->outputs.left)};
-  if (!data->data) return false;
-  fp8_cursor_read(&batch->outputs, data->data, data->len);
+  if (fp8_take_inline(&batch->outputs, LARGEST_INLINE_OUTPUT, &batch->arena, &result.message.data,
+                      NULL) != FP8D_OK)
+    return false;
   return fp8_frame_result(&result.message, &batch->arena, &connection->reply,
                           &connection->reply_left, NULL) == FP8D_OK;
 }

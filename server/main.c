@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proto/address.h"
 #include "server/listener.h"
 #include "server/log.h"
 #include "server/metrics.h"
@@ -64,7 +65,7 @@ static void on_fault(void *context) {
 }
 
 static void announce(daemon_state *state, const char *what, const char *scheme, const char *place) {
-  char address[256];
+  char address[FP8_ADDRESS_BYTES + 16];
   char shown[512];
   snprintf(address, sizeof address, "%s%s", scheme, place);
   fp8_service_add_address(state->service, address);

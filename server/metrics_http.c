@@ -6,7 +6,7 @@
 
 #include "server/metrics.h"
 
-enum { MAX_CONNECTIONS = 64, IDLE_SECONDS = 10, MAX_HOST = 64 };
+enum { MAX_CONNECTIONS = 64, IDLE_SECONDS = 10 };
 
 static unsigned write_page(fp8_service *service, const char *method, const char *path, FILE *to) {
   fp8d_error error;
@@ -46,23 +46,22 @@ static enum MHD_Result answer(void *service, struct MHD_Connection *connection, 
   return result;
 }
 
-static fp8d_status resolve(const char *address, struct addrinfo **found, fp8d_error *error) {
-  const char *colon = strrchr(address, ':');
-  const char *port = colon ? colon + 1 : "";
-  if (!*port || colon == address || colon - address > MAX_HOST ||
-      port[strspn(port, "0123456789")] || strtoul(port, NULL, 10) > UINT16_MAX)
-    return fp8_fail(error, FP8D_INVALID, "--metrics takes HOST:PORT, not '%s'", address);
-  const bool bracketed = address[0] == '[' && colon[-1] == ']';
-  char host[MAX_HOST + 1];
-  snprintf(host, sizeof host, "%.*s", (int)(colon - address) - 2 * bracketed, address + bracketed);
+static fp8d_status resolve(const char *address, fp8_endpoint *endpoint, struct addrinfo **found,
+                           fp8d_error *error) {
+  if (fp8_endpoint_parse(address, endpoint, error) != FP8D_OK) {
+    fp8_error_prefix(error, "--metrics");
+    return FP8D_INVALID;
+  }
+  char port[8];
+  snprintf(port, sizeof port, "%d", endpoint->port);
   const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-  const int failure = getaddrinfo(host, port, &hints, found);
+  const int failure = getaddrinfo(endpoint->host, port, &hints, found);
   if (!failure) return FP8D_OK;
   return fp8_fail(error, FP8D_UNAVAILABLE, "--metrics %s: %s", address, gai_strerror(failure));
 }
 
 /* Returns the socket, or -1 with errno set. */
-static int listen_on(const struct addrinfo *where, unsigned *port) {
+static int listen_on(const struct addrinfo *where, int *port) {
   const int fd = socket(where->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
   if (fd < 0) return -1;
   const int on = 1;
@@ -83,14 +82,13 @@ static int listen_on(const struct addrinfo *where, unsigned *port) {
 fp8d_status fp8_metrics_start(fp8_metrics *metrics, fp8_service *service, const char *address,
                               fp8d_error *error) {
   struct addrinfo *found;
-  FP8_TRY(resolve(address, &found, error));
-  unsigned port = 0;
-  const int fd = listen_on(found, &port);
+  fp8_endpoint endpoint;
+  FP8_TRY(resolve(address, &endpoint, &found, error));
+  const int fd = listen_on(found, &endpoint.port);
   const int cause = errno;
   freeaddrinfo(found);
   if (fd < 0) return fp8_fail(error, FP8D_IO, "--metrics %s: %s", address, strerror(cause));
-  snprintf(metrics->address, sizeof metrics->address, "%.*s:%u",
-           (int)(strrchr(address, ':') - address), address, port);
+  fp8_endpoint_format(&endpoint, metrics->address);
   metrics->http = MHD_start_daemon(
       MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, service,
       MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,

@@ -9,6 +9,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "server/io_error.h"
 #include "server/log.h"
 #include "store/store.h"
 
@@ -16,15 +17,11 @@
 #define PREFIX "tenant-"
 #define SUFFIX ".safetensors"
 
-static fp8d_status fail_on(const char *path, fp8d_error *error) {
-  return fp8_fail(error, FP8D_IO, "%s: %s", path, strerror(errno));
-}
-
 fp8d_status fp8_snapshots_lock(const char *directory, int *lock, fp8d_error *error) {
-  if (mkdir(directory, 0700) != 0 && errno != EEXIST) return fail_on(directory, error);
-  if (access(directory, W_OK) != 0) return fail_on(directory, error);
+  if (mkdir(directory, 0700) != 0 && errno != EEXIST) return fp8_fail_on(directory, error);
+  if (access(directory, W_OK) != 0) return fp8_fail_on(directory, error);
   *lock = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (*lock < 0) return fail_on(directory, error);
+  if (*lock < 0) return fp8_fail_on(directory, error);
   if (flock(*lock, LOCK_EX | LOCK_NB) == 0) return FP8D_OK;
   close(*lock);
   return fp8_fail(error, FP8D_EXISTS, "%s: another daemon keeps its state here", directory);
@@ -81,7 +78,7 @@ static fp8d_status for_each_file(const char *directory,
                                  void *context, fp8d_error *error) {
   struct dirent **entries;
   const int count = scandir(directory, &entries, is_snapshot, alphasort);
-  if (count < 0) return fail_on(directory, error);
+  if (count < 0) return fp8_fail_on(directory, error);
   fp8d_status status = FP8D_OK;
   for (int i = 0; i < count; i++) {
     char path[PATH_MAX];
@@ -117,7 +114,7 @@ fp8d_status fp8_snapshots_restore(fp8_engine *engine, const char *directory, fp8
 
 static fp8d_status remove_unless_written(void *written, const char *path, fp8d_error *error) {
   const bool keep = json_object_get(written, strrchr(path, '/'));
-  return keep || unlink(path) == 0 ? FP8D_OK : fail_on(path, error);
+  return keep || unlink(path) == 0 ? FP8D_OK : fp8_fail_on(path, error);
 }
 
 fp8d_status fp8_snapshots_write_all(fp8_engine *engine, const char *directory, fp8d_error *error) {

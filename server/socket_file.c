@@ -7,16 +7,14 @@
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/frames.h"
-
-static fp8d_status fail_on(const char *path, fp8d_error *error) {
-  return fp8_fail(error, FP8D_IO, "%s: %s", path, strerror(errno));
-}
+#include "proto/address.h"
+#include "server/io_error.h"
 
 static fp8d_status fail_in_use(const fp8_socket_file *file, const char *by, fp8d_error *error) {
   return fp8_fail(error, FP8D_EXISTS, "%s is in use by %s: stop it, or choose another --socket",
@@ -28,7 +26,7 @@ static fp8d_status prepare_default_folder(struct sockaddr_un address, fp8d_error
   const char *folder = dirname(address.sun_path);
   struct stat info;
   if ((mkdir(folder, 0700) != 0 && errno != EEXIST) || lstat(folder, &info) != 0)
-    return fail_on(folder, error);
+    return fp8_fail_on(folder, error);
   if (info.st_uid == geteuid() && (S_ISLNK(info.st_mode) || !(info.st_mode & S_IWOTH)))
     return FP8D_OK;
   return fp8_fail(error, FP8D_DENIED, "%s is not this user's alone: choose a --socket", folder);
@@ -38,10 +36,10 @@ static fp8d_status take_lock(fp8_socket_file *file, fp8d_error *error) {
   snprintf(file->lock_path, sizeof file->lock_path, "%s.lock", file->address.sun_path);
   for (;;) {
     const int lock = open(file->lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-    if (lock < 0) return fail_on(file->lock_path, error);
+    if (lock < 0) return fp8_fail_on(file->lock_path, error);
     if (flock(lock, LOCK_EX | LOCK_NB) != 0) {
       const fp8d_status status = errno == EWOULDBLOCK ? fail_in_use(file, "another fp8d", error)
-                                                      : fail_on(file->lock_path, error);
+                                                      : fp8_fail_on(file->lock_path, error);
       close(lock);
       return status;
     }
@@ -67,13 +65,13 @@ static fp8d_status remove_stale(const fp8_socket_file *file, fp8d_error *error) 
   if (!S_ISSOCK(info.st_mode))
     return fp8_fail(error, FP8D_EXISTS, "%s exists and is not a socket", path);
   const int probe = new_socket();
-  if (probe < 0) return fail_on(path, error);
+  if (probe < 0) return fp8_fail_on(path, error);
   const bool stale =
       connect(probe, (const struct sockaddr *)&file->address, sizeof file->address) != 0 &&
       errno == ECONNREFUSED;
   close(probe);
   if (!stale) return fail_in_use(file, "another program", error);
-  return unlink(path) == 0 ? FP8D_OK : fail_on(path, error);
+  return unlink(path) == 0 ? FP8D_OK : fp8_fail_on(path, error);
 }
 
 static fp8d_status find_group(const char *name, gid_t *id, fp8d_error *error) {
@@ -93,9 +91,9 @@ static fp8d_status bind_socket(fp8_socket_file *file, const char *group, fp8d_er
   if (group) FP8_TRY(find_group(group, &group_id, error));
   FP8_TRY(remove_stale(file, error));
   const int fd = new_socket();
-  if (fd < 0) return fail_on(path, error);
+  if (fd < 0) return fp8_fail_on(path, error);
   if (bind(fd, (const struct sockaddr *)&file->address, sizeof file->address) != 0) {
-    const fp8d_status status = fail_on(path, error);
+    const fp8d_status status = fp8_fail_on(path, error);
     close(fd);
     return status;
   }
@@ -104,7 +102,7 @@ static fp8d_status bind_socket(fp8_socket_file *file, const char *group, fp8d_er
     return fp8_fail(error, FP8D_DENIED, "cannot give %s to group %s: %s", path, group,
                     strerror(errno));
   if (chmod(path, group ? 0660 : 0600) != 0 || listen(fd, SOMAXCONN) != 0)
-    return fail_on(path, error);
+    return fp8_fail_on(path, error);
   return FP8D_OK;
 }
 

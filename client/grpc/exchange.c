@@ -1,18 +1,13 @@
 #include "client/grpc/exchange.h"
 
+#include "proto/envelope.h"
+
 /* How long a call that is to stop waits for the daemon to say what became of it. */
 #define GRACE_NS ((int64_t)500 * 1000 * 1000)
 enum { FRAMING_BYTES = 16 };
 
 static fp8_flight *flight_at(fp8_exchange *exchange, size_t number) {
   return &exchange->flights[number % FP8_MAX_DEPTH];
-}
-
-static Fp8d__V1__Request request_of(fp8_flight *flight) {
-  Fp8d__V1__Request request = FP8D__V1__REQUEST__INIT;
-  request.body_case = FP8D__V1__REQUEST__BODY_BATCH;
-  request.batch = &flight->message;
-  return request;
 }
 
 /* Closes the stream and fails the unanswered batches. One that was not sent whole cannot have run.
@@ -30,11 +25,7 @@ static void abandon(fp8_exchange *exchange, const fp8d_error *cause) {
 }
 
 static void send_cancel(fp8_exchange *exchange) {
-  Fp8d__V1__Empty empty = FP8D__V1__EMPTY__INIT;
-  Fp8d__V1__Request request = FP8D__V1__REQUEST__INIT;
-  request.body_case = FP8D__V1__REQUEST__BODY_CANCEL;
-  request.cancel = &empty;
-  fp8_stream_send(&exchange->stream, fp8_buffer_of(&request.base), false);
+  fp8_stream_send(&exchange->stream, fp8_buffer_of(&fp8_cancel_request()->base), false);
   exchange->cancel_due = false;
 }
 
@@ -45,7 +36,7 @@ static void send_next(fp8_exchange *exchange) {
   if (exchange->sent == exchange->queued) return;
   fp8_flight *flight = flight_at(exchange, exchange->sent);
   if (!flight->announced) {
-    const Fp8d__V1__Request request = request_of(flight);
+    const Fp8d__V1__Request request = fp8_batch_request(&flight->message);
     fp8_stream_send(stream, fp8_buffer_of(&request.base), flight->inputs.left > 0);
     flight->announced = true;
   } else {

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "client/grpc/stream.h"
+#include "proto/grpc/credentials.h"
 
 static bool is_loopback_number(const char *host) {
   struct addrinfo *found = NULL;
@@ -49,8 +50,7 @@ fp8d_status fp8_route_open(fp8_route *route, const char *address,
   *route = (fp8_route){.secure = options->tls_ca != NULL, .timeout_ms = options->timeout_ms};
   fp8_endpoint endpoint;
   FP8_TRY(fp8_endpoint_parse(address, &endpoint, error));
-  snprintf(route->address, sizeof route->address, *address == '[' ? "[%s]:%d" : "%s:%d",
-           endpoint.host, endpoint.port);
+  fp8_endpoint_format(&endpoint, route->address);
   /* No resolver may turn localhost into another host, and the scheme is spelled out so that a host
    * named like one stays a host. */
   const bool localhost = strcasecmp(endpoint.host, "localhost") == 0;

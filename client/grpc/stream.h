@@ -2,14 +2,15 @@
 #pragma once
 
 #include "client/lib/transport.h"
+#include "proto/address.h"
 #include "proto/grpc/buffers.h"
 #include "proto/grpc/setup.h"
 #include "proto/grpc/sockets.h"
 
 /* Where a daemon is, and how to be let in. */
 typedef struct fp8_route {
-  char address[272]; /* "HOST:PORT" */
-  char target[280];  /* the same in gRPC's terms */
+  char address[FP8_ADDRESS_BYTES]; /* "HOST:PORT" */
+  char target[280];                /* the same in gRPC's terms */
   bool loopback, secure;
   grpc_channel_credentials *credentials;
   char *authorization; /* or NULL */

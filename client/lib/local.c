@@ -4,6 +4,7 @@
 #include "client/lib/device_regions.h"
 #include "client/lib/local_memory.h"
 #include "client/lib/pieces.h"
+#include "proto/envelope.h"
 
 enum {
   DEPTH = 3, /* one piece is copied in, one runs and one is copied out */
@@ -101,9 +102,7 @@ static fp8d_status send_laid_out(local *self, slot *own, fp8d_error *error) {
       memcpy(own->staging->data + in->offset, in->data, in->size);
     }
   }
-  Fp8d__V1__Request request = FP8D__V1__REQUEST__INIT;
-  request.body_case = FP8D__V1__REQUEST__BODY_BATCH;
-  request.batch = &message;
+  const Fp8d__V1__Request request = fp8_batch_request(&message);
   FP8_TRY(fp8_local_link_send(&self->link, &request, -1, batch, error));
   self->sent++;
   return FP8D_OK;

@@ -4,6 +4,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "proto/envelope.h"
+
 /* The socket's own timeouts end each wait in time for fp8_call_check, which spares a poll. */
 static bool waited_in_vain(void) { return errno == EAGAIN || errno == EINTR; }
 
@@ -82,11 +84,8 @@ static void cancel_if_due(fp8_local_link *link, const fp8_call *call) {
   if (link->stop) return;
   link->stop = fp8_call_check(call, NULL);
   if (!link->stop) return;
-  Fp8d__V1__Empty nothing = FP8D__V1__EMPTY__INIT;
-  Fp8d__V1__Request request = FP8D__V1__REQUEST__INIT;
-  request.body_case = FP8D__V1__REQUEST__BODY_CANCEL;
-  request.cancel = &nothing;
-  if (fp8_local_link_send(link, &request, -1, call, NULL) == FP8D_OK) link->unanswered--;
+  if (fp8_local_link_send(link, fp8_cancel_request(), -1, call, NULL) == FP8D_OK)
+    link->unanswered--;
 }
 
 static fp8d_status read_some(fp8_local_link *link, const fp8_call *call, bool is_batch,

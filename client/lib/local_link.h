@@ -5,6 +5,7 @@
 #pragma once
 
 #include "client/lib/transport.h"
+#include "proto/address.h"
 #include "proto/frames.h"
 
 typedef struct fp8_local_link {

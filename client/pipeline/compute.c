@@ -6,7 +6,7 @@
 enum { MAX_OPS = 4 };
 
 typedef struct call {
-  fp8_step step;
+  fp8_window_step step;
   const fp8_file_job *job; /* stands for all of them */
   fp8_window **windows;
   size_t count;

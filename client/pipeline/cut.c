@@ -7,7 +7,7 @@ static bool has_values(const fp8_source *source) {
   return source->scale || fp8_is_float(source->data->dtype);
 }
 
-static fp8_step first_step(const fp8_file_job *job) {
+static fp8_window_step first_step(const fp8_file_job *job) {
   switch (job->kind) {
   case FP8_JOB_COPY: return FP8_STEP_COPY;
   case FP8_JOB_QUANTIZE:
@@ -50,7 +50,7 @@ static void describe_source(const fp8_source *source, const fp8_window *window,
 
 static void describe_parts(fp8_window *window) {
   const fp8_file_job *job = window->job;
-  const fp8_step step = window->step;
+  const fp8_window_step step = window->step;
   fp8d_tensor *parts = window->parts;
   const fp8d_tensor *x = &parts[FP8_WINDOW_X];
   if (!fp8_step_needs_engine(step)) {

@@ -13,7 +13,7 @@
 /* The most scales that two passes work on at a time. */
 #define FP8_SECTION_TILES FP8_GRAIN
 
-typedef enum fp8_step {
+typedef enum fp8_window_step {
   /* These need no engine. Their ranges count bytes. */
   FP8_STEP_COPY,
   FP8_STEP_COMPARE_BYTES,
@@ -28,7 +28,7 @@ typedef enum fp8_step {
   FP8_STEP_AMAX,
   FP8_STEP_SUM,
   FP8_STEP_COMPARE
-} fp8_step;
+} fp8_window_step;
 
 /* The tensors of a window. Those of a source are its data, its scales, and its FP8 data as F32. */
 typedef enum fp8_window_part {
@@ -47,7 +47,7 @@ typedef enum fp8_window_part {
 
 typedef struct fp8_window {
   fp8_file_job *job;
-  fp8_step step;
+  fp8_window_step step;
   fp8_range range;
   int64_t section_tile; /* of two passes: the section's first tile */
   bool opens_section;
@@ -62,7 +62,7 @@ typedef struct fp8_window {
   fp8d_stats stats;
 } fp8_window;
 
-static inline bool fp8_step_needs_engine(fp8_step step) { return step >= FP8_STEP_QUANTIZE; }
+static inline bool fp8_step_needs_engine(fp8_window_step step) { return step >= FP8_STEP_QUANTIZE; }
 
 /* E8M0 for the types that hold its bytes, else F32. */
 static inline fp8d_dtype fp8_scale_dtype(const fp8_entry *scale) {
@@ -77,7 +77,7 @@ typedef struct fp8_window_cursor {
   int64_t buffer_bytes;
 
   fp8_file_job *job; /* NULL between jobs */
-  fp8_step step;
+  fp8_window_step step;
   fp8_grid grid;
   int64_t size, longest, position; /* in the unit of the step's ranges */
   bool two_passes;

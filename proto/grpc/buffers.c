@@ -60,16 +60,6 @@ grpc_byte_buffer *fp8_buffer_with_bytes(const ProtobufCMessage *message, fp8_cur
   return buffer;
 }
 
-fp8d_status fp8_take_inline(fp8_cursor *from, size_t limit, fp8_arena *arena,
-                            ProtobufCBinaryData *data, fp8d_error *error) {
-  if (!from->left || from->left > limit) return FP8D_OK;
-  data->data = fp8_arena_alloc(arena, from->left, 1);
-  if (!data->data) return fp8_fail_memory(error);
-  data->len = from->left;
-  fp8_cursor_read(from, data->data, data->len);
-  return FP8D_OK;
-}
-
 static void copy_range(const grpc_byte_buffer *buffer, size_t skip, size_t size, fp8_cursor *to) {
   for (const grpc_slice *slice = buffer->data.raw.slice_buffer.slices; size > 0; slice++) {
     const size_t length = GRPC_SLICE_LENGTH(*slice);

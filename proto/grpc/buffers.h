@@ -22,10 +22,6 @@ grpc_byte_buffer *fp8_buffer_of(const ProtobufCMessage *message);
 grpc_byte_buffer *fp8_buffer_with_bytes(const ProtobufCMessage *message, fp8_cursor *from,
                                         size_t size, fp8_loans *loans);
 
-/* Reads `from` into `data`, in `arena`, if it is small enough to travel inline. */
-fp8d_status fp8_take_inline(fp8_cursor *from, size_t limit, fp8_arena *arena,
-                            ProtobufCBinaryData *data, fp8d_error *error);
-
 /* Whether the message is just one field of that number, and the size of its content. */
 bool fp8_buffer_is_field(const grpc_byte_buffer *buffer, uint8_t number, size_t *size);
 enum { FP8_FIELD_CHUNK = 2, FP8_FIELD_CANCEL = 3 };

@@ -1,4 +1,4 @@
-/* Starting gRPC, and the settings and credentials that both ends use. */
+/* Starting gRPC, and the settings that both ends use. */
 #pragma once
 
 #include <grpc/grpc.h>
@@ -7,7 +7,6 @@
 #include <grpc/credentials.h>
 #endif
 #include <string.h>
-#include <sys/socket.h>
 
 #include "core/error.h"
 
@@ -39,27 +38,3 @@ gpr_timespec fp8_grpc_after(int64_t ms);
 
 /* The value of a header or trailer, or NULL. */
 const grpc_slice *fp8_grpc_find(const grpc_metadata_array *metadata, const char *key);
-
-/* Splits "HOST:PORT" or "[IPV6]:PORT". */
-typedef struct fp8_endpoint {
-  char host[256];
-  int port;
-} fp8_endpoint;
-
-fp8d_status fp8_endpoint_parse(const char *address, fp8_endpoint *endpoint, fp8d_error *error);
-bool fp8_is_loopback(const struct sockaddr *address);
-
-/* Whether `text` can follow "Bearer " in a header. */
-bool fp8_grpc_is_token(const char *text);
-
-/* Reads a file of credentials, which may be a pipe. `*text` is to free(). */
-fp8d_status fp8_grpc_read_text(const char *path, char **text, fp8d_error *error);
-
-typedef struct fp8_tls_files {
-  char *roots, *certificate, *key;
-} fp8_tls_files;
-
-/* Reads the PEM files whose paths are not NULL. After a failure there is nothing to free. */
-fp8d_status fp8_tls_read(fp8_tls_files *files, const char *roots, const char *certificate,
-                         const char *key, fp8d_error *error);
-void fp8_tls_free(fp8_tls_files *files);

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "proto/grpc/credentials.h"
+
 enum { MIN_TOKEN = 16, MAX_TOKEN = 1024, MAX_TOKEN_NAME = 128 };
 
 typedef struct fp8_token {

@@ -1,5 +1,6 @@
 /* The Link stream: batches in order, with their bytes in chunks. */
 #include "core/clock.h"
+#include "proto/envelope.h"
 #include "server/grpc/turn.h"
 
 enum { MAX_TURNS = 16 };
@@ -101,9 +102,7 @@ static grpc_byte_buffer *result_of(fp8_batch *batch) {
   /* If this fails, the bytes go in chunks. */
   fp8_take_inline(&batch->outputs, FP8_INLINE_BYTES, &batch->arena, &result.message.data, NULL);
   result.message.streamed = batch->outputs.left;
-  Fp8d__V1__Response response = FP8D__V1__RESPONSE__INIT;
-  response.body_case = FP8D__V1__RESPONSE__BODY_RESULT;
-  response.result = &result.message;
+  const Fp8d__V1__Response response = fp8_result_response(&result.message);
   return fp8_buffer_of(&response.base);
 }
 

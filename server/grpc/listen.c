@@ -26,10 +26,6 @@ static bool came_before(const struct addrinfo *list, const struct addrinfo *at) 
   return false;
 }
 
-static void format_address(char *text, const char *host, int port) {
-  snprintf(text, FP8_ADDRESS_BYTES, strchr(host, ':') ? "[%s]:%d" : "%s:%d", host, port);
-}
-
 /* gRPC gets numbers, so that it listens on the very addresses that were checked. */
 static fp8d_status add_ports(grpc_server *server, const struct addrinfo *list,
                              grpc_server_credentials *credentials, int *port, fp8d_error *error) {
@@ -43,10 +39,11 @@ static fp8d_status add_ports(grpc_server *server, const struct addrinfo *list,
       continue;
     }
     if (failure) return fp8_fail(error, FP8D_UNAVAILABLE, "%s", strerror(failure));
-    char host[128] = "";
+    fp8_endpoint numeric = {.port = *port};
     char address[FP8_ADDRESS_BYTES];
-    getnameinfo(at->ai_addr, at->ai_addrlen, host, sizeof host, NULL, 0, NI_NUMERICHOST);
-    format_address(address, host, *port);
+    getnameinfo(at->ai_addr, at->ai_addrlen, numeric.host, sizeof numeric.host, NULL, 0,
+                NI_NUMERICHOST);
+    fp8_endpoint_format(&numeric, address);
     *port = grpc_server_add_http2_port(server, address, credentials);
     if (*port <= 0)
       return fp8_fail(error, FP8D_INVALID,
@@ -80,6 +77,6 @@ fp8d_status fp8_listen(grpc_server *server, const char *address,
   if (status == FP8D_OK) status = add_ports(server, list, credentials, &endpoint.port, error);
   freeaddrinfo(list);
   if (status != FP8D_OK) fp8_error_prefix(error, "cannot listen on %s", address);
-  format_address(bound, endpoint.host, endpoint.port);
+  fp8_endpoint_format(&endpoint, bound);
   return status;
 }

@@ -1,8 +1,7 @@
 #pragma once
 
+#include "proto/address.h"
 #include "proto/grpc/setup.h"
-
-#define FP8_ADDRESS_BYTES 272
 
 /* Listens on every address that "HOST:PORT" names, and writes it to `bound` with the real port.
  * With `loopback_only`, any other address is refused before a socket is opened. */

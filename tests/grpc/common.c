@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "proto/envelope.h"
+
 test_daemon served;
 
 fp8d_client *connect_plainly(void) {
@@ -90,9 +92,7 @@ void raw_send_copy(raw_link *link, int64_t bytes, int64_t unwritten) {
   batch.n_operations = 1;
   batch.operations = (Fp8d__V1__Operation *[]){&copy};
   batch.streamed = bytes;
-  Fp8d__V1__Request request = FP8D__V1__REQUEST__INIT;
-  request.body_case = FP8D__V1__REQUEST__BODY_BATCH;
-  request.batch = &batch;
+  const Fp8d__V1__Request request = fp8_batch_request(&batch);
   send_buffer(link, fp8_buffer_of(&request.base));
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proto/address.h"
 #include "tests/support/test.h"
 
 enum { FRAME_COUNT = 60 };

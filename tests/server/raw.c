@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "proto/envelope.h"
 #include "work.h"
 
 static const fp8_call unhurried;
@@ -45,15 +46,8 @@ void raw_await_close(fp8_local_link *link) {
   ck_assert_int_eq(poll(&watched, 1, 60000), 1);
 }
 
-static Fp8d__V1__Request request_for(Fp8d__V1__Batch *batch) {
-  Fp8d__V1__Request request = FP8D__V1__REQUEST__INIT;
-  request.body_case = FP8D__V1__REQUEST__BODY_BATCH;
-  request.batch = batch;
-  return request;
-}
-
 fp8d_status raw_run(fp8_local_link *link, Fp8d__V1__Batch *batch, ProtobufCBinaryData *data) {
-  const Fp8d__V1__Request request = request_for(batch);
+  const Fp8d__V1__Request request = fp8_batch_request(batch);
   const Fp8d__V1__Result *result;
   FP8_TRY(fp8_local_link_ask(link, &request, -1, &unhurried, &result, &test_error));
   if (data) *data = result->data;
@@ -61,7 +55,7 @@ fp8d_status raw_run(fp8_local_link *link, Fp8d__V1__Batch *batch, ProtobufCBinar
 }
 
 size_t raw_frame(fp8_local_link *link, Fp8d__V1__Batch *batch, uint8_t **frame) {
-  const Fp8d__V1__Request request = request_for(batch);
+  const Fp8d__V1__Request request = fp8_batch_request(batch);
   size_t size;
   ASSERT_OK(fp8_frame_pack(&request.base, &link->arena, frame, &size, &test_error));
   return size;
