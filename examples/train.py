@@ -7,11 +7,13 @@ FP8D_SERVER names a daemon; without it, each rank has an engine of its own.
 """
 
 import argparse
+import gc
 import os
 from pydoc_data.topics import topics
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # if PyTorch loads it later, it holds the process group for ever
 from torch import nn
 
 import fp8d
@@ -45,6 +47,31 @@ def batch(step: int, rank: int) -> torch.Tensor:
     return TEXT[starts + torch.arange(CONTEXT + 1)]
 
 
+def train(steps: int, scaling: str, device: torch.device) -> None:
+    torch.manual_seed(0)
+    model, rank, group = Transformer().to(device), 0, None
+    if dist.is_initialized():
+        rank, group = dist.get_rank(), dist.group.WORLD
+        model = nn.parallel.DistributedDataParallel(model)
+    optimizer = fp8d.optim.AdamW(
+        model.parameters(), lr=3e-3, max_norm=1.0, scaling=scaling, process_group=group
+    )
+    for step in range(1, steps + 1):
+        optimizer.zero_grad()
+        loss = model(batch(step, rank).to(device))
+        loss.backward()
+        optimizer.step()
+        if rank == 0 and step % 10 == 0:
+            print(f"step {step}: loss {loss.item():.3f}, gradient norm {optimizer.grad_norm:.3f}")
+
+
+def leave_group() -> None:
+    """Gloo's threads end only with the last reference to their group, and one that is still at
+    work when Python exits aborts the process. So nothing else may hold the group by now."""
+    gc.collect()
+    dist.destroy_process_group()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=50)
@@ -54,25 +81,11 @@ def main() -> None:
     device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', '0')}" if on_gpu else "cpu")
     if on_gpu:
         torch.cuda.set_device(device)
-
-    torch.manual_seed(0)
-    model, rank, group = Transformer().to(device), 0, None
     if "RANK" in os.environ:
         dist.init_process_group("nccl" if on_gpu else "gloo")
-        rank, group = dist.get_rank(), dist.group.WORLD
-        model = nn.parallel.DistributedDataParallel(model)
-    optimizer = fp8d.optim.AdamW(
-        model.parameters(), lr=3e-3, max_norm=1.0, scaling=arguments.scaling, process_group=group
-    )
-    for step in range(1, arguments.steps + 1):
-        optimizer.zero_grad()
-        loss = model(batch(step, rank).to(device))
-        loss.backward()
-        optimizer.step()
-        if rank == 0 and step % 10 == 0:
-            print(f"step {step}: loss {loss.item():.3f}, gradient norm {optimizer.grad_norm:.3f}")
-    if group:
-        dist.destroy_process_group()
+    train(arguments.steps, arguments.scaling, device)
+    if dist.is_initialized():
+        leave_group()
 
 
 if __name__ == "__main__":

@@ -73,6 +73,13 @@ def test_a_killed_daemon_raises_on_every_rank(ranks):
         assert (rank["failure"], rank["unchanged"]) == ("unavailable", True)
 
 
+def test_the_groups_threads_end_before_python_does(ranks):
+    """One that stays would abort the process now and then, as it exits."""
+    for rank in ranks:
+        assert rank["group_threads"] > 0
+        assert rank["group_threads_left"] == 0
+
+
 def test_the_example_trains_under_ddp():
     printed = torchrun(2, ROOT / "examples" / "train.py", "--steps=20", "--scaling=block")
     first, last = map(float, re.findall(r"loss ([\d.]+)", printed))

@@ -8,6 +8,7 @@ import json
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -17,11 +18,13 @@ import fp8d
 from support import SCALINGS, bits
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "examples"))
-from train import Transformer, batch
+from train import Transformer, batch, leave_group
 
 STEPS = 50
 FOLDER, VICTIM, ADDRESSES = Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
+OWN_THREADS = set(os.listdir("/proc/self/task"))
 dist.init_process_group("gloo")
+GROUP_THREADS = set(os.listdir("/proc/self/task")) - OWN_THREADS
 RANK, WORLD = dist.get_rank(), dist.get_world_size()
 CLIENT = fp8d.connect(ADDRESSES[RANK % 2])
 
@@ -158,7 +161,17 @@ def killed_daemon():
     return {"failure": None}
 
 
-(FOLDER / f"{RANK}.json").write_text(
-    json.dumps(training() | overflow() | shards() | killed_daemon())
-)
-dist.destroy_process_group()
+def group_threads_left():
+    """A thread can stay listed for a moment after it is joined."""
+    for _ in range(200):
+        left = GROUP_THREADS & set(os.listdir("/proc/self/task"))
+        if not left:
+            break
+        time.sleep(0.05)
+    return len(left)
+
+
+seen = training() | overflow() | shards() | killed_daemon()
+leave_group()
+seen |= {"group_threads": len(GROUP_THREADS), "group_threads_left": group_threads_left()}
+(FOLDER / f"{RANK}.json").write_text(json.dumps(seen))
