@@ -12,17 +12,44 @@ struct fp8d_request {
   int (*interrupted)(void *context); /* the caller's */
   void *context;
   atomic_bool cancelled;
+  atomic_int holders; /* the caller and the line; the last to let go frees it */
 
   /* Its own lock, since it may outlive the client. */
   pthread_mutex_t lock;
   pthread_cond_t finished;
-  bool done;
+  bool begun, done;
   fp8d_error error;
 };
 
 static int is_interrupted(void *context) {
   fp8d_request *request = context;
   return request->cancelled || (request->interrupted && request->interrupted(request->context));
+}
+
+static void free_request(fp8d_request *request) {
+  fp8_arena_free(&request->arena);
+  pthread_cond_destroy(&request->finished);
+  pthread_mutex_destroy(&request->lock);
+  free(request);
+}
+
+static void let_go(fp8d_request *request) {
+  if (--request->holders == 0) free_request(request);
+}
+
+/* One that ended while it waited only leaves the line, and touches nothing of the caller's. */
+static void serve(fp8d_client *client, fp8d_request *request) {
+  pthread_mutex_lock(&request->lock);
+  const bool runs = request->begun = !request->done;
+  pthread_mutex_unlock(&request->lock);
+  if (runs)
+    request->error.status = fp8_call_run(client, &request->call, request->report, &request->error);
+  fp8_turn_end(client, &request->waiter);
+  pthread_mutex_lock(&request->lock);
+  request->done = true;
+  pthread_cond_broadcast(&request->finished);
+  pthread_mutex_unlock(&request->lock);
+  let_go(request);
 }
 
 static void *serve_requests(void *argument) {
@@ -35,12 +62,7 @@ static void *serve_requests(void *argument) {
       continue;
     }
     pthread_mutex_unlock(&client->lock);
-    request->error.status = fp8_call_run(client, &request->call, request->report, &request->error);
-    fp8_turn_end(client, &request->waiter);
-    pthread_mutex_lock(&request->lock);
-    request->done = true;
-    pthread_cond_broadcast(&request->finished);
-    pthread_mutex_unlock(&request->lock);
+    serve(client, request);
     pthread_mutex_lock(&client->lock);
   }
   pthread_mutex_unlock(&client->lock);
@@ -77,13 +99,6 @@ static fp8d_status prepare(fp8d_client *client, const fp8d_op *ops, size_t count
   return FP8D_OK;
 }
 
-static void free_request(fp8d_request *request) {
-  fp8_arena_free(&request->arena);
-  pthread_cond_destroy(&request->finished);
-  pthread_mutex_destroy(&request->lock);
-  free(request);
-}
-
 fp8d_status fp8d_submit(fp8d_client *client, const fp8d_op *ops, size_t count,
                         const fp8d_call_options *options, fp8d_request **request,
                         fp8d_error *error) {
@@ -92,6 +107,7 @@ fp8d_status fp8d_submit(fp8d_client *client, const fp8d_op *ops, size_t count,
   FP8_TRY(fp8_client_check(client, error));
   fp8d_request *made = calloc(1, sizeof *made);
   if (!made) return fp8_fail_memory(error);
+  made->holders = 2;
   pthread_mutex_init(&made->lock, NULL);
   fp8_condition_init(&made->finished);
   fp8d_status status = prepare(client, ops, count, options, made, error);
@@ -103,13 +119,28 @@ fp8d_status fp8d_submit(fp8d_client *client, const fp8d_op *ops, size_t count,
   return status;
 }
 
+static int is_cancelled(void *request) { return ((fp8d_request *)request)->cancelled; }
+
+/* The worker is busy with an earlier call, so whoever waits for this one ends it. */
+static void end_if_stopped_in_line(fp8d_request *request) {
+  if (request->begun || request->done) return;
+  const fp8_call waiting = {
+      .deadline_ns = request->call.deadline_ns, .interrupted = is_cancelled, .context = request};
+  request->done = fp8_call_check(&waiting, &request->error) != FP8D_OK;
+  if (request->done) fp8_arena_free(&request->arena);
+}
+
 int fp8d_poll(fp8d_request *request, int64_t timeout_ms) {
-  const int64_t wait_ns = fp8_min(fp8_max(timeout_ms, 0), INT32_MAX) * 1000000;
-  const struct timespec until = fp8_timespec(fp8_now_ns() + wait_ns);
+  const int64_t until_ns = fp8_now_ns() + fp8_min(fp8_max(timeout_ms, 0), INT32_MAX) * 1000000;
   pthread_mutex_lock(&request->lock);
-  while (!request->done && wait_ns &&
-         pthread_cond_timedwait(&request->finished, &request->lock, &until) == 0)
-    continue;
+  end_if_stopped_in_line(request);
+  for (int64_t now_ns; !request->done && (now_ns = fp8_now_ns()) < until_ns;) {
+    const int64_t check_ns = now_ns + FP8_CHECK_INTERVAL_MS * 1000000LL;
+    const struct timespec until =
+        fp8_timespec(request->begun ? until_ns : fp8_min(until_ns, check_ns));
+    pthread_cond_timedwait(&request->finished, &request->lock, &until);
+    end_if_stopped_in_line(request);
+  }
   const bool done = request->done;
   pthread_mutex_unlock(&request->lock);
   return done;
@@ -122,6 +153,6 @@ fp8d_status fp8d_wait(fp8d_request *request, fp8d_error *error) {
   while (!fp8d_poll(request, INT32_MAX)) continue;
   const fp8d_status status = request->error.status;
   if (status && error) *error = request->error;
-  free_request(request);
+  let_go(request);
   return status;
 }

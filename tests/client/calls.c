@@ -46,15 +46,45 @@ START_TEST(a_call_that_waits_in_line_can_time_out_or_be_cancelled) {
   fp8d_request *first =
       submit(advance, &(fp8d_call_options){sizeof(fp8d_call_options),
                                            .interrupted = wait_for_release, .context = &release});
-  fp8d_request *second = submit(advance, NULL);
-  fp8d_cancel(second);
   const fp8d_call_options hurry = {sizeof hurry, .timeout_ms = 5};
+  fp8d_request *cancelled = submit(advance, NULL);
+  fp8d_request *unwatched = submit(advance, NULL);
+  fp8d_request *late = submit(advance, &hurry);
+  fp8d_request *patient = submit(advance, NULL);
+  ck_assert(!fp8d_poll(cancelled, 1));
+  fp8d_cancel(cancelled);
+  fp8d_cancel(unwatched);
+  ck_assert(fp8d_poll(cancelled, 0));
+  ASSERT_FAILS(fp8d_wait(cancelled, &test_error), FP8D_CANCELLED, "cancelled");
+  ck_assert_int_eq(test_error.outcome, FP8D_NOT_RUN);
+  ASSERT_FAILS(fp8d_wait(late, &test_error), FP8D_DEADLINE, "deadline");
   ASSERT_FAILS(fp8d_run(test_client, &advance, 1, &hurry, &test_error), FP8D_DEADLINE, "deadline");
-  ck_assert(!fp8d_poll(first, 1));
+  ck_assert(!fp8d_poll(first, 1) && !fp8d_poll(patient, 1));
   sem_post(&release);
   ASSERT_OK(fp8d_wait(first, &test_error));
-  ASSERT_FAILS(fp8d_wait(second, &test_error), FP8D_CANCELLED, "cancelled");
-  ck_assert(counter == 1 && test_error.outcome == FP8D_NOT_RUN);
+  ASSERT_OK(fp8d_wait(patient, &test_error));
+  ASSERT_FAILS(fp8d_wait(unwatched, &test_error), FP8D_CANCELLED, "cancelled");
+  ck_assert(counter == 2 && test_error.outcome == FP8D_NOT_RUN);
+}
+END_TEST
+
+/* The worker and the waiter race for each request. */
+START_TEST(a_cancelled_request_runs_once_or_not_at_all) {
+  enum { ROUNDS = 300, DEPTH = 4 };
+  int64_t counter = 0;
+  int64_t succeeded = 0;
+  for (int round = 0; round < ROUNDS; round++) {
+    fp8d_request *requests[DEPTH];
+    for (int i = 0; i < DEPTH; i++)
+      requests[i] = submit(OP(ADVANCE, .x = LIST(HOST(I64, &counter, 1))), NULL);
+    for (int i = DEPTH; i-- > 0;) {
+      fp8d_cancel(requests[i]);
+      const fp8d_status status = fp8d_wait(requests[i], &test_error);
+      ck_assert(status == FP8D_OK || status == FP8D_CANCELLED);
+      succeeded += status == FP8D_OK;
+    }
+    ck_assert_int_eq(counter, succeeded);
+  }
 }
 END_TEST
 
@@ -127,6 +157,7 @@ TEST_CASES(calls) {
   tcase_add_checked_fixture(cases, test_connect_embedded, test_disconnect);
   tcase_add_test(cases, requests_and_calls_take_effect_in_order);
   tcase_add_test(cases, a_call_that_waits_in_line_can_time_out_or_be_cancelled);
+  tcase_add_test(cases, a_cancelled_request_runs_once_or_not_at_all);
   tcase_add_test(cases, threads_can_share_a_client);
   tcase_add_test(cases, a_child_is_told_to_connect_again);
   tcase_add_test(cases, structs_of_older_and_newer_headers_work);
