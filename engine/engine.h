@@ -60,6 +60,9 @@ typedef struct fp8_job {
   void (*done)(struct fp8_job *job);
   /* For fp8_job_run: asked on the calling thread between rounds; true cancels. */
   bool (*interrupted)(struct fp8_job *job);
+  /* Asked, from any thread, before planning takes that much more host memory, which is free again
+   * when the job is done. A failure refuses the job. May be NULL. */
+  fp8d_status (*reserve)(void *context, uint64_t bytes, fp8d_error *error);
   void *context;
 
   fp8d_error error; /* error.status is the result */

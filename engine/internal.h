@@ -32,6 +32,7 @@ typedef struct fp8_run {
   fp8_backend *backend;
   fp8_arena arena;
   fp8_plan plan;
+  fp8_meter meter;
   fp8_claim *claim;
   struct fp8_scratch_block *scratch;
   int64_t scratch_bytes;

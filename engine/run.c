@@ -41,6 +41,7 @@ static fp8d_status alloc_scratch(void *context, size_t bytes, void **data, fp8d_
     return fp8_fail(error, FP8D_LIMIT, "the batch is past the limit of %lld bytes of temporaries",
                     (long long)limit);
   if (run->backend->place == FP8D_DEVICE) return carve_device_scratch(run, bytes, data, error);
+  FP8_TRY(fp8_meter_charge(&run->meter, bytes, error));
   *data = fp8_arena_alloc(&run->arena, bytes, 1);
   return *data ? FP8D_OK : fp8_fail_memory(error);
 }
@@ -73,8 +74,8 @@ static fp8d_status plan_with_state(fp8_link *link, const fp8d_op *ops, fp8d_erro
   fp8_run *run = &link->run;
   fp8_job *job = run->job;
   json_t *report = NULL;
-  FP8_TRY(fp8_state_plan(link->tenant->state, ops, job->count, &run->plan, &run->claim, &report,
-                         error));
+  FP8_TRY(fp8_state_plan(link->tenant->state, ops, job->count, &run->plan, &run->meter, &run->claim,
+                         &report, error));
   run->started = fp8_claim_committed(run->claim);
   const bool wants_status = ends_with_status(job);
   if (wants_status) {
@@ -94,6 +95,10 @@ static fp8d_status plan_job(fp8_link *link, fp8d_error *error) {
   const fp8_engine_options *options = &link->engine->options;
   if (run->snapshot) return options->on_snapshot(options->context, link->tenant->name, error);
   run->plan = (fp8_plan){&run->arena, {run->backend->place, alloc_scratch, link}};
+  run->meter = (fp8_meter){run->job->reserve, run->job->context};
+  FP8_TRY(fp8_meter_charge(&run->meter,
+                           count * FP8_PLAN_OP_BYTES + run->summary.tensors * FP8_PLAN_TENSOR_BYTES,
+                           error));
   if (run->summary.has[FP8D_TEMP])
     FP8_TRY(fp8_plan_bind_temps(&run->plan, ops, count, &ops, error));
   if (run->summary.uses_state) return plan_with_state(link, ops, error);

@@ -39,7 +39,7 @@ void fp8_batch_free(fp8_batch *batch) {
   record(batch);
   free(batch->job.report);
   if (batch->memory) fp8_pool_put_block(pool, batch->memory, batch->memory_size);
-  fp8_session_give(batch->session, FP8_LIMIT_IN_FLIGHT, batch->taken);
+  fp8_session_give(batch->session, FP8_LIMIT_IN_FLIGHT, batch->taken + batch->planned);
   fp8_pool_put_batch(pool, batch, batch->taken - batch->memory_size > LARGE_ARENA);
 }
 
@@ -47,6 +47,14 @@ static fp8d_status reserve(void *context, uint64_t bytes, fp8d_error *error) {
   fp8_batch *batch = context;
   FP8_TRY(fp8_session_take(batch->session, FP8_LIMIT_IN_FLIGHT, bytes, error));
   batch->taken += bytes;
+  return FP8D_OK;
+}
+
+/* The engine's arena holds the plan, so it has a count of its own. */
+static fp8d_status reserve_for_plan(void *context, uint64_t bytes, fp8d_error *error) {
+  fp8_batch *batch = context;
+  FP8_TRY(fp8_session_take(batch->session, FP8_LIMIT_IN_FLIGHT, bytes, error));
+  batch->planned += bytes;
   return FP8D_OK;
 }
 
@@ -125,6 +133,7 @@ bool fp8_batch_submit(fp8_batch *batch) {
   if (batch->job.error.status != FP8D_OK) return true;
   batch->received = batch->decoded.inputs.bytes;
   batch->job.done = on_job_done;
+  batch->job.reserve = reserve_for_plan;
   batch->job.context = batch;
   batch->stage = SUBMITTING;
   fp8_job_submit(batch->session->link, &batch->job);

@@ -31,7 +31,8 @@ typedef struct fp8_batch {
   /* The rest is private. */
   fp8_decoded decoded;
   fp8_batch_summary summary;
-  uint64_t taken, received, sent; /* bytes: of the budget, and of tensors in messages */
+  uint64_t taken, planned; /* bytes of the budget: for the request, and for its plan */
+  uint64_t received, sent; /* bytes of tensors in messages */
   char *memory;
   size_t memory_size;
   atomic_int stage;

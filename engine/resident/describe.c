@@ -2,11 +2,12 @@
 #include "engine/resident/transaction.h"
 
 /* A name costs a few bytes to repeat, and its record kilobytes. */
-enum { MAX_REPEATS = 4096 };
+enum { MAX_REPEATS = 4096, RECORD_BYTES = 6 << 10 };
 
 typedef struct listing {
+  fp8_transaction *t;
   json_t *tensors, *recipes;
-  bool failed;
+  fp8d_status status;
 } listing;
 
 static json_t *shape_json(const fp8d_tensor *tensor) {
@@ -81,26 +82,34 @@ static json_t *recipe_json(const char *name, const fp8_storage *storage) {
 }
 /* clang-format on */
 
+static fp8d_status add_record(listing *list, const char *name, const fp8_view *view) {
+  const char *recipe = view->storage->scaling.recipe;
+  /* A name stands in the record, and up to twice in the text while that grows. */
+  const size_t names = 3 * (strlen(name) + (recipe ? strlen(recipe) : 0));
+  FP8_TRY(fp8_meter_charge(list->t->meter, RECORD_BYTES + names, list->t->error));
+  const int failed = fp8_is_recipe(view->storage)
+                         ? json_array_append_new(list->recipes, recipe_json(name, view->storage))
+                         : json_array_append_new(list->tensors, tensor_json(name, view));
+  return failed ? fp8_fail_memory(list->t->error) : FP8D_OK;
+}
+
 static void list_view(void *context, const char *name, const fp8_view *view) {
   listing *list = context;
-  if (!list->tensors) return;
-  if (fp8_is_recipe(view->storage))
-    list->failed |= json_array_append_new(list->recipes, recipe_json(name, view->storage)) != 0;
-  else
-    list->failed |= json_array_append_new(list->tensors, tensor_json(name, view)) != 0;
+  if (!list->tensors || list->status != FP8D_OK) return;
+  list->status = add_record(list, name, view);
 }
 
 fp8d_status fp8_plan_describe(fp8_transaction *t, const fp8d_op *op) {
   const bool reports = op == t->reporter;
   if (reports) t->report = json_pack("{s[] s[]}", "tensors", "recipes");
   if (reports && !t->report) return fp8_fail_memory(t->error);
-  listing list = {json_object_get(t->report, "tensors"), json_object_get(t->report, "recipes")};
+  listing list = {t, json_object_get(t->report, "tensors"), json_object_get(t->report, "recipes")};
   if (op->recipe) {
     fp8_storage *recipe;
     FP8_TRY(fp8_find_recipe(t, op->recipe, &recipe));
     list_view(&list, op->recipe, &recipe->whole);
   }
-  for (size_t i = 0; i < op->x.count; i++) {
+  for (size_t i = 0; !list.status && i < op->x.count; i++) {
     const fp8d_tensor *x = &op->x.tensors[i];
     fp8_view *view;
     FP8_TRY(fp8_find_tensor(t, x->name, &view));
@@ -110,5 +119,5 @@ fp8d_status fp8_plan_describe(fp8_transaction *t, const fp8d_op *op) {
     list_view(&list, x->name, view);
   }
   if (reports && !op->recipe && !op->x.count) fp8_names_visit(t->state, list_view, &list);
-  return list.failed ? fp8_fail_memory(t->error) : FP8D_OK;
+  return list.status;
 }

@@ -36,6 +36,10 @@ static fp8d_status append(fp8_transaction *t, fp8_group *group, const fp8d_op *s
     fp8d_list *list = fp8_op_list(&group->op, role);
     fp8d_tensor *tensors = (fp8d_tensor *)list->tensors;
     if (full) {
+      /* The list, and what planning makes of the entries that it gains. */
+      const size_t bytes =
+          group->capacity * sizeof *tensors + (group->capacity - count) * FP8_PLAN_TENSOR_BYTES;
+      FP8_TRY(fp8_meter_charge(t->meter, bytes, t->error));
       tensors = fp8_arena_alloc(t->plan->arena, group->capacity, sizeof *tensors);
       if (!tensors) return fp8_fail_memory(t->error);
       memcpy(tensors, list->tensors, count * sizeof *tensors);
@@ -55,6 +59,7 @@ fp8d_status fp8_group_add(fp8_transaction *t, fp8_phase phase, const fp8d_op *si
     FP8_TRY(fp8_groups_flush(t));
     t->groups_serial = serial;
   }
+  FP8_TRY(fp8_meter_charge(t->meter, FP8_PLAN_OP_BYTES, t->error));
   fp8_group *group = fp8_arena_alloc(t->plan->arena, 1, sizeof *group);
   if (!group) return fp8_fail_memory(t->error);
   *group = (fp8_group){*single, phase, 0};
@@ -69,7 +74,9 @@ fp8d_status fp8_group_copy(fp8_transaction *t, const fp8d_tensor *from, const fp
 
 fp8d_status fp8_group_fill(fp8_transaction *t, const fp8d_tensor *tensor, float value) {
   const int64_t count = fp8_tensor_range(tensor).count;
-  void *values = fp8_arena_alloc(t->plan->arena, (size_t)fp8_tensor_bytes(tensor), 1);
+  const size_t bytes = (size_t)fp8_tensor_bytes(tensor);
+  FP8_TRY(fp8_meter_charge(t->meter, bytes, t->error));
+  void *values = fp8_arena_alloc(t->plan->arena, bytes, 1);
   if (!values) return fp8_fail_memory(t->error);
   if (tensor->dtype == FP8D_E8M0)
     memset(values, (int)(fp8_bits(value) >> 23), (size_t)count);

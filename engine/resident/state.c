@@ -86,8 +86,9 @@ static fp8d_status check_new_names(fp8_state *state, int64_t before, fp8d_error 
 }
 
 fp8d_status fp8_state_plan(fp8_state *state, const fp8d_op *ops, size_t count, fp8_plan *plan,
-                           fp8_claim **claim, json_t **report, fp8d_error *error) {
-  fp8_transaction t = {.state = state, .plan = plan, .error = error};
+                           fp8_meter *meter, fp8_claim **claim, json_t **report,
+                           fp8d_error *error) {
+  fp8_transaction t = {.state = state, .plan = plan, .meter = meter, .error = error};
   for (size_t i = 0; i < count; i++)
     if (ops[i].kind == FP8D_OP_DESCRIBE) t.reporter = &ops[i];
   pthread_mutex_lock(&state->planning);

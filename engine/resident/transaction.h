@@ -10,6 +10,7 @@ enum { FP8_MAX_GROUPS = 32 };
 typedef struct fp8_transaction {
   fp8_state *state;
   fp8_plan *plan;
+  fp8_meter *meter;
   fp8_claim *claim;
   fp8d_error *error;
   fp8_name *touched;

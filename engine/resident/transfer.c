@@ -68,6 +68,7 @@ static fp8d_status derive_scale(fp8_transaction *t, const fp8d_tensor *given,
   inverse.place = given->place;
   if (given->dtype == FP8D_E8M0) {
     enum { E4M3FN_ONE = 0x38 };
+    FP8_TRY(fp8_meter_charge(t->meter, (uint64_t)count, t->error));
     void *codes = fp8_arena_alloc(t->plan->arena, (size_t)count, 1);
     if (!codes) return fp8_fail_memory(t->error);
     const fp8d_tensor ones =

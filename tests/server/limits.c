@@ -111,6 +111,37 @@ START_TEST(bytes_in_flight_are_bounded) {
 }
 END_TEST
 
+/* Each of these batches is small, and its plan is not. */
+START_TEST(plans_count_as_bytes_in_flight) {
+  enum { MANY = 2000, ELEMENTS = 1 << 20 };
+  const char *option = _i ? "--max-tenant-in-flight" : "--max-in-flight";
+  START_SERVER(option, "6M", "--device", "cpu");
+  fp8d_client *client = connect_server();
+#define ASSERT_NO_ROOM(call)                                                                       \
+  ASSERT_FAILS(call, FP8D_LIMIT, option);                                                          \
+  ASSERT_CONTAINS(test_error.message, "no room for the batch's plan")
+  ASSERT_OK(zero_list(client, 5000, 1));
+  ASSERT_NO_ROOM(zero_list(client, 15000, 1));
+
+  const fp8d_tensor temp = {FP8D_U8, 1, FP8D_TEMP, .shape = {8 << 20}};
+  ASSERT_NO_ROOM(fp8d_run(client, &FP8D_OP(FP8D_OP_ZERO, .x = {&temp, 1}), 1, NULL, &test_error));
+
+  /* One scale for each element, which the plan fills with ones. */
+  const fp8d_tensor scaled = {FP8D_E4M3FN, 1, FP8D_RESIDENT, .name = "w", .shape = {ELEMENTS}};
+  const fp8d_op create = FP8D_OP(FP8D_OP_CREATE, .out = {&scaled, 1}, .tile = {1, 1});
+  ASSERT_NO_ROOM(fp8d_run(client, &create, 1, NULL, &test_error));
+  ASSERT_OK(on_resident(client, FP8D_OP(FP8D_OP_CREATE), FP8_OUT, "w", 1));
+
+  static fp8d_tensor repeats[MANY];
+  for (int i = 0; i < MANY; i++) repeats[i] = (fp8d_tensor){.place = FP8D_RESIDENT, .name = "w"};
+  ASSERT_OK(
+      fp8d_run(client, &FP8D_OP(FP8D_OP_DESCRIBE, .x = {repeats, 500}), 1, NULL, &test_error));
+  ASSERT_NO_ROOM(
+      fp8d_run(client, &FP8D_OP(FP8D_OP_DESCRIBE, .x = {repeats, MANY}), 1, NULL, &test_error));
+  finish(client);
+}
+END_TEST
+
 START_TEST(inline_output_is_bounded) {
   START_SERVER(NULL);
   fp8_local_link *raw = raw_connect();
@@ -145,6 +176,7 @@ TEST_CASES(limits) {
   tcase_add_loop_test(cases, connections_are_bounded, 0, 2);
   tcase_add_loop_test(cases, regions_are_bounded, 0, 4);
   tcase_add_loop_test(cases, bytes_in_flight_are_bounded, 0, 2);
+  tcase_add_loop_test(cases, plans_count_as_bytes_in_flight, 0, 2);
   tcase_add_test(cases, inline_output_is_bounded);
   tcase_add_test(cases, a_stalled_client_is_dropped_and_an_idle_one_is_not);
 }
