@@ -11,12 +11,11 @@ static void start(fp8_stream *stream, const grpc_op *ops, size_t count, bool *fl
   if (!*flag) grpc_call_cancel(stream->call, NULL);
 }
 
-bool fp8_stream_wait(fp8_stream *stream, int64_t ms) {
+void fp8_stream_wait(fp8_stream *stream, int64_t ms) {
   const grpc_event event = grpc_completion_queue_next(stream->queue, fp8_grpc_after(ms), NULL);
-  if (event.type != GRPC_OP_COMPLETE) return false;
+  if (event.type != GRPC_OP_COMPLETE) return;
   *(bool *)event.tag = false;
   if (event.tag == &stream->receiving && !stream->message) stream->exhausted = true;
-  return true;
 }
 
 void fp8_stream_send(fp8_stream *stream, grpc_byte_buffer *message, bool more) {

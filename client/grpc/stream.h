@@ -51,8 +51,8 @@ bool fp8_stream_is_usable(fp8_stream *stream);
 /* Takes the message. With `more`, it may wait for the next one. */
 void fp8_stream_send(fp8_stream *stream, grpc_byte_buffer *message, bool more);
 void fp8_stream_receive(fp8_stream *stream);
-/* Waits until an operation ends, and returns false if `ms` pass first. */
-bool fp8_stream_wait(fp8_stream *stream, int64_t ms);
+/* Waits until an operation ends, or for `ms` at most. */
+void fp8_stream_wait(fp8_stream *stream, int64_t ms);
 
 /* Why the call ended, once `running` is false, with the outcome of its unanswered batches. */
 fp8d_status fp8_stream_failure(const fp8_stream *stream, const char *what, fp8d_error *error);
