@@ -45,6 +45,18 @@ FP8_KERNEL(dequantize, 3) {
   });
 }
 
+/* Calls `body(index, mask, raw)` for this thread's packs of x, also for those that are missing. */
+template <class Body>
+static FP8_DEVICE void for_each_pack(const fp8_job &job, const Run &run, Body body) {
+  for (int64_t item = run.begin; item < run.end; item++) {
+    const Step step = step_of(job, item);
+    RawPack raw[FP8_DEPTH];
+    load_x(job, step, raw);
+    FP8_UNROLL
+    for (int k = 0; k < FP8_DEPTH; k++) body(step.index(k), step.mask(k), raw[k]);
+  }
+}
+
 /* Raises the tiles of a pack that lies in several, or that is not whole. */
 static FP8_DEVICE void raise_one_by_one(const fp8_job &job, int64_t index, uint32_t mask,
                                         Floats values) {
@@ -80,20 +92,13 @@ FP8_KERNEL(amax, 3) {
     const bool nan_is_inf = job.options & FP8D_NAN_IS_INF;
     const bool one_tile = job.layout == FP8_ONE_TILE;
     Watch watch;
-    for (int64_t item = run.begin; item < run.end; item++) {
-      const Step step = step_of(job, item);
-      RawPack raw[FP8_DEPTH];
-      load_x(job, step, raw);
-      FP8_UNROLL
-      for (int k = 0; k < FP8_DEPTH; k++) {
-        const Floats values = floats_of(raw[k], job.x_dtype);
-        Watch pack;
-        pack.see(values);
-        watch.see(pack);
-        if (!one_tile)
-          raise_tiles(job, step.index(k), step.mask(k), values, pack.largest(nan_is_inf));
-      }
-    }
+    for_each_pack(job, run, [&](int64_t index, uint32_t mask, const RawPack &raw) {
+      const Floats values = floats_of(raw, job.x_dtype);
+      Watch pack;
+      pack.see(values);
+      watch.see(pack);
+      if (!one_tile) raise_tiles(job, index, mask, values, pack.largest(nan_is_inf));
+    });
     if (one_tile)
       watch.report(job, nan_is_inf);
     else
@@ -110,18 +115,12 @@ FP8_KERNEL(scale, 3) {
       if (factor == 1) return;
     }
     Watch watch;
-    for (int64_t item = run.begin; item < run.end; item++) {
-      const Step step = step_of(job, item);
-      RawPack raw[FP8_DEPTH];
-      load_x(job, step, raw);
-      FP8_UNROLL
-      for (int k = 0; k < FP8_DEPTH; k++) {
-        if (!step.mask(k)) continue;
-        const Floats values = floats_of(raw[k], job.x_dtype);
-        watch.see(values);
-        store_floats(job.out, job.out_dtype, step.index(k), step.mask(k), times(values, factor));
-      }
-    }
+    for_each_pack(job, run, [&](int64_t index, uint32_t mask, const RawPack &raw) {
+      if (!mask) return;
+      const Floats values = floats_of(raw, job.x_dtype);
+      watch.see(values);
+      store_floats(job.out, job.out_dtype, index, mask, times(values, factor));
+    });
     watch.raise_flag(job);
   });
 }
