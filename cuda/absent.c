@@ -16,9 +16,10 @@ fp8d_status fp8_cuda_event_record(fp8_backend *backend, const void *device_data,
   return absent(error);
 }
 
-bool fp8_cuda_event_done(fp8_cuda_event *event) {
+fp8d_status fp8_cuda_event_poll(fp8_cuda_event *event, bool *done, fp8d_error *error) {
   (void)event;
-  return true;
+  *done = false;
+  return absent(error);
 }
 
 void fp8_cuda_event_free(fp8_cuda_event *event) { (void)event; }

@@ -87,7 +87,9 @@ static fp8d_status open_lanes(fp8_gpu *gpu, int multiprocessors, fp8d_error *err
   FP8_TRY(fp8_device_enter(gpu->ordinal, &visit, error));
   int priorities[FP8_MAX_LANES];
   fp8d_status status =
-      FP8_CUDA(error, cudaDeviceGetStreamPriorityRange, &priorities[1], &priorities[0]);
+      fp8_driver_status((cudaError_t)fp8_launch_load(), "loading the kernels", error);
+  if (status == FP8D_OK)
+    status = FP8_CUDA(error, cudaDeviceGetStreamPriorityRange, &priorities[1], &priorities[0]);
   for (int lane = 0; lane < FP8_MAX_LANES && status == FP8D_OK; lane++)
     status = fp8_gpu_lane_open(&gpu->lanes[lane], &gpu->pool, multiprocessors, priorities[lane],
                                wave_bytes[lane], error);

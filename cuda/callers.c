@@ -4,12 +4,9 @@
 #include "core/validate.h"
 #include "cuda/device.h"
 
-enum { MAX_FAILED_QUERIES = 8 };
-
 struct fp8_cuda_event {
   cudaEvent_t event;
   int ordinal;
-  int failed_queries;
 };
 
 /* `range` is the one found last: the tensors of a list mostly share a few allocations. */
@@ -17,6 +14,8 @@ static fp8d_status check_memory(const fp8_gpu *gpu, const void *data, size_t byt
                                 fp8_memory_range *range, fp8d_error *error) {
   if (fp8_range_holds(range, data, bytes)) return FP8D_OK;
   *range = fp8_driver_range_of(data);
+  if (fp8_driver_is_fatal(range->failure))
+    return fp8_driver_status(range->failure, "cuPointerGetAttributes", error);
   if (range->kind == FP8_MEMORY_UNKNOWN)
     return fp8_fail(error, FP8D_INVALID, "%p is not device memory, or has been freed", data);
   if (gpu && range->kind == FP8_MEMORY_DEVICE && range->ordinal != gpu->ordinal)
@@ -38,6 +37,16 @@ fp8d_status fp8_cuda_locate(const void *data, size_t bytes, fp8_cuda_allocation 
   return FP8D_OK;
 }
 
+/* A kernel that strays poisons the context, where a copy would only be refused. */
+static fp8d_status check_operand(const fp8_gpu *gpu, const char *data, size_t bytes,
+                                 fp8_memory_range *range, fp8d_error *error) {
+  FP8_TRY(check_memory(gpu, data, bytes, range, error));
+  if (fp8_driver_reaches(range, data) && fp8_driver_reaches(range, data + bytes - 1))
+    return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID, "%zu bytes at %p are not all mapped on the GPU", bytes,
+                  (const void *)data);
+}
+
 static fp8d_status check_op(const fp8_gpu *gpu, const fp8d_op *op, fp8d_error *error) {
   for (fp8_role role = 0; role < FP8_ROLE_COUNT; role++) {
     const fp8d_list *list = fp8_op_list(op, role);
@@ -45,9 +54,10 @@ static fp8d_status check_op(const fp8_gpu *gpu, const fp8d_op *op, fp8d_error *e
     for (size_t i = 0; i < list->count; i++) {
       const fp8d_tensor *tensor = &list->tensors[i];
       const size_t bytes = tensor->place == FP8D_DEVICE ? (size_t)fp8_tensor_bytes(tensor) : 0;
-      if (bytes == 0 || check_memory(gpu, tensor->data, bytes, &range, error) == FP8D_OK) continue;
-      fp8_error_prefix(error, "%s[%zu]", fp8_role_name(role), i);
-      return FP8D_INVALID;
+      if (bytes == 0) continue;
+      const fp8d_status status = check_operand(gpu, tensor->data, bytes, &range, error);
+      if (status == FP8D_INVALID) fp8_error_prefix(error, "%s[%zu]", fp8_role_name(role), i);
+      FP8_TRY(status);
     }
   }
   return FP8D_OK;
@@ -58,21 +68,25 @@ fp8d_status fp8_cuda_check_tensors(fp8_backend *backend, const fp8d_op *ops, siz
   const fp8_gpu *gpu = fp8_gpu_of(backend);
   fp8_visit visit;
   FP8_TRY(fp8_device_enter(gpu->ordinal, &visit, error));
-  size_t passed = 0;
-  while (passed < count && check_op(gpu, &ops[passed], error) == FP8D_OK) passed++;
+  fp8d_status status = FP8D_OK;
+  for (size_t i = 0; i < count && status == FP8D_OK; i++) {
+    status = check_op(gpu, &ops[i], error);
+    if (status == FP8D_INVALID) fp8_error_name_op(error, ops, i);
+  }
   fp8_device_leave(&visit);
-  if (passed == count) return FP8D_OK;
-  fp8_error_name_op(error, ops, passed);
-  return FP8D_INVALID;
+  return status;
 }
 
 static fp8d_status record(fp8_cuda_event *mark, cudaStream_t stream, fp8d_error *error) {
   /* This may not be the caller's thread. The legacy stream waits for every thread's own. */
   if (stream == cudaStreamPerThread) stream = cudaStreamLegacy;
   enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-  FP8_TRY(FP8_CUDA(error, cudaStreamIsCapturing, stream, &capture));
-  if (capture != cudaStreamCaptureStatusNone)
+  const cudaError_t asked = cudaStreamIsCapturing(stream, &capture);
+  /* The legacy stream answers so while a stream that it would wait for is being captured. */
+  if (asked == cudaErrorStreamCaptureImplicit ||
+      (asked == cudaSuccess && capture != cudaStreamCaptureStatusNone))
     return fp8_fail(error, FP8D_UNSUPPORTED, "a call cannot be captured in a CUDA graph");
+  FP8_TRY(fp8_driver_status(asked, "cudaStreamIsCapturing", error));
   FP8_TRY(FP8_CUDA(error, cudaEventCreateWithFlags, &mark->event, cudaEventDisableTiming));
   const cudaError_t result = cudaEventRecord(mark->event, stream);
   if (result == cudaSuccess) return FP8D_OK;
@@ -105,16 +119,14 @@ fp8d_status fp8_cuda_event_record(fp8_backend *backend, const void *device_data,
   return status;
 }
 
-bool fp8_cuda_event_done(fp8_cuda_event *event) {
+fp8d_status fp8_cuda_event_poll(fp8_cuda_event *event, bool *done, fp8d_error *error) {
   fp8_visit visit;
-  fp8_device_enter(event->ordinal, &visit, NULL);
+  *done = false;
+  FP8_TRY(fp8_device_enter(event->ordinal, &visit, error));
   const cudaError_t result = cudaEventQuery(event->event);
-  if (result != cudaSuccess) cudaGetLastError();
   fp8_device_leave(&visit);
-  if (result == cudaErrorNotReady) return false;
-  /* One failed query says nothing about the stream, but a job must not wait for ever. */
-  return result == cudaSuccess || fp8_driver_is_fatal(result) ||
-         ++event->failed_queries > MAX_FAILED_QUERIES;
+  *done = result == cudaSuccess;
+  return result == cudaErrorNotReady ? FP8D_OK : fp8_driver_status(result, "cudaEventQuery", error);
 }
 
 void fp8_cuda_event_free(fp8_cuda_event *event) {

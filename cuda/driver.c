@@ -7,6 +7,7 @@
 static struct {
   CUresult (*get_context)(CUcontext *context);
   CUresult (*set_context)(CUcontext context);
+  CUresult (*swap_capture_mode)(CUstreamCaptureMode *mode);
   CUresult (*get_attributes)(unsigned count, CUpointer_attribute *names, void **values,
                              CUdeviceptr data);
   CUresult (*get_range)(CUdeviceptr *base, size_t *bytes, CUdeviceptr data);
@@ -84,6 +85,7 @@ static fp8d_status start(fp8d_error *error) {
   if (result != cudaSuccess || count == 0) return explain_absence(result, error);
   FP8_TRY(find("cuCtxGetCurrent", &driver.get_context, error));
   FP8_TRY(find("cuCtxSetCurrent", &driver.set_context, error));
+  FP8_TRY(find("cuThreadExchangeStreamCaptureMode", &driver.swap_capture_mode, error));
   FP8_TRY(find("cuPointerGetAttributes", &driver.get_attributes, error));
   FP8_TRY(find("cuMemGetAddressRange", &driver.get_range, error));
   found_devices = count;
@@ -104,12 +106,20 @@ fp8d_status fp8_driver_start(int *device_count, fp8d_error *error) {
 /* The context is restored, not the ordinal: a thread that had none reports device 0, and setting
  * that would create a context there. */
 fp8d_status fp8_device_enter(int ordinal, fp8_visit *visit, fp8d_error *error) {
-  visit->previous = NULL;
+  *visit = (fp8_visit){.capture_mode = -1};
   driver.get_context(&visit->previous);
-  return FP8_CUDA(error, cudaSetDevice, ordinal);
+  FP8_TRY(FP8_CUDA(error, cudaSetDevice, ordinal));
+  /* By default, while any thread captures a graph, waits and allocations fail and ruin it. */
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  if (driver.swap_capture_mode(&mode) == CUDA_SUCCESS) visit->capture_mode = (int)mode;
+  return FP8D_OK;
 }
 
-void fp8_device_leave(const fp8_visit *visit) { driver.set_context(visit->previous); }
+void fp8_device_leave(const fp8_visit *visit) {
+  if (visit->capture_mode >= 0)
+    driver.swap_capture_mode(&(CUstreamCaptureMode){(CUstreamCaptureMode)visit->capture_mode});
+  driver.set_context(visit->previous);
+}
 
 fp8_memory_range fp8_driver_range_of(const void *data) {
   fp8_memory_range range = {FP8_MEMORY_UNKNOWN};
@@ -123,12 +133,28 @@ fp8_memory_range fp8_driver_range_of(const void *data) {
       CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
   void *values[] = {&type, &managed, &range.ordinal, &shareable, &range.base, &range.bytes};
   const unsigned count = sizeof names / sizeof *names;
-  if (driver.get_attributes(count, names, values, (uintptr_t)data) != CUDA_SUCCESS || type == 0)
-    return (fp8_memory_range){FP8_MEMORY_UNKNOWN};
+  const CUresult result = driver.get_attributes(count, names, values, (uintptr_t)data);
+  /* The driver and the runtime number their errors alike. */
+  if (result != CUDA_SUCCESS || type == 0)
+    return (fp8_memory_range){FP8_MEMORY_UNKNOWN, .failure = (cudaError_t)result};
   range.kind = type == CU_MEMORYTYPE_HOST ? FP8_MEMORY_PINNED : FP8_MEMORY_DEVICE;
   if (managed) range.kind = FP8_MEMORY_MANAGED;
   range.shareable = shareable && range.kind == FP8_MEMORY_DEVICE;
   return range;
+}
+
+/* 0 if the driver has none. A narrower value fills the low bytes. */
+static uint64_t attribute_of(const void *data, CUpointer_attribute name) {
+  uint64_t value = 0;
+  void *values[] = {&value};
+  return driver.get_attributes(1, &name, values, (uintptr_t)data) == CUDA_SUCCESS ? value : 0;
+}
+
+bool fp8_driver_reaches(const fp8_memory_range *range, const void *data) {
+  if (range->kind == FP8_MEMORY_PINNED)
+    return attribute_of(data, CU_POINTER_ATTRIBUTE_DEVICE_POINTER) == (uintptr_t)data;
+  if (range->kind == FP8_MEMORY_MANAGED || range->shareable) return true;
+  return attribute_of(data, CU_POINTER_ATTRIBUTE_MAPPED) != 0;
 }
 
 size_t fp8_driver_mapped_bytes(const void *base) {

@@ -13,8 +13,8 @@ typedef struct fp8_cuda_event fp8_cuda_event;
  * not NULL, memory of another GPU is refused. */
 fp8d_status fp8_cuda_event_record(fp8_backend *backend, const void *device_data, void *stream,
                                   fp8_cuda_event **event, fp8d_error *error);
-/* Never blocks. Also true after a fault, which the next launch reports. */
-bool fp8_cuda_event_done(fp8_cuda_event *event);
+/* Never blocks. After a failure, the stream's work may never have run. */
+fp8d_status fp8_cuda_event_poll(fp8_cuda_event *event, bool *done, fp8d_error *error);
 void fp8_cuda_event_free(fp8_cuda_event *event);
 
 /* Refuses a checked batch that has a device tensor which the driver does not know as memory of this

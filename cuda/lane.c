@@ -187,23 +187,22 @@ static fp8d_status queue_wave(fp8_gpu_lane *lane, fp8_slot *slot, const fp8_task
   return FP8D_OK;
 }
 
-/* After a failure, no event says what was queued. */
-static void await_streams(const fp8_gpu_lane *lane) {
-  FP8_CUDA(NULL, cudaStreamSynchronize, lane->upload);
-  FP8_CUDA(NULL, cudaStreamSynchronize, lane->compute);
-  FP8_CUDA(NULL, cudaStreamSynchronize, lane->download);
+/* After a failure, no event says what was queued. If this fails too, no result can be trusted. */
+static void await_streams(fp8_gpu_lane *lane) {
+  FP8_CUDA(&lane->lost_results, cudaStreamSynchronize, lane->upload);
+  FP8_CUDA(&lane->lost_results, cudaStreamSynchronize, lane->compute);
+  FP8_CUDA(&lane->lost_results, cudaStreamSynchronize, lane->download);
 }
 
 /* Waits for the waves before number `end`, and brings their results home. */
 static fp8d_status retire(fp8_gpu_lane *lane, size_t end, fp8d_error *error) {
   for (; lane->retired < end; lane->retired++) {
     fp8_slot *slot = &lane->slots[lane->retired % FP8_LANE_SLOTS];
-    if (lane->lost_results.status == FP8D_OK) {
-      if (FP8_CUDA(&lane->lost_results, cudaEventSynchronize, slot->done) == FP8D_OK)
-        fp8_wave_scatter(&slot->wave, slot->buffer.pinned);
-      else
-        await_streams(lane);
-    }
+    fp8d_error failure;
+    const fp8d_status waited = FP8_CUDA(&failure, cudaEventSynchronize, slot->done);
+    if (waited != FP8D_OK) await_streams(lane);
+    if (waited == FP8D_DEVICE_FAULT) lane->lost_results = failure;
+    if (lane->lost_results.status == FP8D_OK) fp8_wave_scatter(&slot->wave, slot->buffer.pinned);
     fp8_wave_clear(&slot->wave);
   }
   if (lane->lost_results.status != FP8D_OK && error) *error = lane->lost_results;

@@ -37,7 +37,8 @@ fp8d_status fp8_gpu_lane_open(fp8_gpu_lane *lane, fp8_gpu_pool *pool, int multip
                               int priority, size_t buffer_bytes, fp8d_error *error);
 void fp8_gpu_lane_close(fp8_gpu_lane *lane);
 
-/* As `launch` and `finish` of core/backend.h. */
+/* As `launch` and `finish` of core/backend.h. A launch that fails spoils no earlier one unless
+ * `finish` fails too. */
 fp8d_status fp8_gpu_lane_launch(fp8_gpu_lane *lane, const fp8_task *tasks, size_t count,
                                 fp8d_error *error);
 fp8d_status fp8_gpu_lane_finish(fp8_gpu_lane *lane, fp8d_error *error);

@@ -4,7 +4,7 @@
  *   if (launch.upload_bytes) cudaMemcpyAsync(site.table, pinned, launch.upload_bytes, ..., stream);
  *   error = fp8_launch_start(&launch, &site);
  *
- * Neither function allocates, waits, or reads what a task's roles point at. */
+ * Neither of these allocates, waits, or reads what a task's roles point at. */
 #pragma once
 
 #include <stddef.h>
@@ -40,6 +40,10 @@ typedef struct fp8_launch_site {
   void *workspace;     /* device memory, aligned to 16 bytes, with any content; one per stream */
   int multiprocessors; /* of the device */
 } fp8_launch_site;
+
+/* Loads every kernel onto the current device. CUDA would leave that to a kernel's first launch,
+ * which then needs free memory and may wait for all streams. Returns a cudaError_t. */
+int fp8_launch_load(void);
 
 /* Describes 1 to FP8_LAUNCH_TASKS tasks of one kind in `table`: host memory of
  * FP8_LAUNCH_TABLE_BYTES(count), aligned to 16 bytes, that stays until fp8_launch_start returns.

@@ -53,7 +53,8 @@ typedef struct fp8_job {
   /* If the caller has run fp8_batch_check on these very operations, its result. */
   const fp8_batch_summary *summary;
   int64_t deadline_ns;
-  /* The job starts only once this says so. It is polled with the engine locked. */
+  /* The job starts only once this says so, or ends if it also sets `error`. It is polled with the
+   * engine locked. */
   bool (*ready)(struct fp8_job *job);
   /* Called once, from any thread and perhaps before fp8_job_submit returns; a link's jobs in
    * order. It may submit, but must not block. */

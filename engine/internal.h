@@ -43,7 +43,8 @@ typedef struct fp8_run {
 
   int64_t started_ns, bytes;
   bool planned, small, started, snapshot;
-  bool served; /* in the round at hand */
+  bool served;   /* in the round at hand */
+  bool launched; /* in that round's latest launch */
 } fp8_run;
 
 struct fp8_link {

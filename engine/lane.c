@@ -77,6 +77,7 @@ static void share_budget(fp8_lane *lane, fp8_link_queue round) {
 static bool gather(fp8_lane *lane, fp8_link_queue round, size_t *tasks, size_t *batches) {
   fp8d_op_kind kind = 0;
   *tasks = *batches = 0;
+  for (fp8_link *link = round.first; link; link = link->next) link->run.launched = false;
   for (fp8_link *link = round.first; link && *tasks < lane->backend->launch_tasks;
        link = link->next) {
     fp8_run *run = &link->run;
@@ -90,6 +91,7 @@ static bool gather(fp8_lane *lane, fp8_link_queue round, size_t *tasks, size_t *
         fp8_run_take(run, lane->tasks + *tasks, lane->backend->launch_tasks - *tasks, budget);
     *tasks += taken;
     *batches += taken > 0;
+    run->launched = taken > 0;
   }
   return kind != 0;
 }
@@ -119,9 +121,12 @@ static void launch_round(fp8_lane *lane, fp8_link_queue round) {
     fp8_histogram_add(&engine->counters.launch_tensors, tasks);
     pthread_mutex_unlock(&engine->lock);
   }
+  /* A refused launch fails only its own batches, if the earlier ones finish. */
+  bool spoils_round = status == FP8D_DEVICE_FAULT;
   if (launched && backend->methods->finish) {
     fp8d_error late;
     const fp8d_status finished = backend->methods->finish(backend, lane->index, &late);
+    spoils_round |= finished != FP8D_OK;
     if (finished && (!status || finished == FP8D_DEVICE_FAULT)) {
       status = finished;
       error = late;
@@ -129,7 +134,7 @@ static void launch_round(fp8_lane *lane, fp8_link_queue round) {
   }
   for (fp8_link *link = round.first; link; link = link->next) {
     fp8d_error *result = &link->run.job->error;
-    if (status && link->run.served) *result = error;
+    if (spoils_round ? link->run.served : status && link->run.launched) *result = error;
     if (result->status == FP8D_DEVICE_FAULT) note_fault(engine, result);
   }
 }

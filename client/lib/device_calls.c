@@ -62,7 +62,10 @@ static fp8d_status mark(survey *found, const fp8d_op *marked, fp8d_error *error)
  */
 static fp8d_status await_stream(fp8_cuda_event *event, const fp8_call *call, fp8d_error *error) {
   const struct timespec pause = fp8_timespec(POLL_NS);
-  for (int64_t polls = 0; event && !fp8_cuda_event_done(event); polls++) {
+  for (int64_t polls = 0; event; polls++) {
+    bool done = false;
+    FP8_TRY(fp8_cuda_event_poll(event, &done, error));
+    if (done) break;
     FP8_TRY(fp8_call_check(call, error));
     if (polls < EAGER_POLLS)
       sched_yield();

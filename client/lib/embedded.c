@@ -14,7 +14,9 @@ typedef struct embedded {
 } embedded;
 
 static bool is_ready(fp8_job *job) {
-  return fp8_cuda_event_done(((embedded *)job->context)->event);
+  bool done = false;
+  const embedded *self = job->context;
+  return fp8_cuda_event_poll(self->event, &done, &job->error) != FP8D_OK || done;
 }
 
 static bool is_interrupted(fp8_job *job) {

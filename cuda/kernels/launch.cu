@@ -53,6 +53,14 @@ int start_sums(int pass, fp8_work work, const fp8_entry *entries, const fp8_laun
 
 } // namespace
 
+int fp8_launch_load(void) {
+  for (const Kernel &kernel : passes)
+    if (const int error = load_kernel(kernel.function, kernel.name)) return error;
+  for (const Kernel &kernel : adders)
+    if (const int error = load_kernel(kernel.function, kernel.name)) return error;
+  return 0;
+}
+
 int fp8_launch_start(const fp8_launch *launch, const fp8_launch_site *site) {
   const auto *jobs = (const fp8_job *)launch->table;
   const auto *entries = (const fp8_entry *)(jobs + launch->jobs);

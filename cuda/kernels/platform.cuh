@@ -27,6 +27,11 @@ template <class T> static FP8_DEVICE T *global(T *pointer) {
   return pointer;
 }
 
+static inline int load_kernel(void (*kernel)(fp8_work), const char *) {
+  cudaFuncAttributes attributes;
+  return cudaFuncGetAttributes(&attributes, (const void *)kernel);
+}
+
 static inline int start_kernel(void (*kernel)(fp8_work), const char *, unsigned blocks,
                                fp8_work work, void *stream) {
   void *parameters[] = {&work};

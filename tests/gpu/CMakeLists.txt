@@ -1,6 +1,7 @@
-# The cases in this folder run on a real GPU and on the simulator; those in simulated/ need the
-# simulator's controls.
+# The cases in this folder run on a real GPU and on the simulator. So do those in runtime/, which
+# call CUDA themselves; those in simulated/ need the simulator's controls.
 file(GLOB shared CONFIGURE_DEPENDS *.c)
+file(GLOB with_runtime CONFIGURE_DEPENDS runtime/*.c)
 set(uses fp8_client fp8_conformance)
 
 fp8d_test(gpu SOURCES ${shared} USES ${uses})
@@ -16,6 +17,7 @@ endfunction()
 get_target_property(has_kernels fp8_cuda PTXAS_REPORTS)
 if(has_kernels)
   add_speed_program(gpu_speed)
+  target_sources(test_gpu PRIVATE ${with_runtime})
 endif()
 
 if(NOT FP8D_CUDA_INCLUDE)
@@ -26,7 +28,8 @@ if(NOT FP8D_CUDA_INCLUDE)
 endif()
 
 file(GLOB simulated CONFIGURE_DEPENDS simulated/*.c)
-fp8d_test(gpu_simulated SOURCES ${shared} ${simulated} USES ${uses} fp8_cuda_simulated SIMULATED_GPU)
+fp8d_test(gpu_simulated SOURCES ${shared} ${with_runtime} ${simulated}
+          USES ${uses} fp8_cuda_simulated SIMULATED_GPU)
 target_compile_definitions(test_gpu_simulated PRIVATE
   SIMULATED_GPU SIMULATED_DAEMON="$<TARGET_FILE:fp8d_simulated>")
 

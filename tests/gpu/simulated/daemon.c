@@ -105,6 +105,15 @@ START_TEST(a_served_call_waits_for_the_callers_stream) {
 }
 END_TEST
 
+START_TEST(a_served_call_does_not_run_after_its_stream_failed) {
+  start_server("cuda:0", NULL, NULL);
+  fp8d_client *client = gpu_connect(server.local, NULL);
+  gpu_assert_needs_stream_to_finish(client);
+  fp8d_close(client);
+  test_daemon_stop(&server);
+}
+END_TEST
+
 START_TEST(a_client_survives_each_call_failing) {
   start_server(_i ? "cpu" : "cuda:0", NULL, NULL);
   fp8d_client *client = gpu_connect(server.local, NULL);
@@ -201,6 +210,7 @@ TEST_CASES(daemon) {
   tcase_add_test(cases, only_the_tensors_that_cannot_be_shared_are_staged);
   tcase_add_test(cases, devices_are_matched_by_uuid);
   tcase_add_loop_test(cases, a_served_call_waits_for_the_callers_stream, 0, 2);
+  tcase_add_test(cases, a_served_call_does_not_run_after_its_stream_failed);
   tcase_add_loop_test(cases, a_client_survives_each_call_failing, 0, 2);
   tcase_add_test(cases, the_daemon_checks_handles_and_offsets_itself);
   tcase_add_test(cases, a_daemon_that_loses_its_gpu_says_so_and_exits);

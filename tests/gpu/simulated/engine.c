@@ -89,6 +89,68 @@ START_TEST(a_call_waits_for_the_callers_stream) {
 }
 END_TEST
 
+START_TEST(a_call_does_not_run_after_its_stream_failed) {
+  fp8d_client *client = gpu_connect("embedded", "cuda:0");
+  gpu_assert_needs_stream_to_finish(client);
+  fp8d_close(client);
+}
+END_TEST
+
+START_TEST(a_fault_is_not_blamed_on_a_pointer) {
+  fp8d_client *client = gpu_connect("embedded", "cuda:0");
+  const fp8d_tensor x = gpu_vector(FP8D_F32, 2, gpu_copy_of(three_four, sizeof three_four));
+  float norm;
+  sim_poison();
+  for (int call = 0; call < 2; call++)
+    ASSERT_FAILS(gpu_norm(client, &x, 1, &norm), FP8D_DEVICE_FAULT, "the GPU faulted");
+  fp8d_close(client);
+}
+END_TEST
+
+START_TEST(reserved_addresses_with_no_memory_are_refused) {
+  fp8d_client *client = gpu_connect("embedded", "cuda:0");
+  void *segment = NULL;
+  ck_assert_int_eq(cudaMallocAsync(&segment, 4 * sizeof(float), NULL), cudaSuccess);
+  ASSERT_OK(fp8_cuda_upload(segment, three_four, sizeof three_four, &test_error));
+  sim_unmap_end(segment, 2 * sizeof(float));
+  float norm = 0;
+  fp8d_tensor x[2] = {gpu_vector(FP8D_F32, 2, segment)};
+  for (int first = 1; first <= 2; first++) {
+    x[1] = gpu_vector(FP8D_F32, 2, (float *)segment + first);
+    ASSERT_FAILS(gpu_norm(client, x, 2, &norm), FP8D_INVALID, "not all mapped");
+  }
+  ASSERT_OK(gpu_norm(client, x, 1, &norm));
+  ck_assert_float_eq(norm, 5);
+  fp8d_close(client);
+}
+END_TEST
+
+START_TEST(registered_host_memory_is_device_memory_only_at_its_device_address) {
+  static float values[] = {3, 4};
+  fp8d_client *client = gpu_connect("embedded", "cuda:0");
+  ck_assert_int_eq(cudaHostRegister(values, sizeof values, 0), cudaSuccess);
+  const fp8d_tensor x = gpu_vector(FP8D_F32, 2, values);
+  float norm = 0;
+  ASSERT_OK(gpu_norm(client, &x, 1, &norm));
+  ck_assert_float_eq(norm, 5);
+  setenv("FP8D_SIM_ALIASES", "1", 1);
+  ASSERT_FAILS(gpu_norm(client, &x, 1, &norm), FP8D_INVALID, "not all mapped");
+  fp8d_close(client);
+}
+END_TEST
+
+START_TEST(a_kernel_first_used_on_a_full_gpu_runs) {
+  fp8d_client *client = gpu_connect("embedded", "cuda:0");
+  float value = 3;
+  const fp8d_tensor x = fp8_vector(FP8D_F32, 1, &value);
+  sim_limit_free_memory(0);
+  ASSERT_OK(fp8d_run(client, &FP8D_OP(FP8D_OP_SCALE, .x = {&x, 1}, .out = {&x, 1}, .factor = 2), 1,
+                     NULL, &test_error));
+  ck_assert_float_eq(value, 6);
+  fp8d_close(client);
+}
+END_TEST
+
 START_TEST(bad_pointers_are_refused_and_the_gpu_goes_on) {
   setenv("FP8D_SIM_DEVICES", "01", 1);
   fp8d_client *client = gpu_connect("embedded", "cuda:0");
@@ -209,6 +271,45 @@ START_TEST(links_share_a_launch_but_not_their_troubles) {
 }
 END_TEST
 
+/* The round has three launches: the first link's, the second's, and that of all the others. */
+START_TEST(a_refused_launch_fails_only_its_own_batches) {
+  enum { BEFORE, REFUSED };
+  static crowd all;
+  open_crowd(&all);
+  all.values[BEFORE] = 9;
+  all.ops[BEFORE][0] = FP8D_OP(FP8D_OP_ZERO, .x = {&all.x[BEFORE], 1});
+  /* Only a grain that outgrows the staging buffer needs more memory during a launch. */
+  enum { ROWS = 128, COLS = 8192 };
+  static float wide[ROWS][COLS], scales[COLS / ROWS];
+  static uint8_t codes[ROWS][COLS];
+  const fp8d_tensor tensors[] = {
+      {.dtype = FP8D_F32, .rank = 2, .shape = {ROWS, COLS}, .data = wide},
+      {.dtype = FP8D_E4M3FN, .rank = 2, .shape = {ROWS, COLS}, .data = codes},
+      {.dtype = FP8D_F32, .rank = 2, .shape = {1, COLS / ROWS}, .data = scales}};
+  all.ops[REFUSED][0] = FP8D_OP(FP8D_OP_QUANTIZE, .x = {&tensors[0], 1}, .out = {&tensors[1], 1},
+                                .scale_inv = {&tensors[2], 1}, .tile = FP8D_TILE_BLOCK);
+  sim_limit_free_memory(0);
+  sim_refuse("cudaHostAlloc", cudaErrorMemoryAllocation);
+  run_and_close_crowd(&all);
+  for (int i = 0; i < LINKS; i++) {
+    ck_assert_int_eq(all.jobs[i].error.status, i == REFUSED ? FP8D_NO_MEMORY : FP8D_OK);
+    ck_assert_float_eq(all.values[i], i * i);
+  }
+}
+END_TEST
+
+START_TEST(a_refused_wait_for_an_event_loses_no_result) {
+  static crowd all;
+  open_crowd(&all);
+  sim_refuse("cudaEventSynchronize", cudaErrorInvalidValue);
+  run_and_close_crowd(&all);
+  for (int i = 0; i < LINKS; i++) {
+    ck_assert_int_eq(all.jobs[i].error.status, FP8D_OK);
+    ck_assert_float_eq(all.values[i], i * i);
+  }
+}
+END_TEST
+
 START_TEST(a_fault_fails_every_call_and_is_reported_once) {
   static crowd all;
   open_crowd(&all);
@@ -225,8 +326,15 @@ TEST_CASES(engine) {
   tcase_add_test(cases, auto_uses_the_cpu_when_the_gpu_answers_wrongly);
   tcase_add_test(cases, large_allocations_are_pinned);
   tcase_add_test(cases, a_call_waits_for_the_callers_stream);
+  tcase_add_test(cases, a_call_does_not_run_after_its_stream_failed);
+  tcase_add_test(cases, a_fault_is_not_blamed_on_a_pointer);
+  tcase_add_test(cases, reserved_addresses_with_no_memory_are_refused);
+  tcase_add_test(cases, registered_host_memory_is_device_memory_only_at_its_device_address);
+  tcase_add_test(cases, a_kernel_first_used_on_a_full_gpu_runs);
   tcase_add_test(cases, bad_pointers_are_refused_and_the_gpu_goes_on);
   tcase_add_loop_test(cases, the_callers_device_stays_current_and_no_other_gets_a_context, 0, 2);
   tcase_add_test(cases, links_share_a_launch_but_not_their_troubles);
+  tcase_add_test(cases, a_refused_launch_fails_only_its_own_batches);
+  tcase_add_test(cases, a_refused_wait_for_an_event_loses_no_result);
   tcase_add_test(cases, a_fault_fails_every_call_and_is_reported_once);
 }

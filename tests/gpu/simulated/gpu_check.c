@@ -47,18 +47,17 @@ START_TEST(every_step_runs_and_the_table_is_written) {
   ck_assert_str_eq(json_string_value(json_object_get(last, "name")), "host quantize row");
   ck_assert(json_real_value(json_object_get(last, "daemon_seconds")) > 0);
   ASSERT_CONTAINS(check.out, "quantize block");
-  assert_results(
-      report,
-      "passed: passed passed passed passed passed passed passed passed skipped skipped passed");
+  assert_results(report, "passed: passed passed passed passed passed passed passed passed passed "
+                         "skipped skipped passed");
 }
 END_TEST
 
 START_TEST(a_failed_step_fails_the_check_and_the_others_still_run) {
   const char *sanitizer =
       "[ $2 = memcheck ] || echo '========= Error: Device not supported'; exit 1";
-  assert_results(
-      run_check("[ $CK_RUN_CASE != ipc ]", sanitizer, 1),
-      "failed: passed passed passed passed passed failed failed skipped skipped skipped passed");
+  assert_results(run_check("[ $CK_RUN_CASE != ipc ]", sanitizer, 1),
+                 "failed: passed passed passed passed passed passed failed failed skipped skipped "
+                 "skipped passed");
 }
 END_TEST
 

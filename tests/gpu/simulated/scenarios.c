@@ -31,6 +31,18 @@ void gpu_assert_waits_for_stream(fp8d_client *client) {
   ck_assert_float_eq(seen, fresh);
 }
 
+void gpu_assert_needs_stream_to_finish(fp8d_client *client) {
+  const fp8d_tensor x = gpu_vector(FP8D_F32, 1, gpu_copy_of(&(float){7}, sizeof(float)));
+  float norm = 0;
+  sim_refuse("cudaEventQuery", cudaErrorInvalidValue);
+  ASSERT_FAILS(gpu_norm(client, &x, 1, &norm), FP8D_UNAVAILABLE, "cudaEventQuery");
+  ck_assert_int_eq(test_error.outcome, FP8D_NOT_RUN);
+  sim_refuse("cudaEventQuery", cudaErrorIllegalAddress);
+  ASSERT_FAILS(gpu_norm(client, &x, 1, &norm), FP8D_DEVICE_FAULT, "illegal memory access");
+  ck_assert_int_eq(test_error.outcome, FP8D_NOT_RUN);
+  ck_assert_float_eq(norm, 0);
+}
+
 void gpu_fail_call(int64_t nth) {
   sim_fail_call(nth, nth % 2 ? cudaErrorMemoryAllocation : cudaErrorInvalidValue);
 }

@@ -6,6 +6,9 @@
 /* Checks that a call neither passes earlier work on its stream, nor outlasts its deadline there. */
 void gpu_assert_waits_for_stream(fp8d_client *client);
 
+/* Checks that a call does not run if it cannot tell that the work on its stream is complete. */
+void gpu_assert_needs_stream_to_finish(fp8d_client *client);
+
 /* Fails the `nth` runtime call from now, with one of two errors that do not poison the context. */
 void gpu_fail_call(int64_t nth);
 

@@ -69,6 +69,18 @@ static bool reads_device_memory(int value) { return *(volatile int *)gpu_copy_of
 START_TEST(host_code_cannot_read_device_memory) { ck_assert(!survives(reads_device_memory, 7)); }
 END_TEST
 
+static bool allocates_in_a_capture(int mode) {
+  void *data = NULL;
+  return cudaStreamBeginCapture(cudaStreamPerThread, mode) == cudaSuccess &&
+         cudaMalloc(&data, 1) == cudaSuccess;
+}
+
+START_TEST(a_call_that_ruins_a_capture_is_caught) {
+  ck_assert(survives(allocates_in_a_capture, cudaStreamCaptureModeRelaxed));
+  ck_assert(!survives(allocates_in_a_capture, cudaStreamCaptureModeGlobal));
+}
+END_TEST
+
 START_TEST(uploads_kernels_and_downloads_overlap) {
   start(WORKLOAD_SLICED);
   const sim_counts before = sim_read_counts();
@@ -161,6 +173,7 @@ TEST_CASES(streams) {
   tcase_add_loop_test(cases, any_stream_order_gives_the_same_bytes, 0, WORKLOAD_WIDE);
   tcase_add_test(cases, a_removed_event_wait_is_caught);
   tcase_add_test(cases, host_code_cannot_read_device_memory);
+  tcase_add_test(cases, a_call_that_ruins_a_capture_is_caught);
   tcase_add_test(cases, uploads_kernels_and_downloads_overlap);
   tcase_add_test(cases, the_steady_state_allocates_nothing);
   tcase_add_loop_test(cases, a_tensor_larger_than_free_memory_streams_through, WORKLOAD_SLICED,

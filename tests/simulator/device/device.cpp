@@ -182,6 +182,8 @@ uint64_t sim::shuffle(unsigned mask, uint64_t value, unsigned from_lane, const c
 
 bool has_hardware_fp8() { return hardware_fp8.load(std::memory_order_relaxed); }
 
+int load_kernel(void (*)(fp8_work), const char *name) { return sim_runtime_load(name); }
+
 int start_kernel(void (*kernel)(fp8_work), const char *name, unsigned blocks, fp8_work work,
                  void *stream) {
   if (blocks == 0 || blocks > INT32_MAX) sim::fault("a grid of an invalid size for ", name);

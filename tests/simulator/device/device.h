@@ -21,6 +21,8 @@ const char *sim_kernel_name(const sim_kernel *kernel);
 /* Provided by the stand-in runtime, and called for each launch. It owns `kernel` from then on, also
  * if it fails: it runs it in stream order, then frees it. Returns a cudaError_t. */
 int sim_runtime_launch(void *stream, sim_kernel *kernel);
+/* Likewise provided, and called to load a kernel before its first launch. */
+int sim_runtime_load(const char *name);
 
 /* Whether kernels take the path of devices that convert FP8 in hardware (sm_89 and later). They do
  * unless this says otherwise or FP8D_SIM_SOFTWARE_FP8 is set. */

@@ -104,6 +104,7 @@ inline void atomicMax(int *word, int value) {
 }
 
 bool has_hardware_fp8();
+int load_kernel(void (*kernel)(fp8_work), const char *name);
 int start_kernel(void (*kernel)(fp8_work), const char *name, unsigned blocks, fp8_work work,
                  void *stream);
 

@@ -16,10 +16,15 @@ static struct {
   cudaError_t result;
   const char *call;
 } planned;
+static struct {
+  const char *call;
+  cudaError_t result;
+} refused;
 
 /* A context is the address of its device's identity. */
 static __thread char *context;
 static __thread cudaError_t last_error;
+static __thread CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 static const char *setting(const char *name, const char *otherwise) {
   const char *value = getenv(name);
@@ -39,11 +44,22 @@ static void lock(void) {
 
 static void unlock(void) { pthread_mutex_unlock(&sim.lock); }
 
+static bool ruins_capture(const char *call) {
+  static const char *const unsafe[] = {"Malloc", "Free", "Host", "Synchronize", "Query", "Ipc"};
+  if (!sim.capture_is_strict || capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return false;
+  for (size_t i = 0; i < sizeof unsafe / sizeof *unsafe; i++)
+    if (strstr(call, unsafe[i])) return true;
+  return false;
+}
+
 cudaError_t sim_begin(const char *call) {
   lock();
+  if (ruins_capture(call)) sim_abort("a call ruins the capture of a graph");
   if (!has_driver) return cudaErrorInsufficientDriver;
   if (sim.device_count == 0) return cudaErrorNoDevice;
-  if (++sim.counts.calls != planned.at) return sim.fault;
+  if (refused.call && strcmp(call, refused.call) == 0) return refused.result;
+  /* Choosing a device asks nothing of its context, so it need not notice a fault. */
+  if (++sim.counts.calls != planned.at) return strcmp(call, "cudaSetDevice") ? sim.fault : 0;
   planned.call = call;
   return planned.result;
 }
@@ -91,6 +107,10 @@ void sim_drop_waits(int64_t first, int64_t period) {
 
 void sim_fail_call(int64_t nth, cudaError_t result) {
   LOCKED(planned.at = sim.counts.calls + nth; planned.result = result; planned.call = NULL);
+}
+
+void sim_refuse(const char *call, cudaError_t result) {
+  LOCKED(refused.call = call; refused.result = result);
 }
 
 const char *sim_failed_call(void) {
@@ -175,14 +195,36 @@ static CUresult set_context(CUcontext current) {
   return CUDA_SUCCESS;
 }
 
+static CUresult swap_capture_mode(CUstreamCaptureMode *mode) {
+  const CUstreamCaptureMode previous = capture_mode;
+  capture_mode = *mode;
+  *mode = previous;
+  return CUDA_SUCCESS;
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *mode) {
+  CUstreamCaptureMode swapped = (CUstreamCaptureMode)*mode;
+  swap_capture_mode(&swapped);
+  *mode = (enum cudaStreamCaptureMode)swapped;
+  return cudaSuccess;
+}
+
 static const sim_memory *memory_at(CUdeviceptr address) {
   void *data;
   memcpy((void *)&data, &address, sizeof data);
   return sim_memory_at(data);
 }
 
-static void give_attribute(const sim_memory *memory, CUpointer_attribute name, void *value) {
+static void give_attribute(const sim_memory *memory, CUdeviceptr address, CUpointer_attribute name,
+                           void *value) {
   switch (name) {
+  case CU_POINTER_ATTRIBUTE_MAPPED:
+    *(bool *)value = address - (uintptr_t)memory->base < memory->bytes - memory->unmapped;
+    break;
+  case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+    if (memory->kind == SIM_REGISTERED && getenv("FP8D_SIM_ALIASES")) address ^= 1ULL << 46;
+    *(CUdeviceptr *)value = context ? address : 0;
+    break;
   case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
     *(unsigned *)value = sim_is_on_device(memory) ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
     break;
@@ -200,10 +242,12 @@ static void give_attribute(const sim_memory *memory, CUpointer_attribute name, v
 static CUresult get_attributes(unsigned count, CUpointer_attribute *names, void **values,
                                CUdeviceptr address) {
   lock();
-  const sim_memory *memory = memory_at(address);
-  for (unsigned i = 0; memory && i < count; i++) give_attribute(memory, names[i], values[i]);
+  const CUresult result = (CUresult)sim.fault;
+  const sim_memory *memory = result ? NULL : memory_at(address);
+  for (unsigned i = 0; memory && i < count; i++)
+    give_attribute(memory, address, names[i], values[i]);
   unlock();
-  return CUDA_SUCCESS;
+  return result;
 }
 
 static CUresult get_range(CUdeviceptr *base, size_t *bytes, CUdeviceptr address) {
@@ -223,6 +267,7 @@ static cudaError_t find_entry(const char *name, void **function,
   *function = NULL;
   if (strcmp(name, "cuCtxGetCurrent") == 0) *function = (void *)get_context;
   if (strcmp(name, "cuCtxSetCurrent") == 0) *function = (void *)set_context;
+  if (strcmp(name, "cuThreadExchangeStreamCaptureMode") == 0) *function = (void *)swap_capture_mode;
   if (strcmp(name, "cuPointerGetAttributes") == 0) *function = (void *)get_attributes;
   if (strcmp(name, "cuMemGetAddressRange") == 0) *function = (void *)get_range;
   *found = *function ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;

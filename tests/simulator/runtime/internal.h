@@ -17,6 +17,8 @@ typedef struct sim_state {
   char identities[SIM_MAX_DEVICES + 1]; /* by ordinal */
   cudaError_t fault;                    /* sticky */
   bool poison_next;
+  cudaStream_t captured; /* into a graph, which takes none of its work */
+  bool capture_is_strict;
   int64_t corrupt_in, first_dropped_wait, dropped_wait_period;
   int64_t memory_limit;
 } sim_state;
@@ -58,6 +60,7 @@ typedef struct sim_memory {
   sim_memory_kind kind;
   char *base, *pages;
   size_t bytes, page_bytes;
+  size_t unmapped; /* the bytes at its end that are only reserved */
   int ordinal;
   int fd; /* of a shared allocation, else -1 */
   uint64_t inode;

@@ -121,6 +121,12 @@ cudaError_t cudaMallocAsync(void **devPtr, size_t size, cudaStream_t hStream) {
   SIM_CALL(allocate(SIM_POOLED, devPtr, size));
 }
 
+void sim_unmap_end(void *data, size_t bytes) {
+  pthread_mutex_lock(&sim.lock);
+  sim_memory_at(data)->unmapped = bytes;
+  pthread_mutex_unlock(&sim.lock);
+}
+
 cudaError_t cudaFree(void *devPtr) { SIM_RELEASE(release(devPtr, SIM_DEVICE, SIM_POOLED)); }
 
 cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned flags) {

@@ -4,7 +4,7 @@
  * code that touches device memory crashes. A call that breaks a rule of the real runtime fails as
  * it would there, or prints one line and aborts where the real one is undefined.
  *
- * These variables are read at the first call, so that a test can set up another process:
+ * These variables let a test set up another process:
  *
  *   FP8D_SIM_DEVICES   the GPUs that the process sees, a digit each, such as "10" ("0");
  *                      "" for none, and "no-driver"
@@ -12,6 +12,7 @@
  *   FP8D_SIM_SEED      of the order (1)
  *   FP8D_SIM_POISON    a path: once it exists, the next kernel faults
  *   FP8D_SIM_NO_IPC    if set, no handle can be opened, as in some containers
+ *   FP8D_SIM_ALIASES   if set, kernels know registered host memory by another address
  */
 #pragma once
 
@@ -38,6 +39,8 @@ sim_counts sim_read_counts(void);
 
 /* Fails the `nth` call from now, counting from 1. A call that releases something still does. */
 void sim_fail_call(int64_t nth, cudaError_t result);
+/* Fails every call of this function from now on. NULL ends that. */
+void sim_refuse(const char *call, cudaError_t result);
 /* The name of the call that was failed, or NULL if it has not come yet. */
 const char *sim_failed_call(void);
 
@@ -50,6 +53,10 @@ void sim_drop_waits(int64_t first, int64_t period);
 
 /* Makes cudaMalloc fail beyond this many more bytes. */
 void sim_limit_free_memory(int64_t bytes);
+
+/* Leaves the last `bytes` of memory from cudaMallocAsync reserved but not mapped, as in one of
+ * PyTorch's expandable segments. */
+void sim_unmap_end(void *data, size_t bytes);
 
 /* While a stream is held, none of its work runs. */
 void sim_hold_stream(cudaStream_t stream, bool held);

@@ -156,10 +156,27 @@ void sim_hold_stream(cudaStream_t stream, bool held) {
   pthread_mutex_unlock(&sim.lock);
 }
 
+/* As the real runtime does by default, on first use and into free device memory. */
+static cudaError_t load(const char *name) {
+  enum { MAX_KERNELS = 64 };
+  static const char *loaded[SIM_MAX_DEVICES][MAX_KERNELS];
+  const char **names = loaded[sim_current_device()];
+  int index = 0;
+  while (index < MAX_KERNELS && names[index] && strcmp(names[index], name) != 0) index++;
+  if (index == MAX_KERNELS) sim_abort("there are too many kernels");
+  if (names[index]) return cudaSuccess;
+  if (sim.counts.device_bytes >= sim.memory_limit) return cudaErrorMemoryAllocation;
+  names[index] = name;
+  return cudaSuccess;
+}
+
+int sim_runtime_load(const char *name) { SIM_CALL(load(name)); }
+
 int sim_runtime_launch(void *stream, sim_kernel *kernel) {
   cudaError_t result = sim_begin("cudaLaunchKernel");
   if (!result && resolve(stream)->ordinal != sim_current_device())
     result = cudaErrorInvalidResourceHandle;
+  if (!result) result = load(sim_kernel_name(kernel));
   if (result) {
     sim_kernel_free(kernel);
     return sim_end(result);
@@ -249,11 +266,32 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) { SIM_RELEASE(destroy(&stream
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { SIM_CALL(await(end_of(resolve(stream)))); }
 
+static cudaError_t set_capture(cudaStream_t stream, bool strict) {
+  sim.captured = stream;
+  sim.capture_is_strict = strict;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {
+  SIM_CALL(set_capture(stream, mode != cudaStreamCaptureModeRelaxed));
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph) {
+  *pGraph = NULL;
+  SIM_CALL(stream == sim.captured ? set_capture(NULL, false) : cudaErrorIllegalState);
+}
+
+static cudaError_t capture_status(cudaStream_t stream, enum cudaStreamCaptureStatus *status) {
+  const bool legacy = stream == NULL || stream == cudaStreamLegacy;
+  if (legacy && sim.captured == cudaStreamPerThread) return cudaErrorStreamCaptureImplicit;
+  *status = !legacy && stream == sim.captured ? cudaStreamCaptureStatusActive
+                                              : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream,
                                   enum cudaStreamCaptureStatus *pCaptureStatus) {
-  (void)stream;
-  *pCaptureStatus = cudaStreamCaptureStatusNone;
-  SIM_CALL(cudaSuccess);
+  SIM_CALL(capture_status(stream, pCaptureStatus));
 }
 
 static cudaError_t create_event(cudaEvent_t *event, unsigned flags) {
@@ -279,6 +317,7 @@ static point point_of(cudaEvent_t event) {
 
 static cudaError_t record(cudaEvent_t event, cudaStream_t stream) {
   point_of(event);
+  if (sim.captured && stream == resolve(sim.captured)) sim_abort("an event is captured in a graph");
   if (event->ordinal != stream->ordinal) return cudaErrorInvalidResourceHandle;
   if (event->timed && reached(end_of(stream)))
     event->time_ns = fp8_now_ns();

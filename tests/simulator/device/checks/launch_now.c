@@ -17,6 +17,11 @@ int sim_runtime_launch(void *stream, sim_kernel *kernel) {
   return 0;
 }
 
+int sim_runtime_load(const char *name) {
+  (void)name;
+  return 0;
+}
+
 void launch_now(const fp8_task *tasks, size_t count, int64_t partial_bytes) {
   static double workspace[FP8_LAUNCH_WORKSPACE_BYTES / sizeof(double)];
   void *table = malloc(FP8_LAUNCH_TABLE_BYTES(count));
