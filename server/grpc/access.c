@@ -97,7 +97,9 @@ void fp8_access_close(fp8_access *access) { free(access->tokens); }
 
 static const grpc_auth_property *property(const grpc_auth_context *context, const char *name) {
   grpc_auth_property_iterator found = grpc_auth_context_find_properties_by_name(context, name);
-  return grpc_auth_property_iterator_next(&found);
+  const grpc_auth_property *first = grpc_auth_property_iterator_next(&found);
+  /* gRPC gives an empty common name for a subject that has none. */
+  return first && first->value_length ? first : NULL;
 }
 
 /* A subject without a common name is often the same for a whole organization. */
