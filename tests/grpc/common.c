@@ -8,7 +8,7 @@ test_daemon served;
 
 fp8d_client *connect_plainly(void) {
   fp8d_client *client = NULL;
-  ASSERT_OK(fp8d_connect(served.grpc, NULL, &client, &test_error));
+  ASSERT_OK(fp8d_connect(served.grpc, TEST_PATIENTLY, &client, &test_error));
   return client;
 }
 
@@ -36,13 +36,14 @@ fp8d_status on_resident(fp8d_client *client, fp8d_op_kind kind, float *data, int
   return fp8d_run(client, &op, 1, NULL, &test_error);
 }
 
-void raw_open(raw_link *link) {
+fp8d_status raw_try_open(raw_link *link) {
   *link = (raw_link){0};
   fp8_grpc_init();
-  ASSERT_OK(fp8_route_open(&link->route, served.grpc, &(fp8d_connect_options){.timeout_ms = 60000},
-                           &test_error));
-  ASSERT_OK(fp8_stream_open(&link->stream, &link->route, &(fp8_call){0}, &test_error));
+  ASSERT_OK(fp8_route_open(&link->route, served.grpc, TEST_PATIENTLY, &test_error));
+  return fp8_stream_open(&link->stream, &link->route, &(fp8_call){0}, &test_error);
 }
+
+void raw_open(raw_link *link) { ASSERT_OK(raw_try_open(link)); }
 
 void raw_close(raw_link *link) {
   fp8_stream_close(&link->stream);

@@ -28,6 +28,8 @@ typedef struct raw_link {
 } raw_link;
 
 void raw_open(raw_link *link);
+/* It needs raw_close after a failure too. */
+fp8d_status raw_try_open(raw_link *link);
 void raw_close(raw_link *link);
 void raw_send(raw_link *link, const void *bytes, size_t size);
 /* Announces a copy of `bytes` streamed bytes, and `unwritten` more that come back after them. */

@@ -1,5 +1,6 @@
 /* TLS, tokens and tenants. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common.h"
 
@@ -7,7 +8,9 @@
 #define ADA_AGAIN "ada-fedcba9876543210"
 #define BOB "bob-0123456789abcdef"
 #define TLS "--tls-cert", "daemon.pem", "--tls-key", "daemon.key"
-#define AS(...) ((fp8d_connect_options){sizeof(fp8d_connect_options), __VA_ARGS__})
+#define AS(...)                                                                                    \
+  ((fp8d_connect_options){sizeof(fp8d_connect_options), .timeout_ms = TEST_PATIENCE_MS,            \
+                          __VA_ARGS__})
 #define AS_CERTIFICATE(name) AS(.tls_ca = "ca.pem", .tls_cert = name ".pem", .tls_key = name ".key")
 
 static test_process process;
@@ -92,11 +95,38 @@ START_TEST(each_certificate_name_is_a_tenant) {
 }
 END_TEST
 
+static void assert_tenant(fp8d_connect_options options, const char *field) {
+  fp8d_client *client = NULL;
+  char *report = NULL;
+  const fp8d_call_options call = {sizeof call, .report = &report};
+  ASSERT_OK(fp8d_connect(served.grpc, &options, &client, &test_error));
+  ASSERT_OK(fp8d_run(client, &FP8D_OP(FP8D_OP_STATUS), 1, &call, &test_error));
+  ASSERT_CONTAINS(report, field);
+  free(report);
+  fp8d_close(client);
+}
+
+START_TEST(a_certificate_is_named_by_its_spiffe_id_then_subject_then_alternative_name) {
+  ck_assert_int_eq(TEST_RUN(&process, FP8D_SOURCE_DIR "/tests/grpc/certificates.sh", "names"), 0);
+  SERVE(TLS, "--tls-client-ca", "ca.pem");
+  assert_tenant(AS_CERTIFICATE("trainer"), "\"tenant\":\"cert:spiffe://team.test/trainer\"");
+  assert_tenant(AS_CERTIFICATE("ada"), "\"tenant\":\"cert:CN=ada\"");
+  assert_tenant(AS_CERTIFICATE("host"), "\"tenant\":\"cert:host.team.test\"");
+  ASSERT_OK(create(AS_CERTIFICATE("trainer")));
+  ASSERT_OK(look(AS_CERTIFICATE("renewed")));
+  ck_assert_int_eq(look(AS_CERTIFICATE("server")), FP8D_NOT_FOUND);
+  ck_assert_int_eq(look(AS_CERTIFICATE("ada")), FP8D_NOT_FOUND);
+  ASSERT_FAILS(look(AS_CERTIFICATE("nameless")), FP8D_DENIED, "a client certificate with a name");
+  test_daemon_stop(&served);
+}
+END_TEST
+
 START_TEST(the_health_port_answers_nothing_else) {
   SERVE(TLS, "--health", "127.0.0.1:0");
   char *log = NULL;
   const char *line = NULL;
   while (!line) {
+    usleep(1000);
     free(log);
     log = test_read_file(served.process.err_path, NULL);
     line = strstr(log, "\"ready\"") ? strstr(log, "\"health\"") : NULL;
@@ -159,6 +189,7 @@ TEST_CASES(access) {
   tcase_add_test(cases, callers_without_identity_share_a_tenant);
   tcase_add_test(cases, each_token_name_is_a_tenant);
   tcase_add_test(cases, each_certificate_name_is_a_tenant);
+  tcase_add_test(cases, a_certificate_is_named_by_its_spiffe_id_then_subject_then_alternative_name);
   tcase_add_test(cases, the_health_port_answers_nothing_else);
   tcase_add_test(cases, beyond_loopback_needs_tls_and_identities);
   tcase_add_test(cases, bad_credentials_stop_the_daemon);

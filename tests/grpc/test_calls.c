@@ -92,7 +92,7 @@ START_TEST(a_proxy_does_not_divert_loopback) {
   char address[64];
   snprintf(address, sizeof address, "localhost%s", strchr(served.grpc, ':'));
   fp8d_client *client = NULL;
-  ASSERT_OK(fp8d_connect(_i ? address : served.grpc, NULL, &client, &test_error));
+  ASSERT_OK(fp8d_connect(_i ? address : served.grpc, TEST_PATIENTLY, &client, &test_error));
   ASSERT_OK(double_floats(client, 5, NULL));
   fp8d_close(client);
   test_daemon_stop(&served);
@@ -115,7 +115,7 @@ static int status_in_child(void) {
   const pid_t child = fork();
   if (child == 0) {
     fp8d_client *client = NULL;
-    _exit((int)fp8d_connect(served.grpc, NULL, &client, NULL));
+    _exit((int)fp8d_connect(served.grpc, TEST_PATIENTLY, &client, NULL));
   }
   int status = 0;
   waitpid(child, &status, 0);

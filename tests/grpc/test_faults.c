@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common.h"
+#include "proto/envelope.h"
 
 static void freeze_daemon(void) {
   kill(served.process.pid, SIGSTOP);
@@ -17,19 +18,31 @@ static void await_bytes_in_flight(void) {
   while (test_daemon_metric(&served, IN_FLIGHT) < 1 << 20) usleep(1000);
 }
 
+/* A socket that is bound but does not listen keeps the port from other programs, and leaves it to
+ * a daemon that asks for it by number. */
+static void reserve_port(char *address, size_t capacity) {
+  struct sockaddr_in bound = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+  const int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  ck_assert_int_eq(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)), 0);
+  ck_assert_int_eq(bind(fd, (const struct sockaddr *)&bound, sizeof bound), 0);
+  ck_assert_int_eq(getsockname(fd, (struct sockaddr *)&bound, &(socklen_t){sizeof bound}), 0);
+  snprintf(address, capacity, "127.0.0.1:%d", ntohs(bound.sin_port));
+}
+
 START_TEST(a_client_reconnects_after_a_restart) {
-  SERVE(NULL);
-  const test_daemon first = served;
+  char address[32];
+  reserve_port(address, sizeof address);
+  TEST_DAEMON(&served, "--listen", address);
   fp8d_client *client = connect_plainly();
   ASSERT_OK(double_floats(client, 5, NULL));
   test_daemon_stop(&served);
-  TEST_DAEMON(&served, "--listen", first.grpc);
+  TEST_DAEMON(&served, "--listen", address);
   ASSERT_OK(double_floats(client, 5, NULL));
   test_daemon_kill(&served);
   ASSERT_FAILS(double_floats(client, 5, NULL), FP8D_UNAVAILABLE, "Connection refused");
-  ASSERT_CONTAINS(test_error.message, first.grpc);
+  ASSERT_CONTAINS(test_error.message, address);
   ck_assert_int_eq(test_error.outcome, FP8D_NOT_RUN);
-  TEST_DAEMON(&served, "--listen", first.grpc);
+  TEST_DAEMON(&served, "--listen", address);
   ASSERT_OK(double_floats(client, 5, NULL));
   fp8d_close(client);
   test_daemon_stop(&served);
@@ -94,7 +107,11 @@ END_TEST
 START_TEST(a_slow_client_cannot_hold_memory) {
   SERVE("--max-stall-ms", "1000");
   raw_link raw;
-  raw_open(&raw);
+  /* The limit holds for the handshake too, which a busy machine can miss. */
+  for (int tries = 0; raw_try_open(&raw) != FP8D_OK; tries++) {
+    ck_assert_msg(tries < 10, "%s", test_error.message);
+    raw_close(&raw);
+  }
   raw_send_copy(&raw, _i == 2 ? 1 : 8 << 20, _i == 2 ? 200 << 20 : 0);
   raw_send_chunk(&raw, 'a', 1);
   while (_i == 1 && raw.stream.running) {
@@ -151,8 +168,7 @@ START_TEST(chunks_of_a_batch_that_was_refused_unread_are_passed_over) {
   Fp8d__V1__Batch batch = FP8D__V1__BATCH__INIT;
   batch.data = (ProtobufCBinaryData){sizeof data, data};
   batch.streamed = 10;
-  const Fp8d__V1__Request request = {PROTOBUF_C_MESSAGE_INIT(&fp8d__v1__request__descriptor),
-                                     FP8D__V1__REQUEST__BODY_BATCH, .batch = &batch};
+  const Fp8d__V1__Request request = fp8_batch_request(&batch);
   raw_link raw;
   raw_open(&raw);
   raw_send(&raw, message, fp8d__v1__request__pack(&request, message));
@@ -183,20 +199,16 @@ END_TEST
 
 START_TEST(silent_sockets_are_limited) {
   enum { COUNT = 150, ALLOWED = 1 + 64 };
-  SERVE("--max-connections", "1");
+  SERVE("--max-connections", "1", "--max-stall-ms", "600000");
   const int before = test_daemon_descriptors(&served);
-  const long port = strtol(strchr(served.grpc, ':') + 1, NULL, 10);
-  const struct sockaddr_in address = {AF_INET, htons((uint16_t)port), {htonl(INADDR_LOOPBACK)}};
   struct pollfd sockets[COUNT];
-  for (int i = 0; i < COUNT; i++) {
-    sockets[i] = (struct pollfd){socket(AF_INET, SOCK_STREAM, 0), POLLRDHUP};
-    ck_assert_int_eq(connect(sockets[i].fd, (const struct sockaddr *)&address, sizeof address), 0);
-  }
-  ck_assert_int_eq(poll(&sockets[COUNT - 1], 1, 20000), 1);
+  for (int i = 0; i < COUNT; i++)
+    sockets[i] = (struct pollfd){test_connect_tcp(served.grpc), POLLRDHUP};
+  ck_assert_int_eq(poll(&sockets[COUNT - 1], 1, TEST_PATIENCE_MS), 1);
   ck_assert_int_eq(poll(&sockets[0], 1, 0), 0);
-  while (test_daemon_descriptors(&served) > before + ALLOWED) usleep(1000);
+  test_daemon_await_descriptors(&served, before + ALLOWED);
   for (int i = 0; i < COUNT; i++) close(sockets[i].fd);
-  while (test_daemon_descriptors(&served) > before) usleep(1000);
+  test_daemon_await_descriptors(&served, before);
   fp8d_close(connect_plainly());
   test_daemon_stop(&served);
 }

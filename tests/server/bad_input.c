@@ -162,7 +162,7 @@ START_TEST(descriptors_that_no_request_takes_do_not_pile_up) {
     ck_assert_int_lt(sent, 5);
     ck_assert_int_ne(fp8_local_link_ask(raw, &empty, fd, &(fp8_call){0}, &result, NULL), FP8D_OK);
   }
-  ck_assert_int_lt(test_daemon_descriptors(&server), level);
+  test_daemon_await_descriptors(&server, level - 1);
 }
 END_TEST
 

@@ -30,7 +30,7 @@ END_TEST
 START_TEST(a_client_outlives_its_daemon_and_repeats_nothing) {
   START_SERVER(NULL);
   fp8d_client *client = connect_server();
-  const long_batch *batch = long_batch_new(client, FP8_MAX_OPS);
+  const long_batch *batch = long_batch_new(client, ENDLESS);
   assert_serves(client);
   fp8d_request *request = long_batch_begin(client, batch);
   test_daemon_kill(&server);
@@ -100,10 +100,9 @@ END_TEST
 START_TEST(a_deadline_or_cancel_stops_long_work) {
   START_SERVER(NULL);
   fp8d_client *client = connect_server();
-  const long_batch *batch = long_batch_new(client, FP8_MAX_OPS);
+  const long_batch *batch = long_batch_new(client, ENDLESS);
   const fp8d_call_options options = {sizeof options, .timeout_ms = 50};
-  ASSERT_FAILS(fp8d_run(client, batch->ops, batch->count, &options, &test_error), FP8D_DEADLINE,
-               "deadline");
+  ASSERT_FAILS(fp8d_run(client, batch->ops, 2, &options, &test_error), FP8D_DEADLINE, "deadline");
   fp8d_request *request = long_batch_begin(client, batch);
   assert_serves(NULL);
   ck_assert(!fp8d_poll(request, 0));
@@ -120,7 +119,7 @@ END_TEST
 START_TEST(a_cancelled_call_waits_for_the_daemons_word_or_death) {
   START_SERVER(NULL);
   fp8d_client *client = connect_server();
-  fp8d_request *request = long_batch_begin(client, long_batch_new(client, FP8_MAX_OPS));
+  fp8d_request *request = long_batch_begin(client, long_batch_new(client, ENDLESS));
   freeze_server();
   fp8d_cancel(request);
   ck_assert(!fp8d_poll(request, 100));
@@ -131,23 +130,16 @@ START_TEST(a_cancelled_call_waits_for_the_daemons_word_or_death) {
 }
 END_TEST
 
-static void work_until_killed(int kind) {
+static void work_until_killed(int kind, int ready) {
   static char own[1 << 20];
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   fp8d_client *client = connect_server();
-  const long_batch *batch = long_batch_new(client, FP8_MAX_OPS);
+  const long_batch *batch = long_batch_new(client, ENDLESS);
+  ck_assert_int_eq(write(ready, "", 1), 1);
   for (;;) {
-    if (kind == 0) fp8d_run(client, batch->ops, batch->count, NULL, NULL);
+    if (kind == 0) fp8d_run(client, batch->ops, 2, NULL, NULL);
     if (kind == 1) copy_bytes(client, own, batch->from.data, sizeof own);
     if (kind == 2) fp8d_free(client, shared_bytes(client, 1 << 20));
-  }
-}
-
-/* It waits, since the daemon may not have closed a metrics connection yet. */
-static void await_descriptors(int level) {
-  for (int polls = 0; test_daemon_descriptors(&server) > level; polls++) {
-    ck_assert_int_lt(polls, 10000);
-    usleep(5000);
   }
 }
 
@@ -156,14 +148,21 @@ START_TEST(killed_clients_leave_nothing_behind) {
   const int level = test_daemon_descriptors(&server);
   uint64_t seed = 13;
   for (int round = 0; round < 30; round++) {
+    int ready[2];
+    ck_assert_int_eq(pipe(ready), 0);
     const pid_t child = fork();
-    if (!child) work_until_killed(round % 3);
+    if (!child) work_until_killed(round % 3, ready[1]);
+    close(ready[1]);
+    /* Every other one is surely at work, however slowly it starts. */
+    if (round % 2) ck_assert_int_eq(read(ready[0], &(char){0}, 1), 1);
     usleep(test_random(&seed) % 30000);
     kill(child, SIGKILL);
-    waitpid(child, NULL, 0);
+    int status;
+    ck_assert(waitpid(child, &status, 0) == child && status == SIGKILL);
+    close(ready[0]);
   }
   await_idle();
-  await_descriptors(level);
+  test_daemon_await_descriptors(&server, level);
   char path[64];
   snprintf(path, sizeof path, "/proc/%d/maps", server.process.pid);
   char *maps = test_read_file(path, NULL);
@@ -185,7 +184,7 @@ START_TEST(a_client_may_vanish_after_any_byte) {
     raw_close(raw);
   }
   await_idle();
-  await_descriptors(level);
+  test_daemon_await_descriptors(&server, level);
   test_daemon_stop(&server);
 }
 END_TEST
@@ -198,8 +197,11 @@ START_TEST(an_idle_daemon_gives_memory_back) {
   Fp8d__V1__Batch *batch = raw_copy(HALF);
   batch->outputs = (uint64_t[]){0, 1};
   batch->n_outputs = 2;
+  const long cold = test_daemon_resident_kib(&server);
   ASSERT_OK(raw_run(raw, batch, NULL));
-  const long warm = test_daemon_resident_kib(&server);
+  /* The peak, since the memory may be gone again before a slow test looks. */
+  const long warm = test_daemon_peak_kib(&server);
+  ck_assert_int_gt(warm, cold + 10 * MIB);
   for (int polls = 0; test_daemon_resident_kib(&server) > warm - 10 * MIB; polls++) {
     ck_assert_int_lt(polls, 3000);
     usleep(20000);

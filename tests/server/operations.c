@@ -98,9 +98,11 @@ START_TEST(sigterm_lets_admitted_work_finish) {
   START_SERVER(NULL);
   fp8d_client *client = connect_server();
   const long_batch *batch = long_batch_new(client, 100);
+  *(float *)batch->from.data = 3;
   fp8d_request *request = long_batch_begin(client, batch);
   test_daemon_stop(&server);
   ASSERT_OK(fp8d_wait(request, &test_error));
+  ck_assert_float_eq(*(float *)batch->norm.data, 30);
   fp8d_close(client);
 }
 END_TEST
@@ -109,7 +111,7 @@ START_TEST(a_draining_daemon_takes_nothing_new) {
   START_SERVER(NULL);
   fp8d_client *busy = connect_server();
   fp8d_client *idle = connect_server();
-  fp8d_request *request = long_batch_begin(busy, long_batch_new(busy, FP8_MAX_OPS));
+  fp8d_request *request = long_batch_begin(busy, long_batch_new(busy, ENDLESS));
   assert_health(" 200 ", "SERVING\n");
   kill(server.process.pid, SIGTERM);
   test_daemon_await_metric(&server, "fp8d_serving", 0);
@@ -129,7 +131,7 @@ END_TEST
 START_TEST(a_lost_gpu_ends_the_daemon) {
   start_faulty_server();
   fp8d_client *client = connect_server();
-  fp8d_request *request = long_batch_begin(client, long_batch_new(client, FP8_MAX_OPS));
+  fp8d_request *request = long_batch_begin(client, long_batch_new(client, ENDLESS));
   kill(server.process.pid, SIGUSR1);
   test_daemon_await_metric(&server, "fp8d_serving", 0);
   assert_health(" 503 ", "NOT_SERVING\n");
@@ -215,11 +217,22 @@ START_TEST(promtool_accepts_the_metrics) {
   const char *body = strstr(page, "\r\n\r\n") + 4;
   test_write_file("page", body, strlen(body));
   free(page);
-  const int status = TEST_RUN(&process, "/bin/sh", "-c", "/usr/bin/promtool check metrics <page");
+  const int status = TEST_RUN(&process, "/bin/sh", "-c", "promtool check metrics <page");
   ck_assert_msg(status == 0, "%.1000s%.1000s", process.out, process.err);
   test_daemon_stop(&server);
 }
 END_TEST
+
+static bool is_on_path(const char *program) {
+  for (const char *folder = getenv("PATH"); folder && *folder;) {
+    const int length = (int)strcspn(folder, ":");
+    char path[4096];
+    snprintf(path, sizeof path, "%.*s/%s", length, folder, program);
+    if (*path == '/' && access(path, X_OK) == 0) return true;
+    folder += length + (folder[length] == ':');
+  }
+  return false;
+}
 
 TEST_CASES(operations) {
   tcase_add_test(cases, wrong_options_get_one_line);
@@ -231,7 +244,7 @@ TEST_CASES(operations) {
   tcase_add_test(cases, names_stay_text_in_the_log);
   tcase_add_test(cases, a_log_that_nobody_reads_does_not_stop_the_daemon);
   tcase_add_test(cases, metrics_count_what_happened);
-  if (access("/usr/bin/promtool", X_OK) == 0)
+  if (is_on_path("promtool"))
     tcase_add_test(cases, promtool_accepts_the_metrics);
   else
     test_skip("promtool's check of the metrics", "install the package prometheus");

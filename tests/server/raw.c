@@ -15,7 +15,7 @@ static const fp8_call unhurried;
 
 fp8_local_link *raw_connect(void) {
   fp8_local_link *link = calloc(1, sizeof *link);
-  link->connect_ms = 60000;
+  link->connect_ms = TEST_PATIENCE_MS;
   ASSERT_OK(fp8_socket_address(server.local + strlen("unix:"), &link->address, &test_error));
   ASSERT_OK(fp8_local_link_connect(link, &unhurried, &test_error));
   return link;
@@ -43,7 +43,7 @@ fp8d_status raw_read(fp8_local_link *link) {
 
 void raw_await_close(fp8_local_link *link) {
   struct pollfd watched = {link->fd, POLLRDHUP, 0};
-  ck_assert_int_eq(poll(&watched, 1, 60000), 1);
+  ck_assert_int_eq(poll(&watched, 1, TEST_PATIENCE_MS), 1);
 }
 
 fp8d_status raw_run(fp8_local_link *link, Fp8d__V1__Batch *batch, ProtobufCBinaryData *data) {

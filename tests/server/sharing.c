@@ -114,7 +114,7 @@ static void *copy_at_random(void *argument) {
   uint64_t seed = *(uint64_t *)argument;
   fp8d_client *client;
   void *shared;
-  if (fp8d_connect("local", NULL, &client, NULL) ||
+  if (fp8d_connect("local", TEST_PATIENTLY, &client, NULL) ||
       fp8d_alloc(client, FP8D_HOST, LARGEST, &shared, NULL))
     return argument;
   char *own = malloc(LARGEST);

@@ -12,7 +12,7 @@ void start_faulty_server(void) {
 
 fp8d_client *connect_server(void) {
   fp8d_client *client;
-  ASSERT_OK(fp8d_connect(server.local, NULL, &client, &test_error));
+  ASSERT_OK(fp8d_connect(server.local, TEST_PATIENTLY, &client, &test_error));
   return client;
 }
 
@@ -61,18 +61,19 @@ void await_idle(void) {
     test_daemon_await_metric(&server, gauges[i], 0);
 }
 
-long_batch *long_batch_new(fp8d_client *client, size_t count) {
-  long_batch *batch = shared_bytes(client, sizeof *batch);
+long_batch *long_batch_new(fp8d_client *client, size_t reads) {
+  long_batch *batch = shared_bytes(client, sizeof *batch + reads * sizeof *batch->reads);
   char *marks = shared_bytes(client, 2);
   marks[0] = 1;
-  batch->count = count;
   batch->one = fp8_vector(FP8D_U8, 1, marks);
   batch->begun = fp8_vector(FP8D_U8, 1, marks + 1);
   batch->from = fp8_vector(FP8D_U8, LONG_BYTES, shared_bytes(client, LONG_BYTES));
   batch->to = fp8_vector(FP8D_U8, LONG_BYTES, shared_bytes(client, LONG_BYTES));
   batch->ops[0] = FP8D_OP(FP8D_OP_COPY, .x = {&batch->one, 1}, .out = {&batch->begun, 1});
-  for (size_t i = 1; i < count; i++)
-    batch->ops[i] = FP8D_OP(FP8D_OP_COPY, .x = {&batch->from, 1}, .out = {&batch->to, 1});
+  batch->norm = fp8_vector(FP8D_F32, 1, batch->to.data);
+  for (size_t i = 0; i < reads; i++)
+    batch->reads[i] = fp8_vector(FP8D_F32, LONG_BYTES / sizeof(float), batch->from.data);
+  batch->ops[1] = FP8D_OP(FP8D_OP_L2NORM, .x = {batch->reads, reads}, .total = {&batch->norm, 1});
   return batch;
 }
 
@@ -80,7 +81,7 @@ fp8d_request *long_batch_begin(fp8d_client *client, const long_batch *batch) {
   fp8d_request *request;
   volatile char *begun = batch->begun.data;
   *begun = 0;
-  ASSERT_OK(fp8d_submit(client, batch->ops, batch->count, NULL, &request, &test_error));
+  ASSERT_OK(fp8d_submit(client, batch->ops, 2, NULL, &request, &test_error));
   while (!*begun && !fp8d_poll(request, 1)) continue;
   ck_assert(*begun);
   return request;

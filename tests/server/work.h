@@ -28,14 +28,15 @@ void assert_serves(fp8d_client *client);
 /* Waits until the daemon holds nothing for any client. */
 void await_idle(void);
 
-/* A batch in shared memory that shows when it has begun, and then copies 16 MiB many times. */
+/* A batch in shared memory that shows when it has begun, and then reads `from` many times. */
 typedef struct long_batch {
-  fp8d_op ops[FP8_MAX_OPS];
-  size_t count;
-  fp8d_tensor from, to, one, begun;
+  fp8d_op ops[2];
+  fp8d_tensor from, to; /* 16 MiB each; `to` takes only the norm */
+  fp8d_tensor one, begun, norm, reads[];
 } long_batch;
 
-/* FP8_MAX_OPS copies outlast any test's steps; a test ends them by force. */
-long_batch *long_batch_new(fp8d_client *client, size_t count);
+/* A terabyte outlasts any test's steps, on however fast a machine; a test ends it by force. */
+enum { ENDLESS = 1 << 16 };
+long_batch *long_batch_new(fp8d_client *client, size_t reads);
 /* Submits it, and waits until it has begun. */
 fp8d_request *long_batch_begin(fp8d_client *client, const long_batch *batch);

@@ -6,6 +6,7 @@
 
 #include "core/rules.h"
 #include "core/tensor.h"
+#include "tests/support/daemon.h"
 #include "tests/support/test.h"
 
 enum { MAX_ROWS = 1100, MAX_COLS = 1000, MAX_COUNT = MAX_ROWS * MAX_COLS, RESIDENT_COUNT = 20000 };
@@ -131,7 +132,7 @@ fp8d_status soak_request(soak_client *self, fp8d_error *error) {
 fp8d_status soak_open(soak_client *self, const char *address, uint64_t seed, fp8d_error *error) {
   *self = (soak_client){.seed = seed, .memory = {malloc(MEMORY_BYTES)}};
   snprintf(self->name, sizeof self->name, "%llx", (unsigned long long)seed);
-  FP8_TRY(fp8d_connect(address, NULL, &self->client, error));
+  FP8_TRY(fp8d_connect(address, TEST_PATIENTLY, &self->client, error));
   return fp8d_alloc(self->client, FP8D_HOST, MEMORY_BYTES, (void **)&self->memory[1], error);
 }
 

@@ -53,7 +53,7 @@ static void run_clients(int count, long requests, long kill_every) {
   uint64_t seed = 5;
   *shared = (progress){0};
   for (int slot = 0; slot < count; slot++) start_client(slot);
-  for (long kill_at = kill_every; shared->done < requests; usleep(500)) {
+  for (long kill_at = kill_every; kill_at <= requests; usleep(500)) {
     ck_assert_msg(waitpid(-1, NULL, WNOHANG) == 0, "a client or the daemon ended early");
     if (shared->done < kill_at) continue;
     const int slot = (int)(test_random(&seed) % (uint64_t)count);
@@ -70,7 +70,8 @@ static void await_idle(void) {
   test_daemon_await_metric(&served, "fp8d_connections", 0);
   for (int remote = 0; remote < 2; remote++) {
     fp8d_client *client = NULL;
-    ASSERT_OK(fp8d_connect(remote ? served.grpc : served.local, NULL, &client, &test_error));
+    ASSERT_OK(
+        fp8d_connect(remote ? served.grpc : served.local, TEST_PATIENTLY, &client, &test_error));
     for (uint64_t seed = 0; seed < started; seed++)
       ASSERT_OK(soak_clean_up(client, seed, &test_error));
     fp8d_close(client);
@@ -101,14 +102,17 @@ START_TEST(killed_clients_leave_right_results_and_nothing_else) {
   else
     run_clients(8, 3000, 150);
   await_idle();
-  for (int polls = 0; polls < SETTLE_POLLS; polls++, usleep(POLL_US))
-    if (test_daemon_descriptors(&served) <= descriptors && resident_kib() <= kib + SLACK_KIB) break;
+  test_daemon_await_descriptors(&served, descriptors);
+  long settled = resident_kib();
+  for (int polls = 0; polls < SETTLE_POLLS && settled > kib + SLACK_KIB; polls++) {
+    usleep(POLL_US);
+    settled = resident_kib();
+  }
   printf("%ld requests by %llu clients; descriptors %d, then %d; KiB resident %ld, then %ld\n",
          shared->done, (unsigned long long)started, descriptors, test_daemon_descriptors(&served),
-         kib, resident_kib());
+         kib, settled);
   fflush(stdout);
-  ck_assert_int_le(test_daemon_descriptors(&served), descriptors);
-  ck_assert_int_le(resident_kib(), kib + SLACK_KIB);
+  ck_assert_int_le(settled, kib + SLACK_KIB);
   test_daemon_stop(&served);
 }
 END_TEST

@@ -66,7 +66,7 @@ enum { WRITERS = 4, ROUNDS = 20, COUNTERS = 400000 };
 /* Each batch is sliced, so only serialization keeps the counters equal to each other. */
 static void *advance_counters(void *unused) {
   fp8d_client *client;
-  ASSERT_OK(fp8d_connect(served.local, NULL, &client, &test_error));
+  ASSERT_OK(fp8d_connect(served.local, TEST_PATIENTLY, &client, &test_error));
   for (int round = 0; round < ROUNDS; round++) {
     int64_t ends[2] = {0};
     const fp8d_op ops[] = {

@@ -1,5 +1,7 @@
 #include "tests/support/batch.h"
 
+#include "tests/support/daemon.h"
+
 fp8d_client *test_client;
 
 fp8d_status test_run_batch(const fp8d_op *ops, size_t count) {
@@ -7,7 +9,8 @@ fp8d_status test_run_batch(const fp8d_op *ops, size_t count) {
 }
 
 void test_connect(const char *address) {
-  const fp8d_connect_options options = {.size = sizeof options, .threads = 2, .device = "cpu"};
+  const fp8d_connect_options options = {
+      .size = sizeof options, .threads = 2, .device = "cpu", .timeout_ms = TEST_PATIENCE_MS};
   ASSERT_OK(fp8d_connect(address, &options, &test_client, &test_error));
 }
 

@@ -8,7 +8,7 @@
 
 #include "tests/support/test.h"
 
-enum { MAX_ARGUMENTS = 64, POLL_US = 5000, PATIENCE_POLLS = 12000 };
+enum { MAX_ARGUMENTS = 64, POLL_US = 5000, PATIENCE_POLLS = TEST_PATIENCE_MS * 1000 / POLL_US };
 
 /* Copies what follows `label` and `scheme` on a line of the daemon's announcement. */
 static void copy_address(const char *out, const char *label, const char *scheme, char *to,
@@ -57,23 +57,40 @@ int test_daemon_descriptors(const test_daemon *daemon) {
   return count;
 }
 
-long test_daemon_resident_kib(const test_daemon *daemon) {
+void test_daemon_await_descriptors(const test_daemon *daemon, int level) {
+  for (int polls = 0, seen; (seen = test_daemon_descriptors(daemon)) > level; polls++) {
+    ck_assert_msg(polls < PATIENCE_POLLS, "%d descriptors stay open, not %d", seen, level);
+    usleep(POLL_US);
+  }
+}
+
+static long status_field(const test_daemon *daemon, const char *label) {
   char path[64];
-  snprintf(path, sizeof path, "/proc/%d/statm", daemon->process.pid);
-  char *sizes = test_read_file(path, NULL);
-  const long pages = strtol(sizes + strcspn(sizes, " "), NULL, 10);
-  free(sizes);
-  return pages * (getpagesize() / 1024);
+  snprintf(path, sizeof path, "/proc/%d/status", daemon->process.pid);
+  char *text = test_read_file(path, NULL);
+  const char *line = strstr(text, label);
+  ck_assert_msg(line, "%s has no %s", path, label);
+  const long value = strtol(line + strlen(label), NULL, 10);
+  free(text);
+  return value;
+}
+
+long test_daemon_resident_kib(const test_daemon *daemon) { return status_field(daemon, "VmRSS:"); }
+long test_daemon_peak_kib(const test_daemon *daemon) { return status_field(daemon, "VmHWM:"); }
+
+int test_connect_tcp(const char *address) {
+  const char *colon = strrchr(address, ':');
+  ck_assert_msg(colon, "the daemon was not given that port");
+  const struct sockaddr_in peer = {.sin_family = AF_INET,
+                                   .sin_port = htons((uint16_t)strtol(colon + 1, NULL, 10)),
+                                   .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  const int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  ck_assert_int_eq(connect(fd, (const struct sockaddr *)&peer, sizeof peer), 0);
+  return fd;
 }
 
 char *test_daemon_get(const test_daemon *daemon, const char *path) {
-  const char *colon = strrchr(daemon->metrics, ':');
-  ck_assert_msg(colon, "the daemon needs --metrics 127.0.0.1:0");
-  const struct sockaddr_in address = {.sin_family = AF_INET,
-                                      .sin_port = htons((uint16_t)strtol(colon + 1, NULL, 10)),
-                                      .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  const int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  ck_assert_int_eq(connect(fd, (const struct sockaddr *)&address, sizeof address), 0);
+  const int fd = test_connect_tcp(daemon->metrics);
   dprintf(fd, "GET %s HTTP/1.0\r\n\r\n", path);
   char *response = NULL;
   size_t capacity = 0;

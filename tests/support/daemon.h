@@ -10,6 +10,11 @@
 
 #include "tests/support/process.h"
 
+/* How long a test waits for what must come. The library's 5 s to connect suit no busy machine. */
+#define TEST_PATIENCE_MS 60000
+#define TEST_PATIENTLY                                                                             \
+  (&(fp8d_connect_options){sizeof(fp8d_connect_options), .timeout_ms = TEST_PATIENCE_MS})
+
 typedef struct test_daemon {
   test_process process;
   char local[128];  /* "unix:PATH" */
@@ -30,7 +35,13 @@ void test_daemon_stop(test_daemon *daemon);
 void test_daemon_kill(test_daemon *daemon);
 
 int test_daemon_descriptors(const test_daemon *daemon);
+/* Waits until it has at most that many. */
+void test_daemon_await_descriptors(const test_daemon *daemon, int level);
 long test_daemon_resident_kib(const test_daemon *daemon);
+long test_daemon_peak_kib(const test_daemon *daemon);
+
+/* A socket that is connected to the port of "127.0.0.1:PORT". */
+int test_connect_tcp(const char *address);
 
 /* The whole HTTP response to a GET of `path` on the metrics port, to free(). */
 char *test_daemon_get(const test_daemon *daemon, const char *path);

@@ -1,6 +1,7 @@
 #include "tests/support/test.h"
 
 #include <ftw.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -68,7 +69,23 @@ static void enter_empty_directory(void) {
   ck_assert_ptr_nonnull(mkdtemp(path));
   ck_assert_int_eq(chdir(path), 0);
   setenv("XDG_RUNTIME_DIR", path, 1);
-  unsetenv("FP8D_SERVER");
+}
+
+/* Whatever started the tests must not change what they and their programs do. */
+static void drop_inheritance(void) {
+  static const char *const VARIABLES[] = {
+      "FP8D_SERVER",         "FP8D_TOKEN",     "FP8D_TLS_CA",
+      "FP8D_TLS_CERT",       "FP8D_TLS_KEY",   "FP8D_DEFAULT_DTYPE",
+      "FP8D_DEFAULT_FORMAT", "GRPC_VERBOSITY", "NOTIFY_SOCKET"};
+  for (size_t i = 0; i < sizeof VARIABLES / sizeof *VARIABLES; i++) unsetenv(VARIABLES[i]);
+  for (int number = 1; number <= SIGSYS; number++) {
+    struct sigaction action;
+    if (sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_IGN)
+      signal(number, SIG_DFL);
+  }
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
 static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *walk) {
@@ -78,6 +95,7 @@ static int remove_entry(const char *path, const struct stat *info, int type, str
 
 int main(int argc, char **argv) {
   (void)argc;
+  drop_inheritance();
   if (!mkdtemp(scratch)) return EXIT_FAILURE;
   Suite *suite = suite_create(basename(argv[0]));
   for (int i = 0; i < group_count; i++) {
