@@ -57,6 +57,8 @@ static const struct {
     [FP8_CASE_CLIP_CHAIN] = {"clip_chain"},
     [FP8_CASE_ROUND_TRIP] = {"round_trip", true, true},
     [FP8_CASE_SPLIT_NORM] = {"split_norm"},
+    [FP8_CASE_RESIDENT] = {"changes", true, true},
+    [FP8_CASE_RECIPE] = {"steps", true, true},
 };
 
 __attribute__((format(printf, 2, 3))) static void append(fp8_case_text *to, const char *format,

@@ -15,6 +15,8 @@ enum {
   FP8_CASE_CLIP_CHAIN,                         /* unscale, norm, clip, mean */
   FP8_CASE_ROUND_TRIP,                         /* amax, scale, cast and back */
   FP8_CASE_SPLIT_NORM,                         /* sums of shards, then the root */
+  FP8_CASE_RESIDENT,                           /* `steps` changes of a resident tensor */
+  FP8_CASE_RECIPE,                             /* `steps` casts and updates with a recipe */
   FP8_CASE_KINDS
 };
 

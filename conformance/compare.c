@@ -76,7 +76,7 @@ static words source_of(const fp8_scene *scene, int buffer, int64_t element) {
   words source = {""};
   if (found.role != FP8_OUT) return source;
   const fp8d_tensor *x = &scene->ops[found.op].op.x.tensors[found.index];
-  if (element < fp8_tensor_range(x).count)
+  if (x->place != FP8D_RESIDENT && element < fp8_tensor_range(x).count)
     snprintf(source.text, sizeof source.text, "; x is %.60s",
              value_at(x->dtype, (char *)x->data + element * fp8_dtype_bytes(x->dtype)).text);
   return source;

@@ -33,7 +33,7 @@ typedef struct fp8_scene {
   fp8_case spec;
   fp8_buffer *buffers; /* from index 1 */
   fp8_scene_op *ops;
-  int buffer_count, buffer_capacity, op_count, op_capacity, temps;
+  int buffer_count, buffer_capacity, op_count, op_capacity, temps, names;
   int64_t elements;
   bool bitwise; /* NaN must keep its payload */
   uint64_t random;

@@ -90,7 +90,7 @@ static void paint(const fp8_stage *stage, const fp8_scene *scene) {
 }
 
 static void relocate(const fp8_stage *stage, const fp8_scene *scene, fp8d_tensor *tensor) {
-  if (fp8_tensor_is_none(tensor)) return;
+  if (fp8_tensor_is_none(tensor) || tensor->place == FP8D_RESIDENT) return;
   const fp8_buffer *buffer = fp8_scene_buffer(scene, tensor);
   char *address = stage->memory + buffer->offset + ((char *)tensor->data - buffer->data);
   /* Callers often have no address for an empty tensor. */

@@ -11,20 +11,20 @@ typedef struct fp8_shard {
   size_t first, count; /* of the model's tensors */
 } fp8_shard;
 
-typedef enum fp8_role {
+typedef enum fp8_member_role {
   FP8_ROLE_PLAIN,
   FP8_ROLE_CODES,     /* FP8, with `source.scale` and `source.tile` unless `fault` is set */
   FP8_ROLE_SCALE,     /* of some codes */
   FP8_ROLE_ORPHAN,    /* a scale without codes */
   FP8_ROLE_AUXILIARY, /* an activation scale, zero point or marker, of no use without FP8 */
   FP8_ROLE_PACKED     /* quantized, but not to FP8 */
-} fp8_role;
+} fp8_member_role;
 
 typedef struct fp8_member {
   fp8_source source;
   const char *name;
   const char *module; /* the name without its last part */
-  fp8_role role;
+  fp8_member_role role;
   const char *fault; /* why the codes cannot be decoded */
 } fp8_member;
 

@@ -14,7 +14,7 @@ const char *fp8_fate_name(fp8_fate fate) {
   return names[fate];
 }
 
-static fp8_step step_by_role(fp8_role role) {
+static fp8_step step_by_role(fp8_member_role role) {
   switch (role) {
   case FP8_ROLE_CODES: return (fp8_step){FP8_FATE_WIDEN, "FP8"};
   case FP8_ROLE_SCALE: return (fp8_step){FP8_FATE_DROP, "applied to its weight"};

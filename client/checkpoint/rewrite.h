@@ -30,8 +30,10 @@ typedef struct fp8_rewrite {
   const fp8_scheme *scheme; /* NULL when dequantizing */
   bool pow2;
   fp8d_dtype wide_dtype;
-  fp8_step *steps;                /* one for each of the model's tensors */
-  fp8d_stats *stats;              /* likewise, once the shards are written */
+  fp8_step *steps; /* one for each of the model's tensors */
+  /* Likewise, once the shards are written. Of a widened tensor, `clipped` counts what overflowed,
+   * and `nonfinite` is 1 if it held Inf or NaN. */
+  fp8d_stats *stats;
   size_t counts[4];               /* by fate */
   char *config_text, *index_text; /* either may be NULL */
   fp8_extras extras;

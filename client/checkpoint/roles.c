@@ -43,87 +43,40 @@ static fp8_member *find_scale(const fp8_model *model, const fp8_member *codes) {
   return NULL;
 }
 
-/* Tools drop a scale's trailing ones, and write a single scale with any rank. */
-static bool fits(const fp8_source *source, fp8d_tile tile) {
-  int64_t shape[FP8_FILE_MAX_RANK], elements = 1;
-  const int32_t rank = fp8_entry_scale_shape(source->data, tile, shape);
-  for (int32_t i = 0; i < rank; i++) elements *= shape[i];
-  if (source->scale->elements != elements) return false;
-  return elements == 1 ||
-         (source->scale->rank <= rank &&
-          !memcmp(source->scale->shape, shape, source->scale->rank * sizeof *shape));
-}
-
-/* In a stack of experts, "one scale per tensor" may mean one for each expert. */
-static fp8d_tile tile_as_stored(const fp8_source *source, fp8d_tile tile) {
-  const fp8_entry *data = source->data;
-  if (!fp8_tile_is_tensor(tile) || data->rank != 3 || source->scale->elements == 1) return tile;
-  return (fp8d_tile){fp8_max(data->shape[1], 1), fp8_max(data->shape[2], 1)};
-}
-
-/* With no config to go by, only a shape that can mean one thing is taken. */
-static bool infer_tile(fp8_source *source) {
-  source->tile = tile_as_stored(source, (fp8d_tile)FP8D_TILE_TENSOR);
-  if (fits(source, source->tile)) return true;
-  source->tile = (fp8d_tile)FP8D_TILE_ROW;
-  const fp8_entry *data = source->data;
-  const bool could_be_columns = source->scale->rank < data->rank && data->rank >= 2 &&
-                                data->shape[data->rank - 1] == data->shape[data->rank - 2];
-  return fits(source, source->tile) && !could_be_columns;
-}
-
-static const char *describe_misfit(fp8_model *model, const fp8_source *source, fp8d_tile tile) {
-  int64_t shape[FP8_FILE_MAX_RANK];
-  const int32_t rank = fp8_entry_scale_shape(source->data, tile, shape);
-  char need[96];
-  if (tile.cols == FP8D_ALL)
-    snprintf(need, sizeof need, "scaling by %s needs", tile.rows ? "channel" : "tensor");
-  else
-    snprintf(need, sizeof need, "%lldx%lld blocks need", (long long)tile.rows,
-             (long long)tile.cols);
-  return fp8_model_text(model, "scale has shape %s, but %s %s", fp8_entry_shape(source->scale).text,
-                        need, fp8_dimensions_text(rank, shape).text);
-}
-
-static fp8d_status set_fault(fp8_member *codes, const char *fault, fp8d_error *error) {
-  codes->fault = fault;
-  return fault ? FP8D_OK : fp8_fail_memory(error);
-}
-
-static fp8d_status find_tile(fp8_model *model, fp8_member *codes, fp8d_error *error) {
+/* Without a config that fits, the file's own word counts, and else only a shape that can mean one
+ * thing. */
+static fp8d_status find_tile(fp8_model *model, fp8_member *codes, fp8d_error *fault) {
   fp8_source *source = &codes->source;
   const fp8_layout_group *group = fp8_layout_group_of(&model->layout, codes->module);
   if (group && group->is_fp8) {
-    source->tile = tile_as_stored(source, group->tile);
-    if (fits(source, source->tile)) return FP8D_OK;
-    if (fp8_layout_skips(&model->layout, codes->module) && infer_tile(source)) return FP8D_OK;
-    return set_fault(codes, describe_misfit(model, source, source->tile), error);
+    const fp8d_status status = fp8_source_set_tile(source, group->tile, fault);
+    if (status == FP8D_OK || !fp8_layout_skips(&model->layout, codes->module)) return status;
+    return fp8_source_infer_tile(source, FP8_INFER_CERTAIN) ? FP8D_OK : status;
   }
   const char *recorded = fp8_file_meta(source->data->file, FP8_SCALING_KEY);
-  if (recorded && fp8d_scaling_from_name(recorded, &source->tile, NULL, NULL) == FP8D_OK &&
-      fits(source, source->tile))
+  fp8d_tile tile;
+  if (recorded && fp8d_scaling_from_name(recorded, &tile, NULL, NULL) == FP8D_OK &&
+      fp8_source_set_tile(source, tile, NULL) == FP8D_OK)
     return FP8D_OK;
-  if (infer_tile(source)) return FP8D_OK;
-  return set_fault(codes,
-                   fp8_model_text(model,
-                                  "no quantization_config says how a scale of shape %s covers a "
-                                  "weight of shape %s",
-                                  fp8_entry_shape(source->scale).text,
-                                  fp8_entry_shape(source->data).text),
-                   error);
+  if (fp8_source_infer_tile(source, FP8_INFER_CERTAIN)) return FP8D_OK;
+  return fp8_fail(fault, FP8D_BAD_FILE,
+                  "no quantization_config says how a scale of shape %s covers a weight of shape %s",
+                  fp8_entry_shape(source->scale).text, fp8_entry_shape(source->data).text);
 }
 
 static fp8d_status pair(fp8_model *model, fp8_member *codes, fp8d_error *error) {
   fp8_member *scale = find_scale(model, codes);
   codes->role = FP8_ROLE_CODES;
-  if (!scale) return set_fault(codes, "it is FP8, but its scale is missing", error);
-  scale->role = FP8_ROLE_SCALE;
-  const fp8_entry *entry = codes->source.scale = scale->source.data;
-  if (fp8_is_float(entry->dtype) || entry->dtype == FP8D_E8M0 || entry->dtype == FP8D_U8)
-    return find_tile(model, codes, error);
-  return set_fault(
-      codes, fp8_model_text(model, "scale is %s, not a float or e8m0", fp8_type_text(entry->type)),
-      error);
+  if (scale) {
+    scale->role = FP8_ROLE_SCALE;
+    codes->source.scale = scale->source.data;
+  }
+  fp8d_error fault;
+  if (fp8_source_check(&codes->source, &fault) == FP8D_OK &&
+      find_tile(model, codes, &fault) == FP8D_OK)
+    return FP8D_OK;
+  codes->fault = fp8_model_text(model, "%s", fault.message);
+  return codes->fault ? FP8D_OK : fp8_fail_memory(error);
 }
 
 /* A float model may have a parameter of such a name, so it must belong to some quantization. */

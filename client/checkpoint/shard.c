@@ -45,6 +45,7 @@ static fp8d_status add_tensor(const fp8_rewrite *plan, size_t index, draft *d, f
   if (fate == FP8_FATE_QUANTIZE) return add_quantized(plan, d->writer, job, error);
   if (fate == FP8_FATE_WIDEN) {
     job->kind = FP8_JOB_DEQUANTIZE;
+    job->require_finite = plan->scheme != NULL;
     return fp8_writer_add_like(d->writer, job->x.data, plan->wide_dtype, &job->out, error);
   }
   if (plan->scheme && fp8_member_must_be_finite(member)) {
@@ -147,6 +148,11 @@ static float shared_amax(const fp8_step *first) {
   return amax;
 }
 
+static fp8d_stats figures_of(const fp8_file_job *job) {
+  if (job->kind == FP8_JOB_QUANTIZE) return job->stats;
+  return (fp8d_stats){.clipped = (double)job->overflowed, .nonfinite = job->nonfinite};
+}
+
 static fp8d_status run_draft(fp8_rewrite *plan, const fp8_shard *shard, draft *d,
                              fp8_pipeline *pipeline, fp8d_error *error) {
   const size_t end = shard->first + shard->count;
@@ -158,7 +164,7 @@ static fp8d_status run_draft(fp8_rewrite *plan, const fp8_shard *shard, draft *d
       d->jobs[job++].given_amax = shared_amax(&plan->steps[i]);
   FP8_TRY(fp8_pipeline_run(pipeline, d->jobs, d->count, error));
   for (size_t i = shard->first, job = 0; i < end; i++)
-    if (plan->steps[i].fate != FP8_FATE_DROP) plan->stats[i] = d->jobs[job++].stats;
+    if (plan->steps[i].fate != FP8_FATE_DROP) plan->stats[i] = figures_of(&d->jobs[job++]);
   return fp8_writer_commit(d->writer, error);
 }
 

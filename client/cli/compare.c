@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "client/cli/sources.h"
+#include "client/cli/values.h"
 
 enum { SHOWN = 20 };
 
@@ -120,8 +120,30 @@ static fp8d_status print_worst(const comparison *all, size_t shown) {
   return cli_print_table(all->c, &table);
 }
 
+static fp8d_status print_unmatched(const comparison *all) {
+  const size_t count = json_object_size(all->unmatched);
+  if (count < 2) return FP8D_OK; /* the error names one */
+  cli_table table = {.align = "ll"};
+  cli_headings(&table, "not compared|why");
+  size_t shown = 0;
+  const char *name;
+  json_t *why;
+  json_object_foreach(all->unmatched, name, why) {
+    if (shown == SHOWN && !cli_has(all->c, "all")) break;
+    shown++;
+    cli_cell(&table, "%s", name);
+    cli_cell(&table, "%s", json_string_value(why));
+  }
+  FP8_TRY(cli_print_table(all->c, &table));
+  if (shown < count) printf("and %zu more: --all lists them\n", count - shown);
+  if (all->count) putchar('\n');
+  return FP8D_OK;
+}
+
 static fp8d_status print_text(const comparison *all) {
   cli_progress_end();
+  FP8_TRY(print_unmatched(all));
+  if (!all->count && json_object_size(all->unmatched)) return FP8D_OK;
   const size_t shown =
       cli_has(all->c, "all") ? all->count : (size_t)fp8_min((int64_t)all->differing, SHOWN);
   if (shown) {
@@ -169,26 +191,18 @@ static fp8d_status compare_pairs(comparison *all) {
   return judge(all);
 }
 
-fp8d_status cli_compare_sources(cli *c, const fp8_source *a, size_t a_count, const fp8_source *b,
-                                size_t b_count) {
-  comparison all = {.c = c, .unmatched = json_object()};
-  fp8d_status status = pair_up(&all, a, a_count, b, b_count);
-  if (status == FP8D_OK) status = compare_pairs(&all);
-  json_decref(all.unmatched);
-  return status;
-}
-
 static fp8d_status run(cli *c) {
   if (cli_number(c, "max-error", 0) < 0) return cli_usage(c, "--max-error must not be negative");
-  if (cli_is_model(c, c->arguments[0]) || cli_is_model(c, c->arguments[1]))
-    return cli_compare_models(c);
-  cli_input a;
-  cli_input b = {0};
-  fp8d_status status = cli_open_input(c, c->arguments[0], &a);
-  if (status == FP8D_OK) status = cli_open_input(c, c->arguments[1], &b);
-  if (status == FP8D_OK) status = cli_compare_sources(c, a.sources, a.count, b.sources, b.count);
-  fp8_file_close(a.file);
-  fp8_file_close(b.file);
+  comparison all = {.c = c, .unmatched = json_object()};
+  cli_values a;
+  cli_values b = {0};
+  fp8d_status status = cli_open_values(c, c->arguments[0], &a);
+  if (status == FP8D_OK) status = cli_open_values(c, c->arguments[1], &b);
+  if (status == FP8D_OK) status = pair_up(&all, a.in.sources, a.in.count, b.in.sources, b.in.count);
+  if (status == FP8D_OK) status = compare_pairs(&all);
+  json_decref(all.unmatched);
+  cli_close_values(&a);
+  cli_close_values(&b);
   return status;
 }
 

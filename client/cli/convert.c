@@ -28,6 +28,8 @@ static fp8d_status read_options(cli *c, fp8_convert_options *options) {
   *options =
       (fp8_convert_options){fp8_scheme_named(cli_text(c, "scheme", "dynamic")), cli_has(c, "pow2")};
   if (cli_number(c, "max-error", 0) < 0) return cli_usage(c, "--max-error must not be negative");
+  if (cli_number(c, "max-error", 0) > 1)
+    return cli_usage(c, "--max-error is a fraction: 3%% is 0.03");
   if (cli_has(c, "dry-run") && (cli_has(c, "report") || cli_has(c, "max-error")))
     return cli_usage(c, "--dry-run measures no error, so it takes no --report or --max-error");
   FP8_TRY(read_patterns(c, "include", &options->include));
@@ -46,6 +48,8 @@ static fp8d_status check_report(cli *c, const char *report) {
     return fp8_ends_with(report, ".html") && !fp8_path_lies_in(c->arguments[1], report)
                ? FP8D_OK
                : cli_usage(c, "a report inside OUT must be named *.html");
+  if (fp8_ends_with(report, ".json"))
+    return cli_usage(c, "--report writes HTML; for JSON, pass --json and redirect the output");
   fp8_output *output;
   FP8_TRY(fp8_output_open(report, 0, &output, &c->error));
   fp8_output_close(output);

@@ -1,7 +1,9 @@
+#include "client/cli/models.h"
 #include "client/cli/rewrite.h"
 
 static fp8d_status plan(cli_rewrite *r) {
   cli *c = r->c;
+  bool has_fp8 = false;
   for (fp8_file_job *job = r->jobs; job < r->jobs + r->in.count; job++) {
     const fp8_entry *data = job->x.data;
     if (!fp8_is_fp8(data->dtype)) {
@@ -14,14 +16,12 @@ static fp8d_status plan(cli_rewrite *r) {
                       r->in.file->is_npy ? FP8_SCALE_SUFFIX ".npy" : FP8_SCALE_SUFFIX);
     fp8d_dtype dtype = cli_dtype(c, "dtype", cli_original_dtype(c, r->in.file, data));
     if (!dtype) dtype = fp8d_default_dtype(c->client);
+    has_fp8 = true;
     job->kind = FP8_JOB_DEQUANTIZE;
     FP8_TRY(fp8_writer_add_like(r->writer, data, dtype, &job->out, &c->error));
   }
+  if (!has_fp8) cli_warn("%s holds no FP8 tensor", r->in.file->path);
   return FP8D_OK;
-}
-
-static void warn(const cli_rewrite *r) {
-  if (r->changed == 0) cli_warn("%s holds no FP8 tensor", r->in.file->path);
 }
 
 static void print(const cli_rewrite *r) { cli_print_rewrite(r, "Dequantized", ""); }
@@ -31,13 +31,14 @@ static void add_json(const cli_rewrite *r, json_t *report) {
   for (const fp8_file_job *job = r->jobs; job < r->jobs + r->in.count; job++)
     if (job->kind == FP8_JOB_DEQUANTIZE)
       fp8_name_set(tensors, job->out->name,
-                   json_pack("{ss}", "dtype", fp8d_dtype_name(job->out->dtype)));
+                   json_pack("{ss sI}", "dtype", fp8d_dtype_name(job->out->dtype), "overflowed",
+                             (json_int_t)job->overflowed));
   json_object_set_new(report, "tensors", tensors);
 }
 
 static fp8d_status run(cli *c) {
   if (cli_is_model(c, c->arguments[0])) return cli_dequantize_model(c);
-  return cli_rewrite_file(c, &(cli_rewrite_steps){plan, warn, print, add_json});
+  return cli_rewrite_file(c, &(cli_rewrite_steps){plan, print, add_json});
 }
 
 CLI_COMMAND(dequantize, .name = "dequantize", .arguments = "IN OUT", .section = CLI_FILES,

@@ -1,10 +1,80 @@
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
-#include "client/cli/sources.h"
+#include "client/checkpoint/disk.h"
+#include "client/cli/values.h"
 
-/* NULL unless the tensor is FP8. A fault is shown, not refused: this is where one looks for it. */
-static const char *scaling_text(cli *c, const fp8_file *file, const fp8_entry *entry) {
+typedef struct row {
+  const fp8_entry *entry;
+  const char
+      *scaling; /* NULL unless it is FP8. A fault is shown: this is where one looks for it. */
+} row;
+
+typedef struct listing {
+  const char *kind;
+  json_t *metadata; /* an object of strings */
+  row *rows;
+  size_t count;
+} listing;
+
+static int by_name(const void *a, const void *b) {
+  return strverscmp(((const row *)a)->entry->name, ((const row *)b)->entry->name);
+}
+
+static json_t *row_json(const row *r) {
+  const fp8_entry *entry = r->entry;
+  json_t *shape = json_array();
+  for (int i = 0; i < entry->rank; i++) json_array_append_new(shape, json_integer(entry->shape[i]));
+  return json_pack("{ss so sI ss*}", "dtype", fp8_type_text(entry->type), "shape", shape, "bytes",
+                   (json_int_t)entry->bytes, "scaling", r->scaling);
+}
+
+static fp8d_status print_rows(cli *c, const listing *all) {
+  bool has_fp8 = false;
+  for (size_t i = 0; i < all->count; i++) has_fp8 |= all->rows[i].scaling != NULL;
+  cli_table table = {.align = "lllrl"};
+  cli_headings(&table, has_fp8 ? "tensor|dtype|shape|size|scaling" : "tensor|dtype|shape|size|");
+  for (const row *r = all->rows; r < all->rows + all->count; r++) {
+    cli_cell(&table, "%s", r->entry->name);
+    cli_cell(&table, "%s", fp8_type_text(r->entry->type));
+    cli_cell(&table, "%s", fp8_entry_shape(r->entry).text);
+    cli_cell(&table, "%s", cli_size(r->entry->bytes).text);
+    cli_cell(&table, "%s", r->scaling ? r->scaling : "");
+  }
+  return cli_print_table(c, &table);
+}
+
+static fp8d_status print_listing(cli *c, const listing *all) {
+  qsort(all->rows, all->count, sizeof *all->rows, by_name);
+  int64_t elements = 0;
+  int64_t bytes = 0;
+  for (size_t i = 0; i < all->count; i++) {
+    elements += all->rows[i].entry->elements;
+    bytes += all->rows[i].entry->bytes;
+  }
+  if (c->json) {
+    json_t *tensors = json_object();
+    for (const row *r = all->rows; r < all->rows + all->count; r++)
+      fp8_name_set(tensors, r->entry->name, row_json(r));
+    return cli_print_json(c, json_pack("{ss sI sI sO so}", "kind", all->kind, "elements",
+                                       (json_int_t)elements, "bytes", (json_int_t)bytes, "metadata",
+                                       all->metadata, "tensors", tensors));
+  }
+  printf("%s: %s, %zu tensor%s, %" PRId64 " element%s, %s\n", cli_safe(c->arguments[0]).text,
+         all->kind, all->count, cli_plural((int64_t)all->count), elements, cli_plural(elements),
+         cli_size(bytes).text);
+  const char *key;
+  json_t *value;
+  json_object_foreach(all->metadata, key, value) {
+    printf("  %s = %s\n", cli_safe(key).text, cli_safe(json_string_value(value)).text);
+  }
+  if (all->count == 0) return FP8D_OK;
+  putchar('\n');
+  return print_rows(c, all);
+}
+
+static const char *scaling_in_file(cli *c, const fp8_file *file, const fp8_entry *entry) {
   if (!fp8_is_fp8(entry->dtype)) return NULL;
   fp8_source source = {entry, cli_find_scale(file, entry)};
   if (!source.scale) return "missing";
@@ -12,70 +82,54 @@ static const char *scaling_text(cli *c, const fp8_file *file, const fp8_entry *e
   return cli_find_scaling(c, file, &source, &name) == FP8D_OK ? name : "unknown";
 }
 
-static json_t *entry_json(cli *c, const fp8_file *file, const fp8_entry *entry) {
-  json_t *shape = json_array();
-  for (int i = 0; i < entry->rank; i++) json_array_append_new(shape, json_integer(entry->shape[i]));
-  return json_pack("{ss so sI ss*}", "dtype", fp8_type_text(entry->type), "shape", shape, "bytes",
-                   (json_int_t)entry->bytes, "scaling", scaling_text(c, file, entry));
+static fp8d_status list_file(cli *c, const fp8_file *file) {
+  const listing all = {file->is_npy ? "npy" : "safetensors", file->metadata,
+                       fp8_arena_alloc(&c->arena, file->count, sizeof(row)), file->count};
+  if (!all.rows) return fp8_fail_memory(&c->error);
+  for (size_t i = 0; i < file->count; i++)
+    all.rows[i] = (row){&file->entries[i], scaling_in_file(c, file, &file->entries[i])};
+  return print_listing(c, &all);
 }
 
-static fp8d_status print_tensors(cli *c, const fp8_file *file) {
-  bool has_fp8 = false;
-  for (size_t i = 0; i < file->count; i++) has_fp8 |= fp8_is_fp8(file->entries[i].dtype);
-  cli_table table = {.align = "lllrl"};
-  cli_headings(&table, has_fp8 ? "tensor|dtype|shape|size|scaling" : "tensor|dtype|shape|size|");
-  for (size_t i = 0; i < file->count; i++) {
-    const fp8_entry *entry = file->by_name[i];
-    const char *scaling = scaling_text(c, file, entry);
-    cli_cell(&table, "%s", entry->name);
-    cli_cell(&table, "%s", fp8_type_text(entry->type));
-    cli_cell(&table, "%s", fp8_entry_shape(entry).text);
-    cli_cell(&table, "%s", cli_size(entry->bytes).text);
-    cli_cell(&table, "%s", scaling ? scaling : "");
-  }
-  return cli_print_table(c, &table);
+static const char *scaling_in_model(fp8_model *model, const fp8_member *member) {
+  if (member->role != FP8_ROLE_CODES) return NULL;
+  if (member->fault) return member->source.scale ? "unknown" : "missing";
+  const fp8d_tile tile = member->source.tile;
+  const char *name = fp8_scaling_name(tile, fp8_scale_dtype(member->source.scale));
+  return name ? name : fp8_model_text(model, "%" PRId64 "x%" PRId64, tile.rows, tile.cols);
 }
 
-static fp8d_status describe(cli *c, const fp8_file *file) {
-  const char *kind = file->is_npy ? "npy" : "safetensors";
-  int64_t elements = 0;
-  int64_t bytes = 0;
-  for (size_t i = 0; i < file->count; i++) {
-    elements += file->entries[i].elements;
-    bytes += file->entries[i].bytes;
-  }
-  if (c->json) {
-    json_t *tensors = json_object();
-    for (size_t i = 0; i < file->count; i++)
-      fp8_name_set(tensors, file->by_name[i]->name, entry_json(c, file, file->by_name[i]));
-    return cli_print_json(c, json_pack("{ss sI sI sO so}", "kind", kind, "elements",
-                                       (json_int_t)elements, "bytes", (json_int_t)bytes, "metadata",
-                                       file->metadata, "tensors", tensors));
-  }
-  printf("%s: %s, %zu tensor%s, %" PRId64 " element%s, %s\n", cli_safe(file->path).text, kind,
-         file->count, cli_plural((int64_t)file->count), elements, cli_plural(elements),
-         cli_size(bytes).text);
-  const char *key;
-  json_t *value;
-  json_object_foreach(file->metadata, key, value) {
-    printf("  %s = %s\n", cli_safe(key).text, cli_safe(json_string_value(value)).text);
-  }
-  if (file->count == 0) return FP8D_OK;
-  putchar('\n');
-  return print_tensors(c, file);
+static fp8d_status list_model(cli *c, fp8_model *model) {
+  FP8_TRY(fp8_model_require_whole(model, &c->error));
+  listing all = {"model", NULL, fp8_arena_alloc(&c->arena, model->count, sizeof(row)),
+                 model->count};
+  if (!all.rows) return fp8_fail_memory(&c->error);
+  for (size_t i = 0; i < model->count; i++)
+    all.rows[i] = (row){model->tensors[i].source.data, scaling_in_model(model, &model->tensors[i])};
+  all.metadata = json_pack("{so so so}", "model_type", cli_json_text(model->model_type),
+                           "quant_method", cli_json_text(model->layout.method_name), "shards",
+                           json_sprintf("%zu", model->shard_count));
+  const fp8d_status status = all.metadata ? print_listing(c, &all) : fp8_fail_memory(&c->error);
+  json_decref(all.metadata);
+  return status;
 }
 
 static fp8d_status run(cli *c) {
-  fp8_file *file;
-  FP8_TRY(cli_open_file(c, c->arguments[0], true, &file));
-  const fp8d_status status = describe(c, file);
-  fp8_file_close(file);
+  const char *path = c->arguments[0];
+  cli_values opened = {0};
+  const bool is_model = fp8_disk_is_directory(path);
+  fp8d_status status = is_model ? cli_open_model(c, path, &opened.model)
+                                : cli_open_file(c, path, true, &opened.in.file);
+  if (status == FP8D_OK)
+    status = is_model ? list_model(c, &opened.model) : list_file(c, opened.in.file);
+  cli_close_values(&opened);
   return status;
 }
 
 CLI_COMMAND(inspect, .name = "inspect", .arguments = "IN", .section = CLI_FILES, .run = run,
             .summary = "List a file's tensors and metadata",
-            .description = "It reads only the header, and checks it against the file's size.",
+            .description = "It reads only the header, and checks it against the file's size. IN "
+                           "may also be a model directory.",
             .shared = CLI_READS_FP8 | CLI_JSON,
             .examples = CLI_EXAMPLES({"fp8 inspect fp8.safetensors",
                                       "Names, dtypes, shapes, sizes and scalings"}));

@@ -1,17 +1,17 @@
-/* What the commands on model directories share. */
+/* What the commands that write or check a model share. */
 #pragma once
 
 #include "client/checkpoint/build.h"
-#include "client/cli/tensors.h"
-
-/* Close the model in any case. */
-fp8d_status cli_open_model(cli *c, const char *path, fp8_model *model);
+#include "client/cli/values.h"
 
 void cli_print_warnings(const fp8_notes *warnings);
 
 /* Writes everything of the plan for OUT, but does not publish it. `build` must start zeroed; close
  * it in any case. */
 fp8d_status cli_build_model(cli *c, fp8_rewrite *plan, fp8_build *build);
+
+/* In dequantize_model.c. */
+fp8d_status cli_dequantize_model(cli *c);
 
 /* How a conversion went; in convert_report.c. */
 typedef struct cli_conversion {

@@ -1,6 +1,7 @@
 #include <math.h>
+#include <stdlib.h>
 
-#include "client/cli/sources.h"
+#include "client/cli/values.h"
 
 typedef struct measure {
   const char *name;
@@ -28,9 +29,16 @@ static float value_of(fp8_file_job_kind kind, const fp8_file_job *jobs, size_t c
   return isnan(value) ? NAN : value; /* without a sign */
 }
 
-static fp8d_status report(cli *c, measure m, const fp8_file_job *jobs, size_t count) {
+static int by_name(const void *a, const void *b) {
+  return strverscmp(((const fp8_file_job *)a)->x.data->name,
+                    ((const fp8_file_job *)b)->x.data->name);
+}
+
+static fp8d_status report(cli *c, measure m, fp8_file_job *jobs, size_t count) {
   const float total = value_of(m.kind, jobs, count);
-  const bool overflow = cli_met_nonfinite(jobs, count) || isinf(total);
+  qsort(jobs, count, sizeof *jobs, by_name);
+  bool overflow = isinf(total);
+  for (size_t i = 0; i < count; i++) overflow |= jobs[i].nonfinite;
   if (c->json) {
     json_t *tensors = json_object();
     for (size_t i = 0; i < count; i++)
@@ -60,8 +68,9 @@ static fp8d_status measure_input(cli *c, const cli_input *in) {
       jobs[count++] = (fp8_file_job){
           .kind = m.kind, .x = *source, .factor = (float)cli_number(c, "unscale", 1)};
     else
-      FP8_TRY(cli_refuse_plain_npy(c, in->file, "f32, f16, bf16 or FP8"));
+      FP8_TRY(cli_refuse_plain_npy(c, source->data->file, "f32, f16, bf16 or FP8"));
   }
+  cli_warn_of_f64(in, "left out");
   FP8_TRY(cli_run_jobs(c, jobs, count));
   return report(c, m, jobs, count);
 }
@@ -70,18 +79,18 @@ static fp8d_status run(cli *c) {
   if (cli_has(c, "amax") && (cli_has(c, "mean") || cli_has(c, "unscale")))
     return cli_usage(c, "--amax cannot go with --mean or --unscale");
   if (isinf((float)cli_number(c, "unscale", 1))) return cli_usage(c, "--unscale must fit f32");
-  cli_input in;
-  fp8d_status status = cli_open_input(c, c->arguments[0], &in);
-  if (status == FP8D_OK) status = measure_input(c, &in);
-  fp8_file_close(in.file);
+  cli_values values;
+  fp8d_status status = cli_open_values(c, c->arguments[0], &values);
+  if (status == FP8D_OK) status = measure_input(c, &values.in);
+  cli_close_values(&values);
   return status;
 }
 
 CLI_COMMAND(norm, .name = "norm", .arguments = "IN", .section = CLI_FILES, .run = run,
             .summary = "Print the L2 norm of each tensor, and of all together",
-            .description =
-                "FP8 tensors count as their dequantized values; tensors that are neither "
-                "FP8 nor f32, f16 or bf16 are left out. 'overflow' marks Inf or NaN.",
+            .description = "IN is a file or a model directory. FP8 tensors count as their "
+                           "dequantized values; tensors that are neither "
+                           "FP8 nor f32, f16 or bf16 are left out. 'overflow' marks Inf or NaN.",
             .shared = CLI_READS_FP8 | CLI_JSON | CLI_PROGRESS | CLI_CLIENT,
             .options = CLI_OPTIONS({"unscale", CLI_NUMBER, "X",
                                     "First multiply by X, such as the inverse of a loss scale"},

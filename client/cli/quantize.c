@@ -86,6 +86,7 @@ static fp8d_status plan(cli_rewrite *r) {
     FP8_TRY(fp8_writer_add_scales(r->writer, source->data, FP8_SCALE_SUFFIX, job->tile, scale_dtype,
                                   &job->out_scale, &c->error));
   }
+  cli_warn_of_f64(&r->in, "copied");
   return FP8D_OK;
 }
 
@@ -114,9 +115,8 @@ static void print(const cli_rewrite *r) {
 
 static void add_json(const cli_rewrite *r, json_t *report) {
   const fp8d_stats total = total_stats(r);
-  json_object_update_new(report, json_pack("{ss ss sb}", "format", fp8d_dtype_name(format_of(r->c)),
-                                           "scaling", scaling_of(r->c), "overflow",
-                                           cli_met_nonfinite(r->jobs, r->in.count)));
+  json_object_update_new(report, json_pack("{ss ss}", "format", fp8d_dtype_name(format_of(r->c)),
+                                           "scaling", scaling_of(r->c)));
   json_object_update_new(report, cli_json_stats(&total));
   json_t *tensors = json_object();
   for (const fp8_file_job *job = r->jobs; job < r->jobs + r->in.count; job++)
@@ -127,7 +127,7 @@ static void add_json(const cli_rewrite *r, json_t *report) {
 
 static fp8d_status run(cli *c) {
   FP8_TRY(check_options(c));
-  return cli_rewrite_file(c, &(cli_rewrite_steps){plan, cli_warn_nonfinite, print, add_json});
+  return cli_rewrite_file(c, &(cli_rewrite_steps){plan, print, add_json});
 }
 
 CLI_COMMAND(

@@ -1,8 +1,10 @@
 /* Resident state from and to files. Each tensor moves whole, in one batch. */
 #include <stdio.h>
 
+#include "client/cli/nonfinite.h"
 #include "client/cli/resident.h"
-#include "client/cli/sources.h"
+#include "client/cli/values.h"
+#include "files/floats.h"
 #include "files/writer.h"
 
 #define SHARED (CLI_JSON | CLI_CLIENT)
@@ -27,22 +29,35 @@ static fp8d_status check_storable(cli *c, const fp8_source *source) {
   if (!data->dtype)
     return fp8_fail(&c->error, FP8D_UNSUPPORTED, "%s: %s cannot be resident", data->name,
                     fp8_type_text(data->type));
-  if (fp8_is_fp8(data->dtype) && !source->scale)
-    return fp8_fail(&c->error, FP8D_BAD_FILE, "%s: its scale is missing", data->name);
-  return FP8D_OK;
+  if (!fp8_is_fp8(data->dtype) || fp8_source_check(source, &c->error) == FP8D_OK) return FP8D_OK;
+  fp8_error_prefix(&c->error, "%s", data->name);
+  return c->error.status;
+}
+
+/* As the engine keeps them: F32 or E8M0, in the shape that the tile gives. */
+static fp8d_status read_scales(fp8_transfer *transfer, const fp8_source *source,
+                               const fp8d_tensor *codes, fp8d_tensor *scales) {
+  const fp8_entry *entry = source->scale;
+  *scales = (fp8d_tensor){.dtype = fp8_scale_dtype(entry)};
+  FP8_TRY(fp8d_scale_shape(codes, source->tile, scales, transfer->error));
+  scales->data = fp8_arena_alloc(&transfer->arena, (size_t)fp8_tensor_bytes(scales), 1);
+  if (!scales->data) return fp8_fail_memory(transfer->error);
+  if (scales->dtype == FP8D_E8M0)
+    return fp8_entry_read(entry, 0, scales->data, entry->bytes, transfer->error);
+  return fp8_entry_read_f32(entry, (fp8_range){0, entry->elements}, scales->data, transfer->error);
 }
 
 /* `create` is NULL if the tensor is there already. */
 static fp8d_status put_one(cli *c, fp8_transfer *transfer, const fp8_source *source,
-                           const char *name, fp8d_op *create) {
+                           const char *name, fp8d_op *create, cli_nonfinite *met) {
   fp8d_tensor x;
   fp8d_tensor inverse;
   FP8_TRY(fp8_transfer_reserve(transfer, 2, source->data->bytes));
   FP8_TRY(whole_entry(transfer, source->data, &x));
-  if (source->scale) {
-    FP8_TRY(whole_entry(transfer, source->scale, &inverse));
-    if (inverse.dtype == FP8D_U8) inverse.dtype = FP8D_E8M0;
-  }
+  if (source->scale) FP8_TRY(read_scales(transfer, source, &x, &inverse));
+  if (fp8_is_float(x.dtype) || source->scale)
+    cli_nonfinite_add(met, source->data->name,
+                      fp8_count_nonfinite(x.dtype, x.data, source->data->elements) > 0, 0);
   const fp8d_tensor out = fp8_resident(name, FP8D_PART_DATA);
   if (create) {
     fp8d_op op = *create;
@@ -74,18 +89,20 @@ static fp8d_status put_all(cli *c, cli_input *input, json_t *existing, fp8_trans
     if (!only || strcmp(only, input->sources[i].data->name) == 0)
       input->sources[count++] = input->sources[i];
   if (only && count == 0)
-    return fp8_fail(&c->error, FP8D_NOT_FOUND, "%s: it has no tensor '%s'", input->file->path,
-                    only);
+    return fp8_fail(&c->error, FP8D_NOT_FOUND, "%s: it has no tensor '%s'", c->arguments[0], only);
   if (cli_has(c, "as") && count != 1)
     return cli_usage(c, "--as renames one tensor: name it after FILE");
   for (size_t i = 0; i < count; i++) FP8_TRY(check_storable(c, &input->sources[i]));
 
   fp8d_op create = cli_create_op(c);
+  cli_nonfinite met = {0};
   for (const fp8_source *source = input->sources; source < input->sources + count; source++) {
     const char *name = cli_text(c, "as", source->data->name);
-    FP8_TRY(put_one(c, transfer, source, name, json_object_get(existing, name) ? NULL : &create));
+    FP8_TRY(
+        put_one(c, transfer, source, name, json_object_get(existing, name) ? NULL : &create, &met));
   }
   FP8_TRY(fp8_transfer_flush(transfer));
+  cli_nonfinite_warn(&met);
   return cli_print_done(c);
 }
 
@@ -97,12 +114,12 @@ static fp8d_status run_put(cli *c) {
   for (size_t i = 0; i < json_array_size(tensors); i++)
     json_object_set_new(existing, cli_field(json_array_get(tensors, i), "name"), json_true());
   json_decref(report);
-  cli_input input;
+  cli_values values;
   fp8_transfer transfer = {&(fp8_runner){run_batch, c}, &c->error};
-  fp8d_status status = cli_open_input(c, c->arguments[0], &input);
-  if (!status) status = put_all(c, &input, existing, &transfer);
+  fp8d_status status = cli_open_values(c, c->arguments[0], &values);
+  if (!status) status = put_all(c, &values.in, existing, &transfer);
   fp8_arena_free(&transfer.arena);
-  fp8_file_close(input.file);
+  cli_close_values(&values);
   json_decref(existing);
   return status;
 }
@@ -110,9 +127,9 @@ static fp8d_status run_put(cli *c) {
 CLI_COMMAND(
     tensor_put, .name = "tensor put", .arguments = "FILE [TENSOR]", .section = CLI_STATE,
     .summary = "Make a file's tensors resident, or update them in place",
-    .description =
-        "Float tensors are quantized, unless --plain is given. FP8 tensors keep their codes "
-        "and scales. A tensor that is resident already keeps its format and layout.",
+    .description = "FILE may also be a model directory. Float tensors are quantized, unless "
+                   "--plain is given. FP8 tensors keep their codes "
+                   "and scales. A tensor that is resident already keeps its format and layout.",
     .shared = SHARED | CLI_READS_FP8, .run = run_put,
     .options = CLI_OPTIONS({"as", CLI_TEXT, "NAME", "The resident name of the one tensor"},
                            {"plain", CLI_SWITCH, NULL, "Keep float tensors as they are"},
@@ -125,6 +142,19 @@ static fp8d_status add_output(fp8_writer *writer, const char *name, fp8d_tensor 
   if (transposed) fp8_tensor_transpose_shape(&shape);
   return fp8_writer_add(writer, name, fp8_type_of(shape.dtype), shape.rank, shape.shape, entry,
                         error);
+}
+
+/* The values are gone once the transfer has written them. */
+static fp8d_status run_read(void *context, const fp8d_op *ops, size_t count, char **report,
+                            fp8d_error *error) {
+  FP8_TRY(run_batch(context, ops, count, report, error));
+  const fp8d_tensor *out = ops->out.tensors;
+  if (!ops->out.count || !fp8_is_float(out->dtype)) return FP8D_OK;
+  const int64_t found = fp8_count_nonfinite(out->dtype, out->data, fp8_tensor_elements(out));
+  if (found)
+    cli_warn("as %s, tensor '%s' has %lld Inf or NaN value%s", fp8d_dtype_name(out->dtype),
+             ops->x.tensors->name, (long long)found, cli_plural(found));
+  return FP8D_OK;
 }
 
 static fp8d_status get(cli *c, const json_t *record, fp8_writer *writer, fp8_transfer *transfer) {
@@ -173,8 +203,8 @@ static fp8d_status run_get(cli *c) {
   json_t *report;
   FP8_TRY(cli_describe(c, (fp8d_list){&x, 1}, NULL, &report));
   fp8_writer *writer = NULL;
-  fp8_transfer transfer = {&(fp8_runner){run_batch, c}, &c->error};
-  fp8d_status status = fp8_writer_new(c->arguments[1], &writer, &c->error);
+  fp8_transfer transfer = {&(fp8_runner){run_read, c}, &c->error};
+  fp8d_status status = cli_new_writer(c, c->arguments[1], &writer);
   if (!status)
     status = get(c, json_array_get(json_object_get(report, "tensors"), 0), writer, &transfer);
   fp8_arena_free(&transfer.arena);

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "client/checkpoint/disk.h"
 #include "core/clock.h"
 
 static bool is_about_quantization(const char *key) {
@@ -12,8 +13,13 @@ static bool is_about_quantization(const char *key) {
 
 static fp8d_status prepare(cli_rewrite *r) {
   cli *c = r->c;
+  if (fp8_disk_is_directory(c->arguments[0]))
+    return fp8_fail(
+        &c->error, FP8D_INVALID,
+        "%s: it is a directory: name a file in it, or quantize a whole model with 'fp8 convert'",
+        c->arguments[0]);
+  FP8_TRY(cli_new_writer(c, c->arguments[1], &r->writer));
   FP8_TRY(cli_open_input(c, c->arguments[0], &r->in));
-  FP8_TRY(fp8_writer_new(c->arguments[1], &r->writer, &c->error));
   FP8_TRY(fp8_writer_protect(r->writer, r->in.file, &c->error));
   r->input_bytes = r->in.file->identity.st_size;
   if (r->in.file->sibling) r->input_bytes += r->in.file->sibling->identity.st_size;
@@ -42,13 +48,15 @@ static fp8d_status write_output(cli_rewrite *r) {
   }
   FP8_TRY(fp8_writer_begin(r->writer, r->metadata, &c->error));
   FP8_TRY(cli_run_jobs(c, r->jobs, r->in.count));
+  for (const fp8_file_job *job = r->jobs; job < r->jobs + r->in.count; job++)
+    cli_nonfinite_add(&r->nonfinite, job->x.data->name, job->nonfinite, job->overflowed);
   return fp8_writer_commit(r->writer, &c->error);
 }
 
 static fp8d_status report(const cli_rewrite *r, const cli_rewrite_steps *steps) {
   cli *c = r->c;
   cli_progress_end();
-  if (steps->warn) steps->warn(r);
+  cli_nonfinite_warn(&r->nonfinite);
   if (!c->json) {
     if (!cli_has(c, "quiet")) steps->print(r);
     return FP8D_OK;
@@ -64,6 +72,7 @@ static fp8d_status report(const cli_rewrite *r, const cli_rewrite_steps *steps) 
                            "device", cli_json_text(r->device.text),
                            "server", cli_json_text(cli_address(c)));
   /* clang-format on */
+  cli_nonfinite_add_json(&r->nonfinite, json);
   steps->add_json(r, json);
   return cli_print_json(c, json);
 }
@@ -92,13 +101,5 @@ void cli_print_rewrite(const cli_rewrite *r, const char *verb, const char *how) 
   printf("  speed   %s, %s/s\n", cli_duration(r->seconds).text,
          cli_size((int64_t)((double)r->input_bytes / r->seconds)).text);
   printf("  device  %s, %s\n", r->device.text, cli_safe(cli_address(r->c)).text);
-}
-
-void cli_warn_nonfinite(const cli_rewrite *r) {
-  const char *first = NULL;
-  int64_t count = 0;
-  for (size_t i = 0; i < r->in.count; i++)
-    if (r->jobs[i].nonfinite && count++ == 0) first = r->jobs[i].x.data->name;
-  if (count == 1) cli_warn("Inf or NaN in tensor '%s'", first);
-  if (count > 1) cli_warn("Inf or NaN in %ld tensors, first in '%s'", (long)count, first);
+  cli_nonfinite_print(&r->nonfinite);
 }

@@ -2,7 +2,7 @@
  * mathematics, so a seed gives the same bytes everywhere. */
 #include <stdio.h>
 
-#include "client/cli/print.h"
+#include "client/cli/tensors.h"
 #include "files/writer.h"
 
 enum { HIDDEN = 384, KEYS = 128, WIDE = 1024, WORDS = 2048, LAYERS = 2, MAX_TENSORS = 32 };
@@ -98,7 +98,7 @@ static fp8d_status run(cli *c) {
   if (stat(path, &old) == 0 && old.st_size > 0 && !cli_has(c, "force"))
     return fp8_fail(&c->error, FP8D_EXISTS, "%s: it exists: pass --force to replace it", path);
   sample s = {.c = c, .state = (uint64_t)cli_integer(c, "seed", 0)};
-  FP8_TRY(fp8_writer_new(path, &s.writer, &c->error));
+  FP8_TRY(cli_new_writer(c, path, &s.writer));
   const fp8d_status status = write_sample(&s, path);
   fp8_writer_close(s.writer);
   return status;

@@ -39,6 +39,7 @@ static fp8d_status plan(cli_rewrite *r) {
     FP8_TRY(fp8_writer_add_like(r->writer, data, cli_dtype(c, "dtype", data->dtype), &job->out,
                                 &c->error));
   }
+  cli_warn_of_f64(&r->in, "copied");
   float factor = (float)cli_number(c, "factor", 1);
   if (cli_has(c, "max-norm")) FP8_TRY(find_clip_factor(r, &factor));
   for (size_t i = 0; i < r->in.count; i++) r->jobs[i].factor = factor;
@@ -56,9 +57,8 @@ static void print(const cli_rewrite *r) {
 }
 
 static void add_json(const cli_rewrite *r, json_t *report) {
-  json_object_update_new(report, json_pack("{sI sf sb}", "scaled", (json_int_t)r->changed, "factor",
-                                           factor_of(r), "overflow",
-                                           cli_met_nonfinite(r->jobs, r->in.count)));
+  json_object_update_new(
+      report, json_pack("{sI sf}", "scaled", (json_int_t)r->changed, "factor", factor_of(r)));
 }
 
 static fp8d_status run(cli *c) {
@@ -68,7 +68,7 @@ static fp8d_status run(cli *c) {
     return cli_usage(c, "give --factor, --max-norm or --dtype");
   if (isinf((float)cli_number(c, "factor", 1))) return cli_usage(c, "--factor must fit f32");
   if (cli_number(c, "max-norm", 1) < 0) return cli_usage(c, "--max-norm must not be negative");
-  return cli_rewrite_file(c, &(cli_rewrite_steps){plan, cli_warn_nonfinite, print, add_json});
+  return cli_rewrite_file(c, &(cli_rewrite_steps){plan, print, add_json});
 }
 
 CLI_COMMAND(

@@ -243,7 +243,8 @@ CLI_COMMAND(
     .description = "Runs every operation that computes, with every format and scaling, on seeded "
                    "and exhaustive inputs. Results must match bit for bit, and sums within their "
                    "bound. A case that fails is shrunk, and printed with the options that repeat "
-                   "it. It leaves no state in a daemon.\n"
+                   "it. Resident tensors and recipes are tested under names of their own, and none "
+                   "stays in a daemon.\n"
                    "The full level adds all 2^32 f32 inputs and tensors of over 2^31 elements. It "
                    "takes minutes and 13 GiB of memory.",
     .shared = CLI_CLIENT | CLI_JSON, .run = run,

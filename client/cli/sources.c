@@ -13,43 +13,19 @@ const fp8_entry *cli_find_scale(const fp8_file *file, const fp8_entry *data) {
   return scale && !fp8_is_fp8(scale->dtype) ? scale : NULL;
 }
 
-/* Other tools leave out the dimension of 1 that a row's scale or a vector's scales have. */
-static bool scales_fit(const fp8_source *source, fp8d_tile tile) {
-  if (fp8_tile_is_tensor(tile)) return source->scale->elements == 1;
-  int64_t shape[FP8_FILE_MAX_RANK];
-  fp8_entry wanted = {.rank = fp8_entry_scale_shape(source->data, tile, shape), .shape = shape};
-  if (fp8_entry_same_shape(source->scale, &wanted)) return true;
-  wanted.rank--;
-  wanted.shape += source->data->rank < 2;
-  return (source->data->rank < 2 || tile.cols == FP8D_ALL) &&
-         fp8_entry_same_shape(source->scale, &wanted);
-}
-
 static fp8d_status take_named_scaling(const char *name, fp8_source *source, fp8d_error *error) {
-  FP8_TRY(fp8d_scaling_from_name(name, &source->tile, NULL, error));
-  if (scales_fit(source, source->tile)) return FP8D_OK;
-  int64_t shape[FP8_FILE_MAX_RANK];
-  const int32_t rank = fp8_entry_scale_shape(source->data, source->tile, shape);
-  return fp8_fail(error, FP8D_BAD_FILE, "its scale has shape %s, but %s scaling needs %s",
-                  fp8_entry_shape(source->scale).text, name, fp8_dimensions_text(rank, shape).text);
+  fp8d_tile tile;
+  FP8_TRY(fp8d_scaling_from_name(name, &tile, NULL, error));
+  return fp8_source_set_tile(source, tile, error);
 }
 
-/* Where two of the scalings give the same shape, they also give the same tiles. */
 static fp8d_status infer_scaling(fp8_source *source, const char **name, fp8d_error *error) {
-  static const char *const names[] = {"tensor", "row", "column", "group", "block", "mx"};
-  const fp8_entry *data = source->data;
-  if (source->scale->rank == data->rank - 1 && data->rank >= 2 &&
-      scales_fit(source, (fp8d_tile)FP8D_TILE_ROW) && data->shape[data->rank - 1] > 1 &&
-      data->shape[data->rank - 1] == data->shape[data->rank - 2])
+  if ((*name = fp8_source_infer_tile(source, FP8_INFER_USUAL))) return FP8D_OK;
+  if (fp8_source_is_ambiguous(source))
     return fp8_fail(error, FP8D_BAD_FILE,
-                    "its scale has shape %s, which could be by row or by column: if by row, pass "
-                    "--input-scaling row",
+                    "its scale has shape %s, which could be by row or by column: say which with "
+                    "--input-scaling",
                     fp8_entry_shape(source->scale).text);
-  for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
-    *name = names[i];
-    fp8d_scaling_from_name(*name, &source->tile, NULL, NULL);
-    if (scales_fit(source, source->tile)) return FP8D_OK;
-  }
   return fp8_fail(error, FP8D_BAD_FILE, "its scale has shape %s, which fits no scaling of %s",
                   fp8_entry_shape(source->scale).text, fp8_entry_shape(source->data).text);
 }
@@ -96,6 +72,16 @@ fp8d_dtype cli_original_dtype(cli *c, const fp8_file *file, const fp8_entry *ent
   if (!name) name = fp8_file_meta(file, CLI_DTYPE_KEY);
   const fp8d_dtype dtype = name ? fp8d_dtype_from_name(name) : FP8D_DTYPE_UNSET;
   return fp8_is_float(dtype) ? dtype : FP8D_DTYPE_UNSET;
+}
+
+void cli_warn_of_f64(const cli_input *input, const char *fate) {
+  const char *first = NULL;
+  int64_t count = 0;
+  for (const fp8_source *source = input->sources; source < input->sources + input->count; source++)
+    if (source->data->dtype == FP8D_F64 && count++ == 0) first = source->data->name;
+  if (count)
+    cli_warn("%lld f64 tensor%s %s, first '%s': only f32, f16 and bf16 count as floats",
+             (long long)count, cli_plural(count), fate, first);
 }
 
 fp8d_status cli_refuse_plain_npy(cli *c, const fp8_file *file, const char *wanted) {

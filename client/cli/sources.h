@@ -30,5 +30,8 @@ const char *cli_dtype_key(cli *c, const fp8_entry *entry);
 /* The float dtype that an FP8 tensor was made from, or unset. */
 fp8d_dtype cli_original_dtype(cli *c, const fp8_file *file, const fp8_entry *entry);
 
+/* For a command that passes f64 over: `fate` is "copied" or "left out". */
+void cli_warn_of_f64(const cli_input *input, const char *fate);
+
 /* Other tensors of safetensors are passed over, but a .npy has nothing else to work on. */
 fp8d_status cli_refuse_plain_npy(cli *c, const fp8_file *file, const char *wanted);

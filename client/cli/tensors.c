@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "client/checkpoint/pattern.h"
+
 static bool show_progress(void *context, int64_t bytes, const fp8_file_job *job) {
   (void)context;
   cli_progress_add(bytes, job->x.data->name);
@@ -23,10 +25,13 @@ fp8d_status cli_run_jobs(cli *c, fp8_file_job *jobs, size_t count) {
   return status;
 }
 
-bool cli_met_nonfinite(const fp8_file_job *jobs, size_t count) {
-  for (size_t i = 0; i < count; i++)
-    if (jobs[i].nonfinite) return true;
-  return false;
+fp8d_status cli_new_writer(cli *c, const char *path, fp8_writer **writer) {
+  static const char *const others[] = {".npz", ".pt", ".pth", ".gguf", ".onnx"};
+  if (strcmp(path, "-") == 0) return cli_usage(c, "OUT must be a file, not standard output");
+  for (size_t i = 0; i < sizeof others / sizeof *others; i++)
+    if (fp8_ends_with(path, others[i]))
+      return cli_usage(c, "%s: only safetensors and .npy are written, not %s", path, others[i]);
+  return fp8_writer_new(path, writer, &c->error);
 }
 
 fp8d_status cli_device(cli *c, cli_long_text *device) {

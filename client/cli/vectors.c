@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "client/cli/cases.h"
-#include "client/cli/print.h"
+#include "client/cli/tensors.h"
 #include "conformance/scene.h"
 #include "files/writer.h"
 
@@ -166,7 +166,7 @@ static fp8d_status write_file(cli *c, vectors *v) {
   const fp8_conformance_options options = cli_case_options(c, DEFAULT_FILTER);
   v->metadata = json_pack("{ss ss so}", "fp8d.vectors", VECTORS_VERSION, "fp8d.level", cli_level(c),
                           "fp8d.seed", json_sprintf("%" PRIu64, options.seed));
-  FP8_TRY(fp8_writer_new(c->arguments[0], &v->writer, error));
+  FP8_TRY(cli_new_writer(c, c->arguments[0], &v->writer));
   FP8_TRY(fp8_cases_visit(&options, declare_case, v, error));
   FP8_TRY(fp8_writer_begin(v->writer, v->metadata, error));
   for (const stored_case *each = v->cases; each; each = each->next) {

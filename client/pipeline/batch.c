@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "core/rules.h"
+#include "files/floats.h"
 
 enum { ALIGNMENT = 64 };
 
@@ -55,29 +56,11 @@ void fp8_batch_place(fp8_batch *batch) {
     }
 }
 
-static float f16_value(uint16_t half) {
-  const uint32_t magnitude = (uint32_t)(half & 0x7FFF) << 13;
-  const uint32_t bits = (half & 0x7C00) == 0x7C00 ? magnitude | FP8_F32_INF
-                                                  : fp8_bits(fp8_from_bits(magnitude) * 0x1p112F);
-  return fp8_from_bits(bits | (uint32_t)(half & 0x8000) << 16);
-}
-
-/* In place, from the end. */
-static void widen(char *data, fp8d_dtype dtype, int64_t count) {
-  for (int64_t i = count - 1; i >= 0; i--) {
-    uint16_t half;
-    memcpy(&half, data + 2 * i, sizeof half);
-    const float value = dtype == FP8D_F16 ? f16_value(half) : fp8_from_bits((uint32_t)half << 16);
-    memcpy(data + 4 * i, &value, sizeof value);
-  }
-}
-
 static fp8d_status read_part(const fp8_entry *entry, const fp8d_tensor *part, fp8d_error *error) {
   const fp8_range range = fp8_tensor_range(part);
+  if (part->dtype == FP8D_F32) return fp8_entry_read_f32(entry, range, part->data, error);
   const int64_t width = entry->type->bits / 8;
-  FP8_TRY(fp8_entry_read(entry, range.first * width, part->data, range.count * width, error));
-  if (part->dtype == FP8D_F32 && width == 2) widen(part->data, entry->dtype, range.count);
-  return FP8D_OK;
+  return fp8_entry_read(entry, range.first * width, part->data, range.count * width, error);
 }
 
 static fp8d_status read_source(const fp8_source *source, const fp8_window *window,
@@ -129,6 +112,29 @@ static void compare_bytes(fp8_window *window) {
   for (int64_t i = 0; i < window->range.count; i++) window->differing += x[i] != y[i];
 }
 
+static int64_t count_nonfinite(const fp8d_tensor *part) {
+  return fp8_count_nonfinite(part->dtype, part->data, fp8_tensor_range(part).count);
+}
+
+static bool has_nonfinite_scales(const fp8d_tensor *scales) {
+  if (scales->dtype != FP8D_E8M0) return scales->dtype && count_nonfinite(scales);
+  return memchr(scales->data, 0xFF, (size_t)fp8_tensor_bytes(scales));
+}
+
+/* The engine's flag tells only of inputs. Inf and NaN stay what they are, so any more of them in
+ * the output have overflowed, unless a scale is to blame. */
+static void find_overflow(fp8_window *window) {
+  const fp8d_tensor *x = &window->parts[FP8_WINDOW_X];
+  const fp8d_tensor *out = &window->parts[FP8_WINDOW_OUT];
+  if (x->dtype == out->dtype && fabsf(window->job->factor) <= 1) return;
+  const int64_t written = count_nonfinite(out);
+  if (written == 0) return;
+  const int64_t held =
+      has_nonfinite_scales(&window->parts[FP8_WINDOW_X_SCALE]) ? written : count_nonfinite(x);
+  window->nonfinite |= held > 0;
+  window->overflowed = written - held;
+}
+
 static void fill_empty_scales(const fp8_window *window) {
   const fp8_file_job *job = window->job;
   void *data = window->parts[FP8_WINDOW_X].data;
@@ -160,6 +166,10 @@ static fp8d_status write_window(fp8_window *window, fp8d_error *error) {
   case FP8_STEP_EMPTY_SCALES:
     fill_empty_scales(window);
     return fp8_entry_write(job->out_scale, window->range.first, bytes, window->range.count, error);
+  case FP8_STEP_DEQUANTIZE:
+  case FP8_STEP_SCALE:
+    find_overflow(window);
+    return write_part(job->out, &window->parts[FP8_WINDOW_OUT], error);
   default:
     FP8_TRY(write_part(job->out, &window->parts[FP8_WINDOW_OUT], error));
     return write_part(job->out_scale, &window->parts[FP8_WINDOW_OUT_SCALE], error);

@@ -15,17 +15,9 @@ static fp8d_status check_scale_count(const fp8_entry *data, const fp8_entry *sca
 }
 
 static fp8d_status check_source(const fp8_source *source, fp8d_error *error) {
-  const fp8_entry *data = source->data;
-  const fp8_entry *scale = source->scale;
-  if (fp8_is_float(data->dtype) && !scale) return FP8D_OK;
-  if (!fp8_is_fp8(data->dtype))
-    return fp8_fail(error, FP8D_INVALID, "its dtype %s is not %s", fp8_type_text(data->type),
-                    scale ? "FP8, so it takes no scale" : "f32, f16, bf16 or FP8");
-  if (!scale) return fp8_fail(error, FP8D_BAD_FILE, "it is FP8, but its scale is missing");
-  if (!fp8_is_float(scale->dtype) && fp8_scale_dtype(scale) != FP8D_E8M0)
-    return fp8_fail(error, FP8D_BAD_FILE, "its scale has dtype %s, not f32, f16, bf16 or e8m0",
-                    fp8_type_text(scale->type));
-  return check_scale_count(data, scale, source->tile, error);
+  FP8_TRY(fp8_source_check(source, error));
+  if (!source->scale) return FP8D_OK;
+  return check_scale_count(source->data, source->scale, source->tile, error);
 }
 
 static fp8d_status check_quantize(const fp8_file_job *job, fp8d_error *error) {
@@ -41,20 +33,21 @@ static fp8d_status check_quantize(const fp8_file_job *job, fp8d_error *error) {
   return fp8_fail(error, FP8D_INVALID, "a given scale or amax must be a positive number");
 }
 
-static fp8d_status check_compare(const fp8_file_job *job, fp8d_error *error) {
+static fp8d_status check_compare(const fp8_file_job *job, const fp8_entry **culprit,
+                                 fp8d_error *error) {
   const fp8_entry *x = job->x.data;
   const fp8_entry *y = job->y.data;
   if (!y || x->elements != y->elements)
     return fp8_fail(error, FP8D_INVALID, "the other tensor has another size");
   if (x->type == y->type && !job->x.scale && !job->y.scale) return FP8D_OK;
   FP8_TRY(check_source(&job->x, error));
+  *culprit = y;
   return check_source(&job->y, error);
 }
 
 static fp8d_status check(const fp8_file_job *job, fp8d_error *error) {
   const fp8_entry *x = job->x.data;
   const fp8_entry *out = job->out;
-  if (job->kind == FP8_JOB_COMPARE) return check_compare(job, error);
   if (job->kind != FP8_JOB_COPY) FP8_TRY(check_source(&job->x, error));
   bool fits = out && out->output && out->elements == x->elements;
   switch (job->kind) {
@@ -71,9 +64,10 @@ static fp8d_status check(const fp8_file_job *job, fp8d_error *error) {
 }
 
 fp8d_status fp8_job_check(const fp8_file_job *job, fp8d_error *error) {
-  const fp8d_status status = check(job, error);
-  if (status != FP8D_OK)
-    fp8_error_prefix(error, "%s: %s", job->x.data->file->path, job->x.data->name);
+  const fp8_entry *culprit = job->x.data;
+  const fp8d_status status =
+      job->kind == FP8_JOB_COMPARE ? check_compare(job, &culprit, error) : check(job, error);
+  if (status != FP8D_OK) fp8_error_prefix(error, "%s: %s", culprit->file->path, culprit->name);
   return status;
 }
 

@@ -112,8 +112,9 @@ static fp8d_status hand_in(const fp8_pipeline *p, const fp8_batch *batch, fp8d_e
     job->amax = fmaxf(job->amax, window->amax);
     job->sum += window->sum;
     job->differing += window->differing;
+    job->overflowed += window->overflowed;
     fp8_stats_add(&job->stats, &window->stats);
-    if (job->nonfinite && job->require_finite)
+    if (job->require_finite && (job->nonfinite || job->overflowed))
       return fp8_fail(error, FP8D_BAD_FILE, "%s: %s: it holds NaN or Inf", job->x.data->file->path,
                       job->x.data->name);
     progress += window->progress;
@@ -154,7 +155,7 @@ fp8d_status fp8_pipeline_run(fp8_pipeline *pipeline, fp8_file_job *jobs, size_t 
     job->nonfinite = false;
     job->amax = 0;
     job->sum = 0;
-    job->differing = 0;
+    job->differing = job->overflowed = 0;
     job->stats = (fp8d_stats){0};
   }
   fp8_pipeline *p = pipeline;

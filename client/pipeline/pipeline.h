@@ -3,22 +3,14 @@
  * on the tensors alone, so every transport gives the same files and figures. */
 #pragma once
 
+#include "client/pipeline/source.h"
 #include "files/writer.h"
-
-/* Values in a file: a float tensor, or FP8 codes times their scales. */
-typedef struct fp8_source {
-  const fp8_entry *data;
-  /* For FP8, from any file and of any shape with one element per tile: F32, F16, BF16, or E8M0,
-   * which may be stored as U8. */
-  const fp8_entry *scale;
-  fp8d_tile tile;
-} fp8_source;
 
 typedef enum fp8_file_job_kind {
   FP8_JOB_COPY,        /* the bytes of x.data, of any type, to `out` */
   FP8_JOB_QUANTIZE,    /* x to `out` (FP8) and `out_scale`; from FP8, it converts. Gives `stats`. */
-  FP8_JOB_DEQUANTIZE,  /* x (FP8) to `out` (float) */
-  FP8_JOB_SCALE,       /* x times `factor` to `out` (float) */
+  FP8_JOB_DEQUANTIZE,  /* x (FP8) to `out` (float). Gives `overflowed`. */
+  FP8_JOB_SCALE,       /* x times `factor` to `out` (float). Gives `overflowed`. */
   FP8_JOB_AMAX,        /* gives `amax` */
   FP8_JOB_SUM,         /* gives `sum`, of x times `factor` */
   FP8_JOB_SUM_SQUARES, /* likewise of the squares */
@@ -39,13 +31,14 @@ typedef struct fp8_file_job {
   /* With FP8D_TILE_TENSOR, either may stand in for the tensor's own amax; 0 is not given. */
   float given_scale, given_amax;
   float factor;        /* must be set for the kinds that use it: 1 leaves the values alone */
-  bool require_finite; /* `nonfinite` fails the run, with the tensor's name */
+  bool require_finite; /* `nonfinite` or `overflowed` fails the run, with the tensor's name */
 
   /* Results. */
-  bool nonfinite; /* x holds Inf or NaN (or, quantized, comes back so); not for copy, dequantize */
+  bool nonfinite; /* x holds Inf or NaN (or, quantized, comes back so); not for copy */
   float amax;
   double sum;
   int64_t differing;
+  int64_t overflowed; /* finite values that became Inf */
   fp8d_stats stats;
 } fp8_file_job;
 

@@ -58,16 +58,11 @@ typedef struct fp8_window {
   bool nonfinite;
   float amax;
   double sum;
-  int64_t differing;
+  int64_t differing, overflowed;
   fp8d_stats stats;
 } fp8_window;
 
 static inline bool fp8_step_needs_engine(fp8_window_step step) { return step >= FP8_STEP_QUANTIZE; }
-
-/* E8M0 for the types that hold its bytes, else F32. */
-static inline fp8d_dtype fp8_scale_dtype(const fp8_entry *scale) {
-  return scale->dtype == FP8D_E8M0 || scale->dtype == FP8D_U8 ? FP8D_E8M0 : FP8D_F32;
-}
 
 fp8d_status fp8_job_check(const fp8_file_job *job, fp8d_error *error);
 

@@ -1,6 +1,9 @@
 /* Scenes, and the lists in them. */
 #include "conformance/cases/build.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 /* Large and finite in every float dtype, so that a maximum which starts from it is wrong. */
 enum { STALE_BYTE = 0x6D };
 
@@ -175,6 +178,28 @@ fp8d_list fp8_new_amax(fp8_scene *scene, size_t count) {
                         fp8_has(scene, FP8_WITH_RAISED) ? 2.5 : 0);
 }
 
+fp8d_list fp8_new_resident(fp8_scene *scene, fp8d_tensor like) {
+  enum { ROOM = 64 };
+  char *name = allocate(scene, ROOM, 1);
+  snprintf(name, ROOM, "fp8-selftest.%016" PRIx64 ".%d", scene->spec.seed, scene->names++);
+  fp8d_tensor tensor = {like.dtype, like.rank, FP8D_RESIDENT, .name = name};
+  memcpy(tensor.shape, like.shape, sizeof like.shape);
+  return list_of(scene, tensor);
+}
+
+fp8d_list fp8_part_of(fp8_scene *scene, fp8d_list resident, fp8d_part part) {
+  return list_of(
+      scene, (fp8d_tensor){.place = FP8D_RESIDENT, .part = part, .name = resident.tensors->name});
+}
+
+fp8d_list fp8_as_model(fp8_scene *scene, fp8d_list list, double value) {
+  fp8_as_temps(scene, list);
+  if (value == 0) return list;
+  if (list.tensors->dtype != FP8D_E8M0) return fp8_fill_value(list, value);
+  memset(list.tensors->data, 127 + ilogb(value), (size_t)fp8_tensor_bytes(list.tensors));
+  return list;
+}
+
 fp8d_list fp8_as_temps(fp8_scene *scene, fp8d_list list) {
   for (size_t i = 0; i < list.count; i++) {
     fp8_buffer *buffer = fp8_scene_buffer(scene, &list.tensors[i]);
@@ -195,6 +220,11 @@ void fp8_add_for(fp8_scene *scene, fp8_side side, fp8d_op op) {
   scene->ops =
       with_room(scene, scene->ops, scene->op_count, &scene->op_capacity, sizeof *scene->ops);
   scene->ops[scene->op_count++] = (fp8_scene_op){op, side};
+}
+
+void fp8_add_modelled(fp8_scene *scene, fp8d_op op, fp8d_op model) {
+  fp8_add_for(scene, FP8_TARGET_ONLY, op);
+  fp8_add_for(scene, FP8_REFERENCE_ONLY, model);
 }
 
 void fp8_add(fp8_scene *scene, fp8d_op op) {

@@ -53,6 +53,14 @@ fp8d_list fp8_new_amax(fp8_scene *scene, size_t count);
 /* The shard `range` of one tensor, as a list. */
 fp8d_list fp8_shard_of(fp8_scene *scene, const fp8d_tensor *tensor, fp8_range range);
 
+/* A resident tensor with a name of its own, as a list. A batch must create the name before it uses
+ * it, and free it again: then it is refused whole if the name is taken, and leaves nothing. */
+fp8d_list fp8_new_resident(fp8_scene *scene, fp8d_tensor like);
+/* Another part of the same name. */
+fp8d_list fp8_part_of(fp8_scene *scene, fp8d_list resident, fp8d_part part);
+/* Hides the tensors from the target, so that the reference can keep its idea of state in them. */
+fp8d_list fp8_as_model(fp8_scene *scene, fp8d_list list, double value);
+
 /* Makes the tensors temporaries. */
 fp8d_list fp8_as_temps(fp8_scene *scene, fp8d_list list);
 /* Adds a copy of temporaries to memory that is compared. */
@@ -69,6 +77,9 @@ fp8d_list fp8_fill_scales(fp8_scene *scene, fp8d_list list, bool powers_of_two);
 /* Puts the case's `plant` at its spot in the whole list. */
 fp8d_list fp8_plant_in(const fp8_scene *scene, fp8d_list list);
 
+/* Leaves the tensor of a training step as it is, or makes it idle or a spike. */
+void fp8_disturb(fp8_scene *scene, const fp8d_tensor *x, int step);
+
 static inline char *fp8_element_of(const fp8d_tensor *tensor, int64_t index) {
   return (char *)tensor->data + index * fp8_dtype_bytes(tensor->dtype);
 }
@@ -78,6 +89,9 @@ static inline char *fp8_element_of(const fp8d_tensor *tensor, int64_t index) {
 void fp8_add_for(fp8_scene *scene, fp8_side side, fp8d_op op);
 /* For both sides, and with the case's skip unless it has its own. */
 void fp8_add(fp8_scene *scene, fp8d_op op);
+
+/* The target runs `op`; the reference gets there by `model`, which needs no state. */
+void fp8_add_modelled(fp8_scene *scene, fp8d_op op, fp8d_op model);
 
 /* Completes a cast of op->x, with the scales and optional lists that the case names. */
 void fp8_complete_cast(fp8_scene *scene, fp8d_op *op);
@@ -112,7 +126,9 @@ int fp8_cast_shard_unit(const fp8_scene *scene);
   X(FP8_CASE_OPTIMIZER, optimizer)                                                                 \
   X(FP8_CASE_CLIP_CHAIN, clip_chain)                                                               \
   X(FP8_CASE_ROUND_TRIP, round_trip)                                                               \
-  X(FP8_CASE_SPLIT_NORM, split_norm)
+  X(FP8_CASE_SPLIT_NORM, split_norm)                                                               \
+  X(FP8_CASE_RESIDENT, resident)                                                                   \
+  X(FP8_CASE_RECIPE, recipe)
 
 #define X(kind, name) void fp8_build_##name(fp8_scene *scene);
 FP8_BUILDERS(X)

@@ -31,8 +31,7 @@ void fp8_build_update_scales(fp8_scene *scene) {
   fp8_add(scene, op);
 }
 
-/* Leaves the tensor as it is, or makes it idle or a spike. */
-static void disturb(fp8_scene *scene, const fp8d_tensor *x, int step) {
+void fp8_disturb(fp8_scene *scene, const fp8d_tensor *x, int step) {
   const int64_t chance = fp8_pick(scene, 1000);
   if (chance < 150) fp8_fill_value((fp8d_list){x, 1}, 0);
   if (fp8_tensor_elements(x) == 0) return;
@@ -51,7 +50,7 @@ void fp8_build_delayed(fp8_scene *scene) {
   for (int step = 0; step < spec->steps; step++) {
     fp8d_op cast = FP8D_OP(FP8D_OP_QUANTIZE, .scale = update.scale, .amax = {newest, 1});
     cast.x = fp8_new_inputs(scene, fp8_case_shapes(scene, FP8_NO_SHARDS), spec->in);
-    for (size_t i = 0; i < cast.x.count; i++) disturb(scene, &cast.x.tensors[i], step);
+    for (size_t i = 0; i < cast.x.count; i++) fp8_disturb(scene, &cast.x.tensors[i], step);
     cast.out = fp8_new_like(scene, cast.x, spec->format);
     cast.scale_inv = fp8_new_vector(scene, FP8D_F32, spec->tensors);
     if (fp8_pick(scene, 10)) fp8_add(scene, cast);

@@ -314,6 +314,24 @@ static void delayed(fp8_lister *lister) {
     PAIRS(base, AXIS(history, 16, 1024), OPTION(MOST_RECENT), AXIS(variant, 0, 2), EXTRA(MAXIMA));
 }
 
+static void resident(fp8_lister *lister) {
+  PAIRS(CASE(FP8_CASE_RESIDENT, .steps = from(lister, FP8_LEVEL_STANDARD) ? 16 : 8),
+        AXIS(scaling, SIX_SCALINGS), AXIS(listed_shape, 1, 4, 5, 8, 10, 12), AXIS(in, FLOATS),
+        AXIS(out, FLOATS), RULES, OPTION(NO_SATURATE), EXTRA(TRANSPOSED), LAYOUTS,
+        AXIS(plant, 0, 0, FP8_PLANT_NAN, FP8_PLANT_PEAK), SPOTS);
+  if (from(lister, FP8_LEVEL_STANDARD))
+    ALL(CASE(FP8_CASE_RESIDENT, .steps = 8, .listed_shape = 16, .with = FP8_WITH_TRANSPOSED),
+        AXIS(scaling, SIX_SCALINGS));
+}
+
+static void recipes(fp8_lister *lister) {
+  fp8_case base = CASE(FP8_CASE_RECIPE, .listed_shape = 8, .tensors = 4);
+  base.steps = from(lister, FP8_LEVEL_STANDARD) ? 40 : 10;
+  PAIRS(base, AXIS(history, 1, 3, 16), OPTION(MOST_RECENT), AXIS(variant, 0, 2), EXTRA(MAXIMA),
+        AXIS(format, FORMATS), AXIS(in, FLOATS));
+  PAIRS(base, AXIS(scaling, SIX_SCALINGS), OPTION(POW2), AXIS(epsilon, 0, 100), EXTRA(MAXIMA));
+}
+
 static void every_f32(fp8_lister *lister) {
   for (int chunk = 0; chunk < ((int64_t)1 << 32) / FP8_COUNTING_CHUNK; chunk++)
     fp8_list_one(lister, CASE(FP8_CASE_ALL_CASTS, .fill = FP8_FILL_COUNTING, .variant = chunk,
@@ -346,6 +364,8 @@ const fp8_group fp8_groups[] = {
     {"sharded", sharded},
     {"chained", chained},
     {"delayed", delayed},
+    {"resident", resident},
+    {"recipes", recipes},
     {"every-f32", every_f32, FP8_LEVEL_FULL},
     {"giant", giant, FP8_LEVEL_FULL},
     {NULL},

@@ -53,7 +53,7 @@ START_TEST(block_or_channel_is_read_from_the_config) {
   const spec *specs =
       SPECS({W, "F8_E4M3", {256, 128}, CODE_OF_ONE}, {W "_scale", "F32", {2, 1}, 2});
   make_model("in", COMPRESSED_CONFIG("\"strategy\":\"channel\"", ""), specs);
-  FAILS(W ": scale has shape [2,1], but scaling by channel needs [256,1]", "dequantize", "in",
+  FAILS(W ": its scale has shape [2,1], but scaling by row needs [256,1]", "dequantize", "in",
         "out");
   make_model("in", LLAMA, specs);
   FAILS("no quantization_config says how", "dequantize", "in", "out");

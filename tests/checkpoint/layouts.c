@@ -111,7 +111,7 @@ static const struct {
     {FP8_CONFIG(BLOCKS),
      {CODES(W), {W "_scale_inv", "F32", {4, 1}, 1}},
      "shape [4,1], but 128x128 blocks need [2,2]"},
-    {FP8_CONFIG(BLOCKS), {CODES(W), {W "_scale_inv", "I32", {2, 2}, 1}}, "scale is i32"},
+    {FP8_CONFIG(BLOCKS), {CODES(W), {W "_scale_inv", "I32", {2, 2}, 1}}, "scale has dtype i32"},
     {FP8_CONFIG(BLOCKS), {CODES(W), {W "_scale_inv", "F32", {2, 2}, NAN}}, "a scale is NaN or Inf"},
     {FP8_CONFIG(BLOCKS), {CODES(W), {W "_scale_inv", "BF16", {2, 2}, -1}}, "zero or negative"},
     {FP8_CONFIG(BLOCKS),
@@ -180,6 +180,38 @@ START_TEST(verify_holds_the_index_against_the_shards) {
 }
 END_TEST
 
+START_TEST(dequantize_tells_of_overflow_and_of_nan) {
+  make_model("in", CHANNELS(""), SPECS(CODES(W), {W "_scale", "F32", {256, 1}, 2}));
+  poke("in", W "_scale", 3, 1e5F);
+  SUCCEEDS("dequantize", "in", "half", "--dtype", "f16");
+  ASSERT_CONTAINS(fp8.out, "256 values overflowed to Inf");
+  ASSERT_CONTAINS(fp8.err, "became Inf in tensor '" W "'");
+  poke("in", W "_scale", 3, NAN);
+  SUCCEEDS("dequantize", "in", "out", "--json");
+  ASSERT_CONTAINS(fp8.out, "\"overflow\": true, \"overflowed\": 0");
+  ASSERT_CONTAINS(fp8.err, "Inf or NaN in tensor '" W "'");
+}
+END_TEST
+
+START_TEST(nan_in_a_widened_layer_fails_a_conversion) {
+  make_model("in", LLAMA,
+             SPECS({W, "BF16", {4, 4}}, {"lm_head.weight", "F8_E4M3", {4, 4}, 0x7F},
+                   {"lm_head.weight_scale", "F32", {1}, 1}));
+  FAILS("lm_head.weight: it holds NaN or Inf", "convert", "in", "out");
+  ASSERT_NO_OUTPUT();
+}
+END_TEST
+
+START_TEST(norm_and_inspect_take_a_model) {
+  make_model("in", layouts[3].config, SPECS(CODES(W), layouts[3].scale));
+  SUCCEEDS("norm", "in", "--json");
+  ck_assert(figure(printed(), "norm") == 512);
+  ck_assert_int_eq(TEST_RUN(&fp8, "fp8", "inspect", "in"), 0);
+  ASSERT_CONTAINS(fp8.out, "quant_method = compressed-tensors");
+  ASSERT_CONTAINS(fp8.out, "KiB  64x128\n");
+}
+END_TEST
+
 TEST_CASES(layouts) {
   tcase_add_loop_test(cases, each_layout_is_verified_and_restored, 0,
                       sizeof layouts / sizeof *layouts);
@@ -188,4 +220,7 @@ TEST_CASES(layouts) {
   tcase_add_loop_test(cases, compare_works_across_layouts, 0, 2);
   tcase_add_loop_test(cases, verify_finds_each_problem_and_no_other, 0, 2);
   tcase_add_test(cases, verify_holds_the_index_against_the_shards);
+  tcase_add_test(cases, dequantize_tells_of_overflow_and_of_nan);
+  tcase_add_test(cases, nan_in_a_widened_layer_fails_a_conversion);
+  tcase_add_test(cases, norm_and_inspect_take_a_model);
 }

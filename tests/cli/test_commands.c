@@ -159,6 +159,10 @@ START_TEST(scales_that_could_be_misread_are_refused) {
   FP8_FAILS(1, "by row or by column", "dequantize square out");
   FP8("dequantize square out --input-scaling row");
   ck_assert(((float *)test_expect("out", "w", "f32[2,2]"))[2] == 2);
+  FP8("dequantize square out --input-scaling column");
+  ck_assert(((float *)test_expect("out", "w", "f32[2,2]"))[2] == 1);
+  TEST_SAVE("flat", {"w", FP8D_E4M3FN, 2, {256, 4}, test_zeros(1024)}, VECTOR("w_scale", 1, 2));
+  FP8_FAILS(1, "fits no scaling", "dequantize flat out");
   TEST_SAVE("comfy", {"m.weight", FP8D_E4M3FN, 2, {2, 2}, "8888"}, VECTOR("m.scale_weight", 2));
   FP8_FAILS(1, "m.weight is already FP8", "quantize comfy again");
 }
@@ -180,6 +184,10 @@ START_TEST(compare_measures_and_judges) {
   FP8_FAILS(1, "n: it differs", "compare a b --max-error 1");
   TEST_SAVE("b", VECTOR("same", 1), VECTOR("extra", 1), VECTOR("n", 1, 2));
   FP8_FAILS(1, "4 tensors could not be compared: same has shape [2] in A, but [1]", "compare a b");
+  ASSERT_CONTAINS(fp8.out, "extra         is only in B\n");
+  ck_assert_ptr_null(strstr(fp8.out, "no value differs"));
+  TEST_SAVE("b", {"w", FP8D_E5M2, 1, {2}, "xy"});
+  FP8_FAILS(1, "b: w: it is FP8, but its scale is missing", "compare a b");
 }
 END_TEST
 
@@ -211,6 +219,82 @@ START_TEST(a_sample_follows_its_seed_and_quantizes_like_real_weights) {
 }
 END_TEST
 
+START_TEST(scale_tells_of_overflow) {
+  TEST_SAVE("in", VECTOR("fits", 65504), VECTOR("w", 1, 65520, -1e6F, 3e38F));
+  ASSERT_CONTAINS(FP8("scale in out --dtype f16"), "3 values overflowed to Inf");
+  ck_assert_str_eq(fp8.err, "fp8: warning: values past the range of the output's dtype became Inf "
+                            "in tensor 'w'\n");
+  ASSERT_CONTAINS(FP8("scale in out --factor 2 --json"), "\"overflow\": true, \"overflowed\": 1");
+  ASSERT_CONTAINS(FP8("scale in out --dtype bf16 --json"),
+                  "\"overflow\": false, \"overflowed\": 0");
+  ck_assert_str_eq(fp8.err, "");
+
+  float *long_one = test_zeros(1000 * 4);
+  long_one[0] = long_one[500] = long_one[999] = 1e5F;
+  long_one[1] = INFINITY;
+  long_one[998] = NAN;
+  TEST_SAVE("in", {"w", FP8D_F32, 1, {1000}, long_one});
+  ck_assert(json_number_at(FP8_JSON("scale in out --dtype f16 --json"), "overflowed") == 3);
+  ASSERT_CONTAINS(fp8.err, "Inf or NaN in tensor 'w'");
+}
+END_TEST
+
+START_TEST(dequantize_tells_of_overflow_and_of_nan) {
+  static const struct {
+    fp8d_dtype format;
+    const char *codes; /* the largest value, a small one and NaN */
+  } formats[] = {{FP8D_E4M3FN, "\x7E\x01\xFF"},
+                 {FP8D_E5M2, "\x7B\x01\xFD"},
+                 {FP8D_E4M3FNUZ, "\xFF\x01\x80"},
+                 {FP8D_E5M2FNUZ, "\x7F\x01\x80"}};
+  const fp8d_dtype format = formats[_i].format;
+  TEST_SAVE("in", {"w", format, 1, {2}, formats[_i].codes}, VECTOR("w_scale_inv", 1000));
+  ASSERT_CONTAINS(FP8("dequantize in out --dtype f16"), "1 value overflowed to Inf");
+  ck_assert_ptr_null(strstr(fp8.err, "NaN"));
+  ASSERT_CONTAINS(FP8("dequantize in out --json"), "\"overflow\": false");
+  TEST_SAVE("in", {"w", format, 1, {3}, formats[_i].codes}, VECTOR("w_scale_inv", 1000));
+  ck_assert(json_number_at(FP8_JSON("dequantize in out --dtype f16 --json"),
+                           "tensors/w/overflowed") == 1);
+  ASSERT_CONTAINS(fp8.err, "Inf or NaN in tensor 'w'");
+  TEST_SAVE("in", {"w", format, 1, {2}, formats[_i].codes}, VECTOR("w_scale_inv", NAN));
+  ASSERT_CONTAINS(FP8("dequantize in out --json"), "\"overflow\": true, \"overflowed\": 0");
+}
+END_TEST
+
+START_TEST(scales_are_read_in_the_shapes_that_tools_write) {
+  static const struct {
+    int32_t rank;
+    int64_t shape[3];
+    float values[6];
+  } layouts[] = {{3, {1, 1, 1}, {2, 2, 2, 2, 2, 2}},
+                 {1, {2}, {2, 2, 2, 4, 4, 4}},
+                 {3, {2, 1, 1}, {2, 2, 2, 4, 4, 4}},
+                 {2, {2, 3}, {2, 4, 8, 16, 32, 64}}};
+  const int64_t *shape = layouts[_i].shape;
+  TEST_SAVE("in", {"w", FP8D_E4M3FN, 3, {2, 3, 1}, "888888"},
+            {"w_scale",
+             FP8D_F32,
+             layouts[_i].rank,
+             {shape[0], shape[1], shape[2]},
+             (float[]){2, 4, 8, 16, 32, 64}});
+  FP8("dequantize in out");
+  ck_assert_mem_eq(test_expect("out", "w", "f32[2,3,1]"), layouts[_i].values, 24);
+}
+END_TEST
+
+START_TEST(f64_is_not_passed_over_in_silence) {
+  TEST_SAVE("in", VECTOR("layer.10", 3), VECTOR("layer.9", 4),
+            {"wide", FP8D_F64, 0, {0}, &(double){12}});
+  FP8("quantize in out");
+  ASSERT_CONTAINS(fp8.err, "1 f64 tensor copied, first 'wide'");
+  FP8("scale in out --factor 2");
+  ASSERT_CONTAINS(fp8.err, "1 f64 tensor copied");
+  ck_assert_str_eq(FP8("norm in"),
+                   "tensor    norm\nlayer.9      4\nlayer.10     3\ntotal        5\n");
+  ASSERT_CONTAINS(fp8.err, "1 f64 tensor left out");
+}
+END_TEST
+
 TEST_CASES(commands) {
   tcase_add_test(cases, quantize_saturates_unless_told_not_to);
   tcase_add_test(cases, quantize_takes_the_rules_for_scales);
@@ -225,4 +309,8 @@ TEST_CASES(commands) {
   tcase_add_test(cases, compare_measures_and_judges);
   tcase_add_test(cases, inspect_aligns_and_escapes_names);
   tcase_add_test(cases, a_sample_follows_its_seed_and_quantizes_like_real_weights);
+  tcase_add_test(cases, scale_tells_of_overflow);
+  tcase_add_loop_test(cases, dequantize_tells_of_overflow_and_of_nan, 0, 4);
+  tcase_add_loop_test(cases, scales_are_read_in_the_shapes_that_tools_write, 0, 4);
+  tcase_add_test(cases, f64_is_not_passed_over_in_silence);
 }

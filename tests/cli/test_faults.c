@@ -31,7 +31,8 @@ static void make_inputs(void) {
 static const char *const faults[][2] = {
     {"quantize absent out", "absent: no such file"},
     {"quantize cut out", "cut: truncated"},
-    {"quantize . out", "it is a directory"},
+    {"quantize . out", "it is a directory: name a file in it, or quantize a whole model with"},
+    {"convert some-org/some-model new", "must be downloaded first"},
     {"dequantize newer out", "format version 2"},
     {"quantize clash out", "the name w_scale_inv collides with the scale of w"},
     {"quantize fp8 out", "w is already FP8 with the scale w_scale_inv: run 'fp8 dequantize'"},
@@ -41,7 +42,7 @@ static const char *const faults[][2] = {
     {"norm unscaled", "its scale is missing"},
     {"dequantize whole out", "its scale has dtype i32"},
     {"dequantize short out", "shape [4,2], which fits no scaling of [576,256]"},
-    {"dequantize short out --input-scaling block", "[4,2], but block scaling needs [5,2]"},
+    {"dequantize short out --input-scaling block", "[4,2], but 128x128 blocks need [5,2]"},
     {"quantize double.npy out", "its dtype is f64"},
     {"dequantize bytes.npy out", "--input-format"},
     {"dequantize bytes.npy out --input-format e5m2", "bytes_scale_inv.npy is missing"},

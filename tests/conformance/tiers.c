@@ -1,6 +1,7 @@
 /* The case list on each CPU tier, through an embedded client. */
 #include <fenv.h>
 #include <jansson.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "conformance/conformance.h"
@@ -76,7 +77,44 @@ START_TEST(results_ignore_the_callers_rounding_mode) {
 }
 END_TEST
 
+typedef struct squatter {
+  fp8d_client *client;
+  char name[FP8D_MAX_NAME];
+} squatter;
+
+/* Takes the name that the first case is about to create. */
+static fp8d_status take_name_and_run(void *context, const fp8d_op *ops, size_t count,
+                                     fp8d_error *error) {
+  squatter *s = context;
+  if (!s->name[0]) {
+    snprintf(s->name, sizeof s->name, "%s", ops->recipe ? ops->recipe : ops->out.tensors->name);
+    const fp8d_tensor own = {FP8D_I32, .place = FP8D_RESIDENT, .name = s->name};
+    const fp8d_tensor value = {FP8D_I32, .data = &(int32_t){77}};
+    const fp8d_op put[] = {FP8D_OP(FP8D_OP_CREATE, .out = {&own, 1}),
+                           FP8D_OP(FP8D_OP_WRITE, .x = {&value, 1}, .out = {&own, 1})};
+    ASSERT_OK(fp8d_run(s->client, put, 2, NULL, &test_error));
+  }
+  return fp8d_run(s->client, ops, count, NULL, error);
+}
+
+START_TEST(a_name_that_is_taken_is_left_alone) {
+  squatter s = {connect_to(SCALAR)};
+  const fp8_conformance_options options = {.filter = _i ? "recipes/" : "resident/"};
+  ASSERT_FAILS(
+      fp8_conformance_check(&(fp8_target){take_name_and_run, .context = &s}, &options, &test_error),
+      FP8D_INTERNAL, "exists");
+  int32_t value = 0;
+  const fp8d_tensor own = {.place = FP8D_RESIDENT, .name = s.name},
+                    out = {FP8D_I32, .data = &value};
+  ASSERT_OK(fp8d_run(s.client, &FP8D_OP(FP8D_OP_READ, .x = {&own, 1}, .out = {&out, 1}), 1, NULL,
+                     &test_error));
+  ck_assert_int_eq(value, 77);
+  fp8d_close(s.client);
+}
+END_TEST
+
 TEST_CASES(tiers) {
+  tcase_add_loop_test(cases, a_name_that_is_taken_is_left_alone, 0, 2);
   for (int tier = 0; tier < TIERS; tier++) {
     if (!processor_has(tier)) {
       test_skip(tiers[tier], "this processor lacks its instructions");

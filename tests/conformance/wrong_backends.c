@@ -45,6 +45,11 @@ static void forget_history(fp8_task *task, fp8d_op *op) {
   run(task);
 }
 
+static void leave_transpose_stale(fp8_task *task, fp8d_op *op) {
+  if (op->kind == FP8D_OP_QUANTIZE) task->data[FP8_TRANSPOSED] = NULL;
+  run(task);
+}
+
 static void misround_one_tie(fp8_task *task, fp8d_op *op) {
   run(task);
   if (op->kind != FP8D_OP_QUANTIZE || task->dtype[FP8_X] != FP8D_BF16) return;
@@ -96,6 +101,9 @@ static const struct {
     {always_saturate, "boundaries/", "at its smallest, boundaries/all_casts/f32/6479/"},
     {nudge_decay, "mixed/adam", "(adam)"},
     {forget_history, "delayed/", "delayed/steps"},
+    {forget_history, "recipes/", "recipes/steps"},
+    {always_saturate, "resident/", "(read), out[0]"},
+    {leave_transpose_stale, "resident/", "(read), transposed[0]"},
     {misround_one_tie, "every-input/", "; x is 1.0625 (0x3F88)"},
     {write_past_end, "plain/", "out[0]: byte 1 past its end"},
     {spoil_input, "every-code/", "(dequantize), x[0], element 0"},

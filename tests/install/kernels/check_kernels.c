@@ -36,8 +36,11 @@ int main(void) {
   fp8d_error error;
   fp8_backend *cpu;
   fp8_conformance_summary summary;
-  const fp8_conformance_options options = {
-      .level = FP8_LEVEL_QUICK, .max_failures = 10, .report = report};
+  const fp8_conformance_options options = {.level = FP8_LEVEL_QUICK,
+                                           .filter =
+                                               "-resident/,-recipes/", /* they need an engine */
+                                           .max_failures = 10,
+                                           .report = report};
   if (fp8_cpu_open(2, &cpu, &error) ||
       fp8_conformance_run(&(fp8_target){run, .context = cpu}, &options, &summary, &error)) {
     puts(error.message);

@@ -1,0 +1,20 @@
+/* The input of a command that only reads values: a tensor file or a whole model. */
+#pragma once
+
+#include "client/checkpoint/model.h"
+#include "client/cli/sources.h"
+
+typedef struct cli_values {
+  cli_input in; /* of a model: with no file, and without what only serves its quantization */
+  fp8_model model;
+} cli_values;
+
+/* Close them in any case. */
+fp8d_status cli_open_values(cli *c, const char *path, cli_values *values);
+void cli_close_values(cli_values *values);
+
+/* Whether it is a directory, or a file in one of ComfyUI's layouts. */
+bool cli_is_model(const cli *c, const char *path);
+
+/* Close the model in any case. */
+fp8d_status cli_open_model(cli *c, const char *path, fp8_model *model);

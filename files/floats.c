@@ -1,0 +1,50 @@
+#include "files/floats.h"
+
+#include "core/formats.h"
+
+static float f16_value(uint16_t half) {
+  const uint32_t magnitude = (uint32_t)(half & 0x7FFF) << 13;
+  const uint32_t bits = (half & 0x7C00) == 0x7C00 ? magnitude | FP8_F32_INF
+                                                  : fp8_bits(fp8_from_bits(magnitude) * 0x1p112F);
+  return fp8_from_bits(bits | (uint32_t)(half & 0x8000) << 16);
+}
+
+fp8d_status fp8_entry_read_f32(const fp8_entry *entry, fp8_range range, float *values,
+                               fp8d_error *error) {
+  const int64_t width = entry->type->bits / 8;
+  FP8_TRY(fp8_entry_read(entry, range.first * width, values, range.count * width, error));
+  if (entry->dtype == FP8D_F32) return FP8D_OK;
+  const bool is_f16 = entry->dtype == FP8D_F16;
+  for (int64_t i = range.count - 1; i >= 0; i--) { /* in place, so from the end */
+    uint16_t half;
+    memcpy(&half, (char *)values + 2 * i, sizeof half);
+    values[i] = is_f16 ? f16_value(half) : fp8_from_bits((uint32_t)half << 16);
+  }
+  return FP8D_OK;
+}
+
+/* Runs of a fixed length, with a counter as narrow as the elements, make the loop a vector one. */
+#define COUNT_MATCHES(type, mask, pattern)                                                         \
+  do {                                                                                             \
+    enum { RUN = 128 };                                                                            \
+    const type *bits = data;                                                                       \
+    for (; count >= RUN; count -= RUN, bits += RUN) {                                              \
+      type in_run = 0;                                                                             \
+      for (int i = 0; i < RUN; i++) in_run += (type)(bits[i] & (mask)) == (pattern);               \
+      found += in_run;                                                                             \
+    }                                                                                              \
+    for (int64_t i = 0; i < count; i++) found += (bits[i] & (mask)) == (pattern);                  \
+  } while (0)
+
+int64_t fp8_count_nonfinite(fp8d_dtype dtype, const void *data, int64_t count) {
+  int64_t found = 0;
+  switch (dtype) {
+  case FP8D_F32: COUNT_MATCHES(uint32_t, FP8_F32_INF, FP8_F32_INF); break;
+  case FP8D_F16: COUNT_MATCHES(uint16_t, 0x7C00, 0x7C00); break;
+  case FP8D_BF16: COUNT_MATCHES(uint16_t, 0x7F80, 0x7F80); break;
+  case FP8D_E4M3FN: COUNT_MATCHES(uint8_t, 0x7F, 0x7F); break;
+  case FP8D_E5M2: COUNT_MATCHES(uint8_t, 0x7C, 0x7C); break;
+  default: COUNT_MATCHES(uint8_t, 0xFF, 0x80);
+  }
+  return found;
+}
