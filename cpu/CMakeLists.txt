@@ -11,7 +11,7 @@ function(fp8d_simd_tier name header)
 endfunction()
 
 fp8d_folder(fp8_cpu USES fp8_core Threads::Threads m)
-target_compile_options(fp8_cpu PRIVATE -fno-math-errno)
+target_compile_options(fp8_cpu PRIVATE -fno-math-errno -ftree-vectorize)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   fp8d_simd_tier(avx2 cpu/simd/avx2.h FLAGS -mavx2 -mfma -mf16c -mpopcnt)

@@ -7,10 +7,10 @@
 
 #define FP8_MEMO_TILES 128
 
-/* What `encode` may keep from one row to the next, while the scales stay the same. */
+/* What a cast may keep from one row to the next, while the scales stay the same. */
 typedef struct fp8_memo {
-  bool filled;
-  char tiles[FP8_MEMO_TILES][16];
+  enum { FP8_MEMO_EMPTY, FP8_MEMO_READY, FP8_MEMO_USELESS } state;
+  char tiles[FP8_MEMO_TILES][32];
 } fp8_memo;
 
 /* Consecutive elements, of which each `width` in turn share a scale. */
@@ -68,6 +68,9 @@ typedef struct fp8_kernels {
   /* Raises the i32 in `peaks` of each tile to the bits of its largest |x| as f32, where NaN counts
    * as more than Inf. Returns the largest of the span. */
   uint32_t (*raise_peaks)(const fp8_span *span, void *peaks);
+  /* Sets `out`, in x's dtype, to the largest |x| of each column of `rows` such spans, which lie
+   * `stride` bytes apart. */
+  void (*fold_rows)(const fp8_span *span, int64_t rows, int64_t stride);
   /* Each f32 amax to an f32 scale and its inverse, f32 or E8M0. Either output may be NULL. */
   void (*derive)(const fp8_scale_rule *rule, const char *amaxes, int64_t count, char *scales,
                  char *inverses);

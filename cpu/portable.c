@@ -85,6 +85,17 @@ static uint32_t raise_peaks(const fp8_span *span, void *peaks) {
   return FP8_BY_FLOAT(span->from, raise_peaks_of, *span, peaks);
 }
 
+static void fold_rows(const fp8_span *span, int64_t rows, int64_t stride) {
+  memset(span->out, 0, span->count * fp8_dtype_bytes(span->from));
+  for (int64_t row = 0; row < rows; row++) {
+    const char *x = span->x + row * stride;
+    for (int64_t i = 0; i < span->count && span->from == FP8D_F32; i++)
+      fp8_raise_i32(span->out, i, fp8_get_i32(x, i) & (int32_t)FP8_F32_ABS);
+    for (int64_t i = 0; i < span->count && span->from != FP8D_F32; i++)
+      fp8_put_u16(span->out, i, fp8_max(fp8_get_u16(span->out, i), fp8_get_u16(x, i) & 0x7FFF));
+  }
+}
+
 uint32_t fp8_amax_skipping_nan(const char *x, fp8d_dtype dtype, int64_t count, int64_t step) {
   uint32_t amax = 0;
   for (int64_t i = 0; i < count; i++) {
@@ -160,6 +171,7 @@ const fp8_kernels fp8_portable = {.encode = encode,
                                   .decode = decode,
                                   .multiply = multiply,
                                   .raise_peaks = raise_peaks,
+                                  .fold_rows = fold_rows,
                                   .derive = derive,
                                   .sum = sum,
                                   .adam = adam,

@@ -30,15 +30,34 @@ static uint32_t tile_amax_skipping_nan(const fp8_span *first, const fp8_panel *p
   return (uint32_t)amax;
 }
 
+/* Folds the rows into one, in pieces that hold whole tiles or lie within one. */
+static uint32_t raise_tall_peaks(const fp8_worker *worker, const fp8_span *first,
+                                 const fp8_panel *panel, uint32_t *amaxes) {
+  enum { PIECE = 8192 };
+  _Alignas(64) char folded[PIECE * 4];
+  const int64_t width = panel->width;
+  int64_t peak = 0;
+  for (int64_t left = 0; left < panel->cols;) {
+    const int64_t most =
+        width <= PIECE ? PIECE - PIECE % width : fp8_min(PIECE, width - left % width);
+    fp8_span piece = fp8_span_part(first, left, fp8_min(most, panel->cols - left));
+    piece.out = folded;
+    piece.to = piece.from;
+    worker->kernels->fold_rows(&piece, panel->rows, panel->stride * fp8_dtype_bytes(piece.from));
+    piece.x = folded;
+    piece.ahead = 0;
+    peak = fp8_max(peak, worker->kernels->raise_peaks(&piece, amaxes + left / width));
+    left += piece.count;
+  }
+  return (uint32_t)peak;
+}
+
 /* Sets the f32 bits of each tile's amax. Returns whether the panel has Inf or NaN. */
 static bool find_amaxes(const fp8_worker *worker, const fp8_span *first, const fp8_panel *panel,
                         bool nan_is_inf, uint32_t *amaxes) {
   memset(amaxes, 0, panel->tiles * sizeof *amaxes);
-  int64_t peak = worker->kernels->raise_peaks(first, amaxes);
-  for (int64_t i = 1; i < panel->rows; i++) {
-    const fp8_span row = row_below(first, panel, i);
-    peak = fp8_max(peak, worker->kernels->raise_peaks(&row, amaxes));
-  }
+  const uint32_t peak = panel->rows == 1 ? worker->kernels->raise_peaks(first, amaxes)
+                                         : raise_tall_peaks(worker, first, panel, amaxes);
   for (int64_t tile = 0; peak > FP8_F32_INF && tile < panel->tiles; tile++) {
     if (amaxes[tile] > FP8_F32_INF)
       amaxes[tile] = nan_is_inf ? FP8_F32_INF : tile_amax_skipping_nan(first, panel, tile);
@@ -66,9 +85,15 @@ static char *scale_at(const fp8_task *task, fp8_role role, int64_t tile) {
   return (char *)task->data[role] + tile * fp8_dtype_bytes(task->dtype[role]);
 }
 
+static fp8_memo *memo_for(const fp8_panel *panel, fp8_memo *memo) {
+  memo->state = FP8_MEMO_EMPTY;
+  return panel->rows >= 8 ? memo : NULL;
+}
+
 void fp8_drive_dequantize(fp8_worker *worker, const fp8_task *task) {
   const fp8_span all = fp8_worker_span(worker, task);
   float widened[FP8_PANEL_TILES];
+  fp8_memo memo;
   fp8_panels panels;
   fp8_panels_start(&panels, task, task->range);
   for (fp8_panel panel; fp8_panels_next(&panels, &panel);) {
@@ -79,6 +104,7 @@ void fp8_drive_dequantize(fp8_worker *worker, const fp8_task *task) {
         widened[i] = fp8_decode_e8m0((uint8_t)first.scales[i]);
       first.scales = (const char *)widened;
     }
+    first.memo = memo_for(&panel, &memo);
     const fp8_kernels *kernels = fp8_worker_kernels_for(worker, first.scales, panel.tiles);
     for (int64_t i = 0; i < panel.rows; i++) {
       const fp8_span row = row_below(&first, &panel, i);
@@ -131,8 +157,7 @@ static void quantize_range(quantizer *q, fp8_range range, fp8d_stats *stats) {
       first.scales = scale_at(q->task, FP8_SCALE, panel.tile);
       kernels = fp8_worker_kernels_for(q->worker, first.scales, panel.tiles);
     }
-    q->memo.filled = false;
-    if (panel.rows >= 16 && panel.tiles <= FP8_MEMO_TILES) first.memo = &q->memo;
+    first.memo = memo_for(&panel, &q->memo);
     for (int64_t i = 0; i < panel.rows; i++) {
       const fp8_span row = row_below(&first, &panel, i);
       kernels->encode(&row, &q->findings, stats);

@@ -7,7 +7,7 @@ static fp8_span tail_of(const fp8_span *span) {
 
 FP8_SPECIALIZED bool multiply_loop(fp8d_dtype to, fp8d_dtype from, const fp8_span span,
                                    float factor) {
-  const bool stream = may_stream(&span);
+  const way_out way = way_out_of(&span);
   vi32 peak = {0};
   for (int64_t at = 0; at + BLOCK <= span.count; at += BLOCK) {
     prefetch(span.x + at * float_bytes(from), span.ahead, BLOCK * float_bytes(from));
@@ -21,7 +21,9 @@ FP8_SPECIALIZED bool multiply_loop(fp8d_dtype to, fp8d_dtype from, const fp8_spa
         block[i] = (vf32)((vi32)block[i] & ~(is_nan & 0xFFFF));
       }
     }
-    v_write_block(to, span.out + at * float_bytes(to), block, stream);
+    vi32 out[4];
+    v_round_block(to, block, out);
+    v_write(span.out + at * float_bytes(to), out, (int)float_bytes(to), way);
   }
   return v_highest(peak) >= FP8_F32_INF;
 }
@@ -29,18 +31,19 @@ FP8_SPECIALIZED bool multiply_loop(fp8d_dtype to, fp8d_dtype from, const fp8_spa
 /* From bf16 to bf16, zipping and packing undo each other, and the search stays in 16-bit lanes. */
 static bool multiply_bf16(const fp8_span *given, float factor) {
   const fp8_span span = *given;
-  const bool stream = may_stream(&span);
+  const way_out way = way_out_of(&span);
   vi32 peak = {0};
   for (int64_t at = 0; at + BLOCK <= span.count; at += BLOCK) {
     prefetch(span.x + at * 2, span.ahead, BLOCK * 2);
+    vi32 out[2];
     EACH(i, 2) {
       const vi32 x = v_load(span.x + at * 2 + i * VECTOR_BYTES);
       peak = v_max_u16(peak, x & v_all_halves(0x7FFF));
-      v_write(span.out + at * 2 + i * VECTOR_BYTES,
-              v_pack_bf16(v_widen_bf16(x, false) * factor, v_widen_bf16(x, true) * factor), stream);
+      out[i] = v_pack_bf16(v_widen_bf16(x, false) * factor, v_widen_bf16(x, true) * factor);
     }
+    v_write(span.out + at * 2, out, 2, way);
   }
-  return v_highest_bf16(peak) >= FP8_F32_INF;
+  return v_highest_half(FP8D_BF16, peak) >= FP8_F32_INF;
 }
 
 FP8_SPECIALIZED bool multiply_from(fp8d_dtype from, const fp8_span *span, float factor) {

@@ -29,6 +29,17 @@ FP8_SPECIALIZED vf32 v_load_f16(const char *from) {
   return (vf32)_mm256_cvtph_ps(load_16_bytes(from));
 }
 
+/* Half a vector of signed bytes, each in 16 bits. */
+FP8_SPECIALIZED vi32 v_load_i8(const char *from) {
+  return (vi32)_mm256_cvtepi8_epi16(load_16_bytes(from));
+}
+
+/* One half of a vector of f16, as f32. */
+FP8_SPECIALIZED vf32 v_widen_f16(vi32 halves, bool high) {
+  return (vf32)_mm256_cvtph_ps(high ? _mm256_extracti128_si256((__m256i)halves, 1)
+                                    : _mm256_castsi256_si128((__m256i)halves));
+}
+
 FP8_SPECIALIZED vi32 v_to_f16(vf32 first, vf32 second) {
   return (vi32)_mm256_set_m128i(_mm256_cvtps_ph((__m256)second, _MM_FROUND_TO_NEAREST_INT),
                                 _mm256_cvtps_ph((__m256)first, _MM_FROUND_TO_NEAREST_INT));
@@ -75,12 +86,10 @@ FP8_SPECIALIZED void v_store_quarters(char *to, int64_t stride, vi32 v) {
   _mm_storeu_si128((__m128i_u *)(to + stride), _mm256_extracti128_si256((__m256i)v, 1));
 }
 
-/* Past the caches, to an address that is a multiple of 16. */
-FP8_SPECIALIZED void v_stream(char *to, vi32 v) {
-  if ((uintptr_t)to % VECTOR_BYTES == 0) {
-    _mm256_stream_si256((__m256i *)to, (__m256i)v);
-    return;
-  }
+/* Past the caches, to an address that is a multiple of what each store writes. */
+FP8_SPECIALIZED void v_stream(char *to, vi32 v) { _mm256_stream_si256((__m256i *)to, (__m256i)v); }
+
+FP8_SPECIALIZED void v_stream_quarters(char *to, vi32 v) {
   _mm_stream_si128((__m128i *)to, _mm256_castsi256_si128((__m256i)v));
   _mm_stream_si128((__m128i *)to + 1, _mm256_extracti128_si256((__m256i)v, 1));
 }

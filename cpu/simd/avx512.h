@@ -32,6 +32,15 @@ FP8_SPECIALIZED vf32 v_load_f16(const char *from) {
   return (vf32)_mm512_cvtph_ps(load_32_bytes(from));
 }
 
+FP8_SPECIALIZED vi32 v_load_i8(const char *from) {
+  return (vi32)_mm512_cvtepi8_epi16(load_32_bytes(from));
+}
+
+FP8_SPECIALIZED vf32 v_widen_f16(vi32 halves, bool high) {
+  return (vf32)_mm512_cvtph_ps(high ? _mm512_extracti64x4_epi64((__m512i)halves, 1)
+                                    : _mm512_castsi512_si256((__m512i)halves));
+}
+
 FP8_SPECIALIZED vi32 v_to_f16(vf32 first, vf32 second) {
   const __m256i low = _mm512_cvtps_ph((__m512)first, _MM_FROUND_TO_NEAREST_INT);
   const __m256i high = _mm512_cvtps_ph((__m512)second, _MM_FROUND_TO_NEAREST_INT);
@@ -80,11 +89,9 @@ FP8_SPECIALIZED void v_store_quarters(char *to, int64_t stride, vi32 v) {
   for (int i = 0; i < 4; i++) memcpy(to + i * stride, &quarters[i], 16);
 }
 
-FP8_SPECIALIZED void v_stream(char *to, vi32 v) {
-  if ((uintptr_t)to % VECTOR_BYTES == 0) {
-    _mm512_stream_si512((__m512i *)to, (__m512i)v);
-    return;
-  }
+FP8_SPECIALIZED void v_stream(char *to, vi32 v) { _mm512_stream_si512((__m512i *)to, (__m512i)v); }
+
+FP8_SPECIALIZED void v_stream_quarters(char *to, vi32 v) {
   _mm_stream_si128((__m128i *)to, QUARTER(v, 0));
   _mm_stream_si128((__m128i *)to + 1, QUARTER(v, 1));
   _mm_stream_si128((__m128i *)to + 2, QUARTER(v, 2));

@@ -9,12 +9,12 @@ static void cast_portably(const fp8_span *span, reports to) {
   }
 }
 
-/* Casts up to a block from `first` on, whatever its tiles, as a copy padded with zeros. */
-static void cast_padded(const fp8_span *span, int64_t first, block_cast *cast, reports to) {
-  fp8_span part = fp8_span_part(span, first, fp8_min(BLOCK, span->count - first));
-  float scales[BLOCK];
+/* Casts up to a step from `first` on, whatever its tiles, as a copy padded with zeros. */
+static void cast_padded(const fp8_span *span, int64_t first, step_cast *cast, reports to) {
+  fp8_span part = fp8_span_part(span, first, fp8_min(STEP, span->count - first));
+  float scales[STEP];
   const char *scale = part.scales;
-  for (int64_t i = 0, left = span->width - first % span->width; i < BLOCK; i++) {
+  for (int64_t i = 0, left = span->width - first % span->width; i < STEP; i++) {
     scales[i] = fp8_get_f32(scale, 0);
     if (--left > 0 || i + 1 >= part.count) continue;
     scale += 4;
@@ -22,13 +22,13 @@ static void cast_padded(const fp8_span *span, int64_t first, block_cast *cast, r
   }
   part.scales = (const char *)scales;
   part.width = 1;
-  vi32 x[4] = {{0}};
-  vi32 out[4];
+  vi32 x[4 * BLOCKS] = {{0}};
+  vi32 out[4 * BLOCKS];
   memcpy(x, part.x, part.count * fp8_dtype_bytes(part.from));
   fp8_span padded = part;
   padded.x = (const char *)x;
   padded.out = (char *)out;
-  padded.count = BLOCK;
+  padded.count = STEP;
   padded.stream = false;
   if (cast(&padded, to)) {
     memcpy(part.out, out, part.count * fp8_dtype_bytes(part.to));
@@ -38,31 +38,31 @@ static void cast_padded(const fp8_span *span, int64_t first, block_cast *cast, r
 }
 
 /* For one tile, or tiles that the loops can follow. */
-FP8_SPECIALIZED void cast_regular(const fp8_span *span, block_cast *cast, reports to) {
-  fp8_span blocks = *span;
-  blocks.count -= span->count % BLOCK;
-  if (blocks.count > 0 && !cast(&blocks, to)) cast_portably(&blocks, to);
-  if (blocks.count < span->count) cast_padded(span, blocks.count, cast, to);
+FP8_SPECIALIZED void cast_regular(const fp8_span *span, step_cast *cast, reports to) {
+  fp8_span steps = *span;
+  steps.count -= span->count % STEP;
+  if (steps.count > 0 && !cast(&steps, to)) cast_portably(&steps, to);
+  if (steps.count < span->count) cast_padded(span, steps.count, cast, to);
 }
 
-void TIERED(fp8_cast_span)(const fp8_span *span, block_cast *cast, reports to) {
-  const bool even = span->width % SCALE_STEP == 0;
+void TIERED(fp8_cast_span)(const fp8_span *span, step_cast *cast, reports to) {
+  const bool even = span->width % LEAST_TILE == 0;
   if (span->width >= span->count || span->width == 1 || (even && span->width < LONG_TILE)) {
     cast_regular(span, cast, to);
-  } else if (span->width < BLOCK) {
-    for (int64_t first = 0; first < span->count; first += BLOCK) cast_padded(span, first, cast, to);
+  } else if (span->width < STEP) {
+    for (int64_t first = 0; first < span->count; first += STEP) cast_padded(span, first, cast, to);
   } else {
     for (int64_t first = 0; first < span->count; first += span->width) {
       fp8_span tile = fp8_span_part(span, first, fp8_min(span->width, span->count - first));
-      tile.stream &= span->width % BLOCK == 0; /* or lines would be written in two ways */
+      tile.stream &= span->width % STEP == 0; /* or lines would be written in two ways */
       cast_regular(&tile, cast, to);
     }
   }
 }
 
 bool TIERED(fp8_scales_are_tame)(const fp8_span *span, uint32_t same) {
-  const uint32_t least = fp8_bits(0x1p-100F);
-  const uint32_t range = fp8_bits(0x1p100F) - least;
+  const uint32_t least = fp8_bits(0x1p-90F);
+  const uint32_t range = fp8_bits(0x1p90F) - least;
   const uint32_t first = fp8_get_i32(span->scales, 0);
   const int64_t tiles = span->width >= span->count ? 1 : fp8_ceil_div(span->count, span->width);
   int64_t tile = 0;

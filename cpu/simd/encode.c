@@ -54,26 +54,32 @@ FP8_SPECIALIZED uint32_t encode_loop(fp8d_dtype from, const fp8_span span, scale
                                      fp8d_stats *stats) {
   const encoder to = encoder_of(&span);
   const bool narrow = from == FP8D_BF16 && pattern != SCALE_PER_ELEMENT;
-  const bool stream = may_stream(&span);
-  scale_reader reader = start_scales(&span);
+  const way_out way = way_out_of(&span);
+  scale_reader reader = start_scales(&span, pattern);
   tally sums = {0};
   vi32 peak = {0};
-  for (int64_t at = 0; at < span.count; at += BLOCK) {
+  for (int64_t at = 0; at < span.count; at += STEP) {
     const char *x = span.x + at * float_bytes(from);
-    prefetch(x, span.ahead, BLOCK * float_bytes(from));
-    vf32 scales[4];
-    vf32 values[4];
-    next_scales(&reader, pattern, scales);
-    const block in = load_block(from, narrow, x, &peak);
-    const vi32 codes = round_block(&to, &in, scales, values);
-    v_write(span.out + at, finish_codes(&to, narrow, codes, in.signs), stream);
-    if (!stats) continue;
-    tally_errors(&sums, &to, &in, scales, values);
-    tally_codes(&sums, &to, &in, codes);
-    if ((at + BLOCK) % (TALLY_BLOCKS * BLOCK) == 0) tally_widen(&sums);
+    prefetch(x, span.ahead, STEP * float_bytes(from));
+    vi32 codes[BLOCKS];
+    vi32 signs[BLOCKS];
+    EACH(i, BLOCKS) {
+      vf32 scales[4];
+      vf32 values[4];
+      next_scales(&reader, pattern, scales);
+      const block in = load_block(from, narrow, x + i * BLOCK * float_bytes(from), &peak);
+      codes[i] = round_block(&to, &in, scales, values);
+      signs[i] = in.signs;
+      if (!stats) continue;
+      tally_errors(&sums, &to, &in, scales, values);
+      tally_codes(&sums, &to, &in, codes[i]);
+    }
+    finish_codes(&to, narrow, codes, signs);
+    v_write(span.out + at, codes, BLOCKS, way);
+    if (stats && (at + STEP) % (TALLY_BLOCKS * BLOCK) == 0) tally_widen(&sums);
   }
   if (stats) *stats = tally_up(&sums, span.count);
-  return narrow ? v_highest_bf16(peak) : v_highest(peak);
+  return narrow ? v_highest_half(from, peak) : v_highest(peak);
 }
 
 FP8_SPECIALIZED uint32_t encode_from(fp8d_dtype from, const fp8_span *span, fp8d_stats *stats) {

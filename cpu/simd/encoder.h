@@ -29,27 +29,30 @@ FP8_SPECIALIZED encoder encoder_of(const fp8_span *span) {
 /* A block of input. Its bytes are in the order that packing its magnitudes will give. */
 typedef struct block {
   vf32 magnitudes[4];
-  vi32 signs;     /* the top bit of each byte */
-  vi32 nonzero;   /* 0 in the bytes of zeros */
-  vi32 halves[2]; /* if it is narrow: the magnitudes as bf16 */
+  vi32 signs;   /* the top bit of each byte */
+  vi32 nonzero; /* 0 in the bytes of zeros */
 } block;
+
+/* Sets the magnitudes of a block of f16 or bf16, and returns its signs. */
+FP8_SPECIALIZED vi32 load_halves(const char *x, vi32 magnitudes[2], vi32 *peak) {
+  const vi32 raw[] = {v_load(x), v_load(x + VECTOR_BYTES)};
+  EACH(i, 2) magnitudes[i] = raw[i] & v_all_halves(0x7FFF);
+  *peak = v_max_u16(*peak, v_max_u16(magnitudes[0], magnitudes[1]));
+  return v_pack_i8(raw[0], raw[1]);
+}
 
 /* A narrow block is bf16 that stays in 16-bit lanes as long as it can. Its f32 vectors are out of
  * order, which only scales per element would mind. */
 FP8_SPECIALIZED block load_block(fp8d_dtype from, bool narrow, const char *x, vi32 *peak) {
   block in;
-  vi32 raw[4];
   if (narrow) {
-    EACH(i, 2) {
-      raw[i] = v_load(x + i * VECTOR_BYTES);
-      in.halves[i] = raw[i] & v_all_halves(0x7FFF);
-    }
-    EACH(i, 4) in.magnitudes[i] = v_widen_bf16(in.halves[i / 2], i % 2);
-    *peak = v_max_u16(*peak, v_max_u16(in.halves[0], in.halves[1]));
-    in.signs = v_pack_i8(raw[0], raw[1]);
-    in.nonzero = v_pack_i8(in.halves[0], in.halves[1]);
+    vi32 halves[2];
+    in.signs = load_halves(x, halves, peak);
+    EACH(i, 4) in.magnitudes[i] = v_widen_bf16(halves[i / 2], i % 2);
+    in.nonzero = v_pack_i8(halves[0], halves[1]);
     return in;
   }
+  vi32 raw[4];
   vi32 bits[4];
   EACH(i, 4) {
     raw[i] = (vi32)v_load_floats(from, x, i * LANES);
@@ -62,10 +65,9 @@ FP8_SPECIALIZED block load_block(fp8d_dtype from, bool narrow, const char *x, vi
   return in;
 }
 
-/* Shifts bf16 mantissas down to the format's, by a multiplier since shifters are scarcer, and packs
- * the results. */
-FP8_SPECIALIZED vi32 pack_codes(const encoder *to, const vi32 halves[2]) {
-  const vi32 factor = v_all_halves(0x10000 >> to->shift);
+/* Shifts each half right, by a multiplier since shifters are scarcer, and packs the results. */
+FP8_SPECIALIZED vi32 pack_codes(const vi32 halves[2], int shift) {
+  const vi32 factor = v_all_halves(0x10000 >> shift);
   return v_pack_u8(v_high_product_u16(halves[0], factor), v_high_product_u16(halves[1], factor));
 }
 
@@ -86,19 +88,28 @@ FP8_SPECIALIZED vi32 round_block(const encoder *to, const block *in, const vf32 
   }
   vi32 halves[2];
   EACH(i, 2) halves[i] = v_minus_u16(v_pack_u16(sums[2 * i], sums[2 * i + 1]), to->code_offset);
-  return pack_codes(to, halves);
+  return pack_codes(halves, to->shift);
 }
 
-FP8_SPECIALIZED vi32 finish_codes(const encoder *to, bool narrow, vi32 unlimited, vi32 signs) {
-  const vi32 limited = v_min_u8(unlimited, to->limit);
-  vi32 codes = limited | (signs & v_all_bytes(0x80));
-  if (__builtin_expect(to->has_specials, false)) {
-    if (to->format.unsigned_zero) codes &= ~v_equal_bytes(limited, v_all(0));
-    if (to->overflows_to_nan)
-      codes = v_select(v_equal_bytes(limited, to->limit), v_all_bytes(to->format.nan_code), codes);
+/* Limits a step's codes, signs them, and puts them in order. */
+FP8_SPECIALIZED void finish_codes(const encoder *to, bool narrow, vi32 codes[BLOCKS],
+                                  const vi32 signs[BLOCKS]) {
+  vi32 limited[BLOCKS];
+  EACH(i, BLOCKS) {
+    limited[i] = v_min_u8(codes[i], to->limit);
+    codes[i] = limited[i] | (signs[i] & v_all_bytes(0x80));
   }
-  return narrow ? v_order_halves(codes) : v_order_bytes(codes);
+  if (__builtin_expect(to->has_specials, false)) {
+    const vi32 nan = v_all_bytes(to->format.nan_code);
+    EACH(i, BLOCKS) {
+      if (to->format.unsigned_zero) codes[i] &= ~v_equal_bytes(limited[i], v_all(0));
+      if (to->overflows_to_nan)
+        codes[i] = v_select(v_equal_bytes(limited[i], to->limit), nan, codes[i]);
+    }
+  }
+  EACH(i, BLOCKS) codes[i] = narrow ? v_order_halves(codes[i]) : v_order_bytes(codes[i]);
 }
 
-/* Casts bf16 by table and sets the bits of the largest |x|, or returns false and does nothing. */
+/* Casts f16 or bf16 by table and sets the bits of the largest |x|. Returns false where tables do
+ * not serve, perhaps after writing some codes. */
 bool TIERED(fp8_encode_by_table)(const fp8_span *span, uint32_t *peak);

@@ -104,6 +104,39 @@ static uint32_t raise_peaks(const fp8_span *span, void *peaks) {
   return FP8_BY_FLOAT(span->from, raise_peaks_of, span, peaks);
 }
 
+/* Several rows at once keep several streams from memory going, and share the update of `out`. */
+FP8_SPECIALIZED void fold_some(fp8d_dtype dtype, const char *x, int rows, int64_t stride,
+                               int64_t ahead, int64_t bytes, char *out) {
+  for (int64_t at = 0; at < bytes; at += LINE) {
+    EACH(row, rows) prefetch(x + row * stride + at, ahead, LINE);
+    EACH(i, LINE / VECTOR_BYTES) {
+      const int64_t place = at + i * VECTOR_BYTES;
+      vi32 peaks = v_load(out + place);
+      EACH(row, rows) peaks = raise_packed(dtype, peaks, x + row * stride + place);
+      v_store(out + place, peaks);
+    }
+  }
+}
+
+FP8_SPECIALIZED void fold_rows_of(fp8d_dtype dtype, const fp8_span span, int64_t rows,
+                                  int64_t stride) {
+  enum { TOGETHER = 4 };
+  const int64_t whole = span.count - span.count % (LINE / float_bytes(dtype));
+  const int64_t bytes = whole * float_bytes(dtype);
+  memset(span.out, 0, bytes);
+  int64_t row = 0;
+  for (; row + TOGETHER <= rows; row += TOGETHER)
+    fold_some(dtype, span.x + row * stride, TOGETHER, stride, TOGETHER * stride, bytes, span.out);
+  for (; row < rows; row++) fold_some(dtype, span.x + row * stride, 1, 0, stride, bytes, span.out);
+  if (whole == span.count) return;
+  const fp8_span tail = fp8_span_part(&span, whole, span.count - whole);
+  fp8_portable.fold_rows(&tail, rows, stride);
+}
+
+static void fold_rows(const fp8_span *span, int64_t rows, int64_t stride) {
+  FP8_BY_FLOAT(span->from, fold_rows_of, *span, rows, stride);
+}
+
 /* fp8_scale_from_amax, lane by lane. */
 FP8_SPECIALIZED vf32 scales_from_amaxes(const fp8_scale_rule *rule, vf32 given) {
   const vf32 epsilon = v_all_f32(rule->epsilon);
@@ -155,5 +188,6 @@ static void derive(const fp8_scale_rule *given, const char *amaxes, int64_t coun
 
 void TIERED(fp8_add_scales)(fp8_kernels *table) {
   table->raise_peaks = raise_peaks;
+  table->fold_rows = fold_rows;
   table->derive = derive;
 }

@@ -17,8 +17,15 @@ void TIERED(fp8_add_scales)(fp8_kernels *table);
 void TIERED(fp8_add_arithmetic)(fp8_kernels *table);
 void TIERED(fp8_add_transpose)(fp8_kernels *table);
 
-/* A block is four vectors of f32, which is one vector of FP8 codes. */
-enum { LANES = VECTOR_BYTES / 4, BLOCK = VECTOR_BYTES, LINE = 64 };
+/* A block is four vectors of f32, which is one vector of FP8 codes. Loops go by steps of a cache
+ * line of codes, over which they spread the cost of their branches. */
+enum {
+  LANES = VECTOR_BYTES / 4,
+  BLOCK = VECTOR_BYTES,
+  LINE = 64,
+  STEP = LINE,
+  BLOCKS = STEP / BLOCK
+};
 
 /* Unrolled, so that arrays of vectors stay in registers. */
 #define EACH(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++) /* NOLINT */
@@ -30,10 +37,13 @@ enum { LANES = VECTOR_BYTES / 4, BLOCK = VECTOR_BYTES, LINE = 64 };
 ON_INTEGERS(v_max_i32, max_epi32)
 ON_INTEGERS(v_min_i32, min_epi32)
 ON_INTEGERS(v_max_u16, max_epu16)
+ON_INTEGERS(v_min_u16, min_epu16)
+ON_INTEGERS(v_min_i8, min_epi8)
 ON_INTEGERS(v_max_u8, max_epu8)
 ON_INTEGERS(v_min_u8, min_epu8)
 ON_INTEGERS(v_minus_u16, subs_epu16) /* a - b, or 0 */
 ON_INTEGERS(v_minus_u8, subs_epu8)
+ON_INTEGERS(v_plus_u8, adds_epu8) /* a + b, or 255 */
 ON_INTEGERS(v_high_product_u16, mulhi_epu16)
 ON_INTEGERS(v_low_product_u16, mullo_epi16)
 ON_INTEGERS(v_dot_i16, madd_epi16) /* of the two halves of each lane */
@@ -100,9 +110,10 @@ FP8_SPECIALIZED uint32_t v_highest(vi32 v) {
   return (uint32_t)v[0];
 }
 
-/* The f32 bits of the largest of bf16 magnitudes. */
-FP8_SPECIALIZED uint32_t v_highest_bf16(vi32 v) {
-  return v_highest(v_max_u16(v, (vi32)((vu32)v << 16))) & 0xFFFF0000;
+/* The f32 bits of the largest of f16 or bf16 magnitudes. */
+FP8_SPECIALIZED uint32_t v_highest_half(fp8d_dtype dtype, vi32 v) {
+  const uint32_t highest = v_highest(v_max_u16(v, (vi32)((vu32)v << 16)));
+  return dtype == FP8D_BF16 ? highest & 0xFFFF0000 : fp8_bits(fp8_from_f16(highest >> 16));
 }
 
 FP8_SPECIALIZED vf64 v_add_widened(vf64 sums, vf32 terms) {
@@ -123,15 +134,20 @@ FP8_SPECIALIZED vi32 v_load(const void *from) {
 
 FP8_SPECIALIZED void v_store(void *to, vi32 v) { memcpy(to, &v, sizeof v); }
 
-FP8_SPECIALIZED bool may_stream(const fp8_span *span) {
-  return span->stream && (uintptr_t)span->out % 16 == 0;
+typedef enum way_out { CACHED, STREAMED, STREAMED_BY_QUARTERS } way_out;
+
+FP8_SPECIALIZED way_out way_out_of(const fp8_span *span) {
+  if (!span->stream || (uintptr_t)span->out % 16 != 0) return CACHED;
+  return (uintptr_t)span->out % VECTOR_BYTES == 0 ? STREAMED : STREAMED_BY_QUARTERS;
 }
 
-FP8_SPECIALIZED void v_write(char *to, vi32 v, bool stream) {
-  if (stream) {
-    v_stream(to, v);
+FP8_SPECIALIZED void v_write(char *to, const vi32 *vectors, int count, way_out way) {
+  if (__builtin_expect(way == STREAMED, true)) {
+    EACH(i, count) v_stream(to + i * VECTOR_BYTES, vectors[i]);
+  } else if (way == CACHED) {
+    EACH(i, count) v_store(to + i * VECTOR_BYTES, vectors[i]);
   } else {
-    v_store(to, v);
+    EACH(i, count) v_stream_quarters(to + i * VECTOR_BYTES, vectors[i]);
   }
 }
 
@@ -157,16 +173,15 @@ FP8_SPECIALIZED vi32 v_to_bf16(vf32 first, vf32 second) {
   return v_order_halves(v_pack_bf16(first, second));
 }
 
-FP8_SPECIALIZED void v_write_block(fp8d_dtype dtype, char *to, const vf32 block[4], bool stream) {
+/* Sets the `float_bytes(dtype)` vectors that a block becomes. */
+FP8_SPECIALIZED void v_round_block(fp8d_dtype dtype, const vf32 block[4], vi32 *out) {
   if (dtype == FP8D_F32) {
-    EACH(i, 4) v_write(to + i * VECTOR_BYTES, (vi32)block[i], stream);
+    EACH(i, 4) out[i] = (vi32)block[i];
     return;
   }
   EACH(i, 2) {
     const vf32 *pair = block + 2 * i;
-    const vi32 halves =
-        dtype == FP8D_F16 ? v_to_f16(pair[0], pair[1]) : v_to_bf16(pair[0], pair[1]);
-    v_write(to + i * VECTOR_BYTES, halves, stream);
+    out[i] = dtype == FP8D_F16 ? v_to_f16(pair[0], pair[1]) : v_to_bf16(pair[0], pair[1]);
   }
 }
 

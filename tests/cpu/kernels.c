@@ -26,7 +26,7 @@ static void fill_with_all(fp8d_dtype dtype, uint64_t *seed) {
 static int scale_count(int tier) { return test_full() ? 400 : tier_is_emulated(tier) ? 8 : 16; }
 
 static float scale_number(int index, uint64_t *seed) {
-  static const float chosen[] = {1, 0, 0x1p-127F, FLT_MAX, 448.0F / 3, 0x1p100F};
+  static const float chosen[] = {1, 0, 0x1p-127F, FLT_MAX, 448.0F / 3, 0x1.fffffep89F};
   if (index < 6) return chosen[index];
   return index % 2 ? fabsf(random_value(seed)) : fp8_from_bits(test_random(seed) % FP8_F32_INF);
 }
@@ -92,25 +92,31 @@ START_TEST(every_input_encodes_alike) {
 }
 END_TEST
 
-/* Long spans of bf16, under one scale or under tiles whose scales may share a mantissa. */
-START_TEST(every_bf16_encodes_alike_by_table) {
+/* Long spans, under one scale or under tiles whose scales may share a mantissa. */
+START_TEST(every_half_encodes_alike_by_table) {
   enum { LONG = 1024 };
-  const fp8_kernels tier = tier_kernels(_i);
+  const fp8_kernels tier = tier_kernels(1 + _i / 2);
+  const fp8d_dtype from = _i % 2 ? FP8D_F16 : FP8D_BF16;
+  const int infinity = _i % 2 ? FP8_F16_INF : 0x7F80;
   uint64_t seed = 8;
-  for (int round = 0; round < 4 * 8 * scale_count(_i); round++) {
-    /* Both directions, since a span leaves the table once it has met many subnormal results. */
+  for (int round = 0; round < 4 * 8 * scale_count(1 + _i / 2); round++) {
+    /* A step with one subnormal number leaves the table, and so does a span with many. Sorted
+     * inputs keep those together; zeros, which must not leave it, are strewn in. */
     for (int i = 0; i < ALL; i++) {
-      const int bits = round / 4 % 2 ? i : ALL - 1 - i;
-      fp8_put_u16(input, i, (bits & 0x7F80) == 0x7F80 ? 0 : bits);
+      const int bits = (i + round * 37) % ALL;
+      const bool zero = (bits & infinity) == infinity || (round % 11 == 0 && i % 9 == 0);
+      fp8_put_u16(input, i, zero ? bits & 0x8000 : bits);
     }
-    /* The scale of an amax that is itself a bf16 puts many products at or beside a tie. */
-    const float amax = fp8_from_bits(fp8_magnitude(random_value(&seed)) & 0xFFFF0000);
+    /* The scale of an amax of the same dtype puts many products at or beside a tie. */
+    uint16_t rounded;
+    fp8_put_float(from, &rounded, 0, fabsf(random_value(&seed)));
+    const float amax = fp8_get_float(from, &rounded, 0);
     const float scale = round % 16 < 8 ? scale_number(round / 16, &seed) : 448 / amax;
-    fp8_memo memo = {.filled = false};
+    fp8_memo memo = {.state = FP8_MEMO_EMPTY};
     float scales[LONG / 32];
     for (int i = 0; i < LONG / 32; i++) scales[i] = ldexpf(scale, -(i % 3));
     if (round % 5 == 0) scales[round % (LONG / 32)] *= 0.9F;
-    fp8_span span = {.from = FP8D_BF16, .to = formats[round % 4], .scales = (const char *)scales};
+    fp8_span span = {.from = from, .to = formats[round % 4], .scales = (const char *)scales};
     for (int64_t at = 0; at < ALL; at += LONG) {
       span.x = input + at * 2;
       span.count = LONG;
@@ -123,11 +129,36 @@ START_TEST(every_bf16_encodes_alike_by_table) {
 }
 END_TEST
 
+/* One input in each span of zeros, so that nothing but that input can send it off the table. */
+START_TEST(the_table_knows_where_it_ends) {
+  enum { LONG = 512 };
+  const fp8_kernels tier = tier_kernels(_i);
+  uint64_t seed = 10;
+  for (int round = 0; round < 500 * scale_count(_i); round++) {
+    const int exponent = (int)(test_random(&seed) % 72) - 32;
+    const float scale = ldexpf(1 + (float)(test_random(&seed) % (1 << 23)) * 0x1p-23F, exponent);
+    const fp8_span span = {.x = input,
+                           .from = floats[1 + round % 2],
+                           .to = formats[round / 2 % 4],
+                           .count = LONG,
+                           .width = LONG,
+                           .scales = (const char *)&scale,
+                           .saturate = true};
+    const float least_normal = ldexpf(1, 1 - fp8_format_of(span.to).bias);
+    const float edges[] = {least_normal / scale, least_normal / 16 / scale, 0x1p-14F, 0x1p-22F};
+    const float near = 0.5F + (float)(test_random(&seed) % 1024) / 1024;
+    memset(input, 0, LONG * 2);
+    fp8_put_float(span.from, input, round % LONG, fminf(edges[round / 8 % 4] * near, 65504));
+    expect_same_codes(&tier, span, false);
+  }
+}
+END_TEST
+
 START_TEST(every_code_decodes_alike) {
   const fp8_kernels tier = tier_kernels(_i);
   uint64_t seed = 2;
   for (int round = 0; round < 12 * 20 * scale_count(_i); round++) {
-    static const int64_t widths[] = {256, 1, 32, 64, 256};
+    static const int64_t widths[] = {256, 1, 32, 64, 96};
     float scales[256];
     for (int i = 0; i < 256; i++) scales[i] = scale_number(i % 2 ? 7 : round / 12, &seed);
     for (int i = 1; i < 256 && round % 7 < 3; i++) scales[i] = ldexpf(scales[0], -(i * 7 % 20));
@@ -143,6 +174,35 @@ START_TEST(every_code_decodes_alike) {
     span.out = got;
     tier.decode(&span);
     expect_same_floats(span.to, span.count);
+  }
+}
+END_TEST
+
+/* Products at and beside a tie of bf16, where a scale of 9 to 13 bits puts many of them. */
+START_TEST(columns_round_ties_to_even) {
+  enum { COUNT = 4096 };
+  const fp8_kernels tier = tier_kernels(_i);
+  uint64_t seed = 11;
+  static float scales[COUNT];
+  for (int round = 0; round < 4 * scale_count(_i); round++) {
+    fp8_span span = {.x = input,
+                     .from = formats[round % 4],
+                     .to = FP8D_BF16,
+                     .count = COUNT,
+                     .width = 1,
+                     .scales = (const char *)scales};
+    for (int i = 0; i < COUNT; i++) {
+      const uint64_t bits = test_random(&seed);
+      const uint32_t mantissa = (bits & (0x7FFFFFU << (11 + i % 5) & 0x7FFFFF)) | (i % 7 == 0);
+      scales[i] = fp8_from_bits((37 + (bits >> 24) % 180) << 23 | mantissa);
+      input[i] = (char)(bits >> 56);
+      if (!fp8_is_finite(fp8_decode(bits >> 56, fp8_format_of(span.from)))) input[i] = 0;
+    }
+    span.out = wanted;
+    fp8_portable.decode(&span);
+    span.out = got;
+    tier.decode(&span);
+    expect_same_floats(span.to, COUNT);
   }
 }
 END_TEST
@@ -220,6 +280,16 @@ START_TEST(ragged_spans_agree) {
     const uint32_t peak = fp8_portable.raise_peaks(&span, wanted);
     REQUIRE(tier.raise_peaks(&span, got) == peak, "the peak differs in round %d", round);
     expect_same_floats(FP8D_F32, 704);
+
+    const int64_t rows = fp8_min(span.count, 1 + round % 11);
+    fp8_span row = {.x = x, .from = span.from, .to = span.from, .count = span.count / rows};
+    row.width = row.count;
+    for (int i = 0; i < 2; i++) {
+      row.out = i ? got : wanted;
+      (i ? tier.fold_rows : fp8_portable.fold_rows)(&row, rows,
+                                                    row.count * fp8_dtype_bytes(row.from));
+    }
+    REQUIRE(!memcmp(wanted, got, 704 * 4), "the folded rows differ in round %d", round);
   }
 }
 END_TEST
@@ -293,8 +363,10 @@ END_TEST
 
 TEST_CASES(kernels) {
   tcase_add_loop_test(cases, every_input_encodes_alike, 1, tier_count());
-  tcase_add_loop_test(cases, every_bf16_encodes_alike_by_table, 1, tier_count());
+  tcase_add_loop_test(cases, every_half_encodes_alike_by_table, 0, 2 * (tier_count() - 1));
+  tcase_add_loop_test(cases, the_table_knows_where_it_ends, 1, tier_count());
   tcase_add_loop_test(cases, every_code_decodes_alike, 1, tier_count());
+  tcase_add_loop_test(cases, columns_round_ties_to_even, 1, tier_count());
   tcase_add_loop_test(cases, every_input_multiplies_alike, 1, tier_count());
   tcase_add_loop_test(cases, every_amax_gives_the_same_scale, 1, tier_count());
   tcase_add_loop_test(cases, ragged_spans_agree, 1, tier_count());
