@@ -73,14 +73,16 @@ bool fp8_task_is_skipped(const fp8_task *task) {
 }
 
 /* A task may be a slice of a tensor, and the tensor one of a list. The others are taken to be as
- * large as this one, unless it is so small that its first and last cache lines matter. */
+ * large as this one. A small one must fill whole cache lines: a part of one costs a read. */
 bool fp8_worker_streams(const fp8_worker *worker, const fp8_task *task) {
   const int64_t elements =
       fp8_max(task->grid.rows * task->grid.cols, task->range.first + task->range.count);
   const int64_t bytes =
       elements * (fp8_dtype_bytes(task->dtype[FP8_X]) + fp8_dtype_bytes(task->dtype[FP8_OUT]));
   if (bytes >= worker->stream_bytes) return true;
-  return elements >= 16384 && bytes * (int64_t)task->op->x.count >= worker->stream_bytes;
+  const bool whole_lines = ((uintptr_t)task->data[FP8_OUT] | (uint64_t)elements) % 64 == 0;
+  return (elements >= 16384 || whole_lines) &&
+         bytes * (int64_t)task->op->x.count >= worker->stream_bytes;
 }
 
 fp8_span fp8_worker_span(const fp8_worker *worker, const fp8_task *task) {
@@ -102,14 +104,12 @@ fp8_span fp8_worker_span(const fp8_worker *worker, const fp8_task *task) {
 const fp8_kernels *fp8_worker_kernels_for(const fp8_worker *worker, const char *scales,
                                           int64_t count) {
   /* Adding one to the exponent carries into the sign bit only from Inf and NaN. */
-  const uint64_t exponent_one = 0x0080000000800000;
-  uint64_t signs = 0;
-  for (int64_t i = 0; i < count; i += 2) {
-    const uint64_t pair =
-        i + 1 < count ? fp8_get_u64(scales, i / 2) : (uint32_t)fp8_get_i32(scales, i);
-    signs |= pair | (pair + exponent_one);
+  uint32_t signs = 0;
+  for (int64_t i = 0; i < count; i++) {
+    const uint32_t bits = fp8_get_i32(scales, i);
+    signs |= bits | (bits + (1U << 23));
   }
-  return signs & 0x8000000080000000 ? &fp8_portable : worker->kernels;
+  return signs >> 31 ? &fp8_portable : worker->kernels;
 }
 
 void fp8_worker_run(fp8_worker *worker, const fp8_task *tasks, size_t count) {

@@ -53,7 +53,7 @@ FP8_SPECIALIZED fp8d_stats tally_up(tally *sums, int64_t count) {
 FP8_SPECIALIZED uint32_t encode_loop(fp8d_dtype from, const fp8_span span, scale_pattern pattern,
                                      fp8d_stats *stats) {
   const encoder to = encoder_of(&span);
-  const bool narrow = from == FP8D_BF16 && pattern != SCALE_PER_ELEMENT;
+  const bool shuffled = from == FP8D_BF16 && pattern != SCALE_PER_ELEMENT;
   const way_out way = way_out_of(&span);
   scale_reader reader = start_scales(&span, pattern);
   tally sums = {0};
@@ -67,19 +67,19 @@ FP8_SPECIALIZED uint32_t encode_loop(fp8d_dtype from, const fp8_span span, scale
       vf32 scales[4];
       vf32 values[4];
       next_scales(&reader, pattern, scales);
-      const block in = load_block(from, narrow, x + i * BLOCK * float_bytes(from), &peak);
+      const block in = load_block(from, shuffled, x + i * BLOCK * float_bytes(from), &peak);
       codes[i] = round_block(&to, &in, scales, values);
       signs[i] = in.signs;
       if (!stats) continue;
       tally_errors(&sums, &to, &in, scales, values);
       tally_codes(&sums, &to, &in, codes[i]);
     }
-    finish_codes(&to, narrow, codes, signs);
+    finish_codes(&to, shuffled, codes, signs);
     v_write(span.out + at, codes, BLOCKS, way);
     if (stats && (at + STEP) % (TALLY_BLOCKS * BLOCK) == 0) tally_widen(&sums);
   }
   if (stats) *stats = tally_up(&sums, span.count);
-  return narrow ? v_highest_half(from, peak) : v_highest(peak);
+  return from == FP8D_BF16 ? v_highest_half(from, peak) : v_highest(peak);
 }
 
 FP8_SPECIALIZED uint32_t encode_from(fp8d_dtype from, const fp8_span *span, fp8d_stats *stats) {

@@ -150,7 +150,7 @@ FP8_SPECIALIZED bool encode_until(fp8d_dtype from, const encoder *to, const fp8_
     vi32 least = {0};
     EACH(i, BLOCKS) {
       vi32 magnitudes[2];
-      signs[i] = load_halves(x + i * BLOCK * 2, magnitudes, &now->peak);
+      signs[i] = load_halves(x + i * BLOCK * 2, false, magnitudes, &now->peak);
       const vi32 raised = look_up_block(from, to, &by, magnitudes, &reader, pattern);
       codes[i] = v_minus_u8(raised, spare_codes);
       /* Adding 127 makes 1 the least signed byte, and 0 the largest. */

@@ -34,20 +34,24 @@ typedef struct block {
 } block;
 
 /* Sets the magnitudes of a block of f16 or bf16, and returns its signs. */
-FP8_SPECIALIZED vi32 load_halves(const char *x, vi32 magnitudes[2], vi32 *peak) {
-  const vi32 raw[] = {v_load(x), v_load(x + VECTOR_BYTES)};
-  EACH(i, 2) magnitudes[i] = raw[i] & v_all_halves(0x7FFF);
+FP8_SPECIALIZED vi32 load_halves(const char *x, bool spread, vi32 magnitudes[2], vi32 *peak) {
+  vi32 raw[2];
+  EACH(i, 2) {
+    raw[i] = v_load(x + i * VECTOR_BYTES);
+    if (spread) raw[i] = v_spread_halves(raw[i]);
+    magnitudes[i] = raw[i] & v_all_halves(0x7FFF);
+  }
   *peak = v_max_u16(*peak, v_max_u16(magnitudes[0], magnitudes[1]));
   return v_pack_i8(raw[0], raw[1]);
 }
 
-/* A narrow block is bf16 that stays in 16-bit lanes as long as it can. Its f32 vectors are out of
- * order, which only scales per element would mind. */
-FP8_SPECIALIZED block load_block(fp8d_dtype from, bool narrow, const char *x, vi32 *peak) {
+/* bf16 stays in 16-bit lanes as long as it can. Its f32 vectors are out of order if `shuffled`,
+ * which only scales per element would mind. */
+FP8_SPECIALIZED block load_block(fp8d_dtype from, bool shuffled, const char *x, vi32 *peak) {
   block in;
-  if (narrow) {
+  if (from == FP8D_BF16) {
     vi32 halves[2];
-    in.signs = load_halves(x, halves, peak);
+    in.signs = load_halves(x, !shuffled, halves, peak);
     EACH(i, 4) in.magnitudes[i] = v_widen_bf16(halves[i / 2], i % 2);
     in.nonzero = v_pack_i8(halves[0], halves[1]);
     return in;
@@ -92,7 +96,7 @@ FP8_SPECIALIZED vi32 round_block(const encoder *to, const block *in, const vf32 
 }
 
 /* Limits a step's codes, signs them, and puts them in order. */
-FP8_SPECIALIZED void finish_codes(const encoder *to, bool narrow, vi32 codes[BLOCKS],
+FP8_SPECIALIZED void finish_codes(const encoder *to, bool shuffled, vi32 codes[BLOCKS],
                                   const vi32 signs[BLOCKS]) {
   vi32 limited[BLOCKS];
   EACH(i, BLOCKS) {
@@ -107,7 +111,7 @@ FP8_SPECIALIZED void finish_codes(const encoder *to, bool narrow, vi32 codes[BLO
         codes[i] = v_select(v_equal_bytes(limited[i], to->limit), nan, codes[i]);
     }
   }
-  EACH(i, BLOCKS) codes[i] = narrow ? v_order_halves(codes[i]) : v_order_bytes(codes[i]);
+  EACH(i, BLOCKS) codes[i] = shuffled ? v_order_halves(codes[i]) : v_order_bytes(codes[i]);
 }
 
 /* Casts f16 or bf16 by table and sets the bits of the largest |x|. Returns false where tables do

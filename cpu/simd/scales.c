@@ -2,38 +2,45 @@
 #include "cpu/simd/vector.h"
 
 /* Magnitudes sort as integers do, so 16-bit floats are compared as they lie, two to a lane. */
-FP8_SPECIALIZED vi32 raise_packed(fp8d_dtype dtype, vi32 peaks, const char *x) {
-  if (dtype == FP8D_F32) return v_max_i32(peaks, v_load(x) & (int32_t)FP8_F32_ABS);
-  return v_max_u16(peaks, v_load(x) & 0x7FFF7FFF);
+FP8_SPECIALIZED vi32 load_packed(fp8d_dtype dtype, const char *x) {
+  return v_load(x) & v_all(dtype == FP8D_F32 ? FP8_F32_ABS : 0x7FFF7FFF);
 }
 
-/* Lanes whose largest has the tile's peak in its upper bits. The tile has a vector or more. */
+FP8_SPECIALIZED vi32 max_packed(fp8d_dtype dtype, vi32 a, vi32 b) {
+  return dtype == FP8D_F32 ? v_max_i32(a, b) : v_max_u16(a, b);
+}
+
+FP8_SPECIALIZED vi32 raise_packed(fp8d_dtype dtype, vi32 peaks, const char *x) {
+  return max_packed(dtype, peaks, load_packed(dtype, x));
+}
+
+/* Packed magnitudes, of which the largest is the tile's. The tile has a vector or more. */
 FP8_SPECIALIZED vi32 scan_tile(fp8d_dtype dtype, const char *x, int64_t bytes, int64_t ahead) {
-  vi32 peaks = raise_packed(dtype, (vi32){0}, x + bytes - VECTOR_BYTES);
+  vi32 peaks = load_packed(dtype, x + bytes - VECTOR_BYTES);
   int64_t at = 0;
+#pragma GCC unroll 8
   for (; at + LINE < bytes; at += LINE) {
     prefetch(x + at, ahead, LINE);
-    EACH(i, LINE / VECTOR_BYTES) peaks = raise_packed(dtype, peaks, x + at + i * VECTOR_BYTES);
+    vi32 line = load_packed(dtype, x + at);
+    EACH(i, LINE / VECTOR_BYTES - 1)
+    line = raise_packed(dtype, line, x + at + (i + 1) * VECTOR_BYTES);
+    peaks = max_packed(dtype, peaks, line);
   }
   prefetch(x + at, ahead, LINE);
-  if (at + VECTOR_BYTES < bytes) peaks = raise_packed(dtype, peaks, x + at);
-  return dtype == FP8D_F32 ? peaks : v_max_u16(peaks, (vi32)((vu32)peaks << 16));
+  return at + VECTOR_BYTES < bytes ? raise_packed(dtype, peaks, x + at) : peaks;
 }
 
-FP8_SPECIALIZED uint32_t peak_as_f32(fp8d_dtype dtype, uint32_t peak) {
-  if (dtype == FP8D_F32) return peak;
-  return dtype == FP8D_BF16 ? peak & 0xFFFF0000 : fp8_bits(fp8_from_f16(peak >> 16));
-}
-
-FP8_SPECIALIZED vi32 peaks_as_f32(fp8d_dtype dtype, vi32 peaks) {
-  if (dtype == FP8D_F32) return peaks;
+/* The f32 bits of the larger magnitude in each lane. */
+FP8_SPECIALIZED vi32 peaks_as_f32(fp8d_dtype dtype, vi32 packed) {
+  if (dtype == FP8D_F32) return packed;
+  const vi32 peaks = v_max_u16(packed, (vi32)((vu32)packed << 16));
   if (dtype == FP8D_BF16) return peaks & ~0xFFFF;
   const vi32 moved = (peaks & ~0xFFFF) >> 3;
   return (vi32)((vf32)moved * 0x1p112F) | ((moved >= FP8_F16_INF << 13) & (int32_t)FP8_F32_INF);
 }
 
-FP8_SPECIALIZED vi32 zip_maxima(vi32 a, vi32 b) {
-  return v_max_i32(v_zip_low_lanes(a, b), v_zip_high_lanes(a, b));
+FP8_SPECIALIZED vi32 zip_maxima(fp8d_dtype dtype, vi32 a, vi32 b) {
+  return max_packed(dtype, v_zip_low_lanes(a, b), v_zip_high_lanes(a, b));
 }
 
 /* Four tiles share the shuffles that find the largest lane of each. */
@@ -44,16 +51,12 @@ FP8_SPECIALIZED uint32_t raise_fours(fp8d_dtype dtype, const fp8_span span, int6
   for (int64_t tile = 0; tile < tiles; tile += 4) {
     vi32 lanes[4];
     EACH(i, 4) lanes[i] = scan_tile(dtype, span.x + (tile + i) * bytes, bytes, span.ahead);
-    const vi32 four = zip_maxima(zip_maxima(lanes[0], lanes[2]), zip_maxima(lanes[1], lanes[3]));
-    const vi32 found = peaks_as_f32(dtype, v_max_of_quarters(four));
+    const vi32 four = zip_maxima(dtype, zip_maxima(dtype, lanes[0], lanes[2]),
+                                 zip_maxima(dtype, lanes[1], lanes[3]));
+    const vi32 found = v_max_of_quarters(peaks_as_f32(dtype, four));
     highest = v_max_i32(highest, found);
-    typedef int32_t quarter __attribute__((vector_size(16)));
-    quarter old;
-    quarter fresh;
-    memcpy(&old, peaks + tile * 4, sizeof old);
-    memcpy(&fresh, &found, sizeof fresh);
-    fresh ^= (fresh ^ old) & (old > fresh);
-    memcpy(peaks + tile * 4, &fresh, sizeof fresh);
+    const vi32 raised = v_max_i32(found, v_load_to_quarters(peaks + tile * 4));
+    memcpy(peaks + tile * 4, &raised, 16);
   }
   return v_highest(highest);
 }
@@ -83,8 +86,10 @@ FP8_SPECIALIZED uint32_t raise_peaks_of(fp8d_dtype dtype, const fp8_span *span, 
     highest = raise_each(dtype, *span, tile, peaks);
   } else if (width * size >= VECTOR_BYTES && width * 4 <= span->count) {
     tile = span->count / width / 4 * 4;
-    highest = width == 32 ? raise_fours(dtype, *span, 32, tile, peaks) /* mx, without a loop */
-                          : raise_fours(dtype, *span, width, tile, peaks);
+    /* The tiles of mx and of groups get code without an inner loop. */
+    highest = width == 32    ? raise_fours(dtype, *span, 32, tile, peaks)
+              : width == 128 ? raise_fours(dtype, *span, 128, tile, peaks)
+                             : raise_fours(dtype, *span, width, tile, peaks);
   }
   for (int64_t at = tile * width; at < span->count; at += width, tile++) {
     const int64_t bytes = fp8_min(width, span->count - at) * size;
@@ -93,7 +98,7 @@ FP8_SPECIALIZED uint32_t raise_peaks_of(fp8d_dtype dtype, const fp8_span *span, 
       return (uint32_t)fp8_max(highest, fp8_portable.raise_peaks(&rest, peaks + tile * 4));
     }
     const vi32 lanes = scan_tile(dtype, span->x + at * size, bytes, span->ahead);
-    const uint32_t peak = peak_as_f32(dtype, v_highest(lanes));
+    const uint32_t peak = dtype == FP8D_F32 ? v_highest(lanes) : v_highest_half(dtype, lanes);
     fp8_raise_i32(peaks, tile, (int32_t)peak);
     highest = fp8_max(highest, peak);
   }
@@ -163,14 +168,12 @@ FP8_SPECIALIZED vi32 mx_scales(vi32 bytes) {
   return v_select(bytes == 0xFF, v_all(FP8_F32_NAN), scales);
 }
 
-static void derive(const fp8_scale_rule *given, const char *amaxes, int64_t count, char *scales,
-                   char *inverses) {
-  const fp8_scale_rule rule = *given;
-  int64_t at = 0;
-  for (; at + LANES <= count; at += LANES) {
+FP8_SPECIALIZED void derive_whole(const fp8_scale_rule rule, bool mx, const char *amaxes,
+                                  int64_t count, char *scales, char *inverses) {
+  for (int64_t at = 0; at < count; at += LANES) {
     const vf32 some = v_load_floats(FP8D_F32, amaxes, at);
     vi32 found;
-    if (rule.mx) {
+    if (mx) {
       const vi32 bytes = mx_bytes(&rule, some);
       const vi32 packed = v_order_bytes(v_pack_lanes(bytes));
       found = mx_scales(bytes);
@@ -181,9 +184,19 @@ static void derive(const fp8_scale_rule *given, const char *amaxes, int64_t coun
     }
     if (scales) v_store(scales + at * 4, found);
   }
+}
+
+static void derive(const fp8_scale_rule *rule, const char *amaxes, int64_t count, char *scales,
+                   char *inverses) {
+  const int64_t at = count - count % LANES;
+  if (rule->mx) {
+    derive_whole(*rule, true, amaxes, at, scales, inverses);
+  } else {
+    derive_whole(*rule, false, amaxes, at, scales, inverses);
+  }
   if (at == count) return;
-  fp8_portable.derive(given, amaxes + at * 4, count - at, scales ? scales + at * 4 : NULL,
-                      inverses ? inverses + at * (rule.mx ? 1 : 4) : NULL);
+  fp8_portable.derive(rule, amaxes + at * 4, count - at, scales ? scales + at * 4 : NULL,
+                      inverses ? inverses + at * (rule->mx ? 1 : 4) : NULL);
 }
 
 void TIERED(fp8_add_scales)(fp8_kernels *table) {

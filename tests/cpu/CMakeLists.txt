@@ -5,7 +5,7 @@ fp8d_export_headers(test_cpu PRIVATE)
 # The shipped AVX-512 kernels once more, over SIMDe, for processors that cannot run them.
 find_path(SIMDE_INCLUDE_DIR simde/x86/avx512.h)
 if(SIMDE_INCLUDE_DIR)
-  fp8d_simd_tier(emulated ${CMAKE_CURRENT_SOURCE_DIR}/emulated.h FLAGS -Wno-psabi)
+  fp8d_simd_tier(emulated ${CMAKE_CURRENT_SOURCE_DIR}/emulated.h FLAGS -Wno-psabi -O1)
   target_sources(test_cpu PRIVATE $<TARGET_OBJECTS:fp8_cpu_emulated>)
   target_compile_definitions(test_cpu PRIVATE FP8_HAVE_EMULATED_TIER)
 endif()

@@ -217,3 +217,18 @@ def test_every_name_in_the_header_is_known():
             fp8d.connect(threads=1).run(batch)
         except (TypeError, ValueError, fp8d.Error) as error:
             assert not re.search("is no (field|operation)", str(error))
+
+
+def test_adam_casts_with_a_delayed_scale(client):
+    master, grad = np.full(4, 7, np.float32), np.ones(4, np.float32)
+    m, v, step = np.zeros(4, np.float32), np.zeros(4, np.float32), np.zeros((), np.int64)
+    codes, scale_inv = np.zeros(4, ml_dtypes.float8_e4m3fn), np.zeros((), np.float32)
+    client.create_recipe("weights", slots=1, history=4)
+    seen = []
+    for _ in range(2):
+        cast = {"out": codes, "scale_inv": scale_inv, "recipe": "weights"}
+        client.adam(master, grad, m, v, step, lr=0, **cast)
+        client.update_recipe("weights")
+        seen.append((float(codes[0]), float(scale_inv)))
+    client.free_recipe("weights")
+    assert seen == [(7, 1), (448, 1 / 64)]
