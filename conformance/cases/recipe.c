@@ -50,9 +50,10 @@ static void cast_through_a_tensor(const recipe *r, const fp8d_op *cast) {
 
 static void cast_with_slot(const recipe *r, fp8d_list x, int64_t slot) {
   fp8_scene *scene = r->scene;
-  fp8d_op model = FP8D_OP(FP8D_OP_QUANTIZE, .x = x, .tile = r->scaling->tile);
-  model.out = fp8_new_like(scene, x, format_of(r, slot));
-  model.scale_inv = fp8_new_tiled(scene, x, model.tile, r->scaling->dtype, false);
+  const fp8d_tile tile = r->scaling->tile;
+  const fp8d_list codes = fp8_new_like(scene, x, format_of(r, slot));
+  fp8d_op model = FP8D_OP(FP8D_OP_QUANTIZE, .x = x, .out = codes, .tile = tile,
+                          .scale_inv = fp8_new_tiled(scene, x, tile, r->scaling->dtype, false));
   fp8d_op cast = model;
   cast.recipe = r->rules.recipe;
   cast.slot = slot;

@@ -33,7 +33,7 @@ static void stop(void) { test_daemon_stop(&served); }
 static void assert_ends_with(const char *path, const void *bytes, size_t count) {
   size_t size;
   char *content = test_read_file(path, &size);
-  ck_assert_mem_eq(content + size - count, bytes, count);
+  ck_assert_msg(memcmp(content + size - count, bytes, count) == 0, "%s has other values", path);
   free(content);
 }
 
