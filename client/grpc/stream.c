@@ -150,7 +150,7 @@ static const char *cause_in(const char *details, bool secure) {
   if (secure && strstr(details, "empty address list"))
     return "the TLS certificate and key are not valid, or do not belong together";
   if (!strstr(details, "last error:") || !last) return details;
-  if (strstr(last, "Socket closed") || strstr(last, "reset by peer"))
+  if (strstr(last, "Socket closed") || strstr(last, "reset by peer") || strstr(last, "Broken pipe"))
     return secure ? "it closed the connection; it may not trust the certificate, or be full"
                   : "it closed the connection; it may need TLS (FP8D_TLS_CA), or be full";
   return last + strspn(last, ": ");

@@ -24,7 +24,12 @@ static void add_header(grpc_slice_buffer *slices, size_t size) {
   grpc_slice_buffer_add(slices, grpc_slice_from_copied_buffer((char *)header, used));
 }
 
-static void give_back(void *loans) { atomic_fetch_sub((fp8_loans *)loans, 1); }
+/* Any thread of gRPC's may call this. gRPC orders it after the loan; the load says so to
+ * ThreadSanitizer too. */
+static void give_back(void *loans) {
+  (void)atomic_load((fp8_loans *)loans);
+  atomic_fetch_sub((fp8_loans *)loans, 1);
+}
 
 /* The bytes of the short runs that come next, which are cheaper to copy than to lend. */
 static size_t short_runs(fp8_cursor ahead, size_t limit) {

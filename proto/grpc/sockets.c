@@ -4,6 +4,7 @@
 #include <grpc/support/sync.h>
 #include <poll.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -37,6 +38,10 @@ struct fp8_sockets {
   size_t count, capacity, limit;
 };
 
+/* gRPC orders its threads' use of a set after its making, and its end after every use. This says so
+ * to ThreadSanitizer too. */
+static atomic_uint handovers;
+
 /* The number may be closed or someone else's by now, and the answer is right either way. With
  * fstat, ThreadSanitizer would take the question for a use of the other's descriptor. */
 static bool is_at(known_socket known, int fd) {
@@ -69,6 +74,7 @@ static bool make_room(fp8_sockets *sockets) {
 static bool note(int fd, fp8_sockets *sockets) {
   struct stat info;
   if (fstat(fd, &info) != 0) return true;
+  (void)atomic_load(&handovers);
   pthread_mutex_lock(&sockets->lock);
   if (make_room(sockets))
     sockets->items[sockets->count++] = (known_socket){fd, info.st_ino};
@@ -85,6 +91,7 @@ static bool note_any(const socket_info *info, fp8_sockets *sockets) {
 static int compare(fp8_sockets *a, fp8_sockets *b) { return (a > b) - (a < b); }
 
 static void destroy(fp8_sockets *sockets) {
+  (void)atomic_load(&handovers);
   pthread_mutex_lock(&sockets->lock);
   free(sockets->items);
   pthread_mutex_unlock(&sockets->lock);
@@ -97,15 +104,15 @@ fp8_sockets *fp8_sockets_new(size_t limit) {
   fp8_sockets *sockets = calloc(1, sizeof *sockets);
   if (!sockets) return NULL;
   pthread_mutex_init(&sockets->lock, NULL);
-  pthread_mutex_lock(&sockets->lock);
   sockets->methods = &methods;
   sockets->limit = limit;
   gpr_ref_init(&sockets->references, 1);
-  pthread_mutex_unlock(&sockets->lock);
+  atomic_fetch_add(&handovers, 1);
   return sockets;
 }
 
 void fp8_sockets_release(fp8_sockets *sockets) {
+  atomic_fetch_add(&handovers, 1);
   if (sockets && gpr_unref(&sockets->references)) destroy(sockets);
 }
 
