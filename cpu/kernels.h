@@ -23,6 +23,7 @@ typedef struct fp8_span {
   int64_t ahead;      /* the distance in bytes from x to what will be read next */
   bool stream;        /* out may bypass the caches */
   bool saturate;
+  bool scanned;   /* x is finite and the findings have its amax, so `encode` need not look */
   fp8_memo *memo; /* may be NULL */
 } fp8_span;
 

@@ -52,9 +52,9 @@ static uint32_t raise_tall_peaks(const fp8_worker *worker, const fp8_span *first
   return (uint32_t)peak;
 }
 
-/* Sets the f32 bits of each tile's amax. Returns whether the panel has Inf or NaN. */
-static bool find_amaxes(const fp8_worker *worker, const fp8_span *first, const fp8_panel *panel,
-                        bool nan_is_inf, uint32_t *amaxes) {
+/* Sets the f32 bits of each tile's amax. Returns the largest, where NaN is more than Inf. */
+static uint32_t find_amaxes(const fp8_worker *worker, const fp8_span *first, const fp8_panel *panel,
+                            bool nan_is_inf, uint32_t *amaxes) {
   memset(amaxes, 0, panel->tiles * sizeof *amaxes);
   const uint32_t peak = panel->rows == 1 ? worker->kernels->raise_peaks(first, amaxes)
                                          : raise_tall_peaks(worker, first, panel, amaxes);
@@ -62,7 +62,7 @@ static bool find_amaxes(const fp8_worker *worker, const fp8_span *first, const f
     if (amaxes[tile] > FP8_F32_INF)
       amaxes[tile] = nan_is_inf ? FP8_F32_INF : tile_amax_skipping_nan(first, panel, tile);
   }
-  return peak >= FP8_F32_INF;
+  return peak;
 }
 
 void fp8_drive_amax(fp8_worker *worker, const fp8_task *task) {
@@ -73,8 +73,8 @@ void fp8_drive_amax(fp8_worker *worker, const fp8_task *task) {
   fp8_panels_start(&panels, task, task->range);
   for (fp8_panel panel; fp8_panels_next(&panels, &panel);) {
     const fp8_span first = first_row(&all, &panel);
-    findings.nonfinite |=
-        find_amaxes(worker, &first, &panel, task->op->options & FP8D_NAN_IS_INF, amaxes);
+    const bool nan_is_inf = task->op->options & FP8D_NAN_IS_INF;
+    findings.nonfinite |= find_amaxes(worker, &first, &panel, nan_is_inf, amaxes) >= FP8_F32_INF;
     fp8_worker_raise_amaxes(worker, task, panel.tile, amaxes, panel.tiles);
   }
   fp8_worker_report(worker, task, findings);
@@ -127,13 +127,16 @@ static const fp8_kernels *derive_scales(quantizer *q, const fp8_panel *panel, fp
   const fp8_worker *worker = q->worker;
   const fp8_scale_rule rule = fp8_scale_rule_of(q->task, fp8_format_of(first->to).max);
   uint32_t amaxes[FP8_PANEL_TILES];
-  const bool nonfinite = find_amaxes(worker, first, panel, rule.mx, amaxes);
+  const uint32_t peak = find_amaxes(worker, first, panel, rule.mx, amaxes);
   worker->kernels->derive(&rule, (const char *)amaxes, panel->tiles, (char *)q->scales,
                           scale_at(q->task, FP8_SCALE_INV, panel->tile));
   char *scale_out = scale_at(q->task, FP8_SCALE_OUT, panel->tile);
   if (scale_out) memcpy(scale_out, q->scales, panel->tiles * sizeof *q->scales);
   first->scales = (const char *)q->scales;
-  return nonfinite ? &fp8_portable : worker->kernels;
+  if (peak >= FP8_F32_INF) return &fp8_portable;
+  if (peak > q->findings.amax) q->findings.amax = peak;
+  first->scanned = true;
+  return worker->kernels;
 }
 
 /* The cast reads from the cache, so it has the time to fetch the next panel. */

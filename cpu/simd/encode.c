@@ -88,10 +88,19 @@ FP8_SPECIALIZED uint32_t encode_from(fp8d_dtype from, const fp8_span *span, fp8d
                           : encode_loop(from, *span, SCALE_PER_TILE, stats);
 }
 
+FP8_SPECIALIZED uint32_t encode_plain_from(fp8d_dtype from, const fp8_span *span) {
+  if (!span->scanned || span->width == 1) return encode_from(from, span, NULL);
+  encode_loop(from, *span, SCALE_PER_TILE, NULL); /* the compiler drops the search for the peak */
+  return 0;
+}
+
 static bool encode_plain(const fp8_span *span, reports to) {
-  uint32_t peak;
-  if (!TIERED(fp8_encode_by_table)(span, &peak))
-    peak = FP8_BY_FLOAT(span->from, encode_from, span, NULL);
+  uint32_t peak = 0;
+  const int64_t done = TIERED(fp8_encode_by_table)(span, &peak);
+  if (done < span->count) {
+    const fp8_span rest = done ? fp8_span_part(span, done, span->count - done) : *span;
+    peak = fp8_max(peak, FP8_BY_FLOAT(span->from, encode_plain_from, &rest));
+  }
   if (peak >= FP8_F32_INF) return false;
   if (peak > to.findings->amax) to.findings->amax = peak;
   return true;

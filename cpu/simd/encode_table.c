@@ -129,14 +129,15 @@ FP8_SPECIALIZED void round_step(fp8d_dtype from, const encoder *to, const char *
 
 typedef struct progress {
   vi32 peak;
-  int64_t at, patience; /* after that many misses, trying costs more than it saves */
+  int64_t at, misses;
 } progress;
 
-static progress start(const fp8_span *span) {
-  return (progress){.patience = span->count / STEP / 4 + 2};
+/* Past one step in twelve, misses cost more than lookups save. Small f16 weights get there. */
+FP8_SPECIALIZED bool misses_too_often(const progress *now) {
+  return (now->misses - 2) * 12 * STEP > now->at;
 }
 
-/* Returns false if patience runs out. */
+/* Returns false if it gives up. */
 FP8_SPECIALIZED bool encode_until(fp8d_dtype from, const encoder *to, const fp8_span *span,
                                   way_out way, lookup by, scale_reader reader,
                                   scale_pattern pattern, int64_t end, progress *now) {
@@ -158,7 +159,8 @@ FP8_SPECIALIZED bool encode_until(fp8d_dtype from, const encoder *to, const fp8_
       least = i == 0 ? turned : v_min_i8(least, turned);
     }
     if (__builtin_expect(v_any_less_i8(least, by.first_exact), false)) {
-      if (--now->patience == 0) return false;
+      now->misses++;
+      if (misses_too_often(now)) return false;
       __asm__("" : "+r"(x)); /* loading again beats keeping the input in registers */
       round_step(from, to, x, before, pattern, codes);
     }
@@ -169,19 +171,15 @@ FP8_SPECIALIZED bool encode_until(fp8d_dtype from, const encoder *to, const fp8_
   return true;
 }
 
-FP8_SPECIALIZED bool with_one_table(fp8d_dtype from, const fp8_span span, scale_pattern pattern,
-                                    uint32_t *peak) {
+FP8_SPECIALIZED void with_one_table(fp8d_dtype from, const fp8_span span, scale_pattern pattern,
+                                    progress *now) {
   const encoder to = encoder_of(&span);
   const scale_reader reader = start_scales(&span, pattern);
   table only;
-  if (!make_table(from, &to, reader.scale, &only)) return false;
+  if (!make_table(from, &to, reader.scale, &only)) return;
   lookup by = lookup_of((const char *)&only);
   if (pattern != ONE_SCALE) by.down = (vi32)((vu16)by.down + (vu16)upper_halves(reader.scale));
-  progress now = start(&span);
-  if (!encode_until(from, &to, &span, way_out_of(&span), by, reader, pattern, span.count, &now))
-    return false;
-  *peak = v_highest_half(from, now.peak);
-  return true;
+  encode_until(from, &to, &span, way_out_of(&span), by, reader, pattern, span.count, now);
 }
 
 FP8_SPECIALIZED bool fill_memo(fp8d_dtype from, const encoder *to, const fp8_span *span) {
@@ -195,37 +193,45 @@ FP8_SPECIALIZED bool fill_memo(fp8d_dtype from, const encoder *to, const fp8_spa
 }
 
 /* Tall tiles repay a table each, which the first of their rows makes. */
-FP8_SPECIALIZED bool with_memo(fp8d_dtype from, const fp8_span *given, uint32_t *peak) {
+FP8_SPECIALIZED void with_memo(fp8d_dtype from, const fp8_span *given, progress *now) {
   const fp8_span span = *given;
   const encoder to = encoder_of(&span);
   const way_out way = way_out_of(&span);
   if (span.memo->state == FP8_MEMO_EMPTY)
     span.memo->state = fill_memo(from, &to, given) ? FP8_MEMO_READY : FP8_MEMO_USELESS;
-  if (span.memo->state != FP8_MEMO_READY) return false;
-  progress now = start(&span);
-  for (int64_t tile = 0; now.at < span.count; tile++) {
+  if (span.memo->state != FP8_MEMO_READY) return;
+  for (int64_t tile = 0; now->at < span.count; tile++) {
+    const lookup by = lookup_of(span.memo->tiles[tile]);
     const scale_reader reader = {.scale = fp8_get_f32(span.scales, tile)};
-    const int64_t end = fp8_min(span.count, now.at + span.width);
-    if (!encode_until(from, &to, &span, way, lookup_of(span.memo->tiles[tile]), reader, ONE_SCALE,
-                      end, &now))
-      return false;
+    const int64_t end = fp8_min(span.count, now->at + span.width);
+    if (!encode_until(from, &to, &span, way, by, reader, ONE_SCALE, end, now)) return;
+  }
+}
+
+FP8_SPECIALIZED int64_t by_table(fp8d_dtype from, const fp8_span *span, uint32_t *peak) {
+  const bool one_tile = span->width >= span->count;
+  const bool fits_memo = span->count <= FP8_MEMO_TILES * span->width && span->width % STEP == 0;
+  progress now = {0};
+  if (span->memo && (one_tile || fits_memo)) {
+    with_memo(from, span, &now);
+  } else if (span->count < TABLE_ELEMENTS || (from == FP8D_F16 && !one_tile) ||
+             !TIERED(fp8_scales_are_tame)(span, MANTISSA)) {
+    return 0;
+  } else if (one_tile) {
+    with_one_table(from, *span, ONE_SCALE, &now);
+  } else {
+    with_one_table(FP8D_BF16, *span, SCALE_PER_TILE, &now);
   }
   *peak = v_highest_half(from, now.peak);
-  return true;
+  return one_tile || now.at == span->count ? now.at : now.at - now.at % (2 * span->width);
 }
 
-FP8_SPECIALIZED bool by_table(fp8d_dtype from, const fp8_span *span, uint32_t *peak) {
-  const bool one_tile = span->width >= span->count;
-  if (span->memo && span->count <= FP8_MEMO_TILES * span->width &&
-      (one_tile || span->width % STEP == 0))
-    return with_memo(from, span, peak);
-  if (span->count < TABLE_ELEMENTS || (from == FP8D_F16 && !one_tile)) return false;
-  if (!TIERED(fp8_scales_are_tame)(span, MANTISSA)) return false;
-  return one_tile ? with_one_table(from, *span, ONE_SCALE, peak)
-                  : with_one_table(FP8D_BF16, *span, SCALE_PER_TILE, peak);
-}
-
-bool TIERED(fp8_encode_by_table)(const fp8_span *span, uint32_t *peak) {
-  if (span->from == FP8D_F32 || span->width == 1) return false;
+FP8_SPECIALIZED int64_t by_dtype(const fp8_span *span, uint32_t *peak) {
   return span->from == FP8D_BF16 ? by_table(FP8D_BF16, span, peak) : by_table(FP8D_F16, span, peak);
+}
+
+int64_t TIERED(fp8_encode_by_table)(const fp8_span *span, uint32_t *peak) {
+  if (span->from == FP8D_F32 || span->width == 1) return 0;
+  uint32_t unread; /* so the compiler drops the search for it */
+  return span->scanned ? by_dtype(span, &unread) : by_dtype(span, peak);
 }

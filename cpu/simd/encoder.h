@@ -114,6 +114,7 @@ FP8_SPECIALIZED void finish_codes(const encoder *to, bool shuffled, vi32 codes[B
   EACH(i, BLOCKS) codes[i] = shuffled ? v_order_halves(codes[i]) : v_order_bytes(codes[i]);
 }
 
-/* Casts f16 or bf16 by table and sets the bits of the largest |x|. Returns false where tables do
- * not serve, perhaps after writing some codes. */
-bool TIERED(fp8_encode_by_table)(const fp8_span *span, uint32_t *peak);
+/* Casts f16 or bf16 by table for as long as that pays, and returns how far it got: whole steps, and
+ * whole tiles if there are several. It may set `peak` to the bits of the largest |x| so far, and
+ * does where it got anywhere in a span that is not scanned. */
+int64_t TIERED(fp8_encode_by_table)(const fp8_span *span, uint32_t *peak);

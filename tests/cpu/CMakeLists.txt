@@ -1,4 +1,5 @@
-fp8d_test(cpu SOURCES support.c conformance.c kernels.c same_bits.c USES fp8_engine fp8_conformance)
+fp8d_test(cpu SOURCES support.c spans.c conformance.c encode.c kernels.c same_bits.c
+  USES fp8_engine fp8_conformance)
 fp8d_test(cpu_threads SOURCES pool.c tuning.c USES fp8_cpu LABELS threads)
 fp8d_export_headers(test_cpu PRIVATE)
 
