@@ -73,16 +73,12 @@ static bool ends_with_status(const fp8_job *job) {
 static fp8d_status plan_with_state(fp8_link *link, const fp8d_op *ops, fp8d_error *error) {
   fp8_run *run = &link->run;
   fp8_job *job = run->job;
-  json_t *report = NULL;
   FP8_TRY(fp8_state_plan(link->tenant->state, ops, job->count, &run->plan, &run->meter, &run->claim,
-                         &report, error));
+                         &job->report, error));
   run->started = fp8_claim_committed(run->claim);
-  const bool wants_status = ends_with_status(job);
-  if (wants_status) {
-    json_decref(report);
-    report = fp8_engine_status(link->engine, link->tenant);
-  }
-  if (!report && !wants_status) return FP8D_OK;
+  if (!ends_with_status(job)) return FP8D_OK;
+  json_t *report = fp8_engine_status(link->engine, link->tenant);
+  free(job->report);
   job->report = json_dumps(report, JSON_COMPACT);
   json_decref(report);
   return job->report ? FP8D_OK : fp8_fail_memory(error);

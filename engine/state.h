@@ -25,10 +25,10 @@ void fp8_state_add_status(fp8_state *state, json_t *status);
 
 /* Plans a checked batch whose temporaries are bound, as one transaction: either every operation
  * is in `plan`, its names have changed and `*claim` is set, or nothing has changed. Errors name the
- * operation. FP8D_OP_STATUS is passed over. `*report` takes the last FP8D_OP_DESCRIBE's result.
- * `meter` is charged for what does not grow with the batch's own size. */
+ * operation. FP8D_OP_STATUS is passed over. `*report` takes the last FP8D_OP_DESCRIBE's JSON, to
+ * free(). `meter` is charged for what does not grow with the batch's own size. */
 fp8d_status fp8_state_plan(fp8_state *state, const fp8d_op *ops, size_t count, fp8_plan *plan,
-                           fp8_meter *meter, fp8_claim **claim, json_t **report, fp8d_error *error);
+                           fp8_meter *meter, fp8_claim **claim, char **report, fp8d_error *error);
 
 /* Whether the batch changes names or resident bytes, and so must run to its end. */
 bool fp8_claim_writes(const fp8_claim *claim);

@@ -193,6 +193,7 @@ static fp8d_status compare_pairs(comparison *all) {
 
 static fp8d_status run(cli *c) {
   if (cli_number(c, "max-error", 0) < 0) return cli_usage(c, "--max-error must not be negative");
+  FP8_TRY(cli_check_input_scaling(c, 2));
   comparison all = {.c = c, .unmatched = json_object()};
   cli_values a;
   cli_values b = {0};

@@ -46,9 +46,9 @@ static fp8d_status report(cli *c, const fp8_rewrite *plan, const fp8_build *buil
 }
 
 fp8d_status cli_dequantize_model(cli *c) {
-  if (cli_has(c, "input-scaling"))
-    return cli_usage(c, "--input-scaling is for tensor files; a model's config gives its scaling");
+  FP8_TRY(cli_check_input_scaling(c, 1));
   const char *out = c->arguments[1];
+  FP8_TRY(cli_check_output_name(c, out));
   if (fp8_disk_is_directory(c->arguments[0]) &&
       (fp8_ends_with(out, ".safetensors") || fp8_ends_with(out, ".npy")))
     return cli_usage(c, "%s is a model directory, so OUT is one too, not a file such as %s",

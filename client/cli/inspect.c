@@ -7,8 +7,8 @@
 
 typedef struct row {
   const fp8_entry *entry;
-  const char
-      *scaling; /* NULL unless it is FP8. A fault is shown: this is where one looks for it. */
+  /* NULL unless it is FP8. A fault is shown: this is where one looks for it. */
+  const char *scaling;
 } row;
 
 typedef struct listing {
@@ -115,6 +115,7 @@ static fp8d_status list_model(cli *c, fp8_model *model) {
 }
 
 static fp8d_status run(cli *c) {
+  FP8_TRY(cli_check_input_scaling(c, 1));
   const char *path = c->arguments[0];
   cli_values opened = {0};
   const bool is_model = fp8_disk_is_directory(path);

@@ -76,6 +76,7 @@ static fp8d_status measure_input(cli *c, const cli_input *in) {
 }
 
 static fp8d_status run(cli *c) {
+  FP8_TRY(cli_check_input_scaling(c, 1));
   if (cli_has(c, "amax") && (cli_has(c, "mean") || cli_has(c, "unscale")))
     return cli_usage(c, "--amax cannot go with --mean or --unscale");
   if (isinf((float)cli_number(c, "unscale", 1))) return cli_usage(c, "--unscale must fit f32");

@@ -107,6 +107,7 @@ static fp8d_status put_all(cli *c, cli_input *input, json_t *existing, fp8_trans
 }
 
 static fp8d_status run_put(cli *c) {
+  FP8_TRY(cli_check_input_scaling(c, 1));
   json_t *report;
   FP8_TRY(cli_describe(c, (fp8d_list){0}, NULL, &report));
   json_t *existing = json_object();
@@ -228,6 +229,7 @@ static fp8d_call_options call_options(const cli *c) {
 }
 
 static fp8d_status run_save(cli *c) {
+  FP8_TRY(cli_check_output_name(c, c->arguments[0]));
   FP8_TRY(cli_connect_daemon(c));
   const fp8d_call_options options = call_options(c);
   FP8_TRY(fp8d_save(c->client, c->arguments[0], c->argument_count > 1 ? c->arguments + 1 : NULL,

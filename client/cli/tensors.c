@@ -25,12 +25,17 @@ fp8d_status cli_run_jobs(cli *c, fp8_file_job *jobs, size_t count) {
   return status;
 }
 
-fp8d_status cli_new_writer(cli *c, const char *path, fp8_writer **writer) {
+fp8d_status cli_check_output_name(cli *c, const char *path) {
   static const char *const others[] = {".npz", ".pt", ".pth", ".gguf", ".onnx"};
   if (strcmp(path, "-") == 0) return cli_usage(c, "OUT must be a file, not standard output");
   for (size_t i = 0; i < sizeof others / sizeof *others; i++)
     if (fp8_ends_with(path, others[i]))
       return cli_usage(c, "%s: only safetensors and .npy are written, not %s", path, others[i]);
+  return FP8D_OK;
+}
+
+fp8d_status cli_new_writer(cli *c, const char *path, fp8_writer **writer) {
+  FP8_TRY(cli_check_output_name(c, path));
   return fp8_writer_new(path, writer, &c->error);
 }
 

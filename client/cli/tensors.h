@@ -10,7 +10,8 @@ fp8d_status cli_open_pipeline(cli *c, fp8_pipeline **pipeline);
 /* Runs jobs through a pipeline of their own, with a progress bar. */
 fp8d_status cli_run_jobs(cli *c, fp8_file_job *jobs, size_t count);
 
-/* fp8_writer_new, unless the name promises what would not be written. */
+/* Both refuse a name that promises what would not be written. */
+fp8d_status cli_check_output_name(cli *c, const char *path);
 fp8d_status cli_new_writer(cli *c, const char *path, fp8_writer **writer);
 
 /* "cpu (avx2, 2 threads)", from the engine's status. */

@@ -26,6 +26,13 @@ static bool is_hub_name(const char *path) {
   return !fp8_disk_exists(owner);
 }
 
+fp8d_status cli_check_input_scaling(cli *c, size_t inputs) {
+  for (size_t i = 0; i < inputs; i++)
+    if (!fp8_disk_is_directory(c->arguments[i])) return FP8D_OK;
+  if (!cli_has(c, "input-scaling")) return FP8D_OK;
+  return cli_usage(c, "--input-scaling is for tensor files; a model's config gives its scaling");
+}
+
 fp8d_status cli_open_model(cli *c, const char *path, fp8_model *model) {
   struct rlimit files; /* every shard stays open, and some models have a thousand */
   if (getrlimit(RLIMIT_NOFILE, &files) == 0) {

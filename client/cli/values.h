@@ -16,5 +16,8 @@ void cli_close_values(cli_values *values);
 /* Whether it is a directory, or a file in one of ComfyUI's layouts. */
 bool cli_is_model(const cli *c, const char *path);
 
+/* Refuses --input-scaling if the first `inputs` arguments are all directories. */
+fp8d_status cli_check_input_scaling(cli *c, size_t inputs);
+
 /* Close the model in any case. */
 fp8d_status cli_open_model(cli *c, const char *path, fp8_model *model);

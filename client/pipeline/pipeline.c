@@ -115,8 +115,9 @@ static fp8d_status hand_in(const fp8_pipeline *p, const fp8_batch *batch, fp8d_e
     job->overflowed += window->overflowed;
     fp8_stats_add(&job->stats, &window->stats);
     if (job->require_finite && (job->nonfinite || job->overflowed))
-      return fp8_fail(error, FP8D_BAD_FILE, "%s: %s: it holds NaN or Inf", job->x.data->file->path,
-                      job->x.data->name);
+      return fp8_fail(error, FP8D_BAD_FILE, "%s: %s: %s", job->x.data->file->path,
+                      job->x.data->name,
+                      job->overflowed ? "its values overflow to Inf" : "it holds NaN or Inf");
     progress += window->progress;
   }
   const fp8_file_job *latest = batch->windows[batch->count - 1].job;

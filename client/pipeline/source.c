@@ -34,7 +34,9 @@ static bool fits(const fp8_source *source, fp8d_tile tile) {
   const scale_shape wanted = shape_for(source->data, tile);
   if (scale->elements != wanted.elements) return false;
   if (wanted.elements == 1) return true;
-  if (scale->rank == 1 && wanted.rank == 2 && (source->data->rank < 2 || tile.rows == FP8D_ALL))
+  const bool one_row = source->data->rank < 2 || tile.rows == FP8D_ALL;
+  if (one_row && wanted.rank >= 2 && scale->rank == wanted.rank - 1 &&
+      memcmp(scale->shape, wanted.sizes, (scale->rank - 1) * sizeof *scale->shape) == 0)
     return true;
   return scale->rank <= wanted.rank &&
          memcmp(scale->shape, wanted.sizes, scale->rank * sizeof *scale->shape) == 0;

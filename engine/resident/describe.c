@@ -1,12 +1,26 @@
 /* The report of FP8D_OP_DESCRIBE; docs/state.md lists its fields. */
+#include <stdlib.h>
+
 #include "engine/resident/transaction.h"
 
-/* A name costs a few bytes to repeat, and its record kilobytes. */
-enum { MAX_REPEATS = 4096, RECORD_BYTES = 6 << 10 };
+/* A name costs a few bytes to repeat, and its record hundreds. */
+enum { MAX_REPEATS = 4096 };
+
+/* Records are kept as text, which takes a tenth of the memory of their JSON objects. */
+typedef struct record {
+  struct record *next;
+  char text[];
+} record;
+
+typedef struct records {
+  record *first, *last;
+} records;
 
 typedef struct listing {
   fp8_transaction *t;
-  json_t *tensors, *recipes;
+  bool reports;
+  records tensors, recipes;
+  size_t bytes; /* of all records, with a comma each */
   fp8d_status status;
 } listing;
 
@@ -82,28 +96,51 @@ static json_t *recipe_json(const char *name, const fp8_storage *storage) {
 }
 /* clang-format on */
 
-static fp8d_status add_record(listing *list, const char *name, const fp8_view *view) {
-  const char *recipe = view->storage->scaling.recipe;
-  /* A name stands in the record, and up to twice in the text while that grows. */
-  const size_t names = 3 * (strlen(name) + (recipe ? strlen(recipe) : 0));
-  FP8_TRY(fp8_meter_charge(list->t->meter, RECORD_BYTES + names, list->t->error));
-  const int failed = fp8_is_recipe(view->storage)
-                         ? json_array_append_new(list->recipes, recipe_json(name, view->storage))
-                         : json_array_append_new(list->tensors, tensor_json(name, view));
-  return failed ? fp8_fail_memory(list->t->error) : FP8D_OK;
+static fp8d_status keep_text(listing *list, records *among, const char *text) {
+  fp8_transaction *t = list->t;
+  const size_t bytes = strlen(text) + 1;
+  FP8_TRY(fp8_meter_charge(t->meter, sizeof(record) + 2 * bytes, t->error)); /* and in the report */
+  record *kept = fp8_arena_alloc(t->plan->arena, 1, sizeof *kept + bytes);
+  if (!kept) return fp8_fail_memory(t->error);
+  kept->next = NULL;
+  memcpy(kept->text, text, bytes);
+  *(among->last ? &among->last->next : &among->first) = kept;
+  among->last = kept;
+  list->bytes += bytes;
+  return FP8D_OK;
 }
 
 static void list_view(void *context, const char *name, const fp8_view *view) {
   listing *list = context;
-  if (!list->tensors || list->status != FP8D_OK) return;
-  list->status = add_record(list, name, view);
+  if (!list->reports || list->status != FP8D_OK) return;
+  const bool is_recipe = fp8_is_recipe(view->storage);
+  json_t *json = is_recipe ? recipe_json(name, view->storage) : tensor_json(name, view);
+  char *text = json ? json_dumps(json, JSON_COMPACT) : NULL;
+  json_decref(json);
+  list->status = text ? keep_text(list, is_recipe ? &list->recipes : &list->tensors, text)
+                      : fp8_fail_memory(list->t->error);
+  free(text);
+}
+
+/* Returns the end of the text. */
+static char *join(char *to, records all) {
+  for (const record *each = all.first; each; each = each->next)
+    to = stpcpy(stpcpy(to, each->text), each->next ? "," : "");
+  return to;
+}
+
+static fp8d_status write_report(const listing *list) {
+  static const char start[] = "{\"tensors\":[", middle[] = "],\"recipes\":[", end[] = "]}";
+  char *text = malloc(list->bytes + sizeof start + sizeof middle + sizeof end);
+  if (!text) return fp8_fail_memory(list->t->error);
+  list->t->report = text;
+  text = join(stpcpy(text, start), list->tensors);
+  memcpy(join(stpcpy(text, middle), list->recipes), end, sizeof end);
+  return FP8D_OK;
 }
 
 fp8d_status fp8_plan_describe(fp8_transaction *t, const fp8d_op *op) {
-  const bool reports = op == t->reporter;
-  if (reports) t->report = json_pack("{s[] s[]}", "tensors", "recipes");
-  if (reports && !t->report) return fp8_fail_memory(t->error);
-  listing list = {t, json_object_get(t->report, "tensors"), json_object_get(t->report, "recipes")};
+  listing list = {t, .reports = op == t->reporter};
   if (op->recipe) {
     fp8_storage *recipe;
     FP8_TRY(fp8_find_recipe(t, op->recipe, &recipe));
@@ -118,6 +155,6 @@ fp8d_status fp8_plan_describe(fp8_transaction *t, const fp8d_op *op) {
                       MAX_REPEATS);
     list_view(&list, x->name, view);
   }
-  if (reports && !op->recipe && !op->x.count) fp8_names_visit(t->state, list_view, &list);
-  return list.status;
+  if (list.reports && !op->recipe && !op->x.count) fp8_names_visit(t->state, list_view, &list);
+  return list.status || !list.reports ? list.status : write_report(&list);
 }

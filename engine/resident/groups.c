@@ -35,11 +35,9 @@ static fp8d_status append(fp8_transaction *t, fp8_group *group, const fp8d_op *s
     if (!next->count || is_shared(role)) continue;
     fp8d_list *list = fp8_op_list(&group->op, role);
     fp8d_tensor *tensors = (fp8d_tensor *)list->tensors;
+    const size_t grown = full ? group->capacity * sizeof *tensors : 0;
+    FP8_TRY(fp8_meter_charge(t->meter, grown + FP8_PLAN_TENSOR_BYTES, t->error));
     if (full) {
-      /* The list, and what planning makes of the entries that it gains. */
-      const size_t bytes =
-          group->capacity * sizeof *tensors + (group->capacity - count) * FP8_PLAN_TENSOR_BYTES;
-      FP8_TRY(fp8_meter_charge(t->meter, bytes, t->error));
       tensors = fp8_arena_alloc(t->plan->arena, group->capacity, sizeof *tensors);
       if (!tensors) return fp8_fail_memory(t->error);
       memcpy(tensors, list->tensors, count * sizeof *tensors);

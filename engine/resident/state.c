@@ -86,8 +86,7 @@ static fp8d_status check_new_names(fp8_state *state, int64_t before, fp8d_error 
 }
 
 fp8d_status fp8_state_plan(fp8_state *state, const fp8d_op *ops, size_t count, fp8_plan *plan,
-                           fp8_meter *meter, fp8_claim **claim, json_t **report,
-                           fp8d_error *error) {
+                           fp8_meter *meter, fp8_claim **claim, char **report, fp8d_error *error) {
   fp8_transaction t = {.state = state, .plan = plan, .meter = meter, .error = error};
   for (size_t i = 0; i < count; i++)
     if (ops[i].kind == FP8D_OP_DESCRIBE) t.reporter = &ops[i];
@@ -102,7 +101,7 @@ fp8d_status fp8_state_plan(fp8_state *state, const fp8d_op *ops, size_t count, f
   if (status) {
     state->name_bytes = name_bytes;
     if (t.claim) fp8_claim_undo(t.claim);
-    json_decref(t.report);
+    free(t.report);
   } else {
     fp8_claim_commit(t.claim);
     *claim = t.claim;

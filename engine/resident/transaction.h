@@ -14,7 +14,7 @@ typedef struct fp8_transaction {
   fp8_claim *claim;
   fp8d_error *error;
   fp8_name *touched;
-  json_t *report;
+  char *report;
   const fp8d_op *reporter; /* the last FP8D_OP_DESCRIBE; the others are only checked */
 
   struct fp8_group *groups[FP8_MAX_GROUPS];

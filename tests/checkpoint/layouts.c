@@ -199,6 +199,10 @@ START_TEST(nan_in_a_widened_layer_fails_a_conversion) {
                    {"lm_head.weight_scale", "F32", {1}, 1}));
   FAILS("lm_head.weight: it holds NaN or Inf", "convert", "in", "out");
   ASSERT_NO_OUTPUT();
+  make_model("huge", LLAMA,
+             SPECS({W, "BF16", {4, 4}}, {"lm_head.weight", "F8_E4M3", {4, 4}, 0x7E},
+                   {"lm_head.weight_scale", "F32", {1}, 1e38F}));
+  FAILS("lm_head.weight: its values overflow to Inf", "convert", "huge", "out");
 }
 END_TEST
 

@@ -113,7 +113,7 @@ END_TEST
 
 /* Each of these batches is small, and its plan is not. */
 START_TEST(plans_count_as_bytes_in_flight) {
-  enum { MANY = 2000, ELEMENTS = 1 << 20 };
+  enum { MANY = 4000, ELEMENTS = 1 << 20 };
   const char *option = _i ? "--max-tenant-in-flight" : "--max-in-flight";
   START_SERVER(option, "6M", "--device", "cpu");
   fp8d_client *client = connect_server();
@@ -132,10 +132,14 @@ START_TEST(plans_count_as_bytes_in_flight) {
   ASSERT_NO_ROOM(fp8d_run(client, &create, 1, NULL, &test_error));
   ASSERT_OK(on_resident(client, FP8D_OP(FP8D_OP_CREATE), FP8_OUT, "w", 1));
 
+  char name[FP8D_MAX_NAME + 1] = "";
+  memset(name, 'n', FP8D_MAX_NAME);
+  ASSERT_OK(on_resident(client, FP8D_OP(FP8D_OP_CREATE), FP8_OUT, name, 1));
   static fp8d_tensor repeats[MANY];
   for (int i = 0; i < MANY; i++) repeats[i] = (fp8d_tensor){.place = FP8D_RESIDENT, .name = "w"};
   ASSERT_OK(
-      fp8d_run(client, &FP8D_OP(FP8D_OP_DESCRIBE, .x = {repeats, 500}), 1, NULL, &test_error));
+      fp8d_run(client, &FP8D_OP(FP8D_OP_DESCRIBE, .x = {repeats, MANY}), 1, NULL, &test_error));
+  for (int i = 0; i < MANY / 4; i++) repeats[i].name = name;
   ASSERT_NO_ROOM(
       fp8d_run(client, &FP8D_OP(FP8D_OP_DESCRIBE, .x = {repeats, MANY}), 1, NULL, &test_error));
   finish(client);
