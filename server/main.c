@@ -167,6 +167,9 @@ static fp8d_status run(daemon_state *state, fp8d_error *error) {
   uv_signal_init(&state->loop, &state->interrupt);
   uv_signal_start(&state->terminate, on_signal, SIGTERM);
   uv_signal_start(&state->interrupt, on_signal, SIGINT);
+  /* gcc 12's ThreadSanitizer drops a signal that meets a thread's first wait, so that comes early.
+   */
+  uv_run(&state->loop, UV_RUN_NOWAIT);
 
   const fp8_options *options = &state->options;
   FP8_TRY(fp8_socket_file_open(&state->socket, options->socket, options->socket_group, error));
