@@ -165,7 +165,9 @@ START_TEST(scales_that_could_be_misread_are_refused) {
             {"w_scale", FP8D_F32, 2, {2, 2}, (float[]){1, 2, 3, 4}});
   FP8_FAILS(1, "by row or by column", "dequantize stack out");
   FP8("dequantize stack out --input-scaling column");
-  ck_assert_mem_eq(test_expect("out", "w", "f32[2,2,2]"), ((float[]){1, 2, 1, 2, 3, 4, 3, 4}), 32);
+  const float *values = test_expect("out", "w", "f32[2,2,2]");
+  const float by_column[] = {1, 2, 1, 2, 3, 4, 3, 4};
+  for (int i = 0; i < 8; i++) ck_assert(values[i] == by_column[i]);
   TEST_SAVE("flat", {"w", FP8D_E4M3FN, 2, {256, 4}, test_zeros(1024)}, VECTOR("w_scale", 1, 2));
   FP8_FAILS(1, "fits no scaling", "dequantize flat out");
   TEST_SAVE("comfy", {"m.weight", FP8D_E4M3FN, 2, {2, 2}, "8888"}, VECTOR("m.scale_weight", 2));
