@@ -1,6 +1,7 @@
 /* Single elements of arrays at any alignment. */
 #pragma once
 
+#include "core/f16.h"
 #include "core/formats.h"
 
 /* For a function whose dtype and mode arguments are constants at each call. */
@@ -32,15 +33,6 @@ static inline uint32_t fp8_magnitude(float value) { return fp8_bits(value) & FP8
 
 static inline void fp8_raise_i32(void *array, int64_t index, int32_t value) {
   if (value > fp8_get_i32(array, index)) fp8_put_i32(array, index, value);
-}
-
-#define FP8_F16_INF 0x7C00
-
-static inline float fp8_from_f16(uint32_t half) {
-  const uint32_t moved = (half & 0x7FFF) << 13;
-  const uint32_t magnitude =
-      moved >= FP8_F16_INF << 13 ? moved | FP8_F32_INF : fp8_bits(fp8_from_bits(moved) * 0x1p112F);
-  return fp8_from_bits(magnitude | (half & 0x8000) << 16);
 }
 
 static inline uint16_t fp8_to_f16(float value) {

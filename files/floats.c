@@ -1,13 +1,6 @@
 #include "files/floats.h"
 
-#include "core/formats.h"
-
-static float f16_value(uint16_t half) {
-  const uint32_t magnitude = (uint32_t)(half & 0x7FFF) << 13;
-  const uint32_t bits = (half & 0x7C00) == 0x7C00 ? magnitude | FP8_F32_INF
-                                                  : fp8_bits(fp8_from_bits(magnitude) * 0x1p112F);
-  return fp8_from_bits(bits | (uint32_t)(half & 0x8000) << 16);
-}
+#include "core/f16.h"
 
 fp8d_status fp8_entry_read_f32(const fp8_entry *entry, fp8_range range, float *values,
                                fp8d_error *error) {
@@ -18,7 +11,7 @@ fp8d_status fp8_entry_read_f32(const fp8_entry *entry, fp8_range range, float *v
   for (int64_t i = range.count - 1; i >= 0; i--) { /* in place, so from the end */
     uint16_t half;
     memcpy(&half, (char *)values + 2 * i, sizeof half);
-    values[i] = is_f16 ? f16_value(half) : fp8_from_bits((uint32_t)half << 16);
+    values[i] = is_f16 ? fp8_from_f16(half) : fp8_from_bits((uint32_t)half << 16);
   }
   return FP8D_OK;
 }
