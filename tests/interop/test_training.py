@@ -68,6 +68,11 @@ def test_sharded_casts_equal_the_unsharded_cast(ranks, scaling):
         assert rank["casts"][scaling] == [ranks[0]["casts"][scaling][0]] * 5
 
 
+def test_sharded_state_of_0_1_0_resumes(ranks):
+    for rank in ranks:
+        assert rank["stored"] == (8 if len(ranks) == 2 else 4)
+
+
 def test_a_killed_daemon_raises_on_every_rank(ranks):
     for rank in ranks:
         assert (rank["failure"], rank["unchanged"]) == ("unavailable", True)

@@ -15,6 +15,7 @@ import torch
 import torch.distributed as dist
 
 import fp8d
+from stored_optimizer import check_resume
 from support import SCALINGS, bits
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "examples"))
@@ -147,6 +148,20 @@ def shards():
     return {"casts": seen}
 
 
+def stored():
+    """State that 0.1.0 saved on two ranks. A difference raises, and so fails the run."""
+    resumed = 0
+    for folder in ("default", "no-format"):
+        for file in ["full.pt", *([f"rank{RANK}.pt"] if WORLD == 2 else [])]:
+            for resident in (False, True):
+                options = {"client": CLIENT, "resident": resident}
+                check_resume(
+                    folder, file, with_model=resident, process_group=dist.group.WORLD, **options
+                )
+                resumed += 1
+    return {"stored": resumed}
+
+
 def killed_daemon():
     run = Run()
     run.train([0])
@@ -171,7 +186,7 @@ def group_threads_left():
     return len(left)
 
 
-seen = training() | overflow() | shards() | killed_daemon()
+seen = training() | overflow() | shards() | stored() | killed_daemon()
 leave_group()
 seen |= {"group_threads": len(GROUP_THREADS), "group_threads_left": group_threads_left()}
 (FOLDER / f"{RANK}.json").write_text(json.dumps(seen))
