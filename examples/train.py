@@ -54,7 +54,12 @@ def train(steps: int, scaling: str, device: torch.device) -> None:
         rank, group = dist.get_rank(), dist.group.WORLD
         model = nn.parallel.DistributedDataParallel(model)
     optimizer = fp8d.optim.AdamW(
-        model.parameters(), lr=3e-3, max_norm=1.0, scaling=scaling, process_group=group
+        model.named_parameters(),
+        lr=3e-3,
+        max_norm=1.0,
+        format="e4m3fn",
+        scaling=scaling,
+        process_group=group,
     )
     for step in range(1, steps + 1):
         optimizer.zero_grad()

@@ -47,13 +47,13 @@ def gpt2_parameters(width: int, layers: int, vocabulary: int, *, fp8: bool = Fal
     return params
 
 
-def pytorch_step(params: list) -> Callable[[], None]:
+def pytorch_step(params: list, *, cast: bool) -> Callable[[], None]:
     """In its fastest eager form: no allocation, and a cast that needs no clamp."""
     optimizer = torch.optim.AdamW(params, fused=True)
     grads, found_inf = [param.grad for param in params], torch.zeros(())
-    matrices = [param.detach() for param in params if param.ndim > 1]
+    matrices = [param.detach() for param in params if cast and param.ndim > 1]
     codes = [torch.empty_like(matrix, dtype=torch.float8_e4m3fn) for matrix in matrices]
-    scratch = torch.empty(max(matrix.numel() for matrix in matrices))
+    scratch = torch.empty(max((matrix.numel() for matrix in matrices), default=0))
     # Any other factor would drive gradients that are rewritten each step to 0 or Inf.
     inv_scale = torch.tensor(-1.0)
 
@@ -73,11 +73,15 @@ def bench_step(size: tuple[int, int, int], threads: int, rounds: int) -> None:
     torch.set_num_threads(threads)
     client = fp8d.connect(threads=threads)
     print(f"one step on {threads} threads (target: at least 1.5x)")
-    for name, fp8 in (("Float8Tensor weights", True), ("plain weights, dequantized too", False)):
+    for name, fp8, format in (
+        ("f32 weights, no cast", False, None),
+        ("Float8Tensor weights", True, None),
+        ("plain weights, dequantized too", False, "e4m3fn"),
+    ):
         params = gpt2_parameters(*size, fp8=fp8)
-        optimizer = fp8d.optim.AdamW(params, max_norm=1.0, client=client)
+        optimizer = fp8d.optim.AdamW(params, max_norm=1.0, format=format, client=client)
         runs = {
-            "torch": pytorch_step(gpt2_parameters(*size)),
+            "torch": pytorch_step(gpt2_parameters(*size), cast=fp8 or format is not None),
             "fp8d": lambda optimizer=optimizer: optimizer.step(inv_scale=-1.0),
         }
         theirs, ours = interleaved(runs, rounds).values()

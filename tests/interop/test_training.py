@@ -68,9 +68,12 @@ def test_sharded_casts_equal_the_unsharded_cast(ranks, scaling):
         assert rank["casts"][scaling] == [ranks[0]["casts"][scaling][0]] * 5
 
 
-def test_sharded_state_of_0_1_0_resumes(ranks):
+@pytest.mark.parametrize("topic", ["edit", "state", "options", "resume", "stored", "nonfinite"])
+def test_what_holds_on_one_rank_holds_on_several(ranks, topic):
     for rank in ranks:
-        assert rank["stored"] == (8 if len(ranks) == 2 else 4)
+        outcomes = {name: seen for name, seen in rank["outcomes"].items() if name.startswith(topic)}
+        assert outcomes
+        assert not any(outcomes.values()), "".join(f"{k}: {v}" for k, v in outcomes.items() if v)
 
 
 def test_a_killed_daemon_raises_on_every_rank(ranks):

@@ -3,17 +3,23 @@
 usage: training_rank.py FOLDER PID_OF_SECOND_DAEMON ADDRESS ADDRESS
 """
 
+import copy
 import hashlib
 import json
 import os
 import signal
 import sys
 import time
+import traceback
+from functools import partial
+from itertools import product
 from pathlib import Path
 
+import pytest
 import torch
 import torch.distributed as dist
 
+import adamw_support as kit
 import fp8d
 from stored_optimizer import check_resume
 from support import SCALINGS, bits
@@ -41,7 +47,9 @@ class Run:
         self.params, self.fp8 = list(self.model.parameters()), fp8
         options = {"client": CLIENT, "resident": resident, "process_group": dist.group.WORLD}
         if fp8:
-            self.optimizer = fp8d.optim.AdamW(self.params, lr=3e-3, max_norm=1, **options)
+            self.optimizer = fp8d.optim.AdamW(
+                self.params, lr=3e-3, max_norm=1, format="e4m3fn", **options
+            )
         else:
             self.optimizer = torch.optim.AdamW(self.params, lr=3e-3)
 
@@ -75,10 +83,11 @@ class Run:
 def training():
     run, path = Run(resident=True), FOLDER / f"{RANK}.pt"
     losses = run.train(range(STEPS - 10))
-    torch.save(run.optimizer.state_dict(), path)
+    torch.save([run.model.state_dict(), run.optimizer.state_dict()], path)
     losses += run.train(range(STEPS - 10, STEPS))
     resumed = Run(seed=1)
-    resumed.optimizer.load_state_dict(torch.load(path))
+    for part, saved in zip([resumed.model, resumed.optimizer], torch.load(path), strict=True):
+        part.load_state_dict(saved)
     resumed.train(range(STEPS - 10, STEPS))
     state = run.optimizer.state_dict()["state"].values()
     return {
@@ -86,7 +95,7 @@ def training():
         "f32_losses": Run(fp8=False).train(range(STEPS)),
         "weights": run.fingerprint(),
         "resumed_weights": resumed.fingerprint(),
-        "owned": sum(entry["master"].numel() for entry in state if "master" in entry),
+        "owned": sum(entry["exp_avg"].numel() for entry in state),
         "elements": sum(param.numel() for param in run.params),
     }
 
@@ -114,7 +123,8 @@ def odd_weights(scaling, **options):
     values[2] = values[2].bfloat16()
     values[3] = fp8d.Float8Tensor.quantize(values[3], "e5m2", scaling, heuristic="performance")
     params = [torch.nn.Parameter(value) for value in values]
-    optimizer = fp8d.optim.AdamW(params, lr=0.1, scaling=scaling, client=CLIENT, **options)
+    options |= {"format": "e4m3fn", "scaling": scaling, "client": CLIENT}
+    optimizer = fp8d.optim.AdamW(params, lr=0.1, **options)
     for step in range(3):
         for param in params[: 4 + step % 2]:  # the last one starts late, then pauses
             param.grad = torch.randn(param.shape, dtype=param.dtype)
@@ -148,18 +158,103 @@ def shards():
     return {"casts": seen}
 
 
-def stored():
-    """State that 0.1.0 saved on two ranks. A difference raises, and so fails the run."""
-    resumed = 0
-    for folder in ("default", "no-format"):
-        for file in ["full.pt", *([f"rank{RANK}.pt"] if WORLD == 2 else [])]:
-            for resident in (False, True):
-                options = {"client": CLIENT, "resident": resident}
-                check_resume(
-                    folder, file, with_model=resident, process_group=dist.group.WORLD, **options
-                )
-                resumed += 1
-    return {"stored": resumed}
+def check_same_as_alone(run, **options):
+    assert run(**options) == run()
+
+
+def check_infinite_weight(**options):
+    """Adam's weight decay would turn Inf into NaN, so the codes are those that loading makes."""
+    param = torch.nn.Parameter(torch.randn(8, 50, generator=torch.Generator().manual_seed(0)))
+    optimizer = fp8d.optim.AdamW([param], format="e5m2", **options)
+    kit.train(optimizer, [param], [1])
+    saved = optimizer.full_state_dict()
+    saved["state"][0]["master"][7, 7] = torch.inf
+    optimizer.load_state_dict(saved)
+    got, wanted = optimizer.quantized(param), CLIENT.quantize(saved["state"][0]["master"], "e5m2")
+    assert digest([got.data, got.scale_inv]) == digest([wanted.data, wanted.scale_inv])
+
+
+def unusual_steps(**options):
+    """A step at lr 0, strided and empty parameters, maximize, and a copy of the optimizer."""
+    params, optimizer = kit.mixed(**options)
+    extra = [torch.randn(4, 3, 5, 5).to(memory_format=torch.channels_last), torch.zeros(0, 2)]
+    params += map(torch.nn.Parameter, extra)
+    optimizer.add_param_group({"params": params[-2:], "maximize": True})
+    kit.train(optimizer, params, [1])
+    optimizer.param_groups[1]["lr"] = 0
+    kit.train(optimizer, params, [2])
+    optimizer.param_groups[1]["lr"] = 0.1
+    params, optimizer = copy.deepcopy((params, optimizer))
+    kit.train(optimizer, params, [3])
+    return kit.snapshot(optimizer)
+
+
+def check_one_rank_touches_its_state(**options):
+    """Then only that rank knows that the codes must be made anew."""
+    (params, optimizer), (twins, alone) = kit.mixed(**options), kit.mixed()
+    kit.train(optimizer, params, [1])
+    if RANK == WORLD - 1:
+        for entry in optimizer.state.values():
+            entry.update({"master": entry["master"].clone()} if "master" in entry else {})
+    kit.train(optimizer, params, [2])
+    kit.train(alone, twins, [1, 2])
+    assert kit.snapshot(optimizer) == kit.snapshot(alone)
+
+
+def check_shares_in_other_hands(**options):
+    """Any order of the ranks' states loads, but one that leaves a gap raises on every rank."""
+    params, optimizer = kit.mixed(**options)
+    kit.train(optimizer, params, [1])
+    wanted, shares = kit.snapshot(optimizer), [None] * WORLD
+    dist.all_gather_object(shares, copy.deepcopy(optimizer.state_dict()))
+    optimizer.load_state_dict(shares[RANK - 1])
+    assert kit.snapshot(optimizer) == wanted
+
+    with pytest.raises(ValueError, match="no rank has the state of element"):
+        optimizer.load_state_dict(shares[0])
+    with pytest.raises(ValueError, match="the ranks differ"):
+        optimizer.load_state_dict(shares[RANK] | ({} if RANK else {"state": {}}))
+    shares[0]["state"][7]["shape"] = (20, 6)
+    with pytest.raises((ValueError, fp8d.UnavailableError), match=r"\[20, 6\]|another rank"):
+        optimizer.load_state_dict(shares[RANK])
+    assert kit.snapshot(optimizer) == wanted
+
+
+def check_long_run_of_skips(**options):
+    params, optimizer = kit.mixed(**options)
+    kit.give_gradients(params, 1, torch.nan if RANK else 1)
+    with pytest.raises(FloatingPointError, match="20 steps in a row"):
+        for _ in range(20):
+            optimizer.step()
+
+
+def outcomes():
+    """The traceback of each check, or None. They compare whole states, so all ranks fail alike."""
+    checks = {f"edit: {name}": partial(kit.check_edit, name) for name in kit.EDITS}
+    for name in kit.STATE_CHANGES:
+        checks[f"state: {name}"] = partial(kit.check_state_change, name)
+    for model_first, whole in product((False, True), repeat=2):
+        check = partial(kit.check_resume, model_first, whole=whole, max_norm=1)
+        checks[f"resume: {model_first=}, {whole=}"] = check
+    files = ["full.pt", *([f"rank{RANK}.pt"] if WORLD == 2 else [])]
+    for folder, file in product(("default", "no-format"), files):
+        checks[f"stored: {folder}/{file}"] = partial(check_resume, folder, file, with_model=False)
+    checks |= {
+        "options: changed": partial(check_same_as_alone, kit.changed_options),
+        "options: unusual": partial(check_same_as_alone, unusual_steps),
+        "state: touched on one rank": check_one_rank_touches_its_state,
+        "resume: in other hands": check_shares_in_other_hands,
+        "nonfinite: a weight": check_infinite_weight,
+        "nonfinite: every gradient": check_long_run_of_skips,
+    }
+    seen = {}
+    for (name, check), resident in product(checks.items(), (False, True)):
+        try:
+            check(client=CLIENT, resident=resident, process_group=dist.group.WORLD)
+            seen[f"{name}, {resident=}"] = None
+        except AssertionError:
+            seen[f"{name}, {resident=}"] = traceback.format_exc()
+    return {"outcomes": seen}
 
 
 def killed_daemon():
@@ -186,7 +281,7 @@ def group_threads_left():
     return len(left)
 
 
-seen = training() | overflow() | shards() | stored() | killed_daemon()
+seen = training() | overflow() | shards() | outcomes() | killed_daemon()
 leave_group()
 seen |= {"group_threads": len(GROUP_THREADS), "group_threads_left": group_threads_left()}
 (FOLDER / f"{RANK}.json").write_text(json.dumps(seen))

@@ -1,7 +1,4 @@
-"""fp8d.optim.AdamW on one rank. tests/interop/test_training.py has several."""
-
-import copy
-import gc
+"""The steps of fp8d.optim.AdamW on one rank. tests/interop/test_training.py has several."""
 
 import pytest
 
@@ -9,36 +6,28 @@ import fp8d
 from support import SCALINGS, bits
 
 torch = pytest.importorskip("torch")
-AdamW = fp8d.optim.AdamW
-SHAPES = [(130, 70), (70,), (3, 5, 40), ()]
-
-
-def parameters(device, dtype=torch.float32):
-    torch.manual_seed(0)
-    return [torch.nn.Parameter(torch.randn(shape).to(device, dtype)) for shape in SHAPES]
-
-
-def give_gradients(params, seed, scale=1.0):
-    torch.manual_seed(seed)
-    for param in params:
-        param.grad = (torch.randn(param.shape) * scale).to(param.device, param.dtype)
-
-
-def train(optimizer, params, seeds):
-    for seed in seeds:
-        give_gradients(params, seed)
-        optimizer.step()
-
-
-def masters(optimizer):
-    return [entry["master"] for _, entry in sorted(optimizer.state_dict()["state"].items())]
+from adamw_support import (  # noqa: E402 - it needs PyTorch
+    EDITS,
+    AdamW,
+    changed_options,
+    check_edit,
+    give_gradients,
+    masters,
+    mixed,
+    parameters,
+    snapshot,
+    train,
+    values_of,
+)
+from fp8d.optim import _edits  # noqa: E402
 
 
 @pytest.mark.parametrize("resident", [False, True])
 def test_follows_pytorch_with_groups_a_scheduler_and_clipping(client, device, resident):
     def build(kind, **options):
         params = parameters(device)
-        groups = [{"params": params[:2]}, {"params": params[2:], "weight_decay": 0, "lr": 0.1}]
+        second = {"params": params[2:], "weight_decay": 0, "lr": 0.1, "maximize": True}
+        groups = [{"params": params[:2]}, second]
         optimizer = kind(groups, lr=0.02, betas=(0.8, 0.95), weight_decay=0.1, **options)
         return params, optimizer, torch.optim.lr_scheduler.OneCycleLR(optimizer, [0.02, 0.1], 10)
 
@@ -50,129 +39,307 @@ def test_follows_pytorch_with_groups_a_scheduler_and_clipping(client, device, re
         if seed < 3:
             params[1].grad = expected[1].grad = None
         untouched = params[0].grad.clone()
-        ours.step(inv_scale=1 / 1024)
+        ours.step(inv_scale=1 / 1024 if seed % 2 else torch.tensor(1 / 1024, device=device))
         norm = torch.nn.utils.clip_grad_norm_(expected, 50)
         theirs.step()
         torch.testing.assert_close(ours.grad_norm, norm)
         assert torch.equal(params[0].grad, untouched)
         our_schedule.step()
         their_schedule.step()
-    torch.testing.assert_close([m.to(device) for m in masters(ours)], expected)
+    torch.testing.assert_close(params, expected)
+    assert all(entry.keys() == {"step", "exp_avg", "exp_avg_sq"} for entry in ours.state.values())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_parameters_follow_pytorch_in_f32(device, dtype):
+    params = parameters(device, dtype)
+    expected = [torch.nn.Parameter(values_of(param)) for param in params]
+    ours, theirs = AdamW(params, lr=1e-4), torch.optim.AdamW(expected, lr=1e-4)
+    for seed in range(5):
+        train(ours, params, [seed])
+        for twin, param in zip(expected, params, strict=True):
+            twin.grad = values_of(param.grad)
+        theirs.step()
+    torch.testing.assert_close(masters(ours), expected, rtol=1e-6, atol=1e-7)
+    assert list(map(bits, params)) == [bits(master.to(dtype)) for master in masters(ours)]
 
 
 @pytest.mark.parametrize("scaling", SCALINGS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_weights_are_the_cast_masters(device, scaling, dtype):
+@pytest.mark.parametrize("heuristics", [["performance"], ["performance", "memory"]])
+def test_weights_are_the_cast_masters(device, scaling, dtype, heuristics):
     params = parameters(device, dtype)
-    own = fp8d.Float8Tensor.quantize(params[2], "e5m2", scaling, heuristic="performance")
-    params.append(torch.nn.Parameter(own))
-    optimizer = AdamW([{"params": params[:2] + params[3:]}], lr=0.1, scaling=scaling)
+    for heuristic in heuristics:
+        own = fp8d.Float8Tensor.quantize(params[2], "e5m2", scaling, heuristic=heuristic)
+        params.append(torch.nn.Parameter(own))
+    optimizer = AdamW(params[:2] + params[3:], lr=0.1, format="e4m3fn", scaling=scaling)
     optimizer.add_param_group({"params": params[2], "format": None})
     train(optimizer, params, [1, 2])
     client, state = fp8d.default_client(params[0].device), optimizer.state
-    for param, format in ((params[0], "e4m3fn"), (params[4], "e5m2")):
+    for param, format in ((params[0], "e4m3fn"), *((param, "e5m2") for param in params[4:])):
         q = client.quantize(state[param]["master"], format, scaling)
         assert bits(optimizer.quantized(param).data) == bits(q.data)
         assert torch.equal(param, client.dequantize(q, dtype))
-    assert bits(params[4].transposed().data) == bits(params[4].data.mT)
+    assert bits(params[4].transposed().data) == bits(optimizer.quantized(params[4]).data.mT)
     for param in params[1:4]:
-        assert torch.equal(param, state[param]["master"].to(dtype))
+        assert torch.equal(param, state[param].get("master", param).to(dtype))
+        with pytest.raises(ValueError, match=r"parameter \d of group \d .* has no FP8 codes"):
+            optimizer.quantized(param)
+
+
+@pytest.mark.parametrize("steps_before", [0, 2])
+def test_a_step_at_lr_0_changes_no_parameter(device, steps_before):
+    params, optimizer = mixed(device)
+    train(optimizer, params, range(steps_before))
+    before = snapshot(optimizer)[0]
+    for group in optimizer.param_groups:
+        group["lr"] = 0.0
+    train(optimizer, params, [5])
+    assert snapshot(optimizer)[0] == before
+    for param in params:
+        assert optimizer.state[param]["step"] == steps_before + 1
+        assert optimizer.state[param]["exp_avg"].any()
+
+
+@pytest.mark.parametrize("resident", [False, True])
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_survives_the_next_step(client, device, edit, resident):
+    check_edit(edit, device, client=client, resident=resident)
+
+
+@pytest.mark.parametrize("edit", ["nothing", "clamp_"])
+def test_the_gpus_way_to_find_edits_works_on_the_host(monkeypatch, edit):
+    def same(now, then):
+        return not _edits._edited_on_device([("same", now, now.clone()), ("this", now, then)])
+
+    monkeypatch.setattr(_edits, "_same_on_host", same)
+    check_edit(edit)
+
+
+def test_a_swap_and_its_return_lose_no_bits(device):
+    """As when averaged weights stand in for an evaluation."""
+    (params, optimizer), (twins, unbroken) = mixed(device), mixed(device)
+    train(optimizer, params, [1, 2])
+    for param in params:
+        kept = param.detach().clone()
+        param.data.copy_(param * 3)
+        param.data.copy_(kept)
+    train(optimizer, params, [3])
+    train(unbroken, twins, [1, 2, 3])
+    assert snapshot(optimizer) == snapshot(unbroken)
+
+
+def test_changed_options_take_effect(client, device):
+    assert changed_options(device, client=client, resident=True) == changed_options(device)
 
 
 def test_a_step_is_one_batch():
-    params, client = parameters("cpu"), fp8d.connect()
-    optimizer = AdamW(params, max_norm=1, client=client)
+    client = fp8d.connect()
+    params, optimizer = mixed(max_norm=1, client=client)
     train(optimizer, params, [1])
     first, second = (client.status()["batches"] for _ in range(2))
     train(optimizer, params, [2])
     assert client.status()["batches"] - second == second - first + 1
 
 
+def test_a_step_makes_an_earlier_backward_pass_fail():
+    params, optimizer = mixed()
+    losses = [(param * param).sum() for param in params]
+    train(optimizer, params, [1])
+    for loss in losses:
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
+@pytest.mark.parametrize("resident", [False, True])
+def test_steps_in_inference_mode_and_under_compile(resident):
+    (params, optimizer), (twins, plain) = mixed(resident=resident), mixed()
+    give_gradients(params, 1)
+    with torch.inference_mode():
+        optimizer.step()
+    give_gradients(params, 2)
+    torch.compile(optimizer.step, backend="eager")()
+    train(plain, twins, [1, 2])
+    assert snapshot(optimizer) == snapshot(plain)
+
+
 @pytest.mark.parametrize("steps_before", [0, 2])
 def test_overflow_skips_the_step(device, steps_before):
-    params, twins = parameters(device), parameters(device)
-    optimizer, unbroken = AdamW(params), AdamW(twins)
+    (params, optimizer), (twins, unbroken) = mixed(device), mixed(device)
     train(optimizer, params, range(steps_before))
-    before = list(map(bits, params))
+    before = snapshot(optimizer)[0]
     give_gradients(params, 9)
-    params[2].grad[1, 1, 1] = torch.inf
+    params[2].grad[1, 1] = torch.inf
     optimizer.step()
     assert optimizer.skipped
-    assert list(map(bits, params)) == before
+    assert snapshot(optimizer)[0] == before
     train(optimizer, params, [5])
     train(unbroken, twins, [*range(steps_before), 5])
     assert not optimizer.skipped
-    assert list(map(bits, params)) == list(map(bits, twins))
+    assert snapshot(optimizer) == snapshot(unbroken)
 
 
-def test_grad_scaler(device):
+def test_a_long_run_of_skips_raises_unless_there_is_a_loss_scale():
+    model = torch.nn.Linear(4, 4)
+    optimizer = AdamW(model.named_parameters())
+
+    def skip(times, **scale):
+        model.bias.grad[0] = torch.nan
+        for _ in range(times):
+            optimizer.step(**scale)
+            assert optimizer.skipped
+
+    for seed in range(2):  # a good step starts the count again
+        train(optimizer, model.parameters(), [seed])
+        skip(19)
+    with pytest.raises(FloatingPointError, match=r"20 steps in a row .* gradient of bias"):
+        skip(1)
+    skip(50, inv_scale=0.5)
+
+
+@pytest.mark.parametrize("maximize", [False, True])
+@pytest.mark.parametrize("unscale_first", [False, True])
+def test_grad_scaler(device, maximize, unscale_first):
     params, twins = parameters(device), parameters(device)
-    optimizer, plain = AdamW(params, max_norm=1), AdamW(twins, max_norm=1)
-    scaler = torch.amp.GradScaler(device, init_scale=256)
-    for factor in (1, torch.inf, 2):
+    optimizer, plain = (AdamW(each, max_norm=1, maximize=maximize) for each in (params, twins))
+    scaler = torch.amp.GradScaler(device, init_scale=2.0**30)
+    for factor in (1, *[torch.inf] * 25, 2):
         optimizer.zero_grad()
         scaler.scale(sum(param.square().sum() for param in params) * factor).backward()
+        if unscale_first:
+            scaler.unscale_(optimizer)
         scaler.step(optimizer)
         scaler.update()
         if factor != torch.inf:
             plain.zero_grad()
             plain.step(lambda k=factor: (sum(p.square().sum() for p in twins) * k).backward())
-    assert scaler.get_scale() == 128
+    assert scaler.get_scale() == 32
     assert list(map(bits, params)) == list(map(bits, twins))
 
 
-@pytest.mark.parametrize("resident", [False, True])
-def test_a_resumed_run_equals_an_unbroken_one(client, device, resident, tmp_path):
-    params, fresh = parameters(device, torch.bfloat16), parameters(device, torch.bfloat16)
-    optimizer = AdamW(params, lr=0.1, scaling="row", client=client, resident=resident)
-    train(optimizer, params, [1, 2])
-    torch.save(optimizer.state_dict(), tmp_path / "state.pt")
-    resumed = AdamW(fresh, client=client, resident=not resident)
-    resumed.load_state_dict(torch.load(tmp_path / "state.pt"))
-    assert list(map(bits, fresh)) == list(map(bits, params))
-    train(optimizer, params, [3, 4])
-    train(resumed, fresh, [3, 4])
-    assert list(map(bits, masters(resumed))) == list(map(bits, masters(optimizer)))
-    assert list(map(bits, fresh)) == list(map(bits, params))
+@pytest.mark.parametrize("format", [None, "e4m3fn"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_strided_and_empty_parameters(device, dtype, format):
+    def run(arrange):
+        torch.manual_seed(0)
+        shapes = [(8, 3, 5, 5), (6, 9), (4, 4), (0, 3)]
+        values = arrange(*(torch.randn(shape).to(device, dtype) for shape in shapes))
+        params = [torch.nn.Parameter(value) for value in values]
+        optimizer = AdamW(params, lr=0.1, format=format)
+        train(optimizer, params, [1, 2])
+        assert [param.stride() for param in params] == [value.stride() for value in values]
+        assert optimizer.state[params[3]]["step"] == 2
+        return snapshot(optimizer)
+
+    def strided(conv, matrix, square, empty):
+        last = conv.contiguous(memory_format=torch.channels_last)
+        return last, matrix.T.contiguous().T, square.repeat_interleave(2, 1)[:, ::2], empty
+
+    assert run(strided) == run(lambda *values: values)
 
 
-def test_takes_over_from_pytorch():
-    expected = parameters("cpu")
-    theirs = torch.optim.AdamW(expected, lr=0.1)
-    train(theirs, expected, [1, 2])
-    params = copy.deepcopy(expected)
-    ours = AdamW(params)
-    ours.load_state_dict(theirs.state_dict())
-    train(theirs, expected, [3])
-    train(ours, params, [3])
-    torch.testing.assert_close(masters(ours), expected)
+def test_a_parameter_in_two_modules_takes_one_step():
+    def run(kind):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Embedding(9, 4), torch.nn.Linear(4, 9))
+        model[1].weight = model[0].weight
+        model(torch.arange(9)).square().sum().backward()
+        kind(model.parameters(), lr=0.1).step()
+        return model[1].weight
+
+    torch.testing.assert_close(run(AdamW), run(torch.optim.AdamW))
 
 
-def test_resident_state_goes_with_the_optimizer(own_daemon):
-    params, client = parameters("cpu"), fp8d.connect(own_daemon.local)
-    optimizer = AdamW(params, client=client, resident=True)
+def _sparse_gradient(param):
+    param.grad = param.grad.to_sparse()
+
+
+def _recast(dtype):
+    def change(param):
+        param.grad, param.data = None, param.data.to(dtype)
+        param.grad = torch.ones_like(param)
+
+    return change
+
+
+@pytest.mark.parametrize("steps_before", [0, 1])
+@pytest.mark.parametrize(
+    ("spoil", "error", "words"),
+    [
+        (_sparse_gradient, RuntimeError, "does not support sparse gradients"),
+        (_recast(torch.float64), TypeError, "is torch.float64"),
+        (_recast(torch.complex64), TypeError, "is torch.complex64"),
+    ],
+)
+def test_errors_name_the_parameter(spoil, error, words, steps_before):
+    for named in (False, True):
+        params = parameters()
+        optimizer = AdamW(zip("abcd", params, strict=True) if named else params)
+        train(optimizer, params, range(steps_before))
+        give_gradients(params, 5)
+        spoil(params[2])
+        before = list(map(bits, params))
+        label = "^c" if named else r"^parameter 2 of group 0 \(shape \[3, 5, 40\]\)"
+        with pytest.raises(error, match=f"{label}.* {words}"):
+            optimizer.step()
+        assert list(map(bits, params)) == before
+
+
+@pytest.mark.parametrize("steps_before", [0, 1])
+def test_two_parameters_in_one_memory_are_refused(steps_before):
+    params = [torch.nn.Parameter(torch.ones(4, 4)) for _ in range(2)]
+    optimizer = AdamW(zip(("head", "tokens"), params, strict=True))
+    train(optimizer, params, range(steps_before))
+    params[1].data = params[0].data
+    with pytest.raises(ValueError, match="head and tokens share memory"):
+        train(optimizer, params, [1])
+
+
+@pytest.mark.parametrize("keyword", ["foreach", "fused"])
+def test_pytorchs_hints_change_nothing(keyword):
+    off = dict.fromkeys(["amsgrad", "maximize", "capturable", "differentiable"], False)
+    (params, optimizer), (twins, plain) = mixed(**off, **{keyword: True}), mixed()
     train(optimizer, params, [1])
-    assert client.status()["resident"]["bytes"] >= 12 * sum(p.numel() for p in params)
-    del optimizer
-    gc.collect()
-    assert client.status()["resident"]["tensors"] == 0
-
-
-def test_a_wrong_state_is_refused_and_changes_nothing():
-    params = parameters("cpu")
-    optimizer = AdamW(params)
-    train(optimizer, params, [1])
-    before, wrong = list(map(bits, masters(optimizer))), copy.deepcopy(optimizer.state_dict())
-    wrong["state"][2] = wrong["state"][0]
-    with pytest.raises(ValueError, match="the saved state has 9100 elements"):
-        optimizer.load_state_dict(wrong)
-    assert list(map(bits, masters(optimizer))) == before
+    train(plain, twins, [1])
+    assert snapshot(optimizer) == snapshot(plain)
 
 
 @pytest.mark.parametrize(
     "option",
-    [{"lr": -1}, {"betas": (0.9, 1)}, {"format": "bf16"}, {"scaling": "x"}, {"max_norm": -1}],
+    [
+        {"lr": -1},
+        {"betas": (0.9, 1)},
+        {"format": "bf16"},
+        {"scaling": "x"},
+        {"amsgrad": True},
+        {"capturable": True},
+        {"differentiable": True},
+    ],
+    ids=str,
 )
-def test_bad_options_are_refused(option):
-    with pytest.raises(ValueError, match=next(iter(option))):
-        AdamW(parameters("cpu"), **option)
+def test_bad_options_are_refused_wherever_they_are_set(option):
+    name = next(iter(option))
+    with pytest.raises(ValueError, match={"lr": "learning rate", "betas": "beta"}.get(name, name)):
+        AdamW(parameters(), **option)
+    with pytest.raises(ValueError, match=name):
+        AdamW([{"params": parameters(), **option}])
+    if name != "lr":  # as in PyTorch, a scheduler may set any
+        params, optimizer = mixed()
+        train(optimizer, params, [1])
+        optimizer.param_groups[0].update(option)
+        with pytest.raises(ValueError, match=name.removesuffix("s")):
+            optimizer.step()
+
+
+def test_a_negative_max_norm_is_refused():
+    with pytest.raises(ValueError, match="max_norm"):
+        AdamW(parameters(), max_norm=-1)
+
+
+def test_eps_and_max_norm_may_be_0():
+    params, expected = parameters(), parameters()
+    train(AdamW(params, eps=0), params, [1])
+    train(torch.optim.AdamW(expected, eps=0), expected, [1])
+    torch.testing.assert_close(params, expected)
+    train(AdamW(params, max_norm=0, weight_decay=0), params, [2])
+    torch.testing.assert_close(params, expected)

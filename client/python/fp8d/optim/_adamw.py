@@ -1,37 +1,40 @@
-"""AdamW as a torch.optim.Optimizer."""
+"""AdamW as a torch.optim.AdamW."""
 
+import copy
+from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import torch
-import torch.distributed as dist
 from torch.optim.optimizer import ParamsT
 
 from .._client import Client
 from .._default import default_client
 from .._dtypes import DType, name_of
-from .._memory import as_scalar
-from .._operands import Quantized, Resident, Scaling, op, tile_of
-from .._storage import CastRule
+from .._operands import Quantized, Scaling
 from ..tensor import Float8Tensor
-from ._layout import MOMENTS, Bucket, Saved, Weight
-from ._steps import LoneRank, Ranks, Step
+from ._driver import Driver
+from ._options import Group, check_group, check_parameters, members_of
+from ._resident import ResidentTensor, plain
+from ._saved import merged_groups, saved_entries
+from ._steps import Run, Step
 
-_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
-_FORMATS = ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz")
+MOST_SKIPS = 20
+"""How many steps in a row may be skipped when there is no loss scale that could end the run."""
+_HOST = torch.device("cpu")
 
 
-class AdamW(torch.optim.Optimizer):
-    """AdamW on f32 master weights, with unscaling, global-norm clipping and an FP8 cast.
+class AdamW(torch.optim.AdamW):
+    """torch.optim.AdamW with f32 master weights, unscaling, global-norm clipping and an FP8 cast.
 
-    A plain parameter of two or more dimensions is cast by its group's `format` and `scaling`, and
-    then holds the dequantized values; with `format=None` it keeps its dtype, as smaller ones do.
-    A Float8Tensor parameter keeps its own format. Gradients stay as they are, and one that is not
-    finite skips the step. A parameter's master weight is taken from it at its first step.
+    With `format`, a plain parameter of two or more dimensions is cast by its group's `format` and
+    `scaling`, and then holds the dequantized values. A Float8Tensor parameter keeps its own format.
+    A master weight yields to any edit of its parameter. Gradients stay as they are, and one that is
+    not finite skips the step.
 
     With `process_group`, each rank keeps the state of its share of the weights only. All ranks must
     have the same parameters and, as after DDP's averaging, the same gradients. With `resident`,
-    the engine holds the state until the optimizer is dropped.
+    the engine holds the state.
     """
 
     _step_supports_amp_scaling = True  # so torch.amp.GradScaler hands over its scale
@@ -39,13 +42,19 @@ class AdamW(torch.optim.Optimizer):
     def __init__(
         self,
         params: ParamsT,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
+        lr: float | torch.Tensor = 1e-3,
+        betas: tuple[float | torch.Tensor, float | torch.Tensor] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
+        amsgrad: bool = False,
         *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
         max_norm: float | None = None,
-        format: DType = "e4m3fn",
+        format: DType = None,
         scaling: Scaling = "tensor",
         pow2: bool = False,
         client: Client | None = None,
@@ -57,177 +66,188 @@ class AdamW(torch.optim.Optimizer):
         self.max_norm = max_norm
         self.grad_norm = torch.zeros((), dtype=torch.float32)
         """The last step's gradient norm, after unscaling and before clipping."""
-        self._flag = torch.zeros((), dtype=torch.int32)
+        self._skipped = False
+        self._skips_in_a_row = 0
+        self._cast_defaults = {"format": format, "scaling": scaling, "pow2": pow2}
         self._client, self._resident, self._process_group = client, resident, process_group
-        self._runner: LoneRank | Ranks | None = None
-        self._buckets: list[Bucket] = []
-        self._weights: dict[torch.Tensor, Weight] = {}
-        defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
-        super().__init__(params, defaults | {"format": format, "scaling": scaling, "pow2": pow2})
+        self._driver: Driver | None = None
+        super().__init__(
+            params,
+            lr,
+            tuple(float(beta) if isinstance(beta, int) else beta for beta in betas),
+            eps,
+            weight_decay,
+            amsgrad,
+            maximize=maximize,
+            foreach=foreach,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
+        )
 
-    def add_param_group(self, param_group: dict[str, Any]) -> None:
-        _check_group(self.defaults | param_group)
+    def add_param_group(self, param_group: Group) -> None:
+        # PyTorch's constructor makes the defaults, and adds the first groups before it returns.
+        for name, value in self._cast_defaults.items():
+            self.defaults.setdefault(name, value)
+        if isinstance(param_group, dict):
+            check_group(self.defaults | param_group)
         super().add_param_group(param_group)
 
-    def __getstate__(self) -> Any:
-        raise TypeError("this optimizer cannot be copied or pickled: use its state_dict()")
+    def __getstate__(self) -> dict[str, Any]:
+        names = ["max_norm", "grad_norm", "_skipped", "_skips_in_a_row", "_cast_defaults"]
+        names += ["_client", "_resident", "_process_group"]
+        own = {name: getattr(self, name) for name in names}
+        return {**super().__getstate__(), **own, "_driver": None}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """The copy shares the client and the process group, which cannot be copied."""
+        result = memo[id(self)] = object.__new__(type(self))
+        memo.update({id(shared): shared for shared in (self._client, self._process_group)})
+        result.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return result
 
     @property
     def skipped(self) -> bool:
         """Whether the last step was skipped, because a gradient or their norm was not finite."""
-        return bool(self._flag)
+        return self._skipped
 
     def quantized(self, param: torch.Tensor) -> Quantized:
         """The codes and scales of an FP8 weight, which each step overwrites."""
-        weight = self._weights.get(param)
-        if not weight or not weight.rule:
-            raise ValueError("the parameter is no FP8 weight, or has not had its first step")
-        own = param._storage.parts if isinstance(param, Float8Tensor) else weight.quantized
-        result: Quantized = own
+        if isinstance(param, Float8Tensor) and param._is_whole():
+            return param._storage.parts
+        weight = self._driver.weights.get(param) if self._driver else None
+        if not weight or not weight.rule or weight.master_version < 0:
+            labels = (m.label for m in members_of(self.param_groups) if m.param is param)
+            raise ValueError(
+                f"{next(labels, 'a tensor that this optimizer lacks')} has no FP8 codes: it needs "
+                "a group with a format, two or more dimensions, and a first step"
+            )
+        result: Quantized = weight.quantized
         return result
 
+    @torch._disable_dynamo  # type: ignore[untyped-decorator]
     def step(self, closure: Callable[[], Any] | None = None, *, inv_scale: Any = None) -> Any:
         """Takes one step. `inv_scale`, a number or an f32 tensor, multiplies the gradients."""
         loss = None
-        if closure:
+        if closure is not None:
             with torch.enable_grad():
                 loss = closure()
         with torch.no_grad():
-            self._step(as_scalar(inv_scale))
+            self._step(inv_scale)
         return loss
 
-    def _step(self, unscale: Any) -> None:
-        active = [
-            (group, [p for p in group["params"] if p.grad is not None and p.numel()])
-            for group in self.param_groups
-        ]
-        new = [(group, p) for group, params in active for p in params if p not in self._weights]
-        if new:
-            self._adopt(self._make_bucket(new, {}), publish=False)
-        groups = [(group, [self._weights[p] for p in params]) for group, params in active if params]
-        if not groups or not self._runner:
+    def _step(self, inv_scale: Any) -> None:
+        runs = self._runs()
+        if not runs or not self._driver:
+            self.grad_norm, self._skipped = torch.zeros_like(self.grad_norm), False
             return
-        device = groups[0][1][0].param.device
-        self.grad_norm = torch.zeros((), dtype=torch.float32, device=device)
-        self._flag = torch.zeros((), dtype=torch.int32, device=device)
-        if hasattr(self, "found_inf"):
-            self._flag.copy_(torch.as_tensor(self.found_inf).reshape(()))
-        loss_scale = getattr(self, "grad_scale", None)
-        if loss_scale is not None and unscale is not None:
-            raise ValueError("a GradScaler brings its own scale: leave out inv_scale")
-        step = Step(groups, self.max_norm, self.grad_norm, self._flag, unscale, loss_scale)
-        self._runner.step(step, self._buckets)
+        step = Step(runs, self.max_norm, self._driver.device)
+        step.set_scale(inv_scale, getattr(self, "grad_scale", None))
+        found_inf = getattr(self, "found_inf", None)  # a GradScaler sets both for the call
+        if found_inf is not None:
+            step.flag.copy_(torch.as_tensor(found_inf).reshape(()))
+        try:
+            self._driver.step(step)
+        except (RuntimeError, TypeError, ValueError):
+            self._driver.explain(self.param_groups, self.state)
+            raise
+        self.grad_norm, self._skipped = step.norm, bool(step.flag)
+        unscaled = inv_scale is None and found_inf is None
+        self._skips_in_a_row = self._skips_in_a_row + 1 if self._skipped and unscaled else 0
+        if self._skips_in_a_row >= MOST_SKIPS:
+            raise FloatingPointError(
+                f"{self._skips_in_a_row} steps in a row were skipped, so nothing is being trained: "
+                + self._why_skipped()
+            )
 
-    def _runner_for(self, device: torch.device) -> LoneRank | Ranks:
-        if not self._runner:
-            client, group = self._client or default_client(device), self._process_group
-            alone = group is None or dist.get_world_size(group) == 1
-            self._runner = LoneRank(client) if alone else Ranks(client, group, device)
-        return self._runner
+    def _why_skipped(self) -> str:
+        for param, _, label in members_of(self.param_groups):
+            if param.grad is not None and not param.grad.isfinite().all():
+                return f"the gradient of {label} has Inf or NaN"
+        return "the gradients' norm is past float32, or another rank's gradients have Inf or NaN"
 
-    def _make_bucket(
-        self, members: list[tuple[dict[str, Any], torch.Tensor]], saved: Saved
-    ) -> Bucket:
-        """Lays out these parameters, with their saved state if they have one."""
-        device = self._buckets[0].device if self._buckets else members[0][1].device
-        weights = [Weight(param, _rule_of(group, param, device)) for group, param in members]
-        return self._runner_for(device).bucket(weights, self._resident, saved)
+    def _runs(self) -> list[Run] | None:
+        runs = self._driver.runs(self.param_groups, self.state) if self._driver else None
+        if runs is not None:
+            return runs
+        active = [m for m in members_of(self.param_groups) if m.param.grad is not None]
+        if not active:
+            return None
+        check_parameters(active)
+        if not self._driver or self._driver.device != active[0].param.device:
+            self._driver = self._new_driver(active[0].param.device)
+        with torch.inference_mode(False), torch.no_grad():
+            self._driver.adopt(self.param_groups, self.state)
+        return self._driver.runs(self.param_groups, self.state)
 
-    def _adopt(self, bucket: Bucket, *, publish: bool) -> None:
-        assert self._runner
-        self._runner.recast(bucket, publish=publish)
-        for weight in bucket.weights:
-            self._weights[weight.param] = weight
-            place = {"first": weight.first, "bucket": len(self._buckets)}
-            self.state[weight.param] = weight.state | place
-        self._buckets.append(bucket)
+    def _new_driver(self, device: torch.device) -> Driver:
+        client = self._client or default_client(device)
+        return Driver(client, device, self._resident, self._process_group)
+
+    def _driver_for(self, state: Any) -> Driver:
+        """A new driver for the parameters that have an entry in `state`."""
+        members = list(members_of(self.param_groups))
+        stateful = [member for member in members if state.get(member.param)]
+        if stateful:
+            check_parameters(stateful)
+        devices = [m.param.device for m in stateful or members if m.param.is_cpu or m.param.is_cuda]
+        return self._new_driver(devices[0] if devices else _HOST)
 
     def state_dict(self) -> dict[str, Any]:
-        """This rank's state. Of a sharded optimizer, it loads into the same rank of as many."""
-        result: dict[str, Any] = super().state_dict()
-        params = [param for group in self.param_groups for param in group["params"]]
-        x, out = [], []
-        for index, live in result["state"].items():
-            result["state"][index] = entry = dict(live)
-            for name, value in live.items():
-                if isinstance(value, Resident):
-                    shape = () if name == "step" else self._weights[params[index]].part_shape
-                    dtype = torch.int64 if name == "step" else torch.float32
-                    entry[name] = torch.empty(shape, dtype=dtype)
-                    x.append(value)
-                    out.append(entry[name])
-        if x and self._runner:
-            self._runner.client.run(op("copy", x=x, out=out))
-        for group in result["param_groups"]:
-            group["format"] = group["format"] and name_of(group["format"])
-        return result
+        """This rank's state. Of a sharded optimizer, it loads into as many ranks."""
+        return self._state_dict(whole=False)
 
     def full_state_dict(self) -> dict[str, Any]:
         """The state of all ranks, which loads into any number of them. Every rank must call it."""
-        result = self.state_dict()
-        if not isinstance(self._runner, Ranks):
-            return result
-        params = [param for group in self.param_groups for param in group["params"]]
-        for index, entry in sorted(result["state"].items()):
-            own = {name: entry[name].cpu().clone() for name in ("step", *MOMENTS) if name in entry}
-            parts: list[Any] = [None] * self._runner.world
-            dist.all_gather_object(parts, own, self._process_group)
-            parts = [part for part in parts if part]
-            entry.update(first=0, step=parts[0]["step"])
-            for name in MOMENTS:
-                whole = torch.cat([part[name].reshape(-1) for part in parts])
-                entry[name] = whole.view(params[index].shape)
+        return self._state_dict(whole=self._process_group is not None)
+
+    def _state_dict(self, *, whole: bool) -> dict[str, Any]:
+        def make_plain(_: Any, result: dict[str, Any]) -> None:
+            state = result["state"]
+            if whole:
+                wholes = self._driver_for(self.state).gather(self.param_groups, self.state)
+                for packed, group in zip(result["param_groups"], self.param_groups, strict=True):
+                    pairs = zip(packed["params"], group["params"], strict=True)
+                    state.update({key: wholes[param] for key, param in pairs if param in wholes})
+            for key, entry in state.items():
+                values = entry.values() if isinstance(entry, dict) else ()
+                if any(isinstance(value, ResidentTensor) for value in values):
+                    state[key] = {name: plain(value, _HOST) for name, value in entry.items()}
+                    state[key]["step"] = copy.deepcopy(entry["step"])  # of the same moment
+            for group in result["param_groups"]:
+                if group.get("format") is not None:
+                    group["format"] = name_of(group["format"])
+
+        # As the first hook, so that the program's hooks see what it will be given.
+        with self.register_state_dict_post_hook(make_plain, prepend=True):
+            result: dict[str, Any] = super().state_dict()
         return result
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Restores the state, and the parameters from its master weights. Every rank must call it.
+        """Restores the state, this optimizer's or torch.optim.AdamW's. Every rank must call it.
 
-        It also takes the state of torch.optim.AdamW, with the parameters as master weights.
+        The parameters stay as they are, unless release 0.1.0 saved the state.
         """
-        saved_groups = [self.defaults | group for group in state_dict["param_groups"]]
-        for group in saved_groups:
-            _check_group(group)
-        sizes = [[len(g["params"]) for g in groups] for groups in (saved_groups, self.param_groups)]
-        if sizes[0] != sizes[1]:
-            raise ValueError(f"the saved groups have {sizes[0]} parameters, but these {sizes[1]}")
-        members: dict[int, list[tuple[dict[str, Any], torch.Tensor]]] = {}
-        saved = {}
-        for group, own in zip(saved_groups, self.param_groups, strict=True):
-            for index, param in zip(group["params"], own["params"], strict=True):
-                if state_dict["state"].get(index) and param.numel():
-                    saved[param] = state_dict["state"][index]
-                    members.setdefault(saved[param].get("bucket", 0), []).append((group, param))
-        with torch.no_grad():
-            buckets = [self._make_bucket(members[number], saved) for number in sorted(members)]
-            super().load_state_dict({"state": {}, "param_groups": saved_groups})
-            self._buckets, self._weights = [], {}
-            for bucket in buckets:
-                self._adopt(bucket, publish=True)
+        loaded: list[tuple[Driver, dict[Any, Any]]] = []
 
+        def take_state(_: Any, given: dict[str, Any]) -> dict[str, Any]:
+            groups = merged_groups(self.param_groups, given["param_groups"])
+            saved = saved_entries(self.param_groups, given)
+            driver = self._driver_for(saved)
+            with torch.inference_mode(False), torch.no_grad():
+                loaded.append((driver, driver.load(groups, saved)))
+            pairs = zip(groups, given["param_groups"], strict=True)
+            packed = [group | {"params": theirs["params"]} for group, theirs in pairs]
+            return {"state": {}, "param_groups": packed}
 
-def _check_group(group: dict[str, Any]) -> None:
-    for name in ("lr", "eps", "weight_decay"):
-        if not group[name] >= 0:
-            raise ValueError(f"{name} is {group[name]}, but must be 0 or more")
-    if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
-        raise ValueError(f"betas are {group['betas']}, but must be two from 0 to below 1")
-    if group["format"] is not None and name_of(group["format"]) not in _FORMATS:
-        raise ValueError(f"format is {group['format']}: use {', '.join(_FORMATS)} or None")
-    tile_of(group["scaling"])
-    for name in ("amsgrad", "maximize"):
-        if group.get(name):
-            raise ValueError(f"fp8d's AdamW has no {name}")
+        def install_state(_: Any) -> None:
+            self._driver, state = loaded.pop()
+            self.state = defaultdict(dict, state)
 
-
-def _rule_of(group: dict[str, Any], param: torch.Tensor, device: torch.device) -> CastRule | None:
-    if param.dtype not in _FLOATS:
-        raise TypeError(f"a parameter is {param.dtype}, but must be float32, float16 or bfloat16")
-    if param.device != device:
-        raise ValueError(f"parameters are on {device} and {param.device}: use an optimizer each")
-    if isinstance(param, Float8Tensor):
-        if not param._is_whole():
-            raise ValueError("a Float8Tensor parameter must be whole, not a view of a part")
-        return param._storage.rule
-    if group["format"] is None or param.ndim < 2:
-        return None
-    return CastRule(name_of(group["format"]), group["scaling"], group["pow2"])
+        # PyTorch would round the state to each parameter's dtype. So the last hook before its work
+        # takes the state away, and the first one after it puts the state in.
+        with (
+            self.register_load_state_dict_pre_hook(take_state),
+            self.register_load_state_dict_post_hook(install_state, prepend=True),
+        ):
+            super().load_state_dict(state_dict)

@@ -1,10 +1,10 @@
-"""Which part of each parameter a rank owns, and where that part's state lies."""
+"""Which part of each parameter a rank owns, and the memory that a step needs beside the state."""
 
-import uuid
+import functools
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
@@ -12,38 +12,75 @@ import torch
 
 from .._client import Client
 from .._dtypes import size_of, torch_dtype
-from .._errors import Error
-from .._operands import Op, Quantized, Resident, Shard, op, scale_dtype_of, scale_shape
+from .._operands import Quantized, Resident, Shard, scale_dtype_of, scale_shape
 from .._storage import CastRule
 from ..tensor import Float8Tensor
+from ._options import Member, rule_of_group
 
 ALIGNMENT = 64
-MOMENTS = ("master", "exp_avg", "exp_avg_sq")
-Saved = dict[torch.Tensor, dict[str, Any]]
-"""Entries of a state_dict, by parameter."""
 
 
 def _aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-@dataclass(eq=False)
-class Weight:
-    """One parameter. This rank owns `count` of its elements, from `first` on."""
+def form_of(param: torch.Tensor, group_rule: CastRule | None) -> tuple[Any, ...]:
+    """All that a Weight assumes of its parameter. The first item is how it is cast, if at all."""
+    shape = param.shape
+    if type(param) is Float8Tensor:
+        return param._storage.rule, shape, param.dtype, param.device, param._is_whole()
+    return group_rule if len(shape) > 1 else None, shape, param.dtype, param.device
 
-    param: torch.Tensor
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """What weights must have in common to share an operation."""
+
     rule: CastRule | None
-    first: int = 0
-    count: int = 0
-    state: dict[str, Any] = field(default_factory=dict)
-    """Operands by name: tensors or resident ones. Empty if the rank owns nothing."""
-    gathered: Any = None
-    """The whole weight as ranks exchange it: FP8 codes, or values of the parameter's dtype."""
-    quantized: Any = None
+    is_float8: bool
+    has_master: bool
+    """An f32 parameter with no cast is its own master."""
+    is_owned: bool
+    """Whether this rank owns any of its elements."""
 
-    @property
-    def is_whole(self) -> bool:
-        return bool(self.count == self.param.numel())
+
+_kind = functools.cache(Kind)  # equal kinds are one object, which is quick to hash
+
+
+class Weight:
+    """What the optimizer derives from one parameter. All that must last is in its state entry.
+
+    It holds no strong reference to that entry, so that clearing or moving the state frees memory.
+    """
+
+    def __init__(self, member: Member, gather: int) -> None:
+        self.param, self.label = member.param, member.label
+        self.form = form_of(self.param, rule_of_group(member.group))
+        self.rule: CastRule | None = self.form[0] if self.param.numel() else None
+        self.gather = gather
+        """Weights of one number share a Bucket."""
+        self.bucket: Bucket | None = None
+        self.gathered: Any = None
+        """The whole weight as ranks exchange it: FP8 codes, or values of the parameter's dtype."""
+        self.quantized: Any = None
+        """Of an FP8 weight, the cast of its master, which the parameter holds until edited."""
+        self.master_version = -1
+        """The master's version when `quantized` was made from it, or -1 if that is still to do."""
+        self.position = 0
+        """Its place in an order of the weights that is the same on every rank."""
+        self.steps = array("f", (0,))
+        """The memory of the entry's `step`, which is far quicker to read and write this way."""
+        self.checked: Sequence[tuple[str, weakref.ref[torch.Tensor]]] = ()
+        """The tensors of the entry that are known to be fit for a step, by name."""
+        self.take(0, self.param.numel())
+
+    def take(self, first: int, count: int) -> None:
+        """Makes this rank the owner of `count` elements, from `first` on."""
+        self.first, self.count = first, count
+        self.is_whole = bool(count == self.param.numel())
+        self.part_shape = tuple(self.param.shape) if self.is_whole else (count,)
+        has_master = bool(self.rule) or self.param.dtype != torch.float32
+        self.kind = _kind(self.rule, isinstance(self.param, Float8Tensor), has_master, count > 0)
 
     def own(self, tensor: torch.Tensor) -> torch.Tensor:
         """This rank's part of a tensor like the parameter."""
@@ -51,10 +88,10 @@ class Weight:
 
     def others(self, tensor: torch.Tensor) -> list[torch.Tensor]:
         """The rest of it."""
-        if self.count == 0:
-            return [tensor]
         if self.is_whole:
             return []
+        if self.count == 0:
+            return [tensor]
         flat = tensor.reshape(-1)
         return [flat[: self.first], flat[self.first + self.count :]]
 
@@ -64,9 +101,36 @@ class Weight:
             return part
         return Shard(part, self.param.shape, self.first)
 
-    @property
-    def part_shape(self) -> tuple[int, ...]:
-        return tuple(self.param.shape) if self.is_whole else (self.count,)
+    def values(self) -> torch.Tensor:
+        """The parameter as a plain tensor."""
+        return self.param._values(torch.float32) if self.kind.is_float8 else self.param
+
+    def keep_codes(self, codes: torch.Tensor) -> None:
+        """Gives an FP8 weight the memory for its codes, and makes that for their scales."""
+        assert self.rule
+        shape, scaling = self.param.shape, self.rule.scaling
+        dtype = torch_dtype(scale_dtype_of(scaling))
+        scales = codes.new_empty(scale_shape(shape, scaling), dtype=dtype)
+        self.quantized = Quantized(codes, scales, scaling, self.param.dtype)
+
+
+def zeros(
+    client: Client, shapes: Sequence[Sequence[int]], dtype: torch.dtype, device: torch.device
+) -> list[torch.Tensor]:
+    """Tensors of zeros, each with a storage of its own.
+
+    On a GPU they come from PyTorch's allocator, whose cache may hold all the free memory. On the
+    host they are cut from one allocation of the client's, which a local daemon uses with no copy.
+    """
+    counts = [torch.Size(shape).numel() for shape in shapes]
+    if device.type != "cpu" or not any(counts):
+        return [torch.zeros(shape, dtype=dtype, device=device) for shape in shapes]
+    *offsets, total = accumulate(map(_aligned, counts), initial=0)
+    flat = client.empty(total, dtype)
+    return [
+        torch.from_dlpack(flat[offset : offset + count].view(tuple(shape)))
+        for shape, offset, count in zip(shapes, offsets, counts, strict=True)
+    ]
 
 
 class Bucket:
@@ -75,117 +139,19 @@ class Bucket:
     So one all-gather, in place, gives every rank all of them.
     """
 
-    def __init__(
-        self,
-        client: Client,
-        weights: list[Weight],
-        rank: int,
-        world: int,
-        resident: bool,
-        saved: Saved,
-    ) -> None:
-        self.client, self.weights, self.world = client, weights, world
-        self.device = weights[0].param.device
+    def __init__(self, client: Client, weights: list[Weight], rank: int, world: int) -> None:
         dtypes = [w.rule.format if w.rule else w.param.dtype for w in weights]
         sizes = [w.param.numel() * size_of(dtype) for w, dtype in zip(weights, dtypes, strict=True)]
         *offsets, total = accumulate(map(_aligned, sizes), initial=0)
-        share = _aligned(-(-total // world))
+        share = _aligned(max(-(-total // world), 1))
         begin, end = rank * share, (rank + 1) * share
-        if world > 1:
-            self.buffer = self._zeros(share * world, torch.uint8)
-            self.own_bytes = self.buffer[begin:end]
+        (self.buffer,) = zeros(client, [(share * world,)], torch.uint8, weights[0].param.device)
+        self.own_bytes = self.buffer[begin:end]
         for weight, dtype, offset, size in zip(weights, dtypes, offsets, sizes, strict=True):
             low, high = (min(max(edge - offset, 0), size) for edge in (begin, end))
-            weight.first, weight.count = low // size_of(dtype), (high - low) // size_of(dtype)
-            if world > 1:
-                raw = self.buffer[offset : offset + size]
-                weight.gathered = raw.view(torch_dtype(dtype)).view(weight.param.shape)
-        self._add_codes()
-        owned = [weight for weight in weights if weight.count]
-        (self._add_resident_state if resident else self._add_state)(owned)
-        pairs = [
-            (value, weight.state[name])
-            for weight in owned
-            for name, value in _initial_state(weight, saved.get(weight.param)).items()
-        ]
-        client.run(op("copy", x=[x for x, _ in pairs], out=[out for _, out in pairs]))
-
-    def _zeros(self, count: int, dtype: torch.dtype) -> torch.Tensor:
-        zeros: torch.Tensor = self.client.empty(count, dtype, self.device.type)
-        return zeros
-
-    def _carve(self, shapes: Sequence[Sequence[int]], dtype: torch.dtype) -> Iterator[torch.Tensor]:
-        """Tensors of zeros from one allocation, since a daemon maps each by itself."""
-        counts = [torch.Size(shape).numel() for shape in shapes]
-        *offsets, total = accumulate(map(_aligned, counts), initial=0)
-        flat = self._zeros(total, dtype)
-        for shape, offset, count in zip(shapes, offsets, counts, strict=True):
-            yield flat[offset : offset + count].view(tuple(shape))
-
-    def _add_codes(self) -> None:
-        """Gives FP8 weights their codes and scales. A lone rank writes a Float8Tensor's own."""
-        needy = []
-        for weight in self.weights:
-            if self.world == 1 and isinstance(weight.param, Float8Tensor):
-                weight.quantized = weight.param._storage.parts
-            elif weight.rule:
-                needy.append((weight, weight.rule))
-        codes = self._carve([weight.param.shape for weight, _ in needy], torch.uint8)
-        for weight, rule in needy:
-            shape, dtype = weight.param.shape, weight.param.dtype
-            data = weight.gathered if self.world > 1 else next(codes).view(torch_dtype(rule.format))
-            scale_dtype = torch_dtype(scale_dtype_of(rule.scaling))
-            scales = data.new_empty(scale_shape(shape, rule.scaling), dtype=scale_dtype)
-            weight.quantized = Quantized(data, scales, rule.scaling, dtype)
-
-    def _add_state(self, owned: list[Weight]) -> None:
-        steps = self._zeros(len(owned), torch.int64)
-        parts = self._carve([w.part_shape for w in owned for _ in MOMENTS], torch.float32)
-        for weight, step in zip(owned, steps, strict=True):
-            weight.state = {"step": step} | {name: next(parts) for name in MOMENTS}
-
-    def _add_resident_state(self, owned: list[Weight]) -> None:
-        prefix = f"adamw/{uuid.uuid4().hex}"
-        tensors: list[Resident] = []
-        for index, weight in enumerate(owned):
-            weight.state = {"step": Resident(f"{prefix}/{index}/step", (), "i64")}
-            for name in MOMENTS:
-                weight.state[name] = Resident(f"{prefix}/{index}/{name}", weight.part_shape, "f32")
-            # A range knows its tiles only within a whole tensor. At most two weights are cut.
-            whole = Resident(weight.state["master"].name, weight.param.shape, "f32")
-            tensors += (weight.state | {"master": whole}).values()
-            if not weight.is_whole:
-                weight.state["master"] = Resident(
-                    whole.name, whole.shape, "f32", first=weight.first, count=weight.count
-                )
-        self.client.run(op("create", out=tensors))
-        weakref.finalize(self, _free, self.client, op("free", x=[each.name for each in tensors]))
-
-
-def _free(client: Client, free: Op) -> None:
-    with suppress(Error):  # the client may be closed, or the daemon gone
-        client.run(free)
-
-
-def _initial_state(weight: Weight, saved: dict[str, Any] | None) -> dict[str, torch.Tensor]:
-    """What this rank's state starts from, where that is not zeros."""
-    param, state = weight.param, {}
-    if not saved or "master" not in saved:
-        values = param._values(torch.float32) if isinstance(param, Float8Tensor) else param
-        state["master"] = weight.own(values.detach()).float()
-    if not saved:
-        return state
-    held = saved["exp_avg"].numel() if "exp_avg" in saved else 0
-    start = weight.first - saved.get("first", 0)
-    if held != param.numel() and (start, held) != (0, weight.count):
-        raise ValueError(
-            f"the saved state has {held} elements of a parameter of shape {list(param.shape)}, "
-            f"and this rank needs {weight.count} from {weight.first} on: load what the same rank "
-            "saved, or a full_state_dict()"
-        )
-    for name in MOMENTS:
-        if name in saved:
-            part = saved[name].reshape(-1)[start : start + weight.count]
-            state[name] = part.to(param.device, torch.float32)
-    state["step"] = torch.as_tensor(saved["step"]).to(param.device, torch.int64).reshape(())
-    return state
+            weight.take(low // size_of(dtype), (high - low) // size_of(dtype))
+            raw = self.buffer[offset : offset + size]
+            weight.gathered = raw.view(torch_dtype(dtype)).view(weight.param.shape)
+            weight.bucket = self
+            if weight.rule:
+                weight.keep_codes(weight.gathered)

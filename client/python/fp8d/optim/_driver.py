@@ -1,0 +1,198 @@
+"""Keeps the weights in line with the live parameters, groups and state, and takes the steps."""
+
+from collections.abc import MutableMapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from .._client import Client
+from ..tensor import Float8Tensor
+from ._entries import PLACEMENT, TENSORS, Entry, Store, check, check_operands, is_ready
+from ._layout import Kind, Weight, form_of
+from ._lone import LoneRank
+from ._options import (
+    Group,
+    Member,
+    check_distinct,
+    check_gradient,
+    check_parameters,
+    members_of,
+    rule_of_group,
+)
+from ._ranks import Ranks
+from ._saved import restore_parameter, restores_parameter
+from ._steps import Run, Step
+
+State = MutableMapping[Any, Any]
+_Pairs = list[tuple[Weight, Entry]]
+
+
+class Driver:
+    """Serves the parameters of one device. It holds nothing that could not be made again from the
+    optimizer's `state` and `param_groups`, which it checks anew at every step."""
+
+    def __init__(
+        self, client: Client, device: torch.device, resident: bool, process_group: Any
+    ) -> None:
+        self.device = device
+        self.weights: dict[torch.Tensor, Weight] = {}
+        self._store = Store(client, device, resident)
+        alone = process_group is None or dist.get_world_size(process_group) == 1
+        self.ranks = LoneRank(client, device) if alone else Ranks(client, device, process_group)
+
+    def runs(self, groups: Sequence[Group], state: State) -> list[Run] | None:
+        """The parameters that have a gradient; None if one is new or changed, and needs `adopt`."""
+        runs: list[Run] = []
+        find = self.weights.get
+        for group in groups:
+            rule = rule_of_group(group)
+            by_kind: dict[Kind, Run] = {}
+            for param in group["params"]:
+                grad = param.grad
+                if grad is None:
+                    continue
+                weight = find(param)
+                if weight is None or weight.form != form_of(param, rule):
+                    return None
+                run = by_kind.get(weight.kind)
+                if run is None:
+                    run = by_kind[weight.kind] = Run(group, weight.kind)
+                run.weights.append(weight)
+                run.entries.append(state.get(param) or state.setdefault(param, {}))
+                run.grads.append(grad._values(grad.dtype) if type(grad) is Float8Tensor else grad)
+            runs += by_kind.values()
+        return runs
+
+    def adopt(self, groups: Sequence[Group], state: State) -> None:
+        """Makes weights for the parameters with a gradient that are new or have changed."""
+        members = list(members_of(groups))
+        active = [member for member in members if member.param.grad is not None]
+        check_parameters(active)
+        check_distinct(active)
+        for param, _, label in active:
+            check_gradient(param, label)
+        known = {m.param: self.weights[m.param] for m in members if m.param in self.weights}
+        changed = {
+            param
+            for param, group, _ in active
+            if param not in known or known[param].form != form_of(param, rule_of_group(group))
+        }
+        if isinstance(self.ranks, Ranks):
+            # A weight of another size moves the edges of all shares in its bucket.
+            buckets = {known[param].bucket for param in changed if param in known}
+            known = {param: w for param, w in known.items() if w.bucket not in buckets}
+            changed |= {m.param for m in members if m.param not in known and state.get(m.param)}
+            changed |= {m.param for m in active if m.param not in known}
+        entries = self._lay_out([m for m in members if m.param in changed], state, known)
+        for weight, entry in entries:
+            if entry:
+                live, placed = state.setdefault(weight.param, {}), dict(entry)
+                live.clear()
+                live.update(placed)
+        self.weights = known | {weight.param: weight for weight, _ in entries}
+
+    def _lay_out(
+        self, members: list[Member], state: State, others: dict[torch.Tensor, Weight]
+    ) -> _Pairs:
+        """New weights, each with its entry as this rank needs it. `state` stays as it is."""
+        weights: list[Weight] = []
+        entries = [state.get(member.param) or {} for member in members]
+        with self.ranks.together():
+            if members:
+                check_parameters(members)
+            numbers = [entry.get("gather", entry.get("bucket")) for entry in entries]
+            used = [each for each in numbers if each is not None]
+            fresh = max([-1, *used, *(weight.gather for weight in others.values())]) + 1
+            for member, number, entry in zip(members, numbers, entries, strict=True):
+                weights.append(Weight(member, fresh if number is None else int(number)))
+                check(weights[-1], entry)
+        self.ranks.lay_out(weights)
+        placed = list(self.ranks.exchange_state(list(zip(weights, entries, strict=True))))
+        return list(zip(weights, placed, strict=True))
+
+    def step(self, step: Step) -> None:
+        unready: _Pairs = []
+        fp8: _Pairs = []
+        for run in step.runs:
+            pairs = list(zip(run.weights, run.entries, strict=True))
+            unready += [pair for pair in pairs if not is_ready(*pair)]
+            if run.kind.rule:
+                fp8 += pairs
+        stale: _Pairs = []
+
+        def prepare() -> None:
+            if unready:
+                with torch.inference_mode(False), torch.no_grad():
+                    self._store.prepare(unready)
+            stale.extend(
+                (weight, entry)
+                for weight, entry in fp8
+                if entry["master"]._version != weight.master_version
+            )
+            step.read_counts()
+
+        self.ranks.attempt(prepare)
+        try:
+            self.ranks.step(step, stale)
+        finally:
+            step.write_counts()
+        _mark_cast(fp8)
+        written = [run for run in step.runs if run.kind.is_float8]
+        if written:
+            torch.autograd.graph.increment_version([w.param for r in written for w in r.weights])
+
+    def explain(self, groups: Sequence[Group], state: State) -> None:
+        """Raises what is wrong with a parameter, if anything. These checks cost too much to make
+        at every step, and the engine's own refusal cannot name the parameter."""
+        active = [member for member in members_of(groups) if member.param.grad is not None]
+        check_distinct(active)
+        for param, _, label in active:
+            check_gradient(param, label)
+            check_operands(self.weights[param], state.get(param, {}))
+
+    def load(self, groups: Sequence[Group], saved: State) -> dict[Any, Any]:
+        """Makes weights for saved entries, and returns the new state. The driver must be new."""
+        members = [member for member in members_of(groups) if saved.get(member.param)]
+        entries = [(w, dict(entry)) for w, entry in self._lay_out(members, saved, {})]
+        with self.ranks.together():
+            for weight, entry in entries:
+                if "step" not in entry:
+                    raise ValueError(
+                        f"{weight.label}: the saved state has no step and moments, but only "
+                        f"{', '.join(entry)}; it is another optimizer's, or one rank's of several"
+                    )
+            self._store.prepare(entries, loading=True)
+        self.weights = {weight.param: weight for weight, _ in entries}
+        fp8 = [(weight, entry) for weight, entry in entries if weight.rule and "master" in entry]
+        if fp8:
+            self.ranks.recast(fp8)
+            _mark_cast(fp8)
+
+        old = [(w, saved[w.param]) for w, _ in entries if restores_parameter(saved[w.param])]
+        wholes = self.ranks.exchange_state(old, whole=["master"])
+        for (weight, _), entry in zip(old, wholes, strict=True):
+            if "master" in entry:
+                self.ranks.attempt(
+                    partial(restore_parameter, self.ranks.client, weight, entry["master"])
+                )
+        with self.ranks.together():
+            return dict(saved) | {weight.param: entry for weight, entry in entries}
+
+    def gather(self, groups: Sequence[Group], state: State) -> dict[torch.Tensor, Entry]:
+        """The whole entry of each parameter that has one, on the host."""
+        pairs = [(Weight(m, 0), state[m.param]) for m in members_of(groups) if state.get(m.param)]
+        with self.ranks.together():
+            for pair in pairs:
+                check(*pair)
+        wholes = self.ranks.exchange_state(pairs, whole=TENSORS)
+        return {
+            weight.param: {k: v for k, v in entry.items() if k not in PLACEMENT or k == "gather"}
+            for (weight, _), entry in zip(pairs, wholes, strict=True)
+        }
+
+
+def _mark_cast(entries: _Pairs) -> None:
+    for weight, entry in entries:
+        weight.master_version = entry["master"]._version
