@@ -323,12 +323,25 @@ def test_bad_options_are_refused_wherever_they_are_set(option):
         AdamW(parameters(), **option)
     with pytest.raises(ValueError, match=name):
         AdamW([{"params": parameters(), **option}])
-    if name != "lr":  # as in PyTorch, a scheduler may set any
-        params, optimizer = mixed()
-        train(optimizer, params, [1])
-        optimizer.param_groups[0].update(option)
-        with pytest.raises(ValueError, match=name.removesuffix("s")):
-            optimizer.step()
+    params, optimizer = mixed()
+    train(optimizer, params, [1])
+    optimizer.param_groups[0].update(option)
+    with pytest.raises(ValueError, match=name.removesuffix("s")):
+        optimizer.step()
+
+
+def test_a_schedule_may_round_to_just_below_0():
+    params = parameters()
+    optimizer = AdamW(params)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 0.3, 0.0, total_iters=3)
+    for seed in range(3):
+        train(optimizer, params, [seed])
+        schedule.step()
+    assert optimizer.param_groups[0]["lr"] < 0
+    before = list(map(bits, params))
+    optimizer.load_state_dict(optimizer.state_dict())
+    optimizer.step()
+    assert list(map(bits, params)) == before
 
 
 def test_a_negative_max_norm_is_refused():

@@ -37,9 +37,15 @@ def members_of(groups: Sequence[Group]) -> Iterator[Member]:
             yield Member(param, group, label)
 
 
+def rate_of(group: Group) -> float:
+    """The learning rate. A schedule that ends at 0, such as LinearLR's, can round to just below."""
+    rate = float(group["lr"])
+    return 0.0 if -1e-12 < rate < 0 else rate
+
+
 def check_group(group: Group) -> None:
     for name in ("lr", "eps", "weight_decay"):
-        if not float(group[name]) >= 0:
+        if not (rate_of(group) if name == "lr" else float(group[name])) >= 0:
             raise ValueError(f"{name} is {group[name]}, but must be 0 or more")
     if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
         raise ValueError(f"betas are {group['betas']}, but must be two from 0 to below 1")

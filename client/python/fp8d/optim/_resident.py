@@ -60,6 +60,7 @@ class ResidentTensor(torch.Tensor):
             cls, *geometry, dtype=torch.float32, device=held.device
         )
         self.held = held
+        torch._C._set_throw_on_mutable_data_ptr(self)  # or C++ callers would write to address 0
         return self
 
     def fetch(self, device: torch.device | None = None) -> torch.Tensor:

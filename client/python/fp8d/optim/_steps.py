@@ -10,7 +10,7 @@ from .._memory import as_scalar
 from .._operands import Op, Temp, op
 from ._entries import Entry, operands
 from ._layout import Kind, Weight
-from ._options import Group
+from ._options import Group, rate_of
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key")
@@ -34,7 +34,7 @@ class Run:
 
         torch.distributed.checkpoint takes such a step to create the state.
         """
-        return self.kind.rule is not None and not float(self.group["lr"])
+        return self.kind.rule is not None and not rate_of(self.group)
 
 
 class Step:
@@ -91,7 +91,7 @@ class Step:
             m=operands(run.entries, "exp_avg"),
             v=operands(run.entries, "exp_avg_sq"),
             step=run.counts,
-            lr=float(group["lr"]),
+            lr=rate_of(group),
             beta1=float(group["betas"][0]),
             beta2=float(group["betas"][1]),
             adam_epsilon=float(group["eps"]),
