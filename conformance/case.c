@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "core/parameters.h"
+
 const fp8_scaling fp8_case_scalings[] = {
     [FP8_BY_TENSOR] = {"tensor", FP8D_TILE_TENSOR, FP8D_F32},
     [FP8_BY_ROW] = {"row", FP8D_TILE_ROW, FP8D_F32},
@@ -22,10 +24,6 @@ const fp8_scaling fp8_case_scalings[] = {
     [FP8_BY_256X256] = {"tile-256-256", {256, 256}, FP8D_F32},
     [FP8_BY_257X256] = {"tile-257-256", {257, 256}, FP8D_F32},
 };
-
-const char *const fp8_option_names[] = {"pow2",       "no_saturate", "mx_floor", "accumulate",
-                                        "nan_is_inf", "from_scale",  "squares",  "l2_decay",
-                                        "keep_step",  "most_recent"};
 
 static const struct {
   const char *name;
@@ -48,6 +46,7 @@ static const struct {
     [FP8D_OP_ADAM] = {"adam", true, true},
     [FP8D_OP_ADVANCE] = {"advance"},
     [FP8D_OP_UPDATE_SCALES] = {"update_scales", true},
+    [FP8D_OP_RECONCILE] = {"reconcile", true, true},
     [FP8_CASE_WORKED] = {"literal"},
     [FP8_CASE_ALL_CASTS] = {"all_casts"},
     [FP8_CASE_SHARDED] = {"shards", true, true},

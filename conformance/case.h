@@ -6,17 +6,17 @@
 
 /* Kinds beside those of fp8d_op_kind. */
 enum {
-  FP8_CASE_WORKED = FP8D_OP_UPDATE_SCALES + 1, /* literal results; `variant` says which */
-  FP8_CASE_ALL_CASTS,                          /* x to every format, saturating and not */
-  FP8_CASE_SHARDED,                            /* `steps` shards against the unsharded cast */
-  FP8_CASE_DELAYED,                            /* `steps` casts and scale updates */
-  FP8_CASE_REALIGNED,                          /* the same sums at several alignments */
-  FP8_CASE_OPTIMIZER,                          /* norm, then Adam, through temporaries */
-  FP8_CASE_CLIP_CHAIN,                         /* unscale, norm, clip, mean */
-  FP8_CASE_ROUND_TRIP,                         /* amax, scale, cast and back */
-  FP8_CASE_SPLIT_NORM,                         /* sums of shards, then the root */
-  FP8_CASE_RESIDENT,                           /* `steps` changes of a resident tensor */
-  FP8_CASE_RECIPE,                             /* `steps` casts and updates with a recipe */
+  FP8_CASE_WORKED = FP8D_OP_RECONCILE + 1, /* literal results; `variant` says which */
+  FP8_CASE_ALL_CASTS,                      /* x to every format, saturating and not */
+  FP8_CASE_SHARDED,                        /* `steps` shards against the unsharded cast */
+  FP8_CASE_DELAYED,                        /* `steps` casts and scale updates */
+  FP8_CASE_REALIGNED,                      /* the same sums at several alignments */
+  FP8_CASE_OPTIMIZER,                      /* norm, then Adam, through temporaries */
+  FP8_CASE_CLIP_CHAIN,                     /* unscale, norm, clip, mean */
+  FP8_CASE_ROUND_TRIP,                     /* amax, scale, cast and back */
+  FP8_CASE_SPLIT_NORM,                     /* sums of shards, then the root */
+  FP8_CASE_RESIDENT,                       /* `steps` changes of a resident tensor */
+  FP8_CASE_RECIPE,                         /* `steps` casts and updates with a recipe */
   FP8_CASE_KINDS
 };
 
@@ -47,9 +47,6 @@ typedef struct fp8_scaling {
 } fp8_scaling;
 
 extern const fp8_scaling fp8_case_scalings[];
-
-/* By bit of enum fp8d_option, for the operations that compute. */
-extern const char *const fp8_option_names[];
 
 /* Optional lists, and other things that a case has or has not. */
 #define FP8_EXTRAS(X)                                                                              \

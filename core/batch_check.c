@@ -75,23 +75,21 @@ static bool overwrites_x(const fp8d_op *op) {
 static fp8d_status check_op(const fp8d_op *op, fp8_batch_summary *summary, fp8d_error *error) {
   const fp8_op_info *info = fp8_op_info_of(op->kind);
   if (!info) return fp8_fail(error, FP8D_UNSUPPORTED, "kind %d is unknown", (int)op->kind);
-  if (op->options & ~info->options)
-    return fp8_fail(error, FP8D_INVALID, "it does not take the options 0x%x",
-                    op->options & ~info->options);
   if (op->tile.rows < 0 || op->tile.cols < 0 || op->x_tile.rows < 0 || op->x_tile.cols < 0)
     return fp8_fail(error, FP8D_INVALID, "the tile is negative");
-  if (op->recipe && !info->takes_recipe) return fp8_fail(error, FP8D_INVALID, "it takes no recipe");
   if (op->recipe) FP8_TRY(fp8_name_check(op->recipe, error));
 
   uint32_t taken = 0;
   for (size_t i = 0; i < info->operand_count; i++) {
     const fp8_operand *operand = &info->operands[i];
+    if (operand->internal) continue;
     taken |= 1U << operand->role;
     if (fp8_op_list(op, operand->role)->count) FP8_TRY(check_list(op, operand, summary, error));
   }
   for (fp8_role role = 0; role < FP8_ROLE_COUNT; role++)
     if (fp8_op_list(op, role)->count && !(taken >> role & 1))
       return fp8_fail(error, FP8D_INVALID, "it takes no list %s", fp8_role_name(role));
+  FP8_TRY(fp8_op_check_settings(op, error));
   summary->uses_state |= !info->computes || op->recipe || summary->has[FP8D_RESIDENT];
   summary->in_place |= info->out_may_be_x && overwrites_x(op);
   return FP8D_OK;

@@ -31,6 +31,18 @@ fp8d_status fp8_select(fp8_expansion *to, const fp8d_op *op,
                        bool (*wanted)(const fp8d_op *op, size_t index), bool answer,
                        fp8d_op *selection);
 
+/* Tiled tensors of the operation, one for each of x and narrowed to its tiles. */
+fp8d_status fp8_tiles_of(fp8_expansion *to, const fp8d_op *op, fp8_role role, fp8d_list *list);
+/* Such F32 tensors in new scratch memory; with `zeroed`, of zeros. */
+fp8d_status fp8_new_tiles(fp8_expansion *to, const fp8d_op *op, bool zeroed, fp8d_list *list);
+
+/* For a quantize with FP8_FROM_SLOTS. The first settles the scales before the cast, and turns it
+ * into one with given scales. The second follows a cast by the slots' own scales, and does it again
+ * for the slots that have no history. */
+fp8d_status fp8_emit_slot_scales(fp8_expansion *to, fp8d_op *cast);
+fp8d_status fp8_emit_first_casts_again(fp8_expansion *to, fp8d_op cast);
+void fp8_forget_slots(fp8d_op *op);
+
 /* The parts of a quantize that Adam uses too. `amax` is tiled, with one tensor for each of x. */
 fp8d_status fp8_emit_given_scales(fp8_expansion *to, const fp8d_op *quantize);
 fp8d_status fp8_emit_cast_from_amax(fp8_expansion *to, const fp8d_op *quantize, fp8d_list amax);

@@ -25,12 +25,13 @@ static bool needs_cast(const fp8d_op *op, size_t index) {
 static fp8d_status select_cast(fp8_expansion *to, const fp8d_op *op, fp8d_op *cast) {
   fp8d_op all = fp8_child_op(op, FP8D_OP_QUANTIZE, op->x);
   const fp8_role shared[] = {FP8_OUT,       FP8_SCALE,      FP8_SCALE_INV,
-                             FP8_SCALE_OUT, FP8_TRANSPOSED, FP8_TRANSPOSED_SCALE_INV};
+                             FP8_SCALE_OUT, FP8_TRANSPOSED, FP8_TRANSPOSED_SCALE_INV,
+                             FP8_MAXIMA};
   for (size_t i = 0; i < sizeof shared / sizeof *shared; i++)
     *fp8_op_list(&all, shared[i]) = *fp8_op_list(op, shared[i]);
   all.tile = op->tile;
   all.epsilon = op->epsilon;
-  all.options = op->options & (FP8D_POW2 | FP8D_NO_SATURATE | FP8D_MX_FLOOR);
+  all.options = op->options & (FP8D_POW2 | FP8D_NO_SATURATE | FP8D_MX_FLOOR | FP8_FROM_SLOTS);
   return fp8_select(to, &all, needs_cast, true, cast);
 }
 
@@ -61,6 +62,7 @@ static fp8d_status emit_kernel_with_amax(fp8_expansion *to, const fp8d_op *op, f
     found[next] = targets[i] = fp8_tensor_narrow(packed.tensors, (fp8_range){(int64_t)next, 1});
     next++;
   }
+  kernel->options |= FP8D_FINITE;
   return fp8_emit(to, kernel);
 }
 
@@ -93,6 +95,7 @@ fp8d_status fp8_expand_adam(const fp8d_op *op, fp8_expansion *to) {
   kernel.tile = (fp8d_tile)FP8D_TILE_TENSOR;
   kernel.scale = kernel.scale_inv = kernel.scale_out = (fp8d_list){0};
   kernel.transposed = kernel.transposed_scale_inv = (fp8d_list){0};
+  fp8_forget_slots(&kernel);
   fp8d_op cast;
   FP8_TRY(select_cast(to, op, &cast));
 
@@ -102,6 +105,9 @@ fp8d_status fp8_expand_adam(const fp8d_op *op, fp8_expansion *to) {
     FP8_TRY(blank(to, op, FP8_SCALE, false, &kernel.scale));
     FP8_TRY(fp8_emit(to, &kernel));
     FP8_TRY(fp8_emit_given_scales(to, &cast));
+    fp8d_op again = cast;
+    again.transposed_scale_inv = (fp8d_list){0};
+    if (op->options & FP8_FROM_SLOTS) FP8_TRY(fp8_emit_first_casts_again(to, again));
   } else {
     FP8_TRY(emit_two_passes(to, op, &kernel, cast));
   }

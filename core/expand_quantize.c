@@ -30,8 +30,7 @@ static fp8d_tensor as_tiles_of(fp8d_tensor tensor, const fp8d_tensor *x, fp8d_ti
   return tensor;
 }
 
-/* Tiled tensors of the operation, one for each of x and narrowed to its tiles. */
-static fp8d_status tiles_of(fp8_expansion *to, const fp8d_op *op, fp8_role role, fp8d_list *list) {
+fp8d_status fp8_tiles_of(fp8_expansion *to, const fp8d_op *op, fp8_role role, fp8d_list *list) {
   *list = (fp8d_list){0};
   if (!fp8_op_list(op, role)->count) return FP8D_OK;
   fp8d_tensor *tensors = fp8_new_list(to, op->x.count, list);
@@ -47,8 +46,7 @@ static fp8d_status tiles_of(fp8_expansion *to, const fp8d_op *op, fp8_role role,
   return FP8D_OK;
 }
 
-/* Tiled F32 tensors in new scratch memory; with `zeroed`, of zeros. */
-static fp8d_status new_tiles(fp8_expansion *to, const fp8d_op *op, bool zeroed, fp8d_list *list) {
+fp8d_status fp8_new_tiles(fp8_expansion *to, const fp8d_op *op, bool zeroed, fp8d_list *list) {
   int64_t total = 0;
   for (size_t i = 0; i < op->x.count; i++)
     total = fp8_min(total + fp8_tensor_tiles(&op->x.tensors[i], op->tile).count, FP8_MAX_ELEMENTS);
@@ -82,9 +80,9 @@ fp8d_status fp8_emit_given_scales(fp8_expansion *to, const fp8d_op *quantize) {
   if (!quantize->scale_inv.count && !quantize->scale_out.count) return FP8D_OK;
   fp8d_op invert = fp8_child_op(quantize, FP8D_OP_COMPUTE_SCALE, (fp8d_list){0});
   invert.options = FP8D_FROM_SCALE;
-  FP8_TRY(tiles_of(to, quantize, FP8_SCALE, &invert.x));
-  FP8_TRY(tiles_of(to, quantize, FP8_SCALE_INV, &invert.scale_inv));
-  FP8_TRY(tiles_of(to, quantize, FP8_SCALE_OUT, &invert.scale_out));
+  FP8_TRY(fp8_tiles_of(to, quantize, FP8_SCALE, &invert.x));
+  FP8_TRY(fp8_tiles_of(to, quantize, FP8_SCALE_INV, &invert.scale_inv));
+  FP8_TRY(fp8_tiles_of(to, quantize, FP8_SCALE_OUT, &invert.scale_out));
   return fp8_emit(to, &invert);
 }
 
@@ -93,13 +91,15 @@ fp8d_status fp8_emit_cast_from_amax(fp8_expansion *to, const fp8d_op *quantize, 
   compute.format = quantize->out.tensors[0].dtype;
   compute.epsilon = quantize->epsilon;
   compute.options = quantize->options & (FP8D_POW2 | FP8D_MX_FLOOR);
-  FP8_TRY(tiles_of(to, quantize, FP8_SCALE_INV, &compute.scale_inv));
+  FP8_TRY(fp8_tiles_of(to, quantize, FP8_SCALE_INV, &compute.scale_inv));
   const bool may_stay_unfilled = quantize->skip.count;
   FP8_TRY(quantize->scale_out.count
-              ? tiles_of(to, quantize, FP8_SCALE_OUT, &compute.scale_out)
-              : new_tiles(to, quantize, may_stay_unfilled, &compute.scale_out));
+              ? fp8_tiles_of(to, quantize, FP8_SCALE_OUT, &compute.scale_out)
+              : fp8_new_tiles(to, quantize, may_stay_unfilled, &compute.scale_out));
   FP8_TRY(fp8_emit(to, &compute));
-  return emit_kernel(to, quantize, compute.scale_out);
+  fp8d_op cast = *quantize;
+  cast.options |= FP8D_KEEP_INF;
+  return emit_kernel(to, &cast, compute.scale_out);
 }
 
 fp8d_status fp8_emit_transposed_scales(fp8_expansion *to, const fp8d_op *quantize) {
@@ -107,9 +107,9 @@ fp8d_status fp8_emit_transposed_scales(fp8_expansion *to, const fp8d_op *quantiz
   const bool one_scale = fp8_tile_is_tensor(quantize->tile);
   fp8d_op move =
       fp8_child_op(quantize, one_scale ? FP8D_OP_COPY : FP8D_OP_TRANSPOSE, (fp8d_list){0});
-  FP8_TRY(tiles_of(to, quantize, FP8_SCALE_INV, &move.x));
+  FP8_TRY(fp8_tiles_of(to, quantize, FP8_SCALE_INV, &move.x));
   if (one_scale)
-    FP8_TRY(tiles_of(to, quantize, FP8_TRANSPOSED_SCALE_INV, &move.out));
+    FP8_TRY(fp8_tiles_of(to, quantize, FP8_TRANSPOSED_SCALE_INV, &move.out));
   else
     move.transposed = quantize->transposed_scale_inv;
   return fp8_emit(to, &move);
@@ -118,15 +118,20 @@ fp8d_status fp8_emit_transposed_scales(fp8_expansion *to, const fp8d_op *quantiz
 static fp8d_status emit_two_passes(fp8_expansion *to, const fp8d_op *op) {
   fp8d_op amax = fp8_child_op(op, FP8D_OP_AMAX, op->x);
   amax.tile = op->tile;
-  amax.options = FP8D_ACCUMULATE;
-  if (op->scale_inv.tensors[0].dtype == FP8D_E8M0) amax.options |= FP8D_NAN_IS_INF;
-  FP8_TRY(new_tiles(to, op, true, &amax.amax));
+  amax.options = FP8D_ACCUMULATE | fp8_amax_option_for(op->scale_inv.tensors[0].dtype);
+  FP8_TRY(fp8_new_tiles(to, op, true, &amax.amax));
   FP8_TRY(fp8_emit(to, &amax));
   return fp8_emit_cast_from_amax(to, op, amax.amax);
 }
 
 fp8d_status fp8_expand_quantize(const fp8d_op *op, fp8_expansion *to) {
   if (op->x.count == 0) return FP8D_OK;
+  fp8d_op settled;
+  if (op->options & FP8_FROM_SLOTS) {
+    settled = *op;
+    FP8_TRY(fp8_emit_slot_scales(to, &settled));
+    op = &settled;
+  }
   if (!(op->options & FP8D_ACCUMULATE)) FP8_TRY(fp8_emit_zero(to, op, op->stats));
   if (op->scale.count) {
     FP8_TRY(fp8_emit_given_scales(to, op));

@@ -135,3 +135,11 @@ fp8d_status fp8_check_update_scales(const fp8d_op *op, fp8d_error *error) {
   FP8_TRY(fp8_check_format("format", op->format, error));
   return fp8_check_margin(op->margin, error);
 }
+
+fp8d_status fp8_check_reconcile(const fp8d_op *op, fp8d_error *error) {
+  for (size_t i = 0; i < op->x.count; i++)
+    if (fp8_is_fp8(op->x.tensors[i].dtype) != (op->scale_inv.count > 0))
+      return fp8_fail(error, FP8D_INVALID, "x[%zu] is %s, and scale_inv goes with FP8 codes alone",
+                      i, fp8d_dtype_name(op->x.tensors[i].dtype));
+  return FP8D_OK;
+}

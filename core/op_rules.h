@@ -3,6 +3,11 @@
 
 #include "core/ops.h"
 
+typedef void fp8_narrower(const fp8d_op *op, fp8_usage *usage);
+fp8_narrower fp8_narrow_quantize, fp8_narrow_amax, fp8_narrow_scale, fp8_narrow_compute_scale,
+    fp8_narrow_adam, fp8_narrow_update_scales, fp8_narrow_reconcile, fp8_narrow_create,
+    fp8_narrow_recipe_create;
+
 fp8d_status fp8_check_quantize(const fp8d_op *op, fp8d_error *error);
 fp8d_status fp8_check_clip(const fp8d_op *op, fp8d_error *error);
 fp8d_status fp8_check_compute_scale(const fp8d_op *op, fp8d_error *error);
@@ -10,6 +15,7 @@ fp8d_status fp8_check_transpose(const fp8d_op *op, fp8d_error *error);
 fp8d_status fp8_check_copy(const fp8d_op *op, fp8d_error *error);
 fp8d_status fp8_check_adam(const fp8d_op *op, fp8d_error *error);
 fp8d_status fp8_check_update_scales(const fp8d_op *op, fp8d_error *error);
+fp8d_status fp8_check_reconcile(const fp8d_op *op, fp8d_error *error);
 
 /* Also for the parameters that resident tensors and recipes keep. */
 fp8d_status fp8_check_not_negative(const char *name, double value, fp8d_error *error);

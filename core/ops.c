@@ -36,9 +36,9 @@ static bool is_written_in_part(const fp8d_op *op, const fp8_operand *operand) {
 }
 
 uint8_t fp8_operand_access(const fp8d_op *op, const fp8_operand *operand) {
-  if (operand->role == FP8_STEP && (op->options & FP8D_KEEP_STEP)) return FP8_READ;
+  const uint8_t access = fp8_operand_access_by_options(op, operand);
   const bool cleared = operand->cleared && !(op->options & FP8D_ACCUMULATE);
-  if (operand->access != FP8_WRITE && !cleared) return operand->access;
+  if (access != FP8_WRITE && !cleared) return access;
   return op->skip.count || is_written_in_part(op, operand) ? FP8_UPDATE : FP8_WRITE;
 }
 

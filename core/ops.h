@@ -1,8 +1,11 @@
-/* The table of operations: which lists each takes, in what form, and whether it writes them.
- * Validation, the codec, staging and cutting all work from this table, not from the kind. */
+/* The table of operations: which parameters and lists each takes, in what form, and whether it
+ * writes them. Validation, the codec, staging and cutting all work from this table, not from the
+ * kind. */
 #pragma once
 
 #include "core/arena.h"
+#include "core/parameters.h"
+#include "core/rules.h"
 #include "core/tensor.h"
 
 /* The lists of fp8d_op. A role's number on the wire is its position here plus 1: append only. */
@@ -12,7 +15,7 @@
   R(AMAX, amax) R(FLAG, flag) R(SKIP, skip) R(STATS, stats) R(TRANSPOSED, transposed)              \
   R(UNSCALE, unscale) R(TOTAL, total) R(EACH, each) R(SUM, sum) R(COUNTS, counts)                  \
   R(MAXIMA, maxima) R(GRAD, grad) R(M, m) R(V, v) R(STEP, step)                                    \
-  R(TRANSPOSED_SCALE_INV, transposed_scale_inv)
+  R(TRANSPOSED_SCALE_INV, transposed_scale_inv) R(WEIGHT, weight)
 /* clang-format on */
 
 typedef enum fp8_role {
@@ -55,6 +58,7 @@ typedef struct fp8_operand {
   bool optional;
   uint64_t dtypes; /* bit per dtype; bit 0 allows "none" entries */
   bool cleared;    /* zeroed first, unless the operation has FP8D_ACCUMULATE */
+  bool internal;   /* the engine adds it; a caller cannot */
 } fp8_operand;
 
 typedef struct fp8_expansion fp8_expansion;
@@ -63,11 +67,11 @@ typedef struct fp8_op_info {
   const char *name;
   const fp8_operand *operands; /* x comes first in an operation that computes */
   size_t operand_count;
-  uint32_t options; /* those that it takes */
-  bool computes;    /* false for operations on the engine's state */
-  bool indivisible; /* x is one tensor that is never cut, and runs even if it is empty */
-  bool takes_recipe;
+  fp8_settings takes, needs; /* those that it may have, and those that it must */
+  bool computes;             /* false for operations on the engine's state */
+  bool indivisible;          /* x is one tensor that is never cut, and runs even if it is empty */
   bool out_may_be_x;
+  void (*narrow)(const fp8d_op *op, fp8_usage *usage); /* which settings this very one ignores */
   fp8d_status (*check)(const fp8d_op *op, fp8d_error *error);  /* what the table cannot say */
   fp8d_status (*expand)(const fp8d_op *op, fp8_expansion *to); /* NULL if always a primitive */
 } fp8_op_info;
@@ -92,6 +96,13 @@ static inline fp8d_list *fp8_op_list(const fp8d_op *op, fp8_role role) {
 #undef FP8_X
   };
   return (fp8d_list *)((char *)op + offsets[role]);
+}
+
+/* The table's access, as the operation's options change it. */
+static inline uint8_t fp8_operand_access_by_options(const fp8d_op *op, const fp8_operand *operand) {
+  if (operand->role == FP8_STEP && (op->options & FP8D_KEEP_STEP)) return FP8_READ;
+  if (operand->role == FP8_OUT && (op->options & FP8D_RECONCILE)) return FP8_UPDATE;
+  return operand->access;
 }
 
 /* How this very operation uses a list. Without FP8_READ, every byte of it is overwritten, so its
@@ -119,6 +130,11 @@ static inline bool fp8_operand_ignored(const fp8d_op *op, const fp8_operand *ope
 
 /* The tensor of a nonempty list that belongs to x's tensor `index`; of a packed list, the shard. */
 fp8d_tensor fp8_operand_entry(const fp8d_op *op, const fp8_operand *operand, size_t index);
+
+/* The option with which an amax operation finds the amax that scales of this dtype derive from. */
+static inline uint32_t fp8_amax_option_for(fp8d_dtype scale_dtype) {
+  return scale_dtype == FP8D_E8M0 ? FP8D_NAN_IS_INF : FP8D_FINITE;
+}
 
 /* Whether the operation needs an engine's state: by its kind, a recipe or a resident operand. */
 bool fp8_op_uses_state(const fp8d_op *op);

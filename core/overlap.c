@@ -53,7 +53,7 @@ static size_t add_spans(const fp8d_op *op, const fp8_operand *operand, span *spa
   const bool may_be_out = operand->role == FP8_X && fp8_op_info_of(op->kind)->out_may_be_x;
   const bool may_be_ignored = per_tensor && op->kind == FP8D_OP_ADAM;
   const uint8_t role = operand->role;
-  const uint8_t access = role == FP8_STEP ? fp8_operand_access(op, operand) : operand->access;
+  const uint8_t access = fp8_operand_access_by_options(op, operand);
   hull seen = {UINTPTR_MAX, 0, access & FP8_WRITE, true};
   size_t count = 0;
   for (size_t i = 0; i < list.count; i++) {

@@ -34,6 +34,16 @@ FP8_INLINE float fp8_delayed_scale(float scale, float amax, float maximum, int32
   return next > FLT_MAX ? FLT_MAX : next;
 }
 
+/* An option that only the engine sets. On a cast: `scale` is that of delayed-scaling slots, and
+ * [maxima] has the last amax that entered their histories. On a compute-scale primitive: x is such
+ * scales, and scale_out takes fp8_slot_scale of them. */
+#define FP8_FROM_SLOTS (1U << 31)
+
+/* A slot's scale, or 0 if no history and no caller has set it yet. */
+FP8_INLINE float fp8_slot_scale(float scale, float last_amax) {
+  return scale == 1.0F && last_amax == 0 ? 0 : scale;
+}
+
 FP8_INLINE float fp8_clip_factor(float norm, float max_norm) {
   const float factor = max_norm / (norm + 1e-6F);
   return factor > 1.0F ? 1.0F : factor;

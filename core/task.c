@@ -18,7 +18,7 @@ void fp8_task_maker_init(fp8_task_maker *maker, const fp8d_op *primitive) {
     if (list->count != primitive->x.count && fp8_tensor_range(list->tensors).count > 1)
       next->stride = fp8_operand_width(operand) * fp8_dtype_bytes(list->tensors->dtype);
     if (operand->form == FP8_FORM_LIKE_X || operand->form == FP8_FORM_TRANSPOSED)
-      next->passes = operand->access == FP8_UPDATE ? 2 : 1;
+      next->passes = fp8_operand_access_by_options(primitive, operand) == FP8_UPDATE ? 2 : 1;
     next->tiled = operand->form == FP8_FORM_TILED && !fp8_tile_is_tensor(primitive->tile);
     maker->tiled |= next->tiled;
   }

@@ -9,17 +9,18 @@
  *   FINISH_SUMS    x [counts each total sum flag]
  *   SCALE          x out [scale flag]
  *   CLIP           x total
- *   COMPUTE_SCALE  x [scale_out scale_inv]
+ *   COMPUTE_SCALE  x [scale_out scale_inv maxima]
  *   ADAM           x grad m v step [unscale total amax out]; an FP8 out has one scale. It takes
  *                  step number *step + 1, and does not write the step.
+ *   RECONCILE      x weight out [scale_inv]
  *   ADVANCE, ZERO  x
  *   COPY           x out
  *   TRANSPOSE      x transposed
  *   UPDATE_SCALES  x scale [maxima]; x is grid.rows x grid.cols
  *
- * Every kernel first reads `skip`, if there is one. Outputs that are raised or added to are never
- * cleared by a kernel. Tasks of one launch may share what they raise (amax, flag), and nothing else
- * that they write.
+ * Every kernel first reads `skip`, if there is one; a primitive may have one for each tensor.
+ * Outputs that are raised or added to are never cleared by a kernel. Tasks of one launch may share
+ * what they raise (amax, flag), and nothing else that they write.
  *
  * A sum must have the same bits however its tensor is cut. So a kernel sums each grain by itself,
  * from 0 and in an order that depends only on the grain's extent, and then adds the grains to the
@@ -70,6 +71,11 @@ void fp8_task_narrow(fp8_task *task, fp8_range range);
 /* Whether the kernel derives scales, and so needs whole tiles. */
 static inline bool fp8_task_is_fused(const fp8_task *task) {
   return task->op->kind == FP8D_OP_QUANTIZE && !task->data[FP8_SCALE];
+}
+
+/* Whether an Inf in x gets the code of a cast that does not saturate. An mx scale is NaN then. */
+static inline bool fp8_task_keeps_inf(const fp8_task *task) {
+  return fp8_task_is_fused(task) || task->op->options & FP8D_KEEP_INF;
 }
 
 /* The first place after `position` where the task may be cut, or its end. */

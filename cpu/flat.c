@@ -55,31 +55,36 @@ static fp8_adam_rule adam_rule_of(const fp8_task *task) {
 /* Writes the copy of new weights and finds their amax, as far as the task asks for either. */
 static void publish_weights(const fp8_worker *worker, const fp8_task *task, const fp8_span *weights,
                             fp8_findings *findings) {
+  fp8_findings found = {0};
   if (weights->out && fp8_is_fp8(weights->to)) {
-    fp8_worker_kernels_for(worker, weights->scales, 1)->encode(weights, findings, NULL);
-    return;
+    fp8_worker_kernels_for(worker, weights->scales, 1)->encode(weights, &found, NULL);
+  } else {
+    if (weights->out) worker->kernels->multiply(weights, 1);
+    if (task->data[FP8_AMAX]) worker->kernels->raise_peaks(weights, &found.amax);
   }
-  if (weights->out) worker->kernels->multiply(weights, 1);
-  if (!task->data[FP8_AMAX]) return;
-  uint32_t amax = 0;
-  if (worker->kernels->raise_peaks(weights, &amax) > FP8_F32_INF)
-    amax = fp8_amax_skipping_nan(weights->x, FP8D_F32, weights->count, 1);
-  if (amax > findings->amax) findings->amax = amax;
+  const uint32_t limit = fp8_amax_limit(task->op->options);
+  if (found.amax > limit)
+    found.amax = fp8_amax_up_to(limit, weights->x, FP8D_F32, weights->count, 1);
+  if (found.amax > findings->amax) findings->amax = found.amax;
 }
 
 void fp8_drive_adam(fp8_worker *worker, const fp8_task *task) {
   /* So short that memory is still busy with one chunk's prefetches while its copy is made. */
   enum { CHUNK = 2048 };
   const fp8_adam_rule rule = adam_rule_of(task);
+  const bool reconciles = task->op->options & FP8D_RECONCILE && fp8_is_float(task->dtype[FP8_OUT]);
   const fp8_adam_span state = {.weights = task->data[FP8_X],
                                .m = task->data[FP8_M],
                                .v = task->data[FP8_V],
                                .grad = task->data[FP8_GRAD],
-                               .grad_dtype = task->dtype[FP8_GRAD]};
+                               .grad_dtype = task->dtype[FP8_GRAD],
+                               .copy = reconciles ? task->data[FP8_OUT] : NULL,
+                               .copy_dtype = task->dtype[FP8_OUT]};
   const float scale = fp8_is_fp8(task->dtype[FP8_OUT]) ? fp8_task_scalar(task, FP8_SCALE, 1) : 1;
   fp8_span all = fp8_worker_span(worker, task);
   all.scales = (const char *)&scale;
   all.ahead = 0;
+  if (reconciles) all.stream = false; /* the copy has just been read into the cache */
   fp8_findings findings = {0};
   for (int64_t done = 0; done < all.count; done += CHUNK) {
     const fp8_span weights = fp8_span_part(&all, done, fp8_min(CHUNK, all.count - done));

@@ -22,7 +22,7 @@ typedef struct fp8_span {
   const char *scales; /* f32 */
   int64_t ahead;      /* the distance in bytes from x to what will be read next */
   bool stream;        /* out may bypass the caches */
-  bool saturate;
+  bool saturate, keep_inf;
   bool scanned;   /* x is finite and the findings have its amax, so `encode` need not look */
   fp8_memo *memo; /* may be NULL */
 } fp8_span;
@@ -48,6 +48,8 @@ typedef struct fp8_adam_span {
   char *weights, *m, *v;
   const char *grad;
   fp8d_dtype grad_dtype;
+  const char *copy; /* if not NULL, the F16 or BF16 weights to reconcile with first */
+  fp8d_dtype copy_dtype;
   int64_t count;
 } fp8_adam_span;
 
@@ -79,6 +81,9 @@ typedef struct fp8_kernels {
    * finite if all terms are. */
   double (*sum)(const fp8_span *span, float factor, bool squares);
   void (*adam)(const fp8_adam_rule *rule, const fp8_adam_span *span);
+  /* x is what `copy`, of `dtype`, was rounded from. Where they differ, out takes the copy's value.
+   * x and out are f32, and may be the same. */
+  void (*reconcile)(const fp8_span *span, const char *copy, fp8d_dtype dtype);
   void (*transpose_bytes)(const fp8_patch *patch);
 } fp8_kernels;
 
@@ -89,8 +94,14 @@ void fp8_add_kernels_avx512(fp8_kernels *table);
 
 void fp8_transpose_words(const fp8_patch *patch);
 
-/* The largest |x| that is not NaN, as f32 bits, of every `step`th element. */
-uint32_t fp8_amax_skipping_nan(const char *x, fp8d_dtype dtype, int64_t count, int64_t step);
+/* The largest magnitude, as f32 bits, that counts for an amax with these options. */
+static inline uint32_t fp8_amax_limit(uint32_t options) {
+  return options & FP8D_FINITE ? FP8_F32_INF - 1 : FP8_F32_INF;
+}
+
+/* The largest |x| up to `limit`, both as f32 bits, of every `step`th element. */
+uint32_t fp8_amax_up_to(uint32_t limit, const char *x, fp8d_dtype dtype, int64_t count,
+                        int64_t step);
 
 /* `count` elements from `first` on, which is a tile's first unless they lie in one tile. */
 static inline fp8_span fp8_span_part(const fp8_span *span, int64_t first, int64_t count) {
@@ -109,5 +120,7 @@ static inline fp8_adam_span fp8_adam_part(const fp8_adam_span *span, int64_t fir
                          .v = span->v + first * 4,
                          .grad = span->grad + first * fp8_dtype_bytes(span->grad_dtype),
                          .grad_dtype = span->grad_dtype,
+                         .copy = span->copy ? span->copy + first * 2 : NULL,
+                         .copy_dtype = span->copy_dtype,
                          .count = count};
 }

@@ -1,13 +1,8 @@
 #include "cpu/panels.h"
 
-enum {
-  /* Whole tiles are read twice, and the second time from the first-level cache if they are in one
-   * row. */
-  FUSED_ROW = 8192,
-  /* Bounds what a kernel redoes when it meets a NaN. Taller tiles take panels this wide too: long
-   * rows from the last-level cache beat short ones, whose stride crowds a few cache sets. */
-  PLAIN_COLS = 16384
-};
+/* Whole tiles are read twice, and the second time from the first-level cache if they are in one
+ * row. */
+enum { FUSED_ROW = 8192 };
 
 void fp8_panels_start(fp8_panels *panels, const fp8_task *task, fp8_range range) {
   const fp8_grid *grid = &task->grid;
@@ -41,7 +36,7 @@ static void take_columns(const fp8_panels *panels, int64_t width, int64_t phase,
 }
 
 static int64_t most_columns(const fp8_panels *panels, int64_t rows) {
-  return panels->whole_tiles && rows == 1 ? FUSED_ROW : PLAIN_COLS;
+  return panels->whole_tiles && rows == 1 ? FUSED_ROW : FP8_PANEL_COLS;
 }
 
 static void next_flat(fp8_panels *panels, fp8_panel *panel) {

@@ -3,6 +3,11 @@
 
 #include "core/task.h"
 
+/* The most columns of a panel that may cut tiles. It bounds what a kernel redoes when it meets a
+ * NaN. Taller tiles take panels this wide too: long rows from the last-level cache beat short ones,
+ * whose stride crowds a few cache sets. */
+#define FP8_PANEL_COLS 16384
+
 #define FP8_PANEL_TILES 2048
 
 typedef struct fp8_panel {

@@ -30,7 +30,8 @@ FP8_SPECIALIZED void encode_from(fp8d_dtype from, fp8_span span, fp8_findings *f
     for (const int64_t end = fp8_min(span.count, i + span.width); i < end; i++) {
       const float x = fp8_get_float(from, span.x, i);
       const uint32_t magnitude = fp8_magnitude(x);
-      const uint8_t code = fp8_encode(x * scale, format, span.saturate);
+      const bool saturate = span.saturate && !(span.keep_inf && magnitude == FP8_F32_INF);
+      const uint8_t code = fp8_encode(x * scale, format, saturate);
       span.out[i] = (char)code;
       found.nonfinite |= magnitude >= FP8_F32_INF;
       if (magnitude > found.amax && magnitude <= FP8_F32_INF) found.amax = magnitude;
@@ -96,11 +97,12 @@ static void fold_rows(const fp8_span *span, int64_t rows, int64_t stride) {
   }
 }
 
-uint32_t fp8_amax_skipping_nan(const char *x, fp8d_dtype dtype, int64_t count, int64_t step) {
+uint32_t fp8_amax_up_to(uint32_t limit, const char *x, fp8d_dtype dtype, int64_t count,
+                        int64_t step) {
   uint32_t amax = 0;
   for (int64_t i = 0; i < count; i++) {
     const uint32_t magnitude = fp8_magnitude(fp8_get_float(dtype, x, i * step));
-    if (magnitude > amax && magnitude <= FP8_F32_INF) amax = magnitude;
+    if (magnitude > amax && magnitude <= limit) amax = magnitude;
   }
   return amax;
 }
@@ -135,7 +137,27 @@ static double sum(const fp8_span *span, float factor, bool squares) {
   return FP8_BY_FLOAT(span->from, sum_of, *span, factor, squares);
 }
 
+FP8_SPECIALIZED bool rounds_to(fp8d_dtype dtype, float value, float copy) {
+  char rounded[4];
+  fp8_put_float(dtype, rounded, 0, value);
+  return fp8_get_float(dtype, rounded, 0) == copy;
+}
+
+FP8_SPECIALIZED void reconcile_with(fp8d_dtype dtype, fp8_span span, const char *copy) {
+  for (int64_t i = 0; i < span.count; i++) {
+    const float held = fp8_get_float(dtype, copy, i);
+    if (!rounds_to(dtype, fp8_get_f32(span.x, i), held)) fp8_put_f32(span.out, i, held);
+  }
+}
+
+static void reconcile(const fp8_span *span, const char *copy, fp8d_dtype dtype) {
+  FP8_BY_FLOAT(dtype, reconcile_with, *span, copy);
+}
+
 static void adam(const fp8_adam_rule *rule, const fp8_adam_span *span) {
+  if (span->copy)
+    reconcile(&(fp8_span){.x = span->weights, .out = span->weights, .count = span->count},
+              span->copy, span->copy_dtype);
   for (int64_t i = 0; i < span->count; i++) {
     const float weight = fp8_get_f32(span->weights, i);
     float grad = fp8_get_float(span->grad_dtype, span->grad, i) * rule->unscale * rule->clip;
@@ -175,4 +197,5 @@ const fp8_kernels fp8_portable = {.encode = encode,
                                   .derive = derive,
                                   .sum = sum,
                                   .adam = adam,
+                                  .reconcile = reconcile,
                                   .transpose_bytes = transpose_bytes};

@@ -18,6 +18,12 @@ void fp8_drive_compute_scale(fp8_worker *worker, const fp8_task *task) {
       fp8_scale_rule_of(task, op->maximum != 0 ? op->maximum : fp8_format_of(op->format).max);
   char *scales = task->data[FP8_SCALE_OUT];
   char *inverses = task->data[FP8_SCALE_INV];
+  if (op->options & FP8_FROM_SLOTS) {
+    fp8_put_f32(
+        scales, 0,
+        fp8_slot_scale(fp8_get_f32(task->data[FP8_X], 0), fp8_task_scalar(task, FP8_MAXIMA, 0)));
+    return;
+  }
   if (!(op->options & FP8D_FROM_SCALE)) {
     worker->kernels->derive(&rule, task->data[FP8_X], task->range.count, scales, inverses);
     return;

@@ -18,15 +18,15 @@ static fp8_span row_below(const fp8_span *first, const fp8_panel *panel, int64_t
   return row;
 }
 
-static uint32_t tile_amax_skipping_nan(const fp8_span *first, const fp8_panel *panel,
-                                       int64_t tile) {
+static uint32_t tile_amax_up_to(uint32_t limit, const fp8_span *first, const fp8_panel *panel,
+                                int64_t tile) {
   const int64_t left = tile * panel->width;
   const fp8_span top = fp8_span_part(first, left, fp8_min(panel->width, panel->cols - left));
-  if (top.count == 1) return fp8_amax_skipping_nan(top.x, top.from, panel->rows, panel->stride);
+  if (top.count == 1) return fp8_amax_up_to(limit, top.x, top.from, panel->rows, panel->stride);
   int64_t amax = 0;
   for (int64_t i = 0; i < panel->rows; i++)
     amax =
-        fp8_max(amax, fp8_amax_skipping_nan(row_below(&top, panel, i).x, top.from, top.count, 1));
+        fp8_max(amax, fp8_amax_up_to(limit, row_below(&top, panel, i).x, top.from, top.count, 1));
   return (uint32_t)amax;
 }
 
@@ -52,15 +52,18 @@ static uint32_t raise_tall_peaks(const fp8_worker *worker, const fp8_span *first
   return (uint32_t)peak;
 }
 
-/* Sets the f32 bits of each tile's amax. Returns the largest, where NaN is more than Inf. */
+/* Sets the f32 bits of each tile's amax, by the options of an amax operation. Returns the largest
+ * magnitude of all, where NaN is more than Inf. */
 static uint32_t find_amaxes(const fp8_worker *worker, const fp8_span *first, const fp8_panel *panel,
-                            bool nan_is_inf, uint32_t *amaxes) {
+                            uint32_t options, uint32_t *amaxes) {
   memset(amaxes, 0, panel->tiles * sizeof *amaxes);
   const uint32_t peak = panel->rows == 1 ? worker->kernels->raise_peaks(first, amaxes)
                                          : raise_tall_peaks(worker, first, panel, amaxes);
-  for (int64_t tile = 0; peak > FP8_F32_INF && tile < panel->tiles; tile++) {
-    if (amaxes[tile] > FP8_F32_INF)
-      amaxes[tile] = nan_is_inf ? FP8_F32_INF : tile_amax_skipping_nan(first, panel, tile);
+  const uint32_t limit = fp8_amax_limit(options);
+  for (int64_t tile = 0; peak > limit && tile < panel->tiles; tile++) {
+    if (amaxes[tile] > limit)
+      amaxes[tile] =
+          options & FP8D_NAN_IS_INF ? FP8_F32_INF : tile_amax_up_to(limit, first, panel, tile);
   }
   return peak;
 }
@@ -73,8 +76,8 @@ void fp8_drive_amax(fp8_worker *worker, const fp8_task *task) {
   fp8_panels_start(&panels, task, task->range);
   for (fp8_panel panel; fp8_panels_next(&panels, &panel);) {
     const fp8_span first = first_row(&all, &panel);
-    const bool nan_is_inf = task->op->options & FP8D_NAN_IS_INF;
-    findings.nonfinite |= find_amaxes(worker, &first, &panel, nan_is_inf, amaxes) >= FP8_F32_INF;
+    findings.nonfinite |=
+        find_amaxes(worker, &first, &panel, task->op->options, amaxes) >= FP8_F32_INF;
     fp8_worker_raise_amaxes(worker, task, panel.tile, amaxes, panel.tiles);
   }
   fp8_worker_report(worker, task, findings);
@@ -90,6 +93,14 @@ static fp8_memo *memo_for(const fp8_panel *panel, fp8_memo *memo) {
   return panel->rows >= 8 ? memo : NULL;
 }
 
+/* The f32 scale_inv of a panel's tiles: the task's own, or mx bytes decoded into `widened`. */
+static const char *inverses_of(const fp8_task *task, const fp8_panel *panel, float *widened) {
+  const char *stored = scale_at(task, FP8_SCALE_INV, panel->tile);
+  if (task->dtype[FP8_SCALE_INV] != FP8D_E8M0) return stored;
+  for (int64_t i = 0; i < panel->tiles; i++) widened[i] = fp8_decode_e8m0((uint8_t)stored[i]);
+  return (const char *)widened;
+}
+
 void fp8_drive_dequantize(fp8_worker *worker, const fp8_task *task) {
   const fp8_span all = fp8_worker_span(worker, task);
   float widened[FP8_PANEL_TILES];
@@ -98,18 +109,50 @@ void fp8_drive_dequantize(fp8_worker *worker, const fp8_task *task) {
   fp8_panels_start(&panels, task, task->range);
   for (fp8_panel panel; fp8_panels_next(&panels, &panel);) {
     fp8_span first = first_row(&all, &panel);
-    first.scales = scale_at(task, FP8_SCALE_INV, panel.tile);
-    if (task->dtype[FP8_SCALE_INV] == FP8D_E8M0) {
-      for (int64_t i = 0; i < panel.tiles; i++)
-        widened[i] = fp8_decode_e8m0((uint8_t)first.scales[i]);
-      first.scales = (const char *)widened;
-    }
+    first.scales = inverses_of(task, &panel, widened);
     first.memo = memo_for(&panel, &memo);
     const fp8_kernels *kernels = fp8_worker_kernels_for(worker, first.scales, panel.tiles);
     for (int64_t i = 0; i < panel.rows; i++) {
       const fp8_span row = row_below(&first, &panel, i);
       kernels->decode(&row);
     }
+  }
+}
+
+/* Reconciles one row of a panel of codes, through their values in `decoded`. */
+static void reconcile_row(const fp8_worker *worker, const fp8_task *task,
+                          const fp8_kernels *kernels, fp8_span row, float *decoded) {
+  const fp8d_dtype dtype = task->dtype[FP8_WEIGHT];
+  const int64_t offset = row.x - (const char *)task->data[FP8_X];
+  const fp8_span values = {.x = (const char *)decoded,
+                           .out = row.out,
+                           .from = FP8D_F32,
+                           .to = FP8D_F32,
+                           .count = row.count,
+                           .width = row.count};
+  row.out = (char *)decoded;
+  row.stream = false;
+  kernels->decode(&row);
+  worker->kernels->reconcile(
+      &values, (const char *)task->data[FP8_WEIGHT] + offset * fp8_dtype_bytes(dtype), dtype);
+}
+
+void fp8_drive_reconcile(fp8_worker *worker, const fp8_task *task) {
+  const fp8_span all = fp8_worker_span(worker, task);
+  if (all.from == FP8D_F32) {
+    worker->kernels->reconcile(&all, task->data[FP8_WEIGHT], task->dtype[FP8_WEIGHT]);
+    return;
+  }
+  float widened[FP8_PANEL_TILES];
+  _Alignas(64) float decoded[FP8_PANEL_COLS];
+  fp8_panels panels;
+  fp8_panels_start(&panels, task, task->range);
+  for (fp8_panel panel; fp8_panels_next(&panels, &panel);) {
+    fp8_span first = first_row(&all, &panel);
+    first.scales = inverses_of(task, &panel, widened);
+    const fp8_kernels *kernels = fp8_worker_kernels_for(worker, first.scales, panel.tiles);
+    for (int64_t i = 0; i < panel.rows; i++)
+      reconcile_row(worker, task, kernels, row_below(&first, &panel, i), decoded);
   }
 }
 
@@ -127,7 +170,8 @@ static const fp8_kernels *derive_scales(quantizer *q, const fp8_panel *panel, fp
   const fp8_worker *worker = q->worker;
   const fp8_scale_rule rule = fp8_scale_rule_of(q->task, fp8_format_of(first->to).max);
   uint32_t amaxes[FP8_PANEL_TILES];
-  const uint32_t peak = find_amaxes(worker, first, panel, rule.mx, amaxes);
+  const uint32_t peak =
+      find_amaxes(worker, first, panel, fp8_amax_option_for(q->task->dtype[FP8_SCALE_INV]), amaxes);
   worker->kernels->derive(&rule, (const char *)amaxes, panel->tiles, (char *)q->scales,
                           scale_at(q->task, FP8_SCALE_INV, panel->tile));
   char *scale_out = scale_at(q->task, FP8_SCALE_OUT, panel->tile);

@@ -93,7 +93,8 @@ fp8_span fp8_worker_span(const fp8_worker *worker, const fp8_task *task) {
                    .count = task->range.count,
                    .width = task->range.count,
                    .ahead = FP8_AHEAD,
-                   .saturate = !(task->op->options & FP8D_NO_SATURATE)};
+                   .saturate = !(task->op->options & FP8D_NO_SATURATE),
+                   .keep_inf = fp8_task_keeps_inf(task)};
   span.stream = span.out && span.out != span.x && fp8_worker_streams(worker, task);
   /* What follows a small tensor in memory is of no use, but the next tensor is. */
   if (worker->next && span.count * fp8_dtype_bytes(span.from) <= 2 * FP8_AHEAD)
@@ -123,6 +124,7 @@ void fp8_worker_run(fp8_worker *worker, const fp8_task *tasks, size_t count) {
       [FP8D_OP_CLIP] = fp8_drive_clip,
       [FP8D_OP_COMPUTE_SCALE] = fp8_drive_compute_scale,
       [FP8D_OP_ADAM] = fp8_drive_adam,
+      [FP8D_OP_RECONCILE] = fp8_drive_reconcile,
       [FP8D_OP_ADVANCE] = fp8_drive_advance,
       [FP8D_OP_ZERO] = fp8_drive_zero,
       [FP8D_OP_COPY] = fp8_drive_copy,

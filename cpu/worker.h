@@ -58,7 +58,7 @@ void fp8_transpose_range(const fp8_worker *worker, const fp8_task *task, fp8_rol
 
 typedef void fp8_driver(fp8_worker *worker, const fp8_task *task);
 
-fp8_driver fp8_drive_quantize, fp8_drive_dequantize, fp8_drive_amax;
+fp8_driver fp8_drive_quantize, fp8_drive_dequantize, fp8_drive_amax, fp8_drive_reconcile;
 fp8_driver fp8_drive_sum, fp8_drive_scale, fp8_drive_clip, fp8_drive_adam;
 fp8_driver fp8_drive_finish_sums, fp8_drive_compute_scale, fp8_drive_update_scales;
 fp8_driver fp8_drive_advance, fp8_drive_zero, fp8_drive_copy, fp8_drive_transpose;

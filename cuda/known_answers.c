@@ -82,23 +82,26 @@ static fp8d_status start_all(fp8_backend *backend, exam *paper, fp8d_error *erro
 }
 
 static bool is_cast_right(const float *values, float scale, const uint8_t *codes, int count,
-                          fp8_format format) {
+                          fp8_format format, bool keep_inf) {
   for (int i = 0; i < count; i++)
-    if (codes[i] != fp8_encode(values[i] * scale, format, true)) return false;
+    if (codes[i] != fp8_encode(values[i] * scale, format, !(keep_inf && isinf(values[i]))))
+      return false;
   return true;
 }
 
 /* What went wrong in one format, or NULL. */
 static const char *first_mistake(const exam *paper, int index) {
   const fp8_format format = fp8_format_of(dtype_of(index));
-  if (!is_cast_right(paper->values, 1, paper->cast[index], VALUES, format)) return "casting to";
+  if (!is_cast_right(paper->values, 1, paper->cast[index], VALUES, format, false))
+    return "casting to";
   for (int row = 0; row < ROWS; row++) {
     const float *values = &paper->values[row * COLS];
     float amax = 0;
-    for (int col = 0; col < COLS; col++) amax = fmaxf(amax, fabsf(values[col]));
+    for (int col = 0; col < COLS; col++)
+      if (isfinite(values[col])) amax = fmaxf(amax, fabsf(values[col]));
     const float scale = fp8_scale_from_amax(amax, format.max, 0, false);
     if (paper->row_scales[index][row] != 1 / scale ||
-        !is_cast_right(values, scale, &paper->by_row[index][row * COLS], COLS, format))
+        !is_cast_right(values, scale, &paper->by_row[index][row * COLS], COLS, format, true))
       return "scaling rows to";
   }
   for (int code = 0; code < CODES; code++) {

@@ -188,23 +188,24 @@ FP8D_API fp8d_status fp8d_scale_shape(const fp8d_tensor *x, fp8d_tile tile, fp8d
  *
  * Lists in [brackets] may be empty. Unnamed dtypes are F32. "Raised" means that it only grows:
  * `flag` (one, I32) becomes 1 on Inf or NaN, and the caller zeroes it. Every operation up to
- * FP8D_OP_UPDATE_SCALES also takes [skip] (one, I32), and does nothing if that is not 0. The FP8
+ * FP8D_OP_RECONCILE also takes [skip] (one, I32), and does nothing if that is not 0. The FP8
  * outputs of one operation share a format. Outputs must not overlap other operands of their
  * operation, except as noted. docs/numerics.md defines every result. */
 typedef enum fp8d_op_kind {
   /* x (float) to out (like x, FP8), by `tile`. With [scale] (tiled) it uses that multiplier, and
    * scale_inv is F32. Without, it derives one from each tile's amax, `epsilon`, FP8D_POW2 and
-   * FP8D_MX_FLOOR; then a shard must hold whole tiles, and scale_inv is required. Writes
+   * FP8D_MX_FLOOR; then Inf stays out of that amax and does not saturate (but for mx), a shard must
+   * hold whole tiles, and scale_inv is required. Writes
    * [scale_inv] (tiled; E8M0 for mx), [scale_out] (tiled), [transposed] (out's bytes with the last
    * two dimensions swapped), [transposed_scale_inv] and [stats] (F64: one tensor of n fp8d_stats,
    * or n tensors of one). Raises [amax] (scalars) and [flag]. With `recipe`, tensor i takes its
    * scale from slot `slot` + i and raises that slot's amax. Options: FP8D_NO_SATURATE,
-   * FP8D_ACCUMULATE (stats). */
+   * FP8D_KEEP_INF, FP8D_ACCUMULATE (stats). */
   FP8D_OP_QUANTIZE = 1,
   /* x (FP8) times scale_inv (tiled, F32 or E8M0) to out (like x, float). */
   FP8D_OP_DEQUANTIZE = 2,
   /* The largest |x| (float) of each tile to amax (tiled; one element takes the whole list's).
-   * Raises [flag]. Options: FP8D_ACCUMULATE, FP8D_NAN_IS_INF. */
+   * Raises [flag]. Options: FP8D_ACCUMULATE, and FP8D_NAN_IS_INF or FP8D_FINITE. */
   FP8D_OP_AMAX = 3,
   /* The norm of x (float), first multiplied by [unscale] (one), to [total] (one), [each] (packed)
    * and [sum] (one, F64: the sum of squares, for ranks to add). Raises [flag]. */
@@ -240,13 +241,18 @@ typedef enum fp8d_op_kind {
    * zeroed descriptor for none) takes the new weights; an FP8 one as by FP8D_OP_QUANTIZE, with
    * [scale], [scale_inv], [scale_out], [transposed], [transposed_scale_inv] and `recipe`, whose
    * entries for other weights are ignored. Raises [amax] (scalars) of the new weights.
-   * Options: FP8D_L2_DECAY, FP8D_KEEP_STEP. */
+   * Options: FP8D_L2_DECAY, FP8D_KEEP_STEP, FP8D_FINITE, and FP8D_RECONCILE, with which each F16 or
+   * BF16 out is first the `weight` of an FP8D_OP_RECONCILE of its x. */
   FP8D_OP_ADAM = 15,
   /* Adds 1 to every element of x (I64). */
   FP8D_OP_ADVANCE = 16,
   /* One delayed-scaling update of x (one history, [length, slots]) and scale ([slots]), for
    * `format` or [maxima] ([slots]), with `margin`. Options: FP8D_MOST_RECENT. */
   FP8D_OP_UPDATE_SCALES = 17,
+  /* Carries a user's edits of weight (like x, float) over to its master weights, out (like x; may
+   * be x itself). x is what weight was last set from: F32, or FP8 with scale_inv (tiled, F32 or
+   * E8M0). Where x's value, rounded to weight's dtype, does not equal weight, out takes weight. */
+  FP8D_OP_RECONCILE = 18,
 
   /* Creates the resident tensors that out names and shapes, as zeros. An FP8 one (an unset dtype
    * means `format`) keeps `tile`, its nominal `dtype`, `epsilon`, the options FP8D_POW2, FP8D_MX,
@@ -304,7 +310,11 @@ enum fp8d_option {
   FP8D_MOST_RECENT = 1 << 9,     /* scale by the newest amax, not the history's largest */
   FP8D_KEEP_TRANSPOSE = 1 << 10, /* the `performance` heuristic; without it, `memory` */
   FP8D_MX = 1 << 11,             /* the resident tensor has E8M0 scales */
-  FP8D_NO_SCALES = 1 << 12       /* it holds bare FP8 codes, as after a bitcast */
+  FP8D_NO_SCALES = 1 << 12,      /* it holds bare FP8 codes, as after a bitcast */
+  FP8D_RECONCILE = 1 << 13,      /* a master weight yields to an edit of its 16-bit copy */
+  FP8D_FINITE = 1 << 14,         /* amax leaves out Inf, as that of a derived scale does */
+  FP8D_KEEP_INF = 1 << 15,       /* Inf does not saturate, as under a derived scale */
+  FP8D_ALLOW_ZERO = 1 << 16      /* a needed parameter that is 0 was not left out, but is meant */
 };
 
 /* What quantizing one tensor lost. The error is fl(x - dequantized). */
@@ -332,6 +342,7 @@ typedef struct fp8d_op {
   double beta1, beta2;
   const char *recipe;
   int64_t slot, slots, backward_slots, history;
+  fp8d_list weight;
 } fp8d_op;
 
 #define FP8D_OP(...) ((fp8d_op){.size = sizeof(fp8d_op), .kind = __VA_ARGS__})

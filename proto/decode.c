@@ -170,16 +170,14 @@ static uint32_t known_options(void) {
 
 static fp8d_status decode_op(decoding *state, const Fp8d__V1__Operation *operation, fp8d_op *op) {
   *op = (fp8d_op){.size = sizeof *op};
-#define X(ours, theirs) FP8_COPY_PARAMETER(op->ours, operation->theirs)
-  FP8_PARAMETERS(X)
-#undef X
+#define MOVE(ours, theirs) FP8_COPY_PARAMETER(op->ours, operation->theirs)
+  FP8_WIRE_FIELDS()
+#undef MOVE
   FP8_TRY(fp8_message_check(&operation->base, state->error));
   if (!op->kind) return fp8_fail(state->error, FP8D_INVALID, "it has no kind");
   if (!fp8_op_info_of(op->kind)) return refuse_unknown(state->error, "kind", (int32_t)op->kind);
   if (op->options && op->options & ~known_options())
     return refuse_unknown(state->error, "option", op->options & ~known_options());
-  if (!op->format) op->format = FP8D_E4M3FN;
-  if (!op->dtype) op->dtype = FP8D_F32;
   FP8_TRY(check_name(state, operation->recipe));
   if (*operation->recipe) op->recipe = operation->recipe;
   for (size_t i = 0; i < operation->n_lists; i++) {
@@ -191,7 +189,9 @@ static fp8d_status decode_op(decoding *state, const Fp8d__V1__Operation *operati
     fp8_error_prefix(state->error, "%s", fp8_role_name(role - 1));
     return status;
   }
-  return FP8D_OK;
+  /* With both, they are the sender's defaults, which it may add to any operation. */
+  if (op->format && op->dtype) return FP8D_OK;
+  return fp8_op_take_defaults(op, FP8D_E4M3FN, FP8D_F32, state->error);
 }
 
 static fp8d_status allocate_batch(decoding *state, const Fp8d__V1__Batch *batch, fp8_arena *arena,

@@ -69,9 +69,9 @@ static fp8d_status encode_list(const encoding *with, const fp8d_list *list,
 
 static fp8d_status encode_op(const encoding *with, const fp8d_op *op, Fp8d__V1__Operation *out) {
   *out = (Fp8d__V1__Operation)FP8D__V1__OPERATION__INIT;
-#define X(ours, theirs) FP8_COPY_PARAMETER(out->theirs, op->ours)
-  FP8_PARAMETERS(X)
-#undef X
+#define MOVE(ours, theirs) FP8_COPY_PARAMETER(out->theirs, op->ours)
+  FP8_WIRE_FIELDS()
+#undef MOVE
   if (op->recipe) out->recipe = (char *)op->recipe;
   out->lists = fp8_arena_alloc(with->arena, FP8_ROLE_COUNT, sizeof(Fp8d__V1__TensorList *));
   if (!out->lists) return fp8_fail_memory(with->error);

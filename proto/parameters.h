@@ -1,30 +1,19 @@
-/* An operation's plain parameters: the field of fp8d_op, then that of the message. */
+/* Moves an operation's kind, options and parameters between fp8d_op and its message. */
 #pragma once
 
-#define FP8_PARAMETERS(X)                                                                          \
-  X(kind, kind)                                                                                    \
-  X(options, options)                                                                              \
-  X(tile.rows, tile_rows)                                                                          \
-  X(tile.cols, tile_cols)                                                                          \
-  X(x_tile.rows, x_tile_rows)                                                                      \
-  X(x_tile.cols, x_tile_cols)                                                                      \
-  X(format, format)                                                                                \
-  X(dtype, dtype)                                                                                  \
-  X(backward_format, backward_format)                                                              \
-  X(epsilon, epsilon)                                                                              \
-  X(maximum, maximum)                                                                              \
-  X(factor, factor)                                                                                \
-  X(max_norm, max_norm)                                                                            \
-  X(lr, lr)                                                                                        \
-  X(adam_epsilon, adam_epsilon)                                                                    \
-  X(weight_decay, weight_decay)                                                                    \
-  X(margin, margin)                                                                                \
-  X(beta1, beta1)                                                                                  \
-  X(beta2, beta2)                                                                                  \
-  X(slot, slot)                                                                                    \
-  X(slots, slots)                                                                                  \
-  X(backward_slots, backward_slots)                                                                \
-  X(history, history)
+#include "core/parameters.h"
+
+/* Calls `MOVE(field of fp8d_op, field of the message)` for each of those but the recipe's name. */
+#define FP8_WIRE_FIELDS() MOVE(kind, kind) MOVE(options, options) FP8_PARAMETERS(FP8_WIRE_PARAMETER)
+
+#define FP8_WIRE_PARAMETER(NAME, field, TYPE) FP8_WIRE_##TYPE(field)
+#define FP8_WIRE_TILE(field) MOVE(field.rows, field##_rows) MOVE(field.cols, field##_cols)
+#define FP8_WIRE_TEXT(field)
+#define FP8_WIRE_DTYPE(field) MOVE(field, field)
+#define FP8_WIRE_FLOAT(field) MOVE(field, field)
+#define FP8_WIRE_DOUBLE(field) MOVE(field, field)
+#define FP8_WIRE_INT32(field) MOVE(field, field)
+#define FP8_WIRE_INT64(field) MOVE(field, field)
 
 /* Copies bits, which also serves two enums of the same numbers. */
 #define FP8_COPY_PARAMETER(to, from)                                                               \

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "core/parameters.h"
 #include "store/transfer.h"
 
 /* Storage is made under these names, which go again within the same batch. */
@@ -15,6 +16,7 @@ typedef struct made {
 
 typedef struct loader {
   const fp8_file *file;
+  json_t *delayed; /* the names of the delayed recipes, as keys */
   fp8d_error *error;
   fp8_transfer transfer;
   fp8_stored *items;
@@ -92,6 +94,9 @@ static fp8d_status create_recipe(loader *l, const json_t *record) {
   if (__builtin_mul_overflow(fp8_max(op.history, 1), op.slots, &values)) values = -1;
   FP8_TRY(find_entry(l, record, "data", FP8D_F32, values, &item->data));
   FP8_TRY(find_entry(l, record, "scale", FP8D_F32, op.slots, &item->scale));
+  if (op.history && json_object_set_new(l->delayed, op.recipe, json_true()))
+    return fp8_fail_memory(l->error);
+  fp8_op_drop_ignored(&op);
   FP8_TRY(fp8_transfer_reserve(&l->transfer, 1, 0));
   return add(l, &op, op.recipe, true);
 }
@@ -119,6 +124,12 @@ static fp8d_status read_scaling(loader *l, const json_t *record, fp8d_op *create
                     (switches[2] ? 0 : FP8D_NO_SATURATE) |
                     (scales.dtype == FP8D_E8M0 ? FP8D_MX : 0) |
                     (strcmp(heuristic, "performance") == 0 ? FP8D_KEEP_TRANSPOSE : 0);
+  /* Format version 1 may hold settings that have no effect, which creating refuses. */
+  if (create->recipe && json_object_get(l->delayed, create->recipe)) {
+    create->options &= ~FP8D_POW2;
+    create->epsilon = 0;
+  }
+  fp8_op_drop_ignored(create);
   FP8_TRY(fp8d_scale_shape(create->out.tensors, create->tile, &scales, l->error));
   const int64_t tiles = fp8_tensor_elements(&scales);
   FP8_TRY(find_entry(l, record, "scale", FP8D_F32, tiles, &item->scale));
@@ -207,7 +218,7 @@ fp8d_status fp8_store_load(const fp8_runner *runner, const fp8_file *file, fp8d_
                     "%s: it holds no saved state; `fp8 tensor put` loads ordinary files",
                     file->path);
   json_t *manifest = json_loads(text, 0, NULL);
-  loader l = {file, error, {runner, error}};
+  loader l = {file, json_object(), error, {runner, error}};
   const fp8d_status status = load(&l, manifest);
   if (status) {
     undo(&l);
@@ -216,6 +227,7 @@ fp8d_status fp8_store_load(const fp8_runner *runner, const fp8_file *file, fp8d_
   fp8_arena_free(&l.transfer.arena);
   free(l.items);
   free(l.names);
+  json_decref(l.delayed);
   json_decref(manifest);
   return status;
 }

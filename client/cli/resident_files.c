@@ -69,6 +69,9 @@ static fp8d_status put_one(cli *c, fp8_transfer *transfer, const fp8_source *sou
       op.tile = source->tile;
       op.options = (op.options & ~FP8D_MX) | (inverse.dtype == FP8D_E8M0 ? FP8D_MX : 0);
       op.dtype = cli_original_dtype(c, source->data->file, source->data);
+      /* It keeps its own format and scaling; the command's are for the file's floats. */
+      op.format = FP8D_DTYPE_UNSET;
+      fp8_op_drop_ignored(&op);
     } else if (fp8_is_float(x.dtype) && !cli_has(c, "plain")) {
       made.dtype = FP8D_DTYPE_UNSET;
       op.dtype = x.dtype;

@@ -67,22 +67,15 @@ static json_t *describe_list(stored *buffers, const fp8d_op *op, int number,
 }
 
 static void describe_parameters(json_t *to, const fp8d_op *op) {
-  const struct {
-    const char *name;
-    double value;
-  } numbers[] = {{"epsilon", op->epsilon},
-                 {"maximum", op->maximum},
-                 {"factor", op->factor},
-                 {"max_norm", op->max_norm},
-                 {"lr", op->lr},
-                 {"adam_epsilon", op->adam_epsilon},
-                 {"weight_decay", op->weight_decay},
-                 {"margin", op->margin},
-                 {"beta1", op->beta1},
-                 {"beta2", op->beta2}};
-  for (int i = 0; i < FP8_COUNT_OF(numbers); i++)
-    if (numbers[i].value != 0)
-      json_object_set_new(to, numbers[i].name, json_real(numbers[i].value));
+  for (const fp8_parameter_info *each = fp8_parameter_table;
+       each < fp8_parameter_table + FP8_PARAMETER_COUNT; each++) {
+    const void *field = (const char *)op + each->offset;
+    double value = 0;
+    if (each->type == FP8_PARAMETER_IS_FLOAT) value = *(const float *)field;
+    if (each->type == FP8_PARAMETER_IS_DOUBLE) value = *(const double *)field;
+    if (each->type == FP8_PARAMETER_IS_INT32) value = *(const int32_t *)field;
+    if (value != 0) json_object_set_new(to, each->name, json_real(value));
+  }
   if (op->format) json_object_set_new(to, "format", json_string(fp8d_dtype_name(op->format)));
   json_t *options = json_array();
   for (int bit = 0; op->options >> bit; bit++)

@@ -30,12 +30,17 @@ fp8d_status fp8_call_set_ops(fp8_call *call, const fp8d_client *client, const fp
     if (own[i].size != ops->size)
       return fp8_fail(error, FP8D_INVALID, "operation %zu has another size than the first", i);
     own[i].size = sizeof *own;
-    if (!own[i].format) own[i].format = client->default_format;
-    if (!own[i].dtype) own[i].dtype = client->default_dtype;
   }
   call->ops = own;
   call->count = count;
-  return fp8_batch_check(own, count, &call->summary, error);
+  FP8_TRY(fp8_batch_check(own, count, &call->summary, error));
+  for (size_t i = 0; i < count; i++) {
+    const fp8d_status status =
+        fp8_op_take_defaults(&own[i], client->default_format, client->default_dtype, error);
+    if (status) fp8_error_name_op(error, own, i);
+    FP8_TRY(status);
+  }
+  return FP8D_OK;
 }
 
 fp8d_status fp8_call_run(fp8d_client *client, fp8_call *call, char **report, fp8d_error *error) {

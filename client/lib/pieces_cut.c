@@ -161,6 +161,7 @@ fp8d_status fp8_piece_cut(fp8_piece *piece, fp8_cutter *cutter, int64_t bytes, f
   } else {
     FP8_TRY(cut_lists(piece, cutter, bytes, error));
   }
+  fp8_op_drop_ignored(&piece->op);
   piece->batch.count = 1;
   return fp8_batch_check(&piece->op, 1, &piece->batch.summary, error);
 }

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "client/pipeline/batch.h"
+#include "core/ops.h"
 
 enum { MAX_OPS = 4 };
 
@@ -63,11 +64,12 @@ static void add_quantize(call *c) {
   const fp8_file_job *job = c->job;
   const fp8d_list scale_inv = c->lists[FP8_WINDOW_OUT_SCALE];
   const fp8d_list multiplier = c->lists[FP8_WINDOW_MULTIPLIER];
-  const bool is_mx = fp8_scale_dtype(job->out_scale) == FP8D_E8M0;
-  const uint32_t rule = job->options & (is_mx ? FP8D_MX_FLOOR : FP8D_POW2);
+  const fp8d_dtype scale_dtype = fp8_scale_dtype(job->out_scale);
+  const uint32_t rule = job->options & (scale_dtype == FP8D_E8M0 ? FP8D_MX_FLOOR : FP8D_POW2);
   if (c->step == FP8_STEP_FIND_AMAX) {
-    add(c, FP8D_OP(FP8D_OP_AMAX, .x = c->values, .amax = c->lists[FP8_WINDOW_AMAX],
-                   .tile = job->tile, .options = FP8D_ACCUMULATE | (is_mx ? FP8D_NAN_IS_INF : 0)));
+    add(c,
+        FP8D_OP(FP8D_OP_AMAX, .x = c->values, .amax = c->lists[FP8_WINDOW_AMAX], .tile = job->tile,
+                .options = FP8D_ACCUMULATE | fp8_amax_option_for(scale_dtype)));
     return;
   }
   if (c->step == FP8_STEP_FROM_AMAX)
@@ -77,6 +79,7 @@ static void add_quantize(call *c) {
                                .scale = multiplier, .stats = {&c->stats, 1}, .tile = job->tile,
                                .options = job->options & FP8D_NO_SATURATE));
   if (c->step != FP8_STEP_FROM_AMAX) op->scale_inv = scale_inv;
+  if (c->step == FP8_STEP_FROM_AMAX && job->given_amax == 0) op->options |= FP8D_KEEP_INF;
   if (c->step == FP8_STEP_QUANTIZE) op->options |= rule;
 }
 
@@ -89,7 +92,7 @@ static void add_operations(call *c) {
   case FP8_JOB_COMPARE: add_dequantize(c, FP8_WINDOW_Y, job->y.tile, FP8_WINDOW_Y_WIDE); break;
   case FP8_JOB_SCALE:
     add(c, FP8D_OP(FP8D_OP_SCALE, .x = c->values, .out = c->lists[FP8_WINDOW_OUT],
-                   .factor = job->factor, .flag = {&c->flag, 1}));
+                   .factor = job->factor, .flag = {&c->flag, 1}, .options = FP8D_ALLOW_ZERO));
     break;
   case FP8_JOB_AMAX:
     add(c, FP8D_OP(FP8D_OP_AMAX, .x = c->values, .amax = c->lists[FP8_WINDOW_AMAX],

@@ -217,6 +217,8 @@ void fp8_add_witness(fp8_scene *scene, fp8d_list temps) {
 }
 
 void fp8_add_for(fp8_scene *scene, fp8_side side, fp8d_op op) {
+  /* Cases combine settings blindly, and an engine refuses those that would have no effect. */
+  fp8_op_drop_ignored(&op);
   scene->ops =
       with_room(scene, scene->ops, scene->op_count, &scene->op_capacity, sizeof *scene->ops);
   scene->ops[scene->op_count++] = (fp8_scene_op){op, side};

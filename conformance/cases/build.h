@@ -118,6 +118,7 @@ int fp8_cast_shard_unit(const fp8_scene *scene);
   X(FP8D_OP_ADAM, adam)                                                                            \
   X(FP8D_OP_ADVANCE, advance)                                                                      \
   X(FP8D_OP_UPDATE_SCALES, update_scales)                                                          \
+  X(FP8D_OP_RECONCILE, reconcile)                                                                  \
   X(FP8_CASE_WORKED, worked)                                                                       \
   X(FP8_CASE_ALL_CASTS, all_casts)                                                                 \
   X(FP8_CASE_SHARDED, sharded)                                                                     \

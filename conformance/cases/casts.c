@@ -42,6 +42,7 @@ void fp8_complete_cast(fp8_scene *scene, fp8d_op *op) {
 
 static void add_cast(fp8_scene *scene, fp8d_op op) {
   fp8_complete_cast(scene, &op);
+  op.options |= scene->spec.options & FP8D_KEEP_INF;
   op.flag = fp8_new_flag(scene);
   if (fp8_has(scene, FP8_WITH_STATS)) {
     op.stats = fp8_new_vector(scene, FP8D_F64, (int64_t)op.x.count * FP8_STATS_FIELDS);
@@ -88,8 +89,9 @@ void fp8_build_all_casts(fp8_scene *scene) {
 }
 
 void fp8_build_amax(fp8_scene *scene) {
-  fp8d_op op = FP8D_OP(FP8D_OP_AMAX, .tile = fp8_scaling_of(scene)->tile,
-                       .options = scene->spec.options & (FP8D_ACCUMULATE | FP8D_NAN_IS_INF));
+  fp8d_op op =
+      FP8D_OP(FP8D_OP_AMAX, .tile = fp8_scaling_of(scene)->tile,
+              .options = scene->spec.options & (FP8D_ACCUMULATE | FP8D_NAN_IS_INF | FP8D_FINITE));
   op.x = fp8_new_inputs(scene, fp8_case_shapes(scene, FP8_ANY_SHARDS), scene->spec.in);
   op.amax = fp8_new_tiled(scene, op.x, op.tile, FP8D_F32, true);
   if (op.options & FP8D_ACCUMULATE)
@@ -112,6 +114,49 @@ void fp8_build_compute_scale(fp8_scene *scene) {
   if (fp8_has(scene, FP8_WITH_SCALE_OUT)) op.scale_out = fp8_new_outputs(scene, op.x, FP8D_F32);
   if (fp8_has(scene, FP8_WITH_SCALE_INV) || !op.scale_out.count)
     op.scale_inv = fp8_new_outputs(scene, op.x, inverse);
+  fp8_add(scene, op);
+}
+
+/* Sets the float tensor `copy` to x times `factor`, but for some runs of elements that a user has
+ * edited: those keep what they hold. */
+static void fill_copy(fp8_scene *scene, const fp8d_tensor *copy, const fp8d_tensor *x,
+                      float factor) {
+  if (!fp8_is_float(copy->dtype)) return;
+  bool edited = false;
+  for (int64_t at = 0; at < fp8_tensor_range(x).count; at++) {
+    if (fp8_pick(scene, edited ? 4 : 50) == 0) edited = !edited;
+    if (!edited)
+      fp8_ref_write_float(copy->dtype, fp8_element_of(copy, at),
+                          fp8_ref_read_float(x->dtype, fp8_element_of(x, at)) * factor);
+  }
+}
+
+/* x is the master weights themselves with FP8_WITH_IN_PLACE, and else codes. Half of the tiles
+ * have the scale that the weights were made with. */
+void fp8_build_reconcile(fp8_scene *scene) {
+  const bool codes = !fp8_has(scene, FP8_WITH_IN_PLACE);
+  const fp8d_list shapes = fp8_case_shapes(scene, FP8_ANY_SHARDS);
+  fp8d_op op = FP8D_OP(FP8D_OP_RECONCILE,
+                       .x = fp8_new_inputs(scene, shapes, codes ? scene->spec.format : FP8D_F32));
+  op.out =
+      codes ? fp8_fill_with(scene, fp8_new_outputs(scene, op.x, FP8D_F32), FP8_FILL_TYPICAL) : op.x;
+  op.weight = fp8_fill_with(scene, fp8_new_like(scene, op.x, scene->spec.in), FP8_FILL_SPARSE);
+  float factor = 1;
+  if (codes) {
+    op.tile = fp8_scaling_of(scene)->tile;
+    op.scale_inv = new_inverses(scene, op.x, fp8_scaling_of(scene));
+    factor = fp8_scaling_of(scene)->dtype == FP8D_E8M0 ? 0.25F : 0.3F;
+  }
+  for (const fp8d_tensor *scales = op.scale_inv.tensors;
+       codes && scales < op.scale_inv.tensors + op.scale_inv.count; scales++)
+    for (int64_t tile = 0; tile < fp8_tensor_range(scales).count; tile += 2) {
+      if (scales->dtype == FP8D_E8M0)
+        *fp8_element_of(scales, tile) = (char)(fp8_ref_bits(factor) >> 23);
+      else
+        fp8_ref_write_float(FP8D_F32, fp8_element_of(scales, tile), factor);
+    }
+  for (size_t i = 0; i < op.x.count; i++)
+    fill_copy(scene, &op.weight.tensors[i], &op.x.tensors[i], factor);
   fp8_add(scene, op);
 }
 
@@ -146,7 +191,7 @@ fp8d_op fp8_adam_of(fp8_scene *scene, fp8d_list grad) {
   fp8d_op op = settings[spec->variant % FP8_COUNT_OF(settings)];
   op.size = sizeof op;
   op.kind = FP8D_OP_ADAM;
-  op.options = spec->options & (FP8D_L2_DECAY | FP8D_KEEP_STEP);
+  op.options = spec->options & (FP8D_L2_DECAY | FP8D_KEEP_STEP | FP8D_FINITE);
   op.grad = grad;
   op.x = fp8_fill_with(scene, fp8_new_like(scene, grad, FP8D_F32), FP8_FILL_TYPICAL);
   op.m = fp8_fill_with(scene, fp8_new_like(scene, grad, FP8D_F32), spec->fill);
@@ -169,6 +214,12 @@ void fp8_build_adam(fp8_scene *scene) {
   if (fp8_has(scene, FP8_WITH_TOTAL)) {
     op.total = fp8_new_value(scene, FP8D_F32, fp8_pick(scene, 3) ? 7.3 : 0.4);
     op.max_norm = 1.5F;
+  }
+  op.options |= scene->spec.options & FP8D_RECONCILE;
+  for (size_t i = 0; op.options & FP8D_RECONCILE && i < op.out.count; i++) {
+    if (!fp8_is_float(op.out.tensors[i].dtype)) continue;
+    fp8_fill_with(scene, (fp8d_list){&op.out.tensors[i], 1}, FP8_FILL_SPARSE);
+    fill_copy(scene, &op.out.tensors[i], &op.x.tensors[i], 1);
   }
   fp8_add(scene, op);
 }

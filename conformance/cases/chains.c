@@ -42,8 +42,7 @@ static fp8d_list add_compute_scale(fp8_scene *scene, fp8_side side, const fp8d_o
 static fp8d_op amax_for(fp8_scene *scene, const fp8d_op *cast) {
   return FP8D_OP(FP8D_OP_AMAX, .x = cast->x, .tile = cast->tile,
                  .amax = fp8_as_temps(scene, fp8_new_like(scene, cast->scale_inv, FP8D_F32)),
-                 .options = FP8D_ACCUMULATE |
-                            (fp8_scaling_of(scene)->dtype == FP8D_E8M0 ? FP8D_NAN_IS_INF : 0));
+                 .options = FP8D_ACCUMULATE | fp8_amax_option_for(fp8_scaling_of(scene)->dtype));
 }
 
 static fp8d_op derived_cast(fp8_scene *scene) {
@@ -69,6 +68,7 @@ void fp8_build_sharded(fp8_scene *scene) {
   add_by_shards(scene, amax);
   cast.scale = add_compute_scale(scene, FP8_TARGET_ONLY, &cast, amax.amax);
   cast.scale_inv = FP8_NO_LIST;
+  cast.options |= FP8D_KEEP_INF;
   add_by_shards(scene, cast);
   add_by_shards(scene, back);
 }

@@ -136,19 +136,21 @@ static void boundaries(fp8_lister *lister) {
 
 static void mixed_casts(fp8_lister *lister) {
   PAIRS(CASE(FP8D_OP_QUANTIZE), FLOAT_LISTS, AXIS(scaling, SIX_SCALINGS, ODD_TILES), CASTS, FLAGS,
-        EXTRA(STATS), OPTION(ACCUMULATE));
+        EXTRA(STATS), OPTION(ACCUMULATE), OPTION(KEEP_INF));
   PAIRS(CASE(FP8D_OP_DEQUANTIZE), LISTS, AXIS(scaling, SIX_SCALINGS, ODD_TILES), VALUES, FORMS,
         AXIS(format, FORMATS), AXIS(out, FLOATS, FP8_MIXED),
         AXIS(scale, 0, 0, FP8_SCALE_TINY, FP8_SCALE_HUGE));
   PAIRS(CASE(FP8D_OP_AMAX), FLOAT_LISTS, AXIS(scaling, SIX_SCALINGS, ODD_TILES), FORMS, FLAGS,
-        OPTION(ACCUMULATE), OPTION(NAN_IS_INF));
+        OPTION(ACCUMULATE), AXIS(options, 0, FP8D_NAN_IS_INF, FP8D_FINITE));
   PAIRS(CASE(FP8D_OP_CONVERT), LISTS, VALUES, AXIS(scaling, SIX_SCALINGS), AXIS(x_format, FORMATS),
         AXIS(x_scaling, SIX_SCALINGS, FP8_BY_3X5), CASTS, FLAGS, EXTRA(STATS));
   PAIRS(CASE(FP8D_OP_COMPUTE_SCALE), LISTS, VALUES, RULES, AXIS(scaling, FP8_BY_TENSOR, FP8_BY_MX),
         EXTRA(SCALE_INV), EXTRA(SCALE_OUT), EXTRA(MAXIMA), AXIS(options, 0, 0, 0, FP8D_FROM_SCALE));
   PAIRS(CASE(FP8D_OP_ADAM), FLOAT_LISTS, AXIS(scaling, FP8_BY_TENSOR, SIX_SCALINGS), CASTS,
         WEIGHT_COPIES, AXIS(variant, 0, 1, 2), OPTION(L2_DECAY), OPTION(KEEP_STEP), EXTRA(UNSCALE),
-        EXTRA(TOTAL));
+        EXTRA(TOTAL), OPTION(RECONCILE), OPTION(FINITE));
+  PAIRS(CASE(FP8D_OP_RECONCILE), FLOAT_LISTS, AXIS(scaling, SIX_SCALINGS, FP8_BY_3X5), FORMS,
+        AXIS(format, FORMATS), EXTRA(IN_PLACE));
 }
 
 static void mixed_lists(fp8_lister *lister) {
@@ -216,6 +218,11 @@ static void planted(fp8_lister *lister) {
       AXIS(kind, FP8D_OP_QUANTIZE, FP8D_OP_AMAX, FP8D_OP_L2NORM, FP8D_OP_SCALE, FP8D_OP_MEAN,
            FP8D_OP_SUM, FP8_CASE_OPTIMIZER),
       AXIS(in, FLOATS), AXIS(plant, FP8_PLANT_NAN, FP8_PLANT_INF), SPOTS);
+  /* Inf under derived scales, in each kernel that derives them and in both passes of the others. */
+  ALL(CASE(FP8D_OP_QUANTIZE, .with = FP8_WITH_AMAX | FP8_WITH_FLAG | FP8_WITH_STATS,
+           .in = FP8D_BF16, .rank = 2, .shape = {130, 520}, .plant = FP8_PLANT_INF,
+           .spot = FP8_AT_MIDDLE),
+      AXIS(scaling, SIX_SCALINGS), AXIS(format, FP8D_E4M3FN, FP8D_E5M2), EXTRA(TRANSPOSED));
 }
 
 #define LIST_KINDS                                                                                 \

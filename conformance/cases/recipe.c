@@ -48,6 +48,29 @@ static void cast_through_a_tensor(const recipe *r, const fp8d_op *cast) {
   for (int i = 0; i < FP8_COUNT_OF(ops); i++) fp8_add_for(scene, FP8_TARGET_ONLY, ops[i]);
 }
 
+/* The slot's scale, or that of x's own amax if the slot has no history. */
+static fp8d_list model_slot_scale(const recipe *r, fp8d_list x, int64_t slot) {
+  fp8_scene *scene = r->scene;
+  const fp8d_list stored = at_slot(r, r->scale, slot);
+  const fp8d_list last = at_slot(r, r->history, (r->rules.history - 1) * r->rules.slots + slot);
+  fp8d_list own[4];
+  for (int i = 0; i < 4; i++)
+    own[i] = fp8_as_model(scene, fp8_new_vector(scene, FP8D_F32, 1), i == 0);
+  const fp8d_list one = own[0], has_history = own[1], amax = own[2], scale = own[3];
+  fp8d_tensor *skip = fp8_new_descriptors(scene, 1);
+  *skip = *has_history.tensors;
+  skip->dtype = FP8D_I32;
+  const fp8d_op ops[] = {FP8D_OP(FP8D_OP_RECONCILE, .x = one, .weight = stored, .out = has_history),
+                         FP8D_OP(FP8D_OP_AMAX, .x = r->rules.history > 1 ? last : amax,
+                                 .amax = has_history, .options = FP8D_ACCUMULATE),
+                         FP8D_OP(FP8D_OP_COPY, .x = stored, .out = scale),
+                         FP8D_OP(FP8D_OP_AMAX, .x = x, .amax = amax, .options = FP8D_FINITE),
+                         FP8D_OP(FP8D_OP_COMPUTE_SCALE, .x = amax, .scale_out = scale,
+                                 .format = format_of(r, slot), .skip = {skip, 1})};
+  for (int i = 0; i < FP8_COUNT_OF(ops); i++) fp8_add_for(scene, FP8_REFERENCE_ONLY, ops[i]);
+  return scale;
+}
+
 static void cast_with_slot(const recipe *r, fp8d_list x, int64_t slot) {
   fp8_scene *scene = r->scene;
   const fp8d_tile tile = r->scaling->tile;
@@ -64,7 +87,7 @@ static void cast_with_slot(const recipe *r, fp8d_list x, int64_t slot) {
   model.amax = at_slot(r, r->history, slot);
   model.epsilon = r->rules.epsilon;
   model.options = r->rules.options & FP8D_POW2;
-  if (r->rules.history) model.scale = at_slot(r, r->scale, slot);
+  if (r->rules.history) model.scale = model_slot_scale(r, x, slot);
   fp8_add_for(scene, FP8_REFERENCE_ONLY, model);
 }
 

@@ -1,6 +1,7 @@
 /* A resident FP8 tensor, changed in every way and read back whole after each. The reference follows
  * it with casts and copies on tensors of its own. */
 #include "conformance/cases/build.h"
+#include "conformance/reference/operands.h"
 
 typedef struct resident {
   fp8_scene *scene;
@@ -39,8 +40,32 @@ static fp8d_op rescaling_cast(const resident *r, fp8d_list x, fp8d_list codes) {
                  .epsilon = (float)r->scene->spec.epsilon);
 }
 
-static fp8d_op saturating_cast(const resident *r, fp8d_list x, fp8d_list codes) {
-  return FP8D_OP(FP8D_OP_QUANTIZE, .x = x, .out = codes, .scale = r->scale, .tile = r->tile);
+/* The reference's way to write `x`, a shard: it puts them among the old values, and quantizes the
+ * tiles that they touch. */
+static void model_partial_write(const resident *r, fp8d_list x) {
+  fp8_scene *scene = r->scene;
+  const fp8_range range = fp8_tensor_range(x.tensors);
+  const fp8d_list values = fp8_as_model(scene, fp8_new_like(scene, r->shape, FP8D_F32), 0);
+  fp8_add_for(scene, FP8_REFERENCE_ONLY,
+              FP8D_OP(FP8D_OP_DEQUANTIZE, .x = r->codes, .scale_inv = r->scale_inv, .out = values,
+                      .tile = r->tile));
+  fp8_add_for(scene, FP8_REFERENCE_ONLY,
+              FP8D_OP(FP8D_OP_SCALE, .x = x, .out = fp8_shard_of(scene, values.tensors, range),
+                      .factor = 1));
+  fp8d_tensor touched = *x.tensors;
+  const fp8_range tiles = fp8_tensor_tiles(&touched, r->tile);
+  const fp8_tiling tiling = fp8_tiling_of(&touched, r->tile);
+  touched.count = 0;
+  const int64_t elements = fp8_tensor_elements(&touched);
+  for (int64_t at = 0; at < elements; at++) {
+    const int64_t tile = fp8_span_at(&tiling, at, elements).tile;
+    if (tile < tiles.first || tile >= tiles.first + tiles.count) continue;
+    if (touched.count++ == 0) touched.first = at;
+  }
+  const fp8_range whole = fp8_tensor_range(&touched);
+  fp8_add_for(scene, FP8_REFERENCE_ONLY,
+              rescaling_cast(r, fp8_shard_of(scene, values.tensors, whole),
+                             fp8_shard_of(scene, r->codes.tensors, whole)));
 }
 
 static void write_floats(resident *r) {
@@ -60,11 +85,14 @@ static int64_t row_length(const resident *r) {
 static void write_part_of_a_tile(resident *r) {
   if (!row_length(r)) return;
   fp8_scene *scene = r->scene;
-  const fp8_range range = {1, 1 + fp8_pick(scene, fp8_tensor_elements(r->shape.tensors) - 1)};
+  /* Tiles of several rows are written by whole rows. */
+  const int64_t unit = r->tile.rows == 1 || fp8_tile_is_tensor(r->tile) ? 1 : row_length(r);
+  const int64_t units = fp8_tensor_elements(r->shape.tensors) / unit;
+  const fp8_range range = {unit, unit * (1 + fp8_pick(scene, units - 1))};
   const fp8d_list x = fp8_shard_of(scene, new_values(r).tensors, range);
-  fp8_add_modelled(
-      scene, FP8D_OP(FP8D_OP_WRITE, .x = x, .out = fp8_shard_of(scene, r->name.tensors, range)),
-      saturating_cast(r, x, fp8_shard_of(scene, r->codes.tensors, range)));
+  tell_target(r,
+              FP8D_OP(FP8D_OP_WRITE, .x = x, .out = fp8_shard_of(scene, r->name.tensors, range)));
+  model_partial_write(r, x);
 }
 
 static void write_through_a_view(resident *r) {
@@ -81,9 +109,8 @@ static void write_through_a_view(resident *r) {
   in_whole->dtype = values.tensors->dtype;
   in_whole->data = values.tensors->data;
   in_whole->temp = values.tensors->temp;
-  const fp8d_list x = {in_whole, 1}, codes = fp8_shard_of(scene, r->codes.tensors, row);
-  fp8_add_modelled(scene, FP8D_OP(FP8D_OP_WRITE, .x = values, .out = view),
-                   r->tile.rows == 1 ? rescaling_cast(r, x, codes) : saturating_cast(r, x, codes));
+  tell_target(r, FP8D_OP(FP8D_OP_WRITE, .x = values, .out = view));
+  model_partial_write(r, (fp8d_list){in_whole, 1});
   tell_target(r, FP8D_OP(FP8D_OP_FREE, .x = view));
 }
 

@@ -72,8 +72,9 @@ void fp8_ref_update_scales(const fp8d_op *op) {
   }
 }
 
-static float larger_magnitude(float amax, float value, bool nan_is_inf) {
-  if (nan_is_inf && isnan(value)) return INFINITY;
+static float larger_magnitude(float amax, float value, uint32_t options) {
+  if (options & FP8D_NAN_IS_INF && isnan(value)) return INFINITY;
+  if (options & FP8D_FINITE && isinf(value)) return amax;
   return fabsf(value) > amax ? fabsf(value) : amax;
 }
 
@@ -85,7 +86,7 @@ void fp8_ref_amax(const fp8d_op *op, size_t i) {
     float amax = fp8_view_get(out, span.tile);
     for (int64_t at = span.first; at < span.end; at++) {
       const float value = fp8_view_get(x, at);
-      amax = larger_magnitude(amax, value, op->options & FP8D_NAN_IS_INF);
+      amax = larger_magnitude(amax, value, op->options);
       if (!isfinite(value)) finite = false;
     }
     fp8_view_set(out, span.tile, amax);
@@ -107,6 +108,20 @@ void fp8_ref_dequantize(const fp8d_op *op, size_t i) {
   dequantize(x, fp8_view_tiled(op->scale_inv, i, op->tile), op->tile, fp8_view_like(op->out, i, x));
 }
 
+void fp8_ref_reconcile(fp8_view x, fp8_view scale_inv, fp8d_tile tile, fp8_view weight,
+                       fp8_view out) {
+  const fp8_tiling tiling = fp8_tiling_of(x.tensor, tile);
+  FP8_EACH_SPAN(span, &tiling, x) {
+    const float factor = scale_inv.tensor ? fp8_view_get(scale_inv, span.tile) : 1;
+    for (int64_t at = span.first; at < span.end; at++) {
+      char rounded[sizeof(float)];
+      fp8_ref_write_float(weight.dtype, rounded, fp8_view_get(x, at) * factor);
+      const float held = fp8_view_get(weight, at);
+      if (fp8_ref_read_float(weight.dtype, rounded) != held) fp8_view_set(out, at, held);
+    }
+  }
+}
+
 /* One tensor on its way to FP8. */
 typedef struct cast {
   const fp8d_op *op;
@@ -125,17 +140,13 @@ static void measure_tiles(const cast *c, bool mx) {
   float whole = 0;
   bool finite = true;
   FP8_EACH_SPAN(span, &c->tiling, x) {
-    float amax = 0;
-    bool has_nan = false;
+    struct tile *tile = &c->tiles[span.tile];
     for (int64_t at = span.first; at < span.end; at++) {
       const float value = fp8_view_get(x, at);
-      amax = larger_magnitude(amax, value, false);
-      has_nan |= isnan(value);
+      tile->amax = larger_magnitude(tile->amax, value, mx ? FP8D_NAN_IS_INF : FP8D_FINITE);
+      whole = larger_magnitude(whole, value, c->op->options & FP8D_FINITE);
+      if (!isfinite(value)) finite = false;
     }
-    struct tile *tile = &c->tiles[span.tile];
-    tile->amax = larger_magnitude(tile->amax, mx && has_nan ? INFINITY : amax, false);
-    whole = larger_magnitude(whole, amax, false);
-    if (has_nan || isinf(amax)) finite = false;
   }
   fp8_ref_raise(c->op->amax, c->index, whole);
   if (!finite) fp8_ref_raise_flag(c->op);
@@ -167,11 +178,14 @@ static void encode_elements(const cast *c) {
   const fp8_view x = c->x;
   const fp8_ref_format *format = c->format;
   const bool saturate = !(c->op->options & FP8D_NO_SATURATE);
+  const bool keep_inf = !c->op->scale.count || c->op->options & FP8D_KEEP_INF;
   FP8_EACH_SPAN(span, &c->tiling, x) {
     const float scale = c->tiles[span.tile].scale;
     uint8_t *code = (uint8_t *)fp8_view_at(c->out, span.first);
-    for (int64_t at = span.first; at < span.end; at++)
-      *code++ = fp8_ref_encode(format, fp8_view_get(x, at) * scale, saturate);
+    for (int64_t at = span.first; at < span.end; at++) {
+      const float value = fp8_view_get(x, at);
+      *code++ = fp8_ref_encode(format, value * scale, saturate && !(keep_inf && isinf(value)));
+    }
   }
 }
 

@@ -71,6 +71,9 @@ void fp8_ref_transpose(fp8_view from, fp8_view to, int64_t rows, int64_t cols);
 fp8d_status fp8_ref_quantize(const fp8d_op *op, size_t i, const fp8_sum_judge *judge,
                              fp8d_error *error);
 void fp8_ref_dequantize(const fp8d_op *op, size_t i);
+/* `scale_inv` may be absent. */
+void fp8_ref_reconcile(fp8_view x, fp8_view scale_inv, fp8d_tile tile, fp8_view weight,
+                       fp8_view out);
 void fp8_ref_amax(const fp8d_op *op, size_t i);
 void fp8_ref_compute_scale(const fp8d_op *op, size_t i);
 void fp8_ref_update_scales(const fp8d_op *op);

@@ -60,13 +60,15 @@ static void adam_step(const fp8d_op *op, size_t i, fp8_view weights) {
 
 static fp8d_status adam(const fp8d_op *op, size_t i, fp8d_error *error) {
   const fp8_view weights = fp8_view_of(op->x, i), out = fp8_view_like(op->out, i, weights);
+  if (op->options & FP8D_RECONCILE && out.tensor && !fp8_ref_is_fp8(out.dtype))
+    fp8_ref_reconcile(weights, (fp8_view){0}, op->tile, out, weights);
   adam_step(op, i, weights);
   if (!(op->options & FP8D_KEEP_STEP)) advance(fp8_view_at(fp8_view_scalar(op->step, i), 0));
   if (fp8_ref_is_fp8(out.dtype)) return fp8_ref_quantize(op, i, NULL, error);
   float amax = 0;
   for (int64_t at = weights.first; at < weights.end; at++) {
     const float weight = fp8_view_get(weights, at);
-    if (fabsf(weight) > amax) amax = fabsf(weight);
+    if (fabsf(weight) > amax && !(op->options & FP8D_FINITE && isinf(weight))) amax = fabsf(weight);
     fp8_view_set(out, at, weight);
   }
   fp8_ref_raise(op->amax, i, amax);
@@ -86,6 +88,10 @@ static fp8d_status run_tensor(const fp8d_op *op, size_t i, const fp8_sum_judge *
   case FP8D_OP_CONVERT: return fp8_ref_quantize(op, i, judge, error);
   case FP8D_OP_ADAM: return adam(op, i, error);
   case FP8D_OP_DEQUANTIZE: fp8_ref_dequantize(op, i); break;
+  case FP8D_OP_RECONCILE:
+    fp8_ref_reconcile(x, fp8_view_tiled(op->scale_inv, i, op->tile), op->tile,
+                      fp8_view_like(op->weight, i, x), out);
+    break;
   case FP8D_OP_AMAX: fp8_ref_amax(op, i); break;
   case FP8D_OP_SCALE: multiply(op, x, (float)fp8_ref_scalar(op->scale, i, op->factor), out); break;
   case FP8D_OP_CLIP: multiply(op, x, clip_factor(op), x); break;
@@ -109,7 +115,7 @@ static fp8d_status run_tensor(const fp8d_op *op, size_t i, const fp8_sum_judge *
 }
 
 fp8d_status fp8_reference_run(const fp8d_op *op, const fp8_sum_judge *judge, fp8d_error *error) {
-  if (op->kind < FP8D_OP_QUANTIZE || op->kind > FP8D_OP_UPDATE_SCALES || op->recipe)
+  if (op->kind < FP8D_OP_QUANTIZE || op->kind > FP8D_OP_RECONCILE || op->recipe)
     return fp8_fail(error, FP8D_UNSUPPORTED, "the reference holds no resident tensors or recipes");
   fp8_ref_prepare();
   if (fp8_ref_scalar(op->skip, 0, 0) != 0) return FP8D_OK;

@@ -109,8 +109,41 @@ static double sum(const fp8_span *span, float factor, bool squares) {
   return FP8_BY_FLOAT(span->from, sum_of, span, factor, squares);
 }
 
+/* A mask of the lanes in which `values`, rounded to `dtype`, do not equal `copies`. */
+FP8_SPECIALIZED vi32 differ(fp8d_dtype dtype, vf32 values, vf32 copies) {
+  if (dtype == FP8D_F32) return values != copies;
+  if (dtype == FP8D_F16) return v_widen_f16(v_to_f16(values, values), false) != copies;
+  const vu32 bits = (vu32)values;
+  const vf32 rounded = (vf32)((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000);
+  /* That sum can carry a NaN over to 0. */
+  return (rounded != copies) | (values != values); /* NOLINT(misc-redundant-expression) */
+}
+
+FP8_SPECIALIZED void reconcile_vector(fp8d_dtype dtype, const char *x, const char *copy, char *out,
+                                      int64_t at) {
+  const vf32 copies = v_load_floats(dtype, copy, at);
+  const vi32 edited = differ(dtype, v_load_floats(FP8D_F32, x, at), copies);
+  if (__builtin_expect(v_any(edited), false))
+    v_store(out + at * 4, v_select(edited, (vi32)copies, v_load(out + at * 4)));
+}
+
+FP8_SPECIALIZED void reconcile_with(fp8d_dtype dtype, const fp8_span span, const char *copy) {
+  for (int64_t at = 0; at + BLOCK <= span.count; at += BLOCK)
+    EACH(i, 4) reconcile_vector(dtype, span.x, copy, span.out, at + i * LANES);
+}
+
+static void reconcile(const fp8_span *span, const char *copy, fp8d_dtype dtype) {
+  FP8_BY_FLOAT(dtype, reconcile_with, *span, copy);
+  const fp8_span tail = tail_of(span);
+  fp8_portable.reconcile(&tail, copy + (span->count - tail.count) * float_bytes(dtype), dtype);
+}
+
 FP8_SPECIALIZED void update_moments(fp8d_dtype grad_dtype, const fp8_adam_rule *rule,
                                     const fp8_adam_span *span, int64_t at) {
+  if (span->copy && span->copy_dtype == FP8D_BF16)
+    reconcile_vector(FP8D_BF16, span->weights, span->copy, span->weights, at);
+  else if (span->copy)
+    reconcile_vector(FP8D_F16, span->weights, span->copy, span->weights, at);
   vf32 grad = v_load_floats(grad_dtype, span->grad, at) * rule->unscale * rule->clip;
   if (rule->l2_decay) grad += rule->decay * v_load_floats(FP8D_F32, span->weights, at);
   const vf32 m = v_load_floats(FP8D_F32, span->m, at);
@@ -156,6 +189,7 @@ FP8_SPECIALIZED void adam_loop(fp8d_dtype grad_dtype, const fp8_adam_rule rule,
       prefetch(span.m, (at + AHEAD) * 4, LINE);
       prefetch(span.v, (at + AHEAD) * 4, LINE);
       prefetch(span.grad, (at + AHEAD) * float_bytes(grad_dtype), LINE);
+      if (span.copy) prefetch(span.copy, (at + AHEAD) * 2, LINE);
     }
     if (at >= 2 * LAG) update_weights(&rule, &span, at - 2 * LAG, older);
     older = newer;
@@ -175,4 +209,5 @@ void TIERED(fp8_add_arithmetic)(fp8_kernels *table) {
   table->multiply = multiply;
   table->sum = sum;
   table->adam = adam;
+  table->reconcile = reconcile;
 }

@@ -46,6 +46,30 @@ static FP8_DEVICE uint2 encode(const Floats &values, const fp8_job &job) {
   return {encode_four(values.at, job.encoding), encode_four(values.at + 4, job.encoding)};
 }
 
+/* Gives each Inf of `x` the code that it has without saturation. Only e5m2 has an Inf: the code
+ * after its largest. */
+static FP8_DEVICE uint2 keep_infinities(uint2 codes, const Floats &x, const fp8_job &job) {
+  uint32_t words[] = {codes.x, codes.y};
+  FP8_UNROLL
+  for (int i = 0; i < FP8_PACK; i++) {
+    if (fp8_bits(fabsf(x.at[i])) != FP8_F32_INF) continue;
+    const int shift = i % 4 * 8;
+    const uint32_t code = words[i / 4] >> shift & 0xFF;
+    const uint32_t kept =
+        job.out_dtype == FP8D_E5M2 ? code + ((code & 0x7F) == 0x7B) : job.encoding.nan_code;
+    words[i / 4] ^= (code ^ kept) << shift;
+  }
+  return {words[0], words[1]};
+}
+
+/* The codes of `x`, whose products with their scales are `scaled`. Finite data, which a watch has
+ * found to be so, pays one branch for FP8D_KEEP_INF. */
+static FP8_DEVICE uint2 encode(const Floats &x, const Floats &scaled, bool all_finite,
+                               const fp8_job &job) {
+  const uint2 codes = encode(scaled, job);
+  return all_finite || !(job.options & FP8D_KEEP_INF) ? codes : keep_infinities(codes, x, job);
+}
+
 static FP8_DEVICE Floats decode(uint2 codes, int dtype) {
   const uint32_t words[] = {codes.x, codes.y};
   const auto from = [&](int i) { return words[i / 4] >> (i % 4 * 8); };

@@ -19,7 +19,8 @@ FP8_KERNEL(cast, 3) {
         const Floats values = floats_of(raw[k], job.x_dtype);
         watch.see(values);
         const Floats scaled = scales.of[k].apply(job, step.index(k), step.mask(k), values);
-        store_bytes(job.out, step.index(k), step.mask(k), encode(scaled, job));
+        store_bytes(job.out, step.index(k), step.mask(k),
+                    encode(values, scaled, watch.all_finite(), job));
       }
     }
     watch.report(job);
@@ -62,10 +63,8 @@ static FP8_DEVICE void raise_one_by_one(const fp8_job &job, int64_t index, uint3
                                         Floats values) {
   FP8_ROLLED
   for (int i = 0; mask >> i; i++) {
-    const float value = values.at[0];
-    const bool as_inf = value != value && job.options & FP8D_NAN_IS_INF;
     if (mask >> i & 1)
-      raise_to(global(job.amax + locate(job, index + i).tile), as_inf ? infinity() : fabsf(value));
+      raise_to(global(job.amax + locate(job, index + i).tile), counted(values.at[0], job.options));
     values = shift_in(values, 0);
   }
 }
@@ -89,18 +88,15 @@ static FP8_DEVICE void raise_tiles(const fp8_job &job, int64_t index, uint32_t m
 
 FP8_KERNEL(amax, 3) {
   for_each_run(work, [](const fp8_job &job, const Run &run) {
-    const bool nan_is_inf = job.options & FP8D_NAN_IS_INF;
     const bool one_tile = job.layout == FP8_ONE_TILE;
     Watch watch;
     for_each_pack(job, run, [&](int64_t index, uint32_t mask, const RawPack &raw) {
       const Floats values = floats_of(raw, job.x_dtype);
-      Watch pack;
-      pack.see(values);
-      watch.see(pack);
-      if (!one_tile) raise_tiles(job, index, mask, values, pack.largest(nan_is_inf));
+      const float largest = watch.see(values, job.options);
+      if (!one_tile) raise_tiles(job, index, mask, values, largest);
     });
     if (one_tile)
-      watch.report(job, nan_is_inf);
+      watch.report(job);
     else
       watch.raise_flag(job);
   });

@@ -38,6 +38,7 @@ enum {
   X(COMPUTE_SCALE, compute_scale)                                                                  \
   X(UPDATE_SCALES, update_scales)                                                                  \
   X(ADAM, adam)                                                                                    \
+  X(RECONCILE, reconcile)                                                                          \
   X(ADVANCE, advance)                                                                              \
   X(COPY, copy)
 
@@ -77,7 +78,11 @@ typedef struct fp8_tiling {
   fp8_panels panels;
   float *scale_out;
   void *transposed;
-  double *sums; /* `each`, or fp8d_stats */
+  union {
+    double *sums;           /* `each`, or fp8d_stats */
+    const void *weight;     /* to reconcile with */
+    const float *last_amax; /* of the slot whose scale x is */
+  };
   float epsilon, maximum;
 } fp8_tiling;
 
@@ -128,7 +133,7 @@ typedef struct fp8_job {
   const int32_t *skip;
   uint32_t passes;  /* bit per fp8_pass */
   uint32_t options; /* enum fp8d_option */
-  uint8_t x_dtype, out_dtype, scale_dtype;
+  uint8_t x_dtype, out_dtype, scale_dtype, weight_dtype;
   uint8_t layout; /* fp8_layout */
   uint8_t lead;   /* flat kernels start this far before the first element, to align their packs */
   bool derives;

@@ -117,6 +117,7 @@ static uint32_t plan_quantize(fp8_job *job, const fp8_task *task) {
   take_tiling(job, task);
   job->derives = fp8_task_is_fused(task);
   take_scale(job, task, job->derives ? FP8_SCALE_INV : FP8_SCALE);
+  if (job->derives) job->options |= FP8D_KEEP_INF | fp8_amax_option_for(job->scale_dtype);
   job->tiling.maximum = fp8_format_of(job->out_dtype).max;
   job->tiling.sums = task->data[FP8_STATS];
   const uint32_t stats = job->tiling.sums ? PASS(STATS) : 0;
@@ -208,6 +209,7 @@ static uint32_t plan(fp8_job *job, const fp8_task *task) {
     take_scale(job, task, FP8_SCALE_INV);
     job->tiling.scale_out = data[FP8_SCALE_OUT];
     job->tiling.epsilon = op->epsilon;
+    job->tiling.last_amax = data[FP8_MAXIMA];
     job->tiling.maximum = op->maximum != 0 ? op->maximum : fp8_format_of(op->format).max;
     return PASS(COMPUTE_SCALE);
   case FP8D_OP_UPDATE_SCALES:
@@ -216,6 +218,12 @@ static uint32_t plan(fp8_job *job, const fp8_task *task) {
                                  fp8_format_of(op->format).max, op->margin};
     return PASS(UPDATE_SCALES);
   case FP8D_OP_ADAM: return plan_adam(job, task);
+  case FP8D_OP_RECONCILE:
+    take_tiling(job, task);
+    take_scale(job, task, FP8_SCALE_INV);
+    job->tiling.weight = data[FP8_WEIGHT];
+    job->weight_dtype = task->dtype[FP8_WEIGHT];
+    return PASS(RECONCILE);
   case FP8D_OP_ADVANCE: return PASS(ADVANCE);
   case FP8D_OP_ZERO: return plan_copy(job, NULL, job->x);
   case FP8D_OP_COPY: return plan_copy(job, job->x, job->out);

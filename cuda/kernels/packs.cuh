@@ -149,8 +149,8 @@ template <class Word> static FP8_DEVICE uint4 words_from(Word word) {
   return {word(0), word(1), word(2), word(3)};
 }
 
-static FP8_DEVICE void store_floats(void *data, int dtype, int64_t index, uint32_t mask,
-                                    const Floats &values) {
+/* Rounds to `dtype`. */
+static FP8_DEVICE RawPack raw_of(const Floats &values, int dtype) {
   const float *at = values.at;
   RawPack raw;
   raw.high = words_from([&](int i) { return __float_as_uint(at[4 + i]); });
@@ -160,5 +160,10 @@ static FP8_DEVICE void store_floats(void *data, int dtype, int64_t index, uint32
     raw.low = words_from([&](int i) { return fp8_to_f16x2(at[2 * i], at[2 * i + 1]); });
   else
     raw.low = words_from([&](int i) { return __float_as_uint(at[i]); });
-  store_raw(data, dtype, index, mask, raw);
+  return raw;
+}
+
+static FP8_DEVICE void store_floats(void *data, int dtype, int64_t index, uint32_t mask,
+                                    const Floats &values) {
+  store_raw(data, dtype, index, mask, raw_of(values, dtype));
 }

@@ -36,6 +36,7 @@ struct SquareTiles {
 struct Slots {
   Rectangle panel;
   float at[FP8_PANEL_TILES];
+  int nonfinite; /* whether the panel has Inf or NaN */
 };
 
 FP8_DEVICE int tiles_between(int64_t start, int length, fp8_divisor by_size) {
@@ -66,18 +67,25 @@ FP8_DEVICE void for_each_tile(const fp8_job &job, const Rectangle &panel, Body b
   }
 }
 
+FP8_DEVICE bool is_finite(const Floats &values) {
+  Watch watch;
+  watch.see(values);
+  return watch.all_finite();
+}
+
 /* Elements that do not exist are 0, so they raise no slot. */
 FP8_DEVICE void raise_slots(const fp8_job &job, const SquareTiles &tiles,
                             const RawPack (&raw)[FP8_PACK], Slots &slots, Watch &watch) {
-  /* The minimum with Inf turns NaN into Inf; that with NaN changes nothing. */
-  const bool nan_is_inf = is_mx(job) || job.options & FP8D_NAN_IS_INF;
-  const float cap = __uint_as_float(nan_is_inf ? FP8_F32_INF : FP8_F32_NAN);
   Floats high = {};
   FP8_UNROLL
   for (int k = 0; k < FP8_PACK; k++) {
-    const Floats values = floats_of(raw[k], job.x_dtype);
+    Floats values = floats_of(raw[k], job.x_dtype);
     if (job.amax || job.flag) watch.see(values);
-    high = floats_from([&](int j) { return fmaxf(high.at[j], fminf(fabsf(values.at[j]), cap)); });
+    if (!is_finite(values)) {
+      atomicExch(&slots.nonfinite, 1);
+      values = floats_from([&](int j) { return counted(values.at[j], job.options); });
+    }
+    high = floats_from([&](int j) { return fmaxf(high.at[j], fabsf(values.at[j])); });
     if (!tiles.down.ends(k)) continue;
     float largest = 0;
     FP8_UNROLL
@@ -95,7 +103,10 @@ FP8_DEVICE void raise_slots(const fp8_job &job, const SquareTiles &tiles,
 FP8_DEVICE Watch measure(const fp8_job &job, int64_t item, RawPack (&raw)[FP8_PACK], Slots &slots) {
   Watch watch;
   const Rectangle &panel = slots.panel;
-  if (thread_index() == 0) slots.panel = panel_of(job, item);
+  if (thread_index() == 0) {
+    slots.panel = panel_of(job, item);
+    slots.nonfinite = 0;
+  }
   FP8_UNROLL
   for (int slot = 0; slot < FP8_PANEL_TILES; slot += FP8_THREADS)
     slots.at[slot + thread_index()] = 0;
@@ -130,7 +141,7 @@ FP8_DEVICE void cast_square(const fp8_job &job, const Square &square, const Squa
     codes[k] = {};
     if (!square.mask(k)) continue;
     const Floats values = floats_of(raw[k], job.x_dtype);
-    codes[k] = encode(scaled(values, tiles, k, slots), job);
+    codes[k] = encode(values, scaled(values, tiles, k, slots), !slots.nonfinite, job);
     store_bytes(job.out, square.index(k), square.mask(k), codes[k]);
   }
 }

@@ -71,29 +71,39 @@ struct Stash {
   }
 };
 
+/* Returns the amax that the pack gives its tile. The watch's, which the job records, counts Inf. */
+FP8_DEVICE float see_pack(const fp8_job &job, const Floats &values, Watch &watch) {
+  Watch pack;
+  pack.see(values);
+  watch.see(pack);
+  return pack.largest(values, job.options);
+}
+
 FP8_DEVICE void quantize_long(const fp8_job &job, int64_t tile, int team, Stash &stash,
                               Watch &watch) {
   const Strip strip = strip_of(job, tile);
   const bool wide = job.x_dtype == FP8D_F32;
   const int last = max(strip.length - 1, 0) / FP8_STEP_ELEMENTS;
   RawPack raw[FP8_DEPTH];
-  Watch seen;
+  float amax = 0;
   for (int round = 0;; round++) {
     load_x(job, round_of(strip, team, round), raw);
     FP8_UNROLL
-    for (const RawPack &pack : raw) seen.see(floats_of(pack, job.x_dtype));
+    for (const RawPack &pack : raw)
+      amax = fmaxf(amax, see_pack(job, floats_of(pack, job.x_dtype), watch));
     if (round == last) break;
     if (Stash::holds(round, wide)) stash.put(round, wide, raw);
   }
-  watch.see(seen);
-  const Derived derived = derive(job, team_reduce(seen.largest(is_mx(job)), team, Larger()));
+  const Derived derived = derive(job, team_reduce(amax, team, Larger()));
   if ((thread_index() & (team - 1)) == 0 && strip.length) store_derived(job, tile, derived);
   for (int round = last;;) {
     const Step step = round_of(strip, team, round);
     FP8_UNROLL
-    for (int k = 0; k < FP8_DEPTH && step.mask(k); k++)
+    for (int k = 0; k < FP8_DEPTH && step.mask(k); k++) {
+      const Floats values = floats_of(raw[k], job.x_dtype);
       store_bytes(job.out, step.index(k), step.mask(k),
-                  encode(times(floats_of(raw[k], job.x_dtype), derived.scale), job));
+                  encode(values, times(values, derived.scale), watch.all_finite(), job));
+    }
     if (round-- == 0) break;
     if (Stash::holds(round, wide))
       stash.get(round, wide, raw);
@@ -119,14 +129,11 @@ FP8_KERNEL(short_strips, 3) {
       FP8_UNROLL
       for (int k = 0; k < FP8_DEPTH; k++) {
         const Floats values = floats_of(raw[k], job.x_dtype);
-        Watch seen;
-        seen.see(values);
-        watch.see(seen);
-        const float amax = warp_reduce(seen.largest(is_mx(job)), 1 << team_bits, Larger());
+        const float amax = warp_reduce(see_pack(job, values, watch), 1 << team_bits, Larger());
         if (!mask_of(packs, k)) continue;
         const Derived derived = derive(job, amax);
         store_bytes(job.out, packs.index(k), mask_of(packs, k),
-                    encode(times(values, derived.scale), job));
+                    encode(values, times(values, derived.scale), watch.all_finite(), job));
         if (offset == 0) store_derived(job, first + k * teams, derived);
       }
     }

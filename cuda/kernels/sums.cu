@@ -81,7 +81,7 @@ template <int fields> FP8_DEVICE void add_grains(const fp8_work &work) {
 }
 
 /* `stored` is the multiplier, or its inverse if the job derived it. The inverse of that is the
- * multiplier exactly wherever a derived scale can clip: if it is 1, or for mx. */
+ * multiplier exactly wherever a derived scale can clip, which is for mx. */
 FP8_DEVICE void tally(const fp8_job &job, float x, float code, float stored, double *sums) {
   const fp8_format format = fp8_format_of((fp8d_dtype)job.out_dtype);
   const float inverse = 1.0F / stored;

@@ -5,6 +5,21 @@
 
 namespace {
 
+/* A weight, and the elements in which it is not what `source` rounds to. */
+struct Edits {
+  Floats weight;
+  uint32_t mask = 0;
+
+  FP8_DEVICE Edits(const Floats &source, const void *data, int dtype, int64_t index,
+                   uint32_t exists)
+      : weight(floats_of(load_raw(data, dtype, index, exists), dtype)) {
+    const Floats rounded = floats_of(raw_of(source, dtype), dtype);
+    FP8_UNROLL
+    for (int i = 0; i < FP8_PACK; i++) mask |= (uint32_t)(rounded.at[i] != weight.at[i]) << i;
+    mask &= exists;
+  }
+};
+
 struct Adam {
   fp8_moment first, second;
   float unscale, clip;
@@ -38,6 +53,10 @@ struct Adam {
     Floats v = floats_of(load_raw(adam.v, FP8D_F32, index, mask), FP8D_F32);
     const Floats grad =
         floats_of(load_raw(adam.grad, adam.grad_dtype, index, mask), adam.grad_dtype);
+    if (job.options & FP8D_RECONCILE && job.out && fp8_is_float((fp8d_dtype)job.out_dtype)) {
+      const Edits edits(p, job.out, job.out_dtype, index, mask);
+      p = floats_from([&](int i) { return edits.mask >> i & 1 ? edits.weight.at[i] : p.at[i]; });
+    }
     FP8_UNROLL
     for (int i = 0; i < FP8_PACK; i++) update(job, grad.at[i], p.at[i], m.at[i], v.at[i]);
     store_floats(job.x, FP8D_F32, index, mask, p);
@@ -92,7 +111,7 @@ FP8_KERNEL(adam, 2) {
       for (int k = 0; k < FP8_DEPTH; k++) {
         if (!step.mask(k)) continue;
         const Floats weights = adam.update_pack(job, step.index(k), step.mask(k));
-        watch.see(weights);
+        watch.see(weights, job.options);
         if (casts)
           store_bytes(job.out, step.index(k), step.mask(k), encode(times(weights, scale), job));
         else if (job.out)
@@ -100,6 +119,27 @@ FP8_KERNEL(adam, 2) {
       }
     }
     watch.report(job);
+  });
+}
+
+FP8_KERNEL(reconcile, 3) {
+  for_each_run(work, [](const fp8_job &job, const Run &run) {
+    const uint32_t first_scale = job.scale ? load_scale(job, 0) : 0;
+    const auto source = [&](int64_t index, uint32_t mask) {
+      if (!job.scale) return floats_of(load_raw(job.x, FP8D_F32, index, mask), FP8D_F32);
+      const PackScales scales(job, first_scale, index, mask);
+      return scales.apply(job, index, mask, decode(load_bytes(job.x, index, mask), job.x_dtype));
+    };
+    for (int64_t item = run.begin; item < run.end; item++) {
+      const Step step = step_of(job, item);
+      FP8_ROLLED
+      for (int k = 0; k < FP8_DEPTH; k++) {
+        if (!step.mask(k)) continue;
+        const Edits edits(source(step.index(k), step.mask(k)), job.tiling.weight, job.weight_dtype,
+                          step.index(k), step.mask(k));
+        store_floats(job.out, FP8D_F32, step.index(k), edits.mask, edits.weight);
+      }
+    }
   });
 }
 
@@ -112,7 +152,9 @@ FP8_KERNEL(compute_scale, 4) {
   for_each_element(work, Elements(), [](const fp8_job &job, int64_t i) {
     const float value = *global((const float *)job.x + i);
     Derived derived = {value, 0};
-    if (!(job.options & FP8D_FROM_SCALE)) {
+    if (job.options & FP8_FROM_SLOTS) {
+      derived.scale = fp8_slot_scale(value, value_or(job.tiling.last_amax, 0));
+    } else if (!(job.options & FP8D_FROM_SCALE)) {
       derived = derive(job, value);
     } else if (is_mx(job)) {
       derived.byte = (uint8_t)(fp8_bits(1.0F / value) >> 23);

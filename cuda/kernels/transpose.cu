@@ -20,7 +20,8 @@ FP8_KERNEL(cast_transpose, 2) {
         const PackScales scales(job, first_scale, square.index(k), square.mask(k));
         const Floats values = floats_of(raw[k], job.x_dtype);
         watch.see(values);
-        codes[k] = encode(scales.apply(job, square.index(k), square.mask(k), values), job);
+        codes[k] = encode(values, scales.apply(job, square.index(k), square.mask(k), values),
+                          watch.all_finite(), job);
         store_bytes(job.out, square.index(k), square.mask(k), codes[k]);
       }
       store_transposed(job, panel_of(job, item), codes);

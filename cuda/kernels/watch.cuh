@@ -10,6 +10,12 @@ static FP8_DEVICE void raise_to(float *amax, float magnitude) {
   if (magnitude > 0) atomicMax((int *)amax, (int)__float_as_uint(magnitude));
 }
 
+/* A magnitude as an amax with these options counts it. The maximum of floats skips NaN. */
+static FP8_DEVICE float counted(float value, uint32_t options) {
+  if (value != value && options & FP8D_NAN_IS_INF) return infinity();
+  return fabsf(value) == infinity() && options & FP8D_FINITE ? 0 : fabsf(value);
+}
+
 /* What a thread has seen. */
 struct Watch {
   float amax = 0;  /* without NaN */
@@ -29,8 +35,23 @@ struct Watch {
   }
 
   FP8_DEVICE bool all_finite() const { return taint == 0; }
-  FP8_DEVICE float largest(bool nan_is_inf) const {
-    return nan_is_inf && !all_finite() ? infinity() : amax;
+
+  /* For a watch that has seen just `values`: their amax by these options. */
+  FP8_DEVICE float largest(const Floats &values, uint32_t options) const {
+    if (all_finite()) return amax;
+    float found = 0;
+    FP8_UNROLL
+    for (const float value : values.at) found = fmaxf(found, counted(value, options));
+    return found;
+  }
+
+  /* Like `see`, but the amax follows these options. Returns that of `values`. */
+  FP8_DEVICE float see(const Floats &values, uint32_t options) {
+    Watch pack;
+    pack.see(values);
+    pack.amax = pack.largest(values, options);
+    see(pack);
+    return pack.amax;
   }
 
   FP8_DEVICE void raise_flag(const fp8_job &job) const {
@@ -38,10 +59,10 @@ struct Watch {
   }
 
   /* Every thread of the block must call this. */
-  FP8_DEVICE void report(const fp8_job &job, bool nan_is_inf = false) const {
+  FP8_DEVICE void report(const fp8_job &job) const {
     raise_flag(job);
     if (!job.amax) return;
-    const float all = team_reduce(largest(nan_is_inf), FP8_THREADS, Larger());
+    const float all = team_reduce(amax, FP8_THREADS, Larger());
     if (thread_index() == 0) raise_to(global(job.amax), all);
   }
 };

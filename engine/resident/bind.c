@@ -52,9 +52,12 @@ static fp8d_status bind_tensor(fp8_transaction *t, fp8d_tensor *tensor, bool wri
   if (tensor->is_shard && tensor->first + tensor->count > fp8_tensor_elements(stored))
     return fp8_fail(t->error, FP8D_INVALID, "the shard lies outside its shape %s",
                     fp8_shape_of(stored).text);
+  const bool sets_scales = write && tensor->part != FP8D_PART_AMAX;
   *tensor = tensor->is_shard ? fp8_tensor_narrow(stored, fp8_tensor_range(tensor)) : *stored;
   *view = found.view;
-  return fp8_claim_hold(t, found.storage, write ? FP8_TO_WRITE : FP8_TO_READ);
+  FP8_TRY(fp8_claim_hold(t, found.storage, write ? FP8_TO_WRITE : FP8_TO_READ));
+  if (sets_scales) found.storage->is_fresh = false;
+  return FP8D_OK;
 }
 
 static fp8d_status bind_list(fp8_transaction *t, const fp8_operand *operand, fp8_bound *bound) {

@@ -15,7 +15,7 @@ static fp8d_list list_of(const fp8_buffer *buffer) {
   return buffer ? (fp8d_list){&buffer->tensor, 1} : (fp8d_list){0};
 }
 
-/* A recipe takes the place of the cast's amax, so the caller's needs a pass of its own. */
+/* Gives the caller's amax a pass of its own, where the cast's is a recipe's or has more values. */
 static fp8d_status raise_amax_apart(fp8_transaction *t, fp8d_op *cast) {
   const fp8d_op amax = FP8D_OP(FP8D_OP_AMAX, .x = cast->x, .amax = cast->amax, .skip = cast->skip,
                                .options = FP8D_ACCUMULATE);
@@ -23,37 +23,82 @@ static fp8d_status raise_amax_apart(fp8_transaction *t, fp8d_op *cast) {
   return amax.amax.count ? fp8_group_add(t, FP8_FIRST, &amax) : FP8D_OK;
 }
 
+/* The least range of whole tiles that holds `part`, a shard. Tiles of several rows form a range
+ * only as whole rows of tiles, and a part that misses some of those would change them needlessly.
+ */
+static fp8d_status enclosing_tiles(const fp8d_tensor *part, fp8d_tile tile, fp8_range *range,
+                                   fp8d_error *error) {
+  *range = (fp8_range){0, fp8_tensor_elements(part)};
+  if (fp8_tile_is_tensor(tile)) return FP8D_OK;
+  const fp8_grid grid = fp8_grid_of(part, tile);
+  const bool tall = grid.tile_rows > 1;
+  if (tall && grid.tiles_across > 1 && (part->first % grid.cols || part->count % grid.cols))
+    return fp8_fail(error, FP8D_INVALID,
+                    "its tiles span several rows, so a write of floats must be of whole rows");
+  /* Such tiles divide a period, a matrix or a row, into steps, of which the last may be short. */
+  const int64_t period = tall ? grid.rows * grid.cols : grid.cols;
+  const int64_t step = tall ? grid.tile_rows * grid.cols : grid.tile_cols;
+  const int64_t last = part->first + part->count - 1;
+  range->first = part->first - part->first % period % step;
+  range->count =
+      fp8_min(last - last % period % step + step, last - last % period + period) - range->first;
+  return FP8D_OK;
+}
+
+/* Widens a cast of part of some tiles to all of them, with their old values around the new ones.
+ * `x` and `out` are what the cast points at. */
+static fp8d_status merge_with_old_values(fp8_transaction *t, const fp8_storage *storage,
+                                         fp8d_op *cast, fp8d_tensor *x, fp8d_tensor *out) {
+  if (cast->scale.count || cast->stats.count)
+    return fp8_fail(t->error, FP8D_INVALID,
+                    "a given scale, or stats, needs a write of whole tiles");
+  fp8_range tiles;
+  FP8_TRY(enclosing_tiles(out, cast->tile, &tiles, t->error));
+  const fp8d_tensor codes = fp8_tensor_narrow(&storage->data->tensor, tiles);
+  fp8d_tensor values = codes;
+  values.dtype = FP8D_F32;
+  FP8_TRY(fp8_plan_scratch(t->plan, &values, t->error));
+  const fp8d_tensor written = fp8_tensor_narrow(&values, fp8_tensor_range(out));
+  FP8_TRY(fp8_group_add(t, FP8_WIDEN,
+                        &FP8D_OP(FP8D_OP_DEQUANTIZE, .x = {&codes, 1}, .out = {&values, 1},
+                                 .scale_inv = list_of(storage->scale_inv), .tile = cast->tile)));
+  /* The flag and the amax are about the new values alone. */
+  FP8_TRY(fp8_group_add(t, FP8_MERGE,
+                        &FP8D_OP(FP8D_OP_SCALE, .x = cast->x, .out = {&written, 1}, .factor = 1,
+                                 .flag = cast->flag, .skip = cast->skip)));
+  FP8_TRY(raise_amax_apart(t, cast));
+  cast->flag = (fp8d_list){0};
+  *x = values;
+  *out = codes;
+  return FP8D_OK;
+}
+
 fp8d_status fp8_cast_into(fp8_transaction *t, const fp8_view *view, fp8d_op request) {
   fp8_storage *storage = view->storage;
   const fp8_scaling *scaling = &storage->scaling;
-  const fp8d_tensor out = fp8_storage_shard(storage, request.out.tensors);
-  const fp8d_tensor x = shaped_like(request.x.tensors, &out);
-  const bool rescales = fp8_holds_whole_tiles(&out, scaling->tile);
-  if (request.scale.count && !(rescales && fp8_tile_is_tensor(scaling->tile)))
-    return fp8_fail(t->error, FP8D_INVALID,
-                    "a given scale needs a write of the whole tensor, and tensor scaling");
+  fp8d_tensor out = fp8_storage_shard(storage, request.out.tensors);
+  fp8d_tensor x = shaped_like(request.x.tensors, &out);
+  if (request.scale.count && !fp8_tile_is_tensor(scaling->tile))
+    return fp8_fail(t->error, FP8D_INVALID, "a given scale needs tensor scaling");
   FP8_TRY(fp8_group_writes(t, storage));
 
-  fp8d_op cast = FP8D_OP(FP8D_OP_QUANTIZE, .x = {&x, 1}, .out = {&out, 1}, .scale = request.scale,
-                         .amax = request.amax, .stats = request.stats, .flag = request.flag,
-                         .skip = request.skip, .transposed = list_of(storage->transposed),
-                         .tile = scaling->tile, .epsilon = scaling->epsilon,
-                         .options = scaling->options & ~FP8D_MX);
+  fp8d_op cast =
+      FP8D_OP(FP8D_OP_QUANTIZE, .x = {&x, 1}, .out = {&out, 1}, .scale = request.scale,
+              .amax = request.amax, .stats = request.stats, .flag = request.flag,
+              .skip = request.skip, .scale_out = list_of(storage->scale),
+              .scale_inv = list_of(storage->scale_inv), .transposed = list_of(storage->transposed),
+              .transposed_scale_inv = list_of(storage->transposed_scale_inv), .tile = scaling->tile,
+              .epsilon = scaling->epsilon,
+              .options = (scaling->options & ~FP8D_MX) |
+                         (request.options & (FP8D_ACCUMULATE | FP8D_KEEP_INF)));
+  if (!fp8_holds_whole_tiles(&out, scaling->tile))
+    FP8_TRY(merge_with_old_values(t, storage, &cast, &x, &out));
   if (request.recipe || (scaling->recipe && !request.scale.count)) {
     cast.recipe = request.recipe ? request.recipe : scaling->recipe;
     cast.slot = request.recipe ? request.slot : scaling->slot;
     FP8_TRY(raise_amax_apart(t, &cast));
     FP8_TRY(fp8_recipe_apply(t, &cast));
   }
-  if (rescales) {
-    cast.scale_out = list_of(storage->scale);
-    cast.scale_inv = list_of(storage->scale_inv);
-    cast.transposed_scale_inv = list_of(storage->transposed_scale_inv);
-  } else {
-    cast.scale = list_of(storage->scale);
-    cast.options = 0;
-  }
-  cast.options |= request.options & FP8D_ACCUMULATE;
   return fp8_group_add(t, FP8_FIRST, &cast);
 }
 

@@ -5,6 +5,8 @@
 typedef struct fp8_hold {
   fp8_storage *storage;
   fp8_intent intent;
+  int64_t version_before; /* these two are put back if the batch is refused */
+  bool was_fresh;
   struct fp8_hold *earlier, *later; /* on the storage */
   struct fp8_hold *next;            /* in the claim */
 } fp8_hold;
@@ -36,17 +38,19 @@ fp8d_status fp8_claim_begin(fp8_transaction *t) {
 fp8d_status fp8_claim_hold(fp8_transaction *t, fp8_storage *storage, fp8_intent intent) {
   fp8_claim *claim = t->claim;
   claim->writes |= intent != FP8_TO_READ;
-  if (intent != FP8_TO_READ) storage->version = claim->serial;
-  if (storage->claim_serial == claim->serial) {
-    if (intent > storage->claim_hold->intent) storage->claim_hold->intent = intent;
-    return FP8D_OK;
+  if (storage->claim_serial != claim->serial) {
+    fp8_hold *hold = fp8_arena_alloc(t->plan->arena, 1, sizeof *hold);
+    if (!hold) return fp8_fail_memory(t->error);
+    *hold = (fp8_hold){.storage = storage,
+                       .version_before = storage->version,
+                       .was_fresh = storage->is_fresh,
+                       .next = claim->holds};
+    claim->holds = storage->claim_hold = hold;
+    storage->claim_serial = claim->serial;
+    storage->references++;
   }
-  fp8_hold *hold = fp8_arena_alloc(t->plan->arena, 1, sizeof *hold);
-  if (!hold) return fp8_fail_memory(t->error);
-  *hold = (fp8_hold){.storage = storage, .intent = intent, .next = claim->holds};
-  claim->holds = storage->claim_hold = hold;
-  storage->claim_serial = claim->serial;
-  storage->references++;
+  if (intent > storage->claim_hold->intent) storage->claim_hold->intent = intent;
+  if (intent != FP8_TO_READ) storage->version = claim->serial;
   return FP8D_OK;
 }
 
@@ -71,6 +75,10 @@ static void release_storage(const fp8_claim *claim) {
 }
 
 void fp8_claim_undo(fp8_claim *claim) {
+  for (const fp8_hold *hold = claim->holds; hold; hold = hold->next) {
+    hold->storage->version = hold->version_before;
+    hold->storage->is_fresh = hold->was_fresh;
+  }
   for (const change *made = claim->changes; made; made = made->older) {
     void *value;
     memcpy(&value, made->place, sizeof value);

@@ -9,10 +9,26 @@ static void take_entry(const fp8_bound *bound, fp8_role role, size_t index, fp8d
   if (!fp8_tensor_is_none(entry)) *fp8_op_list(into, role) = (fp8d_list){entry, 1};
 }
 
+/* A resident tensor is cast by its own settings, so the operation may at most repeat them. */
+static fp8d_status check_own_settings(const fp8d_op *op, const fp8_scaling *own,
+                                      fp8d_error *error) {
+  fp8_settings others =
+      op->options & (FP8D_POW2 | FP8D_MX_FLOOR | FP8D_NO_SATURATE) & ~own->options;
+  if (op->epsilon != 0 && op->epsilon != own->epsilon) others |= FP8_SETTING(EPSILON);
+  if (!fp8_tile_is_tensor(op->tile) && memcmp(&op->tile, &own->tile, sizeof op->tile) != 0)
+    others |= FP8_SETTING(TILE);
+  if (!others) return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID,
+                  "%s has no effect on a resident FP8 tensor, which keeps what it was created with",
+                  fp8_setting_name(others));
+}
+
 static fp8d_status store_one(fp8_transaction *t, const fp8_bound *bound, size_t index) {
   const fp8_view *view = fp8_scaled_view(bound, FP8_OUT, index);
   if (!view) return FP8D_OK;
   const fp8d_op *op = &bound->op;
+  /* With scale_inv, the settings are for Adam's other FP8 weights. */
+  if (!op->scale_inv.count) FP8_TRY(check_own_settings(op, &view->storage->scaling, t->error));
   fp8d_op request = {.x = {&op->x.tensors[index], 1},
                      .out = {&op->out.tensors[index], 1},
                      .flag = op->flag,
@@ -29,8 +45,9 @@ static fp8d_status store_one(fp8_transaction *t, const fp8_bound *bound, size_t 
 
 static fp8d_status load_one(fp8_transaction *t, const fp8_bound *bound, size_t index) {
   const fp8d_op *op = &bound->op;
-  return fp8_cast_from(t, fp8_scaled_view(bound, FP8_X, index), &op->x.tensors[index],
-                       &op->out.tensors[index], op->skip);
+  const fp8_view *view = fp8_scaled_view(bound, FP8_X, index);
+  FP8_TRY(check_own_settings(op, &view->storage->scaling, t->error));
+  return fp8_cast_from(t, view, &op->x.tensors[index], &op->out.tensors[index], op->skip);
 }
 
 static size_t count_scaled(const fp8_bound *bound, fp8_role role) {
@@ -77,7 +94,12 @@ static fp8d_status refresh_transposes(fp8_transaction *t, const fp8_bound *bound
 }
 
 static fp8d_status plan_plain(fp8_transaction *t, fp8d_op op) {
-  if (op.recipe) FP8_TRY(fp8_recipe_apply(t, &op));
+  if (op.recipe) {
+    fp8_storage *recipe;
+    FP8_TRY(fp8_find_recipe(t, op.recipe, &recipe));
+    FP8_TRY(fp8_recipe_check_rule(&op, recipe, t->error));
+    FP8_TRY(fp8_recipe_apply(t, &op));
+  }
   return fp8_plan_add(t->plan, &op, t->error);
 }
 
@@ -125,6 +147,7 @@ static fp8d_status plan_bound(fp8_transaction *t, fp8_bound *bound) {
 static fp8d_status bind_and_plan(fp8_transaction *t, const fp8d_op *op) {
   fp8_bound bound;
   FP8_TRY(fp8_bind(t, op, &bound));
+  FP8_TRY(fp8_op_check_settings(&bound.op, t->error)); /* now that every dtype is known */
   return plan_bound(t, &bound);
 }
 
@@ -148,6 +171,7 @@ static fp8d_status plan_convert(fp8_transaction *t, const fp8d_op *op) {
   quantize.kind = FP8D_OP_QUANTIZE;
   quantize.x = source.op.out;
   quantize.unscale = (fp8d_list){0};
+  quantize.x_tile = (fp8d_tile){0};
   return bind_and_plan(t, &quantize);
 }
 

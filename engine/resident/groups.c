@@ -91,7 +91,7 @@ fp8d_status fp8_group_writes(fp8_transaction *t, fp8_storage *storage) {
 }
 
 fp8d_status fp8_groups_flush(fp8_transaction *t) {
-  for (fp8_phase phase = FP8_FIRST; phase <= FP8_LAST; phase++)
+  for (fp8_phase phase = FP8_WIDEN; phase <= FP8_LAST; phase++)
     for (size_t i = 0; i < t->group_count; i++)
       if (t->groups[i]->phase == phase) FP8_TRY(fp8_plan_add(t->plan, &t->groups[i]->op, t->error));
   t->group_count = 0;

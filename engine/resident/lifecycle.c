@@ -28,12 +28,14 @@ static fp8d_status drop_transpose(fp8_transaction *t, fp8_storage *storage) {
   return fp8_claim_replace(t, &storage->transposed_scale_inv, NULL, fp8_buffer_free);
 }
 
-static fp8d_status check_recipe(fp8_transaction *t, const fp8_scaling *scaling, fp8d_dtype format) {
+static fp8d_status check_recipe(fp8_transaction *t, const fp8d_op *op, const fp8_scaling *scaling,
+                                fp8d_dtype format) {
   fp8_storage *recipe;
   FP8_TRY(fp8_find_recipe(t, scaling->recipe, &recipe));
   FP8_TRY(fp8_recipe_check_slots(scaling->recipe, recipe, scaling->slot, 1, t->error));
   if (recipe->recipe.history && (!fp8_tile_is_tensor(scaling->tile) || scaling->options & FP8D_MX))
     return fp8_fail(t->error, FP8D_INVALID, "a delayed recipe needs tensor scaling");
+  FP8_TRY(fp8_recipe_check_rule(op, recipe, t->error));
   return fp8_recipe_check_format(scaling->recipe, recipe, scaling->slot, format, t->error);
 }
 
@@ -49,7 +51,7 @@ static fp8d_status create_one(fp8_transaction *t, const fp8_bound *bound, size_t
                                .nominal = op->dtype ? op->dtype : FP8D_F32,
                                .recipe = op->recipe,
                                .slot = op->recipe ? op->slot + (int64_t)index : 0};
-  if (op->recipe && scaled) FP8_TRY(check_recipe(t, &scaling, shape.dtype));
+  if (op->recipe && scaled) FP8_TRY(check_recipe(t, op, &scaling, shape.dtype));
 
   fp8_storage *storage;
   FP8_TRY(fp8_storage_new(t->state, &shape, scaled ? &scaling : NULL, &storage, t->error));

@@ -27,6 +27,31 @@ fp8d_status fp8_recipe_check_format(const char *name, const fp8_storage *recipe,
                   (long long)slot, name, fp8d_dtype_name(wanted), fp8d_dtype_name(format));
 }
 
+static fp8d_status check_delayed_cast(const fp8d_op *op, const fp8_storage *recipe,
+                                      fp8d_error *error) {
+  if (!fp8_tile_is_tensor(op->tile))
+    return fp8_fail(error, FP8D_INVALID, "a delayed recipe needs tensor scaling");
+  for (size_t i = 0; i < op->out.count && i < op->x.count; i++) {
+    if (!fp8_is_fp8(op->out.tensors[i].dtype)) continue;
+    if (!op->scale_inv.count && !op->scale_out.count)
+      return fp8_fail(error, FP8D_INVALID,
+                      "it needs scale_inv: a slot's first cast has a scale of its own");
+    if (recipe->is_fresh && !fp8_holds_whole_tiles(&op->x.tensors[i], op->tile))
+      return fp8_fail(error, FP8D_INVALID,
+                      "x[%zu] is a shard, and recipe '%s' has no scale for it yet: record the amax "
+                      "of all shards in its slot, and update it",
+                      i, op->recipe);
+  }
+  return FP8D_OK;
+}
+
+fp8d_status fp8_recipe_check_rule(const fp8d_op *op, const fp8_storage *recipe, fp8d_error *error) {
+  if (!recipe->recipe.history || (op->epsilon == 0 && !(op->options & (FP8D_POW2 | FP8D_MX_FLOOR))))
+    return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID,
+                  "pow2, mx_floor and epsilon have no effect with a delayed recipe");
+}
+
 fp8d_status fp8_recipe_apply(fp8_transaction *t, fp8d_op *op) {
   fp8_storage *recipe;
   const fp8_range slots = {op->slot, (int64_t)op->x.count};
@@ -34,30 +59,36 @@ fp8d_status fp8_recipe_apply(fp8_transaction *t, fp8d_op *op) {
   FP8_TRY(fp8_recipe_check_slots(op->recipe, recipe, slots.first, slots.count, t->error));
   if (op->scale.count || op->amax.count)
     return fp8_fail(t->error, FP8D_INVALID, "a recipe takes the place of scale and amax");
-  if (recipe->recipe.history && !fp8_tile_is_tensor(op->tile))
-    return fp8_fail(t->error, FP8D_INVALID, "a delayed recipe needs tensor scaling");
+  const int64_t history = recipe->recipe.history;
+  if (history) FP8_TRY(check_delayed_cast(op, recipe, t->error));
   for (size_t i = 0; i < op->out.count && i < op->x.count; i++)
     if (fp8_is_fp8(op->out.tensors[i].dtype))
       FP8_TRY(fp8_recipe_check_format(op->recipe, recipe, slots.first + (int64_t)i,
                                       op->out.tensors[i].dtype, t->error));
 
-  fp8d_tensor *lists = fp8_arena_alloc(t->plan->arena, 2, sizeof *lists);
+  fp8d_tensor *lists = fp8_arena_alloc(t->plan->arena, 3, sizeof *lists);
   if (!lists) return fp8_fail_memory(t->error);
   lists[0] = fp8_tensor_narrow(&recipe->data->tensor, slots);
   lists[1] = fp8_tensor_narrow(&recipe->scale->tensor, slots);
   op->amax = (fp8d_list){&lists[0], 1};
   op->recipe = NULL;
-  if (recipe->recipe.history) {
+  if (history) {
+    const fp8_range last_row = {(history - 1) * recipe->recipe.slots + slots.first, slots.count};
+    lists[2] = fp8_tensor_narrow(&recipe->data->tensor, last_row);
     op->scale = (fp8d_list){&lists[1], 1};
+    /* A history of one row keeps nothing past an update. */
+    op->maxima = (fp8d_list){&lists[2], history > 1};
+    op->options |= FP8_FROM_SLOTS;
   } else {
-    op->epsilon = recipe->recipe.epsilon;
+    if (op->epsilon < recipe->recipe.epsilon) op->epsilon = recipe->recipe.epsilon;
     op->options |= recipe->recipe.options & FP8D_POW2;
   }
   return fp8_claim_hold(t, recipe, FP8_TO_WRITE);
 }
 
 /* An amax of 0 gives a scale of 1, so however many resets a batch has, they need no memory. */
-static fp8d_status reset(fp8_transaction *t, const fp8_storage *recipe) {
+static fp8d_status reset(fp8_transaction *t, fp8_storage *recipe) {
+  recipe->is_fresh = true;
   FP8_TRY(fp8_group_add(t, FP8_FIRST, &FP8D_OP(FP8D_OP_ZERO, .x = {&recipe->data->tensor, 1})));
   const fp8d_tensor zeros =
       fp8_tensor_narrow(&recipe->data->tensor, (fp8_range){0, recipe->recipe.slots});
@@ -71,9 +102,6 @@ static fp8d_status check_recipe(const fp8d_op *op, fp8d_error *error) {
   if (op->slots < 1 || op->backward_slots < 0 || op->backward_slots > op->slots)
     return fp8_fail(error, FP8D_INVALID,
                     "slots must be 1 or more, and backward_slots from 0 to that number");
-  if (op->history && (op->options & FP8D_POW2 || op->epsilon != 0))
-    return fp8_fail(error, FP8D_INVALID,
-                    "pow2 and epsilon are for current scaling, with no history");
   FP8_TRY(fp8_check_not_negative("history", (double)op->history, error));
   FP8_TRY(fp8_check_not_negative("epsilon", op->epsilon, error));
   FP8_TRY(fp8_check_format("format", op->format, error));
@@ -122,6 +150,7 @@ static fp8d_status update_current(fp8_transaction *t, const fp8_storage *recipe,
 fp8d_status fp8_plan_recipe_update(fp8_transaction *t, const fp8d_op *op) {
   fp8_storage *recipe;
   FP8_TRY(find_to_write(t, op, &recipe));
+  recipe->is_fresh = false;
   const fp8_recipe *rules = &recipe->recipe;
   const fp8d_list history = {&recipe->data->tensor, 1};
   if (!rules->history) {

@@ -63,6 +63,7 @@ typedef struct fp8_storage {
   fp8_view whole;
   fp8_scaling scaling;
   fp8_recipe recipe;
+  bool is_fresh; /* a recipe whose scales nothing has set since it was created or reset */
 
   struct fp8_hold *last_hold;
   bool unfilled; /* the batch that was to fill it failed */

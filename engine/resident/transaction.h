@@ -74,7 +74,13 @@ fp8d_status fp8_for_each(fp8_transaction *t, const fp8_bound *bound, fp8_role ro
 /* ---- groups.c: like work on many tensors, gathered into few operations ----------------------- */
 
 /* Work of a later phase may read what an earlier one wrote. */
-typedef enum fp8_phase { FP8_FIRST, FP8_SECOND, FP8_LAST } fp8_phase;
+typedef enum fp8_phase {
+  FP8_WIDEN, /* the tiles that a partial write touches, to floats */
+  FP8_MERGE, /* the new values into those */
+  FP8_FIRST,
+  FP8_SECOND,
+  FP8_LAST
+} fp8_phase;
 
 /* `single` has at most one tensor in each list, which is copied. */
 fp8d_status fp8_group_add(fp8_transaction *t, fp8_phase phase, const fp8d_op *single);
@@ -88,7 +94,8 @@ fp8d_status fp8_groups_flush(fp8_transaction *t);
 /* ---- cast.c: FP8 tensors, one at a time, into groups ----------------------------------------- */
 
 /* Quantizes the floats of `request.x` into `request.out`, a pointer into `view`. It takes the
- * request's scale, amax, stats, flag, skip and recipe, and all else from the storage. */
+ * request's scale, amax, stats, flag, skip and recipe, and all else from the storage. A tile that
+ * is written in part is quantized anew from its old and new values. */
 fp8d_status fp8_cast_into(fp8_transaction *t, const fp8_view *view, fp8d_op request);
 fp8d_status fp8_cast_from(fp8_transaction *t, const fp8_view *view, const fp8d_tensor *codes,
                           const fp8d_tensor *out, fp8d_list skip);
@@ -103,6 +110,8 @@ fp8d_status fp8_recipe_check_slots(const char *name, const fp8_storage *recipe, 
                                    int64_t count, fp8d_error *error);
 fp8d_status fp8_recipe_check_format(const char *name, const fp8_storage *recipe, int64_t slot,
                                     fp8d_dtype format, fp8d_error *error);
+/* Fails if the operation has a rule for deriving scales that the recipe would ignore. */
+fp8d_status fp8_recipe_check_rule(const fp8d_op *op, const fp8_storage *recipe, fp8d_error *error);
 /* Replaces the recipe of a quantize or Adam step by what it stands for. */
 fp8d_status fp8_recipe_apply(fp8_transaction *t, fp8d_op *op);
 

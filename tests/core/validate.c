@@ -20,14 +20,14 @@ START_TEST(wrong_lists_are_refused) {
   const fp8d_list x = LIST(HOST(F32, a, 4, 8));
   const fp8d_list codes = LIST(HOST(E4M3FN, b, 4, 8));
   const fp8d_list one = LIST(HOST(F32, c, 1));
-  REFUSED("(scale): out has 2 tensors, but x has 1", SCALE, .x = x,
+  REFUSED("(scale): out has 2 tensors, but x has 1", SCALE, .factor = 2, .x = x,
           .out = LIST(HOST(F32, b, 32), HOST(F32, c, 32)));
-  REFUSED("the list out is missing", SCALE, .x = x);
+  REFUSED("the list out is missing", SCALE, .factor = 2, .x = x);
   REFUSED("it takes no list grad", ZERO, .x = x, .grad = x);
   REFUSED("x is NULL", ZERO, .x = {NULL, 1});
   REFUSED("x[1]: its dtype is i32, but this list takes f32, f16, bf16", L2NORM,
           .x = LIST(HOST(F32, a, 1), HOST(I32, b, 1)));
-  REFUSED("out[0]: it has shape [8,4], but needs [4,8]", SCALE, .x = x,
+  REFUSED("out[0]: it has shape [8,4], but needs [4,8]", SCALE, .factor = 2, .x = x,
           .out = LIST(HOST(F32, b, 8, 4)));
   REFUSED("scale_inv[0]: it has shape [4,2], but 128x128 tiles of [576,256] need [5,2]", DEQUANTIZE,
           .x = LIST(HOST(E5M2, a, 576, 256)), .out = LIST(HOST(F32, b, 576, 256)),
@@ -54,7 +54,7 @@ START_TEST(wrong_descriptors_and_parameters_are_refused) {
   REFUSED("epsilon is nan", COMPUTE_SCALE, .x = x, .epsilon = NAN);
   REFUSED("no FP8 format", COMPUTE_SCALE, .x = x, .format = FP8D_F16);
   REFUSED("max_norm", CLIP, .x = x, .total = LIST(HOST(F32, b, 1)), .max_norm = -1);
-  REFUSED("does not take the options", ZERO, .options = FP8D_POW2);
+  REFUSED("it takes no pow2", ZERO, .options = FP8D_POW2);
   REFUSED("tile is negative", AMAX, .tile = {1, -1});
   assert_refused(OP(ZERO, .x = LIST(HOST(F32, a, 1LL << 32, 1LL << 32))), FP8D_LIMIT, "2^48");
   assert_refused(OP(ZERO, .x = LIST((fp8d_tensor){FP8D_F32, 9})), FP8D_LIMIT, "rank limit of 8");
@@ -65,14 +65,14 @@ END_TEST
 
 START_TEST(only_exact_sharing_may_overlap) {
   const fp8d_list x = LIST(HOST(F32, a, 8), HOST(F32, a + 8, 8));
-  ASSERT_OK(RUN(SCALE, .x = x, .out = x));
+  ASSERT_OK(RUN(SCALE, .x = x, .out = x, .factor = 2));
   ASSERT_OK(RUN(L2NORM, .x = LIST(HOST(F32, a, 8), HOST(F32, a + 1, 8))));
   ASSERT_OK(RUN(AMAX, .x = x, .amax = LIST(HOST(F32, b, 1), HOST(F32, b, 1))));
-  REFUSED("out[1] overlaps out[0]", SCALE, .x = x,
+  REFUSED("out[1] overlaps out[0]", SCALE, .factor = 2, .x = x,
           .out = LIST(HOST(F32, b, 8), HOST(F32, b + 7, 8)));
-  REFUSED("overlaps", SCALE, .x = x, .out = LIST(x.tensors[1], x.tensors[0]));
-  REFUSED("overlaps", SCALE, .x = {x.tensors, 1}, .out = LIST(HOST(F16, a, 8)));
-  REFUSED("overlaps", SCALE, .x = LIST(x.tensors[0], x.tensors[0]),
+  REFUSED("overlaps", SCALE, .factor = 2, .x = x, .out = LIST(x.tensors[1], x.tensors[0]));
+  REFUSED("overlaps", SCALE, .factor = 2, .x = {x.tensors, 1}, .out = LIST(HOST(F16, a, 8)));
+  REFUSED("overlaps", SCALE, .factor = 2, .x = LIST(x.tensors[0], x.tensors[0]),
           .out = LIST(x.tensors[0], HOST(F32, b, 8)));
   REFUSED("overlaps", AMAX, .x = x, .amax = LIST(HOST(F32, &flag, 1)),
           .flag = LIST(HOST(I32, &flag, 1)));

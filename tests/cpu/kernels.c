@@ -180,7 +180,7 @@ START_TEST(adam_agrees_at_every_magnitude) {
     for (int i = 0; i < 2; i++) {
       char *state = i ? got : wanted;
       const fp8_adam_span span = {state, state + COUNT * 4, state + COUNT * 8,
-                                  input, FP8D_F32,          COUNT};
+                                  input, FP8D_F32,          .count = COUNT};
       (i ? tier.adam : fp8_portable.adam)(&rule, &span);
     }
     expect_same_floats(FP8D_F32, 3 * COUNT);

@@ -265,7 +265,7 @@ START_TEST(a_bad_last_operation_sends_nothing) {
   fp8d_tensor tensors[2];
   const fp8d_tensor wrong = zeros(FP8D_F16, 3);
   fp8d_op ops[] = {long_scale(tensors), {0}};
-  ops[1] = FP8D_OP(FP8D_OP_SCALE, .x = {tensors, 1}, .out = {&wrong, 1});
+  ops[1] = FP8D_OP(FP8D_OP_SCALE, .x = {tensors, 1}, .out = {&wrong, 1}, .factor = 2);
   ASSERT_FAILS(run_in_pieces(ops, 2, 1), FP8D_INVALID, "(scale)");
   ck_assert_int_eq(wire.sent, 0);
   ck_assert_int_eq(test_error.outcome, FP8D_NOT_RUN);

@@ -42,11 +42,10 @@ START_TEST(enums_agree_with_the_tables) {
     if (!info) continue;
     assert_named(&fp8d__v1__kind__descriptor, kind, info->name);
     kinds++;
-    for (int bit = 0; bit < 31; bit++)
-      if (info->options >> bit & 1)
-        ck_assert_ptr_nonnull(
-            protobuf_c_enum_descriptor_get_value(&fp8d__v1__option__descriptor, 1 << bit));
   }
+  for (int bit = 0; bit < FP8_OPTION_COUNT; bit++)
+    assert_named(&fp8d__v1__option__descriptor, 1 << bit, fp8_option_names[bit]);
+  ck_assert_uint_eq(fp8d__v1__option__descriptor.n_values, FP8_OPTION_COUNT + 1);
   ck_assert_uint_eq(fp8d__v1__kind__descriptor.n_values, kinds + 1);
   for (fp8_role role = 0; role < FP8_ROLE_COUNT; role++)
     assert_named(&fp8d__v1__role__descriptor, (int)role + 1, fp8_role_name(role));
@@ -62,7 +61,8 @@ START_TEST(enums_agree_with_the_tables) {
 #define PART(name) SAME(part, name, FP8D_PART_##name)
   OPTION(POW2) OPTION(NO_SATURATE) OPTION(MX_FLOOR) OPTION(ACCUMULATE) OPTION(NAN_IS_INF);
   OPTION(FROM_SCALE) OPTION(SQUARES) OPTION(L2_DECAY) OPTION(KEEP_STEP) OPTION(MOST_RECENT);
-  OPTION(KEEP_TRANSPOSE) OPTION(MX);
+  OPTION(KEEP_TRANSPOSE) OPTION(MX) OPTION(NO_SCALES) OPTION(RECONCILE) OPTION(FINITE);
+  OPTION(KEEP_INF) OPTION(ALLOW_ZERO);
   PART(DATA) PART(SCALE) PART(SCALE_INV) PART(AMAX) PART(HISTORY) PART(STORAGE);
 }
 END_TEST
@@ -71,7 +71,7 @@ END_TEST
 START_TEST(every_parameter_survives) {
   fp8d_op op = FP8D_OP(FP8D_OP_RECIPE_CREATE);
   uint64_t seed = 1;
-  for (size_t at = offsetof(fp8d_op, tile); at < sizeof op; at++)
+  for (size_t at = offsetof(fp8d_op, tile); at < offsetof(fp8d_op, weight); at++)
     ((uint8_t *)&op)[at] = (uint8_t)(test_random(&seed) % 63 + 1);
   op.options = FP8D_POW2 | FP8D_MX;
   op.recipe = "r\xC3\xA9sum\xC3\xA9\n";

@@ -166,7 +166,7 @@ START_TEST(the_c_example_shows_a_spike_clipped_once) {
   test_process example;
   ck_assert_int_eq(TEST_RUN(&example, path), 0);
   ASSERT_CONTAINS(example.out,
-                  "step 0: amax 2, scale 1, 0 clipped\nstep 1: amax 2, scale 224, 0 clipped");
+                  "step 0: amax 2, scale 224, 0 clipped\nstep 1: amax 2, scale 224, 0 clipped");
   ASSERT_CONTAINS(example.out,
                   "step 3: amax 8, scale 224, 11564 clipped\nstep 4: amax 2, scale 56, 0 clipped");
   test_daemon_stop(&served);

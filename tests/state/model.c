@@ -54,21 +54,33 @@ static bool same_tile(const model *m, const storage *s, int64_t a, int64_t b) {
   return tile_at(m->tile, s->rows, s->cols, a) == tile_at(m->tile, s->rows, s->cols, b);
 }
 
+/* Every tile that the write touches is quantized anew, from its new and old values. */
 static void write_model(const model *m, storage *s, int64_t first, int64_t count, const float *x) {
-  /* Tiles of several rows are rescaled only a whole row of tiles at a time. */
-  const bool tall = m->tile.rows != 1 && s->rows > 1;
-  bool whole_tiles = !tall || (first % s->cols == 0 && count % s->cols == 0);
-  for (int64_t in = first; in < first + count; in++)
-    for (int64_t at = 0; at < s->matrices * s->rows * s->cols; at++)
-      whole_tiles &= (at >= first && at < first + count) || !same_tile(m, s, at, in);
   const fp8_format format = fp8_format_of(m->format);
-  for (int64_t i = 0; i < count; i++) {
+  const int64_t size = s->matrices * s->rows * s->cols;
+  float values[MOST];
+  for (int64_t at = 0; at < size; at++)
+    values[at] = at >= first && at < first + count
+                     ? x[at - first]
+                     : fp8_decode(s->codes[at], format) * (1 / s->scale[at]);
+  for (int64_t at = 0; at < size; at++) {
+    bool touched = false;
     float amax = 0;
-    for (int64_t j = 0; whole_tiles && j < count; j++)
-      if (same_tile(m, s, first + i, first + j)) amax = fmaxf(amax, fabsf(x[j]));
-    if (whole_tiles) s->scale[first + i] = amax ? format.max / amax : 1;
-    s->codes[first + i] = fp8_encode(x[i] * s->scale[first + i], format, true);
+    for (int64_t other = 0; other < size; other++) {
+      if (!same_tile(m, s, at, other)) continue;
+      touched |= other >= first && other < first + count;
+      amax = fmaxf(amax, fabsf(values[other]));
+    }
+    if (!touched) continue;
+    s->scale[at] = amax ? format.max / amax : 1;
+    s->codes[at] = fp8_encode(values[at] * s->scale[at], format, true);
   }
+}
+
+static bool is_refused(const model *m, const storage *s, int64_t first, int64_t count) {
+  const bool tall = !fp8_tile_is_tensor(m->tile) && m->tile.rows != 1 && s->rows > 1;
+  return count && tall && tiles_in(s->cols, m->tile.cols) > 1 &&
+         (first % s->cols || count % s->cols);
 }
 
 static fp8_range some_range(model *m, const view *v) {
@@ -81,11 +93,16 @@ static fp8_range some_range(model *m, const view *v) {
 static void write_floats(model *m, const view *v) {
   const fp8_range range = some_range(m, v);
   float *x = test_floats(&m->seed, range.count, ldexpf(1, (int)below(m, 12) - 6));
-  ASSERT_OK(test_run_batch(
+  const fp8d_status status = test_run_batch(
       &FP8D_OP(below(m, 2) ? FP8D_OP_WRITE : FP8D_OP_QUANTIZE, .x = LIST(HOST(F32, x, range.count)),
                .out = LIST(test_shard(NAMED(v->name), range.first, range.count))),
-      1));
-  write_model(m, v->storage, v->first + range.first, range.count, x);
+      1);
+  if (is_refused(m, v->storage, v->first + range.first, range.count)) {
+    ASSERT_FAILS(status, FP8D_INVALID, "whole rows");
+  } else {
+    ASSERT_OK(status);
+    write_model(m, v->storage, v->first + range.first, range.count, x);
+  }
   free(x);
 }
 

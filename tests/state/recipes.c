@@ -59,7 +59,9 @@ START_TEST(two_thousand_hybrid_steps_follow_the_rules) {
     bool same = true;
     for (int i = 0; i < SLOTS; i++) {
       /* What is stored keeps the scale that it was cast with, not the updated one. */
-      same &= inverse[i] == 1 / model[i].scale;
+      const bool first = model[i].history[LENGTH - 1] == 0 && isfinite(x[i]) && x[i] != 0;
+      const float own = fminf((i < 2 ? 448.0F : 57344.0F) / fabsf(x[i]), FLT_MAX);
+      same &= inverse[i] == 1 / (first ? own : model[i].scale);
       model[i].history[0] = fabsf(x[i]);
       update_model(&model[i], i < 2 ? 448 : 57344, most_recent);
       same &= scales[i] == model[i].scale;

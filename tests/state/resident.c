@@ -13,7 +13,7 @@ START_TEST(a_new_tensor_is_zeros_with_a_scale_of_one) {
 }
 END_TEST
 
-START_TEST(whole_tiles_are_rescaled_and_other_writes_saturate) {
+START_TEST(a_write_rescales_the_tiles_that_it_touches) {
   float values[] = {1, 2, 4, 8};
   ASSERT_OK(BATCH(OP(CREATE, .out = LIST(NEW(E4M3FN, "w", 2, 2)), .tile = FP8D_TILE_ROW,
                      .options = FP8D_NO_SATURATE),
@@ -25,8 +25,8 @@ START_TEST(whole_tiles_are_rescaled_and_other_writes_saturate) {
   float scale[2] = {0};
   ASSERT_OK(RUN(READ, .x = LIST(NAMED("w")), .out = LIST(HOST(E4M3FN, codes, 4)),
                 .scale_out = LIST(HOST(F32, scale, 2))));
-  ck_assert_mem_eq(codes, "\x7E\x7E\x76\x7E", 4);
-  ck_assert(scale[0] == 224 && scale[1] == 3.5F);
+  ck_assert_mem_eq(codes, "\x7E\x56\x76\x7E", 4);
+  ck_assert(scale[0] == 7 && scale[1] == 3.5F);
 }
 END_TEST
 
@@ -172,10 +172,10 @@ START_TEST(adam_keeps_a_resident_weight_and_its_transpose_in_step) {
   ASSERT_OK(BATCH(OP(CREATE, .out = LIST(NEW(F32, "p", 2, 2), NEW(F32, "m", 4), NEW(F32, "v", 4),
                                          NEW(I64, "t", 1))),
                   OP(CREATE, .out = LIST(NEW(E4M3FN, "w", 2, 2)), .options = FP8D_KEEP_TRANSPOSE)));
-  const fp8d_op adam =
-      OP(ADAM, .x = LIST(NAMED("p")), .grad = LIST(HOST(F32, grad, 4)), .m = LIST(NAMED("m")),
-         .v = LIST(NAMED("v")), .step = LIST(NAMED("t")), .out = LIST(NAMED("w")),
-         .skip = LIST(HOST(I32, &skip, 1)), .lr = 0.5F, .beta1 = 0.5, .beta2 = 0.75);
+  const fp8d_op adam = OP(ADAM, .x = LIST(NAMED("p")), .grad = LIST(HOST(F32, grad, 4)),
+                          .m = LIST(NAMED("m")), .v = LIST(NAMED("v")), .step = LIST(NAMED("t")),
+                          .out = LIST(NAMED("w")), .skip = LIST(HOST(I32, &skip, 1)), .lr = 0.5F,
+                          .beta1 = 0.5, .beta2 = 0.75, .options = FP8D_ALLOW_ZERO);
   for (; skip < 2; skip++) {
     uint8_t transposed[4] = {0};
     float scale = 0;
@@ -188,6 +188,35 @@ START_TEST(adam_keeps_a_resident_weight_and_its_transpose_in_step) {
     ck_assert_mem_eq(transposed, "\xFE\xFE\x7E\xFE", 4);
     ck_assert(scale == 896 && steps == 1);
   }
+}
+END_TEST
+
+START_TEST(a_refused_batch_changes_no_version) {
+  const float x = 1;
+  ASSERT_OK(BATCH(OP(CREATE, .out = LIST(NEW(E4M3FN, "w", 1))),
+                  OP(RECIPE_CREATE, .recipe = "r", .slots = 1)));
+  const fp8d_op write = OP(WRITE, .x = LIST(HOST(F32, &x, 1)), .out = LIST(NAMED("w")));
+  char *before = strdup(test_report(FP8D_OP(FP8D_OP_DESCRIBE)));
+  ASSERT_FAILS(BATCH(write, OP(RECIPE_UPDATE, .recipe = "r"), OP(FREE, .x = LIST(NAMED("none")))),
+               FP8D_NOT_FOUND, "none");
+  ck_assert_str_eq(test_report(FP8D_OP(FP8D_OP_DESCRIBE)), before);
+  ASSERT_OK(BATCH(write));
+  ck_assert_str_ne(test_report(FP8D_OP(FP8D_OP_DESCRIBE)), before);
+  free(before);
+}
+END_TEST
+
+START_TEST(a_cast_may_only_repeat_a_resident_tensor_s_settings) {
+  const fp8d_list x = LIST(HOST(F32, (float[2]){0}, 1, 2));
+  const fp8d_list w = LIST(NAMED("w"));
+  ASSERT_OK(RUN(CREATE, .out = LIST(NEW(E4M3FN, "w", 1, 2)), .tile = FP8D_TILE_ROW, .epsilon = 2));
+  ASSERT_FAILS(RUN(QUANTIZE, .x = x, .out = w, .options = FP8D_POW2), FP8D_INVALID,
+               "pow2 has no effect");
+  ASSERT_FAILS(RUN(QUANTIZE, .x = x, .out = w, .epsilon = 3), FP8D_INVALID,
+               "epsilon has no effect");
+  ASSERT_FAILS(RUN(DEQUANTIZE, .x = w, .out = x, .tile = FP8D_TILE_COLUMN), FP8D_INVALID,
+               "tile has no effect");
+  ASSERT_OK(RUN(QUANTIZE, .x = x, .out = w, .tile = FP8D_TILE_ROW, .epsilon = 2));
 }
 END_TEST
 
@@ -256,9 +285,11 @@ END_TEST
 TEST_CASES(resident) {
   tcase_add_checked_fixture(cases, test_connect_embedded, test_disconnect);
   tcase_add_test(cases, a_new_tensor_is_zeros_with_a_scale_of_one);
-  tcase_add_test(cases, whole_tiles_are_rescaled_and_other_writes_saturate);
+  tcase_add_test(cases, a_write_rescales_the_tiles_that_it_touches);
   tcase_add_test(cases, codes_come_with_their_scales);
   tcase_add_test(cases, a_refused_batch_changes_no_name_and_no_byte);
+  tcase_add_test(cases, a_refused_batch_changes_no_version);
+  tcase_add_test(cases, a_cast_may_only_repeat_a_resident_tensor_s_settings);
   tcase_add_test(cases, bad_requests_name_their_cause);
   tcase_add_test(cases, a_write_checks_a_flag_that_it_does_not_need);
   tcase_add_test(cases, a_flag_inside_an_fp8_tensor_reaches_its_transpose);

@@ -1,52 +1,20 @@
 /* From dicts with the fields of fp8d_op to operations. */
 #include "client/python/native/native.h"
 
-typedef enum field_type {
-  KIND,
-  LIST,
-  OPTION,
-  TILE,
-  DTYPE,
-  TEXT,
-  FLOAT,
-  DOUBLE,
-  INT32,
-  INT64
-} field_type;
-
-typedef struct field {
-  const char *name;
-  field_type type;
-  size_t where; /* a role for a list, a bit for an option, else an offset */
-} field;
-
-/* clang-format off */
-#define ROLE(NAME, name) {#name, LIST, FP8_##NAME},
-#define NAMED(name, type) {#name, type, offsetof(fp8d_op, name)}
-#define NUMBER(name) NAMED(name, _Generic((fp8d_op){0}.name, \
-    float: FLOAT, double: DOUBLE, int32_t: INT32, int64_t: INT64))
-
-static const field fields[] = {
-  NAMED(kind, KIND), FP8_ROLES(ROLE) NAMED(tile, TILE), NAMED(x_tile, TILE),
-  NAMED(format, DTYPE), NAMED(dtype, DTYPE), NAMED(backward_format, DTYPE), NAMED(recipe, TEXT),
-  NUMBER(epsilon), NUMBER(maximum), NUMBER(factor), NUMBER(max_norm), NUMBER(lr),
-  NUMBER(adam_epsilon), NUMBER(weight_decay), NUMBER(margin), NUMBER(beta1), NUMBER(beta2),
-  NUMBER(slot), NUMBER(slots), NUMBER(backward_slots), NUMBER(history),
-  {"pow2", OPTION, FP8D_POW2},
-  {"no_saturate", OPTION, FP8D_NO_SATURATE},
-  {"mx_floor", OPTION, FP8D_MX_FLOOR},
-  {"accumulate", OPTION, FP8D_ACCUMULATE},
-  {"nan_is_inf", OPTION, FP8D_NAN_IS_INF},
-  {"from_scale", OPTION, FP8D_FROM_SCALE},
-  {"squares", OPTION, FP8D_SQUARES},
-  {"l2_decay", OPTION, FP8D_L2_DECAY},
-  {"keep_step", OPTION, FP8D_KEEP_STEP},
-  {"most_recent", OPTION, FP8D_MOST_RECENT},
-  {"keep_transpose", OPTION, FP8D_KEEP_TRANSPOSE},
-  {"mx", OPTION, FP8D_MX},
-  {"no_scales", OPTION, FP8D_NO_SCALES},
+/* The keywords of an operation are numbered: its kind, then lists, parameters and options. */
+enum {
+  KIND_FIELD,
+  FIRST_LIST,
+  FIRST_PARAMETER = FIRST_LIST + FP8_ROLE_COUNT,
+  FIRST_OPTION = FIRST_PARAMETER + FP8_PARAMETER_COUNT,
+  FIELD_COUNT = FIRST_OPTION + FP8_OPTION_COUNT
 };
-/* clang-format on */
+
+static const char *field_name(int field) {
+  if (field >= FIRST_OPTION) return fp8_option_names[field - FIRST_OPTION];
+  if (field >= FIRST_PARAMETER) return fp8_parameter_table[field - FIRST_PARAMETER].name;
+  return field == KIND_FIELD ? "kind" : fp8_role_name(field - FIRST_LIST);
+}
 
 enum { SEEN_NAMES = 251 };
 
@@ -73,8 +41,8 @@ static bool add_name(index_of_names *names, const char *name, long value) {
 }
 
 bool fp8_python_batch_prepare(void) {
-  for (size_t i = 0; i < sizeof fields / sizeof *fields; i++)
-    if (!add_name(&field_names, fields[i].name, (long)i)) return false;
+  for (int field = 0; field < FIELD_COUNT; field++)
+    if (!add_name(&field_names, field_name(field), field)) return false;
   for (int kind = 0; kind < FP8_KIND_LIMIT; kind++) {
     const fp8_op_info *info = fp8_op_info_of(kind);
     if (info && !add_name(&kind_names, info->name, kind)) return false;
@@ -139,43 +107,62 @@ static bool read_list(fp8_python_batch *batch, fp8d_op *op, fp8_role role, PyObj
   return true;
 }
 
-static bool read_number(field_type type, PyObject *value, void *to) {
-  if (type == INT64) return fp8_python_integer(value, to);
-  if (type == INT32) {
+static bool read_number(fp8_parameter_type type, PyObject *value, void *to) {
+  if (type == FP8_PARAMETER_IS_INT64) return fp8_python_integer(value, to);
+  if (type == FP8_PARAMETER_IS_INT32) {
     int64_t wide;
     if (!fp8_python_integer(value, &wide)) return false;
     *(int32_t *)to = (int32_t)fp8_min(fp8_max(wide, INT32_MIN), INT32_MAX);
     return true;
   }
-  const double real = PyFloat_AsDouble(value);
-  if (type == FLOAT)
+  const double real = PyFloat_AsDouble(value) + 0.0; /* -0 would count as given, but not travel */
+  if (type == FP8_PARAMETER_IS_FLOAT)
     *(float *)to = (float)real;
   else
     *(double *)to = real;
   return real != -1 || !PyErr_Occurred();
 }
 
-static bool read_field(fp8_python_batch *batch, fp8d_op *op, const field *which, PyObject *value) {
-  if (which->type == LIST) return read_list(batch, op, (fp8_role)which->where, value);
-  if (which->type == OPTION) {
-    const int wanted = PyObject_IsTrue(value);
-    if (wanted) op->options |= (uint32_t)which->where;
-    return wanted >= 0;
-  }
-  void *to = (char *)op + which->where;
-  switch (which->type) {
-  case KIND: return true;
-  case TILE: return fp8_python_tile(value, to);
-  case DTYPE: return fp8_python_dtype(value, to);
-  case TEXT: return fp8_python_text(value, to);
-  default: return read_number(which->type, value, to);
+static bool read_parameter(fp8d_op *op, const fp8_parameter_info *parameter, PyObject *value) {
+  void *to = (char *)op + parameter->offset;
+  switch (parameter->type) {
+  case FP8_PARAMETER_IS_TILE: return fp8_python_tile(value, to);
+  case FP8_PARAMETER_IS_DTYPE: return fp8_python_dtype(value, to);
+  case FP8_PARAMETER_IS_TEXT: return fp8_python_text(value, to);
+  default: return read_number(parameter->type, value, to);
   }
 }
 
-static bool read_named(fp8_python_batch *batch, fp8d_op *op, PyObject *name, PyObject *value) {
+/* Adds the keyword to `named` if it is a parameter. */
+static bool read_named(fp8_python_batch *batch, fp8d_op *op, PyObject *name, PyObject *value,
+                       fp8_settings *named) {
   if (value == Py_None) return true;
-  const long number = look_up(&field_names, name);
-  return number >= 0 && read_field(batch, op, &fields[number], value);
+  const long field = look_up(&field_names, name);
+  if (field <= KIND_FIELD) return field == KIND_FIELD;
+  if (field < FIRST_PARAMETER) return read_list(batch, op, (fp8_role)(field - FIRST_LIST), value);
+  if (field < FIRST_OPTION) {
+    *named |= FP8_SETTING_AT(field - FIRST_PARAMETER);
+    return read_parameter(op, &fp8_parameter_table[field - FIRST_PARAMETER], value);
+  }
+  const int wanted = PyObject_IsTrue(value);
+  if (wanted > 0) op->options |= 1U << (field - FIRST_OPTION);
+  return wanted >= 0;
+}
+
+/* Unlike a C struct, keywords tell a parameter that is 0 from one that was left out. */
+static bool settle_needs(fp8d_op *op, fp8_settings named) {
+  const fp8_op_info *info = fp8_op_info_of(op->kind);
+  if (!info->needs) return true;
+  const fp8_usage usage = fp8_op_usage(op);
+  if (usage.needed & ~named && !usage.ignored) {
+    fp8d_error error;
+    fp8_error_set(&error, FP8D_INVALID, "the operation %s needs %s", info->name,
+                  fp8_setting_name(usage.needed & ~named));
+    fp8_python_raise(&error);
+    return false;
+  }
+  if (usage.needed & ~usage.given) op->options |= FP8D_ALLOW_ZERO;
+  return true;
 }
 
 static bool read_kind(PyObject *name, fp8d_op *op) {
@@ -193,10 +180,12 @@ static bool read_op(fp8_python_batch *batch, PyObject *dict, fp8d_op *op) {
   }
   if (!read_kind(name, op)) return false;
   PyObject *value;
+  fp8_settings named = 0;
   for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &name, &value);)
-    if (!fp8_python_batch_keep(batch, Py_NewRef(value)) || !read_named(batch, op, name, value))
+    if (!fp8_python_batch_keep(batch, Py_NewRef(value)) ||
+        !read_named(batch, op, name, value, &named))
       return false;
-  return true;
+  return settle_needs(op, named);
 }
 
 static void start(fp8_python_batch *batch) {
@@ -224,9 +213,10 @@ bool fp8_python_batch_read_keywords(fp8_python_batch *batch, PyObject *names,
                                     PyObject *const *values) {
   start(batch);
   if (!add_ops(batch, 1) || !read_kind(values[0], batch->ops)) return false;
+  fp8_settings named = 0;
   for (Py_ssize_t i = 1, count = PyTuple_Size(names); i < count; i++)
-    if (!read_named(batch, batch->ops, PyTuple_GetItem(names, i), values[i])) return false;
-  return true;
+    if (!read_named(batch, batch->ops, PyTuple_GetItem(names, i), values[i], &named)) return false;
+  return settle_needs(batch->ops, named);
 }
 
 void fp8_python_batch_free(fp8_python_batch *batch) {
