@@ -2,7 +2,6 @@
 
 #include <limits.h>
 #include <linux/futex.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -82,22 +81,28 @@ static void *help(void *argument) {
   return NULL;
 }
 
-/* Signals belong to the program that loaded the library, except those that a fault raises. */
-static void start_helpers(fp8_pool *pool, int wanted) {
+/* A new thread inherits its creator's mask, so the mask is set around the call. If a thread faults
+ * with that signal blocked, the kernel ends the process without calling the program's handler. */
+int fp8_thread_create(pthread_t *thread, void *(*body)(void *), void *argument) {
+  static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGABRT};
   sigset_t blocked;
   sigset_t before;
   sigfillset(&blocked);
-  sigdelset(&blocked, SIGSEGV);
-  sigdelset(&blocked, SIGBUS);
-  pthread_sigmask(SIG_BLOCK, &blocked, &before);
+  for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) sigdelset(&blocked, faults[i]);
+  pthread_sigmask(SIG_SETMASK, &blocked, &before);
+  const int failure = pthread_create(thread, NULL, body, argument);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  return failure;
+}
+
+static void start_helpers(fp8_pool *pool, int wanted) {
   while (pool->started < wanted) {
-    if (pthread_create(&pool->threads[pool->started], NULL, help, pool) != 0) {
+    if (fp8_thread_create(&pool->threads[pool->started], help, pool) != 0) {
       pool->helpers = pool->started;
       break;
     }
     pool->started++;
   }
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 fp8_pool *fp8_pool_new(int threads) {

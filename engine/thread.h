@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 
-/* Starts a thread that takes no signals: those are the program's business. */
+/* Starts a thread that takes no signals but those of its own faults, such as SIGSEGV. */
 fp8d_status fp8_thread_start(pthread_t *thread, void *(*body)(void *), void *argument,
                              fp8d_error *error);
 
