@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "core/validate.h"
+
 /* One tensor's addresses. Of the uses that cover a byte, the one with the least `turn` decides
  * whether the old content is needed: an operation reads before it writes. */
 typedef struct use {
@@ -145,6 +147,45 @@ uint64_t fp8_layout_offset(const fp8_layout *layout, const void *data) {
   for (size_t count = layout->blocks.count; count > 1; count -= count / 2)
     if (block[count / 2].data <= (const char *)data) block += count / 2;
   return block->offset + (uint64_t)((const char *)data - block->data);
+}
+
+static bool overlaps(const fp8_extents *extents, const fp8d_tensor *tensor) {
+  if (tensor->place != FP8D_HOST || fp8_tensor_is_none(tensor)) return false;
+  const uintptr_t start = (uintptr_t)tensor->data;
+  const uintptr_t end = start + (uintptr_t)fp8_tensor_bytes(tensor);
+  /* Only the last extent that starts before the tensor's end can reach into the tensor. */
+  const fp8_extent *last = extents->items;
+  for (size_t count = extents->count; count > 1; count -= count / 2)
+    if ((uintptr_t)last[count / 2].data < end) last += count / 2;
+  return start < end && (uintptr_t)last->data < end && start < (uintptr_t)last->data + last->size;
+}
+
+static fp8d_status check_op_writes(const fp8d_op *op, const fp8_extents *inputs,
+                                   fp8d_error *error) {
+  const fp8_op_info *info = fp8_op_info_of(op->kind);
+  for (size_t i = 0; i < info->operand_count; i++) {
+    const fp8_operand *operand = &info->operands[i];
+    const fp8d_list *list = fp8_op_list(op, operand->role);
+    if (!list->count || !(fp8_operand_access(op, operand) & FP8_WRITE)) continue;
+    for (size_t k = 0; k < list->count; k++)
+      if (overlaps(inputs, &list->tensors[k]))
+        return fp8_fail(error, FP8D_INVALID,
+                        "%s: tensor %zu is written in place, so its result would not come back: "
+                        "name the batch's `inputs` and `outputs` extents",
+                        fp8_role_name(operand->role), k);
+  }
+  return FP8D_OK;
+}
+
+fp8d_status fp8_check_inputs_unwritten(const fp8d_op *ops, size_t count, const fp8_extents *inputs,
+                                       fp8d_error *error) {
+  for (size_t i = 0; inputs->count && i < count; i++) {
+    const fp8d_status status = check_op_writes(&ops[i], inputs, error);
+    if (status == FP8D_OK) continue;
+    fp8_error_name_op(error, ops, i);
+    return status;
+  }
+  return FP8D_OK;
 }
 
 size_t fp8_cursor_next(fp8_cursor *cursor, size_t limit, char **data) {

@@ -39,6 +39,11 @@ fp8d_status fp8_layout_batch(const fp8d_op *ops, size_t count, const fp8_locator
 /* The offset of a nonempty tensor that was laid out. */
 uint64_t fp8_layout_offset(const fp8_layout *layout, const void *data);
 
+/* For a checked batch that names no outputs: refuses it if it writes to a byte of `inputs`, since
+ * that result would not come back. */
+fp8d_status fp8_check_inputs_unwritten(const fp8d_op *ops, size_t count, const fp8_extents *inputs,
+                                       fp8d_error *error);
+
 /* Reads or writes extents as one stream of bytes. */
 typedef struct fp8_cursor {
   const fp8_extent *extent;

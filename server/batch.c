@@ -110,6 +110,9 @@ fp8d_status fp8_batch_admit(fp8_batch *batch, const Fp8d__V1__Batch *message) {
   FP8_TRY(fp8_service_health(batch->session->service, &job->error));
   FP8_TRY(fp8_decode_batch(message, &decoder, &batch->arena, decoded, &job->error));
   FP8_TRY(fp8_batch_check(decoded->ops, decoded->count, &batch->summary, &job->error));
+  if (!message->n_outputs)
+    FP8_TRY(
+        fp8_check_inputs_unwritten(decoded->ops, decoded->count, &decoded->inputs, &job->error));
   job->ops = decoded->ops;
   job->count = decoded->count;
   job->summary = &batch->summary;

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import signal
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -91,6 +92,38 @@ def test_the_manual_s_client_prints_what_the_manual_says(daemon, code):
 def test_run_quantizes(daemon, code, rows):
     data, expected = sample(rows, 1001)
     assert daemon.stub.Run(by_row(code.fp8d_pb2, rows, 1001, data=data)).data == expected
+
+
+def test_the_manual_s_batch_in_place_returns_its_data(daemon, code):
+    page = (ROOT / "docs" / "protocol.md").read_text()
+    (snippet,) = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
+    names = {"pb": code.fp8d_pb2, "struct": struct}
+    exec(snippet, names)
+    assert struct.unpack("<4f", daemon.stub.Run(names["batch"]).data) == (2, 4, 6, 8)
+
+
+@pytest.mark.parametrize("method", ["Run", "Link"])
+def test_a_result_in_place_comes_back_or_is_refused(daemon, code, method):
+    pb = code.fp8d_pb2
+    lists = [
+        pb.TensorList(role=pb.ROLE_X, dtypes=[pb.DTYPE_F32], ranks=[1], dims=[2]),
+        pb.TensorList(role=pb.ROLE_TOTAL, dtypes=[pb.DTYPE_F32]),
+    ]
+    clip = pb.Operation(kind=pb.KIND_CLIP, max_norm=2.5, lists=lists)
+
+    def run(**extents):
+        batch = pb.Batch(operations=[clip], data=struct.pack("<3f", 3, 4, 5), **extents)
+        if method == "Run":
+            return daemon.stub.Run(batch)
+        return next(daemon.stub.Link(iter([pb.Request(batch=batch)]))).result
+
+    for refused in (run(), run(inputs=[0, 12])):
+        assert refused.error.status == pb.STATUS_INVALID
+        assert "operation 0 (clip): x: tensor 0 is written in place" in refused.error.message
+    clipped = struct.unpack("<2f", run(inputs=[0, 12], outputs=[0, 8]).data)
+    assert clipped == pytest.approx((1.5, 2))
+    dropped = run(inputs=[0, 12], outputs=[0, 0])
+    assert (dropped.HasField("error"), dropped.data) == (False, b"")
 
 
 def test_link_streams_past_the_message_limit(daemon, code):

@@ -118,7 +118,29 @@ START_TEST(a_raised_flag_and_a_skipped_output_travel_both_ways) {
 }
 END_TEST
 
+START_TEST(a_write_to_any_byte_of_the_inputs_is_found) {
+  char memory[64];
+  fp8_extent items[] = {{memory + 8, 8, 4}, {memory + 16, 16, 1}, {memory + 30, 30, 10}};
+  const fp8_extents inputs = {items, 3, 15};
+  for (int first = 0; first < 48; first++)
+    for (int size = 0; size < 16; size++) {
+      bool touches = false;
+      for (int at = first; at < first + size; at++)
+        touches |= (at >= 8 && at < 12) || at == 16 || (at >= 30 && at < 40);
+      const fp8d_tensor read = fp8_vector(FP8D_U8, size, memory + 8);
+      const fp8d_tensor written = fp8_vector(FP8D_U8, size, memory + first);
+      const fp8d_op op = FP8D_OP(FP8D_OP_COPY, .x = {&read, 1}, .out = {&written, 1});
+      if (touches)
+        ASSERT_FAILS(fp8_check_inputs_unwritten(&op, 1, &inputs, &test_error), FP8D_INVALID,
+                     "operation 0 (copy): out: tensor 0 is written in place");
+      else
+        ASSERT_OK(fp8_check_inputs_unwritten(&op, 1, &inputs, &test_error));
+    }
+}
+END_TEST
+
 TEST_CASES(layout) {
+  tcase_add_test(cases, a_write_to_any_byte_of_the_inputs_is_found);
   tcase_add_test(cases, aliases_survive_and_only_needed_bytes_travel);
   tcase_add_test(cases, a_raised_flag_and_a_skipped_output_travel_both_ways);
 }
