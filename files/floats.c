@@ -2,11 +2,20 @@
 
 #include "core/f16.h"
 
+/* In place, so from the end. */
+static void widen_codes(fp8d_dtype format, float *values, int64_t count) {
+  float decoded[256];
+  for (int code = 0; code < 256; code++)
+    decoded[code] = fp8_decode((uint8_t)code, fp8_format_of(format));
+  for (int64_t i = count - 1; i >= 0; i--) values[i] = decoded[((const uint8_t *)values)[i]];
+}
+
 fp8d_status fp8_entry_read_f32(const fp8_entry *entry, fp8_range range, float *values,
                                fp8d_error *error) {
   const int64_t width = entry->type->bits / 8;
   FP8_TRY(fp8_entry_read(entry, range.first * width, values, range.count * width, error));
-  if (entry->dtype == FP8D_F32) return FP8D_OK;
+  if (fp8_is_fp8(entry->dtype)) widen_codes(entry->dtype, values, range.count);
+  if (width != 2) return FP8D_OK;
   const bool is_f16 = entry->dtype == FP8D_F16;
   for (int64_t i = range.count - 1; i >= 0; i--) { /* in place, so from the end */
     uint16_t half;

@@ -3,7 +3,7 @@
 
 #include "files/file.h"
 
-/* Reads elements of an f32, f16 or bf16 entry as f32. */
+/* Reads elements of an f32, f16, bf16 or FP8 entry as f32. No scale is applied. */
 fp8d_status fp8_entry_read_f32(const fp8_entry *entry, fp8_range range, float *values,
                                fp8d_error *error);
 

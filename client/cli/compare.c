@@ -23,6 +23,10 @@ static bool has_values(const fp8_entry *entry) {
   return fp8_is_float(entry->dtype) || fp8_is_fp8(entry->dtype);
 }
 
+static fp8_file_job job_of(const fp8_source *a, const fp8_source *b) {
+  return (fp8_file_job){.kind = FP8_JOB_COMPARE, .x = *a, .y = *b};
+}
+
 static void add_pair(comparison *all, const fp8_source *a, const fp8_source *b) {
   const fp8_entry *x = a->data;
   const fp8_entry *y = b->data;
@@ -35,15 +39,35 @@ static void add_pair(comparison *all, const fp8_source *a, const fp8_source *b) 
                  json_sprintf("has dtype %s in A, but %s in B", fp8_type_text(x->type),
                               fp8_type_text(y->type)));
   else
-    all->jobs[all->count++] = (fp8_file_job){.kind = FP8_JOB_COMPARE, .x = *a, .y = *b};
+    all->jobs[all->count++] = job_of(a, b);
 }
 
-static fp8d_status pair_up(comparison *all, const fp8_source *a, size_t a_count,
-                           const fp8_source *b, size_t b_count) {
+/* The scales of activations and of the KV cache have no counterpart in a model that is not
+ * quantized, so they count only where both models have them. */
+static void pair_activation_scales(comparison *all, const fp8_model *a, const fp8_model *b) {
+  for (size_t i = 0; i < a->count && b->count; i++) {
+    const fp8_member *x = &a->tensors[i];
+    if (x->role != FP8_ROLE_AUXILIARY || !fp8_is_float(x->source.data->dtype)) continue;
+    const fp8_member *y = fp8_model_find(b, x->name, "");
+    if (!y || y->role != FP8_ROLE_AUXILIARY) continue;
+    /* Tools write a single scale with any rank. */
+    if (x->source.data->elements == 1 && y->source.data->elements == 1 &&
+        fp8_is_float(y->source.data->dtype))
+      all->jobs[all->count++] = job_of(&x->source, &y->source);
+    else
+      add_pair(all, &x->source, &y->source);
+  }
+}
+
+static fp8d_status pair_up(comparison *all, const cli_values *first, const cli_values *second) {
   cli *c = all->c;
+  const fp8_source *a = first->in.sources;
+  const fp8_source *b = second->in.sources;
+  const size_t a_count = first->in.count;
+  const size_t b_count = second->in.count;
   fp8_source *sorted = fp8_arena_copy(&c->arena, b, b_count, sizeof *b);
   bool *paired = fp8_arena_alloc(&c->arena, b_count, sizeof *paired);
-  all->jobs = fp8_arena_alloc(&c->arena, a_count, sizeof *all->jobs);
+  all->jobs = fp8_arena_alloc(&c->arena, a_count + first->model.count, sizeof *all->jobs);
   if (!sorted || !paired || !all->jobs || !all->unmatched) return fp8_fail_memory(&c->error);
   /* A .npy has no name but its file's. */
   if (a_count == 1 && b_count == 1 && (a->data->file->is_npy || b->data->file->is_npy)) {
@@ -63,17 +87,21 @@ static fp8d_status pair_up(comparison *all, const fp8_source *a, size_t a_count,
   }
   for (size_t i = 0; i < b_count; i++)
     if (!paired[i]) fp8_name_set(all->unmatched, sorted[i].data->name, json_string("is only in B"));
+  pair_activation_scales(all, &first->model, &second->model);
   return FP8D_OK;
 }
 
-/* Whether a difference lies where the error figures do not look. */
+/* Whether it has a difference of no size: in Inf, in NaN, or in bytes that are not floats. */
 static bool is_unmeasured(const fp8_file_job *job) {
-  return job->differing > 0 && (job->stats.error_squares == 0 || job->stats.nonfinite > 0);
+  return job->differing > 0 && (!has_values(job->x.data) || job->stats.nonfinite > 0);
 }
 
-static double badness(const fp8_file_job *job) {
-  return is_unmeasured(job) ? INFINITY : fp8_stats_relative_rms(&job->stats);
+/* A difference that cannot be measured counts as an infinite error, and so never as none. */
+static void make_error_infinite(fp8d_stats *stats) {
+  stats->error_squares = stats->max_error = INFINITY;
 }
+
+static double badness(const fp8_file_job *job) { return fp8_stats_relative_rms(&job->stats); }
 
 static int worst_first(const void *a, const void *b) {
   if (badness(a) != badness(b)) return badness(a) > badness(b) ? -1 : 1;
@@ -106,15 +134,10 @@ static fp8d_status print_worst(const comparison *all, size_t shown) {
   cli_headings(&table, "tensor|relative RMS|SNR|largest|differing|");
   for (const fp8_file_job *job = all->jobs; job < all->jobs + shown; job++) {
     cli_cell(&table, "%s", job->x.data->name);
-    if (job->differing && job->stats.error_squares == 0) {
-      cli_headings(&table, "-|-|-");
-    } else {
-      cli_cell(&table, "%.3g%%", 100 * fp8_stats_relative_rms(&job->stats));
-      cli_cell(&table, "%.1f dB", fp8_stats_snr_db(&job->stats));
-      cli_cell(&table, "%.3g", job->stats.max_error);
-    }
-    const bool as_values = job->x.scale || fp8_is_float(job->x.data->dtype);
-    cli_cell(&table, "%" PRId64 "%s", job->differing, as_values ? "" : " B");
+    cli_cell(&table, "%.3g%%", 100 * fp8_stats_relative_rms(&job->stats));
+    cli_cell(&table, "%.1f dB", fp8_stats_snr_db(&job->stats));
+    cli_cell(&table, "%.3g", job->stats.max_error);
+    cli_cell(&table, "%" PRId64 "%s", job->differing, has_values(job->x.data) ? "" : " B");
     cli_cell(&table, "%s", job->nonfinite ? "Inf or NaN" : "");
   }
   return cli_print_table(all->c, &table);
@@ -183,9 +206,11 @@ static fp8d_status judge(const comparison *all) {
 static fp8d_status compare_pairs(comparison *all) {
   FP8_TRY(cli_run_jobs(all->c, all->jobs, all->count));
   for (size_t i = 0; i < all->count; i++) {
+    if (is_unmeasured(&all->jobs[i])) make_error_infinite(&all->jobs[i].stats);
     fp8_stats_add(&all->total, &all->jobs[i].stats);
     all->differing += all->jobs[i].differing > 0;
   }
+  if (json_object_size(all->unmatched)) make_error_infinite(&all->total);
   qsort(all->jobs, all->count, sizeof *all->jobs, worst_first);
   FP8_TRY(all->c->json ? print_json(all) : print_text(all));
   return judge(all);
@@ -199,7 +224,7 @@ static fp8d_status run(cli *c) {
   cli_values b = {0};
   fp8d_status status = cli_open_values(c, c->arguments[0], &a);
   if (status == FP8D_OK) status = cli_open_values(c, c->arguments[1], &b);
-  if (status == FP8D_OK) status = pair_up(&all, a.in.sources, a.in.count, b.in.sources, b.in.count);
+  if (status == FP8D_OK) status = pair_up(&all, &a, &b);
   if (status == FP8D_OK) status = compare_pairs(&all);
   json_decref(all.unmatched);
   cli_close_values(&a);
@@ -211,7 +236,8 @@ CLI_COMMAND(
     compare, .name = "compare", .arguments = "A B", .section = CLI_FILES, .run = run,
     .summary = "Measure how far the tensors of B are from those of A",
     .description = "A and B are files or model directories. FP8 tensors count as their dequantized "
-                   "values, and tensors that are not floats are compared byte by byte. It fails if "
+                   "values. Tensors that are not floats are compared byte by byte, and a "
+                   "difference in them, or in Inf or NaN, is an infinite error. It fails if "
                    "a tensor has no counterpart of the same name and shape.",
     .shared = CLI_READS_FP8 | CLI_JSON | CLI_PROGRESS | CLI_CLIENT,
     .options = CLI_OPTIONS({"all", CLI_SWITCH, NULL, "List every tensor, not only the 20 worst"},

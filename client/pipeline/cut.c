@@ -4,7 +4,7 @@
 #include "client/pipeline/window.h"
 
 static bool has_values(const fp8_source *source) {
-  return source->scale || fp8_is_float(source->data->dtype);
+  return fp8_is_fp8(source->data->dtype) || fp8_is_float(source->data->dtype);
 }
 
 static fp8_window_step first_step(const fp8_file_job *job) {
@@ -37,7 +37,7 @@ static fp8d_tensor scales_of(const fp8d_tensor *x, fp8d_tile tile, fp8d_dtype dt
   return shard_of(scales, dtype, fp8_tensor_tiles(x, tile));
 }
 
-/* Sets three parts. The host compares F32, so floats are widened as they are read. */
+/* Sets three parts. The host compares F32, so what has no scales is widened as it is read. */
 static void describe_source(const fp8_source *source, const fp8_window *window,
                             fp8d_tensor *parts) {
   const fp8d_tensor whole = fp8_entry_tensor(source->data);

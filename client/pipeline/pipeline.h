@@ -15,8 +15,8 @@ typedef enum fp8_file_job_kind {
   FP8_JOB_SUM,         /* gives `sum`, of x times `factor` */
   FP8_JOB_SUM_SQUARES, /* likewise of the squares */
   /* Gives `differing`, and of `stats` all but clipped and flushed, for y as an estimate of x;
-   * stats.nonfinite counts where an Inf or NaN has no like on the other side. Tensors of one type
-   * that is neither float nor scaled FP8 give only their differing bytes. */
+   * stats.nonfinite counts where an Inf or NaN has no like on the other side. FP8 tensors of one
+   * format may both lack scales. Tensors of any one other type give only their differing bytes. */
   FP8_JOB_COMPARE
 } fp8_file_job_kind;
 

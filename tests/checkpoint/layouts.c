@@ -51,6 +51,17 @@ START_TEST(each_layout_is_verified_and_restored) {
 }
 END_TEST
 
+START_TEST(compare_sees_activation_scales_that_differ) {
+  const char *config = FP8_CONFIG(",\"activation_scheme\":\"static\"");
+  const spec scale = {W "_scale", "F32", {0}, 2};
+  make_model("a", config, SPECS(CODES(W), scale, {LAYER "fc.input_scale", "F32", {1}, 2}));
+  make_model("b", config, SPECS(CODES(W), scale, {LAYER "fc.input_scale", "BF16", {0}, 3}));
+  SUCCEEDS("compare", "a", "a", "--max-error", "0");
+  FAILS("input_scale: its relative RMS error 0.5 is past", "compare", "a", "b", "--max-error",
+        "0.4");
+}
+END_TEST
+
 START_TEST(a_stack_may_have_one_scale_for_each_expert) {
   static const char stack[] = LAYER "mlp.experts.down_proj",
                     scale[] = LAYER "mlp.experts.down_proj_scale_inv";
@@ -219,6 +230,7 @@ END_TEST
 TEST_CASES(layouts) {
   tcase_add_loop_test(cases, each_layout_is_verified_and_restored, 0,
                       sizeof layouts / sizeof *layouts);
+  tcase_add_test(cases, compare_sees_activation_scales_that_differ);
   tcase_add_test(cases, a_stack_may_have_one_scale_for_each_expert);
   tcase_add_loop_test(cases, comfyui_files_are_restored, 0, 2);
   tcase_add_loop_test(cases, compare_works_across_layouts, 0, 2);

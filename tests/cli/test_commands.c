@@ -198,6 +198,57 @@ START_TEST(compare_measures_and_judges) {
 }
 END_TEST
 
+START_TEST(compare_measures_fp8_with_and_without_scales) {
+  /* The codes of 3 and 4, and of 3 and 4.5. */
+  TEST_SAVE("a", {"w", FP8D_E4M3FN, 1, {2}, "\x44\x48"});
+  TEST_SAVE("b", {"w", FP8D_E4M3FN, 1, {2}, "\x44\x49"});
+  const json_t *report = FP8_JSON("compare a b --json --max-error 0.11");
+  ck_assert_double_eq_tol(json_number_at(report, "snr_db"), 20, 1e-9);
+  ck_assert(json_number_at(report, "max_error") == 0.5);
+  FP8_FAILS(1, "w: its relative RMS error 0.1 is past", "compare a b --max-error 0.09");
+
+  TEST_SAVE("a", {"w", FP8D_E4M3FN, 1, {2}, "\x44\x48"}, VECTOR("w_scale_inv", 2));
+  TEST_SAVE("b", {"w", FP8D_E4M3FN, 1, {2}, "\x44\x48"}, VECTOR("w_scale_inv", 3));
+  FP8_FAILS(1, "w: its relative RMS error 0.5 is past", "compare a b --max-error 0.4");
+}
+END_TEST
+
+static const struct {
+  fp8d_dtype dtype;
+  const void *a, *b;
+} unmeasurable[] = {{FP8D_I32, (const int32_t[]){1000, 1}, (const int32_t[]){1000, 2}},
+                    {FP8D_BOOL, "\1\1", "\1\0"},
+                    {FP8D_F64, (const double[]){1, 2}, (const double[]){1, 3}},
+                    {FP8D_E8M0, "\x7F\x7F", "\x7F\x80"},
+                    {FP8D_E4M3FN, "\x38\x38", "\x38\x7F"},
+                    {FP8D_E5M2, "\x3C\x7C", "\x3C\xFC"},
+                    {FP8D_F32, (const float[]){1, NAN}, (const float[]){1, 2}},
+                    {FP8D_F32, (const float[]){1, 2}, (const float[]){1.5F, INFINITY}}};
+
+START_TEST(compare_counts_a_difference_of_no_size_as_infinite) {
+  TEST_SAVE("a", VECTOR("same", 1), {"w", unmeasurable[_i].dtype, 1, {2}, unmeasurable[_i].a});
+  TEST_SAVE("b", VECTOR("same", 1), {"w", unmeasurable[_i].dtype, 1, {2}, unmeasurable[_i].b});
+  ASSERT_CONTAINS(FP8("compare a b"), "1 differs; relative RMS inf%, SNR -inf dB");
+  const json_t *total = FP8_JSON("compare a b --json");
+  const json_t *reports[] = {total, json_object_get(json_object_get(total, "tensors"), "w")};
+  for (int i = 0; i < 2; i++) {
+    ck_assert_str_eq(json_string_value(json_object_get(reports[i], "relative_rms")), "inf");
+    ck_assert_str_eq(json_string_value(json_object_get(reports[i], "snr_db")), "-inf");
+    ck_assert_str_eq(json_string_value(json_object_get(reports[i], "max_error")), "inf");
+  }
+  FP8_FAILS(1, "w: it differs", "compare a b --max-error 1e30");
+  ASSERT_CONTAINS(FP8("compare b b --max-error 0"), "no value differs");
+}
+END_TEST
+
+START_TEST(compare_reports_no_perfect_total_beside_a_missing_tensor) {
+  TEST_SAVE("a", VECTOR("same", 1), VECTOR("w", 1));
+  TEST_SAVE("b", VECTOR("same", 1));
+  FP8_FAILS(1, "w is only in A", "compare a b --json");
+  ASSERT_CONTAINS(fp8.out, "{\"relative_rms\": \"inf\", \"snr_db\": \"-inf\"");
+}
+END_TEST
+
 START_TEST(inspect_aligns_and_escapes_names) {
   TEST_SAVE("in", {"权重", FP8D_E5M2, 2, {2, 1}, "ab"}, VECTOR("权重_scale_inv", 1),
             {"\033[2J", FP8D_E4M3FN, 0, {0}, "a"});
@@ -314,6 +365,10 @@ TEST_CASES(commands) {
   tcase_add_test(cases, scale_multiplies_casts_and_clips);
   tcase_add_test(cases, scales_that_could_be_misread_are_refused);
   tcase_add_test(cases, compare_measures_and_judges);
+  tcase_add_test(cases, compare_measures_fp8_with_and_without_scales);
+  tcase_add_loop_test(cases, compare_counts_a_difference_of_no_size_as_infinite, 0,
+                      sizeof unmeasurable / sizeof *unmeasurable);
+  tcase_add_test(cases, compare_reports_no_perfect_total_beside_a_missing_tensor);
   tcase_add_test(cases, inspect_aligns_and_escapes_names);
   tcase_add_test(cases, a_sample_follows_its_seed_and_quantizes_like_real_weights);
   tcase_add_test(cases, scale_tells_of_overflow);
