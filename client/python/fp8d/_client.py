@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from ._dtypes import NUMBERS, DType
 from ._errors import make_error
 from ._library import native
-from ._memory import allocate, as_scalar, new_like
+from ._memory import allocate, as_scalar, new_like, shape_of
 from ._operands import (
     Array,
     Quantized,
@@ -21,7 +22,7 @@ from ._operands import (
     scale_shape,
     swapped,
 )
-from ._staging import Staging, current_stream
+from ._staging import Staging, check_has_memory, current_stream, is_torch
 from ._state import StateCalls, milliseconds
 
 native.setup(NUMBERS, Staging, make_error, current_stream)
@@ -29,7 +30,7 @@ native.setup(NUMBERS, Staging, make_error, current_stream)
 
 def _as_list(tensors: Any) -> Any:
     """Generators and dict views as a list; a tensor or a list as it is."""
-    single = hasattr(tensors, "shape") or isinstance(tensors, str)
+    single = is_torch(tensors) or hasattr(tensors, "shape") or isinstance(tensors, str)
     return tensors if single else list(tensors)
 
 
@@ -57,11 +58,11 @@ class Client(StateCalls):
     def __reduce__(self) -> Any:
         raise TypeError("an fp8d client cannot be copied or pickled: connect again instead")
 
-    def empty(self, shape: int | Sequence[int], dtype: DType = None, device: str = "cpu") -> Array:
+    def empty(self, shape: int | Sequence[int], dtype: DType = None, device: Any = "cpu") -> Array:
         """An array of zeros that a local daemon uses with no copy.
 
         A PyTorch dtype gives a tensor and a NumPy dtype an array. A name gives a tensor if the
-        program has imported PyTorch.
+        program has imported PyTorch. `device` is the CPU or the engine's GPU.
         """
         lengths = shape if isinstance(shape, Iterable) else (shape,)
         chosen = self.default_dtype if dtype is None else dtype
@@ -70,6 +71,7 @@ class Client(StateCalls):
     @contextlib.contextmanager
     def registered(self, tensor: Array) -> Iterator[None]:
         """Keeps a CUDA tensor's allocation open in a local daemon, in place of once per call."""
+        check_has_memory(tensor)
         address = tensor.data_ptr()
         self._link.set_registered(address, True)
         try:
@@ -120,10 +122,10 @@ class Client(StateCalls):
         else:
             if not hasattr(x, "dtype") or isinstance(x, Resident | Temp):
                 raise TypeError(f"x must be a tensor or an array, not {type(x).__name__}")
-            scaling = scaling or "tensor"
+            scaling, whole = scaling or "tensor", shape_of(x)
             if out is None:
-                out = new_like(x, x.shape, format or self.default_format)
-            scales = new_like(x, scale_shape(x.shape, scaling), scale_dtype_of(scaling))
+                out = new_like(x, whole, format or self.default_format)
+            scales = new_like(x, scale_shape(whole, scaling), scale_dtype_of(scaling))
             result = Quantized(out, scales, scaling, x.dtype)
         data = result.data
         if format and NUMBERS[format] != NUMBERS[data.dtype]:
@@ -138,7 +140,7 @@ class Client(StateCalls):
     def dequantize(self, q: Quantized, dtype: DType = None, out: Array = None) -> Array:
         """The values that `q` stands for; without a dtype, in the one that it was made from."""
         if out is None:
-            out = new_like(q.data, q.data.shape, dtype or q.dtype or self.default_dtype)
+            out = new_like(q.data, shape_of(q.data), dtype or q.dtype or self.default_dtype)
         elif dtype and NUMBERS[dtype] != NUMBERS[out.dtype]:
             raise ValueError(f"the dtype is {dtype}, but that of out is {out.dtype}")
         self._link.run(
@@ -164,7 +166,7 @@ class Client(StateCalls):
     def transpose(self, x: Array, out: Array = None) -> Array:
         """`x`, of 1 or 4 bytes an element, with its last two dimensions swapped."""
         if out is None:
-            out = new_like(x, swapped(x.shape), x.dtype)
+            out = new_like(x, swapped(shape_of(x)), x.dtype)
         self.run(op("transpose", x=x, transposed=out))
         return out
 
@@ -174,7 +176,7 @@ class Client(StateCalls):
         """The largest magnitude in each tile. The tiles that a shard does not touch get 0."""
         if out is None:
             like = x.data if isinstance(x, Shard) else x
-            out = new_like(like, scale_shape(x.shape, scaling), "f32")
+            out = new_like(like, scale_shape(shape_of(x), scaling), "f32")
             out[...] = 0
         fields.setdefault("nan_is_inf", scaling == "mx")
         self.run(op("amax", x=x, amax=out, tile=scaling, **fields))
@@ -184,7 +186,7 @@ class Client(StateCalls):
         self, amax: Array, format: DType = None, *, mx: bool = False, **fields: Any
     ) -> tuple[Array, Array]:
         """The scale and the scale_inv of each amax."""
-        scale = new_like(amax, amax.shape, "f32")
+        scale = new_like(amax, shape_of(amax), "f32")
         inverse = new_like(amax, amax.shape, "e8m0" if mx else "f32")
         self.run(
             op("compute_scale", x=amax, scale_out=scale, scale_inv=inverse, format=format, **fields)
@@ -244,11 +246,20 @@ class Client(StateCalls):
         self.run(op("adam", x=masters, grad=grads, m=m, v=v, step=step, **fields))
 
 
+def engine_device(device: Any) -> str:
+    """The library's name for a device. As in PyTorch, "cuda" with no index is the current GPU."""
+    name = str(device)
+    if name == "cuda":
+        torch = sys.modules.get("torch")
+        return f"cuda:{torch.cuda.current_device() if torch and torch.cuda.is_initialized() else 0}"
+    return "cpu" if name == "cpu:0" else name
+
+
 def connect(
-    address: str | None = "embedded",
+    address: str | None = None,
     threads: int | None = None,
     *,
-    device: str | None = None,
+    device: Any = None,
     timeout: float | None = None,
     connect_timeout: float | None = None,
     default_dtype: DType = None,
@@ -260,12 +271,13 @@ def connect(
 ) -> Client:
     """Opens "embedded", "local", "unix:PATH" or "HOST:PORT"; None means FP8D_SERVER or embedded.
 
-    `threads` and `device` are for an embedded engine. `timeout` bounds each call, in seconds.
+    `threads` and `device` (a name or a torch.device) are for an embedded engine. `timeout` bounds
+    each call, in seconds.
     """
     link = native.Link(
         address,
         threads or 0,
-        device and str(device),
+        engine_device(device) if device else None,
         milliseconds(connect_timeout),
         NUMBERS[default_dtype],
         NUMBERS[default_format],

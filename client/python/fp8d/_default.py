@@ -3,10 +3,11 @@
 import os
 from typing import Any
 
-from ._client import Client, connect
+from ._client import Client, connect, engine_device
 
 _chosen: Client | None = None
 _opened: dict[Any, Client] = {}
+"""By the engine's device, and by each spelling of it that has been asked for."""
 
 
 def set_default_client(client: Client | None) -> None:
@@ -22,8 +23,11 @@ def default_client(device: Any = None) -> Client:
     try:
         return _opened[device]
     except KeyError:
-        engine = "cpu" if device is None else str(device)
-        return _opened.setdefault(device, connect(None, device=engine))
+        engine = "cpu" if device is None else engine_device(device)
+    client = _opened.get(engine) or _opened.setdefault(engine, connect(device=engine))
+    if str(device) != "cuda":  # which GPU that means can change
+        _opened[device] = client
+    return client
 
 
 os.register_at_fork(after_in_child=_opened.clear)

@@ -26,10 +26,15 @@ def is_torch_dtype(dtype: DType) -> bool:
     return type(dtype).__module__ == "torch"
 
 
+def is_swapped(dtype: DType) -> bool:
+    """Whether it is a NumPy dtype of the byte order that this processor does not use."""
+    return not getattr(dtype, "isnative", True)
+
+
 @functools.cache
 def name_of(dtype: DType) -> str:
-    """fp8d's name for a dtype."""
-    text = str(dtype).removeprefix("torch.")
+    """fp8d's name for a dtype, of either byte order."""
+    text = str(dtype.newbyteorder() if is_swapped(dtype) else dtype).removeprefix("torch.")
     if isinstance(dtype, type) and dtype.__module__ in ("numpy", "ml_dtypes"):
         text = dtype.__name__
     name = _SHORT_NAMES.get(text, text)
@@ -41,11 +46,12 @@ def name_of(dtype: DType) -> str:
 class _Numbers(dict[DType, int]):
     def __missing__(self, dtype: DType) -> int:
         number: int = 0 if dtype is None else native.dtypes[name_of(dtype)][0]
-        self[dtype] = number
+        if not is_swapped(dtype):  # the C half reads arrays of the dtypes held here as they lie
+            self[dtype] = number
         return number
 
 
-NUMBERS = _Numbers()
+NUMBERS = _Numbers({name: number for name, (number, _) in native.dtypes.items()})
 """A dtype's number in fp8d.h; 0 for None."""
 
 
@@ -66,6 +72,8 @@ def torch_dtype(dtype: DType) -> Any:
 def numpy_dtype(dtype: DType) -> Any:
     numpy = importlib.import_module("numpy")
     name = _LONG_NAMES[name_of(dtype)]
+    if is_swapped(dtype):
+        return dtype
     if name.startswith(("bfloat", "float8")):
         return numpy.dtype(getattr(importlib.import_module("ml_dtypes"), name))
     return numpy.dtype(name)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ._dtypes import DType, is_torch_dtype, numpy_dtype, size_of, torch_dtype
 from ._operands import Array, Resident, Shard, Temp
-from ._staging import is_torch
+from ._staging import check_is_dense, is_torch
 
 
 class Scalar(array):  # type: ignore[type-arg]  # array is generic only since Python 3.12
@@ -22,6 +22,13 @@ class Scalar(array):  # type: ignore[type-arg]  # array is generic only since Py
 def as_scalar(value: Any) -> Any:
     """A Python number as an operand; anything else as it is."""
     return Scalar("f", (value,)) if isinstance(value, int | float) else value
+
+
+def shape_of(x: Any) -> Any:
+    """The shape of an input, before outputs are made like it, which only a dense one allows."""
+    if is_torch(x):
+        check_is_dense(x)
+    return x.shape
 
 
 def new_like(like: Any, shape: Sequence[int], dtype: DType) -> Array:
@@ -63,15 +70,19 @@ class _DeviceBytes:
 
 
 def allocate(link: Any, shape: Sequence[int], dtype: DType, device: str) -> Array:
-    if device not in ("cpu", "cuda"):
+    """Zeros in the library's memory. "cuda" is the engine's GPU, and "cuda:N" must be that one."""
+    kind, _, index = device.partition(":")
+    if kind not in ("cpu", "cuda") or (index and not index.isdigit()):
         raise ValueError(f"the device must be 'cpu', or 'cuda' for the engine's GPU: {device!r}")
     if any(length < 0 for length in shape):
         raise ValueError(f"the shape {tuple(shape)} has a negative length")
     count, item = math.prod(shape), size_of(dtype)
     size = max(count, 1) * item  # neither library wraps an empty buffer
-    memory = link.alloc(size, device == "cuda")
-    if device == "cuda":
+    memory = link.alloc(size, kind == "cuda")
+    if kind == "cuda":
         flat = _DeviceBytes(memory, size).as_tensor().view(torch_dtype(dtype))
+        if index and flat.get_device() != int(index):
+            raise ValueError(f"the engine's GPU is {flat.device}, so it has no memory on {device}")
     elif wants_torch(dtype):
         flat = sys.modules["torch"].frombuffer(memory, dtype=torch_dtype(dtype))
     else:

@@ -1,8 +1,13 @@
-"""Describes the operands that the C half's fast paths decline, copying those that are strided."""
+"""Describes the operands that the C half's fast paths decline.
+
+One whose memory is not its values in order is copied: it may be strided, of the other byte order,
+lazily negated, or one of PyTorch's zero tensors.
+"""
 
 import functools
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple, get_args
 
 from ._dtypes import NUMBERS
@@ -38,7 +43,45 @@ def use_torch() -> bool:
     torch = sys.modules["torch"]
     exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
     bump = torch._C._increment_version  # the public function costs as much as a small call
-    return bool(native.use_torch(torch.Tensor, torch.nn.Parameter, bump, exchange))
+    questions = (torch.Tensor.is_neg, torch.Tensor.storage_offset)
+    return bool(native.use_torch(torch.Tensor, torch.nn.Parameter, bump, *questions, exchange))
+
+
+def check_is_dense(tensor: Any) -> None:
+    """Refuses a kind of PyTorch tensor that does not keep its values in memory of its own."""
+    torch = sys.modules["torch"]
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise TypeError(
+            f"a {type(tensor).__name__} wraps other tensors or has no values: "
+            "pass a plain tensor, such as its dequantize() or to_local()"
+        )
+    if tensor.layout != torch.strided or tensor.is_nested or not (tensor.is_cpu or tensor.is_cuda):
+        layout = "a nested tensor" if tensor.is_nested else tensor.layout
+        raise TypeError(f"fp8d takes dense tensors on cpu or cuda, not {layout} on {tensor.device}")
+
+
+def check_has_memory(tensor: Any) -> None:
+    """Also refuses a dense tensor whose memory is gone or hidden."""
+    check_is_dense(tensor)
+    try:
+        start = tensor.data_ptr() - tensor.storage_offset() * tensor.element_size()
+    except RuntimeError:
+        start = 0
+    if not start and tensor.numel() and not tensor._is_zerotensor():
+        raise TypeError(
+            "a tensor has no memory: its storage was freed, or it is an argument of a function "
+            "under torch.func or torch.vmap"
+        )
+
+
+def _may_overlap(shape: Sequence[int], strides: Sequence[int], item: int) -> bool:
+    """False if each dimension steps over all that the finer ones span, as in any slice."""
+    span = item
+    for stride, length in sorted(zip(map(abs, strides), shape, strict=True)):
+        if length > 1 and stride < span:
+            return 0 not in shape
+        span += stride * (length - 1)
+    return False
 
 
 def current_stream(device: int) -> int:
@@ -88,24 +131,25 @@ class Staging:
 
     def _describe_torch(self, tensor: Any, writes: bool) -> Descriptor:
         use_torch()
-        torch = sys.modules["torch"]
-        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-            raise TypeError(f"a {type(tensor).__name__} wraps other tensors: pass one of those")
-        if tensor.layout != torch.strided or not (tensor.is_cpu or tensor.is_cuda):
-            raise TypeError(
-                f"fp8d takes dense tensors on cpu or cuda, not {tensor.layout} on {tensor.device}"
-            )
+        check_has_memory(tensor)
         dtype, shape, device = NUMBERS[tensor.dtype], tensor.shape, tensor.get_device()
-        if not tensor.is_contiguous():
-            key = (tensor.data_ptr(), dtype, shape, tensor.stride())
-            if key not in self._copies:
-                self._copies[key] = tensor.detach().contiguous()
-            if writes:
-                self._add_output(key, tensor.detach())
-            tensor = self._copies[key]
+        if tensor._is_zerotensor() or tensor.is_neg() or not tensor.is_contiguous():
+            tensor = self._copy_torch(tensor.detach(), writes)
         elif writes:
             self._written.append(tensor)
         return Descriptor(dtype, HOST if device < 0 else DEVICE, tensor.data_ptr(), shape, device)
+
+    def _copy_torch(self, tensor: Any, writes: bool) -> Array:
+        shape, strides = tensor.shape, tensor.stride()
+        key = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.is_neg(), shape, strides)
+        if writes and tensor._is_zerotensor():
+            raise ValueError("an output is one of PyTorch's zero tensors, which are read-only")
+        if writes:
+            self._add_output(key, tensor, _may_overlap(shape, strides, 1))
+        if key not in self._copies:
+            in_order = sys.modules["torch"].contiguous_format
+            self._copies[key] = tensor.clone(memory_format=in_order)
+        return self._copies[key]
 
     def _describe_numpy(self, value: Any, writes: bool) -> Descriptor:
         import numpy  # noqa: PLC0415 - users of PyTorch alone need not have it
@@ -119,13 +163,15 @@ class Staging:
         if key not in self._copies:
             self._copies[key] = array.astype(dtype, order="C", copy=False)
         if writes and self._copies[key] is not array:
-            self._add_output(key, array)
+            self._add_output(key, array, _may_overlap(array.shape, array.strides, array.itemsize))
         return Descriptor(number, HOST, self._copies[key].ctypes.data, array.shape)
 
-    def _add_output(self, key: tuple[Any, ...], output: Array) -> None:
-        shape, strides = key[-2:]
-        if any(stride == 0 and length > 1 for length, stride in zip(shape, strides, strict=True)):
-            raise ValueError("an output is broadcast, so its elements share memory")
+    def _add_output(self, key: tuple[Any, ...], output: Array, overlaps: bool) -> None:
+        if overlaps:
+            raise ValueError(
+                "an output is broadcast or overlaps itself, so its elements share memory: "
+                "pass a contiguous copy"
+            )
         self._outputs[key] = output
 
     def publish(self) -> None:

@@ -1,5 +1,6 @@
-/* From Python objects to tensor descriptors. Contiguous PyTorch tensors and NumPy arrays are read
- * here; the Python half describes everything else, and words every refusal. */
+/* From Python objects to tensor descriptors. PyTorch tensors and NumPy arrays whose memory is
+ * their values, in order, are read here; the Python half describes everything else, and words every
+ * refusal. */
 #include "client/python/native/native.h"
 
 /* The parts of DLPack 1.3's C exchange API that are used here. */
@@ -22,7 +23,7 @@ enum { DL_CPU = 1, DL_CUDA = 2 };
 
 static struct {
   PyTypeObject *tensor, *parameter;
-  PyObject *increment_version;
+  PyObject *increment_version, *is_neg, *storage_offset;
   const dl_exchange *exchange; /* NULL before PyTorch 2.10 */
 } torch;
 
@@ -30,8 +31,9 @@ PyObject *fp8_python_use_torch(PyObject *module, PyObject *args) {
   (void)module;
   static const char NAME[] = "dlpack_exchange_api";
   PyObject *capsule;
-  if (!PyArg_ParseTuple(args, "O!O!OO", &PyType_Type, &torch.tensor, &PyType_Type, &torch.parameter,
-                        &torch.increment_version, &capsule))
+  if (!PyArg_ParseTuple(args, "O!O!OOOO", &PyType_Type, &torch.tensor, &PyType_Type,
+                        &torch.parameter, &torch.increment_version, &torch.is_neg,
+                        &torch.storage_offset, &capsule))
     return NULL;
   Py_INCREF(args); /* which keeps them all */
   const dl_exchange *exchange =
@@ -58,6 +60,26 @@ static fp8d_dtype dtype_of(const dl_tensor *tensor) {
   return FP8D_DTYPE_UNSET;
 }
 
+/* A tensor with no storage, such as a zero tensor or one whose storage was freed, has an address
+ * all the same: its offset from NULL. Real memory seldom lies that low, so few tensors are asked.
+ */
+static bool has_storage(PyObject *object, const dl_tensor *tensor) {
+  const uint64_t address = (uintptr_t)tensor->data + tensor->byte_offset;
+  if (address >> 40) return true;
+  PyObject *offset = PyObject_CallFunctionObjArgs(torch.storage_offset, object, NULL);
+  int64_t elements;
+  const bool known = offset && fp8_python_integer(offset, &elements);
+  Py_XDECREF(offset);
+  return known && address != (uint64_t)elements * tensor->bits / 8;
+}
+
+/* DLPack gives the memory of a lazily negated tensor, such as z.conj().imag, and omits the sign. */
+static bool has_true_sign(PyObject *object) {
+  PyObject *negated = PyObject_CallFunctionObjArgs(torch.is_neg, object, NULL);
+  Py_XDECREF(negated);
+  return negated == Py_False;
+}
+
 /* Returns false, perhaps with an exception, for what it leaves to the Python half. */
 static bool from_torch(PyObject *object, fp8d_tensor *tensor, int64_t *device) {
   dl_tensor from;
@@ -75,10 +97,11 @@ static bool from_torch(PyObject *object, fp8d_tensor *tensor, int64_t *device) {
     tensor->place = FP8D_DEVICE;
     *device = from.device;
   }
-  return tensor->dtype != FP8D_DTYPE_UNSET;
+  return tensor->dtype != FP8D_DTYPE_UNSET && has_storage(object, &from) && has_true_sign(object);
 }
 
-/* Likewise. No format is asked for, since the buffer protocol has none for bf16 and FP8. */
+/* Likewise. No format is asked for, since the buffer protocol has none for bf16 and FP8. The dtype
+ * must be one that the table already holds, which is never one of the other byte order. */
 static bool from_buffer(PyObject *object, bool writes, fp8d_tensor *tensor) {
   static PyObject *dtype_key;
   if (!dtype_key && !(dtype_key = PyUnicode_InternFromString("dtype"))) return false;
@@ -91,9 +114,10 @@ static bool from_buffer(PyObject *object, bool writes, fp8d_tensor *tensor) {
   const int64_t item_bytes = view.itemsize;
   PyBuffer_Release(&view);
   PyObject *dtype = PyObject_GetAttr(object, dtype_key);
-  const bool known = dtype && fp8_python_dtype(dtype, &tensor->dtype);
+  PyObject *number = dtype ? PyDict_GetItemWithError(fp8_python.dtypes, dtype) : NULL;
+  if (number) tensor->dtype = (fp8d_dtype)PyLong_AsLong(number);
   Py_XDECREF(dtype);
-  return known && fp8_dtype_bytes(tensor->dtype) == item_bytes;
+  return number && fp8_dtype_bytes(tensor->dtype) == item_bytes;
 }
 
 static bool read_target(PyObject *target, fp8d_tensor *tensor) {
