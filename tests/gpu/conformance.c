@@ -1,7 +1,13 @@
 /* The conformance cases on the GPU, with device tensors and with host tensors. */
 #include "tests/gpu/support.h"
 
+/* Each part is a process. The simulator needs several, to stay within a test's time limit; on a
+ * real GPU each would pay for a context and for loading the kernels. */
+#ifdef SIMULATED_GPU
 enum { PARTS = 4 };
+#else
+enum { PARTS = 1 };
+#endif
 
 static void check_part(fp8d_place place, int part) {
   fp8d_client *client = gpu_connect("embedded", "cuda:0");

@@ -16,6 +16,8 @@
 #endif
 
 bool gpu_present(const char *group) {
+  static bool found; /* asking makes a CUDA context, which can take seconds */
+  if (found) return true;
   fflush(stdout);
   const pid_t child = fork();
   if (child == 0) {
@@ -26,7 +28,8 @@ bool gpu_present(const char *group) {
   }
   int status = -1;
   waitpid(child, &status, 0);
-  return status == 0;
+  found = status == 0;
+  return found;
 }
 
 fp8d_client *gpu_connect(const char *address, const char *device) {

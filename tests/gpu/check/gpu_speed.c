@@ -156,7 +156,7 @@ static json_t *report(const speed_case *test, figures own, figures served, doubl
   const bool met = share >= test->copy_share && (torch_seconds == 0 || gain >= test->torch_gain);
   const char *verdict = met ? "met" : "missed";
   if (test->copy_share == 0) verdict = "-";
-  printf("%-22s %8.0f", test->name, own.rate * 1e-9);
+  printf("%-24s %8.0f", test->name, own.rate * 1e-9);
   print_cell(true, 100 * share, "%");
   print_cell(test->copy_share > 0, 100 * test->copy_share, "%");
   print_cell(torch_seconds > 0, gain, "x");
@@ -178,7 +178,7 @@ static void report_all(const figures *own, const figures *served, const char *to
   json_t *torch = torch_path ? json_load_file(torch_path, 0, &problem) : json_object();
   if (!torch) fail(torch_path, problem.text);
   json_t *rows = json_array();
-  printf("%-22s %8s %9s %9s %9s %9s\n", "case", "GB/s", "of copy", "target", "PyTorch", "daemon");
+  printf("%-24s %8s %9s %9s %9s %9s\n", "case", "GB/s", "of copy", "target", "PyTorch", "daemon");
   for (size_t i = 0; i < speed_case_count; i++) {
     const double torch_seconds = json_number_value(json_object_get(torch, speed_cases[i].name));
     json_array_append_new(rows, report(&speed_cases[i], own[i], served[i], torch_seconds));

@@ -5,6 +5,14 @@
 #define LARGE(name, kind, scaling, traffic, ...)                                                   \
   { name, SPEED_DEVICE, FP8D_OP_##kind, scaling, traffic, __VA_ARGS__ }
 
+/* The one-pass scalings at a shape of real models, which suits the kernels less than 8,192 columns.
+ */
+#define SHAPED(shape, ...)                                                                         \
+  LARGE("quantize row " shape, QUANTIZE, "row", 3, __VA_ARGS__),                                   \
+      LARGE("quantize group " shape, QUANTIZE, "group", 3, __VA_ARGS__),                           \
+      LARGE("quantize block " shape, QUANTIZE, "block", 3, __VA_ARGS__),                           \
+      LARGE("quantize mx " shape, QUANTIZE, "mx", 3, __VA_ARGS__)
+
 const speed_case speed_cases[] = {
     LARGE("quantize given scale", QUANTIZE, "tensor", 3, 0.88, 1, .given_scale = true),
     LARGE("quantize tensor", QUANTIZE, "tensor", 5, 0.88, 1),
@@ -27,6 +35,10 @@ const speed_case speed_cases[] = {
     {"list quantize", SPEED_LIST, FP8D_OP_QUANTIZE, "tensor", 5, 0.75, 10},
     {"list l2norm", SPEED_LIST, FP8D_OP_L2NORM, "tensor", 2, 0.75, 1},
     {"host quantize row", SPEED_HOST, FP8D_OP_QUANTIZE, "row", 3, 0.85},
+    SHAPED("Nx3072", 0.88, 1, .cols = 3072),
+    SHAPED("Nx5120", 0.88, 1, .cols = 5120),
+    SHAPED("Nx11008", 0.88, 1, .cols = 11008),
+    SHAPED("4096x4096", .rows = 4096, .cols = 4096),
 };
 const size_t speed_case_count = sizeof speed_cases / sizeof *speed_cases;
 
@@ -70,7 +82,11 @@ static fp8d_list shapes_of(builder *to, fp8d_dtype dtype) {
   const int64_t bytes = to->test->group == SPEED_HOST ? memory->host_bytes : memory->bytes;
   /* The output of a dequantize is the larger side. */
   const int64_t size = to->test->kind == FP8D_OP_DEQUANTIZE ? 2 : fp8_dtype_bytes(dtype);
-  shapes[0] = (fp8d_tensor){.rank = 2, .shape = {bytes / size / memory->cols, memory->cols}};
+  const int64_t cols = to->test->cols ? to->test->cols : memory->cols;
+  int64_t rows = bytes / size / cols;
+  if (rows > 128) rows -= rows % 128; /* whole blocks, as PyTorch's formula needs */
+  if (to->test->rows) rows = fp8_min(rows, to->test->rows);
+  shapes[0] = (fp8d_tensor){.rank = 2, .shape = {rows, cols}};
   for (size_t i = 0; count > 1 && i < count; i++) {
     const double share = pow(256, (double)(i * 377 % count) / (double)(count - 1) - 1);
     shapes[i] = (fp8d_tensor){.rank = 1, .shape = {(int64_t)(share * (double)bytes / 1024)}};

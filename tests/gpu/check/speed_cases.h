@@ -18,6 +18,7 @@ typedef struct speed_case {
   double copy_share; /* the target; 0 if the case is only reported */
   double torch_gain; /* how many times as fast as PyTorch it should be, or 0 */
   bool given_scale, transposed, fnuz;
+  int64_t rows, cols; /* 0 for as many rows as fill a buffer, and for speed_memory's columns */
 } speed_case;
 
 extern const speed_case speed_cases[];

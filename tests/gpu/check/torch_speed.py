@@ -76,6 +76,15 @@ def cases(device: str, small: bool) -> Iterator[tuple[str, Callable[[], object]]
     yield "scale", compiled(lambda t: t * 0.5, x)
     yield "adam", compiled(adam, *(torch.rand(size // 4, device=device) for _ in range(4)), one)
 
+    for height, width in (("N", 3072), ("N", 5120), ("N", 11008), ("4096", 4096)):
+        rows = x.numel() // width // 128 * 128 if height == "N" else int(height)
+        w = torch.randn(128 if small else rows, width, dtype=torch.bfloat16, device=device)
+        shape, blocks = f"{height}x{width}", w.view(-1, 128, width // 128, 128)
+        yield f"quantize row {shape}", compiled(quantize, w, (1,))
+        yield f"quantize group {shape}", compiled(quantize, w.view(-1, 128), (1,))
+        yield f"quantize block {shape}", compiled(quantize, blocks, (1, 3))
+        yield f"quantize mx {shape}", compiled(quantize_mx, w.view(-1, 32))
+
 
 def seconds_of(work: Callable[[], object], device: str) -> float:
     if device == "cpu":
