@@ -173,7 +173,10 @@ class Client(StateCalls):
     def amax(
         self, x: Array | Shard, scaling: Scaling = "tensor", out: Array = None, **fields: Any
     ) -> Array:
-        """The largest magnitude in each tile. The tiles that a shard does not touch get 0."""
+        """The largest magnitude in each tile. The tiles that a shard does not touch get 0.
+
+        With `finite=True` it leaves out Inf, as the amax of a derived scale does.
+        """
         if out is None:
             like = x.data if isinstance(x, Shard) else x
             out = new_like(like, scale_shape(shape_of(x), scaling), "f32")

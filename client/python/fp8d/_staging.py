@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple, get_args
 
+from ._aliasing import Use, View, check_writes_are_seen
 from ._dtypes import NUMBERS
 from ._library import native
 from ._operands import Array, Part, Resident, Shard, Temp
@@ -107,6 +108,7 @@ class Staging:
         self._copies: dict[tuple[Any, ...], Array] = {}
         self._outputs: dict[tuple[Any, ...], Array] = {}
         self._written: list[Array] = []
+        self._originals: dict[int, View] = {}  # by the address of the copy
 
     def describe(self, operand: Any, writes: bool) -> Descriptor:
         if is_torch(operand):
@@ -148,7 +150,11 @@ class Staging:
             self._add_output(key, tensor, _may_overlap(shape, strides, 1))
         if key not in self._copies:
             in_order = sys.modules["torch"].contiguous_format
-            self._copies[key] = tensor.clone(memory_format=in_order)
+            copy = self._copies[key] = tensor.clone(memory_format=in_order)
+            if tensor.numel() and not tensor._is_zerotensor():
+                item = tensor.element_size()
+                steps = [stride * item for stride in strides]
+                self._originals[copy.data_ptr()] = View.of(tensor.data_ptr(), shape, steps, item)
         return self._copies[key]
 
     def _describe_numpy(self, value: Any, writes: bool) -> Descriptor:
@@ -161,7 +167,10 @@ class Staging:
         number = NUMBERS[dtype]
         key = (array.ctypes.data, array.dtype, array.shape, array.strides)
         if key not in self._copies:
-            self._copies[key] = array.astype(dtype, order="C", copy=False)
+            copy = self._copies[key] = array.astype(dtype, order="C", copy=False)
+            if array.size and copy is not array:
+                view = View.of(array.ctypes.data, array.shape, array.strides, array.itemsize)
+                self._originals[copy.ctypes.data] = view
         if writes and self._copies[key] is not array:
             self._add_output(key, array, _may_overlap(array.shape, array.strides, array.itemsize))
         return Descriptor(number, HOST, self._copies[key].ctypes.data, array.shape)
@@ -173,6 +182,19 @@ class Staging:
                 "pass a contiguous copy"
             )
         self._outputs[key] = output
+
+    def has_copies(self) -> bool:
+        return bool(self._originals)
+
+    def check(self, operands: list[tuple[int, bool, int, int]]) -> None:
+        """Takes each operand's operation, whether it is written, its address and its bytes."""
+        uses = [
+            Use(op, writes, self._originals[address], address)
+            if address in self._originals
+            else Use(op, writes, View(address, (size,), (1,)), None)
+            for op, writes, address, size in operands
+        ]
+        check_writes_are_seen(uses)
 
     def publish(self) -> None:
         """Makes the results visible, after the call."""

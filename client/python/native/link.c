@@ -134,7 +134,8 @@ static PyObject *run(PyObject *link, PyObject *const *args, Py_ssize_t count, Py
   fp8_python_batch batch;
   const bool read = names ? fp8_python_batch_read_keywords(&batch, names, args + 1)
                           : fp8_python_batch_read(&batch, args[1]);
-  PyObject *result = read ? run_batch((fp8_python_link *)link, &batch, timeout_ms) : NULL;
+  const bool ready = read && fp8_python_check_copies(&batch);
+  PyObject *result = ready ? run_batch((fp8_python_link *)link, &batch, timeout_ms) : NULL;
   fp8_python_batch_free(&batch);
   return result;
 }

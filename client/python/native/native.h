@@ -57,6 +57,9 @@ void fp8_python_batch_free(fp8_python_batch *batch);
 
 bool fp8_python_describe(fp8_python_batch *batch, PyObject *object, bool writes,
                          fp8d_tensor *tensor);
+/* Refuses a batch in which an operand that was copied and another would miss each other's writes.
+ */
+bool fp8_python_check_copies(fp8_python_batch *batch);
 /* After a run: copies strided outputs back, and tells autograd what changed. */
 bool fp8_python_publish(const fp8_python_batch *batch);
 PyObject *fp8_python_use_torch(PyObject *module, PyObject *args);

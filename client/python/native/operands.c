@@ -193,6 +193,40 @@ static bool succeeded(PyObject *result) {
   return result != NULL;
 }
 
+/* Appends the entries that Staging.check takes, for one list of operation `index`. */
+static bool list_operands(const fp8d_op *op, size_t index, const fp8_operand *operand,
+                          PyObject *entries) {
+  const fp8d_list *list = fp8_op_list(op, operand->role);
+  for (size_t i = 0; i < list->count; i++) {
+    const fp8d_tensor *tensor = &list->tensors[i];
+    const bool has_address = tensor->place == FP8D_HOST || tensor->place == FP8D_DEVICE;
+    const long long bytes = has_address && tensor->data ? fp8_tensor_bytes(tensor) : 0;
+    if (bytes <= 0) continue;
+    PyObject *entry =
+        Py_BuildValue("nNNL", (Py_ssize_t)index, PyBool_FromLong(operand->access & FP8_WRITE),
+                      PyLong_FromVoidPtr(tensor->data), bytes);
+    const bool added = entry && PyList_Append(entries, entry) == 0;
+    Py_XDECREF(entry);
+    if (!added) return false;
+  }
+  return true;
+}
+
+bool fp8_python_check_copies(fp8_python_batch *batch) {
+  if (!batch->staging) return true;
+  PyObject *has_copies = PyObject_CallMethod(batch->staging, "has_copies", NULL);
+  if (!succeeded(has_copies)) return false;
+  if (has_copies == Py_False) return true;
+  PyObject *entries = PyList_New(0);
+  if (!fp8_python_batch_keep(batch, entries)) return false;
+  for (size_t i = 0; i < batch->count; i++) {
+    const fp8_op_info *info = fp8_op_info_of(batch->ops[i].kind);
+    for (size_t j = 0; j < info->operand_count; j++)
+      if (!list_operands(&batch->ops[i], i, &info->operands[j], entries)) return false;
+  }
+  return succeeded(PyObject_CallMethod(batch->staging, "check", "(O)", entries));
+}
+
 bool fp8_python_publish(const fp8_python_batch *batch) {
   if (batch->staging && !succeeded(PyObject_CallMethod(batch->staging, "publish", NULL)))
     return false;

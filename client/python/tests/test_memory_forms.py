@@ -169,3 +169,26 @@ def test_elements_that_share_memory_are_an_input_but_no_output(client):
     grid = torch.ones(3, 5)
     client.scale(grid[:, ::2].T, 2)
     assert grid.tolist() == [[2, 1, 2, 1, 2]] * 3
+
+
+@pytest.mark.parametrize("make", [torch.tensor, lambda values: np.array(values, "f4")])
+def test_a_write_that_a_copy_would_miss_is_refused(client, make):
+    def double(x):
+        return op("scale", x=x, out=x, factor=2)
+
+    x = make(VALUES)
+    for batch in (
+        [double(x), op("l2norm", x=x.T, total=float)],
+        [double(x[:, 0]), op("l2norm", x=x, total=float)],
+        [double(x[:, 0]), double(x.T)],
+        [double([x[:, 1], x[0]])],
+    ):
+        with pytest.raises(ValueError, match="another view"):
+            client.run(batch)
+        assert x.tolist() == VALUES
+
+    client.run([double(x[:, 0]), double(x[:, 1]), double(x[:, 0])])  # these share no element
+    assert x.tolist() == [[4, -4], [16, -14]]
+    assert client.run([op("mean", x=x.T, total=float), double(x)]) == 0.5  # read before the write
+    client.scale(x.T, 0.5, out=x)
+    assert x.tolist() == [[4, 16], [-4, -14]]
