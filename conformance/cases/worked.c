@@ -83,6 +83,17 @@ static void capped_scale(fp8_scene *scene) {
   EXPECT(op.scale_inv, float, 0x1p-128F);
 }
 
+static void infinity_among_numbers(fp8_scene *scene) {
+  const fp8d_list x = FLOATS(0.5F, INFINITY, 1000, 2000);
+  const fp8d_list scale_inv = fp8_new_value(scene, FP8D_F32, 0);
+  const fp8d_list e4m3 = fp8_new_like(scene, x, FP8D_E4M3FN);
+  const fp8d_list e5m2 = fp8_new_like(scene, x, FP8D_E5M2);
+  fp8_add(scene, FP8D_OP(FP8D_OP_QUANTIZE, .x = x, .out = e4m3, .scale_inv = scale_inv));
+  fp8_add(scene, FP8D_OP(FP8D_OP_QUANTIZE, .x = x, .out = e5m2, .scale_inv = scale_inv));
+  EXPECT(e4m3, uint8_t, 0x1E, 0x7F, 0x76, 0x7E);
+  EXPECT(e5m2, uint8_t, 0x4B, 0x7C, 0x77, 0x7B);
+}
+
 static void mx_rules(fp8_scene *scene) {
   EXPECT(round_trip(scene, 957, FP8_BY_MX, 0, 960).scale_inv, uint8_t, 129);
   EXPECT(round_trip(scene, 957, FP8_BY_MX, FP8D_MX_FLOOR, 896).scale_inv, uint8_t, 128);
@@ -144,10 +155,13 @@ static void adam_step(fp8_scene *scene) {
   EXPECT(step, int64_t, 1);
 }
 
-static void (*const worked[])(fp8_scene *) = {
-    saturation,   no_saturation, one_rounding, unsigned_zero, ranges,
-    power_of_two, capped_scale,  mx_rules,     norms,         large_norm,
-    long_mean,    scale_update,  adam_step};
+static void (*const worked[])(fp8_scene *) = {saturation,   no_saturation,
+                                              one_rounding, unsigned_zero,
+                                              ranges,       power_of_two,
+                                              capped_scale, mx_rules,
+                                              norms,        large_norm,
+                                              long_mean,    scale_update,
+                                              adam_step,    infinity_among_numbers};
 
 const int fp8_worked_count = FP8_COUNT_OF(worked);
 

@@ -49,6 +49,24 @@ static void make_copy(void) {
   (message).n_##field = sizeof((type[]){__VA_ARGS__}) / sizeof(type)
 #define PLACE(place) SET(x, places, Fp8d__V1__Place, (Fp8d__V1__Place)(place))
 
+static fp8d_status decode_and_check(void) {
+  FP8_TRY(far_decode(&far, &batch));
+  return fp8_op_check_settings(far.decoded.ops, &test_error);
+}
+
+START_TEST(a_parameter_that_is_missing_or_unused_is_refused) {
+  make_copy();
+  op.factor = 2;
+  ASSERT_FAILS(decode_and_check(), FP8D_INVALID, "it takes no factor");
+  op.kind = FP8D__V1__KIND__KIND_SCALE;
+  ASSERT_OK(decode_and_check());
+  op.factor = 0;
+  ASSERT_FAILS(decode_and_check(), FP8D_INVALID, "it needs factor");
+  op.options = FP8D_ALLOW_ZERO;
+  ASSERT_OK(decode_and_check());
+}
+END_TEST
+
 START_TEST(tensors_follow_each_other_and_the_rest_comes_back) {
   make_copy();
   ASSERT_OK(far_decode(&far, &batch));
@@ -141,6 +159,7 @@ TEST_CASES(refusals) {
   tcase_add_test(cases, tensors_follow_each_other_and_the_rest_comes_back);
   tcase_add_test(cases, what_is_newer_is_unsupported);
   tcase_add_test(cases, lists_must_add_up);
+  tcase_add_test(cases, a_parameter_that_is_missing_or_unused_is_refused);
   tcase_add_test(cases, nothing_lies_outside_its_memory);
   tcase_add_test(cases, a_name_is_not_cut_at_a_nul);
   tcase_add_test(cases, a_message_cannot_blow_up);

@@ -232,8 +232,9 @@ static void open_crowd(crowd *all) {
     all->values[i] = (float)i;
     all->x[i] = fp8_vector(FP8D_F32, 1, &all->values[i]);
     all->flag[i] = fp8_vector(FP8D_I32, 1, &all->flags[i]);
-    all->ops[i][0] = FP8D_OP(FP8D_OP_SCALE, .x = {&all->x[i], 1}, .out = {&all->x[i], 1},
-                             .flag = {&all->flag[i], 1}, .factor = (float)i);
+    all->ops[i][0] =
+        FP8D_OP(FP8D_OP_SCALE, .x = {&all->x[i], 1}, .out = {&all->x[i], 1},
+                .flag = {&all->flag[i], 1}, .factor = (float)i, .options = FP8D_ALLOW_ZERO);
     all->jobs[i] = (fp8_job){
         .ops = all->ops[i], .count = 1, .ready = is_ready, .done = note_done, .context = all};
   }
