@@ -190,7 +190,9 @@ FP8D_API fp8d_status fp8d_scale_shape(const fp8d_tensor *x, fp8d_tile tile, fp8d
  * `flag` (one, I32) becomes 1 on Inf or NaN, and the caller zeroes it. Every operation up to
  * FP8D_OP_RECONCILE also takes [skip] (one, I32), and does nothing if that is not 0. The FP8
  * outputs of one operation share a format. Outputs must not overlap other operands of their
- * operation, except as noted. docs/numerics.md defines every result. */
+ * operation, except as noted. A parameter or option that an operation would ignore is refused, and
+ * so is a `factor`, `max_norm`, `beta2` or `adam_epsilon` that it needs and that is 0, unless
+ * FP8D_ALLOW_ZERO is set. docs/numerics.md defines every result. */
 typedef enum fp8d_op_kind {
   /* x (float) to out (like x, FP8), by `tile`. With [scale] (tiled) it uses that multiplier, and
    * scale_inv is F32. Without, it derives one from each tile's amax, `epsilon`, FP8D_POW2 and
@@ -261,10 +263,10 @@ typedef enum fp8d_op_kind {
   FP8D_OP_CREATE = 32,
   /* Frees the names in x. Storage goes with its last view. */
   FP8D_OP_FREE = 33,
-  /* x to the resident out, or a shard of it. Floats are quantized if out is FP8: a write of whole
-   * tiles rescales them, and any other uses the stored scales and saturates. FP8 codes are stored
-   * as they are, with [scale_inv] and [scale] for the tiles that they cover; with no x, those alone
-   * are set. Raises [flag]. */
+  /* x to the resident out, or a shard of it. Floats are quantized if out is FP8, and the tiles that
+   * they touch get new scales; where a row crosses several tall tiles, write whole rows. FP8 codes
+   * are stored as they are, with [scale_inv] and [scale] for the tiles that they cover; with no x,
+   * those alone are set. Raises [flag]. */
   FP8D_OP_WRITE = 34,
   /* The resident x to [out] (its own dtype, or dequantized to a float), [scale_out], [scale_inv],
    * [transposed] and [transposed_scale_inv]. */
