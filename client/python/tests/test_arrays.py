@@ -143,9 +143,9 @@ def test_resident_tensors_and_saved_state(client, tmp_path):
 def test_delayed_scaling(client):
     x = np.float32([1, 7])
     client.create_recipe("r", slots=1, history=4)
-    assert client.quantize(x, recipe="r").scale_inv == 1
+    assert client.quantize(x, recipe="r").scale_inv == 1 / 64  # by its own amax
     client.update_recipe("r")
-    assert client.quantize(x, recipe="r").scale_inv == 1 / 64
+    assert client.quantize(x / 2, recipe="r").scale_inv == 1 / 64
     client.reset_recipe("r")
     assert client.read(Resident("r", part="scale"), out=np.empty(1, np.float32)) == 1
     client.free_recipe("r")
