@@ -1,14 +1,18 @@
 """What a Float8Tensor and its views share: the codes of a whole tensor, and their scales."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
 
 from ._default import default_client
-from ._operands import Op, Quantized, Scaling, op
+from ._dtypes import torch_dtype
+from ._operands import Op, Quantized, Scaling, op, scale_dtype_of, scale_shape, swapped, tile_of
 
 Heuristic = Literal["memory", "performance"]
+ENGINE_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+"""What the engine casts from and to. Other dtypes pass through f32."""
 
 
 @dataclass(frozen=True)
@@ -30,31 +34,42 @@ class Storage:
     rule: CastRule
 
     @classmethod
-    def of(cls, values: torch.Tensor, rule: CastRule, heuristic: Heuristic) -> "Storage":
-        transpose = _keeps_transpose(heuristic)
-        parts = default_client(values.device).quantize(
-            values, rule.format, rule.scaling, transpose=transpose, **rule.options()
-        )
-        return cls(parts, rule)
+    def empty(
+        cls, shape: Sequence[int], device: torch.device, rule: CastRule, heuristic: Heuristic
+    ) -> "Storage":
+        """One whose memory is not yet written."""
+        layouts = [
+            (tuple(shape), torch_dtype(rule.format)),
+            (scale_shape(shape, rule.scaling), torch_dtype(scale_dtype_of(rule.scaling))),
+        ]
+        if _keeps_transpose(heuristic):
+            (_, code_dtype), (scales, scale_dtype) = layouts
+            layouts += [(swapped(shape), code_dtype), (scales and swapped(scales), scale_dtype)]
+        tensors = [torch.empty(size, dtype=dtype, device=device) for size, dtype in layouts]
+        return cls.from_tensors(tensors, rule)
 
-    def tensors(self) -> tuple[torch.Tensor | None, ...]:
-        parts = self.parts
-        return parts.data, parts.scale_inv, parts.transposed, parts.transposed_scale_inv
+    @classmethod
+    def of(cls, values: torch.Tensor, rule: CastRule, heuristic: Heuristic) -> "Storage":
+        storage = cls.empty(values.shape, values.device, rule, heuristic)
+        storage.store(values)
+        return storage
 
     @classmethod
     def from_tensors(cls, tensors: Any, rule: CastRule) -> "Storage":
         data, scale_inv, *transposes = tensors
         return cls(Quantized(data, scale_inv, rule.scaling, None, *transposes), rule)
 
+    def tensors(self) -> list[torch.Tensor]:
+        """The codes and the scales, then their transposes if those are kept."""
+        parts = self.parts
+        kept = [] if parts.transposed is None else [parts.transposed, parts.transposed_scale_inv]
+        return [parts.data, parts.scale_inv, *kept]
+
     def copied(self, device: torch.device, data: torch.Tensor | None = None) -> "Storage":
         """A copy; with `data`, of those codes under the same scales."""
         codes = self.parts.data if data is None else data
-        tensors = [
-            part.to(device, copy=True, memory_format=torch.contiguous_format)
-            for part in (codes, self.parts.scale_inv)
-        ]
-        copy = Storage.from_tensors(tensors, self.rule)
-        copy.set_heuristic(self.heuristic)
+        copy = Storage.empty(codes.shape, device, self.rule, self.heuristic)
+        copy.load(codes, self.parts.scale_inv)
         return copy
 
     @property
@@ -71,16 +86,35 @@ class Storage:
         if parts.transposed is not None:
             assert parts.transposed_scale_inv is not None
             return parts.transposed, parts.transposed_scale_inv
-        client, scales = default_client(parts.data.device), parts.scale_inv
-        swapped = client.transpose(scales) if scales.ndim else scales.clone()
-        return client.transpose(parts.data), swapped
+        return transpose(parts.data), _transpose_scales(parts.scale_inv)
+
+    def load(self, codes: torch.Tensor, scale_inv: torch.Tensor) -> None:
+        """Takes over codes and scales of its own format and tile, from any device."""
+        parts = self.parts
+        parts.data.copy_(codes)
+        parts.scale_inv.copy_(scale_inv)
+        if parts.transposed is not None:
+            assert parts.transposed_scale_inv is not None
+            parts.transposed.copy_(transpose(parts.data))
+            parts.transposed_scale_inv.copy_(_transpose_scales(parts.scale_inv))
 
     def store(self, values: torch.Tensor) -> None:
-        default_client(values.device).quantize(values, out=self.parts, **self.rule.options())
+        """Quantizes `values`, which have the shape of the whole, with new scales."""
+        parts, rule = self.parts, self.rule
+        if values.dtype not in ENGINE_DTYPES:
+            values = values.to(torch.float32)
+        if _is_traced(parts.data):
+            like = (parts.data, parts.scale_inv, tile_of(rule.scaling))
+            self.load(*torch.ops.fp8d.quantize_like(values, *like, rule.pow2, rule.epsilon))
+        else:
+            default_client(values.device).quantize(values, out=parts, **rule.options())
 
-    def values(self, dtype: torch.dtype) -> torch.Tensor:
-        result: torch.Tensor = default_client(self.parts.data.device).dequantize(self.parts, dtype)
-        return result
+    def values(self, dtype: torch.dtype, data: torch.Tensor | None = None) -> torch.Tensor:
+        """The whole, dequantized; with `data`, those codes under the same scales."""
+        codes = self.parts.data if data is None else data
+        run = torch.ops.fp8d.dequantize if _is_traced(codes) else _dequantize
+        direct = dtype if dtype in ENGINE_DTYPES else torch.float32
+        return run(codes, self.parts.scale_inv, tile_of(self.rule.scaling), direct).to(dtype)
 
 
 def load_ops(pairs: list[tuple[Storage, Quantized]]) -> list[Op]:
@@ -99,7 +133,74 @@ def load_ops(pairs: list[tuple[Storage, Quantized]]) -> list[Op]:
     ]
 
 
+def transpose(x: torch.Tensor) -> torch.Tensor:
+    return torch.ops.fp8d.transpose(x) if _is_traced(x) else _transpose(x)
+
+
+def _transpose_scales(scale_inv: torch.Tensor) -> torch.Tensor:
+    return transpose(scale_inv) if scale_inv.ndim else scale_inv.clone()
+
+
 def _keeps_transpose(heuristic: str) -> bool:
     if heuristic not in ("memory", "performance"):
         raise ValueError(f"the heuristic must be 'memory' or 'performance', not {heuristic!r}")
     return heuristic == "performance"
+
+
+# A tracer such as torch.compile sees only PyTorch's operators, and its tensors may have no memory.
+# So each call of the engine is also an operator, which writes none of its arguments.
+
+
+def _is_traced(tensor: torch.Tensor) -> bool:
+    is_watched = torch._C._len_torch_dispatch_stack() > 0
+    return bool(is_watched or tensor.is_meta or type(tensor) is not torch.Tensor)
+
+
+def _dequantize(
+    codes: torch.Tensor, scale_inv: torch.Tensor, tile: Sequence[int], dtype: torch.dtype
+) -> torch.Tensor:
+    parts = Quantized(codes, scale_inv, (tile[0], tile[1]))
+    return default_client(codes.device).dequantize(parts, dtype)
+
+
+def _quantize_like(
+    values: torch.Tensor,
+    codes: torch.Tensor,
+    scale_inv: torch.Tensor,
+    tile: Sequence[int],
+    pow2: bool,
+    epsilon: float,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    out = Quantized(_new_like(codes), _new_like(scale_inv), (tile[0], tile[1]))
+    default_client(values.device).quantize(values, out=out, pow2=pow2, epsilon=epsilon)
+    return out.data, out.scale_inv
+
+
+def _transpose(x: torch.Tensor) -> torch.Tensor:
+    return default_client(x.device).transpose(x)
+
+
+def _new_like(x: torch.Tensor) -> torch.Tensor:
+    return x.new_empty(x.shape)
+
+
+def _define(name: str, schema: str, kernel: Any, empty_results: Any) -> None:
+    torch.library.define(f"fp8d::{name}", schema)
+    torch.library.impl(f"fp8d::{name}", ("cpu", "cuda"), kernel)
+    torch.library.register_fake(f"fp8d::{name}", empty_results)
+
+
+_define(
+    "dequantize",
+    "(Tensor codes, Tensor scale_inv, int[] tile, ScalarType dtype) -> Tensor",
+    _dequantize,
+    lambda codes, scale_inv, tile, dtype: codes.new_empty(codes.shape, dtype=dtype),
+)
+_define(
+    "quantize_like",
+    "(Tensor values, Tensor codes, Tensor scale_inv, int[] tile, bool pow2, float epsilon)"
+    " -> (Tensor, Tensor)",
+    _quantize_like,
+    lambda values, codes, scale_inv, *rule: (_new_like(codes), _new_like(scale_inv)),
+)
+_define("transpose", "(Tensor x) -> Tensor", _transpose, lambda x: x.new_empty(swapped(x.shape)))

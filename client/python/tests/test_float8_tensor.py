@@ -13,13 +13,14 @@ Float8Tensor = fp8d.Float8Tensor
 
 
 def parts(tensor):
-    return bits(tensor.data), bits(tensor.scale_inv)
+    codes = tensor.codes if isinstance(tensor, Float8Tensor) else tensor.data
+    return bits(codes), bits(tensor.scale_inv)
 
 
 def assert_transpose_is_current(tensor):
     swapped = tensor.transposed()
     assert swapped.data.is_contiguous()
-    assert bits(swapped.data) == bits(tensor.data.mT)
+    assert bits(swapped.data) == bits(tensor.codes.mT)
     assert torch.equal(fp8d.default_client(tensor.device).dequantize(swapped), tensor.mT)
 
 
@@ -29,16 +30,16 @@ def test_parts_and_updates(device, scaling, heuristic):
     x = torch.randn(130, 70, device=device, dtype=torch.bfloat16)
     client = fp8d.default_client(x.device)
     t = Float8Tensor.quantize(x, "e5m2", scaling, heuristic=heuristic)
-    assert (t.dtype, t.data.dtype, t.shape) == (torch.bfloat16, torch.float8_e5m2, x.shape)
+    assert (t.dtype, t.codes.dtype, t.shape) == (torch.bfloat16, torch.float8_e5m2, x.shape)
     assert parts(t) == parts(client.quantize(x, "e5m2", scaling))
     kept = t.transposed().data
     assert (kept.data_ptr() == t.transposed().data.data_ptr()) == (heuristic == "performance")
-    address, other = t.data.data_ptr(), torch.randn(130, 70, device=device) * 100
+    address, other = t.codes.data_ptr(), torch.randn(130, 70, device=device) * 100
     assert parts(t.quantize_(other)) == parts(client.quantize(other, "e5m2", scaling))
     assert_transpose_is_current(t)
     expected = client.quantize(t.dequantize() + 1, "e5m2", scaling)
     assert t.add_(1) is t
-    assert (parts(t), t.data.data_ptr()) == (parts(expected), address)
+    assert (parts(t), t.codes.data_ptr()) == (parts(expected), address)
     assert_transpose_is_current(t)
     t.copy_(Float8Tensor.quantize(x, "e5m2", scaling))
     assert_transpose_is_current(t)
@@ -76,7 +77,7 @@ def test_views_share_and_clones_do_not(device, scaling, mode):
         t.mul_(3)
         for view, shared, copied in zip(VIEWS, views, copies, strict=True):
             assert isinstance(shared, Float8Tensor)
-            assert bits(shared.data) == bits(view(t.data))
+            assert bits(shared.codes) == bits(view(t.codes))
             assert torch.equal(shared.dequantize(), view(t.dequantize()))
             assert torch.equal(copied, view(before))
         assert isinstance(copies[-1], Float8Tensor)
@@ -128,7 +129,7 @@ def test_state_dict_round_trip(device, scaling):
         assert isinstance(other.weight, torch.nn.Parameter)
         assert other.weight.requires_grad
         assert parts(other.weight) == parts(first.weight)
-        assert other.weight.data.data_ptr() != first.weight.data.data_ptr()
+        assert other.weight.codes.data_ptr() != first.weight.codes.data_ptr()
         assert_transpose_is_current(other.weight.detach())
     plain = torch.nn.Linear(40, 3, device=device)
     plain.load_state_dict(first.state_dict())

@@ -25,8 +25,8 @@ def test_tensors_parameters_and_views(weights_only):
         facts = wanted[name]
         assert isinstance(tensor, Float8Tensor), name
         assert bits(tensor.dequantize()) == bits(facts["values"]), name
-        assert bits(tensor.data) == bits(facts["codes"]), name
-        assert tensor.data.dtype == getattr(torch, f"float8_{facts['format']}"), name
+        assert bits(tensor.codes) == bits(facts["codes"]), name
+        assert tensor.codes.dtype == getattr(torch, f"float8_{facts['format']}"), name
         assert tensor.dtype == facts["values"].dtype, name
         for member in ("scaling", "heuristic", "requires_grad"):
             assert getattr(tensor, member) == facts[member], (name, member)
@@ -40,7 +40,7 @@ def test_new_values_are_cast_by_the_saved_rule(name):
     options = {option: facts[option] for option in ("format", "scaling", "pow2", "epsilon")}
     expected = fp8d.default_client().quantize(values, transpose=True, **options)
     tensor.copy_(values)
-    assert bits(tensor.data) == bits(expected.data)
+    assert bits(tensor.codes) == bits(expected.data)
     assert bits(tensor.scale_inv) == bits(expected.scale_inv)
     assert bits(tensor.transposed().data) == bits(expected.transposed)
 

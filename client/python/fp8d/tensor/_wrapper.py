@@ -1,0 +1,99 @@
+"""How a Float8Tensor is built: a shape and strides over a Storage, with no memory of its own."""
+
+from typing import Any, Self
+
+import torch
+
+from .._operands import tile_of
+from .._storage import CastRule, Storage
+
+Geometry = tuple[tuple[int, ...], tuple[int, ...], int]
+"""A shape, strides and an offset, in elements of the whole."""
+
+NO_MEMORY = "no memory holds the values of a Float8Tensor: use its dequantize() or its codes"
+_PART_NAMES = ("_whole_codes", "_whole_scales", "_transposed_codes", "_transposed_scales")
+
+
+def geometry_of(tensor: torch.Tensor) -> Geometry:
+    return tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+
+
+def _part(index: int) -> Any:
+    return property(lambda self: self._storage.tensors()[index])
+
+
+class Wrapper(torch.Tensor):
+    """The base of Float8Tensor."""
+
+    # torch.distributed.checkpoint stages a tensor as a plain one, and gives that the attributes
+    # in its __dict__ and in the slots of its own class. Slots of a base stay out of the file.
+    __slots__ = ("_host_copy", "_storage")
+    _storage: Storage
+    _host_copy: torch.Tensor
+
+    @staticmethod
+    def __new__(
+        cls: Any, storage: Storage, dtype: torch.dtype, geometry: Geometry | None = None
+    ) -> Any:
+        codes = storage.parts.data
+        shape, strides, offset = geometry or geometry_of(codes)
+        self = torch.Tensor._make_wrapper_subclass(
+            cls, shape, strides, offset, dtype=dtype, device=codes.device
+        )
+        self._storage = storage
+        _forbid_addresses(self)
+        return self
+
+    def _view(self, geometry: Geometry) -> Self:
+        """Another tensor on the same codes."""
+        # A view is an inference tensor if its base is one, whatever the mode is now.
+        with torch.inference_mode(self.is_inference()):
+            return type(self)(self._storage, self.dtype, geometry)
+
+    def _codes(self) -> torch.Tensor:
+        return self._storage.parts.data.as_strided(*geometry_of(self))
+
+    def _is_whole(self) -> bool:
+        codes = self._storage.parts.data
+        return bool(self.shape == codes.shape and self.is_contiguous())
+
+    def _has_own_scales(self) -> bool:
+        return self._is_whole() or tile_of(self._storage.rule.scaling) == tile_of("tensor")
+
+    def _values(self, dtype: torch.dtype | None = None) -> torch.Tensor:
+        """A plain tensor with the same values and strides, unseen by autograd."""
+        dtype = dtype or self.dtype
+        if self._is_whole():
+            return self._storage.values(dtype)
+        if self.is_contiguous() and self._has_own_scales():
+            return self._storage.values(dtype, self._codes().view(-1)).view(self.shape)
+        return self._values_in_whole(dtype)
+
+    def _values_in_whole(self, dtype: torch.dtype | None = None) -> torch.Tensor:
+        """The values as a view of those of the whole, so that the offset is the same too."""
+        return self._storage.values(dtype or self.dtype).as_strided(*geometry_of(self))
+
+    # torch.compile and torch.export take a tensor apart into plain ones, which they fetch by name.
+
+    _whole_codes, _whole_scales, _transposed_codes, _transposed_scales = map(_part, range(4))
+
+    def __tensor_flatten__(self) -> tuple[list[str], tuple[CastRule, torch.dtype, int]]:
+        names = _PART_NAMES[: len(self._storage.tensors())]
+        return list(names), (self._storage.rule, self.dtype, self.storage_offset())
+
+    @classmethod
+    def __tensor_unflatten__(
+        cls, parts: dict[str, torch.Tensor], facts: Any, shape: Any, strides: Any
+    ) -> Self:
+        rule, dtype, offset = facts
+        storage = Storage.from_tensors([parts[name] for name in _PART_NAMES[: len(parts)]], rule)
+        return cls(storage, dtype, (shape, strides, offset))
+
+
+def _forbid_addresses(tensor: torch.Tensor) -> None:
+    """Makes C++ code that asks for the tensor's address raise, where it would follow NULL."""
+    forbid_all = getattr(torch._C, "_set_storage_data_ptr_access_error_msg", None)
+    if forbid_all:
+        forbid_all(torch._C._storage_address(tensor), NO_MEMORY)
+    else:  # builds without CUDA may lack it
+        torch._C._set_throw_on_mutable_data_ptr(tensor)
