@@ -39,9 +39,7 @@ class Float8Tensor(Wrapper):
         _check_values(x)
         if epsilon and scaling == "mx":
             raise ValueError("epsilon has no effect with mx scaling: leave it out")
-        format = format or default_client(None if x.is_meta else x.device).default_format
-        rule = CastRule(name_of(format), scaling, pow2, epsilon)
-        result: Float8Tensor = _Quantize.apply(x, rule, heuristic)
+        result: Float8Tensor = _quantize(x, format, scaling, heuristic, pow2, epsilon)
         return result
 
     def dequantize(self, dtype: torch.dtype | None = None) -> torch.Tensor:
@@ -121,6 +119,7 @@ class Float8Tensor(Wrapper):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     @classmethod
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return dispatch(func, args, kwargs or {})
 
@@ -213,6 +212,20 @@ def _check_values(x: Any) -> None:
         raise TypeError(
             f"a Float8Tensor stands for float32, float16, bfloat16 or float64 values, not {found}"
         )
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _quantize(
+    x: torch.Tensor,
+    format: DType,
+    scaling: Scaling,
+    heuristic: Heuristic,
+    pow2: bool,
+    epsilon: float,
+) -> Any:
+    """torch.compile runs this to see its operators; it could not follow the Python code."""
+    format = format or default_client(None if x.is_meta else x.device).default_format
+    return _Quantize.apply(x, CastRule(name_of(format), scaling, pow2, epsilon), heuristic)
 
 
 class _Quantize(torch.autograd.Function):

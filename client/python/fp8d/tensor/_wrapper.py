@@ -32,6 +32,7 @@ class Wrapper(torch.Tensor):
     _host_copy: torch.Tensor
 
     @staticmethod
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __new__(
         cls: Any, storage: Storage, dtype: torch.dtype, geometry: Geometry | None = None
     ) -> Any:
@@ -41,7 +42,10 @@ class Wrapper(torch.Tensor):
             cls, shape, strides, offset, dtype=dtype, device=codes.device
         )
         self._storage = storage
-        _forbid_addresses(self)
+        if type(codes) is torch.Tensor:
+            _forbid_addresses(self)
+        else:
+            _declare_alias(self, codes)
         return self
 
     def _view(self, geometry: Geometry) -> Self:
@@ -88,6 +92,12 @@ class Wrapper(torch.Tensor):
         rule, dtype, offset = facts
         storage = Storage.from_tensors([parts[name] for name in _PART_NAMES[: len(parts)]], rule)
         return cls(storage, dtype, (shape, strides, offset))
+
+
+def _declare_alias(tensor: torch.Tensor, traced_codes: torch.Tensor) -> None:
+    """Gives traced tensors on the same codes one storage, by which the compiler finds aliases."""
+    first = vars(traced_codes).setdefault("_first_wrapper", tensor)
+    torch._functionalize_unsafe_set(tensor, first)
 
 
 def _forbid_addresses(tensor: torch.Tensor) -> None:

@@ -63,6 +63,8 @@ def write(func: Any, args: Any, kwargs: Any, targets: list[Wrapper]) -> Any:
         _put_back(values, wholes[target._storage].as_strided(*geometry_of(target)))
     for storage, values in wholes.items():
         storage.store(values)
+    if func._schema.name.startswith("aten::_foreach_"):  # their kernels do it, not autograd
+        torch.autograd.graph.increment_version(targets)
     originals = {id(values): target for values, target in zip(written, targets, strict=True)}
     return tree_map(lambda leaf: originals.get(id(leaf), leaf), result)
 

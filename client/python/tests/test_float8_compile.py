@@ -1,0 +1,98 @@
+"""Float8Tensor under torch.compile and torch.export."""
+
+import io
+
+import pytest
+
+import fp8d
+
+torch = pytest.importorskip("torch")
+
+from float8_support import assert_holds_cast, float8_linear, random_float8  # noqa: E402
+
+Float8Tensor = fp8d.Float8Tensor
+
+
+def compiled(function, backend="aot_eager", **options):
+    torch.compiler.reset()
+    return torch.compile(function, backend=backend, **{"fullgraph": True} | options)
+
+
+@pytest.mark.parametrize(
+    ("scaling", "backend", "dynamic"),
+    [("tensor", "aot_eager", False), ("mx", "aot_eager", True), ("row", "inductor", False)],
+)
+def test_a_compiled_module_trains(device, scaling, backend, dynamic):
+    eager, layer = (float8_linear(scaling, device=device) for _ in range(2))
+    forward = compiled(layer, backend, dynamic=dynamic)
+    for rows in (3, 5):  # the second round must see the weight that the first has written
+        x = torch.randn(rows, 64, device=device, requires_grad=True)
+        results = []
+        for call, weight in ((forward, layer.weight), (eager, eager.weight)):
+            y = call(x)
+            results.append((y, torch.autograd.grad(y.square().sum(), [x, weight])))
+            weight.data.neg_()
+        torch.testing.assert_close(*results, rtol=1e-4, atol=1e-3)
+
+
+READS = {
+    "dequantize": lambda t: t.dequantize() * 2,
+    "dequantize to a dtype": lambda t: t.dequantize(torch.float32) * 2,
+    "data": lambda t: t.data * 2,
+    "parts": lambda t: t.codes.float() * t.scale_inv,
+    "view": lambda t: t[2:].T * 2,
+    "quantize": lambda t: Float8Tensor.quantize(t * 3, "e5m2", "column") * 2,
+}
+
+
+@pytest.mark.parametrize("read", READS)
+def test_members_in_a_graph(read):
+    t = random_float8(dtype=torch.bfloat16).requires_grad_()
+    got, wanted = compiled(READS[read])(t), READS[read](t)
+    torch.testing.assert_close(got, wanted, rtol=0, atol=0)
+    if wanted.requires_grad:
+        assert torch.equal(*(torch.autograd.grad(y.sum(), t)[0] for y in (got, wanted)))
+
+
+def test_one_function_takes_other_views_and_rules():
+    t, add = random_float8(), compiled(lambda a, b: a + b)
+    for a in (t[1], t[2], t[3].detach(), t.detach(), random_float8("mx")):
+        assert torch.equal(add(a, t), a + t)
+
+
+@pytest.mark.parametrize("write", [lambda t: t.add_(1), lambda t: t[1].mul_(9)])
+def test_a_write_in_a_graph(write):
+    t = random_float8(heuristic="performance")
+    values = t.dequantize()
+    compiled(lambda t: write(t).sum())(t)
+    write(values)
+    assert_holds_cast(t, values)
+
+
+@pytest.mark.parametrize("alias", [torch.detach, lambda t: t[1]])
+def test_a_write_is_never_missed_by_an_alias(alias):
+    """The compiler cannot follow a write from one argument to another, if they are subclasses."""
+    t, function = random_float8(), compiled(lambda a, b: (a.neg_(), b + 0)[1])
+    function(t, alias(random_float8()))
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed):
+        function(t, alias(t))
+
+
+def test_a_view_crosses_a_graph_break():
+    def function(t, x):
+        swapped = t.T
+        torch._dynamo.graph_break()
+        return x @ swapped
+
+    t, x = random_float8().requires_grad_(), torch.randn(3, 64)
+    assert torch.equal(compiled(function, fullgraph=False)(t, x), x @ t.T)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_is_saved_with_its_codes(strict):
+    layer, x, file = float8_linear(), torch.randn(3, 64), io.BytesIO()
+    torch.export.save(torch.export.export(layer, (x,), strict=strict), file)
+    file.seek(0)
+    program = torch.export.load(file)
+    assert isinstance(program.state_dict["weight"], Float8Tensor)
+    assert torch.equal(program.module()(x + 1), layer(x + 1))
