@@ -38,14 +38,15 @@ class Storage:
         cls, shape: Sequence[int], device: torch.device, rule: CastRule, heuristic: Heuristic
     ) -> "Storage":
         """One whose memory is not yet written."""
-        layouts = [
-            (tuple(shape), torch_dtype(rule.format)),
-            (scale_shape(shape, rule.scaling), torch_dtype(scale_dtype_of(rule.scaling))),
-        ]
+        codes = torch.empty(shape, dtype=torch_dtype(rule.format), device=device)
+        scale_dtype = torch_dtype(scale_dtype_of(rule.scaling))
+        if is_fake(codes):
+            scale_dtype = for_compiler(scale_dtype)
+        scales = codes.new_empty(scale_shape(shape, rule.scaling), dtype=scale_dtype)
+        tensors = [codes, scales]
         if _keeps_transpose(heuristic):
-            (_, code_dtype), (scales, scale_dtype) = layouts
-            layouts += [(swapped(shape), code_dtype), (scales and swapped(scales), scale_dtype)]
-        tensors = [torch.empty(size, dtype=dtype, device=device) for size, dtype in layouts]
+            tensors.append(codes.new_empty(swapped(shape)))
+            tensors.append(scales.new_empty(swapped(scales.shape) if scales.ndim else ()))
         return cls.from_tensors(tensors, rule)
 
     @classmethod
@@ -92,6 +93,8 @@ class Storage:
         """Takes over codes and scales of its own format and tile, from any device."""
         parts = self.parts
         parts.data.copy_(codes)
+        if scale_inv.dtype != parts.scale_inv.dtype:  # mx scales, as bytes on one side
+            scale_inv = scale_inv.view(parts.scale_inv.dtype)
         parts.scale_inv.copy_(scale_inv)
         if parts.transposed is not None:
             assert parts.transposed_scale_inv is not None
@@ -151,15 +154,29 @@ def _keeps_transpose(heuristic: str) -> bool:
 # So each call of the engine is also an operator, which writes none of its arguments.
 
 
+def is_fake(tensor: torch.Tensor) -> bool:
+    """Whether it is a tracer's stand-in for a tensor."""
+    return type(tensor) is not torch.Tensor
+
+
+def for_compiler(dtype: torch.dtype) -> torch.dtype:
+    """In a graph, mx scales are bytes: the compiler of older PyTorch releases fails on e8m0."""
+    return torch.uint8 if dtype == torch.float8_e8m0fnu else dtype
+
+
+def from_compiler(part: torch.Tensor) -> torch.Tensor:
+    return part.view(torch.float8_e8m0fnu) if part.dtype == torch.uint8 else part
+
+
 def _is_traced(tensor: torch.Tensor) -> bool:
     is_watched = torch._C._len_torch_dispatch_stack() > 0
-    return bool(is_watched or tensor.is_meta or type(tensor) is not torch.Tensor)
+    return bool(is_watched or tensor.is_meta or is_fake(tensor))
 
 
 def _dequantize(
     codes: torch.Tensor, scale_inv: torch.Tensor, tile: Sequence[int], dtype: torch.dtype
 ) -> torch.Tensor:
-    parts = Quantized(codes, scale_inv, (tile[0], tile[1]))
+    parts = Quantized(codes, from_compiler(scale_inv), (tile[0], tile[1]))
     return default_client(codes.device).dequantize(parts, dtype)
 
 
@@ -171,9 +188,10 @@ def _quantize_like(
     pow2: bool,
     epsilon: float,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    out = Quantized(_new_like(codes), _new_like(scale_inv), (tile[0], tile[1]))
+    codes, scale_inv = _new_like(codes), _new_like(scale_inv)
+    out = Quantized(codes, from_compiler(scale_inv), (tile[0], tile[1]))
     default_client(values.device).quantize(values, out=out, pow2=pow2, epsilon=epsilon)
-    return out.data, out.scale_inv
+    return codes, scale_inv
 
 
 def _transpose(x: torch.Tensor) -> torch.Tensor:

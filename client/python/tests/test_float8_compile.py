@@ -20,7 +20,7 @@ def compiled(function, backend="aot_eager", **options):
 
 @pytest.mark.parametrize(
     ("scaling", "backend", "dynamic"),
-    [("tensor", "aot_eager", False), ("mx", "aot_eager", True), ("row", "inductor", False)],
+    [("tensor", "aot_eager", False), ("row", "aot_eager", True), ("mx", "inductor", False)],
 )
 def test_a_compiled_module_trains(device, scaling, backend, dynamic):
     eager, layer = (float8_linear(scaling, device=device) for _ in range(2))
@@ -39,7 +39,6 @@ READS = {
     "dequantize": lambda t: t.dequantize() * 2,
     "dequantize to a dtype": lambda t: t.dequantize(torch.float32) * 2,
     "data": lambda t: t.data * 2,
-    "parts": lambda t: t.codes.float() * t.scale_inv,
     "view": lambda t: t[2:].T * 2,
     "quantize": lambda t: Float8Tensor.quantize(t * 3, "e5m2", "column") * 2,
 }
@@ -61,12 +60,20 @@ def test_one_function_takes_other_views_and_rules():
 
 
 @pytest.mark.parametrize("write", [lambda t: t.add_(1), lambda t: t[1].mul_(9)])
-def test_a_write_in_a_graph(write):
-    t = random_float8(heuristic="performance")
+@pytest.mark.parametrize(("scaling", "backend"), [("row", "aot_eager"), ("mx", "inductor")])
+def test_a_write_in_a_graph(write, scaling, backend):
+    t = random_float8(scaling, heuristic="performance")
     values = t.dequantize()
-    compiled(lambda t: write(t).sum())(t)
+    compiled(lambda t: write(t).sum(), backend)(t)
     write(values)
     assert_holds_cast(t, values)
+
+
+def test_a_graph_returns_a_new_one():
+    x = torch.randn(8, 64)
+    t = compiled(lambda x: Float8Tensor.quantize(x * 2, "e5m2", "mx", heuristic="performance"))(x)
+    assert t.scale_inv.dtype == torch.float8_e8m0fnu
+    assert_holds_cast(t, x * 2)
 
 
 @pytest.mark.parametrize("alias", [torch.detach, lambda t: t[1]])
@@ -76,6 +83,20 @@ def test_a_write_is_never_missed_by_an_alias(alias):
     function(t, alias(random_float8()))
     with pytest.raises(torch._dynamo.exc.BackendCompilerFailed):
         function(t, alias(t))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda t: (t.add_(2), t.codes.float() * t.scale_inv)[1],
+        lambda t: (t.scale_inv.mul_(2), t + 0)[1],
+    ],
+)
+def test_codes_and_scales_stay_in_step_with_the_values(function):
+    got = compiled(function, fullgraph=False)(random_float8())
+    assert torch.equal(got, function(random_float8()))
+    with pytest.raises(torch._dynamo.exc.Unsupported, match="outside of a function"):
+        compiled(function)(random_float8())
 
 
 def test_a_view_crosses_a_graph_break():

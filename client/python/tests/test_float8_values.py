@@ -122,9 +122,16 @@ def test_running_statistics_are_written(mode, norm):
     with mode():
         assert torch.equal(ours(x), plain(x))
         torch.testing.assert_close(ours.running_mean + 0, plain.running_mean, rtol=0.07, atol=0)
-        before = held(ours.running_mean)
-        ours.eval()(x)
-    assert held(ours.running_mean) == before
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_evaluation_leaves_running_statistics_alone(mode):
+    norm = torch.nn.BatchNorm1d(4).eval()
+    norm.running_mean = Float8Tensor.quantize(torch.rand(4))
+    version = norm.running_mean.codes._version
+    with mode():
+        norm(torch.randn(6, 4))
+    assert norm.running_mean.codes._version == version
 
 
 def test_a_write_to_several_views_at_once():

@@ -10,7 +10,15 @@ import torch
 from .._default import default_client
 from .._dtypes import DType, name_of, torch_dtype
 from .._operands import Quantized, Scaling, scale_dtype_of, swapped, tile_of
-from .._storage import ENGINE_DTYPES, CastRule, Heuristic, Storage, transpose
+from .._storage import (
+    ENGINE_DTYPES,
+    CastRule,
+    Heuristic,
+    Storage,
+    from_compiler,
+    is_fake,
+    transpose,
+)
 from ._addresses import host_copy, is_asked_by_checkpoint_writer
 from ._dispatch import dispatch
 from ._wrapper import NO_MEMORY, Geometry, Wrapper, geometry_of
@@ -55,13 +63,22 @@ class Float8Tensor(Wrapper):
     @property
     def codes(self) -> torch.Tensor:
         """The codes, as a torch.float8_* tensor in the same memory."""
+        self._leave_graph("codes")
         return self._codes()
 
     @property
     def scale_inv(self) -> torch.Tensor:
+        self._leave_graph("scale_inv")
         if not self._has_own_scales():
             raise ValueError("this view cuts across the tiles: take the scales of the whole tensor")
-        return self._storage.parts.scale_inv
+        return from_compiler(self._storage.parts.scale_inv)
+
+    def _leave_graph(self, member: str) -> None:
+        """torch.compile would take the member for another input, and miss writes between them."""
+        if torch._guards.TracingContext.try_get() and not is_fake(self._whole_codes):
+            raise torch._dynamo.exc.Unsupported(
+                f"take a Float8Tensor's {member} outside of a function compiled with fullgraph"
+            )
 
     @property
     def scaling(self) -> Scaling:
@@ -127,8 +144,7 @@ class Float8Tensor(Wrapper):
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
         rule = self._storage.rule
-        is_real = type(self._whole_codes) is torch.Tensor
-        contents = self._values() if is_real else f"size={tuple(self.shape)}"
+        contents = f"size={tuple(self.shape)}" if is_fake(self._whole_codes) else self._values()
         return f"Float8Tensor({contents}, format={rule.format}, scaling={rule.scaling})"
 
     def __format__(self, format_spec: str) -> str:
@@ -168,8 +184,9 @@ class Float8Tensor(Wrapper):
 
     def untyped_storage(self) -> Any:
         """PyTorch tells aliases by it. It has the size of the values, but reading it raises."""
-        holder = host_copy(self) if is_asked_by_checkpoint_writer() else super()
-        return holder.untyped_storage()
+        if is_asked_by_checkpoint_writer():
+            return host_copy(self).untyped_storage()
+        return super().untyped_storage()
 
     def share_memory_(self) -> "Float8Tensor":
         for part in self._storage.tensors():
@@ -191,14 +208,15 @@ class Float8Tensor(Wrapper):
         return _rebuild, (tensors, dataclasses.astuple(storage.rule), *about)
 
     def __copy__(self) -> "Float8Tensor":
-        result = self.data.requires_grad_(self.requires_grad)
+        result: Float8Tensor = self.data.requires_grad_(self.requires_grad)
         result.__dict__.update(self.__dict__)
-        return result  # type: ignore[no-any-return]
+        return result
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Float8Tensor":
         if not self.is_leaf:
             raise RuntimeError("only a leaf of the graph can be deep-copied: detach() it first")
-        result = Float8Tensor(copy.deepcopy(self._storage, memo), self.dtype, geometry_of(self))
+        storage = copy.deepcopy(self._storage, memo)
+        result: Float8Tensor = Float8Tensor(storage, self.dtype, geometry_of(self))
         memo[id(self)] = result.requires_grad_(self.requires_grad)
         result.__dict__.update(copy.deepcopy(self.__dict__, memo))
         if not isinstance(self, torch.nn.Parameter):  # whose copy has no gradient
@@ -232,7 +250,8 @@ class _Quantize(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: torch.Tensor, rule: CastRule, heuristic: Heuristic) -> Float8Tensor:
         values = x._values() if isinstance(x, Float8Tensor) else x
-        return Float8Tensor(Storage.of(values, rule, heuristic), x.dtype)
+        result: Float8Tensor = Float8Tensor(Storage.of(values, rule, heuristic), x.dtype)
+        return result
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None, None]:

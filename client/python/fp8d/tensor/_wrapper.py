@@ -3,15 +3,19 @@
 from typing import Any, Self
 
 import torch
+from torch.utils._mode_utils import no_dispatch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from .._operands import tile_of
-from .._storage import CastRule, Storage
+from .._storage import CastRule, Storage, for_compiler, from_compiler, is_fake
 
 Geometry = tuple[tuple[int, ...], tuple[int, ...], int]
 """A shape, strides and an offset, in elements of the whole."""
 
 NO_MEMORY = "no memory holds the values of a Float8Tensor: use its dequantize() or its codes"
 _PART_NAMES = ("_whole_codes", "_whole_scales", "_transposed_codes", "_transposed_scales")
+_byte_views = WeakIdKeyDictionary()
+"""Of mx scales. The compiler compares its inputs by identity, so each is made once."""
 
 
 def geometry_of(tensor: torch.Tensor) -> Geometry:
@@ -19,7 +23,19 @@ def geometry_of(tensor: torch.Tensor) -> Geometry:
 
 
 def _part(index: int) -> Any:
-    return property(lambda self: self._storage.tensors()[index])
+    """A property that gives the compiler one of the tensors of the Storage."""
+
+    def get(self: "Wrapper") -> torch.Tensor:
+        part = self._storage.tensors()[index]
+        dtype = for_compiler(part.dtype)
+        if dtype == part.dtype:
+            return part
+        if part not in _byte_views:
+            with no_dispatch():  # the compiler may ask while it fakes every operator
+                _byte_views[part] = part.view(dtype).detach()
+        return _byte_views[part]
+
+    return property(torch.compiler.disable(get))
 
 
 class Wrapper(torch.Tensor):
@@ -42,17 +58,18 @@ class Wrapper(torch.Tensor):
             cls, shape, strides, offset, dtype=dtype, device=codes.device
         )
         self._storage = storage
-        if type(codes) is torch.Tensor:
-            _forbid_addresses(self)
-        else:
+        if is_fake(codes):
             _declare_alias(self, codes)
+        else:
+            _forbid_addresses(self)
         return self
 
     def _view(self, geometry: Geometry) -> Self:
         """Another tensor on the same codes."""
         # A view is an inference tensor if its base is one, whatever the mode is now.
         with torch.inference_mode(self.is_inference()):
-            return type(self)(self._storage, self.dtype, geometry)
+            view: Self = type(self)(self._storage, self.dtype, geometry)
+        return view
 
     def _codes(self) -> torch.Tensor:
         return self._storage.parts.data.as_strided(*geometry_of(self))
@@ -88,10 +105,17 @@ class Wrapper(torch.Tensor):
     @classmethod
     def __tensor_unflatten__(
         cls, parts: dict[str, torch.Tensor], facts: Any, shape: Any, strides: Any
-    ) -> Self:
+    ) -> Any:
         rule, dtype, offset = facts
-        storage = Storage.from_tensors([parts[name] for name in _PART_NAMES[: len(parts)]], rule)
-        return cls(storage, dtype, (shape, strides, offset))
+        tensors = [parts[name] for name in _PART_NAMES[: len(parts)]]
+        tensors = [part if is_fake(part) else from_compiler(part) for part in tensors]
+        return cls(Storage.from_tensors(tensors, rule), dtype, (shape, strides, offset))
+
+    def _stable_hash_for_caching(self) -> str:
+        """All that a compiled graph assumes of the tensor."""
+        whole = self._storage.parts.data.shape
+        facts = (self.__tensor_flatten__(), geometry_of(self), whole, self.device)
+        return repr((facts, self.requires_grad))
 
 
 def _declare_alias(tensor: torch.Tensor, traced_codes: torch.Tensor) -> None:
