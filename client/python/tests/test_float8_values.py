@@ -71,6 +71,18 @@ def test_a_module_changes_dtype_and_keeps_its_codes(device, dtype):
     assert torch.equal(layer.float().weight, values)
 
 
+@pytest.mark.parametrize("move", ["cpu", "share_memory", "float"])
+def test_a_module_keeps_hooks_attributes_and_graphs(move):
+    layer, seen = float8_linear(), []
+    layer.weight.note = "decays"
+    layer.weight.register_hook(seen.append)
+    pending = layer(torch.ones(64)).sum()
+    getattr(layer, move)()
+    pending.backward()
+    layer(torch.ones(64)).sum().backward()
+    assert len(seen) == 2 and layer.weight.note == "decays"
+
+
 @pytest.mark.parametrize("by_way_of", ["nothing", "to", "to_empty"])
 def test_to_empty_keeps_the_rule(device, by_way_of):
     layer, source = float8_linear("block"), float8_linear("block", seed=1)

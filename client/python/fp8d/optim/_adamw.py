@@ -114,7 +114,8 @@ class AdamW(torch.optim.AdamW):
     def quantized(self, param: torch.Tensor) -> Quantized:
         """The codes and scales of an FP8 weight, which each step overwrites."""
         if isinstance(param, Float8Tensor) and param._is_whole():
-            return param._storage.parts
+            parts: Quantized = param._storage.parts
+            return parts
         weight = self._driver.weights.get(param) if self._driver else None
         if not weight or not weight.rule or weight.master_version < 0:
             labels = (m.label for m in members_of(self.param_groups) if m.param is param)

@@ -1,5 +1,6 @@
 """How a Float8Tensor is built: a shape and strides over a Storage, with no memory of its own."""
 
+import sys
 from typing import Any, Self
 
 import torch
@@ -36,6 +37,25 @@ def _part(index: int) -> Any:
         return _byte_views[part]
 
     return property(torch.compiler.disable(get))
+
+
+class _HiddenFromModules:
+    """A method that `Module.to` and its kin do not find, when they look for `__tensor_flatten__`.
+
+    A parameter that has it is swapped for a new tensor, even by a call that changes nothing, and so
+    loses its hooks and attributes. Any other parameter is kept, and has its `data` assigned.
+    """
+
+    def __init__(self, method: Any) -> None:
+        self._method = method
+
+    def __get__(self, tensor: Any, cls: Any) -> Any:
+        caller: Any = sys._getframe(1)
+        while caller.f_back and caller.f_globals.get("__name__") == "torch.utils._python_dispatch":
+            caller = caller.f_back
+        if caller.f_code.co_qualname == "Module._apply":
+            raise AttributeError(self._method.__name__)
+        return self._method.__get__(tensor, cls)
 
 
 class Wrapper(torch.Tensor):
@@ -98,6 +118,7 @@ class Wrapper(torch.Tensor):
 
     _whole_codes, _whole_scales, _transposed_codes, _transposed_scales = map(_part, range(4))
 
+    @_HiddenFromModules
     def __tensor_flatten__(self) -> tuple[list[str], tuple[CastRule, torch.dtype, int]]:
         names = _PART_NAMES[: len(self._storage.tensors())]
         return list(names), (self._storage.rule, self.dtype, self.storage_offset())
