@@ -42,9 +42,13 @@ for call in [
 """
 
 
-def test_addresses_are_refused():
+AS_WITHOUT_CUDA = "import torch; vars(torch._C).pop('_set_storage_data_ptr_access_error_msg', 0)"
+
+
+@pytest.mark.parametrize("prologue", ["", AS_WITHOUT_CUDA], ids=["as built", "as without CUDA"])
+def test_addresses_are_refused(prologue):
     """In a process of its own, which would die of following one."""
-    assert run_python("-c", REACHES).split() == 12 * ["raised"]
+    assert run_python("-c", prologue + REACHES).split() == 12 * ["raised"]
 
 
 def test_the_cuda_array_interface_is_absent(device):

@@ -11,7 +11,7 @@ import weakref
 import torch
 
 from .._storage import Storage
-from ._wrapper import Wrapper, geometry_of
+from ._wrapper import FORBID_ALL_ADDRESSES, Wrapper, geometry_of
 
 CHECKPOINT_WRITERS = frozenset(
     [
@@ -28,9 +28,15 @@ CHECKPOINT_WRITERS = frozenset(
 _copies: weakref.WeakKeyDictionary[Storage, weakref.ref[torch.Tensor]] = weakref.WeakKeyDictionary()
 
 
-def is_asked_by_checkpoint_writer() -> bool:
-    """Whether one of those modules called the method that calls this function."""
-    return sys._getframe(2).f_globals.get("__name__") in CHECKPOINT_WRITERS
+def asking_module() -> str:
+    """The name of the module that called the method that calls this function."""
+    return str(sys._getframe(2).f_globals.get("__name__"))
+
+
+def may_see_empty_storage(module: str) -> bool:
+    """Where reading the storage could crash, only PyTorch gets it, to tell aliases by."""
+    hands_it_on = module == "torch._tensor"  # as Tensor.storage() does
+    return FORBID_ALL_ADDRESSES is not None or (module.startswith("torch.") and not hands_it_on)
 
 
 def host_copy(tensor: Wrapper) -> torch.Tensor:

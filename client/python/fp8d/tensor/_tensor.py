@@ -19,7 +19,7 @@ from .._storage import (
     is_fake,
     transpose,
 )
-from ._addresses import host_copy, is_asked_by_checkpoint_writer
+from ._addresses import CHECKPOINT_WRITERS, asking_module, host_copy, may_see_empty_storage
 from ._dispatch import dispatch
 from ._wrapper import NO_MEMORY, Geometry, Wrapper, geometry_of
 
@@ -178,14 +178,17 @@ class Float8Tensor(Wrapper):
         raise AttributeError(NO_MEMORY)
 
     def data_ptr(self) -> int:
-        if not is_asked_by_checkpoint_writer():
+        if asking_module() not in CHECKPOINT_WRITERS:
             raise RuntimeError(NO_MEMORY)
         return int(host_copy(self).data_ptr())
 
     def untyped_storage(self) -> Any:
         """PyTorch tells aliases by it. It has the size of the values, but reading it raises."""
-        if is_asked_by_checkpoint_writer():
+        module = asking_module()
+        if module in CHECKPOINT_WRITERS:
             return host_copy(self).untyped_storage()
+        if not may_see_empty_storage(module):
+            raise RuntimeError(NO_MEMORY)
         return super().untyped_storage()
 
     def share_memory_(self) -> "Float8Tensor":

@@ -14,6 +14,8 @@ Geometry = tuple[tuple[int, ...], tuple[int, ...], int]
 """A shape, strides and an offset, in elements of the whole."""
 
 NO_MEMORY = "no memory holds the values of a Float8Tensor: use its dequantize() or its codes"
+FORBID_ALL_ADDRESSES = getattr(torch._C, "_set_storage_data_ptr_access_error_msg", None)
+"""Builds of PyTorch without CUDA may lack it, and can forbid only addresses to write to."""
 _PART_NAMES = ("_whole_codes", "_whole_scales", "_transposed_codes", "_transposed_scales")
 _byte_views = WeakIdKeyDictionary()
 """Of mx scales. The compiler compares its inputs by identity, so each is made once."""
@@ -147,8 +149,7 @@ def _declare_alias(tensor: torch.Tensor, traced_codes: torch.Tensor) -> None:
 
 def _forbid_addresses(tensor: torch.Tensor) -> None:
     """Makes C++ code that asks for the tensor's address raise, where it would follow NULL."""
-    forbid_all = getattr(torch._C, "_set_storage_data_ptr_access_error_msg", None)
-    if forbid_all:
-        forbid_all(torch._C._storage_address(tensor), NO_MEMORY)
-    else:  # builds without CUDA may lack it
+    if FORBID_ALL_ADDRESSES:
+        FORBID_ALL_ADDRESSES(torch._C._storage_address(tensor), NO_MEMORY)
+    else:
         torch._C._set_throw_on_mutable_data_ptr(tensor)
