@@ -15,8 +15,8 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 
-foreach(folder core cpu cuda engine proto proto/grpc files store conformance client/lib client/grpc
-               client/pipeline client/checkpoint client/bench server client/cli client/python)
+foreach(folder core cpu cuda engine proto proto/grpc files files/store conformance client/lib client/lib/grpc
+               files/pipeline models conformance/bench server client/cli client/python)
   add_subdirectory(${folder})
 endforeach()
 add_custom_target(programs DEPENDS fp8 fp8d fp8d_shared fp8d_grpc fp8_shell_files)

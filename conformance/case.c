@@ -8,27 +8,27 @@
 
 #include "core/parameters.h"
 
-const fp8_scaling fp8_case_scalings[] = {
-    [FP8_BY_TENSOR] = {"tensor", FP8D_TILE_TENSOR, FP8D_F32},
-    [FP8_BY_ROW] = {"row", FP8D_TILE_ROW, FP8D_F32},
-    [FP8_BY_COLUMN] = {"column", FP8D_TILE_COLUMN, FP8D_F32},
-    [FP8_BY_GROUP] = {"group", FP8D_TILE_GROUP, FP8D_F32},
-    [FP8_BY_BLOCK] = {"block", FP8D_TILE_BLOCK, FP8D_F32},
-    [FP8_BY_MX] = {"mx", FP8D_TILE_MX, FP8D_E8M0},
-    [FP8_BY_3X5] = {"tile-3-5", {3, 5}, FP8D_F32},
-    [FP8_BY_1X7] = {"tile-1-7", {1, 7}, FP8D_F32},
-    [FP8_BY_ALLX48] = {"tile-all-48", {FP8D_ALL, 48}, FP8D_F32},
-    [FP8_BY_2XALL] = {"tile-2-all", {2, FP8D_ALL}, FP8D_F32},
-    [FP8_BY_32X1_MX] = {"mx-32-1", {32, 1}, FP8D_E8M0},
-    [FP8_BY_1X1] = {"tile-1-1", {1, 1}, FP8D_F32},
-    [FP8_BY_256X256] = {"tile-256-256", {256, 256}, FP8D_F32},
-    [FP8_BY_257X256] = {"tile-257-256", {257, 256}, FP8D_F32},
+const conf_scaling conf_case_scalings[] = {
+    [CONF_BY_TENSOR] = {"tensor", FP8D_TILE_TENSOR, FP8D_F32},
+    [CONF_BY_ROW] = {"row", FP8D_TILE_ROW, FP8D_F32},
+    [CONF_BY_COLUMN] = {"column", FP8D_TILE_COLUMN, FP8D_F32},
+    [CONF_BY_GROUP] = {"group", FP8D_TILE_GROUP, FP8D_F32},
+    [CONF_BY_BLOCK] = {"block", FP8D_TILE_BLOCK, FP8D_F32},
+    [CONF_BY_MX] = {"mx", FP8D_TILE_MX, FP8D_E8M0},
+    [CONF_BY_3X5] = {"tile-3-5", {3, 5}, FP8D_F32},
+    [CONF_BY_1X7] = {"tile-1-7", {1, 7}, FP8D_F32},
+    [CONF_BY_ALLX48] = {"tile-all-48", {FP8D_ALL, 48}, FP8D_F32},
+    [CONF_BY_2XALL] = {"tile-2-all", {2, FP8D_ALL}, FP8D_F32},
+    [CONF_BY_32X1_MX] = {"mx-32-1", {32, 1}, FP8D_E8M0},
+    [CONF_BY_1X1] = {"tile-1-1", {1, 1}, FP8D_F32},
+    [CONF_BY_256X256] = {"tile-256-256", {256, 256}, FP8D_F32},
+    [CONF_BY_257X256] = {"tile-257-256", {257, 256}, FP8D_F32},
 };
 
 static const struct {
   const char *name;
   bool has_format, has_scaling;
-} kinds[FP8_CASE_KINDS] = {
+} kinds[CONF_CASE_KINDS] = {
     [FP8D_OP_QUANTIZE] = {"quantize", true, true},
     [FP8D_OP_DEQUANTIZE] = {"dequantize", true, true},
     [FP8D_OP_AMAX] = {"amax", false, true},
@@ -47,20 +47,20 @@ static const struct {
     [FP8D_OP_ADVANCE] = {"advance"},
     [FP8D_OP_UPDATE_SCALES] = {"update_scales", true},
     [FP8D_OP_RECONCILE] = {"reconcile", true, true},
-    [FP8_CASE_WORKED] = {"literal"},
-    [FP8_CASE_ALL_CASTS] = {"all_casts"},
-    [FP8_CASE_SHARDED] = {"shards", true, true},
-    [FP8_CASE_DELAYED] = {"steps", true},
-    [FP8_CASE_REALIGNED] = {"realigned"},
-    [FP8_CASE_OPTIMIZER] = {"optimizer", true, true},
-    [FP8_CASE_CLIP_CHAIN] = {"clip_chain"},
-    [FP8_CASE_ROUND_TRIP] = {"round_trip", true, true},
-    [FP8_CASE_SPLIT_NORM] = {"split_norm"},
-    [FP8_CASE_RESIDENT] = {"changes", true, true},
-    [FP8_CASE_RECIPE] = {"steps", true, true},
+    [CONF_CASE_WORKED] = {"literal"},
+    [CONF_CASE_ALL_CASTS] = {"all_casts"},
+    [CONF_CASE_SHARDED] = {"shards", true, true},
+    [CONF_CASE_DELAYED] = {"steps", true},
+    [CONF_CASE_REALIGNED] = {"realigned"},
+    [CONF_CASE_OPTIMIZER] = {"optimizer", true, true},
+    [CONF_CASE_CLIP_CHAIN] = {"clip_chain"},
+    [CONF_CASE_ROUND_TRIP] = {"round_trip", true, true},
+    [CONF_CASE_SPLIT_NORM] = {"split_norm"},
+    [CONF_CASE_RESIDENT] = {"changes", true, true},
+    [CONF_CASE_RECIPE] = {"steps", true, true},
 };
 
-__attribute__((format(printf, 2, 3))) static void append(fp8_case_text *to, const char *format,
+__attribute__((format(printf, 2, 3))) static void append(conf_case_text *to, const char *format,
                                                          ...) {
   const size_t used = strlen(to->text);
   va_list arguments;
@@ -70,10 +70,10 @@ __attribute__((format(printf, 2, 3))) static void append(fp8_case_text *to, cons
 }
 
 static const char *dtype_name(int dtype) {
-  return dtype == FP8_MIXED ? "various" : fp8d_dtype_name(dtype);
+  return dtype == CONF_MIXED ? "various" : fp8d_dtype_name(dtype);
 }
 
-static void append_dtypes(fp8_case_text *to, const fp8_case *spec) {
+static void append_dtypes(conf_case_text *to, const conf_case *spec) {
   int from = spec->in, result = kinds[spec->kind].has_format ? spec->format : 0;
   if (spec->kind == FP8D_OP_CONVERT) from = spec->x_format;
   if (spec->kind == FP8D_OP_DEQUANTIZE) from = spec->format;
@@ -82,12 +82,12 @@ static void append_dtypes(fp8_case_text *to, const fp8_case *spec) {
   if (result) append(to, "-%s", dtype_name(result));
 }
 
-fp8_case_text fp8_case_name(const fp8_case *spec) {
-  fp8_case_text name = {""};
+conf_case_text conf_case_name(const conf_case *spec) {
+  conf_case_text name = {""};
   append(&name, "%s/%s", spec->group, kinds[spec->kind].name);
-  if (spec->kind != FP8_CASE_WORKED) {
+  if (spec->kind != CONF_CASE_WORKED) {
     append_dtypes(&name, spec);
-    if (kinds[spec->kind].has_scaling) append(&name, "/%s", fp8_case_scalings[spec->scaling].name);
+    if (kinds[spec->kind].has_scaling) append(&name, "/%s", conf_case_scalings[spec->scaling].name);
     append(&name, spec->rank ? "/" : "/scalar");
     for (int d = 0; d < spec->rank; d++) append(&name, "%s%" PRId64, d ? "x" : "", spec->shape[d]);
     if (spec->other) append(&name, "+%d", spec->other);
@@ -99,20 +99,20 @@ fp8_case_text fp8_case_name(const fp8_case *spec) {
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__})
 
-static void append_choice(fp8_case_text *to, const char *field, int value,
+static void append_choice(conf_case_text *to, const char *field, int value,
                           const char *const *words) {
   if (value) append(to, " %s=%s", field, words[value]);
 }
 
-static void append_bits(fp8_case_text *to, int bits, const char *const *words) {
+static void append_bits(conf_case_text *to, int bits, const char *const *words) {
   for (int bit = 0; bits >> bit; bit++)
     if (bits >> bit & 1) append(to, " %s", words[bit]);
 }
 
-fp8_case_text fp8_case_describe(const fp8_case *spec) {
-  fp8_case_text text = fp8_case_name(spec);
+conf_case_text conf_case_describe(const conf_case *spec) {
+  conf_case_text text = conf_case_name(spec);
 #define X(name) #name,
-  append_bits(&text, spec->with, WORDS(FP8_EXTRAS(X)));
+  append_bits(&text, spec->with, WORDS(CONF_EXTRAS(X)));
 #undef X
   append_bits(&text, spec->options, fp8_option_names);
   append_choice(&text, "scale", spec->scale,
@@ -125,7 +125,7 @@ fp8_case_text fp8_case_describe(const fp8_case *spec) {
   append_choice(&text, "scalars", spec->form, WORDS("", "packed", "shared"));
   append_choice(&text, "layout", spec->layout,
                 WORDS("", "off-by-elements", "off-by-bytes", "after-guard", "before-guard"));
-  if (spec->x_scaling) append(&text, " x_scaling=%s", fp8_case_scalings[spec->x_scaling].name);
+  if (spec->x_scaling) append(&text, " x_scaling=%s", conf_case_scalings[spec->x_scaling].name);
   if (spec->epsilon) append(&text, " epsilon=%d", spec->epsilon);
   if (spec->history) append(&text, " history=%d", spec->history);
   if (spec->steps > 1) append(&text, " steps=%d", spec->steps);
@@ -141,20 +141,20 @@ static int64_t reduced(int64_t size, int way) {
   return size - (way == WAYS_DOWN - 1 ? 1 : size >> (2 * way + 1));
 }
 
-static void drop_unit_dimension(fp8_case *spec) {
+static void drop_unit_dimension(conf_case *spec) {
   if (spec->rank < 2 || spec->shape[0] != 1) return;
   spec->rank--;
   memmove(spec->shape, spec->shape + 1, (size_t)spec->rank * sizeof *spec->shape);
 }
 
-bool fp8_case_simplify(fp8_case *spec, int way) {
+bool conf_case_simplify(conf_case *spec, int way) {
   int *const counts[] = {&spec->tensors, &spec->steps, &spec->other, &spec->history};
-  if (way < FP8_COUNT_OF(counts) * WAYS_DOWN) {
+  if (way < CONF_COUNT_OF(counts) * WAYS_DOWN) {
     int *count = counts[way / WAYS_DOWN];
     *count = (int)reduced(*count, way % WAYS_DOWN);
     return true;
   }
-  way -= FP8_COUNT_OF(counts) * WAYS_DOWN;
+  way -= CONF_COUNT_OF(counts) * WAYS_DOWN;
   if (way < spec->rank * WAYS_DOWN) {
     spec->shape[way / WAYS_DOWN] = reduced(spec->shape[way / WAYS_DOWN], way % WAYS_DOWN);
     drop_unit_dimension(spec);
@@ -163,11 +163,11 @@ bool fp8_case_simplify(fp8_case *spec, int way) {
   way -= spec->rank * WAYS_DOWN;
   int *const choices[] = {&spec->other,   &spec->layout,  &spec->form,      &spec->plant,
                           &spec->epsilon, &spec->scaling, &spec->x_scaling, &spec->fill};
-  if (way < FP8_COUNT_OF(choices)) {
+  if (way < CONF_COUNT_OF(choices)) {
     *choices[way] = 0;
     return true;
   }
-  way -= FP8_COUNT_OF(choices);
+  way -= CONF_COUNT_OF(choices);
   enum { BITS = 30 };
   if (way >= 2 * BITS) return false;
   *(way < BITS ? &spec->with : &spec->options) &= ~(1 << way % BITS);

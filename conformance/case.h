@@ -1,4 +1,4 @@
-/* A case is plain data, from which a scene is built. Every combination of fields is valid: a
+/* A case is plain data, from which a fixture is built. Every combination of fields is valid: a
  * builder ignores what does not apply. That is what lets cases be combined and shrunk blindly. */
 #pragma once
 
@@ -6,50 +6,50 @@
 
 /* Kinds beside those of fp8d_op_kind. */
 enum {
-  FP8_CASE_WORKED = FP8D_OP_RECONCILE + 1, /* literal results; `variant` says which */
-  FP8_CASE_ALL_CASTS,                      /* x to every format, saturating and not */
-  FP8_CASE_SHARDED,                        /* `steps` shards against the unsharded cast */
-  FP8_CASE_DELAYED,                        /* `steps` casts and scale updates */
-  FP8_CASE_REALIGNED,                      /* the same sums at several alignments */
-  FP8_CASE_OPTIMIZER,                      /* norm, then Adam, through temporaries */
-  FP8_CASE_CLIP_CHAIN,                     /* unscale, norm, clip, mean */
-  FP8_CASE_ROUND_TRIP,                     /* amax, scale, cast and back */
-  FP8_CASE_SPLIT_NORM,                     /* sums of shards, then the root */
-  FP8_CASE_RESIDENT,                       /* `steps` changes of a resident tensor */
-  FP8_CASE_RECIPE,                         /* `steps` casts and updates with a recipe */
-  FP8_CASE_KINDS
+  CONF_CASE_WORKED = FP8D_OP_RECONCILE + 1, /* literal results; `variant` says which */
+  CONF_CASE_ALL_CASTS,                      /* x to every format, saturating and not */
+  CONF_CASE_SHARDED,                        /* `steps` shards against the unsharded cast */
+  CONF_CASE_DELAYED,                        /* `steps` casts and scale updates */
+  CONF_CASE_REALIGNED,                      /* the same sums at several alignments */
+  CONF_CASE_OPTIMIZER,                      /* norm, then Adam, through temporaries */
+  CONF_CASE_CLIP_CHAIN,                     /* unscale, norm, clip, mean */
+  CONF_CASE_ROUND_TRIP,                     /* amax, scale, cast and back */
+  CONF_CASE_SPLIT_NORM,                     /* sums of shards, then the root */
+  CONF_CASE_RESIDENT,                       /* `steps` changes of a resident tensor */
+  CONF_CASE_RECIPE,                         /* `steps` casts and updates with a recipe */
+  CONF_CASE_KINDS
 };
 
 /* As a dtype: each tensor of the list has its own. */
-#define FP8_MIXED 63
+#define CONF_MIXED 63
 
-typedef enum fp8_case_scaling {
-  FP8_BY_TENSOR,
-  FP8_BY_ROW,
-  FP8_BY_COLUMN,
-  FP8_BY_GROUP,
-  FP8_BY_BLOCK,
-  FP8_BY_MX,
-  FP8_BY_3X5,
-  FP8_BY_1X7,
-  FP8_BY_ALLX48,
-  FP8_BY_2XALL,
-  FP8_BY_32X1_MX,
-  FP8_BY_1X1,
-  FP8_BY_256X256,
-  FP8_BY_257X256
-} fp8_case_scaling;
+typedef enum conf_case_scaling {
+  CONF_BY_TENSOR,
+  CONF_BY_ROW,
+  CONF_BY_COLUMN,
+  CONF_BY_GROUP,
+  CONF_BY_BLOCK,
+  CONF_BY_MX,
+  CONF_BY_3X5,
+  CONF_BY_1X7,
+  CONF_BY_ALLX48,
+  CONF_BY_2XALL,
+  CONF_BY_32X1_MX,
+  CONF_BY_1X1,
+  CONF_BY_256X256,
+  CONF_BY_257X256
+} conf_case_scaling;
 
-typedef struct fp8_scaling {
+typedef struct conf_scaling {
   const char *name;
   fp8d_tile tile;
   fp8d_dtype dtype; /* of scale_inv */
-} fp8_scaling;
+} conf_scaling;
 
-extern const fp8_scaling fp8_case_scalings[];
+extern const conf_scaling conf_case_scalings[];
 
 /* Optional lists, and other things that a case has or has not. */
-#define FP8_EXTRAS(X)                                                                              \
+#define CONF_EXTRAS(X)                                                                             \
   X(SCALE_INV)                                                                                     \
   X(SCALE_OUT)                                                                                     \
   X(AMAX)                                                                                          \
@@ -71,58 +71,63 @@ extern const fp8_scaling fp8_case_scalings[];
   X(MAXIMA) /* in place of a format */
 
 enum {
-#define X(name) FP8_WITH_BIT_##name,
-  FP8_EXTRAS(X)
+#define X(name) CONF_WITH_BIT_##name,
+  CONF_EXTRAS(X)
 #undef X
 };
 
 enum {
-#define X(name) FP8_WITH_##name = 1 << FP8_WITH_BIT_##name,
-  FP8_EXTRAS(X)
+#define X(name) CONF_WITH_##name = 1 << CONF_WITH_BIT_##name,
+  CONF_EXTRAS(X)
 #undef X
 };
 
-typedef enum fp8_fill {
-  FP8_FILL_TYPICAL,   /* a few binades, with rare large and small values */
-  FP8_FILL_SPARSE,    /* the same between long runs of zeros */
-  FP8_FILL_TINY,      /* around the least normal value */
-  FP8_FILL_HUGE,      /* up to the largest */
-  FP8_FILL_FINITE,    /* any finite bits */
-  FP8_FILL_BITS,      /* any bits */
-  FP8_FILL_CONSTANT,  /* one positive value, on which rounding errors add up */
-  FP8_FILL_COUNTING,  /* the bits count up from `variant` * FP8_COUNTING_CHUNK */
-  FP8_FILL_BOUNDARIES /* f32: each multiple of 2^`variant` as bits, and both its neighbours */
-} fp8_fill;
+typedef enum conf_fill {
+  CONF_FILL_TYPICAL,   /* a few binades, with rare large and small values */
+  CONF_FILL_SPARSE,    /* the same between long runs of zeros */
+  CONF_FILL_TINY,      /* around the least normal value */
+  CONF_FILL_HUGE,      /* up to the largest */
+  CONF_FILL_FINITE,    /* any finite bits */
+  CONF_FILL_BITS,      /* any bits */
+  CONF_FILL_CONSTANT,  /* one positive value, on which rounding errors add up */
+  CONF_FILL_COUNTING,  /* the bits count up from `variant` * CONF_COUNTING_CHUNK */
+  CONF_FILL_BOUNDARIES /* f32: each multiple of 2^`variant` as bits, and both its neighbours */
+} conf_fill;
 
-#define FP8_COUNTING_CHUNK (1 << 20)
+#define CONF_COUNTING_CHUNK (1 << 20)
 
-typedef enum fp8_plant { FP8_PLANT_NONE, FP8_PLANT_NAN, FP8_PLANT_INF, FP8_PLANT_PEAK } fp8_plant;
-typedef enum fp8_spot { FP8_AT_FIRST, FP8_AT_MIDDLE, FP8_AT_LAST } fp8_spot;
+typedef enum conf_plant {
+  CONF_PLANT_NONE,
+  CONF_PLANT_NAN,
+  CONF_PLANT_INF,
+  CONF_PLANT_PEAK
+} conf_plant;
+typedef enum conf_spot { CONF_AT_FIRST, CONF_AT_MIDDLE, CONF_AT_LAST } conf_spot;
 
-typedef enum fp8_case_scale {
-  FP8_SCALE_DERIVED,
-  FP8_SCALE_RANDOM,
-  FP8_SCALE_ONE,
-  FP8_SCALE_THIRD,
-  FP8_SCALE_LARGE,
-  FP8_SCALE_TINY,
-  FP8_SCALE_HUGE
-} fp8_case_scale;
+typedef enum conf_case_scale {
+  CONF_SCALE_DERIVED,
+  CONF_SCALE_RANDOM,
+  CONF_SCALE_ONE,
+  CONF_SCALE_THIRD,
+  CONF_SCALE_LARGE,
+  CONF_SCALE_TINY,
+  CONF_SCALE_HUGE
+} conf_case_scale;
 
 /* The forms of a "scalars" list. */
-typedef enum fp8_case_form { FP8_SEPARATE, FP8_PACKED, FP8_SHARED } fp8_case_form;
+typedef enum conf_case_form { CONF_SEPARATE, CONF_PACKED, CONF_SHARED } conf_case_form;
 
-typedef enum fp8_layout {
-  FP8_ALIGNED,
-  FP8_OFF_BY_ELEMENTS,
-  FP8_OFF_BY_BYTES,
-  FP8_AFTER_GUARD_PAGE,
-  FP8_BEFORE_GUARD_PAGE
-} fp8_layout;
+typedef enum conf_layout {
+  CONF_ALIGNED,
+  CONF_OFF_BY_ELEMENTS,
+  CONF_OFF_BY_BYTES,
+  CONF_AFTER_GUARD_PAGE,
+  CONF_BEFORE_GUARD_PAGE
+} conf_layout;
 
-#define FP8_CASE_RANK 4
+#define CONF_CASE_RANK 4
 
-typedef struct fp8_case {
+typedef struct conf_case {
   const char *group;
   int index; /* in the group */
   uint64_t seed;
@@ -138,33 +143,33 @@ typedef struct fp8_case {
   int tensors;
   int other; /* if not 0, every second tensor is flat and this long */
   int rank;
-  int64_t shape[FP8_CASE_RANK];
+  int64_t shape[CONF_CASE_RANK];
   int listed_shape, length; /* two short ways for the list to set the shape */
-} fp8_case;
+} conf_case;
 
-typedef struct fp8_case_text {
+typedef struct conf_case_text {
   char text[400];
-} fp8_case_text;
+} conf_case_text;
 
-fp8_case_text fp8_case_name(const fp8_case *spec);
+conf_case_text conf_case_name(const conf_case *spec);
 /* The name, and every other field that is set. */
-fp8_case_text fp8_case_describe(const fp8_case *spec);
+conf_case_text conf_case_describe(const conf_case *spec);
 
 /* Makes the case simpler in way number `way`, counting from 0; it may stay as it is. Returns false
  * once there is no such way. */
-bool fp8_case_simplify(fp8_case *spec, int way);
+bool conf_case_simplify(conf_case *spec, int way);
 
 /* Visits the cases that the seed, level, filter and part choose, until a visit fails. */
-typedef fp8d_status (*fp8_case_visitor)(void *context, const fp8_case *spec, fp8d_error *error);
-fp8d_status fp8_cases_visit(const fp8_conformance_options *options, fp8_case_visitor visit,
-                            void *context, fp8d_error *error);
+typedef fp8d_status (*conf_case_visitor)(void *context, const conf_case *spec, fp8d_error *error);
+fp8d_status conf_cases_visit(const conf_options *options, conf_case_visitor visit, void *context,
+                             fp8d_error *error);
 
 /* SplitMix64. */
-static inline uint64_t fp8_case_random(uint64_t *state) {
+static inline uint64_t conf_case_random(uint64_t *state) {
   uint64_t bits = *state += 0x9E3779B97F4A7C15;
   bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
   bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
   return bits ^ bits >> 31;
 }
 
-#define FP8_COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
+#define CONF_COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))

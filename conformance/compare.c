@@ -6,24 +6,24 @@
 #include "conformance/stage.h"
 
 typedef struct comparison {
-  const fp8_stage *stage;
-  const fp8_scene *scene;
-  fp8_case_text *difference;
+  const conf_stage *stage;
+  const conf_fixture *fixture;
+  conf_case_text *difference;
 } comparison;
 
 static const char *image_of(const comparison *c, int buffer) {
-  return c->stage->image + c->scene->buffers[buffer].offset;
+  return c->stage->image + c->fixture->buffers[buffer].offset;
 }
 
 /* Takes the target's sum if it is close enough, so that all which follows must match exactly. */
 static double settle(void *context, const fp8d_tensor *tensor, const void *address, double exact,
                      double bound) {
   const comparison *c = context;
-  const fp8_buffer *buffer = fp8_scene_buffer(c->scene, tensor);
+  const conf_buffer *buffer = conf_fixture_buffer(c->fixture, tensor);
   const int seen = buffer->temp ? buffer->witness : (int)tensor->temp;
   if (!seen || buffer->literal) return exact;
   const double chosen =
-      fp8_ref_read(buffer->dtype, image_of(c, seen) + ((const char *)address - buffer->data));
+      ref_read(buffer->dtype, image_of(c, seen) + ((const char *)address - buffer->data));
   return fabs(chosen - exact) <= bound ? chosen : exact;
 }
 
@@ -41,7 +41,7 @@ static words value_at(fp8d_dtype dtype, const char *address) {
   memcpy(&bits, address, (size_t)size);
   words value;
   snprintf(value.text, sizeof value.text, "%.9g (0x%0*" PRIX64 ")",
-           is_number(dtype) ? fp8_ref_read(dtype, address) : (double)bits, 2 * size, bits);
+           is_number(dtype) ? ref_read(dtype, address) : (double)bits, 2 * size, bits);
   return value;
 }
 
@@ -51,31 +51,31 @@ typedef struct use {
   size_t index;
 } use;
 
-static use find_use(const fp8_scene *scene, int buffer) {
-  for (int op = 0; op < scene->op_count; op++)
+static use find_use(const conf_fixture *fixture, int buffer) {
+  for (int op = 0; op < fixture->op_count; op++)
     for (int role = 0; role < FP8_ROLE_COUNT; role++) {
-      const fp8d_list *list = fp8_op_list(&scene->ops[op].op, role);
+      const fp8d_list *list = fp8_op_list(&fixture->ops[op].op, role);
       for (size_t i = 0; i < list->count; i++)
         if ((int)list->tensors[i].temp == buffer) return (use){op, role, i};
     }
   return (use){0};
 }
 
-static words name_of(const fp8_scene *scene, int buffer) {
-  const use found = find_use(scene, buffer);
+static words name_of(const conf_fixture *fixture, int buffer) {
+  const use found = find_use(fixture, buffer);
   words name;
   snprintf(name.text, sizeof name.text, "operation %d (%s), %s[%zu]", found.op,
-           fp8_op_info_of(scene->ops[found.op].op.kind)->name, fp8_role_name(found.role),
+           fp8_op_info_of(fixture->ops[found.op].op.kind)->name, fp8_role_name(found.role),
            found.index);
   return name;
 }
 
 /* The element of x that an element of `out` came from, if that is what the buffer is. */
-static words source_of(const fp8_scene *scene, int buffer, int64_t element) {
-  const use found = find_use(scene, buffer);
+static words source_of(const conf_fixture *fixture, int buffer, int64_t element) {
+  const use found = find_use(fixture, buffer);
   words source = {""};
   if (found.role != FP8_OUT) return source;
-  const fp8d_tensor *x = &scene->ops[found.op].op.x.tensors[found.index];
+  const fp8d_tensor *x = &fixture->ops[found.op].op.x.tensors[found.index];
   if (x->place != FP8D_RESIDENT && element < fp8_tensor_range(x).count)
     snprintf(source.text, sizeof source.text, "; x is %.60s",
              value_at(x->dtype, (char *)x->data + element * fp8_dtype_bytes(x->dtype)).text);
@@ -83,28 +83,29 @@ static words source_of(const fp8_scene *scene, int buffer, int64_t element) {
 }
 
 static bool both_nan(fp8d_dtype dtype, const char *a, const char *b) {
-  return dtype <= FP8D_F64 && isnan(fp8_ref_read(dtype, a)) && isnan(fp8_ref_read(dtype, b));
+  return dtype <= FP8D_F64 && isnan(ref_read(dtype, a)) && isnan(ref_read(dtype, b));
 }
 
 static bool differs(const comparison *c, int index, const char *found, const char *wanted,
                     const char *whose) {
-  const fp8_buffer *buffer = &c->scene->buffers[index];
+  const conf_buffer *buffer = &c->fixture->buffers[index];
   const int64_t size = fp8_dtype_bytes(buffer->dtype);
   if (memcmp(found, wanted, (size_t)buffer->bytes) == 0) return false;
   for (int64_t at = 0; at < buffer->bytes; at += size) {
     if (memcmp(found + at, wanted + at, (size_t)size) == 0) continue;
-    if (!c->scene->bitwise && both_nan(buffer->dtype, found + at, wanted + at)) continue;
+    if (!c->fixture->bitwise && both_nan(buffer->dtype, found + at, wanted + at)) continue;
     snprintf(c->difference->text, sizeof c->difference->text,
-             "%s, element %" PRId64 ": %s %.60s, not %.60s%.70s", name_of(c->scene, index).text,
+             "%s, element %" PRId64 ": %s %.60s, not %.60s%.70s", name_of(c->fixture, index).text,
              at / size, whose, value_at(buffer->dtype, found + at).text,
-             value_at(buffer->dtype, wanted + at).text, source_of(c->scene, index, at / size).text);
+             value_at(buffer->dtype, wanted + at).text,
+             source_of(c->fixture, index, at / size).text);
     return true;
   }
   return false;
 }
 
 static bool buffer_differs(const comparison *c, int index) {
-  const fp8_buffer *buffer = &c->scene->buffers[index];
+  const conf_buffer *buffer = &c->fixture->buffers[index];
   if (buffer->literal && differs(c, index, buffer->data, buffer->literal, "the reference has"))
     return true;
   if (differs(c, index, image_of(c, index), buffer->data, "got")) return true;
@@ -114,27 +115,28 @@ static bool buffer_differs(const comparison *c, int index) {
 
 /* Checks the guard bytes between two buffers; 0 stands for an end of the image. */
 static bool gap_differs(const comparison *c, int before, int after) {
-  const fp8_buffer *buffers = c->scene->buffers;
+  const conf_buffer *buffers = c->fixture->buffers;
   const int64_t first = before ? buffers[before].offset + buffers[before].bytes : 0;
   const int64_t end = after ? buffers[after].offset : c->stage->used;
   int64_t at = first;
-  while (at < end && c->stage->image[at] == FP8_GUARD_BYTE) at++;
+  while (at < end && c->stage->image[at] == CONF_GUARD_BYTE) at++;
   if (at == end) return false;
   const bool past = before && (!after || at - first < end - at);
   snprintf(c->difference->text, sizeof c->difference->text,
-           "%s: byte %" PRId64 " %s was overwritten", name_of(c->scene, past ? before : after).text,
-           past ? at - first + 1 : end - at, past ? "past its end" : "before its start");
+           "%s: byte %" PRId64 " %s was overwritten",
+           name_of(c->fixture, past ? before : after).text, past ? at - first + 1 : end - at,
+           past ? "past its end" : "before its start");
   return true;
 }
 
-fp8d_status fp8_stage_compare(const fp8_stage *stage, fp8_scene *scene, fp8_case_text *difference,
-                              fp8d_error *error) {
-  comparison c = {stage, scene, difference};
+fp8d_status conf_stage_compare(const conf_stage *stage, conf_fixture *fixture,
+                               conf_case_text *difference, fp8d_error *error) {
+  comparison c = {stage, fixture, difference};
   difference->text[0] = '\0';
-  FP8_TRY(fp8_scene_solve(scene, &(fp8_sum_judge){settle, &c}, error));
+  FP8_TRY(conf_fixture_solve(fixture, &(ref_sum_judge){settle, &c}, error));
   int previous = 0;
-  for (int i = 1; i < scene->buffer_count; i++) {
-    if (scene->buffers[i].temp) continue;
+  for (int i = 1; i < fixture->buffer_count; i++) {
+    if (fixture->buffers[i].temp) continue;
     if (gap_differs(&c, previous, i) || buffer_differs(&c, i)) return FP8D_OK;
     previous = i;
   }

@@ -1,8 +1,8 @@
 /* Holds anything that runs batches to a plain reference, on one list of seeded cases.
  *
- *   fp8_target target = fp8_client_target(client, false);
- *   fp8_conformance_options options = {.level = FP8_LEVEL_STANDARD};
- *   ck_assert_msg(fp8_conformance_check(&target, &options, &error) == FP8D_OK, error.message);
+ *   conf_target target = conf_client_target(client, false);
+ *   conf_options options = {.level = CONF_LEVEL_STANDARD};
+ *   ck_assert_msg(conf_check(&target, &options, &error) == FP8D_OK, error.message);
  *
  * A case is named like "mixed/quantize/bf16-e4m3fn/row/3x129/#17": its group, then what it runs. */
 #pragma once
@@ -10,7 +10,7 @@
 #include "core/error.h"
 
 /* What is tested. Only `run` is required. */
-typedef struct fp8_target {
+typedef struct conf_target {
   /* Runs a batch, and returns once its results are complete. */
   fp8d_status (*run)(void *context, const fp8d_op *ops, size_t count, fp8d_error *error);
   /* Memory at `place`, aligned to 64 bytes: one block for all tensors of a case, with guard bytes
@@ -23,67 +23,66 @@ typedef struct fp8_target {
                           fp8d_error *error);
   fp8d_place place; /* FP8D_HOST or FP8D_DEVICE */
   void *context;
-} fp8_target;
+} conf_target;
 
-typedef enum fp8_level {
-  FP8_LEVEL_QUICK,    /* a pairwise subset of about 35M elements, for slow targets */
-  FP8_LEVEL_STANDARD, /* seconds on a SIMD tier */
-  FP8_LEVEL_FULL      /* minutes and 13 GiB: all 2^32 f32 inputs, a tensor of over 2^31 elements */
-} fp8_level;
+typedef enum conf_level {
+  CONF_LEVEL_QUICK,    /* a pairwise subset of about 35M elements, for slow targets */
+  CONF_LEVEL_STANDARD, /* seconds on a SIMD tier */
+  CONF_LEVEL_FULL      /* minutes and 13 GiB: all 2^32 f32 inputs, a tensor of over 2^31 elements */
+} conf_level;
 
 /* The strings last until the callback returns. */
-typedef struct fp8_case_result {
+typedef struct conf_case_result {
   const char *name;
   const char *failure; /* NULL if it passed; else one line on the first difference or the error */
   const char *minimal; /* with a failure: the smallest case found that fails too, and how */
   int64_t elements;
   double seconds;
-} fp8_case_result;
+} conf_case_result;
 
 /* Zero is a valid choice everywhere. */
-typedef struct fp8_conformance_options {
+typedef struct conf_options {
   uint64_t seed;
   /* Comma-separated parts of names. A case runs if its name holds one of them, or there is none,
    * and holds none of those that start with '-': "quantize/,adam/,-mx". */
   const char *filter;
-  fp8_level level;
+  conf_level level;
   int part, parts;  /* runs every `parts`th case from `part` on, as for tcase_add_loop_test */
   int max_failures; /* stops after that many */
-  void (*report)(void *context, const fp8_case_result *result);
+  void (*report)(void *context, const conf_case_result *result);
   void *context;
-} fp8_conformance_options;
+} conf_options;
 
-typedef struct fp8_conformance_summary {
+typedef struct conf_summary {
   int64_t passed, failed, elements;
-} fp8_conformance_summary;
+} conf_summary;
 
 /* Runs the chosen cases. A case that fails is only reported and counted; the call itself fails if
  * the filter matches nothing, memory runs out or the target is gone. */
-fp8d_status fp8_conformance_run(const fp8_target *target, const fp8_conformance_options *options,
-                                fp8_conformance_summary *summary, fp8d_error *error);
+fp8d_status conf_run(const conf_target *target, const conf_options *options, conf_summary *summary,
+                     fp8d_error *error);
 
 /* Runs them until one fails, which is FP8D_INTERNAL with the case, seed and difference. */
-fp8d_status fp8_conformance_check(const fp8_target *target, const fp8_conformance_options *options,
-                                  fp8d_error *error);
+fp8d_status conf_check(const conf_target *target, const conf_options *options, fp8d_error *error);
 
 /* ---- A client as the target; inline, because only its callers link the client library -------- */
 
-static inline fp8d_status fp8_client_target_run(void *client, const fp8d_op *ops, size_t count,
-                                                fp8d_error *error) {
+static inline fp8d_status conf_client_target_run(void *client, const fp8d_op *ops, size_t count,
+                                                 fp8d_error *error) {
   return fp8d_run(client, ops, count, NULL, error);
 }
 
-static inline fp8d_status fp8_client_target_alloc(void *client, size_t bytes, void **data,
-                                                  fp8d_error *error) {
+static inline fp8d_status conf_client_target_alloc(void *client, size_t bytes, void **data,
+                                                   fp8d_error *error) {
   return fp8d_alloc(client, FP8D_HOST, bytes, data, error);
 }
 
-static inline void fp8_client_target_free(void *client, void *data) { fp8d_free(client, data); }
+static inline void conf_client_target_free(void *client, void *data) { fp8d_free(client, data); }
 
 /* With `shared`, tensors live in host memory from fp8d_alloc. */
-static inline fp8_target fp8_client_target(fp8d_client *client, bool shared) {
-  return (fp8_target){.run = fp8_client_target_run,
-                      .alloc = shared ? fp8_client_target_alloc : NULL,
-                      .free = shared ? fp8_client_target_free : NULL,
-                      .context = client};
+static inline conf_target conf_client_target(fp8d_client *client, bool shared) {
+  return (conf_target){.run = conf_client_target_run,
+                       .alloc = shared ? conf_client_target_alloc : NULL,
+                       .free = shared ? conf_client_target_free : NULL,
+                       .context = client};
 }

@@ -4,7 +4,7 @@ function(fp8d_simd_tier name header)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "FLAGS")
   file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/simd/*.c)
   add_library(fp8_cpu_${name} OBJECT ${sources})
-  target_compile_definitions(fp8_cpu_${name} PRIVATE FP8_TIER=${name} FP8_TIER_HEADER="${header}")
+  target_compile_definitions(fp8_cpu_${name} PRIVATE CPU_TIER=${name} CPU_TIER_HEADER="${header}")
   target_compile_options(fp8_cpu_${name} PRIVATE ${arg_FLAGS})
   target_include_directories(fp8_cpu_${name} PRIVATE
     $<TARGET_PROPERTY:fp8_cpu,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -9,7 +9,7 @@
 
 typedef struct cpu_backend {
   fp8_backend base;
-  fp8_launcher *launcher;
+  cpu_launcher *launcher;
   _Atomic int64_t used;
 } cpu_backend;
 
@@ -19,12 +19,12 @@ static fp8d_status launch(fp8_backend *backend, int lane, const fp8_task *tasks,
                           fp8d_error *error) {
   (void)lane;
   (void)error;
-  fp8_launcher_run(cpu_of(backend)->launcher, tasks, count);
+  cpu_launcher_run(cpu_of(backend)->launcher, tasks, count);
   return FP8D_OK;
 }
 
 static void run_here(fp8_backend *backend, const fp8_task *tasks, size_t count) {
-  fp8_launcher_run_here(cpu_of(backend)->launcher, tasks, count);
+  cpu_launcher_run_here(cpu_of(backend)->launcher, tasks, count);
 }
 
 static fp8d_status alloc(fp8_backend *backend, size_t bytes, void **data, fp8d_error *error) {
@@ -46,12 +46,11 @@ static fp8_memory_use memory_use(fp8_backend *backend) {
 }
 
 static void close_backend(fp8_backend *backend) {
-  fp8_launcher_free(cpu_of(backend)->launcher);
+  cpu_launcher_free(cpu_of(backend)->launcher);
   free(backend);
 }
 
-fp8d_status fp8_cpu_open_tuned(const fp8_cpu_tuning *tuning, fp8_backend **backend,
-                               fp8d_error *error) {
+fp8d_status cpu_open_tuned(const cpu_tuning *tuning, fp8_backend **backend, fp8d_error *error) {
   static const fp8_backend_methods methods = {.launch = launch,
                                               .run_here = run_here,
                                               .alloc = alloc,
@@ -59,7 +58,7 @@ fp8d_status fp8_cpu_open_tuned(const fp8_cpu_tuning *tuning, fp8_backend **backe
                                               .memory_use = memory_use,
                                               .close = close_backend};
   cpu_backend *cpu = calloc(1, sizeof *cpu);
-  if (cpu) cpu->launcher = fp8_launcher_new(tuning);
+  if (cpu) cpu->launcher = cpu_launcher_new(tuning);
   if (!cpu || !cpu->launcher) {
     free(cpu);
     return fp8_fail_memory(error);
@@ -79,8 +78,8 @@ fp8d_status fp8_cpu_open_tuned(const fp8_cpu_tuning *tuning, fp8_backend **backe
   return FP8D_OK;
 }
 
-fp8d_status fp8_cpu_open(int threads, fp8_backend **backend, fp8d_error *error) {
-  fp8_cpu_tuning tuning;
-  FP8_TRY(fp8_cpu_tune(threads, &tuning, error));
-  return fp8_cpu_open_tuned(&tuning, backend, error);
+fp8d_status cpu_open(int threads, fp8_backend **backend, fp8d_error *error) {
+  cpu_tuning tuning;
+  FP8_TRY(cpu_tune(threads, &tuning, error));
+  return cpu_open_tuned(&tuning, backend, error);
 }

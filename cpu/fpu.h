@@ -6,17 +6,17 @@
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 
-typedef unsigned fp8_fpu_mode;
-#define FP8_MXCSR_DEFAULT 0x1F80U
-#define FP8_MXCSR_FLAGS 0x3FU
+typedef unsigned cpu_fpu_mode;
+#define CPU_MXCSR_DEFAULT 0x1F80U
+#define CPU_MXCSR_FLAGS 0x3FU
 
-static inline fp8_fpu_mode fp8_fpu_enter(void) {
-  const fp8_fpu_mode mode = _mm_getcsr();
-  if ((mode & ~FP8_MXCSR_FLAGS) != FP8_MXCSR_DEFAULT) _mm_setcsr(FP8_MXCSR_DEFAULT);
+static inline cpu_fpu_mode cpu_fpu_enter(void) {
+  const cpu_fpu_mode mode = _mm_getcsr();
+  if ((mode & ~CPU_MXCSR_FLAGS) != CPU_MXCSR_DEFAULT) _mm_setcsr(CPU_MXCSR_DEFAULT);
   return mode;
 }
 
-static inline void fp8_fpu_leave(fp8_fpu_mode mode) {
+static inline void cpu_fpu_leave(cpu_fpu_mode mode) {
   if (_mm_getcsr() != mode) _mm_setcsr(mode);
   _mm_sfence(); /* non-temporal stores are ordered by nothing else */
 }
@@ -24,14 +24,14 @@ static inline void fp8_fpu_leave(fp8_fpu_mode mode) {
 #include <fenv.h>
 
 /* The default environment also clears flush-to-zero in AArch64's FPCR. */
-typedef fenv_t fp8_fpu_mode;
+typedef fenv_t cpu_fpu_mode;
 
-static inline fp8_fpu_mode fp8_fpu_enter(void) {
-  fp8_fpu_mode mode;
+static inline cpu_fpu_mode cpu_fpu_enter(void) {
+  cpu_fpu_mode mode;
   fegetenv(&mode);
   fesetenv(FE_DFL_ENV);
   return mode;
 }
 
-static inline void fp8_fpu_leave(fp8_fpu_mode mode) { fesetenv(&mode); }
+static inline void cpu_fpu_leave(cpu_fpu_mode mode) { fesetenv(&mode); }
 #endif

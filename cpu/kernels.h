@@ -5,16 +5,16 @@
 #include "core/rules.h"
 #include "core/tensor.h"
 
-#define FP8_MEMO_TILES 128
+#define CPU_CACHE_TILES 128
 
 /* What a cast may keep from one row to the next, while the scales stay the same. */
-typedef struct fp8_memo {
-  enum { FP8_MEMO_EMPTY, FP8_MEMO_READY, FP8_MEMO_USELESS } state;
-  char tiles[FP8_MEMO_TILES][32];
-} fp8_memo;
+typedef struct cpu_scale_cache {
+  enum { CPU_CACHE_EMPTY, CPU_CACHE_READY, CPU_CACHE_USELESS } state;
+  char tiles[CPU_CACHE_TILES][32];
+} cpu_scale_cache;
 
 /* Consecutive elements, of which each `width` in turn share a scale. */
-typedef struct fp8_span {
+typedef struct cpu_span {
   const char *x;
   char *out;
   fp8d_dtype from, to; /* of x and out */
@@ -23,99 +23,99 @@ typedef struct fp8_span {
   int64_t ahead;      /* the distance in bytes from x to what will be read next */
   bool stream;        /* out may bypass the caches */
   bool saturate, keep_inf;
-  bool scanned;   /* x is finite and the findings have its amax, so `encode` need not look */
-  fp8_memo *memo; /* may be NULL */
-} fp8_span;
+  bool scanned; /* x is finite and the findings have its amax, so `encode` need not look */
+  cpu_scale_cache *cache; /* may be NULL */
+} cpu_span;
 
 /* What kernels met in their input. It only grows. */
-typedef struct fp8_findings {
+typedef struct cpu_findings {
   uint32_t amax; /* f32 bits */
   bool nonfinite;
-} fp8_findings;
+} cpu_findings;
 
-typedef struct fp8_scale_rule {
+typedef struct cpu_scale_rule {
   float maximum, epsilon;
   bool pow2, mx, mx_floor;
-} fp8_scale_rule;
+} cpu_scale_rule;
 
-typedef struct fp8_adam_rule {
+typedef struct cpu_adam_rule {
   fp8_moment first, second;
   float unscale, clip, lr, epsilon, decay;
   bool l2_decay;
-} fp8_adam_rule;
+} cpu_adam_rule;
 
-typedef struct fp8_adam_span {
+typedef struct cpu_adam_span {
   char *weights, *m, *v;
   const char *grad;
   fp8d_dtype grad_dtype;
   const char *copy; /* if not NULL, the F16 or BF16 weights to reconcile with first */
   fp8d_dtype copy_dtype;
   int64_t count;
-} fp8_adam_span;
+} cpu_adam_span;
 
 /* A rectangle and its transpose. Strides count elements. */
-typedef struct fp8_patch {
+typedef struct cpu_patch {
   const char *from;
   char *to;
   int64_t rows, cols, from_stride, to_stride;
   bool stream;
-} fp8_patch;
+} cpu_patch;
 
-typedef struct fp8_kernels {
+typedef struct cpu_kernels {
   /* Floats to FP8; adds to `stats` unless that is NULL. Here and in `decode`, only the portable
    * kernel takes scales that are negative or not finite. */
-  void (*encode)(const fp8_span *span, fp8_findings *findings, fp8d_stats *stats);
-  void (*decode)(const fp8_span *span);
+  void (*encode)(const cpu_span *span, cpu_findings *findings, fp8d_stats *stats);
+  void (*decode)(const cpu_span *span);
   /* Floats times `factor` to floats, perhaps in place. Returns whether x has Inf or NaN. */
-  bool (*multiply)(const fp8_span *span, float factor);
+  bool (*multiply)(const cpu_span *span, float factor);
   /* Raises the i32 in `peaks` of each tile to the bits of its largest |x| as f32, where NaN counts
    * as more than Inf. Returns the largest of the span. */
-  uint32_t (*raise_peaks)(const fp8_span *span, void *peaks);
+  uint32_t (*raise_peaks)(const cpu_span *span, void *peaks);
   /* Sets `out`, in x's dtype, to the largest |x| of each column of `rows` such spans, which lie
    * `stride` bytes apart. */
-  void (*fold_rows)(const fp8_span *span, int64_t rows, int64_t stride);
+  void (*fold_rows)(const cpu_span *span, int64_t rows, int64_t stride);
   /* Each f32 amax to an f32 scale and its inverse, f32 or E8M0. Either output may be NULL. */
-  void (*derive)(const fp8_scale_rule *rule, const char *amaxes, int64_t count, char *scales,
+  void (*derive)(const cpu_scale_rule *rule, const char *amaxes, int64_t count, char *scales,
                  char *inverses);
   /* The sum of fl(x * factor) or its squares, in an order that only the count decides. It is
    * finite if all terms are. */
-  double (*sum)(const fp8_span *span, float factor, bool squares);
-  void (*adam)(const fp8_adam_rule *rule, const fp8_adam_span *span);
+  double (*sum)(const cpu_span *span, float factor, bool squares);
+  void (*adam)(const cpu_adam_rule *rule, const cpu_adam_span *span);
   /* x is what `copy`, of `dtype`, was rounded from. Where they differ, out takes the copy's value.
    * x and out are f32, and may be the same. */
-  void (*reconcile)(const fp8_span *span, const char *copy, fp8d_dtype dtype);
-  void (*transpose_bytes)(const fp8_patch *patch);
-} fp8_kernels;
+  void (*reconcile)(const cpu_span *span, const char *copy, fp8d_dtype dtype);
+  void (*transpose_bytes)(const cpu_patch *patch);
+} cpu_kernels;
 
-extern const fp8_kernels fp8_portable;
+extern const cpu_kernels cpu_portable;
 
-void fp8_add_kernels_avx2(fp8_kernels *table);
-void fp8_add_kernels_avx512(fp8_kernels *table);
+void cpu_add_kernels_avx2(cpu_kernels *table);
+void cpu_add_kernels_avx512(cpu_kernels *table);
 
-void fp8_transpose_words(const fp8_patch *patch);
+void cpu_transpose_words(const cpu_patch *patch);
 
 /* The largest magnitude, as f32 bits, that counts for an amax with these options. */
-static inline uint32_t fp8_amax_limit(uint32_t options) {
+static inline uint32_t cpu_amax_limit(uint32_t options) {
   return options & FP8D_FINITE ? FP8_F32_INF - 1 : FP8_F32_INF;
 }
 
 /* The largest |x| up to `limit`, both as f32 bits, of every `step`th element. */
-uint32_t fp8_amax_up_to(uint32_t limit, const char *x, fp8d_dtype dtype, int64_t count,
+uint32_t cpu_amax_up_to(uint32_t limit, const char *x, fp8d_dtype dtype, int64_t count,
                         int64_t step);
 
 /* `count` elements from `first` on, which is a tile's first unless they lie in one tile. */
-static inline fp8_span fp8_span_part(const fp8_span *span, int64_t first, int64_t count) {
-  fp8_span part = *span;
+static inline cpu_span cpu_span_part(const cpu_span *span, int64_t first, int64_t count) {
+  cpu_span part = *span;
   part.x += first * fp8_dtype_bytes(span->from);
   if (part.out) part.out += first * fp8_dtype_bytes(span->to);
   if (part.scales) part.scales += first / span->width * 4;
   part.count = count;
-  part.memo = NULL;
+  part.cache = NULL;
   return part;
 }
 
-static inline fp8_adam_span fp8_adam_part(const fp8_adam_span *span, int64_t first, int64_t count) {
-  return (fp8_adam_span){.weights = span->weights + first * 4,
+static inline cpu_adam_span cpu_adam_part(const cpu_adam_span *span, int64_t first, int64_t count) {
+  return (cpu_adam_span){.weights = span->weights + first * 4,
                          .m = span->m + first * 4,
                          .v = span->v + first * 4,
                          .grad = span->grad + first * fp8_dtype_bytes(span->grad_dtype),

@@ -14,75 +14,75 @@ typedef struct piece {
   fp8d_stats sums; /* a part that adds to something is one grain, and adds to this instead */
 } piece;
 
-struct fp8_launcher {
-  fp8_kernels kernels;
-  fp8_cpu_tuning tuning;
-  fp8_pool *pool;
+struct cpu_launcher {
+  cpu_kernels kernels;
+  cpu_tuning tuning;
+  cpu_pool *pool;
   pthread_mutex_t raising;
   int count, capacity;
   piece pieces[];
 };
 
-fp8_launcher *fp8_launcher_new(const fp8_cpu_tuning *tuning) {
+cpu_launcher *cpu_launcher_new(const cpu_tuning *tuning) {
   const int capacity = 32 * tuning->threads;
-  fp8_launcher *launcher = malloc(sizeof *launcher + capacity * sizeof(piece));
-  fp8_pool *pool = launcher ? fp8_pool_new(tuning->threads) : NULL;
+  cpu_launcher *launcher = malloc(sizeof *launcher + capacity * sizeof(piece));
+  cpu_pool *pool = launcher ? cpu_pool_new(tuning->threads) : NULL;
   if (!pool) {
     free(launcher);
     return NULL;
   }
-  *launcher = (fp8_launcher){
-      .kernels = fp8_portable, .tuning = *tuning, .pool = pool, .capacity = capacity};
+  *launcher = (cpu_launcher){
+      .kernels = cpu_portable, .tuning = *tuning, .pool = pool, .capacity = capacity};
   if (tuning->add_kernels) tuning->add_kernels(&launcher->kernels);
   pthread_mutex_init(&launcher->raising, NULL);
   return launcher;
 }
 
-void fp8_launcher_free(fp8_launcher *launcher) {
-  fp8_pool_free(launcher->pool);
+void cpu_launcher_free(cpu_launcher *launcher) {
+  cpu_pool_free(launcher->pool);
   pthread_mutex_destroy(&launcher->raising);
   free(launcher);
 }
 
-static fp8_worker worker_of(const fp8_launcher *launcher) {
-  return (fp8_worker){.kernels = &launcher->kernels, .stream_bytes = launcher->tuning.stream_bytes};
+static cpu_worker worker_of(const cpu_launcher *launcher) {
+  return (cpu_worker){.kernels = &launcher->kernels, .stream_bytes = launcher->tuning.stream_bytes};
 }
 
-void fp8_launcher_run_here(const fp8_launcher *launcher, const fp8_task *tasks, size_t count) {
-  fp8_worker worker = worker_of(launcher);
-  fp8_worker_run(&worker, tasks, count);
+void cpu_launcher_run_here(const cpu_launcher *launcher, const fp8_task *tasks, size_t count) {
+  cpu_worker worker = worker_of(launcher);
+  cpu_worker_run(&worker, tasks, count);
 }
 
 static void run_piece(void *context, int index) {
-  fp8_launcher *launcher = context;
+  cpu_launcher *launcher = context;
   piece *mine = &launcher->pieces[index];
-  fp8_worker worker = worker_of(launcher);
+  cpu_worker worker = worker_of(launcher);
   worker.raising = &launcher->raising;
   if (mine->part.count == 0) {
-    fp8_worker_run(&worker, mine->tasks, mine->count);
+    cpu_worker_run(&worker, mine->tasks, mine->count);
     return;
   }
   fp8_task task = *mine->tasks;
   fp8_task_narrow(&task, mine->part);
-  const fp8_role sums = fp8_task_adds_to(&task);
+  const fp8_role sums = cpu_task_adds_to(&task);
   if (sums != FP8_ROLE_COUNT) task.data[sums] = &mine->sums;
-  fp8_worker_run(&worker, &task, 1);
+  cpu_worker_run(&worker, &task, 1);
 }
 
 /* Runs the pieces so far, then adds up their grains in order. */
-static void run_pieces(fp8_launcher *launcher) {
-  fp8_pool_run(launcher->pool, launcher->count, run_piece, launcher);
-  const fp8_fpu_mode mode = fp8_fpu_enter();
+static void run_pieces(cpu_launcher *launcher) {
+  cpu_pool_run(launcher->pool, launcher->count, run_piece, launcher);
+  const cpu_fpu_mode mode = cpu_fpu_enter();
   for (int i = 0; i < launcher->count; i++) {
     const piece *done = &launcher->pieces[i];
-    if (done->part.count > 0 && fp8_task_adds_to(done->tasks) != FP8_ROLE_COUNT)
-      fp8_task_add(done->tasks, &done->sums);
+    if (done->part.count > 0 && cpu_task_adds_to(done->tasks) != FP8_ROLE_COUNT)
+      cpu_task_add(done->tasks, &done->sums);
   }
-  fp8_fpu_leave(mode);
+  cpu_fpu_leave(mode);
   launcher->count = 0;
 }
 
-static void add_piece(fp8_launcher *launcher, piece next) {
+static void add_piece(cpu_launcher *launcher, piece next) {
   if (next.count == 0) return;
   launcher->pieces[launcher->count++] = next;
   if (launcher->count == launcher->capacity) run_pieces(launcher);
@@ -92,7 +92,7 @@ static void add_piece(fp8_launcher *launcher, piece next) {
 static int64_t part_end(const fp8_task *task, int64_t position, int64_t elements) {
   const fp8_grid *grid = &task->grid;
   const int64_t end = task->range.first + task->range.count;
-  if (fp8_task_adds_to(task) != FP8_ROLE_COUNT) return fp8_task_next_cut(task, position);
+  if (cpu_task_adds_to(task) != FP8_ROLE_COUNT) return fp8_task_next_cut(task, position);
   /* Threads should not share cache lines of a transpose, nor meet often at a column's amax. */
   if (task->data[FP8_TRANSPOSED] || (task->op->kind == FP8D_OP_AMAX && grid->tile_rows > 1))
     elements = fp8_max(elements, 128 * grid->cols);
@@ -102,8 +102,8 @@ static int64_t part_end(const fp8_task *task, int64_t position, int64_t elements
   return fp8_task_next_cut(task, wanted - 1);
 }
 
-static void add_parts(fp8_launcher *launcher, const fp8_task *task, int64_t elements) {
-  if (fp8_task_is_skipped(task)) return;
+static void add_parts(cpu_launcher *launcher, const fp8_task *task, int64_t elements) {
+  if (cpu_task_is_skipped(task)) return;
   for (int64_t position = task->range.first; position < task->range.first + task->range.count;) {
     const int64_t end = part_end(task, position, elements);
     add_piece(launcher, (piece){.tasks = task, .count = 1, .part = {position, end - position}});
@@ -114,8 +114,8 @@ static void add_parts(fp8_launcher *launcher, const fp8_task *task, int64_t elem
 /* What a task costs besides its data, in bytes of traffic. */
 #define TASK_BYTES 512
 
-void fp8_launcher_run(fp8_launcher *launcher, const fp8_task *tasks, size_t count) {
-  const fp8_cpu_tuning *tuning = &launcher->tuning;
+void cpu_launcher_run(cpu_launcher *launcher, const fp8_task *tasks, size_t count) {
+  const cpu_tuning *tuning = &launcher->tuning;
   if (count == 0) return;
   /* Tasks of a launch are of one kind, so the first one's traffic is near enough for all. */
   const int64_t traffic = tuning->threads > 1 ? fp8_max(1, tasks->traffic) : 1;
@@ -124,7 +124,7 @@ void fp8_launcher_run(fp8_launcher *launcher, const fp8_task *tasks, size_t coun
   for (size_t i = 0; i < count && tuning->threads > 1; i++)
     total += tasks[i].range.count + overhead;
   if (total * traffic < 2 * tuning->share_bytes || fp8_op_info_of(tasks->op->kind)->indivisible) {
-    fp8_launcher_run_here(launcher, tasks, count);
+    cpu_launcher_run_here(launcher, tasks, count);
     return;
   }
   const int64_t share = fp8_max(tuning->share_bytes / traffic, total / (8 * tuning->threads)) + 1;

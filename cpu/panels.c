@@ -4,9 +4,9 @@
  * row. */
 enum { FUSED_ROW = 8192 };
 
-void fp8_panels_start(fp8_panels *panels, const fp8_task *task, fp8_range range) {
+void cpu_panels_start(cpu_panels *panels, const fp8_task *task, fp8_range range) {
   const fp8_grid *grid = &task->grid;
-  *panels = (fp8_panels){.task = task,
+  *panels = (cpu_panels){.task = task,
                          .position = range.first,
                          .end = range.first + range.count,
                          .whole_tiles = fp8_task_is_fused(task)};
@@ -20,26 +20,26 @@ void fp8_panels_start(fp8_panels *panels, const fp8_task *task, fp8_range range)
 }
 
 /* Takes up to `most` of `left` columns, from `phase` columns into a tile of `width`. */
-static void take_columns(const fp8_panels *panels, int64_t width, int64_t phase, int64_t left,
-                         int64_t most, fp8_panel *panel) {
+static void take_columns(const cpu_panels *panels, int64_t width, int64_t phase, int64_t left,
+                         int64_t most, cpu_panel *panel) {
   if (phase > 0 || width >= fp8_min(most, left)) {
     panel->cols = fp8_min(left, width - phase);
     if (!panels->whole_tiles) panel->cols = fp8_min(panel->cols, most);
     panel->width = panel->cols;
     panel->tiles = 1;
   } else {
-    panel->cols = fp8_min(left, fp8_min(most / width, FP8_PANEL_TILES) * width);
+    panel->cols = fp8_min(left, fp8_min(most / width, CPU_PANEL_TILES) * width);
     panel->width = width;
     panel->tiles = fp8_ceil_div(panel->cols, width);
   }
   panel->ends_rows = panel->cols == left;
 }
 
-static int64_t most_columns(const fp8_panels *panels, int64_t rows) {
-  return panels->whole_tiles && rows == 1 ? FUSED_ROW : FP8_PANEL_COLS;
+static int64_t most_columns(const cpu_panels *panels, int64_t rows) {
+  return panels->whole_tiles && rows == 1 ? FUSED_ROW : CPU_PANEL_COLS;
 }
 
-static void next_flat(fp8_panels *panels, fp8_panel *panel) {
+static void next_flat(cpu_panels *panels, cpu_panel *panel) {
   const int64_t width = panels->flat_width;
   const int64_t tile = panels->position < width ? 0 : panels->position / width;
   panel->rows = 1;
@@ -51,7 +51,7 @@ static void next_flat(fp8_panels *panels, fp8_panel *panel) {
 }
 
 /* A strip is a part of one row, or whole rows of one band. */
-static void next_in_strip(fp8_panels *panels, fp8_panel *panel) {
+static void next_in_strip(cpu_panels *panels, cpu_panel *panel) {
   const fp8_grid *grid = &panels->task->grid;
   const int64_t left = panels->end - panels->position;
   const int64_t edge = panels->position % grid->cols;
@@ -72,7 +72,7 @@ static void next_in_strip(fp8_panels *panels, fp8_panel *panel) {
   panels->col = 0;
 }
 
-bool fp8_panels_next(fp8_panels *panels, fp8_panel *panel) {
+bool cpu_panels_next(cpu_panels *panels, cpu_panel *panel) {
   if (panels->position == panels->end) return false;
   panel->offset = panels->position + panels->col - panels->task->range.first;
   if (panels->flat_width) {

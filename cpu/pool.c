@@ -21,7 +21,7 @@ typedef struct gate {
   atomic_int sleepers;
 } gate;
 
-struct fp8_pool {
+struct cpu_pool {
   /* Whoever lowers `unclaimed` owns a piece, and the job stands still until that is finished. So
    * the caller never waits for a helper that is slow to wake. */
   gate unclaimed;
@@ -62,7 +62,7 @@ static void open_gate(gate *on, int value, int wake) {
   if (on->sleepers > 0) syscall(SYS_futex, &on->value, FUTEX_WAKE_PRIVATE, wake, NULL, NULL, 0);
 }
 
-static void take_pieces(fp8_pool *pool) {
+static void take_pieces(cpu_pool *pool) {
   for (int left = pool->unclaimed.value; left > 0;) {
     if (!atomic_compare_exchange_weak(&pool->unclaimed.value, &left, left - 1)) continue;
     pool->work(pool->context, pool->count - left);
@@ -72,7 +72,7 @@ static void take_pieces(fp8_pool *pool) {
 }
 
 static void *help(void *argument) {
-  fp8_pool *pool = argument;
+  cpu_pool *pool = argument;
   pthread_setname_np(pthread_self(), "fp8-cpu");
   while (pool->unclaimed.value != STOPPING) {
     take_pieces(pool);
@@ -83,7 +83,7 @@ static void *help(void *argument) {
 
 /* A new thread inherits its creator's mask, so the mask is set around the call. If a thread faults
  * with that signal blocked, the kernel ends the process without calling the program's handler. */
-int fp8_thread_create(pthread_t *thread, void *(*body)(void *), void *argument) {
+int cpu_thread_create(pthread_t *thread, void *(*body)(void *), void *argument) {
   static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGABRT};
   sigset_t blocked;
   sigset_t before;
@@ -95,9 +95,9 @@ int fp8_thread_create(pthread_t *thread, void *(*body)(void *), void *argument) 
   return failure;
 }
 
-static void start_helpers(fp8_pool *pool, int wanted) {
+static void start_helpers(cpu_pool *pool, int wanted) {
   while (pool->started < wanted) {
-    if (fp8_thread_create(&pool->threads[pool->started], help, pool) != 0) {
+    if (cpu_thread_create(&pool->threads[pool->started], help, pool) != 0) {
       pool->helpers = pool->started;
       break;
     }
@@ -105,16 +105,16 @@ static void start_helpers(fp8_pool *pool, int wanted) {
   }
 }
 
-fp8_pool *fp8_pool_new(int threads) {
-  const size_t size = sizeof(fp8_pool) + (size_t)threads * sizeof(pthread_t);
+cpu_pool *cpu_pool_new(int threads) {
+  const size_t size = sizeof(cpu_pool) + (size_t)threads * sizeof(pthread_t);
   void *memory;
-  if (posix_memalign(&memory, _Alignof(fp8_pool), size) != 0) return NULL;
-  fp8_pool *pool = memory;
-  *pool = (fp8_pool){.owner = getpid(), .helpers = threads - 1};
+  if (posix_memalign(&memory, _Alignof(cpu_pool), size) != 0) return NULL;
+  cpu_pool *pool = memory;
+  *pool = (cpu_pool){.owner = getpid(), .helpers = threads - 1};
   return pool;
 }
 
-void fp8_pool_free(fp8_pool *pool) {
+void cpu_pool_free(cpu_pool *pool) {
   if (!pool) return;
   open_gate(&pool->unclaimed, STOPPING, INT_MAX);
   /* The child of a fork has none of the threads. */
@@ -123,7 +123,7 @@ void fp8_pool_free(fp8_pool *pool) {
   free(pool);
 }
 
-void fp8_pool_run(fp8_pool *pool, int count, void (*work)(void *context, int piece),
+void cpu_pool_run(cpu_pool *pool, int count, void (*work)(void *context, int piece),
                   void *context) {
   if (count == 1) work(context, 0);
   if (count <= 1) return;

@@ -15,21 +15,21 @@ static inline void tally(float x, float scale, uint8_t code, fp8_format format, 
   const fp8d_stats one = {.sum_squares = (double)x * x,
                           .error_squares = error * error,
                           .max_error = error,
-                          .clipped = fp8_round_magnitude(fp8_magnitude(x * scale), format) >
+                          .clipped = fp8_round_magnitude(cpu_magnitude(x * scale), format) >
                                      format.max_code,
                           .flushed = x != 0 && decoded == 0};
   fp8_stats_add(stats, &one);
 }
 
-FP8_SPECIALIZED void encode_from(fp8d_dtype from, fp8_span span, fp8_findings *findings,
+CPU_SPECIALIZED void encode_from(fp8d_dtype from, cpu_span span, cpu_findings *findings,
                                  fp8d_stats *stats) {
   const fp8_format format = fp8_format_of(span.to);
-  fp8_findings found = *findings;
+  cpu_findings found = *findings;
   for (int64_t i = 0, tile = 0; i < span.count; tile++) {
-    const float scale = fp8_get_f32(span.scales, tile);
+    const float scale = cpu_get_f32(span.scales, tile);
     for (const int64_t end = fp8_min(span.count, i + span.width); i < end; i++) {
-      const float x = fp8_get_float(from, span.x, i);
-      const uint32_t magnitude = fp8_magnitude(x);
+      const float x = cpu_get_float(from, span.x, i);
+      const uint32_t magnitude = cpu_magnitude(x);
       const bool saturate = span.saturate && !(span.keep_inf && magnitude == FP8_F32_INF);
       const uint8_t code = fp8_encode(x * scale, format, saturate);
       span.out[i] = (char)code;
@@ -41,76 +41,76 @@ FP8_SPECIALIZED void encode_from(fp8d_dtype from, fp8_span span, fp8_findings *f
   *findings = found;
 }
 
-static void encode(const fp8_span *span, fp8_findings *findings, fp8d_stats *stats) {
-  FP8_BY_FLOAT(span->from, encode_from, *span, findings, stats);
+static void encode(const cpu_span *span, cpu_findings *findings, fp8d_stats *stats) {
+  CPU_BY_FLOAT(span->from, encode_from, *span, findings, stats);
 }
 
-FP8_SPECIALIZED void decode_to(fp8d_dtype to, fp8_span span) {
+CPU_SPECIALIZED void decode_to(fp8d_dtype to, cpu_span span) {
   const fp8_format format = fp8_format_of(span.from);
   for (int64_t i = 0, tile = 0; i < span.count; tile++) {
-    const float scale = fp8_get_f32(span.scales, tile);
+    const float scale = cpu_get_f32(span.scales, tile);
     for (const int64_t end = fp8_min(span.count, i + span.width); i < end; i++)
-      fp8_put_float(to, span.out, i, fp8_decode((uint8_t)span.x[i], format) * scale);
+      cpu_put_float(to, span.out, i, fp8_decode((uint8_t)span.x[i], format) * scale);
   }
 }
 
-static void decode(const fp8_span *span) { FP8_BY_FLOAT(span->to, decode_to, *span); }
+static void decode(const cpu_span *span) { CPU_BY_FLOAT(span->to, decode_to, *span); }
 
-FP8_SPECIALIZED bool multiply_from(fp8d_dtype from, fp8_span span, float factor) {
+CPU_SPECIALIZED bool multiply_from(fp8d_dtype from, cpu_span span, float factor) {
   bool nonfinite = false;
   for (int64_t i = 0; i < span.count; i++) {
-    const float x = fp8_get_float(from, span.x, i);
+    const float x = cpu_get_float(from, span.x, i);
     nonfinite |= !fp8_is_finite(x);
-    fp8_put_float(span.to, span.out, i, x * factor);
+    cpu_put_float(span.to, span.out, i, x * factor);
   }
   return nonfinite;
 }
 
-static bool multiply(const fp8_span *span, float factor) {
-  return FP8_BY_FLOAT(span->from, multiply_from, *span, factor);
+static bool multiply(const cpu_span *span, float factor) {
+  return CPU_BY_FLOAT(span->from, multiply_from, *span, factor);
 }
 
-FP8_SPECIALIZED uint32_t raise_peaks_of(fp8d_dtype from, fp8_span span, void *peaks) {
+CPU_SPECIALIZED uint32_t raise_peaks_of(fp8d_dtype from, cpu_span span, void *peaks) {
   int64_t highest = 0;
   for (int64_t i = 0, tile = 0; i < span.count; tile++) {
     int64_t peak = 0;
     for (const int64_t end = fp8_min(span.count, i + span.width); i < end; i++)
-      peak = fp8_max(peak, fp8_magnitude(fp8_get_float(from, span.x, i)));
-    fp8_raise_i32(peaks, tile, (int32_t)peak);
+      peak = fp8_max(peak, cpu_magnitude(cpu_get_float(from, span.x, i)));
+    cpu_raise_i32(peaks, tile, (int32_t)peak);
     highest = fp8_max(highest, peak);
   }
   return (uint32_t)highest;
 }
 
-static uint32_t raise_peaks(const fp8_span *span, void *peaks) {
-  return FP8_BY_FLOAT(span->from, raise_peaks_of, *span, peaks);
+static uint32_t raise_peaks(const cpu_span *span, void *peaks) {
+  return CPU_BY_FLOAT(span->from, raise_peaks_of, *span, peaks);
 }
 
-static void fold_rows(const fp8_span *span, int64_t rows, int64_t stride) {
+static void fold_rows(const cpu_span *span, int64_t rows, int64_t stride) {
   memset(span->out, 0, span->count * fp8_dtype_bytes(span->from));
   for (int64_t row = 0; row < rows; row++) {
     const char *x = span->x + row * stride;
     for (int64_t i = 0; i < span->count && span->from == FP8D_F32; i++)
-      fp8_raise_i32(span->out, i, fp8_get_i32(x, i) & (int32_t)FP8_F32_ABS);
+      cpu_raise_i32(span->out, i, cpu_get_i32(x, i) & (int32_t)FP8_F32_ABS);
     for (int64_t i = 0; i < span->count && span->from != FP8D_F32; i++)
-      fp8_put_u16(span->out, i, fp8_max(fp8_get_u16(span->out, i), fp8_get_u16(x, i) & 0x7FFF));
+      cpu_put_u16(span->out, i, fp8_max(cpu_get_u16(span->out, i), cpu_get_u16(x, i) & 0x7FFF));
   }
 }
 
-uint32_t fp8_amax_up_to(uint32_t limit, const char *x, fp8d_dtype dtype, int64_t count,
+uint32_t cpu_amax_up_to(uint32_t limit, const char *x, fp8d_dtype dtype, int64_t count,
                         int64_t step) {
   uint32_t amax = 0;
   for (int64_t i = 0; i < count; i++) {
-    const uint32_t magnitude = fp8_magnitude(fp8_get_float(dtype, x, i * step));
+    const uint32_t magnitude = cpu_magnitude(cpu_get_float(dtype, x, i * step));
     if (magnitude > amax && magnitude <= limit) amax = magnitude;
   }
   return amax;
 }
 
-static void derive(const fp8_scale_rule *rule, const char *amaxes, int64_t count, char *scales,
+static void derive(const cpu_scale_rule *rule, const char *amaxes, int64_t count, char *scales,
                    char *inverses) {
   for (int64_t i = 0; i < count; i++) {
-    const float amax = fp8_get_f32(amaxes, i);
+    const float amax = cpu_get_f32(amaxes, i);
     float scale;
     if (rule->mx) {
       const uint8_t byte = fp8_mx_byte(amax, rule->maximum, rule->mx_floor);
@@ -118,63 +118,63 @@ static void derive(const fp8_scale_rule *rule, const char *amaxes, int64_t count
       if (inverses) inverses[i] = (char)byte;
     } else {
       scale = fp8_scale_from_amax(amax, rule->maximum, rule->epsilon, rule->pow2);
-      if (inverses) fp8_put_f32(inverses, i, 1.0F / scale);
+      if (inverses) cpu_put_f32(inverses, i, 1.0F / scale);
     }
-    if (scales) fp8_put_f32(scales, i, scale);
+    if (scales) cpu_put_f32(scales, i, scale);
   }
 }
 
-FP8_SPECIALIZED double sum_of(fp8d_dtype from, fp8_span span, float factor, bool squares) {
+CPU_SPECIALIZED double sum_of(fp8d_dtype from, cpu_span span, float factor, bool squares) {
   double total = 0;
   for (int64_t i = 0; i < span.count; i++) {
-    const double term = fp8_get_float(from, span.x, i) * factor;
+    const double term = cpu_get_float(from, span.x, i) * factor;
     total += squares ? term * term : term;
   }
   return total;
 }
 
-static double sum(const fp8_span *span, float factor, bool squares) {
-  return FP8_BY_FLOAT(span->from, sum_of, *span, factor, squares);
+static double sum(const cpu_span *span, float factor, bool squares) {
+  return CPU_BY_FLOAT(span->from, sum_of, *span, factor, squares);
 }
 
-FP8_SPECIALIZED bool rounds_to(fp8d_dtype dtype, float value, float copy) {
+CPU_SPECIALIZED bool rounds_to(fp8d_dtype dtype, float value, float copy) {
   char rounded[4];
-  fp8_put_float(dtype, rounded, 0, value);
-  return fp8_get_float(dtype, rounded, 0) == copy;
+  cpu_put_float(dtype, rounded, 0, value);
+  return cpu_get_float(dtype, rounded, 0) == copy;
 }
 
-FP8_SPECIALIZED void reconcile_with(fp8d_dtype dtype, fp8_span span, const char *copy) {
+CPU_SPECIALIZED void reconcile_with(fp8d_dtype dtype, cpu_span span, const char *copy) {
   for (int64_t i = 0; i < span.count; i++) {
-    const float held = fp8_get_float(dtype, copy, i);
-    if (!rounds_to(dtype, fp8_get_f32(span.x, i), held)) fp8_put_f32(span.out, i, held);
+    const float held = cpu_get_float(dtype, copy, i);
+    if (!rounds_to(dtype, cpu_get_f32(span.x, i), held)) cpu_put_f32(span.out, i, held);
   }
 }
 
-static void reconcile(const fp8_span *span, const char *copy, fp8d_dtype dtype) {
-  FP8_BY_FLOAT(dtype, reconcile_with, *span, copy);
+static void reconcile(const cpu_span *span, const char *copy, fp8d_dtype dtype) {
+  CPU_BY_FLOAT(dtype, reconcile_with, *span, copy);
 }
 
-static void adam(const fp8_adam_rule *rule, const fp8_adam_span *span) {
+static void adam(const cpu_adam_rule *rule, const cpu_adam_span *span) {
   if (span->copy)
-    reconcile(&(fp8_span){.x = span->weights, .out = span->weights, .count = span->count},
+    reconcile(&(cpu_span){.x = span->weights, .out = span->weights, .count = span->count},
               span->copy, span->copy_dtype);
   for (int64_t i = 0; i < span->count; i++) {
-    const float weight = fp8_get_f32(span->weights, i);
-    float grad = fp8_get_float(span->grad_dtype, span->grad, i) * rule->unscale * rule->clip;
+    const float weight = cpu_get_f32(span->weights, i);
+    float grad = cpu_get_float(span->grad_dtype, span->grad, i) * rule->unscale * rule->clip;
     if (rule->l2_decay) grad += rule->decay * weight;
-    const float m = rule->first.keep * fp8_get_f32(span->m, i) + rule->first.take * grad;
-    const float v = rule->second.keep * fp8_get_f32(span->v, i) + rule->second.take * grad * grad;
+    const float m = rule->first.keep * cpu_get_f32(span->m, i) + rule->first.take * grad;
+    const float v = rule->second.keep * cpu_get_f32(span->v, i) + rule->second.take * grad * grad;
     float update =
         m / rule->first.correction / (sqrtf(v / rule->second.correction) + rule->epsilon);
     if (!rule->l2_decay) update += rule->decay * weight;
-    fp8_put_f32(span->m, i, m);
-    fp8_put_f32(span->v, i, v);
-    fp8_put_f32(span->weights, i, weight - rule->lr * update);
+    cpu_put_f32(span->m, i, m);
+    cpu_put_f32(span->v, i, v);
+    cpu_put_f32(span->weights, i, weight - rule->lr * update);
   }
 }
 
 /* By squares, so that each cache line on either side is fetched once. */
-FP8_SPECIALIZED void transpose(fp8_patch patch, int64_t size) {
+CPU_SPECIALIZED void transpose(cpu_patch patch, int64_t size) {
   enum { SIDE = 32 };
   for (int64_t top = 0; top < patch.rows; top += SIDE) {
     const int64_t bottom = fp8_min(patch.rows, top + SIDE);
@@ -186,10 +186,10 @@ FP8_SPECIALIZED void transpose(fp8_patch patch, int64_t size) {
   }
 }
 
-static void transpose_bytes(const fp8_patch *patch) { transpose(*patch, 1); }
-void fp8_transpose_words(const fp8_patch *patch) { transpose(*patch, 4); }
+static void transpose_bytes(const cpu_patch *patch) { transpose(*patch, 1); }
+void cpu_transpose_words(const cpu_patch *patch) { transpose(*patch, 4); }
 
-const fp8_kernels fp8_portable = {.encode = encode,
+const cpu_kernels cpu_portable = {.encode = encode,
                                   .decode = decode,
                                   .multiply = multiply,
                                   .raise_peaks = raise_peaks,

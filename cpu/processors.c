@@ -47,7 +47,7 @@ static int64_t least_quota(const char *root, const char *controllers, const char
   return least;
 }
 
-int fp8_cgroup_processors(const char *membership, const char *root) {
+int cpu_cgroup_processors(const char *membership, const char *root) {
   FILE *file = fopen(membership, "re");
   if (!file) return 0;
   int64_t least = INT_MAX;
@@ -63,11 +63,11 @@ int fp8_cgroup_processors(const char *membership, const char *root) {
   return least == INT_MAX ? 0 : (int)least;
 }
 
-int fp8_cpu_default_threads(void) {
+int cpu_default_threads(void) {
   cpu_set_t mask[8]; /* the call fails unless the mask has room for every processor */
   int64_t count = sched_getaffinity(0, sizeof mask, mask) == 0 ? CPU_COUNT_S(sizeof mask, mask)
                                                                : sysconf(_SC_NPROCESSORS_ONLN);
-  const int quota = fp8_cgroup_processors("/proc/self/cgroup", "/sys/fs/cgroup");
+  const int quota = cpu_cgroup_processors("/proc/self/cgroup", "/sys/fs/cgroup");
   if (quota > 0) count = fp8_min(count, quota);
-  return (int)fp8_min(fp8_max(count, 1), FP8_MAX_THREADS);
+  return (int)fp8_min(fp8_max(count, 1), CPU_MAX_THREADS);
 }

@@ -3,8 +3,8 @@
 
 #include "cpu/worker.h"
 
-fp8_scale_rule fp8_scale_rule_of(const fp8_task *task, float maximum) {
-  return (fp8_scale_rule){.maximum = maximum,
+cpu_scale_rule cpu_scale_rule_of(const fp8_task *task, float maximum) {
+  return (cpu_scale_rule){.maximum = maximum,
                           .epsilon = task->op->epsilon,
                           .pow2 = task->op->options & FP8D_POW2,
                           .mx =
@@ -12,16 +12,16 @@ fp8_scale_rule fp8_scale_rule_of(const fp8_task *task, float maximum) {
                           .mx_floor = task->op->options & FP8D_MX_FLOOR};
 }
 
-void fp8_drive_compute_scale(fp8_worker *worker, const fp8_task *task) {
+void cpu_drive_compute_scale(cpu_worker *worker, const fp8_task *task) {
   const fp8d_op *op = task->op;
-  const fp8_scale_rule rule =
-      fp8_scale_rule_of(task, op->maximum != 0 ? op->maximum : fp8_format_of(op->format).max);
+  const cpu_scale_rule rule =
+      cpu_scale_rule_of(task, op->maximum != 0 ? op->maximum : fp8_format_of(op->format).max);
   char *scales = task->data[FP8_SCALE_OUT];
   char *inverses = task->data[FP8_SCALE_INV];
   if (op->options & FP8_FROM_SLOTS) {
-    fp8_put_f32(
+    cpu_put_f32(
         scales, 0,
-        fp8_slot_scale(fp8_get_f32(task->data[FP8_X], 0), fp8_task_scalar(task, FP8_MAXIMA, 0)));
+        fp8_slot_scale(cpu_get_f32(task->data[FP8_X], 0), cpu_task_scalar(task, FP8_MAXIMA, 0)));
     return;
   }
   if (!(op->options & FP8D_FROM_SCALE)) {
@@ -29,39 +29,39 @@ void fp8_drive_compute_scale(fp8_worker *worker, const fp8_task *task) {
     return;
   }
   for (int64_t i = 0; i < task->range.count; i++) {
-    const float scale = fp8_get_f32(task->data[FP8_X], i);
-    if (scales) fp8_put_f32(scales, i, scale);
+    const float scale = cpu_get_f32(task->data[FP8_X], i);
+    if (scales) cpu_put_f32(scales, i, scale);
     if (rule.mx) {
       inverses[i] = (char)(fp8_bits(1.0F / scale) >> 23);
     } else if (inverses) {
-      fp8_put_f32(inverses, i, 1.0F / scale);
+      cpu_put_f32(inverses, i, 1.0F / scale);
     }
   }
 }
 
-void fp8_drive_finish_sums(fp8_worker *worker, const fp8_task *task) {
+void cpu_drive_finish_sums(cpu_worker *worker, const fp8_task *task) {
   const void *counts = task->data[FP8_COUNTS];
   const bool means = task->dtype[FP8_COUNTS] != FP8D_DTYPE_UNSET;
   double all = 0;
   double elements = 0;
   for (int64_t i = 0; i < task->range.count; i++) {
-    const double sum = fp8_get_f64(task->data[FP8_X], i);
-    const double count = means ? (double)(int64_t)fp8_get_u64(counts, i) : 0;
+    const double sum = cpu_get_f64(task->data[FP8_X], i);
+    const double count = means ? (double)(int64_t)cpu_get_u64(counts, i) : 0;
     if (task->data[FP8_EACH])
-      fp8_put_f32(task->data[FP8_EACH], i, (float)(means ? sum / count : sqrt(sum)));
+      cpu_put_f32(task->data[FP8_EACH], i, (float)(means ? sum / count : sqrt(sum)));
     all += sum;
     elements += count;
   }
   const float total = (float)(means ? all / elements : sqrt(all));
-  if (task->data[FP8_TOTAL]) fp8_put_f32(task->data[FP8_TOTAL], 0, total);
-  if (task->data[FP8_SUM]) fp8_put_f64(task->data[FP8_SUM], 0, all);
-  fp8_worker_report(worker, task, (fp8_findings){.nonfinite = !means && !fp8_is_finite(total)});
+  if (task->data[FP8_TOTAL]) cpu_put_f32(task->data[FP8_TOTAL], 0, total);
+  if (task->data[FP8_SUM]) cpu_put_f64(task->data[FP8_SUM], 0, all);
+  cpu_worker_report(worker, task, (cpu_findings){.nonfinite = !means && !fp8_is_finite(total)});
 }
 
 enum { SLOT_GROUP = 1024 };
 
 /* Updates neighbouring slots, none of them idle, a row of the history at a time. */
-static void update_slots(const fp8_worker *worker, const fp8_task *task, fp8_range slots) {
+static void update_slots(const cpu_worker *worker, const fp8_task *task, fp8_range slots) {
   const fp8d_op *op = task->op;
   const int64_t stride = task->grid.cols * 4;
   const size_t bytes = slots.count * 4;
@@ -71,7 +71,7 @@ static void update_slots(const fp8_worker *worker, const fp8_task *task, fp8_ran
   memcpy(newest, history, bytes);
   memcpy(amaxes, history, bytes);
   for (int64_t row = 1; row < task->grid.rows; row++) {
-    const fp8_span old = {.x = history + row * stride,
+    const cpu_span old = {.x = history + row * stride,
                           .from = FP8D_F32,
                           .count = slots.count,
                           .width = 1,
@@ -83,20 +83,20 @@ static void update_slots(const fp8_worker *worker, const fp8_task *task, fp8_ran
   memset(history, 0, bytes);
   for (int64_t i = 0; i < slots.count; i++) {
     const int64_t slot = slots.first + i;
-    const float maximum = task->data[FP8_MAXIMA] ? fp8_get_f32(task->data[FP8_MAXIMA], slot)
+    const float maximum = task->data[FP8_MAXIMA] ? cpu_get_f32(task->data[FP8_MAXIMA], slot)
                                                  : fp8_format_of(op->format).max;
-    const float scale = fp8_get_f32(task->data[FP8_SCALE], slot);
-    fp8_put_f32(task->data[FP8_SCALE], slot,
+    const float scale = cpu_get_f32(task->data[FP8_SCALE], slot);
+    cpu_put_f32(task->data[FP8_SCALE], slot,
                 fp8_delayed_scale(scale, amaxes[i], maximum, op->margin));
   }
 }
 
-void fp8_drive_update_scales(fp8_worker *worker, const fp8_task *task) {
+void cpu_drive_update_scales(cpu_worker *worker, const fp8_task *task) {
   const int64_t slots = task->range.count ? task->grid.cols : 0;
   for (int64_t first = 0; first < slots;) {
     const int64_t limit = fp8_min(slots, first + SLOT_GROUP);
     int64_t end = first;
-    while (end < limit && fp8_get_f32(task->data[FP8_X], end) != 0) end++;
+    while (end < limit && cpu_get_f32(task->data[FP8_X], end) != 0) end++;
     if (end > first) update_slots(worker, task, (fp8_range){first, end - first});
     first = fp8_max(end, first + 1);
   }

@@ -3,36 +3,36 @@
 #include "cpu/worker.h"
 
 /* The panel's first row, out of the span of its whole task. */
-static fp8_span first_row(const fp8_span *all, const fp8_panel *panel) {
-  fp8_span row = fp8_span_part(all, panel->offset, panel->cols);
+static cpu_span first_row(const cpu_span *all, const cpu_panel *panel) {
+  cpu_span row = cpu_span_part(all, panel->offset, panel->cols);
   row.width = panel->width;
   if (panel->rows > 1 && panel->cols < panel->stride)
     row.ahead = panel->stride * fp8_dtype_bytes(row.from);
   return row;
 }
 
-static fp8_span row_below(const fp8_span *first, const fp8_panel *panel, int64_t rows) {
-  fp8_span row = *first;
+static cpu_span row_below(const cpu_span *first, const cpu_panel *panel, int64_t rows) {
+  cpu_span row = *first;
   row.x += rows * panel->stride * fp8_dtype_bytes(row.from);
   if (row.out) row.out += rows * panel->stride * fp8_dtype_bytes(row.to);
   return row;
 }
 
-static uint32_t tile_amax_up_to(uint32_t limit, const fp8_span *first, const fp8_panel *panel,
+static uint32_t tile_amax_up_to(uint32_t limit, const cpu_span *first, const cpu_panel *panel,
                                 int64_t tile) {
   const int64_t left = tile * panel->width;
-  const fp8_span top = fp8_span_part(first, left, fp8_min(panel->width, panel->cols - left));
-  if (top.count == 1) return fp8_amax_up_to(limit, top.x, top.from, panel->rows, panel->stride);
+  const cpu_span top = cpu_span_part(first, left, fp8_min(panel->width, panel->cols - left));
+  if (top.count == 1) return cpu_amax_up_to(limit, top.x, top.from, panel->rows, panel->stride);
   int64_t amax = 0;
   for (int64_t i = 0; i < panel->rows; i++)
     amax =
-        fp8_max(amax, fp8_amax_up_to(limit, row_below(&top, panel, i).x, top.from, top.count, 1));
+        fp8_max(amax, cpu_amax_up_to(limit, row_below(&top, panel, i).x, top.from, top.count, 1));
   return (uint32_t)amax;
 }
 
 /* Folds the rows into one, in pieces that hold whole tiles or lie within one. */
-static uint32_t raise_tall_peaks(const fp8_worker *worker, const fp8_span *first,
-                                 const fp8_panel *panel, uint32_t *amaxes) {
+static uint32_t raise_tall_peaks(const cpu_worker *worker, const cpu_span *first,
+                                 const cpu_panel *panel, uint32_t *amaxes) {
   enum { PIECE = 8192 };
   _Alignas(64) char folded[PIECE * 4];
   const int64_t width = panel->width;
@@ -40,7 +40,7 @@ static uint32_t raise_tall_peaks(const fp8_worker *worker, const fp8_span *first
   for (int64_t left = 0; left < panel->cols;) {
     const int64_t most =
         width <= PIECE ? PIECE - PIECE % width : fp8_min(PIECE, width - left % width);
-    fp8_span piece = fp8_span_part(first, left, fp8_min(most, panel->cols - left));
+    cpu_span piece = cpu_span_part(first, left, fp8_min(most, panel->cols - left));
     piece.out = folded;
     piece.to = piece.from;
     worker->kernels->fold_rows(&piece, panel->rows, panel->stride * fp8_dtype_bytes(piece.from));
@@ -54,12 +54,12 @@ static uint32_t raise_tall_peaks(const fp8_worker *worker, const fp8_span *first
 
 /* Sets the f32 bits of each tile's amax, by the options of an amax operation. Returns the largest
  * magnitude of all, where NaN is more than Inf. */
-static uint32_t find_amaxes(const fp8_worker *worker, const fp8_span *first, const fp8_panel *panel,
+static uint32_t find_amaxes(const cpu_worker *worker, const cpu_span *first, const cpu_panel *panel,
                             uint32_t options, uint32_t *amaxes) {
   memset(amaxes, 0, panel->tiles * sizeof *amaxes);
   const uint32_t peak = panel->rows == 1 ? worker->kernels->raise_peaks(first, amaxes)
                                          : raise_tall_peaks(worker, first, panel, amaxes);
-  const uint32_t limit = fp8_amax_limit(options);
+  const uint32_t limit = cpu_amax_limit(options);
   for (int64_t tile = 0; peak > limit && tile < panel->tiles; tile++) {
     if (amaxes[tile] > limit)
       amaxes[tile] =
@@ -68,19 +68,19 @@ static uint32_t find_amaxes(const fp8_worker *worker, const fp8_span *first, con
   return peak;
 }
 
-void fp8_drive_amax(fp8_worker *worker, const fp8_task *task) {
-  const fp8_span all = fp8_worker_span(worker, task);
-  uint32_t amaxes[FP8_PANEL_TILES];
-  fp8_findings findings = {0};
-  fp8_panels panels;
-  fp8_panels_start(&panels, task, task->range);
-  for (fp8_panel panel; fp8_panels_next(&panels, &panel);) {
-    const fp8_span first = first_row(&all, &panel);
+void cpu_drive_amax(cpu_worker *worker, const fp8_task *task) {
+  const cpu_span all = cpu_worker_span(worker, task);
+  uint32_t amaxes[CPU_PANEL_TILES];
+  cpu_findings findings = {0};
+  cpu_panels panels;
+  cpu_panels_start(&panels, task, task->range);
+  for (cpu_panel panel; cpu_panels_next(&panels, &panel);) {
+    const cpu_span first = first_row(&all, &panel);
     findings.nonfinite |=
         find_amaxes(worker, &first, &panel, task->op->options, amaxes) >= FP8_F32_INF;
-    fp8_worker_raise_amaxes(worker, task, panel.tile, amaxes, panel.tiles);
+    cpu_worker_raise_amaxes(worker, task, panel.tile, amaxes, panel.tiles);
   }
-  fp8_worker_report(worker, task, findings);
+  cpu_worker_report(worker, task, findings);
 }
 
 static char *scale_at(const fp8_task *task, fp8_role role, int64_t tile) {
@@ -88,43 +88,43 @@ static char *scale_at(const fp8_task *task, fp8_role role, int64_t tile) {
   return (char *)task->data[role] + tile * fp8_dtype_bytes(task->dtype[role]);
 }
 
-static fp8_memo *memo_for(const fp8_panel *panel, fp8_memo *memo) {
-  memo->state = FP8_MEMO_EMPTY;
-  return panel->rows >= 8 ? memo : NULL;
+static cpu_scale_cache *cache_for(const cpu_panel *panel, cpu_scale_cache *cache) {
+  cache->state = CPU_CACHE_EMPTY;
+  return panel->rows >= 8 ? cache : NULL;
 }
 
 /* The f32 scale_inv of a panel's tiles: the task's own, or mx bytes decoded into `widened`. */
-static const char *inverses_of(const fp8_task *task, const fp8_panel *panel, float *widened) {
+static const char *inverses_of(const fp8_task *task, const cpu_panel *panel, float *widened) {
   const char *stored = scale_at(task, FP8_SCALE_INV, panel->tile);
   if (task->dtype[FP8_SCALE_INV] != FP8D_E8M0) return stored;
   for (int64_t i = 0; i < panel->tiles; i++) widened[i] = fp8_decode_e8m0((uint8_t)stored[i]);
   return (const char *)widened;
 }
 
-void fp8_drive_dequantize(fp8_worker *worker, const fp8_task *task) {
-  const fp8_span all = fp8_worker_span(worker, task);
-  float widened[FP8_PANEL_TILES];
-  fp8_memo memo;
-  fp8_panels panels;
-  fp8_panels_start(&panels, task, task->range);
-  for (fp8_panel panel; fp8_panels_next(&panels, &panel);) {
-    fp8_span first = first_row(&all, &panel);
+void cpu_drive_dequantize(cpu_worker *worker, const fp8_task *task) {
+  const cpu_span all = cpu_worker_span(worker, task);
+  float widened[CPU_PANEL_TILES];
+  cpu_scale_cache cache;
+  cpu_panels panels;
+  cpu_panels_start(&panels, task, task->range);
+  for (cpu_panel panel; cpu_panels_next(&panels, &panel);) {
+    cpu_span first = first_row(&all, &panel);
     first.scales = inverses_of(task, &panel, widened);
-    first.memo = memo_for(&panel, &memo);
-    const fp8_kernels *kernels = fp8_worker_kernels_for(worker, first.scales, panel.tiles);
+    first.cache = cache_for(&panel, &cache);
+    const cpu_kernels *kernels = cpu_worker_kernels_for(worker, first.scales, panel.tiles);
     for (int64_t i = 0; i < panel.rows; i++) {
-      const fp8_span row = row_below(&first, &panel, i);
+      const cpu_span row = row_below(&first, &panel, i);
       kernels->decode(&row);
     }
   }
 }
 
 /* Reconciles one row of a panel of codes, through their values in `decoded`. */
-static void reconcile_row(const fp8_worker *worker, const fp8_task *task,
-                          const fp8_kernels *kernels, fp8_span row, float *decoded) {
+static void reconcile_row(const cpu_worker *worker, const fp8_task *task,
+                          const cpu_kernels *kernels, cpu_span row, float *decoded) {
   const fp8d_dtype dtype = task->dtype[FP8_WEIGHT];
   const int64_t offset = row.x - (const char *)task->data[FP8_X];
-  const fp8_span values = {.x = (const char *)decoded,
+  const cpu_span values = {.x = (const char *)decoded,
                            .out = row.out,
                            .from = FP8D_F32,
                            .to = FP8D_F32,
@@ -137,39 +137,39 @@ static void reconcile_row(const fp8_worker *worker, const fp8_task *task,
       &values, (const char *)task->data[FP8_WEIGHT] + offset * fp8_dtype_bytes(dtype), dtype);
 }
 
-void fp8_drive_reconcile(fp8_worker *worker, const fp8_task *task) {
-  const fp8_span all = fp8_worker_span(worker, task);
+void cpu_drive_reconcile(cpu_worker *worker, const fp8_task *task) {
+  const cpu_span all = cpu_worker_span(worker, task);
   if (all.from == FP8D_F32) {
     worker->kernels->reconcile(&all, task->data[FP8_WEIGHT], task->dtype[FP8_WEIGHT]);
     return;
   }
-  float widened[FP8_PANEL_TILES];
-  _Alignas(64) float decoded[FP8_PANEL_COLS];
-  fp8_panels panels;
-  fp8_panels_start(&panels, task, task->range);
-  for (fp8_panel panel; fp8_panels_next(&panels, &panel);) {
-    fp8_span first = first_row(&all, &panel);
+  float widened[CPU_PANEL_TILES];
+  _Alignas(64) float decoded[CPU_PANEL_COLS];
+  cpu_panels panels;
+  cpu_panels_start(&panels, task, task->range);
+  for (cpu_panel panel; cpu_panels_next(&panels, &panel);) {
+    cpu_span first = first_row(&all, &panel);
     first.scales = inverses_of(task, &panel, widened);
-    const fp8_kernels *kernels = fp8_worker_kernels_for(worker, first.scales, panel.tiles);
+    const cpu_kernels *kernels = cpu_worker_kernels_for(worker, first.scales, panel.tiles);
     for (int64_t i = 0; i < panel.rows; i++)
       reconcile_row(worker, task, kernels, row_below(&first, &panel, i), decoded);
   }
 }
 
 typedef struct quantizer {
-  const fp8_worker *worker;
+  const cpu_worker *worker;
   const fp8_task *task;
-  fp8_span all;
-  fp8_findings findings;
-  fp8_memo memo;
-  float scales[FP8_PANEL_TILES];
+  cpu_span all;
+  cpu_findings findings;
+  cpu_scale_cache cache;
+  float scales[CPU_PANEL_TILES];
 } quantizer;
 
 /* Gives `first` its scales, writes them out, and returns the kernels that can apply them. */
-static const fp8_kernels *derive_scales(quantizer *q, const fp8_panel *panel, fp8_span *first) {
-  const fp8_worker *worker = q->worker;
-  const fp8_scale_rule rule = fp8_scale_rule_of(q->task, fp8_format_of(first->to).max);
-  uint32_t amaxes[FP8_PANEL_TILES];
+static const cpu_kernels *derive_scales(quantizer *q, const cpu_panel *panel, cpu_span *first) {
+  const cpu_worker *worker = q->worker;
+  const cpu_scale_rule rule = cpu_scale_rule_of(q->task, fp8_format_of(first->to).max);
+  uint32_t amaxes[CPU_PANEL_TILES];
   const uint32_t peak =
       find_amaxes(worker, first, panel, fp8_amax_option_for(q->task->dtype[FP8_SCALE_INV]), amaxes);
   worker->kernels->derive(&rule, (const char *)amaxes, panel->tiles, (char *)q->scales,
@@ -177,36 +177,36 @@ static const fp8_kernels *derive_scales(quantizer *q, const fp8_panel *panel, fp
   char *scale_out = scale_at(q->task, FP8_SCALE_OUT, panel->tile);
   if (scale_out) memcpy(scale_out, q->scales, panel->tiles * sizeof *q->scales);
   first->scales = (const char *)q->scales;
-  if (peak >= FP8_F32_INF) return &fp8_portable;
+  if (peak >= FP8_F32_INF) return &cpu_portable;
   if (peak > q->findings.amax) q->findings.amax = peak;
   first->scanned = true;
   return worker->kernels;
 }
 
 /* The cast reads from the cache, so it has the time to fetch the next panel. */
-static int64_t bytes_to_next_panel(const fp8_panel *panel, const fp8_span *first) {
+static int64_t bytes_to_next_panel(const cpu_panel *panel, const cpu_span *first) {
   const int64_t size = fp8_dtype_bytes(first->from);
-  if (panel->rows > 256 || (panel->rows == 1 && first->ahead != FP8_AHEAD)) return first->ahead;
+  if (panel->rows > 256 || (panel->rows == 1 && first->ahead != CPU_AHEAD)) return first->ahead;
   const int64_t down = panel->ends_rows ? (panel->rows - 1) * panel->stride : 0;
-  return fp8_max(panel->rows == 1 ? FP8_AHEAD : 0, (down + panel->cols) * size);
+  return fp8_max(panel->rows == 1 ? CPU_AHEAD : 0, (down + panel->cols) * size);
 }
 
 static void quantize_range(quantizer *q, fp8_range range, fp8d_stats *stats) {
-  fp8_panels panels;
-  fp8_panels_start(&panels, q->task, range);
-  for (fp8_panel panel; fp8_panels_next(&panels, &panel);) {
-    fp8_span first = first_row(&q->all, &panel);
-    const fp8_kernels *kernels;
+  cpu_panels panels;
+  cpu_panels_start(&panels, q->task, range);
+  for (cpu_panel panel; cpu_panels_next(&panels, &panel);) {
+    cpu_span first = first_row(&q->all, &panel);
+    const cpu_kernels *kernels;
     if (panels.whole_tiles) {
       kernels = derive_scales(q, &panel, &first);
       first.ahead = bytes_to_next_panel(&panel, &first);
     } else {
       first.scales = scale_at(q->task, FP8_SCALE, panel.tile);
-      kernels = fp8_worker_kernels_for(q->worker, first.scales, panel.tiles);
+      kernels = cpu_worker_kernels_for(q->worker, first.scales, panel.tiles);
     }
-    first.memo = memo_for(&panel, &q->memo);
+    first.cache = cache_for(&panel, &q->cache);
     for (int64_t i = 0; i < panel.rows; i++) {
-      const fp8_span row = row_below(&first, &panel, i);
+      const cpu_span row = row_below(&first, &panel, i);
       kernels->encode(&row, &q->findings, stats);
     }
   }
@@ -229,27 +229,27 @@ static void quantize_by_grains(quantizer *q) {
     const fp8_range grain = {position, fp8_task_next_cut(task, position) - position};
     fp8d_stats stats = {0};
     quantize_range(q, grain, task->data[FP8_STATS] ? &stats : NULL);
-    if (task->data[FP8_STATS]) fp8_task_add(task, &stats);
+    if (task->data[FP8_STATS]) cpu_task_add(task, &stats);
     position += grain.count;
     if (!task->data[FP8_TRANSPOSED]) continue;
     ready.count += grain.count;
     const int64_t count = position == end ? ready.count : worth_transposing(&task->grid, ready);
-    fp8_transpose_range(q->worker, task, FP8_OUT, (fp8_range){ready.first, count});
+    cpu_transpose_range(q->worker, task, FP8_OUT, (fp8_range){ready.first, count});
     ready = (fp8_range){ready.first + count, ready.count - count};
   }
 }
 
-void fp8_drive_quantize(fp8_worker *worker, const fp8_task *task) {
+void cpu_drive_quantize(cpu_worker *worker, const fp8_task *task) {
   quantizer q; /* not zeroed: `scales` is large */
   q.worker = worker;
   q.task = task;
-  q.all = fp8_worker_span(worker, task);
-  q.findings = (fp8_findings){0};
+  q.all = cpu_worker_span(worker, task);
+  q.findings = (cpu_findings){0};
   if (task->data[FP8_TRANSPOSED]) q.all.stream = false;
   if (task->data[FP8_TRANSPOSED] || task->data[FP8_STATS]) {
     quantize_by_grains(&q);
   } else {
     quantize_range(&q, task->range, NULL);
   }
-  fp8_worker_report(worker, task, q.findings);
+  cpu_worker_report(worker, task, q.findings);
 }

@@ -9,10 +9,10 @@ enum { SCALAR, AVX2, AVX512, TIERS };
 
 static const struct {
   const char *name;
-  void (*add_kernels)(fp8_kernels *table);
+  void (*add_kernels)(cpu_kernels *table);
 } tiers[TIERS] = {
 #if defined(__x86_64__)
-    {"scalar"}, {"avx2", fp8_add_kernels_avx2}, {"avx512", fp8_add_kernels_avx512}
+    {"scalar"}, {"avx2", cpu_add_kernels_avx2}, {"avx512", cpu_add_kernels_avx512}
 #else
     {"scalar"}, {"avx2"}, {"avx512"}
 #endif
@@ -57,17 +57,17 @@ static int64_t cache_bytes(void) {
   return fp8_min(fp8_max(bytes, 8 << 20), 32 << 20);
 }
 
-fp8d_status fp8_cpu_tune(int threads, fp8_cpu_tuning *tuning, fp8d_error *error) {
-  if (threads < 0 || threads > FP8_MAX_THREADS)
+fp8d_status cpu_tune(int threads, cpu_tuning *tuning, fp8d_error *error) {
+  if (threads < 0 || threads > CPU_MAX_THREADS)
     return fp8_fail(error, FP8D_INVALID, "threads is %d, but must be 1 to %d, or 0 for all",
-                    threads, FP8_MAX_THREADS);
+                    threads, CPU_MAX_THREADS);
   int cap;
   FP8_TRY(read_cap(&cap, error));
   const int64_t tier = fp8_min(cap, best_tier());
-  *tuning = (fp8_cpu_tuning){.tier = tiers[tier].name,
-                             .add_kernels = tiers[tier].add_kernels,
-                             .threads = threads ? threads : fp8_cpu_default_threads(),
-                             .stream_bytes = cache_bytes(),
-                             .share_bytes = tier == SCALAR ? 32 << 10 : 192 << 10};
+  *tuning = (cpu_tuning){.tier = tiers[tier].name,
+                         .add_kernels = tiers[tier].add_kernels,
+                         .threads = threads ? threads : cpu_default_threads(),
+                         .stream_bytes = cache_bytes(),
+                         .share_bytes = tier == SCALAR ? 32 << 10 : 192 << 10};
   return FP8D_OK;
 }

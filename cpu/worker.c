@@ -4,62 +4,62 @@
 
 /* Single values wait here, so that threads with many small tasks seldom meet at the lock. An amax
  * is raised as an i32, like a flag: floats that are not negative sort as their bits do. */
-typedef struct fp8_raises {
+typedef struct cpu_raises {
   size_t count;
   struct {
     void *target;
     int32_t value;
   } items[64];
-} fp8_raises;
+} cpu_raises;
 
-static void flush_raises(fp8_worker *worker) {
-  fp8_raises *raises = worker->raises;
+static void flush_raises(cpu_worker *worker) {
+  cpu_raises *raises = worker->raises;
   if (raises->count == 0) return;
   pthread_mutex_lock(worker->raising);
   for (size_t i = 0; i < raises->count; i++)
-    fp8_raise_i32(raises->items[i].target, 0, raises->items[i].value);
+    cpu_raise_i32(raises->items[i].target, 0, raises->items[i].value);
   pthread_mutex_unlock(worker->raising);
   raises->count = 0;
 }
 
-static void raise_one(fp8_worker *worker, void *target, int32_t value) {
+static void raise_one(cpu_worker *worker, void *target, int32_t value) {
   if (!worker->raising) {
-    fp8_raise_i32(target, 0, value);
+    cpu_raise_i32(target, 0, value);
     return;
   }
-  fp8_raises *raises = worker->raises;
+  cpu_raises *raises = worker->raises;
   raises->items[raises->count].target = target;
   raises->items[raises->count].value = value;
   if (++raises->count == sizeof raises->items / sizeof *raises->items) flush_raises(worker);
 }
 
-void fp8_worker_report(fp8_worker *worker, const fp8_task *task, fp8_findings findings) {
+void cpu_worker_report(cpu_worker *worker, const fp8_task *task, cpu_findings findings) {
   if (task->data[FP8_AMAX] && findings.amax)
     raise_one(worker, task->data[FP8_AMAX], (int32_t)findings.amax);
   if (task->data[FP8_FLAG] && findings.nonfinite) raise_one(worker, task->data[FP8_FLAG], 1);
 }
 
-void fp8_worker_raise_amaxes(fp8_worker *worker, const fp8_task *task, int64_t first,
+void cpu_worker_raise_amaxes(cpu_worker *worker, const fp8_task *task, int64_t first,
                              const uint32_t *amaxes, int64_t count) {
   char *target = (char *)task->data[FP8_AMAX] + first * 4;
   if (count == 1) {
     raise_one(worker, target, (int32_t)amaxes[0]);
     return;
   }
-  const fp8_span span = {.x = (const char *)amaxes, .from = FP8D_F32, .count = count, .width = 1};
+  const cpu_span span = {.x = (const char *)amaxes, .from = FP8D_F32, .count = count, .width = 1};
   if (worker->raising) pthread_mutex_lock(worker->raising);
   worker->kernels->raise_peaks(&span, target);
   if (worker->raising) pthread_mutex_unlock(worker->raising);
 }
 
-fp8_role fp8_task_adds_to(const fp8_task *task) {
+fp8_role cpu_task_adds_to(const fp8_task *task) {
   if (task->op->kind == FP8D_OP_SUM) return FP8_EACH;
   return task->data[FP8_STATS] ? FP8_STATS : FP8_ROLE_COUNT;
 }
 
-void fp8_task_add(const fp8_task *task, const fp8d_stats *grain) {
+void cpu_task_add(const fp8_task *task, const fp8d_stats *grain) {
   if (task->op->kind == FP8D_OP_SUM) {
-    fp8_put_f64(task->data[FP8_EACH], 0, fp8_get_f64(task->data[FP8_EACH], 0) + grain->sum_squares);
+    cpu_put_f64(task->data[FP8_EACH], 0, cpu_get_f64(task->data[FP8_EACH], 0) + grain->sum_squares);
     return;
   }
   fp8d_stats all;
@@ -68,13 +68,13 @@ void fp8_task_add(const fp8_task *task, const fp8d_stats *grain) {
   memcpy(task->data[FP8_STATS], &all, sizeof all);
 }
 
-bool fp8_task_is_skipped(const fp8_task *task) {
-  return task->data[FP8_SKIP] && fp8_get_i32(task->data[FP8_SKIP], 0) != 0;
+bool cpu_task_is_skipped(const fp8_task *task) {
+  return task->data[FP8_SKIP] && cpu_get_i32(task->data[FP8_SKIP], 0) != 0;
 }
 
 /* A task may be a slice of a tensor, and the tensor one of a list. The others are taken to be as
  * large as this one. A small one must fill whole cache lines: a part of one costs a read. */
-bool fp8_worker_streams(const fp8_worker *worker, const fp8_task *task) {
+bool cpu_worker_streams(const cpu_worker *worker, const fp8_task *task) {
   const int64_t elements =
       fp8_max(task->grid.rows * task->grid.cols, task->range.first + task->range.count);
   const int64_t bytes =
@@ -85,60 +85,60 @@ bool fp8_worker_streams(const fp8_worker *worker, const fp8_task *task) {
          bytes * (int64_t)task->op->x.count >= worker->stream_bytes;
 }
 
-fp8_span fp8_worker_span(const fp8_worker *worker, const fp8_task *task) {
-  fp8_span span = {.x = task->data[FP8_X],
+cpu_span cpu_worker_span(const cpu_worker *worker, const fp8_task *task) {
+  cpu_span span = {.x = task->data[FP8_X],
                    .out = task->data[FP8_OUT],
                    .from = task->dtype[FP8_X],
                    .to = task->dtype[FP8_OUT],
                    .count = task->range.count,
                    .width = task->range.count,
-                   .ahead = FP8_AHEAD,
+                   .ahead = CPU_AHEAD,
                    .saturate = !(task->op->options & FP8D_NO_SATURATE),
                    .keep_inf = fp8_task_keeps_inf(task)};
-  span.stream = span.out && span.out != span.x && fp8_worker_streams(worker, task);
+  span.stream = span.out && span.out != span.x && cpu_worker_streams(worker, task);
   /* What follows a small tensor in memory is of no use, but the next tensor is. */
-  if (worker->next && span.count * fp8_dtype_bytes(span.from) <= 2 * FP8_AHEAD)
+  if (worker->next && span.count * fp8_dtype_bytes(span.from) <= 2 * CPU_AHEAD)
     span.ahead = (int64_t)((uintptr_t)worker->next->data[FP8_X] - (uintptr_t)span.x);
   return span;
 }
 
-const fp8_kernels *fp8_worker_kernels_for(const fp8_worker *worker, const char *scales,
+const cpu_kernels *cpu_worker_kernels_for(const cpu_worker *worker, const char *scales,
                                           int64_t count) {
   /* Adding one to the exponent carries into the sign bit only from Inf and NaN. */
   uint32_t signs = 0;
   for (int64_t i = 0; i < count; i++) {
-    const uint32_t bits = fp8_get_i32(scales, i);
+    const uint32_t bits = cpu_get_i32(scales, i);
     signs |= bits | (bits + (1U << 23));
   }
-  return signs >> 31 ? &fp8_portable : worker->kernels;
+  return signs >> 31 ? &cpu_portable : worker->kernels;
 }
 
-void fp8_worker_run(fp8_worker *worker, const fp8_task *tasks, size_t count) {
-  static fp8_driver *const drivers[FP8_KIND_LIMIT] = {
-      [FP8D_OP_QUANTIZE] = fp8_drive_quantize,
-      [FP8D_OP_DEQUANTIZE] = fp8_drive_dequantize,
-      [FP8D_OP_AMAX] = fp8_drive_amax,
-      [FP8D_OP_SUM] = fp8_drive_sum,
-      [FP8D_OP_FINISH_SUMS] = fp8_drive_finish_sums,
-      [FP8D_OP_SCALE] = fp8_drive_scale,
-      [FP8D_OP_CLIP] = fp8_drive_clip,
-      [FP8D_OP_COMPUTE_SCALE] = fp8_drive_compute_scale,
-      [FP8D_OP_ADAM] = fp8_drive_adam,
-      [FP8D_OP_RECONCILE] = fp8_drive_reconcile,
-      [FP8D_OP_ADVANCE] = fp8_drive_advance,
-      [FP8D_OP_ZERO] = fp8_drive_zero,
-      [FP8D_OP_COPY] = fp8_drive_copy,
-      [FP8D_OP_TRANSPOSE] = fp8_drive_transpose,
-      [FP8D_OP_UPDATE_SCALES] = fp8_drive_update_scales};
-  fp8_raises raises;
+void cpu_worker_run(cpu_worker *worker, const fp8_task *tasks, size_t count) {
+  static cpu_driver *const drivers[FP8_KIND_LIMIT] = {
+      [FP8D_OP_QUANTIZE] = cpu_drive_quantize,
+      [FP8D_OP_DEQUANTIZE] = cpu_drive_dequantize,
+      [FP8D_OP_AMAX] = cpu_drive_amax,
+      [FP8D_OP_SUM] = cpu_drive_sum,
+      [FP8D_OP_FINISH_SUMS] = cpu_drive_finish_sums,
+      [FP8D_OP_SCALE] = cpu_drive_scale,
+      [FP8D_OP_CLIP] = cpu_drive_clip,
+      [FP8D_OP_COMPUTE_SCALE] = cpu_drive_compute_scale,
+      [FP8D_OP_ADAM] = cpu_drive_adam,
+      [FP8D_OP_RECONCILE] = cpu_drive_reconcile,
+      [FP8D_OP_ADVANCE] = cpu_drive_advance,
+      [FP8D_OP_ZERO] = cpu_drive_zero,
+      [FP8D_OP_COPY] = cpu_drive_copy,
+      [FP8D_OP_TRANSPOSE] = cpu_drive_transpose,
+      [FP8D_OP_UPDATE_SCALES] = cpu_drive_update_scales};
+  cpu_raises raises;
   raises.count = 0;
   worker->raises = &raises;
-  const fp8_fpu_mode mode = fp8_fpu_enter();
+  const cpu_fpu_mode mode = cpu_fpu_enter();
   for (size_t i = 0; i < count; i++) {
     worker->next = i + 1 < count ? &tasks[i + 1] : NULL;
-    if (!fp8_task_is_skipped(&tasks[i])) drivers[tasks[i].op->kind](worker, &tasks[i]);
+    if (!cpu_task_is_skipped(&tasks[i])) drivers[tasks[i].op->kind](worker, &tasks[i]);
   }
   flush_raises(worker);
-  fp8_fpu_leave(mode);
+  cpu_fpu_leave(mode);
   worker->raises = NULL;
 }

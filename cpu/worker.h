@@ -8,57 +8,57 @@
 #include "cpu/values.h"
 
 /* How far ahead of a sequential read its data is asked for, in bytes. */
-#define FP8_AHEAD 4096
+#define CPU_AHEAD 4096
 
 /* Set the first three fields and zero the rest. */
-typedef struct fp8_worker {
-  const fp8_kernels *kernels;
+typedef struct cpu_worker {
+  const cpu_kernels *kernels;
   int64_t stream_bytes;
   pthread_mutex_t *raising; /* guards what tasks raise; NULL if no other thread works */
 
   const fp8_task *next; /* the task after this one, if there is one */
-  struct fp8_raises *raises;
-} fp8_worker;
+  struct cpu_raises *raises;
+} cpu_worker;
 
 /* Runs tasks in the default floating-point mode, whatever the thread's is. When it returns, all
  * their writes are ordered before the thread's next one. */
-void fp8_worker_run(fp8_worker *worker, const fp8_task *tasks, size_t count);
+void cpu_worker_run(cpu_worker *worker, const fp8_task *tasks, size_t count);
 
 /* The role that a task adds to, grain by grain, or FP8_ROLE_COUNT. */
-fp8_role fp8_task_adds_to(const fp8_task *task);
+fp8_role cpu_task_adds_to(const fp8_task *task);
 /* Adds one grain's sums there. A plain sum travels as `sum_squares`. */
-void fp8_task_add(const fp8_task *task, const fp8d_stats *grain);
-bool fp8_task_is_skipped(const fp8_task *task);
+void cpu_task_add(const fp8_task *task, const fp8d_stats *grain);
+bool cpu_task_is_skipped(const fp8_task *task);
 
 /* Raises the task's amax and flag, where it has them. */
-void fp8_worker_report(fp8_worker *worker, const fp8_task *task, fp8_findings findings);
+void cpu_worker_report(cpu_worker *worker, const fp8_task *task, cpu_findings findings);
 /* Raises `count` of the task's amaxes, from `first` on. */
-void fp8_worker_raise_amaxes(fp8_worker *worker, const fp8_task *task, int64_t first,
+void cpu_worker_raise_amaxes(cpu_worker *worker, const fp8_task *task, int64_t first,
                              const uint32_t *amaxes, int64_t count);
 
 /* Whether the task's output would leave the caches before anything reads it. */
-bool fp8_worker_streams(const fp8_worker *worker, const fp8_task *task);
+bool cpu_worker_streams(const cpu_worker *worker, const fp8_task *task);
 
 /* All of the task's x as one tile, and its out if it has one. */
-fp8_span fp8_worker_span(const fp8_worker *worker, const fp8_task *task);
+cpu_span cpu_worker_span(const cpu_worker *worker, const fp8_task *task);
 
 /* The table that can encode or decode with these f32 scales. */
-const fp8_kernels *fp8_worker_kernels_for(const fp8_worker *worker, const char *scales,
+const cpu_kernels *cpu_worker_kernels_for(const cpu_worker *worker, const char *scales,
                                           int64_t count);
 
-static inline float fp8_task_scalar(const fp8_task *task, fp8_role role, float otherwise) {
-  return task->data[role] ? fp8_get_f32(task->data[role], 0) : otherwise;
+static inline float cpu_task_scalar(const fp8_task *task, fp8_role role, float otherwise) {
+  return task->data[role] ? cpu_get_f32(task->data[role], 0) : otherwise;
 }
 
-fp8_scale_rule fp8_scale_rule_of(const fp8_task *task, float maximum);
+cpu_scale_rule cpu_scale_rule_of(const fp8_task *task, float maximum);
 
 /* Writes the transpose of `range`, a part of the task's, of the elements that `source` holds. */
-void fp8_transpose_range(const fp8_worker *worker, const fp8_task *task, fp8_role source,
+void cpu_transpose_range(const cpu_worker *worker, const fp8_task *task, fp8_role source,
                          fp8_range range);
 
-typedef void fp8_driver(fp8_worker *worker, const fp8_task *task);
+typedef void cpu_driver(cpu_worker *worker, const fp8_task *task);
 
-fp8_driver fp8_drive_quantize, fp8_drive_dequantize, fp8_drive_amax, fp8_drive_reconcile;
-fp8_driver fp8_drive_sum, fp8_drive_scale, fp8_drive_clip, fp8_drive_adam;
-fp8_driver fp8_drive_finish_sums, fp8_drive_compute_scale, fp8_drive_update_scales;
-fp8_driver fp8_drive_advance, fp8_drive_zero, fp8_drive_copy, fp8_drive_transpose;
+cpu_driver cpu_drive_quantize, cpu_drive_dequantize, cpu_drive_amax, cpu_drive_reconcile;
+cpu_driver cpu_drive_sum, cpu_drive_scale, cpu_drive_clip, cpu_drive_adam;
+cpu_driver cpu_drive_finish_sums, cpu_drive_compute_scale, cpu_drive_update_scales;
+cpu_driver cpu_drive_advance, cpu_drive_zero, cpu_drive_copy, cpu_drive_transpose;

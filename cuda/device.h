@@ -7,16 +7,16 @@
 #include "cuda/lane.h"
 #include "cuda/pins.h"
 
-typedef struct fp8_gpu {
+typedef struct cuda_backend {
   fp8_backend backend;
   int ordinal;
   atomic_bool lost;
-  fp8_gpu_pool pool;
-  fp8_pins pins;
-  fp8_gpu_lane lanes[FP8_MAX_LANES];
-} fp8_gpu;
+  cuda_pool pool;
+  cuda_pins pins;
+  cuda_lane lanes[FP8_MAX_LANES];
+} cuda_backend;
 
-static inline fp8_gpu *fp8_gpu_of(fp8_backend *backend) { return (fp8_gpu *)backend; }
+static inline cuda_backend *cuda_of(fp8_backend *backend) { return (cuda_backend *)backend; }
 
 /* Runs a few kernels and compares their results with the scalar rules of core/. */
-fp8d_status fp8_check_known_answers(fp8_backend *backend, fp8d_error *error);
+fp8d_status cuda_check_known_answers(fp8_backend *backend, fp8d_error *error);

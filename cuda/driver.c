@@ -15,7 +15,7 @@ static struct {
 static atomic_int found_devices;
 static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
 
-bool fp8_driver_is_fatal(cudaError_t result) {
+bool cuda_driver_is_fatal(cudaError_t result) {
   switch (result) {
   case cudaErrorECCUncorrectable:
   case cudaErrorNvlinkUncorrectable:
@@ -41,13 +41,13 @@ bool fp8_driver_is_fatal(cudaError_t result) {
   }
 }
 
-fp8d_status fp8_driver_status(cudaError_t result, const char *call, fp8d_error *error) {
+fp8d_status cuda_driver_status(cudaError_t result, const char *call, fp8d_error *error) {
   if (result == cudaSuccess) return FP8D_OK;
   cudaGetLastError(); /* so that no later call reports it again */
   const char *reason = cudaGetErrorString(result);
   if (result == cudaErrorMemoryAllocation)
     return fp8_fail(error, FP8D_NO_MEMORY, "the GPU is out of memory (%s)", call);
-  if (fp8_driver_is_fatal(result))
+  if (cuda_driver_is_fatal(result))
     return fp8_fail(error, FP8D_DEVICE_FAULT,
                     "the GPU faulted, and this process cannot use it again: %s (%s)", reason, call);
   return fp8_fail(error, FP8D_UNAVAILABLE, "the GPU refused %s: %s", call, reason);
@@ -56,10 +56,10 @@ fp8d_status fp8_driver_status(cudaError_t result, const char *call, fp8d_error *
 static fp8d_status find(const char *name, void *function, fp8d_error *error) {
   enum cudaDriverEntryPointQueryResult found = cudaDriverEntryPointSuccess;
 #if CUDART_VERSION >= 12050
-  FP8_TRY(FP8_CUDA(error, cudaGetDriverEntryPointByVersion, name, function, 12000,
-                   cudaEnableDefault, &found));
+  FP8_TRY(CUDA_CALL(error, cudaGetDriverEntryPointByVersion, name, function, 12000,
+                    cudaEnableDefault, &found));
 #else
-  FP8_TRY(FP8_CUDA(error, cudaGetDriverEntryPoint, name, function, cudaEnableDefault, &found));
+  FP8_TRY(CUDA_CALL(error, cudaGetDriverEntryPoint, name, function, cudaEnableDefault, &found));
 #endif
   if (found == cudaDriverEntryPointSuccess) return FP8D_OK;
   return fp8_fail(error, FP8D_UNAVAILABLE, "the NVIDIA driver lacks %s", name);
@@ -92,7 +92,7 @@ static fp8d_status start(fp8d_error *error) {
   return FP8D_OK;
 }
 
-fp8d_status fp8_driver_start(int *device_count, fp8d_error *error) {
+fp8d_status cuda_driver_start(int *device_count, fp8d_error *error) {
   fp8d_status status = FP8D_OK;
   if (!found_devices) {
     pthread_mutex_lock(&starting);
@@ -105,24 +105,24 @@ fp8d_status fp8_driver_start(int *device_count, fp8d_error *error) {
 
 /* The context is restored, not the ordinal: a thread that had none reports device 0, and setting
  * that would create a context there. */
-fp8d_status fp8_device_enter(int ordinal, fp8_visit *visit, fp8d_error *error) {
-  *visit = (fp8_visit){.capture_mode = -1};
+fp8d_status cuda_device_enter(int ordinal, cuda_visit *visit, fp8d_error *error) {
+  *visit = (cuda_visit){.capture_mode = -1};
   driver.get_context(&visit->previous);
-  FP8_TRY(FP8_CUDA(error, cudaSetDevice, ordinal));
+  FP8_TRY(CUDA_CALL(error, cudaSetDevice, ordinal));
   /* By default, while any thread captures a graph, waits and allocations fail and ruin it. */
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
   if (driver.swap_capture_mode(&mode) == CUDA_SUCCESS) visit->capture_mode = (int)mode;
   return FP8D_OK;
 }
 
-void fp8_device_leave(const fp8_visit *visit) {
+void cuda_device_leave(const cuda_visit *visit) {
   if (visit->capture_mode >= 0)
     driver.swap_capture_mode(&(CUstreamCaptureMode){(CUstreamCaptureMode)visit->capture_mode});
   driver.set_context(visit->previous);
 }
 
-fp8_memory_range fp8_driver_range_of(const void *data) {
-  fp8_memory_range range = {FP8_MEMORY_UNKNOWN};
+cuda_memory_range cuda_driver_range_of(const void *data) {
+  cuda_memory_range range = {CUDA_MEMORY_UNKNOWN};
   /* The driver writes its booleans in one or four bytes. */
   unsigned type = 0;
   unsigned managed = 0;
@@ -136,10 +136,10 @@ fp8_memory_range fp8_driver_range_of(const void *data) {
   const CUresult result = driver.get_attributes(count, names, values, (uintptr_t)data);
   /* The driver and the runtime number their errors alike. */
   if (result != CUDA_SUCCESS || type == 0)
-    return (fp8_memory_range){FP8_MEMORY_UNKNOWN, .failure = (cudaError_t)result};
-  range.kind = type == CU_MEMORYTYPE_HOST ? FP8_MEMORY_PINNED : FP8_MEMORY_DEVICE;
-  if (managed) range.kind = FP8_MEMORY_MANAGED;
-  range.shareable = shareable && range.kind == FP8_MEMORY_DEVICE;
+    return (cuda_memory_range){CUDA_MEMORY_UNKNOWN, .failure = (cudaError_t)result};
+  range.kind = type == CU_MEMORYTYPE_HOST ? CUDA_MEMORY_PINNED : CUDA_MEMORY_DEVICE;
+  if (managed) range.kind = CUDA_MEMORY_MANAGED;
+  range.shareable = shareable && range.kind == CUDA_MEMORY_DEVICE;
   return range;
 }
 
@@ -150,14 +150,14 @@ static uint64_t attribute_of(const void *data, CUpointer_attribute name) {
   return driver.get_attributes(1, &name, values, (uintptr_t)data) == CUDA_SUCCESS ? value : 0;
 }
 
-bool fp8_driver_reaches(const fp8_memory_range *range, const void *data) {
-  if (range->kind == FP8_MEMORY_PINNED)
+bool cuda_driver_reaches(const cuda_memory_range *range, const void *data) {
+  if (range->kind == CUDA_MEMORY_PINNED)
     return attribute_of(data, CU_POINTER_ATTRIBUTE_DEVICE_POINTER) == (uintptr_t)data;
-  if (range->kind == FP8_MEMORY_MANAGED || range->shareable) return true;
+  if (range->kind == CUDA_MEMORY_MANAGED || range->shareable) return true;
   return attribute_of(data, CU_POINTER_ATTRIBUTE_MAPPED) != 0;
 }
 
-size_t fp8_driver_mapped_bytes(const void *base) {
+size_t cuda_driver_mapped_bytes(const void *base) {
   CUdeviceptr start_address = 0;
   size_t bytes = 0;
   if (driver.get_range(&start_address, &bytes, (uintptr_t)base) != CUDA_SUCCESS) return 0;

@@ -4,62 +4,62 @@
 
 #include "core/backend.h"
 
-fp8d_status fp8_cuda_open(int ordinal, fp8_backend **backend, fp8d_error *error);
+fp8d_status cuda_open(int ordinal, fp8_backend **backend, fp8d_error *error);
 
 /* A point in a caller's stream. */
-typedef struct fp8_cuda_event fp8_cuda_event;
+typedef struct cuda_event cuda_event;
 
 /* Marks the work queued so far on `stream` of the device that holds `device_data`. If `backend` is
  * not NULL, memory of another GPU is refused. */
-fp8d_status fp8_cuda_event_record(fp8_backend *backend, const void *device_data, void *stream,
-                                  fp8_cuda_event **event, fp8d_error *error);
+fp8d_status cuda_event_record(fp8_backend *backend, const void *device_data, void *stream,
+                              cuda_event **event, fp8d_error *error);
 /* Never blocks. After a failure, the stream's work may never have run. */
-fp8d_status fp8_cuda_event_poll(fp8_cuda_event *event, bool *done, fp8d_error *error);
-void fp8_cuda_event_free(fp8_cuda_event *event);
+fp8d_status cuda_event_poll(cuda_event *event, bool *done, fp8d_error *error);
+void cuda_event_free(cuda_event *event);
 
 /* Refuses a checked batch that has a device tensor which the driver does not know as memory of this
  * GPU, or that runs past its allocation. A kernel would poison the context with it. */
-fp8d_status fp8_cuda_check_tensors(fp8_backend *backend, const fp8d_op *ops, size_t count,
-                                   fp8d_error *error);
+fp8d_status cuda_check_tensors(fp8_backend *backend, const fp8d_op *ops, size_t count,
+                               fp8d_error *error);
 
 /* ---- Device memory of a process that has no back end ---- */
 
 /* The number that this process has for a GPU. */
-fp8d_status fp8_cuda_find_device(const uint8_t uuid[16], int *ordinal, fp8d_error *error);
+fp8d_status cuda_find_device(const uint8_t uuid[16], int *ordinal, fp8d_error *error);
 
 /* Zeroed memory that CUDA IPC can share. Ordinal -1 is the calling thread's current device. */
-fp8d_status fp8_cuda_alloc(int ordinal, size_t bytes, void **data, fp8d_error *error);
-void fp8_cuda_free(void *data);
+fp8d_status cuda_alloc(int ordinal, size_t bytes, void **data, fp8d_error *error);
+void cuda_free(void *data);
 
 /* Copies between host and device memory, and waits. */
-fp8d_status fp8_cuda_upload(void *to, const void *from, size_t bytes, fp8d_error *error);
-fp8d_status fp8_cuda_download(void *to, const void *from, size_t bytes, fp8d_error *error);
+fp8d_status cuda_upload(void *to, const void *from, size_t bytes, fp8d_error *error);
+fp8d_status cuda_download(void *to, const void *from, size_t bytes, fp8d_error *error);
 
-typedef struct fp8_cuda_allocation {
+typedef struct cuda_allocation {
   char *base;
   size_t bytes;
   int ordinal;
   bool shareable; /* not so for pools, expandable segments, and managed or host memory */
-} fp8_cuda_allocation;
+} cuda_allocation;
 
-static inline bool fp8_block_holds(const char *base, size_t size, const void *data, size_t bytes) {
+static inline bool cuda_block_holds(const char *base, size_t size, const void *data, size_t bytes) {
   const size_t offset = (uintptr_t)data - (uintptr_t)base;
   return offset < size && bytes <= size - offset;
 }
 
 /* The allocation that holds these bytes. FP8D_INVALID if the driver knows none. */
-fp8d_status fp8_cuda_locate(const void *data, size_t bytes, fp8_cuda_allocation *allocation,
-                            fp8d_error *error);
+fp8d_status cuda_locate(const void *data, size_t bytes, cuda_allocation *allocation,
+                        fp8d_error *error);
 
 /* ---- CUDA IPC ---- */
 
-#define FP8_CUDA_HANDLE_BYTES 64
+#define CUDA_HANDLE_BYTES 64
 
-fp8d_status fp8_cuda_export(const fp8_cuda_allocation *allocation,
-                            uint8_t handle[FP8_CUDA_HANDLE_BYTES], fp8d_error *error);
+fp8d_status cuda_export(const cuda_allocation *allocation, uint8_t handle[CUDA_HANDLE_BYTES],
+                        fp8d_error *error);
 
 /* Opens another process's allocation. Its extent comes from the driver. Both calls may take
  * milliseconds, and the owner must not free the memory in between. */
-fp8d_status fp8_cuda_import(fp8_backend *backend, const uint8_t handle[FP8_CUDA_HANDLE_BYTES],
-                            void **base, size_t *bytes, fp8d_error *error);
-void fp8_cuda_unimport(fp8_backend *backend, void *base);
+fp8d_status cuda_import(fp8_backend *backend, const uint8_t handle[CUDA_HANDLE_BYTES], void **base,
+                        size_t *bytes, fp8d_error *error);
+void cuda_unimport(fp8_backend *backend, void *base);

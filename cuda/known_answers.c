@@ -124,7 +124,7 @@ static fp8d_status mark(const exam *paper, fp8d_error *error) {
   return FP8D_OK;
 }
 
-fp8d_status fp8_check_known_answers(fp8_backend *backend, fp8d_error *error) {
+fp8d_status cuda_check_known_answers(fp8_backend *backend, fp8d_error *error) {
   exam *paper = calloc(1, sizeof *paper);
   if (!paper) return fp8_fail_memory(error);
   /* The caller's thread may flush subnormals, or round another way. */

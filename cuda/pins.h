@@ -6,17 +6,17 @@
 #include <pthread.h>
 #include <stddef.h>
 
-typedef struct fp8_pins {
+typedef struct cuda_pins {
   int ordinal;
   pthread_mutex_t lock;
   size_t budget; /* what is left of it */
-  struct fp8_pin *first;
-} fp8_pins;
+  struct cuda_pin *first;
+} cuda_pins;
 
-void fp8_pins_init(fp8_pins *pins, int ordinal);
+void cuda_pins_init(cuda_pins *pins, int ordinal);
 /* All must have been removed. */
-void fp8_pins_destroy(fp8_pins *pins);
+void cuda_pins_destroy(cuda_pins *pins);
 
 /* Memory that cannot be pinned is left as it is, and may be removed all the same. */
-void fp8_pins_add(fp8_pins *pins, void *data, size_t bytes);
-void fp8_pins_remove(fp8_pins *pins, void *data);
+void cuda_pins_add(cuda_pins *pins, void *data, size_t bytes);
+void cuda_pins_remove(cuda_pins *pins, void *data);

@@ -10,8 +10,8 @@ enum {
   IDLE_SHARE = 16 /* idle blocks hold at most this part of a device that others use too */
 };
 
-typedef struct fp8_idle_block {
-  struct fp8_idle_block *next;
+typedef struct cuda_idle_block {
+  struct cuda_idle_block *next;
   void *data;
   size_t bytes;
 } idle_block;
@@ -27,19 +27,19 @@ static size_class class_of(size_t bytes) {
   return (size_class){(shift << STEP_BITS) + steps, ((steps + 1) << shift) * LEAST_BYTES};
 }
 
-void fp8_gpu_pool_init(fp8_gpu_pool *pool, int ordinal, size_t device_bytes) {
-  *pool = (fp8_gpu_pool){.ordinal = ordinal, .use.total = (int64_t)device_bytes};
+void cuda_pool_init(cuda_pool *pool, int ordinal, size_t device_bytes) {
+  *pool = (cuda_pool){.ordinal = ordinal, .use.total = (int64_t)device_bytes};
   pthread_mutex_init(&pool->lock, NULL);
 }
 
-static void give_back(const fp8_gpu_pool *pool, void *data) {
-  fp8_visit visit;
-  fp8_device_enter(pool->ordinal, &visit, NULL);
-  FP8_CUDA(NULL, cudaFree, data);
-  fp8_device_leave(&visit);
+static void give_back(const cuda_pool *pool, void *data) {
+  cuda_visit visit;
+  cuda_device_enter(pool->ordinal, &visit, NULL);
+  CUDA_CALL(NULL, cudaFree, data);
+  cuda_device_leave(&visit);
 }
 
-static idle_block *take_idle(fp8_gpu_pool *pool, size_t index) {
+static idle_block *take_idle(cuda_pool *pool, size_t index) {
   pthread_mutex_lock(&pool->lock);
   idle_block *block = pool->idle[index];
   if (block) {
@@ -51,9 +51,9 @@ static idle_block *take_idle(fp8_gpu_pool *pool, size_t index) {
 }
 
 /* Returns whether there were any. */
-static bool release_idle(fp8_gpu_pool *pool) {
+static bool release_idle(cuda_pool *pool) {
   bool released = false;
-  for (size_t index = 0; index < FP8_GPU_POOL_CLASSES; index++) {
+  for (size_t index = 0; index < CUDA_POOL_CLASSES; index++) {
     for (idle_block *block; (block = take_idle(pool, index)); released = true) {
       give_back(pool, block->data);
       free(block);
@@ -62,34 +62,33 @@ static bool release_idle(fp8_gpu_pool *pool) {
   return released;
 }
 
-void fp8_gpu_pool_destroy(fp8_gpu_pool *pool) {
+void cuda_pool_destroy(cuda_pool *pool) {
   release_idle(pool);
   pthread_mutex_destroy(&pool->lock);
 }
 
-static fp8d_status take_from_device(fp8_gpu_pool *pool, size_t bytes, void **data,
-                                    fp8d_error *error) {
-  fp8_visit visit;
-  FP8_TRY(fp8_device_enter(pool->ordinal, &visit, error));
+static fp8d_status take_from_device(cuda_pool *pool, size_t bytes, void **data, fp8d_error *error) {
+  cuda_visit visit;
+  FP8_TRY(cuda_device_enter(pool->ordinal, &visit, error));
   cudaError_t result = cudaMalloc(data, bytes);
   if (result == cudaErrorMemoryAllocation && release_idle(pool)) {
     cudaGetLastError();
     result = cudaMalloc(data, bytes);
   }
-  const fp8d_status status = fp8_driver_status(result, "cudaMalloc", error);
-  fp8_device_leave(&visit);
+  const fp8d_status status = cuda_driver_status(result, "cudaMalloc", error);
+  cuda_device_leave(&visit);
   return status;
 }
 
-static fp8d_status refuse(fp8_gpu_pool *pool, size_t bytes, fp8d_error *error) {
-  const fp8_memory_use use = fp8_gpu_pool_use(pool);
+static fp8d_status refuse(cuda_pool *pool, size_t bytes, fp8d_error *error) {
+  const fp8_memory_use use = cuda_pool_use(pool);
   return fp8_fail(error, FP8D_NO_MEMORY,
                   "the GPU is out of memory: %zu bytes are needed, and this engine holds %lld of "
                   "its %lld",
                   bytes, (long long)use.used, (long long)use.total);
 }
 
-fp8d_status fp8_gpu_pool_alloc(fp8_gpu_pool *pool, size_t bytes, void **data, fp8d_error *error) {
+fp8d_status cuda_pool_alloc(cuda_pool *pool, size_t bytes, void **data, fp8d_error *error) {
   if (bytes > (size_t)pool->use.total) return refuse(pool, bytes, error);
   const size_class size = class_of(bytes);
   idle_block *block = take_idle(pool, size.index);
@@ -106,7 +105,7 @@ fp8d_status fp8_gpu_pool_alloc(fp8_gpu_pool *pool, size_t bytes, void **data, fp
   return FP8D_OK;
 }
 
-void fp8_gpu_pool_free(fp8_gpu_pool *pool, void *data, size_t bytes) {
+void cuda_pool_free(cuda_pool *pool, void *data, size_t bytes) {
   if (!data) return;
   const size_class size = class_of(bytes);
   idle_block *block = malloc(sizeof *block);
@@ -124,20 +123,20 @@ void fp8_gpu_pool_free(fp8_gpu_pool *pool, void *data, size_t bytes) {
   give_back(pool, data);
 }
 
-fp8d_status fp8_gpu_pool_borrow(fp8_gpu_pool *pool, size_t bytes, void **data, fp8d_error *error) {
-  const fp8d_status status = fp8_gpu_pool_alloc(pool, bytes, data, error);
+fp8d_status cuda_pool_borrow(cuda_pool *pool, size_t bytes, void **data, fp8d_error *error) {
+  const fp8d_status status = cuda_pool_alloc(pool, bytes, data, error);
   if (status != FP8D_NO_MEMORY) return status;
-  return FP8_CUDA(error, cudaHostAlloc, data, bytes, cudaHostAllocMapped);
+  return CUDA_CALL(error, cudaHostAlloc, data, bytes, cudaHostAllocMapped);
 }
 
-void fp8_gpu_pool_return(fp8_gpu_pool *pool, void *data, size_t bytes) {
-  if (data && fp8_driver_range_of(data).kind == FP8_MEMORY_PINNED)
-    FP8_CUDA(NULL, cudaFreeHost, data);
+void cuda_pool_return(cuda_pool *pool, void *data, size_t bytes) {
+  if (data && cuda_driver_range_of(data).kind == CUDA_MEMORY_PINNED)
+    CUDA_CALL(NULL, cudaFreeHost, data);
   else
-    fp8_gpu_pool_free(pool, data, bytes);
+    cuda_pool_free(pool, data, bytes);
 }
 
-fp8_memory_use fp8_gpu_pool_use(fp8_gpu_pool *pool) {
+fp8_memory_use cuda_pool_use(cuda_pool *pool) {
   pthread_mutex_lock(&pool->lock);
   const fp8_memory_use use = pool->use;
   pthread_mutex_unlock(&pool->lock);

@@ -7,13 +7,13 @@
 #include "cuda/gpu.h"
 #include "engine/internal.h"
 
-static fp8d_status open_gpu(fp8_engine *engine, const char *device, fp8d_error *error) {
+static fp8d_status open_gpu(engine_instance *engine, const char *device, fp8d_error *error) {
   if (strcmp(device, "cpu") == 0) {
     fp8_error_set(&engine->no_gpu, FP8D_UNAVAILABLE, "the device is set to cpu");
     return FP8D_OK;
   }
   if (strcmp(device, "auto") == 0) {
-    if (fp8_cuda_open(0, &engine->gpu, &engine->no_gpu) != FP8D_OK) engine->gpu = NULL;
+    if (cuda_open(0, &engine->gpu, &engine->no_gpu) != FP8D_OK) engine->gpu = NULL;
     return FP8D_OK;
   }
   char *rest = NULL;
@@ -22,7 +22,7 @@ static fp8d_status open_gpu(fp8_engine *engine, const char *device, fp8d_error *
   if (!numbered || *rest || ordinal > INT16_MAX)
     return fp8_fail(error, FP8D_INVALID, "unknown device '%s': use auto, cpu or cuda:N", device);
   engine->route.always = true;
-  const fp8d_status status = fp8_cuda_open((int)ordinal, &engine->gpu, error);
+  const fp8d_status status = cuda_open((int)ordinal, &engine->gpu, error);
   if (status) {
     engine->gpu = NULL;
     fp8_error_prefix(error, "cannot use %s", device);
@@ -30,51 +30,51 @@ static fp8d_status open_gpu(fp8_engine *engine, const char *device, fp8d_error *
   return status;
 }
 
-static fp8d_status add_lanes(fp8_engine *engine, fp8_backend *backend, fp8d_error *error) {
+static fp8d_status add_lanes(engine_instance *engine, fp8_backend *backend, fp8d_error *error) {
   for (int i = 0; backend && i < backend->lanes; i++) {
-    fp8_lane *lane = &engine->lanes[engine->lane_count++];
-    *lane = (fp8_lane){.engine = engine, .backend = backend, .index = i};
-    fp8_condition_init(&lane->wake);
+    engine_lane *lane = &engine->lanes[engine->lane_count++];
+    *lane = (engine_lane){.engine = engine, .backend = backend, .index = i};
+    engine_condition_init(&lane->wake);
     lane->tasks = malloc(backend->launch_tasks * sizeof *lane->tasks);
     if (!lane->tasks) return fp8_fail_memory(error);
   }
   return FP8D_OK;
 }
 
-static fp8d_status open_backends(fp8_engine *engine, fp8d_error *error) {
-  const fp8_engine_options *options = &engine->options;
-  FP8_TRY(
-      fp8_route_parse(options->route ? options->route : FP8_DEFAULT_ROUTE, &engine->route, error));
-  if (!engine->cpu) FP8_TRY(fp8_cpu_open(options->threads, &engine->cpu, error));
+static fp8d_status open_backends(engine_instance *engine, fp8d_error *error) {
+  const engine_options *options = &engine->options;
+  FP8_TRY(engine_route_parse(options->route ? options->route : ENGINE_DEFAULT_ROUTE, &engine->route,
+                             error));
+  if (!engine->cpu) FP8_TRY(cpu_open(options->threads, &engine->cpu, error));
   FP8_TRY(open_gpu(engine, options->device ? options->device : "auto", error));
   FP8_TRY(add_lanes(engine, engine->cpu, error));
   FP8_TRY(add_lanes(engine, engine->gpu, error));
   return add_lanes(engine, options->on_snapshot ? engine->cpu : NULL, error);
 }
 
-fp8d_status fp8_engine_open(const fp8_engine_options *options, fp8_engine **engine,
-                            fp8d_error *error) {
-  fp8_engine *opened = calloc(1, sizeof *opened);
+fp8d_status engine_open(const engine_options *options, engine_instance **engine,
+                        fp8d_error *error) {
+  engine_instance *opened = calloc(1, sizeof *opened);
   if (!opened) return fp8_fail_memory(error);
   if (options) opened->options = *options;
   opened->cpu = opened->options.cpu;
   opened->opened_ns = fp8_now_ns();
   pthread_mutex_init(&opened->lock, NULL);
-  fp8_condition_init(&opened->progress);
+  engine_condition_init(&opened->progress);
   const fp8d_status status = open_backends(opened, error);
   if (status)
-    fp8_engine_close(opened);
+    engine_close(opened);
   else
     *engine = opened;
   return status;
 }
 
-static void free_tenant(fp8_tenant *tenant) {
-  fp8_state_free(tenant->state);
+static void free_tenant(engine_tenant *tenant) {
+  resident_state_free(tenant->state);
   free(tenant);
 }
 
-void fp8_engine_close(fp8_engine *engine) {
+void engine_close(engine_instance *engine) {
   pthread_mutex_lock(&engine->lock);
   engine->closing = true;
   for (int i = 0; i < engine->lane_count; i++) pthread_cond_signal(&engine->lanes[i].wake);
@@ -84,7 +84,7 @@ void fp8_engine_close(fp8_engine *engine) {
     pthread_cond_destroy(&engine->lanes[i].wake);
     free(engine->lanes[i].tasks);
   }
-  for (fp8_tenant *tenant = engine->tenants, *next; tenant; tenant = next) {
+  for (engine_tenant *tenant = engine->tenants, *next; tenant; tenant = next) {
     next = tenant->next;
     free_tenant(tenant);
   }
@@ -95,17 +95,17 @@ void fp8_engine_close(fp8_engine *engine) {
   free(engine);
 }
 
-fp8_backend *fp8_engine_gpu(const fp8_engine *engine) { return engine->gpu; }
+fp8_backend *engine_gpu(const engine_instance *engine) { return engine->gpu; }
 
-static fp8_tenant *find_or_add_tenant(fp8_engine *engine, const char *name) {
-  for (fp8_tenant *tenant = engine->tenants; tenant; tenant = tenant->next)
+static engine_tenant *find_or_add_tenant(engine_instance *engine, const char *name) {
+  for (engine_tenant *tenant = engine->tenants; tenant; tenant = tenant->next)
     if (strcmp(tenant->name, name) == 0) return tenant;
   const size_t size = strlen(name) + 1;
-  fp8_tenant *tenant = calloc(1, sizeof *tenant + size);
+  engine_tenant *tenant = calloc(1, sizeof *tenant + size);
   if (!tenant) return NULL;
   memcpy(tenant->name, name, size);
   tenant->state =
-      fp8_state_new(engine->gpu ? engine->gpu : engine->cpu, engine->options.resident_limit);
+      resident_state_new(engine->gpu ? engine->gpu : engine->cpu, engine->options.resident_limit);
   if (!tenant->state) {
     free(tenant);
     return NULL;
@@ -114,9 +114,9 @@ static fp8_tenant *find_or_add_tenant(fp8_engine *engine, const char *name) {
   return engine->tenants = tenant;
 }
 
-fp8d_status fp8_link_open(fp8_engine *engine, const char *tenant, fp8_link **link,
-                          fp8d_error *error) {
-  fp8_link *opened = calloc(1, sizeof *opened);
+fp8d_status engine_link_open(engine_instance *engine, const char *tenant, engine_link **link,
+                             fp8d_error *error) {
+  engine_link *opened = calloc(1, sizeof *opened);
   if (!opened) return fp8_fail_memory(error);
   opened->engine = engine;
   pthread_mutex_lock(&engine->lock);
@@ -131,10 +131,10 @@ fp8d_status fp8_link_open(fp8_engine *engine, const char *tenant, fp8_link **lin
   return FP8D_OK;
 }
 
-void fp8_link_destroy(fp8_link *link) {
-  fp8_tenant *tenant = link->tenant;
-  if (--tenant->links == 0 && fp8_state_is_empty(tenant->state)) {
-    fp8_tenant **place = &link->engine->tenants;
+void engine_link_destroy(engine_link *link) {
+  engine_tenant *tenant = link->tenant;
+  if (--tenant->links == 0 && resident_state_is_empty(tenant->state)) {
+    engine_tenant **place = &link->engine->tenants;
     while (*place != tenant) place = &(*place)->next;
     *place = tenant->next;
     free_tenant(tenant);
@@ -143,19 +143,19 @@ void fp8_link_destroy(fp8_link *link) {
   free(link);
 }
 
-void fp8_link_close(fp8_link *link) {
-  fp8_engine *engine = link->engine;
+void engine_link_close(engine_link *link) {
+  engine_instance *engine = link->engine;
   pthread_mutex_lock(&engine->lock);
   /* A busy link is still inside its last `done`, and is destroyed after it. */
   link->closed = true;
-  if (!link->busy) fp8_link_destroy(link);
+  if (!link->busy) engine_link_destroy(link);
   pthread_mutex_unlock(&engine->lock);
 }
 
-json_t *fp8_engine_tenants(fp8_engine *engine) {
+json_t *engine_tenants(engine_instance *engine) {
   json_t *names = json_array();
   pthread_mutex_lock(&engine->lock);
-  for (const fp8_tenant *tenant = engine->tenants; names && tenant; tenant = tenant->next) {
+  for (const engine_tenant *tenant = engine->tenants; names && tenant; tenant = tenant->next) {
     if (json_array_append_new(names, json_string(tenant->name)) == 0) continue;
     json_decref(names);
     names = NULL;

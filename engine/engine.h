@@ -6,11 +6,11 @@
 #include "core/backend.h"
 #include "core/validate.h"
 
-typedef struct fp8_engine fp8_engine;
-typedef struct fp8_link fp8_link;
+typedef struct engine_instance engine_instance;
+typedef struct engine_link engine_link;
 
 /* Zero picks the default everywhere. */
-typedef struct fp8_engine_options {
+typedef struct engine_options {
   const char *device; /* "auto", "cpu" or "cuda:N" */
   int threads;
   /* With "auto": the host operations that go to the GPU and from which size, as in
@@ -26,28 +26,27 @@ typedef struct fp8_engine_options {
   /* Does FP8D_OP_SNAPSHOT, on a thread of its own: it may block and run jobs. NULL refuses it. */
   fp8d_status (*on_snapshot)(void *context, const char *tenant, fp8d_error *error);
   void *context;
-} fp8_engine_options;
+} engine_options;
 
-fp8d_status fp8_engine_open(const fp8_engine_options *options, fp8_engine **engine,
-                            fp8d_error *error);
+fp8d_status engine_open(const engine_options *options, engine_instance **engine, fp8d_error *error);
 /* All links must be closed. */
-void fp8_engine_close(fp8_engine *engine);
+void engine_close(engine_instance *engine);
 
 /* NULL without a GPU. */
-fp8_backend *fp8_engine_gpu(const fp8_engine *engine);
+fp8_backend *engine_gpu(const engine_instance *engine);
 
 /* A link's jobs take effect in the order of their submission. Links with the same `tenant` share
  * resident tensors and recipes, and one turn. */
-fp8d_status fp8_link_open(fp8_engine *engine, const char *tenant, fp8_link **link,
-                          fp8d_error *error);
+fp8d_status engine_link_open(engine_instance *engine, const char *tenant, engine_link **link,
+                             fp8d_error *error);
 /* All its jobs must be done; `done` of the last one may call this. */
-void fp8_link_close(fp8_link *link);
+void engine_link_close(engine_link *link);
 
 /* The names of all tenants that have links or state, as a new array, or NULL. */
-json_t *fp8_engine_tenants(fp8_engine *engine);
+json_t *engine_tenants(engine_instance *engine);
 
 /* One batch. The caller owns it, zeroes it, and keeps it and all it points at until it is done. */
-typedef struct fp8_job {
+typedef struct engine_job {
   const fp8d_op *ops;
   size_t count;
   /* If the caller has run fp8_batch_check on these very operations, its result. */
@@ -55,12 +54,12 @@ typedef struct fp8_job {
   int64_t deadline_ns;
   /* The job starts only once this says so, or ends if it also sets `error`. It is polled with the
    * engine locked. */
-  bool (*ready)(struct fp8_job *job);
-  /* Called once, from any thread and perhaps before fp8_job_submit returns; a link's jobs in
+  bool (*ready)(struct engine_job *job);
+  /* Called once, from any thread and perhaps before engine_job_submit returns; a link's jobs in
    * order. It may submit, but must not block. */
-  void (*done)(struct fp8_job *job);
-  /* For fp8_job_run: asked on the calling thread between rounds; true cancels. */
-  bool (*interrupted)(struct fp8_job *job);
+  void (*done)(struct engine_job *job);
+  /* For engine_job_run: asked on the calling thread between rounds; true cancels. */
+  bool (*interrupted)(struct engine_job *job);
   /* Asked, from any thread, before planning takes that much more host memory, which is free again
    * when the job is done. A failure refuses the job. May be NULL. */
   fp8d_status (*reserve)(void *context, uint64_t bytes, fp8d_error *error);
@@ -70,38 +69,38 @@ typedef struct fp8_job {
   char *report;     /* JSON for the caller to free(), or NULL */
 
   struct {
-    struct fp8_job *next;
+    struct engine_job *next;
     int64_t submitted_ns;
     bool cancelled, blocking, finished;
   } queued; /* the engine's */
-} fp8_job;
+} engine_job;
 
 /* Never waits, though a tiny job on an idle link runs before it returns. */
-void fp8_job_submit(fp8_link *link, fp8_job *job);
+void engine_job_submit(engine_link *link, engine_job *job);
 /* Submits and waits, doing the work on this thread while no other does. `done` is not used. */
-fp8d_status fp8_job_run(fp8_link *link, fp8_job *job);
+fp8d_status engine_job_run(engine_link *link, engine_job *job);
 /* Stops a submitted job unless it has begun to change state. Harmless once it is done. */
-void fp8_job_cancel(fp8_link *link, fp8_job *job);
+void engine_job_cancel(engine_link *link, engine_job *job);
 
-#define FP8_BUCKETS 16
+#define ENGINE_BUCKETS 16
 
 /* Bucket i counts values above the bound before it and up to 2^i; the last one, all the rest. */
-typedef struct fp8_histogram {
-  uint64_t buckets[FP8_BUCKETS];
+typedef struct engine_histogram {
+  uint64_t buckets[ENGINE_BUCKETS];
   uint64_t count, sum;
-} fp8_histogram;
+} engine_histogram;
 
-typedef struct fp8_engine_counters {
+typedef struct engine_counters {
   uint64_t batches, failed;
   uint64_t operations[FP8_KIND_LIMIT];
-  uint64_t bytes;               /* read plus written by kernels */
-  uint64_t overflows;           /* batches that ended with a host flag raised */
-  uint64_t waiting;             /* batches now queued or running */
-  fp8_histogram queue_us;       /* from submission to the first launch */
-  fp8_histogram launch_batches; /* batches merged into a launch */
-  fp8_histogram launch_tensors; /* tasks in a launch */
-  int64_t resident_bytes;       /* of all tenants */
-  fp8_memory_use memory;        /* of the GPU, if there is one, else the CPU back end */
-} fp8_engine_counters;
+  uint64_t bytes;                  /* read plus written by kernels */
+  uint64_t overflows;              /* batches that ended with a host flag raised */
+  uint64_t waiting;                /* batches now queued or running */
+  engine_histogram queue_us;       /* from submission to the first launch */
+  engine_histogram launch_batches; /* batches merged into a launch */
+  engine_histogram launch_tensors; /* tasks in a launch */
+  int64_t resident_bytes;          /* of all tenants */
+  fp8_memory_use memory;           /* of the GPU, if there is one, else the CPU back end */
+} engine_counters;
 
-void fp8_engine_read_counters(fp8_engine *engine, fp8_engine_counters *counters);
+void engine_read_counters(engine_instance *engine, engine_counters *counters);

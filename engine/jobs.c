@@ -11,35 +11,35 @@ enum {
   INTERRUPT_POLL_NS = 5000000
 };
 
-static bool is_tiny(const fp8_link *link) {
-  const fp8_run *run = &link->run;
+static bool is_tiny(const engine_link *link) {
+  const engine_run *run = &link->run;
   return run->backend == link->engine->cpu && !run->job->ready && !run->summary.uses_state &&
          run->summary.tensors <= TINY_TENSORS &&
          run->summary.bytes[FP8D_HOST] + run->summary.bytes[FP8D_TEMP] <= TINY_BYTES;
 }
 
-static void run_here(fp8_link *link) {
-  fp8_run *run = &link->run;
-  fp8_run_plan(link);
+static void run_here(engine_link *link) {
+  engine_run *run = &link->run;
+  engine_run_plan(link);
   run->started = run->planned;
   run->started_ns = run->job->queued.submitted_ns;
   int64_t budget = INT64_MAX;
-  while (!fp8_run_is_over(run)) {
+  while (!engine_run_is_over(run)) {
     fp8_task tasks[TINY_TASKS];
-    const size_t count = fp8_run_take(run, tasks, TINY_TASKS, &budget);
+    const size_t count = engine_run_take(run, tasks, TINY_TASKS, &budget);
     if (count) run->backend->methods->run_here(run->backend, tasks, count);
   }
 }
 
-static void enqueue(fp8_link *link) {
-  fp8_engine *engine = link->engine;
+static void enqueue(engine_link *link) {
+  engine_instance *engine = link->engine;
   /* A batch for the GPU is planned on its first lane, which passes it on if it is large. */
   const int lane = link->run.snapshot ? engine->lane_count - 1 : link->run.backend == engine->gpu;
-  fp8_lane_enqueue(&engine->lanes[lane], link);
+  engine_lane_enqueue(&engine->lanes[lane], link);
 }
 
-void fp8_job_submit(fp8_link *link, fp8_job *job) {
-  fp8_engine *engine = link->engine;
+void engine_job_submit(engine_link *link, engine_job *job) {
+  engine_instance *engine = link->engine;
   job->error.status = FP8D_OK;
   job->error.outcome = FP8D_NOT_RUN;
   job->error.message[0] = 0;
@@ -57,18 +57,19 @@ void fp8_job_submit(fp8_link *link, fp8_job *job) {
     return;
   }
   link->busy = true;
-  fp8_run_begin(link, job);
-  bool here = fp8_run_is_over(&link->run) || fp8_run_stop_if_asked(&link->run) || is_tiny(link);
+  engine_run_begin(link, job);
+  bool here =
+      engine_run_is_over(&link->run) || engine_run_stop_if_asked(&link->run) || is_tiny(link);
   /* The threads start with the first job that no caller stays to drive. */
-  if (!here && !job->queued.blocking) here = fp8_lanes_start(engine, &job->error) != FP8D_OK;
+  if (!here && !job->queued.blocking) here = engine_lanes_start(engine, &job->error) != FP8D_OK;
   if (!here) enqueue(link);
   pthread_mutex_unlock(&engine->lock);
   if (!here) return;
-  if (!fp8_run_is_over(&link->run)) run_here(link);
-  fp8_link_complete(link);
+  if (!engine_run_is_over(&link->run)) run_here(link);
+  engine_link_complete(link);
 }
 
-static bool raised_a_host_flag(const fp8_job *job) {
+static bool raised_a_host_flag(const engine_job *job) {
   for (const fp8d_op *op = job->ops; op < job->ops + job->count; op++) {
     if (!op->flag.count || op->flag.tensors->place != FP8D_HOST) continue;
     int32_t flag;
@@ -78,14 +79,14 @@ static bool raised_a_host_flag(const fp8_job *job) {
   return false;
 }
 
-static void count_job(fp8_engine_counters *counters, const fp8_run *run) {
-  const fp8_job *job = run->job;
+static void count_job(engine_counters *counters, const engine_run *run) {
+  const engine_job *job = run->job;
   counters->waiting--;
   counters->batches++;
   counters->bytes += (uint64_t)run->bytes;
   if (run->started_ns)
-    fp8_histogram_add(&counters->queue_us,
-                      (uint64_t)(run->started_ns - job->queued.submitted_ns) / 1000);
+    engine_histogram_add(&counters->queue_us,
+                         (uint64_t)(run->started_ns - job->queued.submitted_ns) / 1000);
   if (job->error.status != FP8D_OK) {
     counters->failed++;
     return;
@@ -94,25 +95,25 @@ static void count_job(fp8_engine_counters *counters, const fp8_run *run) {
   counters->overflows += raised_a_host_flag(job);
 }
 
-static void start_next_job(fp8_link *link) {
-  fp8_job *job = link->first;
+static void start_next_job(engine_link *link) {
+  engine_job *job = link->first;
   link->busy = job != NULL;
   if (job) {
     link->first = job->queued.next;
-    fp8_run_begin(link, job);
-    if (!job->queued.blocking) fp8_lanes_start(link->engine, &job->error);
+    engine_run_begin(link, job);
+    if (!job->queued.blocking) engine_lanes_start(link->engine, &job->error);
     enqueue(link);
   } else if (link->closed) {
-    fp8_link_destroy(link);
+    engine_link_destroy(link);
   }
 }
 
-void fp8_link_complete(fp8_link *link) {
-  fp8_engine *engine = link->engine;
-  fp8_run *run = &link->run;
-  fp8_job *job = run->job;
+void engine_link_complete(engine_link *link) {
+  engine_instance *engine = link->engine;
+  engine_run *run = &link->run;
+  engine_job *job = run->job;
   const bool held_state = run->claim != NULL;
-  fp8_run_release(run);
+  engine_run_release(run);
   if (job->error.status != FP8D_OK) {
     job->error.outcome = run->started ? FP8D_OUTCOME_UNKNOWN : FP8D_NOT_RUN;
     free(job->report);
@@ -137,10 +138,10 @@ void fp8_link_complete(fp8_link *link) {
   pthread_mutex_unlock(&engine->lock);
 }
 
-fp8d_status fp8_job_run(fp8_link *link, fp8_job *job) {
-  fp8_engine *engine = link->engine;
+fp8d_status engine_job_run(engine_link *link, engine_job *job) {
+  engine_instance *engine = link->engine;
   job->queued.blocking = true;
-  fp8_job_submit(link, job);
+  engine_job_submit(link, job);
   pthread_mutex_lock(&engine->lock);
   while (!job->queued.finished) {
     if (job->interrupted && !job->queued.cancelled) {
@@ -151,7 +152,7 @@ fp8d_status fp8_job_run(fp8_link *link, fp8_job *job) {
       if (job->queued.finished) break;
     }
     if (link->lane && !link->lane->driven) {
-      fp8_lane_drive(link->lane);
+      engine_lane_drive(link->lane);
     } else {
       const struct timespec until = fp8_timespec(fp8_now_ns() + INTERRUPT_POLL_NS);
       pthread_cond_timedwait(&engine->progress, &engine->lock, &until);
@@ -162,7 +163,7 @@ fp8d_status fp8_job_run(fp8_link *link, fp8_job *job) {
   return job->error.status;
 }
 
-void fp8_job_cancel(fp8_link *link, fp8_job *job) {
+void engine_job_cancel(engine_link *link, engine_job *job) {
   pthread_mutex_lock(&link->engine->lock);
   job->queued.cancelled = true;
   pthread_mutex_unlock(&link->engine->lock);

@@ -8,18 +8,18 @@
 /* A caller's event is usually microseconds away, so it is polled eagerly at first. */
 enum { EAGER_POLLS = 2000, POLL_NS = 100000 };
 
-void fp8_lane_enqueue(fp8_lane *lane, fp8_link *link) {
+void engine_lane_enqueue(engine_lane *lane, engine_link *link) {
   link->lane = lane;
-  fp8_queue_push(&lane->waiting, link);
+  engine_queue_push(&lane->waiting, link);
   if (link->run.job->queued.blocking)
     pthread_cond_broadcast(&lane->engine->progress);
   else if (!lane->driven)
     pthread_cond_broadcast(&lane->wake);
 }
 
-bool fp8_run_stop_if_asked(fp8_run *run) {
-  fp8_job *job = run->job;
-  if (run->started && (run->summary.in_place || (run->claim && fp8_claim_writes(run->claim))))
+bool engine_run_stop_if_asked(engine_run *run) {
+  engine_job *job = run->job;
+  if (run->started && (run->summary.in_place || (run->claim && resident_claim_writes(run->claim))))
     return false;
   if (job->queued.cancelled)
     fp8_error_set(&job->error, FP8D_CANCELLED, "the call was cancelled");
@@ -29,44 +29,44 @@ bool fp8_run_stop_if_asked(fp8_run *run) {
 }
 
 /* Whether a link has something to do now, if only to end. */
-static bool can_move(fp8_lane *lane, fp8_run *run) {
+static bool can_move(engine_lane *lane, engine_run *run) {
   if (run->job->error.status != FP8D_OK) return true;
   if (lane->engine->faulted && lane->backend == lane->engine->gpu) {
     run->job->error = lane->engine->no_gpu;
     return true;
   }
-  if (fp8_run_stop_if_asked(run)) return true;
+  if (engine_run_stop_if_asked(run)) return true;
   if (!run->planned) return !run->job->ready || run->job->ready(run->job);
   if (!run->claim || run->started_ns) return true;
-  if (!fp8_claim_ready(run->claim)) return false;
-  fp8_claim_check(run->claim, &run->job->error);
+  if (!resident_claim_ready(run->claim)) return false;
+  resident_claim_check(run->claim, &run->job->error);
   return true;
 }
 
 /* Moves the links that can move to `round`, and the others to where they wait. */
-static void sort_out(fp8_lane *lane, fp8_link_queue links, fp8_link_queue *round) {
-  for (fp8_link *link; (link = fp8_queue_pop(&links));) {
-    const fp8_run *run = &link->run;
+static void sort_out(engine_lane *lane, engine_link_queue links, engine_link_queue *round) {
+  for (engine_link *link; (link = engine_queue_pop(&links));) {
+    const engine_run *run = &link->run;
     if (run->planned && !run->small && lane->index + 1 < lane->backend->lanes)
-      fp8_lane_enqueue(lane + 1, link);
+      engine_lane_enqueue(lane + 1, link);
     else
-      fp8_queue_push(can_move(lane, &link->run) ? round : &lane->waiting, link);
+      engine_queue_push(can_move(lane, &link->run) ? round : &lane->waiting, link);
   }
 }
 
-static struct fp8_turn *turn_of(const fp8_lane *lane, const fp8_link *link) {
+static struct engine_turn *turn_of(const engine_lane *lane, const engine_link *link) {
   return &link->tenant->turns[lane - lane->engine->lanes];
 }
 
-static void share_budget(fp8_lane *lane, fp8_link_queue round) {
+static void share_budget(engine_lane *lane, engine_link_queue round) {
   int64_t tenants = 0;
   lane->round++;
-  for (fp8_link *link = round.first; link; link = link->next) {
+  for (engine_link *link = round.first; link; link = link->next) {
     tenants += turn_of(lane, link)->round != lane->round;
     turn_of(lane, link)->round = lane->round;
     link->run.served = false;
   }
-  for (fp8_link *link = round.first; link; link = link->next) {
+  for (engine_link *link = round.first; link; link = link->next) {
     int64_t *budget = turn_of(lane, link)->budget;
     budget[0] = budget[1] = fp8_max(lane->backend->round_bytes / fp8_max(tenants, 1), 1);
   }
@@ -74,21 +74,21 @@ static void share_budget(fp8_lane *lane, fp8_link_queue round) {
 
 /* Gathers the next launch: the step of the first link that can pay, and all like it. Returns false
  * if no link can. */
-static bool gather(fp8_lane *lane, fp8_link_queue round, size_t *tasks, size_t *batches) {
+static bool gather(engine_lane *lane, engine_link_queue round, size_t *tasks, size_t *batches) {
   fp8d_op_kind kind = 0;
   *tasks = *batches = 0;
-  for (fp8_link *link = round.first; link; link = link->next) link->run.launched = false;
-  for (fp8_link *link = round.first; link && *tasks < lane->backend->launch_tasks;
+  for (engine_link *link = round.first; link; link = link->next) link->run.launched = false;
+  for (engine_link *link = round.first; link && *tasks < lane->backend->launch_tasks;
        link = link->next) {
-    fp8_run *run = &link->run;
+    engine_run *run = &link->run;
     int64_t *budget = &turn_of(lane, link)->budget[run->small];
-    if (fp8_run_is_over(run) || *budget <= 0) continue;
+    if (engine_run_is_over(run) || *budget <= 0) continue;
     if (kind && run->plan.steps[run->step].kind != kind) continue;
     kind = run->plan.steps[run->step].kind;
     if (!run->started_ns) run->started_ns = fp8_now_ns();
     run->started = run->served = true;
     const size_t taken =
-        fp8_run_take(run, lane->tasks + *tasks, lane->backend->launch_tasks - *tasks, budget);
+        engine_run_take(run, lane->tasks + *tasks, lane->backend->launch_tasks - *tasks, budget);
     *tasks += taken;
     *batches += taken > 0;
     run->launched = taken > 0;
@@ -96,7 +96,7 @@ static bool gather(fp8_lane *lane, fp8_link_queue round, size_t *tasks, size_t *
   return kind != 0;
 }
 
-static void note_fault(fp8_engine *engine, const fp8d_error *error) {
+static void note_fault(engine_instance *engine, const fp8d_error *error) {
   pthread_mutex_lock(&engine->lock);
   const bool first = !engine->faulted;
   if (first) engine->no_gpu = *error;
@@ -105,8 +105,8 @@ static void note_fault(fp8_engine *engine, const fp8d_error *error) {
   if (first && engine->options.on_fault) engine->options.on_fault(engine->options.context, error);
 }
 
-static void launch_round(fp8_lane *lane, fp8_link_queue round) {
-  fp8_engine *engine = lane->engine;
+static void launch_round(engine_lane *lane, engine_link_queue round) {
+  engine_instance *engine = lane->engine;
   fp8_backend *backend = lane->backend;
   fp8d_error error;
   fp8d_status status = FP8D_OK;
@@ -117,8 +117,8 @@ static void launch_round(fp8_lane *lane, fp8_link_queue round) {
     launched = true;
     status = backend->methods->launch(backend, lane->index, lane->tasks, tasks, &error);
     pthread_mutex_lock(&engine->lock);
-    fp8_histogram_add(&engine->counters.launch_batches, batches);
-    fp8_histogram_add(&engine->counters.launch_tensors, tasks);
+    engine_histogram_add(&engine->counters.launch_batches, batches);
+    engine_histogram_add(&engine->counters.launch_tensors, tasks);
     pthread_mutex_unlock(&engine->lock);
   }
   /* A refused launch fails only its own batches, if the earlier ones finish. */
@@ -132,7 +132,7 @@ static void launch_round(fp8_lane *lane, fp8_link_queue round) {
       error = late;
     }
   }
-  for (fp8_link *link = round.first; link; link = link->next) {
+  for (engine_link *link = round.first; link; link = link->next) {
     fp8d_error *result = &link->run.job->error;
     if (spoils_round ? link->run.served : status && link->run.launched) *result = error;
     if (result->status == FP8D_DEVICE_FAULT) note_fault(engine, result);
@@ -140,23 +140,25 @@ static void launch_round(fp8_lane *lane, fp8_link_queue round) {
 }
 
 /* Completes the links that are done. The others wait again, those that got no turn first. */
-static void end_round(fp8_lane *lane, fp8_link_queue round) {
-  fp8_link_queue passed_over = {0};
-  fp8_link_queue served = {0};
-  for (fp8_link *link; (link = fp8_queue_pop(&round));) {
-    if (fp8_run_is_over(&link->run))
-      fp8_link_complete(link);
+static void end_round(engine_lane *lane, engine_link_queue round) {
+  engine_link_queue passed_over = {0};
+  engine_link_queue served = {0};
+  for (engine_link *link; (link = engine_queue_pop(&round));) {
+    if (engine_run_is_over(&link->run))
+      engine_link_complete(link);
     else
-      fp8_queue_push(link->run.served ? &served : &passed_over, link);
+      engine_queue_push(link->run.served ? &served : &passed_over, link);
   }
   pthread_mutex_lock(&lane->engine->lock);
-  for (fp8_link *link; (link = fp8_queue_pop(&lane->waiting));) fp8_queue_push(&passed_over, link);
-  for (fp8_link *link; (link = fp8_queue_pop(&served));) fp8_queue_push(&passed_over, link);
+  for (engine_link *link; (link = engine_queue_pop(&lane->waiting));)
+    engine_queue_push(&passed_over, link);
+  for (engine_link *link; (link = engine_queue_pop(&served));)
+    engine_queue_push(&passed_over, link);
   lane->waiting = passed_over;
   pthread_mutex_unlock(&lane->engine->lock);
 }
 
-static void pause_polling(fp8_lane *lane) {
+static void pause_polling(engine_lane *lane) {
   pthread_mutex_t *lock = &lane->engine->lock;
   if (lane->idle_polls++ < EAGER_POLLS) {
     pthread_mutex_unlock(lock);
@@ -168,10 +170,10 @@ static void pause_polling(fp8_lane *lane) {
   }
 }
 
-void fp8_lane_drive(fp8_lane *lane) {
-  fp8_engine *engine = lane->engine;
-  const fp8_link_queue waiting = lane->waiting;
-  fp8_link_queue movable = {0};
+void engine_lane_drive(engine_lane *lane) {
+  engine_instance *engine = lane->engine;
+  const engine_link_queue waiting = lane->waiting;
+  engine_link_queue movable = {0};
   lane->waiting = movable;
   sort_out(lane, waiting, &movable);
   if (!movable.first) {
@@ -181,10 +183,10 @@ void fp8_lane_drive(fp8_lane *lane) {
   lane->driven = true;
   lane->idle_polls = 0;
   pthread_mutex_unlock(&engine->lock);
-  for (fp8_link *link = movable.first; link; link = link->next)
-    if (!link->run.planned && !fp8_run_is_over(&link->run)) fp8_run_plan(link);
+  for (engine_link *link = movable.first; link; link = link->next)
+    if (!link->run.planned && !engine_run_is_over(&link->run)) engine_run_plan(link);
 
-  fp8_link_queue round = {0};
+  engine_link_queue round = {0};
   pthread_mutex_lock(&engine->lock);
   sort_out(lane, movable, &round);
   pthread_mutex_unlock(&engine->lock);
@@ -200,12 +202,12 @@ void fp8_lane_drive(fp8_lane *lane) {
 }
 
 static void *serve_lane(void *argument) {
-  fp8_lane *lane = argument;
-  fp8_engine *engine = lane->engine;
+  engine_lane *lane = argument;
+  engine_instance *engine = lane->engine;
   pthread_mutex_lock(&engine->lock);
   while (!engine->closing) {
     if (lane->waiting.first && !lane->driven)
-      fp8_lane_drive(lane);
+      engine_lane_drive(lane);
     else
       pthread_cond_wait(&lane->wake, &engine->lock);
   }
@@ -213,10 +215,10 @@ static void *serve_lane(void *argument) {
   return NULL;
 }
 
-fp8d_status fp8_lanes_start(fp8_engine *engine, fp8d_error *error) {
+fp8d_status engine_lanes_start(engine_instance *engine, fp8d_error *error) {
   for (; engine->threads_started < engine->lane_count; engine->threads_started++) {
-    fp8_lane *lane = &engine->lanes[engine->threads_started];
-    FP8_TRY(fp8_thread_start(&lane->thread, serve_lane, lane, error));
+    engine_lane *lane = &engine->lanes[engine->threads_started];
+    FP8_TRY(engine_thread_start(&lane->thread, serve_lane, lane, error));
   }
   return FP8D_OK;
 }

@@ -14,7 +14,7 @@ static fp8d_op_kind kind_named(const char *name, size_t length) {
 }
 
 /* Reads "NAME=SIZE", and returns what follows or NULL. */
-static const char *parse_rule(const char *text, fp8_route *route) {
+static const char *parse_rule(const char *text, engine_route *route) {
   const size_t length = strcspn(text, "=");
   const fp8d_op_kind kind = kind_named(text, length);
   if (!kind || !text[length] || !isdigit((unsigned char)text[length + 1])) return NULL;
@@ -28,17 +28,17 @@ static const char *parse_rule(const char *text, fp8_route *route) {
   return unit ? rest + 1 : rest;
 }
 
-fp8d_status fp8_route_parse(const char *text, fp8_route *route, fp8d_error *error) {
+fp8d_status engine_route_parse(const char *text, engine_route *route, fp8d_error *error) {
   if (strcmp(text, "none") == 0) return FP8D_OK;
   const char *rest = parse_rule(text, route);
   while (rest && *rest == ',') rest = parse_rule(rest + 1, route);
   if (rest && !*rest) return FP8D_OK;
   return fp8_fail(error, FP8D_INVALID,
-                  "the route '%s' is neither 'none' nor like '" FP8_DEFAULT_ROUTE "'", text);
+                  "the route '%s' is neither 'none' nor like '" ENGINE_DEFAULT_ROUTE "'", text);
 }
 
-bool fp8_route_to_gpu(const fp8_route *route, const fp8d_op *ops, size_t count,
-                      const fp8_batch_summary *summary) {
+bool engine_route_to_gpu(const engine_route *route, const fp8d_op *ops, size_t count,
+                         const fp8_batch_summary *summary) {
   if (route->always || summary->has[FP8D_DEVICE] || summary->uses_state) return true;
   for (const fp8d_op *op = ops; op < ops + count; op++) {
     int64_t missing = route->from_bytes[op->kind];

@@ -3,15 +3,15 @@
 
 #include "core/validate.h"
 
-#define FP8_DEFAULT_ROUTE "quantize=256M,transpose=16M"
+#define ENGINE_DEFAULT_ROUTE "quantize=256M,transpose=16M"
 
-typedef struct fp8_route {
+typedef struct engine_route {
   bool always;
   int64_t from_bytes[FP8_KIND_LIMIT]; /* of host input; 0 for never */
-} fp8_route;
+} engine_route;
 
-fp8d_status fp8_route_parse(const char *text, fp8_route *route, fp8d_error *error);
+fp8d_status engine_route_parse(const char *text, engine_route *route, fp8d_error *error);
 
 /* For an engine that has a GPU. */
-bool fp8_route_to_gpu(const fp8_route *route, const fp8d_op *ops, size_t count,
-                      const fp8_batch_summary *summary);
+bool engine_route_to_gpu(const engine_route *route, const fp8d_op *ops, size_t count,
+                         const fp8_batch_summary *summary);

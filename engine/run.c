@@ -8,22 +8,22 @@ enum {
   SMALL_SHARE = 16 /* a small batch is at most this fraction of a round */
 };
 
-struct fp8_scratch_block {
-  struct fp8_scratch_block *older;
+struct engine_scratch_block {
+  struct engine_scratch_block *older;
   char *data;
   size_t size, used;
 };
 
-static fp8d_status carve_device_scratch(fp8_run *run, size_t bytes, void **data,
+static fp8d_status carve_device_scratch(engine_run *run, size_t bytes, void **data,
                                         fp8d_error *error) {
-  struct fp8_scratch_block *block = run->scratch;
+  struct engine_scratch_block *block = run->scratch;
   if (!block || bytes > block->size - block->used) {
     block = fp8_arena_alloc(&run->arena, 1, sizeof *block);
     if (!block) return fp8_fail_memory(error);
     const size_t size = bytes > SCRATCH_BLOCK ? bytes : SCRATCH_BLOCK;
     void *memory;
     FP8_TRY(run->backend->methods->alloc(run->backend, size, &memory, error));
-    *block = (struct fp8_scratch_block){run->scratch, memory, size, 0};
+    *block = (struct engine_scratch_block){run->scratch, memory, size, 0};
     run->scratch = block;
   }
   *data = block->data + block->used;
@@ -32,8 +32,8 @@ static fp8d_status carve_device_scratch(fp8_run *run, size_t bytes, void **data,
 }
 
 static fp8d_status alloc_scratch(void *context, size_t bytes, void **data, fp8d_error *error) {
-  fp8_link *link = context;
-  fp8_run *run = &link->run;
+  engine_link *link = context;
+  engine_run *run = &link->run;
   const int64_t limit = link->engine->options.scratch_limit;
   bytes = (bytes + 15) / 16 * 16;
   run->scratch_bytes += (int64_t)bytes;
@@ -41,28 +41,28 @@ static fp8d_status alloc_scratch(void *context, size_t bytes, void **data, fp8d_
     return fp8_fail(error, FP8D_LIMIT, "the batch is past the limit of %lld bytes of temporaries",
                     (long long)limit);
   if (run->backend->place == FP8D_DEVICE) return carve_device_scratch(run, bytes, data, error);
-  FP8_TRY(fp8_meter_charge(&run->meter, bytes, error));
+  FP8_TRY(resident_budget_charge(&run->budget, bytes, error));
   *data = fp8_arena_alloc(&run->arena, bytes, 1);
   return *data ? FP8D_OK : fp8_fail_memory(error);
 }
 
-void fp8_run_begin(fp8_link *link, fp8_job *job) {
-  const fp8_engine *engine = link->engine;
-  fp8_run *run = &link->run;
-  *run = (fp8_run){.job = job, .arena = run->arena, .backend = engine->cpu};
+void engine_run_begin(engine_link *link, engine_job *job) {
+  const engine_instance *engine = link->engine;
+  engine_run *run = &link->run;
+  *run = (engine_run){.job = job, .arena = run->arena, .backend = engine->cpu};
   if (job->summary)
     run->summary = *job->summary;
   else if (fp8_batch_check(job->ops, job->count, &run->summary, &job->error) != FP8D_OK)
     return;
   run->snapshot = engine->options.on_snapshot && job->count && job->ops->kind == FP8D_OP_SNAPSHOT;
-  if (engine->gpu && fp8_route_to_gpu(&engine->route, job->ops, job->count, &run->summary))
+  if (engine->gpu && engine_route_to_gpu(&engine->route, job->ops, job->count, &run->summary))
     run->backend = engine->gpu;
   else if (run->summary.has[FP8D_DEVICE])
     fp8_error_set(&job->error, FP8D_UNAVAILABLE, "device tensors need a GPU, but %s",
                   engine->no_gpu.message);
 }
 
-static bool ends_with_status(const fp8_job *job) {
+static bool ends_with_status(const engine_job *job) {
   for (size_t i = job->count; i-- > 0;) {
     if (job->ops[i].kind == FP8D_OP_STATUS) return true;
     if (job->ops[i].kind == FP8D_OP_DESCRIBE) break;
@@ -70,31 +70,31 @@ static bool ends_with_status(const fp8_job *job) {
   return false;
 }
 
-static fp8d_status plan_with_state(fp8_link *link, const fp8d_op *ops, fp8d_error *error) {
-  fp8_run *run = &link->run;
-  fp8_job *job = run->job;
-  FP8_TRY(fp8_state_plan(link->tenant->state, ops, job->count, &run->plan, &run->meter, &run->claim,
-                         &job->report, error));
-  run->started = fp8_claim_committed(run->claim);
+static fp8d_status plan_with_state(engine_link *link, const fp8d_op *ops, fp8d_error *error) {
+  engine_run *run = &link->run;
+  engine_job *job = run->job;
+  FP8_TRY(resident_state_plan(link->tenant->state, ops, job->count, &run->plan, &run->budget,
+                              &run->claim, &job->report, error));
+  run->started = resident_claim_committed(run->claim);
   if (!ends_with_status(job)) return FP8D_OK;
-  json_t *report = fp8_engine_status(link->engine, link->tenant);
+  json_t *report = engine_status(link->engine, link->tenant);
   free(job->report);
   job->report = json_dumps(report, JSON_COMPACT);
   json_decref(report);
   return job->report ? FP8D_OK : fp8_fail_memory(error);
 }
 
-static fp8d_status plan_job(fp8_link *link, fp8d_error *error) {
-  fp8_run *run = &link->run;
+static fp8d_status plan_job(engine_link *link, fp8d_error *error) {
+  engine_run *run = &link->run;
   const fp8d_op *ops = run->job->ops;
   const size_t count = run->job->count;
-  const fp8_engine_options *options = &link->engine->options;
+  const engine_options *options = &link->engine->options;
   if (run->snapshot) return options->on_snapshot(options->context, link->tenant->name, error);
   run->plan = (fp8_plan){&run->arena, {run->backend->place, alloc_scratch, link}};
-  run->meter = (fp8_meter){run->job->reserve, run->job->context};
-  FP8_TRY(fp8_meter_charge(&run->meter,
-                           count * FP8_PLAN_OP_BYTES + run->summary.tensors * FP8_PLAN_TENSOR_BYTES,
-                           error));
+  run->budget = (resident_budget){run->job->reserve, run->job->context};
+  FP8_TRY(resident_budget_charge(
+      &run->budget,
+      count * RESIDENT_PLAN_OP_BYTES + run->summary.tensors * RESIDENT_PLAN_TENSOR_BYTES, error));
   if (run->summary.has[FP8D_TEMP])
     FP8_TRY(fp8_plan_bind_temps(&run->plan, ops, count, &ops, error));
   if (run->summary.uses_state) return plan_with_state(link, ops, error);
@@ -107,7 +107,7 @@ static fp8d_status plan_job(fp8_link *link, fp8d_error *error) {
   return FP8D_OK;
 }
 
-static bool is_small(const fp8_run *run) {
+static bool is_small(const engine_run *run) {
   const int64_t host_cost = run->backend->place == FP8D_DEVICE ? BUS_COST : 1;
   int64_t left = run->backend->round_bytes / SMALL_SHARE;
   left -= fp8_min(run->summary.bytes[FP8D_HOST], left) * host_cost;
@@ -118,20 +118,20 @@ static bool is_small(const fp8_run *run) {
   return left > 0;
 }
 
-void fp8_run_plan(fp8_link *link) {
-  fp8_run *run = &link->run;
+void engine_run_plan(engine_link *link) {
+  engine_run *run = &link->run;
   run->planned = plan_job(link, &run->job->error) == FP8D_OK;
   run->small = !run->planned || !run->plan.count || is_small(run);
 }
 
-static int64_t cost_factor(const fp8_run *run, const fp8_task *task) {
+static int64_t cost_factor(const engine_run *run, const fp8_task *task) {
   if (run->backend->place != FP8D_DEVICE) return 1;
   const uint32_t bulk = 1U << FP8_X | (task->data[FP8_OUT] ? 1U << FP8_OUT : 0);
   return (task->on_device & bulk) == bulk ? 1 : BUS_COST;
 }
 
 /* Narrows a whole task to the next slice that `budget` pays for, and charges for it. */
-static void slice(fp8_run *run, fp8_task *task, int64_t *budget) {
+static void slice(engine_run *run, fp8_task *task, int64_t *budget) {
   const int64_t traffic = task->traffic;
   const int64_t cost = traffic * cost_factor(run, task);
   const int64_t end = task->range.first + task->range.count;
@@ -145,7 +145,7 @@ static void slice(fp8_run *run, fp8_task *task, int64_t *budget) {
   run->done_elements = range.first + range.count == end ? 0 : run->done_elements + range.count;
 }
 
-size_t fp8_run_take(fp8_run *run, fp8_task *tasks, size_t room, int64_t *budget) {
+size_t engine_run_take(engine_run *run, fp8_task *tasks, size_t room, int64_t *budget) {
   const fp8d_op *step = &run->plan.steps[run->step];
   fp8_task_maker maker;
   fp8_task_maker_init(&maker, step);
@@ -163,9 +163,9 @@ size_t fp8_run_take(fp8_run *run, fp8_task *tasks, size_t room, int64_t *budget)
   return count;
 }
 
-void fp8_run_release(fp8_run *run) {
-  for (const struct fp8_scratch_block *block = run->scratch; block; block = block->older)
+void engine_run_release(engine_run *run) {
+  for (const struct engine_scratch_block *block = run->scratch; block; block = block->older)
     run->backend->methods->free(run->backend, block->data, block->size);
-  if (run->claim) fp8_claim_release(run->claim, run->job->error.status == FP8D_OK);
+  if (run->claim) resident_claim_release(run->claim, run->job->error.status == FP8D_OK);
   fp8_arena_reset(&run->arena);
 }

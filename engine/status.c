@@ -4,33 +4,33 @@
 #include "core/clock.h"
 #include "engine/internal.h"
 
-void fp8_histogram_add(fp8_histogram *histogram, uint64_t value) {
+void engine_histogram_add(engine_histogram *histogram, uint64_t value) {
   const int bucket = value <= 1 ? 0 : 64 - __builtin_clzll(value - 1);
-  histogram->buckets[bucket < FP8_BUCKETS ? bucket : FP8_BUCKETS - 1]++;
+  histogram->buckets[bucket < ENGINE_BUCKETS ? bucket : ENGINE_BUCKETS - 1]++;
   histogram->count++;
   histogram->sum += value;
 }
 
-void fp8_engine_read_counters(fp8_engine *engine, fp8_engine_counters *counters) {
+void engine_read_counters(engine_instance *engine, engine_counters *counters) {
   pthread_mutex_lock(&engine->lock);
   *counters = engine->counters;
-  for (const fp8_tenant *tenant = engine->tenants; tenant; tenant = tenant->next)
-    counters->resident_bytes += fp8_state_bytes(tenant->state);
+  for (const engine_tenant *tenant = engine->tenants; tenant; tenant = tenant->next)
+    counters->resident_bytes += resident_state_bytes(tenant->state);
   pthread_mutex_unlock(&engine->lock);
   fp8_backend *home = engine->gpu ? engine->gpu : engine->cpu;
   counters->memory = home->methods->memory_use(home);
 }
 
-static json_t *histogram_json(const fp8_histogram *histogram) {
+static json_t *histogram_json(const engine_histogram *histogram) {
   json_t *buckets = json_array();
-  for (int i = 0; i < FP8_BUCKETS; i++)
+  for (int i = 0; i < ENGINE_BUCKETS; i++)
     json_array_append_new(buckets, json_integer((json_int_t)histogram->buckets[i]));
   const double mean = histogram->count ? (double)histogram->sum / (double)histogram->count : 0;
   return json_pack("{sI sf so}", "count", (json_int_t)histogram->count, "mean", mean, "buckets",
                    buckets);
 }
 
-static json_t *operations_json(const fp8_engine_counters *counters) {
+static json_t *operations_json(const engine_counters *counters) {
   json_t *operations = json_object();
   for (int kind = 0; kind < FP8_KIND_LIMIT; kind++)
     if (counters->operations[kind])
@@ -39,7 +39,7 @@ static json_t *operations_json(const fp8_engine_counters *counters) {
   return operations;
 }
 
-static json_t *route_json(const fp8_route *route) {
+static json_t *route_json(const engine_route *route) {
   if (route->always) return json_string("always");
   json_t *rules = json_object();
   for (int kind = 0; kind < FP8_KIND_LIMIT; kind++)
@@ -48,7 +48,7 @@ static json_t *route_json(const fp8_route *route) {
   return rules;
 }
 
-static json_t *gpu_json(const fp8_engine *engine) {
+static json_t *gpu_json(const engine_instance *engine) {
   const fp8_backend *gpu = engine->gpu;
   if (!gpu) return json_null();
   char uuid[2 * sizeof gpu->uuid + 1];
@@ -57,16 +57,16 @@ static json_t *gpu_json(const fp8_engine *engine) {
                    uuid, "route", route_json(&engine->route));
 }
 
-static json_t *limits_json(const fp8_engine_options *options) {
+static json_t *limits_json(const engine_options *options) {
   return json_pack("{si sI si si sI sI}", "operations_per_batch", FP8_MAX_OPS, "tensors_per_batch",
                    (json_int_t)FP8_MAX_TENSORS, "rank", FP8D_MAX_RANK, "name_length", FP8D_MAX_NAME,
                    "resident_bytes", (json_int_t)options->resident_limit, "temporary_bytes",
                    (json_int_t)options->scratch_limit);
 }
 
-json_t *fp8_engine_status(fp8_engine *engine, fp8_tenant *tenant) {
-  fp8_engine_counters counters;
-  fp8_engine_read_counters(engine, &counters);
+json_t *engine_status(engine_instance *engine, engine_tenant *tenant) {
+  engine_counters counters;
+  engine_read_counters(engine, &counters);
   const fp8_backend *home = engine->gpu ? engine->gpu : engine->cpu;
   /* clang-format off */
   json_t *status = json_pack(
@@ -94,7 +94,7 @@ json_t *fp8_engine_status(fp8_engine *engine, fp8_tenant *tenant) {
       "limits", limits_json(&engine->options));
   /* clang-format on */
   if (!status) return NULL;
-  fp8_state_add_status(tenant->state, status);
+  resident_state_add_status(tenant->state, status);
   if (engine->options.on_status) engine->options.on_status(engine->options.context, status);
   return status;
 }

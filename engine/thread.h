@@ -6,8 +6,8 @@
 #include "core/error.h"
 
 /* Starts a thread that takes no signals but those of its own faults, such as SIGSEGV. */
-fp8d_status fp8_thread_start(pthread_t *thread, void *(*body)(void *), void *argument,
-                             fp8d_error *error);
+fp8d_status engine_thread_start(pthread_t *thread, void *(*body)(void *), void *argument,
+                                fp8d_error *error);
 
 /* A condition whose timed waits follow fp8_now_ns. */
-void fp8_condition_init(pthread_cond_t *condition);
+void engine_condition_init(pthread_cond_t *condition);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 /* A .npy has no name for most small floats: ml_dtypes writes V2 for bf16 and f1 for e5m2. */
-static const fp8_type types[] = {
+static const file_type types[] = {
     {"F32", "f4", 32, FP8D_F32},
     {"BF16", "V2", 16, FP8D_BF16},
     {"F16", "f2", 16, FP8D_F16},
@@ -31,50 +31,50 @@ static const fp8_type types[] = {
     {NULL},
 };
 
-const fp8_type *fp8_type_named(const char *name) {
-  for (const fp8_type *type = types; type->name; type++)
+const file_type *file_type_named(const char *name) {
+  for (const file_type *type = types; type->name; type++)
     if (strcmp(type->name, name) == 0) return type;
   return NULL;
 }
 
-const fp8_type *fp8_type_with_descr(const char *descr) {
-  for (const fp8_type *type = types; type->name; type++)
+const file_type *file_type_with_descr(const char *descr) {
+  for (const file_type *type = types; type->name; type++)
     if (type->descr && strcmp(type->descr, descr) == 0) return type;
   return NULL;
 }
 
-const fp8_type *fp8_type_of(fp8d_dtype dtype) {
-  for (const fp8_type *type = types; dtype && type->name; type++)
+const file_type *file_type_of(fp8d_dtype dtype) {
+  for (const file_type *type = types; dtype && type->name; type++)
     if (type->dtype == dtype) return type;
   return NULL;
 }
 
-const char *fp8_type_text(const fp8_type *type) {
+const char *file_type_text(const file_type *type) {
   return type->dtype ? fp8d_dtype_name(type->dtype) : type->name;
 }
 
-fp8d_status fp8_entry_measure(fp8_entry *entry, fp8d_error *error) {
+fp8d_status file_entry_measure(file_entry *entry, fp8d_error *error) {
   int64_t product = 1;
   bool empty = false;
   for (int i = 0; i < entry->rank; i++) {
     if (entry->shape[i] < 0)
       return fp8_fail(error, FP8D_BAD_FILE, "shape %s has a negative dimension",
-                      fp8_entry_shape(entry).text);
+                      file_entry_shape(entry).text);
     empty |= entry->shape[i] == 0;
     if (__builtin_mul_overflow(product, fp8_max(entry->shape[i], 1), &product) ||
         product > FP8_MAX_ELEMENTS)
       return fp8_fail(error, FP8D_LIMIT, "shape %s is past the limit of 2^48 elements",
-                      fp8_entry_shape(entry).text);
+                      file_entry_shape(entry).text);
   }
   entry->dtype = entry->type->dtype;
   entry->elements = empty ? 0 : product;
   entry->bytes = entry->elements * entry->type->bits / 8;
   if (entry->elements * entry->type->bits % 8 == 0) return FP8D_OK;
   return fp8_fail(error, FP8D_BAD_FILE, "shape %s of %s does not fill whole bytes",
-                  fp8_entry_shape(entry).text, entry->type->name);
+                  file_entry_shape(entry).text, entry->type->name);
 }
 
-fp8d_tensor fp8_entry_tensor(const fp8_entry *entry) {
+fp8d_tensor file_entry_tensor(const file_entry *entry) {
   const int32_t folded = (int32_t)fp8_max(0, entry->rank - FP8D_MAX_RANK);
   fp8d_tensor tensor = {.dtype = entry->dtype, .rank = entry->rank - folded};
   for (int i = 0; i < tensor.rank; i++) tensor.shape[i] = entry->shape[folded + i];
@@ -82,9 +82,9 @@ fp8d_tensor fp8_entry_tensor(const fp8_entry *entry) {
   return tensor;
 }
 
-int32_t fp8_entry_scale_shape(const fp8_entry *entry, fp8d_tile tile,
-                              int64_t shape[FP8_FILE_MAX_RANK]) {
-  const fp8d_tensor tensor = fp8_entry_tensor(entry);
+int32_t file_entry_scale_shape(const file_entry *entry, fp8d_tile tile,
+                               int64_t shape[FILE_MAX_RANK]) {
+  const fp8d_tensor tensor = file_entry_tensor(entry);
   fp8d_tensor scales;
   fp8_scale_shape(&tensor, tile, &scales);
   if (scales.rank == 0) return 0;
@@ -95,13 +95,13 @@ int32_t fp8_entry_scale_shape(const fp8_entry *entry, fp8d_tile tile,
   return rank;
 }
 
-bool fp8_entry_same_shape(const fp8_entry *a, const fp8_entry *b) {
+bool file_entry_same_shape(const file_entry *a, const file_entry *b) {
   for (int i = 0; a->rank == b->rank && i < a->rank; i++)
     if (a->shape[i] != b->shape[i]) return false;
   return a->rank == b->rank;
 }
 
-fp8_shape_text fp8_dimensions_text(int32_t rank, const int64_t *shape) {
+fp8_shape_text file_dimensions_text(int32_t rank, const int64_t *shape) {
   fp8_shape_text out = {"["};
   size_t used = 1;
   int i = 0;
@@ -111,7 +111,7 @@ fp8_shape_text fp8_dimensions_text(int32_t rank, const int64_t *shape) {
   return out;
 }
 
-json_t *fp8_name_json(const char *name) {
+json_t *file_name_json(const char *name) {
   json_t *string = json_string(name);
   char *text = string ? NULL : strdup(name);
   if (!text) return string;
@@ -131,16 +131,16 @@ json_t *fp8_name_json(const char *name) {
   return string;
 }
 
-int fp8_name_set(json_t *object, const char *name, json_t *value) {
-  json_t *key = fp8_name_json(name);
+int file_name_set(json_t *object, const char *name, json_t *value) {
+  json_t *key = file_name_json(name);
   const int result =
       json_object_setn_new(object, json_string_value(key), json_string_length(key), value);
   json_decref(key);
   return result;
 }
 
-json_t *fp8_name_get(const json_t *object, const char *name) {
-  json_t *key = fp8_name_json(name);
+json_t *file_name_get(const json_t *object, const char *name) {
+  json_t *key = file_name_json(name);
   json_t *value = json_object_getn(object, json_string_value(key), json_string_length(key));
   json_decref(key);
   return value;

@@ -9,7 +9,7 @@
 #include "files/formats.h"
 #include "files/io.h"
 
-char *fp8_join(fp8_arena *arena, const char *head, size_t length, const char *tail) {
+char *file_join(fp8_arena *arena, const char *head, size_t length, const char *tail) {
   const size_t tail_size = strlen(tail) + 1;
   char *text = fp8_arena_alloc(arena, length + tail_size, 1);
   if (text) memcpy(mempcpy(text, head, length), tail, tail_size);
@@ -17,17 +17,17 @@ char *fp8_join(fp8_arena *arena, const char *head, size_t length, const char *ta
 }
 
 static int compare_names(const void *a, const void *b) {
-  return strcmp((*(const fp8_entry *const *)a)->name, (*(const fp8_entry *const *)b)->name);
+  return strcmp((*(const file_entry *const *)a)->name, (*(const file_entry *const *)b)->name);
 }
 
-const char *fp8_sort_by_name(const fp8_entry **entries, size_t count) {
-  if (count > 1) qsort((void *)entries, count, sizeof(const fp8_entry *), compare_names);
+const char *file_sort_by_name(const file_entry **entries, size_t count) {
+  if (count > 1) qsort((void *)entries, count, sizeof(const file_entry *), compare_names);
   for (size_t i = 1; i < count; i++)
     if (compare_names(&entries[i - 1], &entries[i]) == 0) return entries[i]->name;
   return NULL;
 }
 
-fp8d_status fp8_check_file_size(const fp8_file *file, int64_t needed, fp8d_error *error) {
+fp8d_status file_check_file_size(const file_reader *file, int64_t needed, fp8d_error *error) {
   const int64_t size = file->identity.st_size;
   if (size < needed)
     return fp8_fail(error, FP8D_BAD_FILE,
@@ -63,12 +63,12 @@ static const char *describe_foreign(const char *start) {
   return NULL;
 }
 
-static fp8d_status parse(fp8_file *file, const fp8_open_options *options, fp8d_error *error) {
+static fp8d_status parse(file_reader *file, const file_open_options *options, fp8d_error *error) {
   const int64_t size = file->identity.st_size;
   char start[32] = {0};
-  FP8_TRY(fp8_read_at(file->fd, 0, start, fp8_min(size, sizeof start - 1), error));
-  file->is_npy = strncmp(start, FP8_NPY_MAGIC, strlen(FP8_NPY_MAGIC)) == 0;
-  if (file->is_npy) return fp8_npy_parse(file, options, error);
+  FP8_TRY(file_read_at(file->fd, 0, start, fp8_min(size, sizeof start - 1), error));
+  file->is_npy = strncmp(start, FILE_NPY_MAGIC, strlen(FILE_NPY_MAGIC)) == 0;
+  if (file->is_npy) return file_npy_parse(file, options, error);
   if (size < 8)
     return fp8_fail(error, FP8D_BAD_FILE, "%s; it may be a half-finished download",
                     size ? "truncated: it is too short for a header" : "the file is empty");
@@ -77,27 +77,27 @@ static fp8d_status parse(fp8_file *file, const fp8_open_options *options, fp8d_e
   if (length == 0)
     return fp8_fail(error, FP8D_BAD_FILE,
                     "it starts with zeros; it may be a half-finished download");
-  if (length <= FP8_MAX_HEADER) return fp8_safetensors_parse(file, (int64_t)length, error);
+  if (length <= FILE_MAX_HEADER) return file_safetensors_parse(file, (int64_t)length, error);
   const char *kind = describe_foreign(start);
   if (kind) return fp8_fail(error, FP8D_BAD_FILE, "it is %s", kind);
   if (start[8] != '{') return fp8_fail(error, FP8D_BAD_FILE, "it is neither safetensors nor .npy");
   return fp8_fail(error, FP8D_LIMIT, "a header of %" PRIu64 " bytes is past the limit of %d",
-                  length, FP8_MAX_HEADER);
+                  length, FILE_MAX_HEADER);
 }
 
-static fp8d_status check_version(const fp8_file *file, fp8d_error *error) {
-  const char *text = fp8_file_meta(file, FP8_VERSION_KEY);
+static fp8d_status check_version(const file_reader *file, fp8d_error *error) {
+  const char *text = file_meta(file, FILE_VERSION_KEY);
   if (!text) return FP8D_OK;
   char *end;
   const long version = strtol(text, &end, 10);
-  if (!*end && version >= 1 && version <= FP8_FILE_VERSION) return FP8D_OK;
+  if (!*end && version >= 1 && version <= FILE_VERSION) return FP8D_OK;
   return fp8_fail(error, FP8D_UNSUPPORTED,
                   "it has format version %s, but fp8d " FP8D_VERSION
                   " reads up to version %d: use a newer fp8d",
-                  text, FP8_FILE_VERSION);
+                  text, FILE_VERSION);
 }
 
-static fp8d_status load(fp8_file *file, const char *path, const fp8_open_options *options,
+static fp8d_status load(file_reader *file, const char *path, const file_open_options *options,
                         fp8d_error *error) {
   /* Without O_NONBLOCK, a pipe that has no writer would block before it can be refused. */
   file->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -108,15 +108,15 @@ static fp8d_status load(fp8_file *file, const char *path, const fp8_open_options
   if (!S_ISREG(file->identity.st_mode))
     return fp8_fail(error, FP8D_IO, "it is not a regular file: save it to one first");
   posix_fadvise(file->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
-  file->path = fp8_join(&file->arena, "", 0, path);
+  file->path = file_join(&file->arena, "", 0, path);
   file->metadata = json_object();
   if (!file->path || !file->metadata) return fp8_fail_memory(error);
   FP8_TRY(parse(file, options, error));
   return check_version(file, error);
 }
 
-static fp8d_status open_alone(const char *path, const fp8_open_options *options, fp8_file **file,
-                              fp8d_error *error) {
+static fp8d_status open_alone(const char *path, const file_open_options *options,
+                              file_reader **file, fp8d_error *error) {
   *file = calloc(1, sizeof **file);
   if (!*file) return fp8_fail_memory(error);
   const fp8d_status status = load(*file, path, options, error);
@@ -125,45 +125,45 @@ static fp8d_status open_alone(const char *path, const fp8_open_options *options,
 }
 
 /* Adds the scales beside a .npy of FP8 codes, if they are there. */
-static fp8d_status adopt_sibling(fp8_file *file, bool headers_only, fp8d_error *error) {
-  const char *path = fp8_npy_sibling_path(&file->arena, file->path);
+static fp8d_status adopt_sibling(file_reader *file, bool headers_only, fp8d_error *error) {
+  const char *path = file_npy_sibling_path(&file->arena, file->path);
   if (!path) return fp8_fail_memory(error);
   if (access(path, F_OK) != 0) return FP8D_OK;
-  const fp8_open_options options = {.npy_format = FP8D_E8M0, .headers_only = headers_only};
+  const file_open_options options = {.npy_format = FP8D_E8M0, .headers_only = headers_only};
   FP8_TRY(open_alone(path, &options, &file->sibling, error));
   if (!file->sibling->is_npy) return fp8_fail(error, FP8D_BAD_FILE, "%s: it is not a .npy", path);
-  fp8_entry *entries = reallocarray(file->entries, 2, sizeof *entries);
+  file_entry *entries = reallocarray(file->entries, 2, sizeof *entries);
   if (!entries) return fp8_fail_memory(error);
   entries[file->count++] = file->sibling->entries[0];
   file->entries = entries;
   return FP8D_OK;
 }
 
-static fp8d_status index_names(fp8_file *file, fp8d_error *error) {
-  file->by_name = fp8_arena_alloc(&file->arena, file->count, sizeof(const fp8_entry *));
+static fp8d_status index_names(file_reader *file, fp8d_error *error) {
+  file->by_name = fp8_arena_alloc(&file->arena, file->count, sizeof(const file_entry *));
   if (!file->by_name) return fp8_fail_memory(error);
   for (size_t i = 0; i < file->count; i++) file->by_name[i] = &file->entries[i];
-  const char *twice = fp8_sort_by_name(file->by_name, file->count);
+  const char *twice = file_sort_by_name(file->by_name, file->count);
   if (!twice) return FP8D_OK;
   return fp8_fail(error, FP8D_BAD_FILE, "%s: duplicate tensor name '%s'", file->path, twice);
 }
 
-fp8d_status fp8_file_open(const char *path, const fp8_open_options *options, fp8_file **file,
-                          fp8d_error *error) {
-  const fp8_open_options chosen = options ? *options : (fp8_open_options){0};
+fp8d_status file_open(const char *path, const file_open_options *options, file_reader **file,
+                      fp8d_error *error) {
+  const file_open_options chosen = options ? *options : (file_open_options){0};
   fp8d_status status = open_alone(path, &chosen, file, error);
   if (status == FP8D_OK && (*file)->is_npy && fp8_is_fp8((*file)->entries[0].dtype))
     status = adopt_sibling(*file, chosen.headers_only, error);
   if (status == FP8D_OK) status = index_names(*file, error);
   if (status != FP8D_OK) {
-    fp8_file_close(*file);
+    file_close(*file);
     *file = NULL;
   }
   return status;
 }
 
-void fp8_file_close(fp8_file *file) {
-  for (fp8_file *sibling; file; file = sibling) {
+void file_close(file_reader *file) {
+  for (file_reader *sibling; file; file = sibling) {
     sibling = file->sibling;
     if (file->fd >= 0) close(file->fd);
     json_decref(file->metadata);
@@ -173,12 +173,12 @@ void fp8_file_close(fp8_file *file) {
   }
 }
 
-const fp8_entry *fp8_file_find_suffixed(const fp8_file *file, const char *name,
-                                        const char *suffix) {
+const file_entry *file_find_suffixed(const file_reader *file, const char *name,
+                                     const char *suffix) {
   const size_t length = strlen(name);
   for (size_t low = 0, high = file->count; low < high;) {
     const size_t middle = low + (high - low) / 2;
-    const fp8_entry *entry = file->by_name[middle];
+    const file_entry *entry = file->by_name[middle];
     int order = strncmp(entry->name, name, length);
     if (order == 0) order = strcmp(entry->name + length, suffix);
     if (order == 0) return entry;
@@ -190,12 +190,12 @@ const fp8_entry *fp8_file_find_suffixed(const fp8_file *file, const char *name,
   return NULL;
 }
 
-const fp8_entry *fp8_file_find(const fp8_file *file, const char *name) {
-  return fp8_file_find_suffixed(file, name, "");
+const file_entry *file_find(const file_reader *file, const char *name) {
+  return file_find_suffixed(file, name, "");
 }
 
-const char *fp8_file_meta(const fp8_file *file, const char *key) {
-  return json_string_value(fp8_name_get(file->metadata, key));
+const char *file_meta(const file_reader *file, const char *key) {
+  return json_string_value(file_name_get(file->metadata, key));
 }
 
 static void swap_bytes(char *data, int64_t bytes, int width) {
@@ -207,13 +207,13 @@ static void swap_bytes(char *data, int64_t bytes, int width) {
     }
 }
 
-fp8d_status fp8_entry_read(const fp8_entry *entry, int64_t offset, void *data, int64_t bytes,
-                           fp8d_error *error) {
-  const fp8_file *file = entry->file;
+fp8d_status file_entry_read(const file_entry *entry, int64_t offset, void *data, int64_t bytes,
+                            fp8d_error *error) {
+  const file_reader *file = entry->file;
   if (offset < 0 || bytes < 0 || offset > entry->bytes - bytes)
     return fp8_fail(error, FP8D_INTERNAL, "%s: %s: a read lies outside it", file->path,
                     entry->name);
-  const fp8d_status status = fp8_read_at(file->fd, entry->offset + offset, data, bytes, error);
+  const fp8d_status status = file_read_at(file->fd, entry->offset + offset, data, bytes, error);
   if (status != FP8D_OK)
     fp8_error_prefix(error, "%s", file->path);
   else if (file->swap_bytes > 1)

@@ -10,10 +10,10 @@ static void widen_codes(fp8d_dtype format, float *values, int64_t count) {
   for (int64_t i = count - 1; i >= 0; i--) values[i] = decoded[((const uint8_t *)values)[i]];
 }
 
-fp8d_status fp8_entry_read_f32(const fp8_entry *entry, fp8_range range, float *values,
-                               fp8d_error *error) {
+fp8d_status file_entry_read_f32(const file_entry *entry, fp8_range range, float *values,
+                                fp8d_error *error) {
   const int64_t width = entry->type->bits / 8;
-  FP8_TRY(fp8_entry_read(entry, range.first * width, values, range.count * width, error));
+  FP8_TRY(file_entry_read(entry, range.first * width, values, range.count * width, error));
   if (fp8_is_fp8(entry->dtype)) widen_codes(entry->dtype, values, range.count);
   if (width != 2) return FP8D_OK;
   const bool is_f16 = entry->dtype == FP8D_F16;
@@ -38,7 +38,7 @@ fp8d_status fp8_entry_read_f32(const fp8_entry *entry, fp8_range range, float *v
     for (int64_t i = 0; i < count; i++) found += (bits[i] & (mask)) == (pattern);                  \
   } while (0)
 
-int64_t fp8_count_nonfinite(fp8d_dtype dtype, const void *data, int64_t count) {
+int64_t file_count_nonfinite(fp8d_dtype dtype, const void *data, int64_t count) {
   int64_t found = 0;
   switch (dtype) {
   case FP8D_F32: COUNT_MATCHES(uint32_t, FP8_F32_INF, FP8_F32_INF); break;

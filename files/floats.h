@@ -4,8 +4,8 @@
 #include "files/file.h"
 
 /* Reads elements of an f32, f16, bf16 or FP8 entry as f32. No scale is applied. */
-fp8d_status fp8_entry_read_f32(const fp8_entry *entry, fp8_range range, float *values,
-                               fp8d_error *error);
+fp8d_status file_entry_read_f32(const file_entry *entry, fp8_range range, float *values,
+                                fp8d_error *error);
 
 /* How many elements of aligned float or FP8 data are Inf or NaN. */
-int64_t fp8_count_nonfinite(fp8d_dtype dtype, const void *data, int64_t count);
+int64_t file_count_nonfinite(fp8d_dtype dtype, const void *data, int64_t count);

@@ -5,33 +5,34 @@
 
 #include "files/file.h"
 
-#define FP8_NPY_MAGIC "\x93NUMPY"
+#define FILE_NPY_MAGIC "\x93NUMPY"
 
 /* Each sets the entries and metadata of a file whose path, fd and identity are set. */
-fp8d_status fp8_safetensors_parse(fp8_file *file, int64_t header_bytes, fp8d_error *error);
-fp8d_status fp8_npy_parse(fp8_file *file, const fp8_open_options *options, fp8d_error *error);
+fp8d_status file_safetensors_parse(file_reader *file, int64_t header_bytes, fp8d_error *error);
+fp8d_status file_npy_parse(file_reader *file, const file_open_options *options, fp8d_error *error);
 
 /* Each prints all that comes before the data. The entries' offsets count from the data's start;
  * the first 8 bytes of safetensors, its length, are left as spaces. */
-bool fp8_safetensors_print(FILE *out, fp8_entry *const *entries, size_t count,
-                           const json_t *metadata);
-fp8d_status fp8_npy_print(FILE *out, const fp8_entry *entry, const json_t *metadata,
-                          fp8d_error *error);
+bool file_safetensors_print(FILE *out, file_entry *const *entries, size_t count,
+                            const json_t *metadata);
+fp8d_status file_npy_print(FILE *out, const file_entry *entry, const json_t *metadata,
+                           fp8d_error *error);
 
 /* Copies a column-major tensor at `entry->offset` of `fd` to a new file without a name, row-major
  * and from offset 0. */
-fp8d_status fp8_reorder_columns(int fd, const fp8_entry *entry, int *reordered, fp8d_error *error);
+fp8d_status file_reorder_columns(int fd, const file_entry *entry, int *reordered,
+                                 fp8d_error *error);
 
 /* The length of `path` without ".npy". */
-size_t fp8_npy_stem_length(const char *path);
+size_t file_npy_stem_length(const char *path);
 /* Where the scales of the .npy at `path` are, or NULL if memory runs out. */
-char *fp8_npy_sibling_path(fp8_arena *arena, const char *path);
+char *file_npy_sibling_path(fp8_arena *arena, const char *path);
 
 /* Fails unless the file is `needed` bytes long. */
-fp8d_status fp8_check_file_size(const fp8_file *file, int64_t needed, fp8d_error *error);
+fp8d_status file_check_file_size(const file_reader *file, int64_t needed, fp8d_error *error);
 
 /* Sorts by name, and returns a name that occurs twice or NULL. */
-const char *fp8_sort_by_name(const fp8_entry **entries, size_t count);
+const char *file_sort_by_name(const file_entry **entries, size_t count);
 
 /* The first `length` bytes of `head`, then `tail`; NULL if memory runs out. */
-char *fp8_join(fp8_arena *arena, const char *head, size_t length, const char *tail);
+char *file_join(fp8_arena *arena, const char *head, size_t length, const char *tail);

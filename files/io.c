@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-fp8d_status fp8_read_at(int fd, int64_t offset, void *data, int64_t bytes, fp8d_error *error) {
+fp8d_status file_read_at(int fd, int64_t offset, void *data, int64_t bytes, fp8d_error *error) {
   for (int64_t done = 0; done < bytes;) {
     const ssize_t got = pread(fd, (char *)data + done, (size_t)(bytes - done), offset + done);
     if (got == 0) return fp8_fail(error, FP8D_IO, "the file became shorter while it was read");
@@ -15,7 +15,7 @@ fp8d_status fp8_read_at(int fd, int64_t offset, void *data, int64_t bytes, fp8d_
   return FP8D_OK;
 }
 
-bool fp8_write_at(int fd, int64_t offset, const void *data, int64_t bytes) {
+bool file_write_at(int fd, int64_t offset, const void *data, int64_t bytes) {
   for (int64_t done = 0; done < bytes;) {
     const ssize_t put =
         pwrite(fd, (const char *)data + done, (size_t)(bytes - done), offset + done);

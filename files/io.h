@@ -4,7 +4,7 @@
 #include "core/error.h"
 
 /* The error names no path. The end of the file is one: its size was checked when it was opened. */
-fp8d_status fp8_read_at(int fd, int64_t offset, void *data, int64_t bytes, fp8d_error *error);
+fp8d_status file_read_at(int fd, int64_t offset, void *data, int64_t bytes, fp8d_error *error);
 
 /* Sets errno if it returns false. */
-bool fp8_write_at(int fd, int64_t offset, const void *data, int64_t bytes);
+bool file_write_at(int fd, int64_t offset, const void *data, int64_t bytes);

@@ -18,16 +18,16 @@ typedef struct header {
   char descr[WORD], stored_type[WORD];
   bool fortran_order;
   int32_t rank;
-  int64_t shape[FP8_FILE_MAX_RANK];
+  int64_t shape[FILE_MAX_RANK];
 } header;
 
-size_t fp8_npy_stem_length(const char *path) {
+size_t file_npy_stem_length(const char *path) {
   const size_t length = strlen(path);
   return length >= 4 && strcmp(path + length - 4, ".npy") == 0 ? length - 4 : length;
 }
 
-char *fp8_npy_sibling_path(fp8_arena *arena, const char *path) {
-  return fp8_join(arena, path, fp8_npy_stem_length(path), FP8_SCALE_SUFFIX ".npy");
+char *file_npy_sibling_path(fp8_arena *arena, const char *path) {
+  return file_join(arena, path, file_npy_stem_length(path), FILE_SCALE_SUFFIX ".npy");
 }
 
 static bool take(const char **at, const char *token) {
@@ -53,7 +53,7 @@ static bool take_shape(const char **at, header *h) {
   if (!take(at, "(")) return false;
   for (h->rank = 0; !take(at, ")");) {
     char *end;
-    if (h->rank == FP8_FILE_MAX_RANK) return false;
+    if (h->rank == FILE_MAX_RANK) return false;
     h->shape[h->rank++] = strtoll(*at, &end, 10);
     if (end == *at) return false;
     *at = end + (*end == 'L'); /* from Python 2 */
@@ -98,10 +98,11 @@ static bool take_comment(const char *at, header *h, json_t *metadata) {
   return parsed;
 }
 
-static fp8d_status read_header(fp8_file *file, header *h, int64_t *data_start, fp8d_error *error) {
+static fp8d_status read_header(file_reader *file, header *h, int64_t *data_start,
+                               fp8d_error *error) {
   unsigned char start[12] = {0};
   const int64_t size = file->identity.st_size;
-  FP8_TRY(fp8_read_at(file->fd, 0, start, fp8_min(size, sizeof start), error));
+  FP8_TRY(file_read_at(file->fd, 0, start, fp8_min(size, sizeof start), error));
   if (size >= 8 && (start[6] < 1 || start[6] > 3))
     return fp8_fail(error, FP8D_UNSUPPORTED, ".npy version %d.%d is unknown: 1 to 3 are read",
                     start[6], start[7]);
@@ -109,12 +110,12 @@ static fp8d_status read_header(fp8_file *file, header *h, int64_t *data_start, f
   uint32_t length = 0;
   memcpy(&length, start + 8, width);
   *data_start = 8 + (int64_t)width + length;
-  if (*data_start > size) return fp8_check_file_size(file, *data_start, error);
+  if (*data_start > size) return file_check_file_size(file, *data_start, error);
   if (length > MAX_HEADER)
     return fp8_fail(error, FP8D_LIMIT, "the .npy header is past the limit of 1 MiB");
   char *text = fp8_arena_alloc(&file->arena, length + 1, 1);
   if (!text) return fp8_fail_memory(error);
-  FP8_TRY(fp8_read_at(file->fd, *data_start - length, text, length, error));
+  FP8_TRY(file_read_at(file->fd, *data_start - length, text, length, error));
   text[length] = 0;
   const char *at = text;
   if (take_dictionary(&at, h) && take_comment(at, h, file->metadata)) return FP8D_OK;
@@ -124,13 +125,13 @@ static fp8d_status read_header(fp8_file *file, header *h, int64_t *data_start, f
                   *data_start - length + (at - text));
 }
 
-static fp8d_status find_type(const header *h, fp8d_dtype word, const fp8_type **type,
+static fp8d_status find_type(const header *h, fp8d_dtype word, const file_type **type,
                              fp8d_error *error) {
   const char *code = h->descr + (*h->descr && strchr("<>|=", *h->descr));
   const bool is_void = strcmp(code, "V1") == 0;
-  *type = fp8_type_with_descr(code);
+  *type = file_type_with_descr(code);
   if (is_void || strcmp(code, "u1") == 0) {
-    const fp8_type *meant = *h->stored_type ? fp8_type_named(h->stored_type) : fp8_type_of(word);
+    const file_type *meant = *h->stored_type ? file_type_named(h->stored_type) : file_type_of(word);
     if (meant && meant->bits == 8) *type = meant;
   }
   if (*type) return FP8D_OK;
@@ -142,31 +143,31 @@ static fp8d_status find_type(const header *h, fp8d_dtype word, const fp8_type **
                   *code == 'O' ? " (pickled objects)" : "");
 }
 
-static bool order_matters(const fp8_entry *entry) {
+static bool order_matters(const file_entry *entry) {
   int long_axes = 0;
   for (int i = 0; i < entry->rank; i++) long_axes += entry->shape[i] > 1;
   return long_axes > 1 && entry->elements > 0;
 }
 
-fp8d_status fp8_npy_parse(fp8_file *file, const fp8_open_options *options, fp8d_error *error) {
+fp8d_status file_npy_parse(file_reader *file, const file_open_options *options, fp8d_error *error) {
   header h = {0};
-  fp8_entry *entry = file->entries = calloc(1, sizeof *entry);
+  file_entry *entry = file->entries = calloc(1, sizeof *entry);
   if (!entry) return fp8_fail_memory(error);
   FP8_TRY(read_header(file, &h, &entry->offset, error));
   FP8_TRY(find_type(&h, options->npy_format, &entry->type, error));
   const char *base = basename(file->path);
-  entry->name = fp8_join(&file->arena, base, fp8_npy_stem_length(base), "");
+  entry->name = file_join(&file->arena, base, file_npy_stem_length(base), "");
   entry->shape = fp8_arena_copy(&file->arena, h.shape, (size_t)h.rank, sizeof *h.shape);
   if (!entry->name || !entry->shape) return fp8_fail_memory(error);
   entry->rank = h.rank;
   entry->file = file;
   file->count = 1;
-  FP8_TRY(fp8_entry_measure(entry, error));
-  FP8_TRY(fp8_check_file_size(file, entry->offset + entry->bytes, error));
+  FP8_TRY(file_entry_measure(entry, error));
+  FP8_TRY(file_check_file_size(file, entry->offset + entry->bytes, error));
   if (*h.descr == '>') file->swap_bytes = entry->type->bits / (h.descr[1] == 'c' ? 16 : 8);
   if (!h.fortran_order || !order_matters(entry) || options->headers_only) return FP8D_OK;
   int reordered;
-  FP8_TRY(fp8_reorder_columns(file->fd, entry, &reordered, error));
+  FP8_TRY(file_reorder_columns(file->fd, entry, &reordered, error));
   close(file->fd);
   file->fd = reordered;
   entry->offset = 0;
@@ -188,8 +189,8 @@ static char *dump_own_keys(const json_t *metadata) {
   return text;
 }
 
-fp8d_status fp8_npy_print(FILE *out, const fp8_entry *entry, const json_t *metadata,
-                          fp8d_error *error) {
+fp8d_status file_npy_print(FILE *out, const file_entry *entry, const json_t *metadata,
+                           fp8d_error *error) {
   const bool as_bytes = fp8_is_fp8(entry->dtype) || entry->dtype == FP8D_E8M0;
   if (!as_bytes && !entry->type->descr)
     return fp8_fail(error, FP8D_UNSUPPORTED, "a .npy cannot hold %s", entry->type->name);
@@ -205,6 +206,6 @@ fp8d_status fp8_npy_print(FILE *out, const fp8_entry *entry, const json_t *metad
     length += snprintf(text + length, MAX_COMMENT, " " COMMENT "%s %s", entry->type->name, keys);
   free(keys);
   const int padded = (int)fp8_ceil_div(10 + length + 1, ALIGNMENT) * ALIGNMENT - 10;
-  fprintf(out, FP8_NPY_MAGIC "%c%c%c%c%-*s\n", 1, 0, padded & 0xFF, padded >> 8, padded - 1, text);
+  fprintf(out, FILE_NPY_MAGIC "%c%c%c%c%-*s\n", 1, 0, padded & 0xFF, padded >> 8, padded - 1, text);
   return FP8D_OK;
 }

@@ -16,7 +16,7 @@
 
 enum { WRITE_BACK_BYTES = 256 << 10, MAX_HIDDEN = 64, NAME_ATTEMPTS = 100 };
 
-struct fp8_output {
+struct file_output {
   int fd;
   char *path;      /* as the caller gave it */
   char *target;    /* with links followed */
@@ -24,34 +24,34 @@ struct fp8_output {
   char hidden[PATH_MAX + 64];
 };
 
-/* The outputs that have a hidden name, for fp8_output_abandon_all. */
-static _Atomic(fp8_output *) named[MAX_HIDDEN];
+/* The outputs that have a hidden name, for file_output_abandon_all. */
+static _Atomic(file_output *) named[MAX_HIDDEN];
 
-static void swap_named(fp8_output *from, fp8_output *to) {
+static void swap_named(file_output *from, file_output *to) {
   for (int i = 0; i < MAX_HIDDEN; i++) {
-    fp8_output *expected = from;
+    file_output *expected = from;
     if (atomic_compare_exchange_strong(&named[i], &expected, to)) return;
   }
 }
 
-void fp8_output_abandon_all(void) {
+void file_output_abandon_all(void) {
   for (int i = 0; i < MAX_HIDDEN; i++) {
-    const fp8_output *output = atomic_exchange(&named[i], NULL);
+    const file_output *output = atomic_exchange(&named[i], NULL);
     if (output) unlink(output->hidden);
   }
 }
 
-static fp8d_status fail(const fp8_output *output, const char *action, fp8d_error *error) {
+static fp8d_status fail(const file_output *output, const char *action, fp8d_error *error) {
   return fp8_fail(error, FP8D_IO, "%s: cannot %s: %s", output->path, action, strerror(errno));
 }
 
-static void forget_name(fp8_output *output) {
+static void forget_name(file_output *output) {
   swap_named(output, NULL);
   *output->hidden = 0;
 }
 
 /* Links the open file under a hidden name, or creates it there if none is open. */
-static bool take_hidden_name(fp8_output *output) {
+static bool take_hidden_name(file_output *output) {
   char self[32];
   snprintf(self, sizeof self, "/proc/self/fd/%d", output->fd);
   const bool exists = output->fd >= 0;
@@ -69,7 +69,7 @@ static bool take_hidden_name(fp8_output *output) {
   return false;
 }
 
-static fp8d_status create(fp8_output *output, const char *path, int64_t bytes, fp8d_error *error) {
+static fp8d_status create(file_output *output, const char *path, int64_t bytes, fp8d_error *error) {
   struct stat old;
   const bool replaces = stat(path, &old) == 0;
   const int cause = replaces ? 0 : errno;
@@ -100,32 +100,32 @@ static fp8d_status create(fp8_output *output, const char *path, int64_t bytes, f
   return FP8D_OK;
 }
 
-fp8d_status fp8_output_open(const char *path, int64_t bytes, fp8_output **output,
-                            fp8d_error *error) {
+fp8d_status file_output_open(const char *path, int64_t bytes, file_output **output,
+                             fp8d_error *error) {
   *output = calloc(1, sizeof **output);
   if (!*output) return fp8_fail_memory(error);
   (*output)->fd = -1;
   const fp8d_status status = create(*output, path, bytes, error);
   if (status != FP8D_OK) {
-    fp8_output_close(*output);
+    file_output_close(*output);
     *output = NULL;
   }
   return status;
 }
 
-fp8d_status fp8_output_write(fp8_output *output, int64_t offset, const void *data, int64_t bytes,
-                             fp8d_error *error) {
-  if (!fp8_write_at(output->fd, offset, data, bytes)) return fail(output, "write", error);
+fp8d_status file_output_write(file_output *output, int64_t offset, const void *data, int64_t bytes,
+                              fp8d_error *error) {
+  if (!file_write_at(output->fd, offset, data, bytes)) return fail(output, "write", error);
   if (bytes >= WRITE_BACK_BYTES) sync_file_range(output->fd, offset, bytes, SYNC_FILE_RANGE_WRITE);
   return FP8D_OK;
 }
 
-fp8d_status fp8_output_flush(fp8_output *output, fp8d_error *error) {
+fp8d_status file_output_flush(file_output *output, fp8d_error *error) {
   return fsync(output->fd) == 0 || errno == EINVAL ? FP8D_OK : fail(output, "write", error);
 }
 
-fp8d_status fp8_output_commit(fp8_output *output, fp8d_error *error) {
-  FP8_TRY(fp8_output_flush(output, error));
+fp8d_status file_output_commit(file_output *output, fp8d_error *error) {
+  FP8_TRY(file_output_flush(output, error));
   if ((!*output->hidden && !take_hidden_name(output)) ||
       rename(output->hidden, output->target) != 0)
     return fail(output, "create", error);
@@ -139,7 +139,7 @@ fp8d_status fp8_output_commit(fp8_output *output, fp8d_error *error) {
   return FP8D_OK;
 }
 
-void fp8_output_close(fp8_output *output) {
+void file_output_close(file_output *output) {
   if (!output) return;
   if (output->fd >= 0) close(output->fd);
   if (*output->hidden) unlink(output->hidden);
@@ -150,11 +150,11 @@ void fp8_output_close(fp8_output *output) {
   free(output);
 }
 
-fp8d_status fp8_output_save(const char *path, const void *data, int64_t bytes, fp8d_error *error) {
-  fp8_output *output;
-  FP8_TRY(fp8_output_open(path, bytes, &output, error));
-  fp8d_status status = fp8_output_write(output, 0, data, bytes, error);
-  if (status == FP8D_OK) status = fp8_output_commit(output, error);
-  fp8_output_close(output);
+fp8d_status file_output_save(const char *path, const void *data, int64_t bytes, fp8d_error *error) {
+  file_output *output;
+  FP8_TRY(file_output_open(path, bytes, &output, error));
+  fp8d_status status = file_output_write(output, 0, data, bytes, error);
+  if (status == FP8D_OK) status = file_output_commit(output, error);
+  file_output_close(output);
   return status;
 }

@@ -5,26 +5,26 @@
 
 #include "core/error.h"
 
-typedef struct fp8_output fp8_output;
+typedef struct file_output file_output;
 
 /* Reserves `bytes`, which may be 0, so that a full disk shows at once. A symbolic link at `path` is
  * followed; what is there must be a regular file, and passes on its permissions. */
-fp8d_status fp8_output_open(const char *path, int64_t bytes, fp8_output **output,
-                            fp8d_error *error);
-
-/* Safe from several threads. A large write starts on its way to the disk at once. */
-fp8d_status fp8_output_write(fp8_output *output, int64_t offset, const void *data, int64_t bytes,
+fp8d_status file_output_open(const char *path, int64_t bytes, file_output **output,
                              fp8d_error *error);
 
+/* Safe from several threads. A large write starts on its way to the disk at once. */
+fp8d_status file_output_write(file_output *output, int64_t offset, const void *data, int64_t bytes,
+                              fp8d_error *error);
+
 /* Waits until the content is on the disk. Committing does that too. */
-fp8d_status fp8_output_flush(fp8_output *output, fp8d_error *error);
-fp8d_status fp8_output_commit(fp8_output *output, fp8d_error *error);
+fp8d_status file_output_flush(file_output *output, fp8d_error *error);
+fp8d_status file_output_commit(file_output *output, fp8d_error *error);
 
 /* Discards the file unless it was committed. NULL is allowed. */
-void fp8_output_close(fp8_output *output);
+void file_output_close(file_output *output);
 
 /* All of the above for content that is in memory. */
-fp8d_status fp8_output_save(const char *path, const void *data, int64_t bytes, fp8d_error *error);
+fp8d_status file_output_save(const char *path, const void *data, int64_t bytes, fp8d_error *error);
 
 /* Removes the hidden files of all open outputs. For a signal handler that ends the process. */
-void fp8_output_abandon_all(void);
+void file_output_abandon_all(void);

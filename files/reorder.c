@@ -12,11 +12,11 @@
 
 enum { RUN = 1024, LEAST_BOX = 1 << 18, IN_MEMORY_BYTES = 32 << 20 };
 
-typedef int64_t axes[FP8_FILE_MAX_RANK];
+typedef int64_t axes[FILE_MAX_RANK];
 
 typedef struct reordering {
   int from, to;
-  const fp8_entry *entry;
+  const file_entry *entry;
   int rank;
   int64_t width;       /* of an element */
   axes shape, extent;  /* the extent of a box that no edge cuts */
@@ -66,8 +66,8 @@ static fp8d_status read_box(const reordering *r, fp8d_error *error) {
   axes index = {0};
   char *to = r->columns;
   do {
-    FP8_TRY(fp8_read_at(r->from, r->entry->offset + file_offset(r, false, index), to,
-                        elements * r->width, error));
+    FP8_TRY(file_read_at(r->from, r->entry->offset + file_offset(r, false, index), to,
+                         elements * r->width, error));
     to += elements * r->width;
   } while (advance(r, false, spanned, r->size, index));
   return FP8D_OK;
@@ -96,7 +96,7 @@ static fp8d_status write_box(const reordering *r, fp8d_error *error) {
       to = gather_line(r, index, to);
       more = advance(r, true, 1, r->size, index);
     }
-    if (!fp8_write_at(r->to, offset, r->run, elements * r->width))
+    if (!file_write_at(r->to, offset, r->run, elements * r->width))
       return fp8_fail(error, FP8D_IO, "cannot write its row-major copy (TMPDIR says where): %s",
                       strerror(errno));
   }
@@ -150,7 +150,8 @@ static fp8d_status open_scratch(int64_t bytes, int *fd, fp8d_error *error) {
   return FP8D_OK;
 }
 
-fp8d_status fp8_reorder_columns(int fd, const fp8_entry *entry, int *reordered, fp8d_error *error) {
+fp8d_status file_reorder_columns(int fd, const file_entry *entry, int *reordered,
+                                 fp8d_error *error) {
   reordering r = {.from = fd, .entry = entry, .width = entry->type->bits / 8};
   for (int axis = 0; axis < entry->rank; axis++)
     if (entry->shape[axis] > 1) r.shape[r.rank++] = entry->shape[axis];

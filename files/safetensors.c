@@ -9,7 +9,7 @@
 enum { MAX_ENTRY_TEXT = 1 << 20, MAX_METADATA_KEYS = 1 << 20 };
 
 typedef struct parser {
-  fp8_file *file;
+  file_reader *file;
   const char *start, *at, *end; /* a NUL follows the end */
   size_t capacity;              /* of file->entries */
   bool has_metadata;
@@ -105,24 +105,24 @@ static bool get_integers(const json_t *array, int64_t *integers) {
   return json_is_array(array);
 }
 
-static fp8d_status fill_entry(parser *p, const json_t *fields, fp8_entry *entry) {
+static fp8d_status fill_entry(parser *p, const json_t *fields, file_entry *entry) {
   const json_t *dtype = json_object_get(fields, "dtype");
   const char *type = json_string_value(dtype);
   if (!type) return fp8_fail(p->error, FP8D_BAD_FILE, "it has no dtype");
-  entry->type = strlen(type) == json_string_length(dtype) ? fp8_type_named(type) : NULL;
+  entry->type = strlen(type) == json_string_length(dtype) ? file_type_named(type) : NULL;
   if (!entry->type) return fp8_fail(p->error, FP8D_BAD_FILE, "unknown dtype '%s'", type);
 
   const json_t *dimensions = json_object_get(fields, "shape");
   entry->rank = (int32_t)json_array_size(dimensions);
-  if (entry->rank > FP8_FILE_MAX_RANK)
+  if (entry->rank > FILE_MAX_RANK)
     return fp8_fail(p->error, FP8D_LIMIT, "rank %d is past the limit of %d", entry->rank,
-                    FP8_FILE_MAX_RANK);
+                    FILE_MAX_RANK);
   int64_t *shape = fp8_arena_alloc(&p->file->arena, (size_t)entry->rank, sizeof *shape);
   if (!shape) return fp8_fail_memory(p->error);
   if (!get_integers(dimensions, shape))
     return fp8_fail(p->error, FP8D_BAD_FILE, "its shape is not a list of integers");
   entry->shape = shape;
-  FP8_TRY(fp8_entry_measure(entry, p->error));
+  FP8_TRY(file_entry_measure(entry, p->error));
 
   const json_t *offsets = json_object_get(fields, "data_offsets");
   int64_t range[2] = {0, 0};
@@ -133,24 +133,24 @@ static fp8d_status fill_entry(parser *p, const json_t *fields, fp8_entry *entry)
   if (range[1] - range[0] == entry->bytes) return FP8D_OK;
   return fp8_fail(p->error, FP8D_BAD_FILE,
                   "shape %s of %s needs %" PRId64 " bytes, but its data_offsets span %" PRId64,
-                  fp8_entry_shape(entry).text, type, entry->bytes, range[1] - range[0]);
+                  file_entry_shape(entry).text, type, entry->bytes, range[1] - range[0]);
 }
 
 static fp8d_status take_member(parser *p, const json_t *key) {
-  fp8_file *file = p->file;
+  file_reader *file = p->file;
   const char *name = copy_name(&file->arena, key);
   if (!name) return fp8_fail_memory(p->error);
   if (strcmp(name, "__metadata__") == 0) return take_metadata(p);
   if (file->count == p->capacity) {
     p->capacity = 2 * p->capacity + 64;
-    fp8_entry *entries = reallocarray(file->entries, p->capacity, sizeof *entries);
+    file_entry *entries = reallocarray(file->entries, p->capacity, sizeof *entries);
     if (!entries) return fp8_fail_memory(p->error);
     file->entries = entries;
   }
   json_t *fields;
   FP8_TRY(take_value(p, &fields));
-  fp8_entry *entry = &file->entries[file->count++];
-  *entry = (fp8_entry){.name = name, .file = file};
+  file_entry *entry = &file->entries[file->count++];
+  *entry = (file_entry){.name = name, .file = file};
   const fp8d_status status = fill_entry(p, fields, entry);
   json_decref(fields);
   if (status != FP8D_OK) fp8_error_prefix(p->error, "%s", name);
@@ -158,19 +158,19 @@ static fp8d_status take_member(parser *p, const json_t *key) {
 }
 
 static int compare_places(const void *left, const void *right) {
-  const fp8_entry *a = left;
-  const fp8_entry *b = right;
+  const file_entry *a = left;
+  const file_entry *b = right;
   if (a->offset != b->offset) return a->offset < b->offset ? -1 : 1;
   if (a->bytes != b->bytes) return a->bytes < b->bytes ? -1 : 1;
   return strcmp(a->name, b->name);
 }
 
 /* The tensors must tile the data. Their offsets then count from the start of the file. */
-static fp8d_status place_entries(fp8_file *file, int64_t data_start, fp8d_error *error) {
+static fp8d_status place_entries(file_reader *file, int64_t data_start, fp8d_error *error) {
   if (file->count > 1) qsort(file->entries, file->count, sizeof *file->entries, compare_places);
   int64_t end = 0;
   for (size_t i = 0; i < file->count; i++) {
-    fp8_entry *entry = &file->entries[i];
+    file_entry *entry = &file->entries[i];
     if (entry->offset > end)
       return fp8_fail(error, FP8D_BAD_FILE, "%s: a hole of %" PRId64 " bytes lies before its data",
                       entry->name, entry->offset - end);
@@ -181,10 +181,10 @@ static fp8d_status place_entries(fp8_file *file, int64_t data_start, fp8d_error 
     entry->offset += data_start;
     if (end > INT64_MAX / 2) break; /* no file is that long */
   }
-  return fp8_check_file_size(file, data_start + end, error);
+  return file_check_file_size(file, data_start + end, error);
 }
 
-fp8d_status fp8_safetensors_parse(fp8_file *file, int64_t header_bytes, fp8d_error *error) {
+fp8d_status file_safetensors_parse(file_reader *file, int64_t header_bytes, fp8d_error *error) {
   if (file->identity.st_size < 8 + header_bytes)
     return fp8_fail(error, FP8D_BAD_FILE,
                     "truncated: it ends within its header of %" PRId64
@@ -193,7 +193,7 @@ fp8d_status fp8_safetensors_parse(fp8_file *file, int64_t header_bytes, fp8d_err
   char *text = calloc((size_t)header_bytes + 1, 1);
   if (!text) return fp8_fail_memory(error);
   parser p = {.file = file, .start = text, .at = text, .end = text + header_bytes, .error = error};
-  fp8d_status status = fp8_read_at(file->fd, 8, text, header_bytes, error);
+  fp8d_status status = file_read_at(file->fd, 8, text, header_bytes, error);
   if (status == FP8D_OK) status = take_object(&p, take_member);
   if (status == FP8D_OK && (peek(&p) || p.at != p.end))
     status = fail_syntax(&p, "text follows the object");
@@ -201,8 +201,8 @@ fp8d_status fp8_safetensors_parse(fp8_file *file, int64_t header_bytes, fp8d_err
   return status == FP8D_OK ? place_entries(file, 8 + header_bytes, error) : status;
 }
 
-static bool print_entry(FILE *out, const fp8_entry *entry) {
-  json_t *name = fp8_name_json(entry->name);
+static bool print_entry(FILE *out, const file_entry *entry) {
+  json_t *name = file_name_json(entry->name);
   const bool printed = name && json_dumpf(name, out, JSON_ENCODE_ANY) == 0;
   json_decref(name);
   fprintf(out, ":{\"dtype\":\"%s\",\"shape\":[", entry->type->name);
@@ -212,8 +212,8 @@ static bool print_entry(FILE *out, const fp8_entry *entry) {
   return printed;
 }
 
-bool fp8_safetensors_print(FILE *out, fp8_entry *const *entries, size_t count,
-                           const json_t *metadata) {
+bool file_safetensors_print(FILE *out, file_entry *const *entries, size_t count,
+                            const json_t *metadata) {
   fprintf(out, "%8s{\"__metadata__\":{", "");
   const bool has_keys = json_object_size(metadata) > 0;
   if (!json_object_get(metadata, "format"))

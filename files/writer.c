@@ -5,10 +5,10 @@
 #include "files/formats.h"
 #include "files/output.h"
 
-struct fp8_writer {
+struct file_writer {
   const char *paths[2]; /* the second is for the scales of a .npy */
-  fp8_output *outputs[2];
-  fp8_entry **entries;
+  file_output *outputs[2];
+  file_entry **entries;
   size_t count, capacity;
   int64_t bytes;
   fp8_arena arena;
@@ -19,76 +19,78 @@ typedef struct header {
   size_t size;
 } header;
 
-fp8d_status fp8_writer_new(const char *path, fp8_writer **writer, fp8d_error *error) {
-  fp8_writer *w = *writer = calloc(1, sizeof *w);
+fp8d_status file_writer_new(const char *path, file_writer **writer, fp8d_error *error) {
+  file_writer *w = *writer = calloc(1, sizeof *w);
   if (!w) return fp8_fail_memory(error);
-  const bool is_npy = path[fp8_npy_stem_length(path)];
-  w->paths[0] = fp8_join(&w->arena, "", 0, path);
-  if (is_npy) w->paths[1] = fp8_npy_sibling_path(&w->arena, path);
+  const bool is_npy = path[file_npy_stem_length(path)];
+  w->paths[0] = file_join(&w->arena, "", 0, path);
+  if (is_npy) w->paths[1] = file_npy_sibling_path(&w->arena, path);
   if (w->paths[0] && (w->paths[1] || !is_npy)) return FP8D_OK;
-  fp8_writer_close(w);
+  file_writer_close(w);
   *writer = NULL;
   return fp8_fail_memory(error);
 }
 
-void fp8_writer_close(fp8_writer *writer) {
+void file_writer_close(file_writer *writer) {
   if (!writer) return;
-  for (int i = 0; i < 2; i++) fp8_output_close(writer->outputs[i]);
+  for (int i = 0; i < 2; i++) file_output_close(writer->outputs[i]);
   fp8_arena_free(&writer->arena);
   free((void *)writer->entries);
   free(writer);
 }
 
 /* `draft.name` is already in the arena, or NULL. */
-static fp8d_status add(fp8_writer *writer, fp8_entry draft, const fp8_entry **entry,
+static fp8d_status add(file_writer *writer, file_entry draft, const file_entry **entry,
                        fp8d_error *error) {
   if (writer->count == writer->capacity) {
     const size_t capacity = 2 * writer->capacity + 64;
-    fp8_entry **entries = reallocarray((void *)writer->entries, capacity, sizeof(fp8_entry *));
+    file_entry **entries = reallocarray((void *)writer->entries, capacity, sizeof(file_entry *));
     if (!entries) return fp8_fail_memory(error);
     writer->entries = entries;
     writer->capacity = capacity;
   }
-  if (!draft.type || draft.rank < 0 || draft.rank > FP8_FILE_MAX_RANK)
+  if (!draft.type || draft.rank < 0 || draft.rank > FILE_MAX_RANK)
     return fp8_fail(error, FP8D_INVALID, "%s: a tensor has no valid type or rank",
                     writer->paths[0]);
-  FP8_TRY(fp8_entry_measure(&draft, error));
+  FP8_TRY(file_entry_measure(&draft, error));
   draft.shape = fp8_arena_copy(&writer->arena, draft.shape, (size_t)draft.rank, sizeof(int64_t));
-  fp8_entry *added = fp8_arena_copy(&writer->arena, &draft, 1, sizeof draft);
+  file_entry *added = fp8_arena_copy(&writer->arena, &draft, 1, sizeof draft);
   if (!draft.name || !draft.shape || !added) return fp8_fail_memory(error);
   *entry = writer->entries[writer->count++] = added;
   return FP8D_OK;
 }
 
-fp8d_status fp8_writer_add(fp8_writer *writer, const char *name, const fp8_type *type, int32_t rank,
-                           const int64_t *shape, const fp8_entry **entry, fp8d_error *error) {
-  const fp8_entry draft = {
-      .name = fp8_join(&writer->arena, "", 0, name), .type = type, .rank = rank, .shape = shape};
+fp8d_status file_writer_add(file_writer *writer, const char *name, const file_type *type,
+                            int32_t rank, const int64_t *shape, const file_entry **entry,
+                            fp8d_error *error) {
+  const file_entry draft = {
+      .name = file_join(&writer->arena, "", 0, name), .type = type, .rank = rank, .shape = shape};
   return add(writer, draft, entry, error);
 }
 
-fp8d_status fp8_writer_add_like(fp8_writer *writer, const fp8_entry *like, fp8d_dtype dtype,
-                                const fp8_entry **entry, fp8d_error *error) {
-  return fp8_writer_add(writer, like->name, dtype ? fp8_type_of(dtype) : like->type, like->rank,
-                        like->shape, entry, error);
+fp8d_status file_writer_add_like(file_writer *writer, const file_entry *like, fp8d_dtype dtype,
+                                 const file_entry **entry, fp8d_error *error) {
+  return file_writer_add(writer, like->name, dtype ? file_type_of(dtype) : like->type, like->rank,
+                         like->shape, entry, error);
 }
 
-fp8d_status fp8_writer_add_scales(fp8_writer *writer, const fp8_entry *x, const char *suffix,
-                                  fp8d_tile tile, fp8d_dtype dtype, const fp8_entry **entry,
-                                  fp8d_error *error) {
-  int64_t shape[FP8_FILE_MAX_RANK];
-  const fp8_entry draft = {.name = fp8_join(&writer->arena, x->name, strlen(x->name), suffix),
-                           .type = fp8_type_of(dtype),
-                           .rank = fp8_entry_scale_shape(x, tile, shape),
-                           .shape = shape};
+fp8d_status file_writer_add_scales(file_writer *writer, const file_entry *x, const char *suffix,
+                                   fp8d_tile tile, fp8d_dtype dtype, const file_entry **entry,
+                                   fp8d_error *error) {
+  int64_t shape[FILE_MAX_RANK];
+  const file_entry draft = {.name = file_join(&writer->arena, x->name, strlen(x->name), suffix),
+                            .type = file_type_of(dtype),
+                            .rank = file_entry_scale_shape(x, tile, shape),
+                            .shape = shape};
   return add(writer, draft, entry, error);
 }
 
-fp8d_status fp8_writer_protect(const fp8_writer *writer, const fp8_file *input, fp8d_error *error) {
+fp8d_status file_writer_protect(const file_writer *writer, const file_reader *input,
+                                fp8d_error *error) {
   for (int i = 0; i < 2; i++) {
     struct stat old;
     if (!writer->paths[i] || stat(writer->paths[i], &old) != 0) continue;
-    for (const fp8_file *file = input; file; file = file->sibling)
+    for (const file_reader *file = input; file; file = file->sibling)
       if (old.st_dev == file->identity.st_dev && old.st_ino == file->identity.st_ino)
         return fp8_fail(error, FP8D_INVALID,
                         "%s: the output is the same file as the input %s: choose another path",
@@ -97,11 +99,11 @@ fp8d_status fp8_writer_protect(const fp8_writer *writer, const fp8_file *input, 
   return FP8D_OK;
 }
 
-static fp8d_status check_names(fp8_writer *writer, fp8d_error *error) {
-  const fp8_entry **sorted =
-      fp8_arena_copy(&writer->arena, writer->entries, writer->count, sizeof(fp8_entry *));
+static fp8d_status check_names(file_writer *writer, fp8d_error *error) {
+  const file_entry **sorted =
+      fp8_arena_copy(&writer->arena, writer->entries, writer->count, sizeof(file_entry *));
   if (!sorted) return fp8_fail_memory(error);
-  const char *twice = fp8_sort_by_name(sorted, writer->count);
+  const char *twice = file_sort_by_name(sorted, writer->count);
   if (twice) return fp8_fail(error, FP8D_INVALID, "two tensors would be named '%s'", twice);
   for (size_t i = 0; !writer->paths[1] && i < writer->count; i++)
     if (strcmp(sorted[i]->name, "__metadata__") == 0)
@@ -111,7 +113,7 @@ static fp8d_status check_names(fp8_writer *writer, fp8d_error *error) {
     const char *name = writer->entries[0]->name;
     const char *second = writer->entries[1]->name;
     if (strncmp(second, name, strlen(name)) == 0 &&
-        strcmp(second + strlen(name), FP8_SCALE_SUFFIX) == 0)
+        strcmp(second + strlen(name), FILE_SCALE_SUFFIX) == 0)
       return FP8D_OK;
   }
   return fp8_fail(error, FP8D_INVALID, "a .npy holds one tensor, not %zu: write safetensors",
@@ -119,9 +121,9 @@ static fp8d_status check_names(fp8_writer *writer, fp8d_error *error) {
 }
 
 /* With the widest type first, every tensor is aligned. Within a type, the order of adding stays. */
-static fp8d_status sort_by_width(fp8_writer *writer, fp8d_error *error) {
-  fp8_entry **added =
-      fp8_arena_copy(&writer->arena, writer->entries, writer->count, sizeof(fp8_entry *));
+static fp8d_status sort_by_width(file_writer *writer, fp8d_error *error) {
+  file_entry **added =
+      fp8_arena_copy(&writer->arena, writer->entries, writer->count, sizeof(file_entry *));
   if (!added) return fp8_fail_memory(error);
   size_t placed = 0;
   for (int bits = 64; bits >= 8; bits /= 2)
@@ -130,27 +132,27 @@ static fp8d_status sort_by_width(fp8_writer *writer, fp8d_error *error) {
   return FP8D_OK;
 }
 
-static fp8d_status print_header(const fp8_writer *writer, fp8_entry *const *entries, size_t count,
+static fp8d_status print_header(const file_writer *writer, file_entry *const *entries, size_t count,
                                 const json_t *metadata, header *h, fp8d_error *error) {
   FILE *out = open_memstream(&h->text, &h->size);
   if (!out) return fp8_fail_memory(error);
   fp8d_status status = FP8D_OK;
   if (writer->paths[1] && count == 1)
-    status = fp8_npy_print(out, entries[0], metadata, error);
-  else if (!fp8_safetensors_print(out, entries, count, metadata))
+    status = file_npy_print(out, entries[0], metadata, error);
+  else if (!file_safetensors_print(out, entries, count, metadata))
     status = fp8_fail_memory(error);
   const bool failed = ferror(out);
   if (fclose(out) != 0 || failed) return fp8_fail_memory(error);
   if (status != FP8D_OK || writer->paths[1]) return status;
   const uint64_t length = h->size - 8;
   memcpy(h->text, &length, sizeof length);
-  if (length <= FP8_MAX_HEADER) return FP8D_OK;
+  if (length <= FILE_MAX_HEADER) return FP8D_OK;
   return fp8_fail(error, FP8D_LIMIT, "its header would be past the limit of %d bytes",
-                  FP8_MAX_HEADER);
+                  FILE_MAX_HEADER);
 }
 
 /* Sets offsets from the start of the data. */
-static fp8d_status place(fp8_entry *const *entries, size_t count, const char *path, int64_t *bytes,
+static fp8d_status place(file_entry *const *entries, size_t count, const char *path, int64_t *bytes,
                          fp8d_error *error) {
   *bytes = 0;
   for (size_t i = 0; i < count; i++) {
@@ -162,8 +164,8 @@ static fp8d_status place(fp8_entry *const *entries, size_t count, const char *pa
   return FP8D_OK;
 }
 
-fp8d_status fp8_writer_measure(fp8_writer *writer, const json_t *metadata, int64_t *bytes,
-                               fp8d_error *error) {
+fp8d_status file_writer_measure(file_writer *writer, const json_t *metadata, int64_t *bytes,
+                                fp8d_error *error) {
   FP8_TRY(check_names(writer, error));
   FP8_TRY(sort_by_width(writer, error));
   FP8_TRY(place(writer->entries, writer->count, writer->paths[0], bytes, error));
@@ -176,19 +178,19 @@ fp8d_status fp8_writer_measure(fp8_writer *writer, const json_t *metadata, int64
 }
 
 /* File number `index` takes `count` entries from that index on. */
-static fp8d_status begin_file(fp8_writer *writer, size_t index, size_t count,
+static fp8d_status begin_file(file_writer *writer, size_t index, size_t count,
                               const json_t *metadata, fp8d_error *error) {
-  fp8_entry *const *entries = count ? writer->entries + index : NULL;
+  file_entry *const *entries = count ? writer->entries + index : NULL;
   const char *path = writer->paths[index];
-  fp8_output **output = &writer->outputs[index];
+  file_output **output = &writer->outputs[index];
   int64_t bytes;
   FP8_TRY(place(entries, count, path, &bytes, error));
   header h = {0};
   fp8d_status status = print_header(writer, entries, count, metadata, &h, error);
   const int64_t start = (int64_t)h.size;
   if (status != FP8D_OK) fp8_error_prefix(error, "%s", path);
-  if (status == FP8D_OK) status = fp8_output_open(path, start + bytes, output, error);
-  if (status == FP8D_OK) status = fp8_output_write(*output, 0, h.text, start, error);
+  if (status == FP8D_OK) status = file_output_open(path, start + bytes, output, error);
+  if (status == FP8D_OK) status = file_output_write(*output, 0, h.text, start, error);
   free(h.text);
   for (size_t i = 0; i < count; i++) {
     entries[i]->offset += start;
@@ -198,7 +200,7 @@ static fp8d_status begin_file(fp8_writer *writer, size_t index, size_t count,
   return status;
 }
 
-fp8d_status fp8_writer_begin(fp8_writer *writer, const json_t *metadata, fp8d_error *error) {
+fp8d_status file_writer_begin(file_writer *writer, const json_t *metadata, fp8d_error *error) {
   const fp8d_status status = check_names(writer, error);
   if (status != FP8D_OK) {
     fp8_error_prefix(error, "%s", writer->paths[0]);
@@ -212,20 +214,20 @@ fp8d_status fp8_writer_begin(fp8_writer *writer, const json_t *metadata, fp8d_er
   return begin_file(writer, 0, writer->count, metadata, error);
 }
 
-fp8d_status fp8_entry_write(const fp8_entry *entry, int64_t offset, const void *data, int64_t bytes,
-                            fp8d_error *error) {
+fp8d_status file_entry_write(const file_entry *entry, int64_t offset, const void *data,
+                             int64_t bytes, fp8d_error *error) {
   if (!entry->output || offset < 0 || bytes < 0 || offset > entry->bytes - bytes)
     return fp8_fail(error, FP8D_INTERNAL, "%s: a write lies outside it", entry->name);
-  return fp8_output_write(entry->output, entry->offset + offset, data, bytes, error);
+  return file_output_write(entry->output, entry->offset + offset, data, bytes, error);
 }
 
-fp8d_status fp8_writer_commit(fp8_writer *writer, fp8d_error *error) {
+fp8d_status file_writer_commit(file_writer *writer, fp8d_error *error) {
   if (writer->outputs[1]) {
     /* Neither file of a pair is put in place before both are on the disk. */
-    FP8_TRY(fp8_output_flush(writer->outputs[0], error));
-    FP8_TRY(fp8_output_commit(writer->outputs[1], error));
+    FP8_TRY(file_output_flush(writer->outputs[0], error));
+    FP8_TRY(file_output_commit(writer->outputs[1], error));
   }
-  return fp8_output_commit(writer->outputs[0], error);
+  return file_output_commit(writer->outputs[0], error);
 }
 
-int64_t fp8_writer_bytes(const fp8_writer *writer) { return writer->bytes; }
+int64_t file_writer_bytes(const file_writer *writer) { return writer->bytes; }

@@ -4,44 +4,46 @@
 
 #include "files/file.h"
 
-typedef struct fp8_writer fp8_writer;
+typedef struct file_writer file_writer;
 
 /* A path that ends in ".npy" takes one tensor T, and perhaps T_scale_inv for the sibling file. Any
  * other gets safetensors. Touches no file yet. */
-fp8d_status fp8_writer_new(const char *path, fp8_writer **writer, fp8d_error *error);
+fp8d_status file_writer_new(const char *path, file_writer **writer, fp8d_error *error);
 
 /* Discards the file unless it was committed, and frees the entries. NULL is allowed. */
-void fp8_writer_close(fp8_writer *writer);
+void file_writer_close(file_writer *writer);
 
 /* Adds a tensor; the name and shape are copied. `*entry` lasts as long as the writer. */
-fp8d_status fp8_writer_add(fp8_writer *writer, const char *name, const fp8_type *type, int32_t rank,
-                           const int64_t *shape, const fp8_entry **entry, fp8d_error *error);
+fp8d_status file_writer_add(file_writer *writer, const char *name, const file_type *type,
+                            int32_t rank, const int64_t *shape, const file_entry **entry,
+                            fp8d_error *error);
 
 /* Adds one with the name and shape of `like`, and with its type if `dtype` is unset. */
-fp8d_status fp8_writer_add_like(fp8_writer *writer, const fp8_entry *like, fp8d_dtype dtype,
-                                const fp8_entry **entry, fp8d_error *error);
+fp8d_status file_writer_add_like(file_writer *writer, const file_entry *like, fp8d_dtype dtype,
+                                 const file_entry **entry, fp8d_error *error);
 
 /* Adds the scales of `x` by `tile`, named as x with `suffix` after it. */
-fp8d_status fp8_writer_add_scales(fp8_writer *writer, const fp8_entry *x, const char *suffix,
-                                  fp8d_tile tile, fp8d_dtype dtype, const fp8_entry **entry,
-                                  fp8d_error *error);
+fp8d_status file_writer_add_scales(file_writer *writer, const file_entry *x, const char *suffix,
+                                   fp8d_tile tile, fp8d_dtype dtype, const file_entry **entry,
+                                   fp8d_error *error);
 
 /* Refuses if a file of this writer would replace one of `input`, also through links. */
-fp8d_status fp8_writer_protect(const fp8_writer *writer, const fp8_file *input, fp8d_error *error);
+fp8d_status file_writer_protect(const file_writer *writer, const file_reader *input,
+                                fp8d_error *error);
 
 /* Refuses duplicate names, lays the tensors out with the widest type first, reserves the space and
  * writes the header. `metadata` is an object of strings or NULL; "format" defaults to "pt". */
-fp8d_status fp8_writer_begin(fp8_writer *writer, const json_t *metadata, fp8d_error *error);
+fp8d_status file_writer_begin(file_writer *writer, const json_t *metadata, fp8d_error *error);
 
 /* The size that a safetensors file would have if it began now. Touches no file. */
-fp8d_status fp8_writer_measure(fp8_writer *writer, const json_t *metadata, int64_t *bytes,
-                               fp8d_error *error);
+fp8d_status file_writer_measure(file_writer *writer, const json_t *metadata, int64_t *bytes,
+                                fp8d_error *error);
 
 /* Writes from byte `offset` of the entry's data. Safe from several threads. */
-fp8d_status fp8_entry_write(const fp8_entry *entry, int64_t offset, const void *data, int64_t bytes,
-                            fp8d_error *error);
+fp8d_status file_entry_write(const file_entry *entry, int64_t offset, const void *data,
+                             int64_t bytes, fp8d_error *error);
 
-fp8d_status fp8_writer_commit(fp8_writer *writer, fp8d_error *error);
+fp8d_status file_writer_commit(file_writer *writer, fp8d_error *error);
 
 /* The size of the files with their headers, once the writer has begun. */
-int64_t fp8_writer_bytes(const fp8_writer *writer);
+int64_t file_writer_bytes(const file_writer *writer);

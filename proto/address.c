@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-fp8d_status fp8_socket_address(const char *path, struct sockaddr_un *address, fp8d_error *error) {
+fp8d_status proto_socket_address(const char *path, struct sockaddr_un *address, fp8d_error *error) {
   *address = (struct sockaddr_un){.sun_family = AF_UNIX};
   const char *folder = secure_getenv("XDG_RUNTIME_DIR");
   const int room = sizeof address->sun_path;
@@ -23,7 +23,7 @@ fp8d_status fp8_socket_address(const char *path, struct sockaddr_un *address, fp
                   address->sun_path, room - 1);
 }
 
-fp8d_status fp8_endpoint_parse(const char *address, fp8_endpoint *endpoint, fp8d_error *error) {
+fp8d_status proto_endpoint_parse(const char *address, proto_endpoint *endpoint, fp8d_error *error) {
   static const char NAME[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_";
   const bool bracketed = *address == '[';
   const char *host = address + bracketed;
@@ -34,17 +34,17 @@ fp8d_status fp8_endpoint_parse(const char *address, fp8_endpoint *endpoint, fp8d
   if (!length || length >= sizeof endpoint->host || port < 0 || port > UINT16_MAX)
     return fp8_fail(error, FP8D_INVALID,
                     "'%s' is not HOST:PORT, as in 127.0.0.1:7008 or [::1]:7008", address);
-  *endpoint = (fp8_endpoint){.port = (int)port};
+  *endpoint = (proto_endpoint){.port = (int)port};
   memcpy(endpoint->host, host, length);
   return FP8D_OK;
 }
 
-void fp8_endpoint_format(const fp8_endpoint *endpoint, char address[FP8_ADDRESS_BYTES]) {
-  snprintf(address, FP8_ADDRESS_BYTES, strchr(endpoint->host, ':') ? "[%s]:%d" : "%s:%d",
+void proto_endpoint_format(const proto_endpoint *endpoint, char address[PROTO_ADDRESS_BYTES]) {
+  snprintf(address, PROTO_ADDRESS_BYTES, strchr(endpoint->host, ':') ? "[%s]:%d" : "%s:%d",
            endpoint->host, endpoint->port);
 }
 
-bool fp8_is_loopback(const struct sockaddr *address) {
+bool proto_is_loopback(const struct sockaddr *address) {
   if (address->sa_family == AF_INET)
     return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
   if (address->sa_family != AF_INET6) return false;

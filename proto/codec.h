@@ -5,72 +5,73 @@
 #include "proto/layout.h"
 
 /* Parses a message that may be hostile, in memory bounded by its size. It points into `arena`
- * alone. Unknown fields are kept for fp8_message_check. */
-fp8d_status fp8_message_unpack(const ProtobufCMessageDescriptor *type, const void *bytes,
-                               size_t size, fp8_arena *arena, void *message_pointer,
-                               fp8d_error *error);
+ * alone. Unknown fields are kept for proto_message_check. */
+fp8d_status proto_message_unpack(const ProtobufCMessageDescriptor *type, const void *bytes,
+                                 size_t size, fp8_arena *arena, void *message_pointer,
+                                 fp8d_error *error);
 
 /* Refuses a message with a field that this version lacks. Submessages are not looked into. */
-fp8d_status fp8_message_check(const ProtobufCMessage *message, fp8d_error *error);
+fp8d_status proto_message_check(const ProtobufCMessage *message, fp8d_error *error);
 
-/* Whether a string field from fp8_message_unpack held no NUL, at which it would now seem to end. */
-bool fp8_string_is_whole(const char *field);
+/* Whether a string field from proto_message_unpack held no NUL, at which it would now seem to end.
+ */
+bool proto_string_is_whole(const char *field);
 
 /* ---- The client's side ----------------------------------------------------------------------- */
 
 /* Fills `batch` from a checked batch and its layout, with the same `locator`. The caller then sets
  * `region`, or else `data` and `streamed` from layout->inputs. Names are not copied. A device
  * tensor that is in no region is FP8D_UNSUPPORTED. */
-fp8d_status fp8_encode_batch(const fp8d_op *ops, size_t count, const fp8_locator *locator,
-                             const fp8_layout *layout, int64_t deadline_ns, fp8_arena *arena,
-                             Fp8d__V1__Batch *batch, fp8d_error *error);
+fp8d_status proto_encode_batch(const fp8d_op *ops, size_t count, const proto_locator *locator,
+                               const proto_layout *layout, int64_t deadline_ns, fp8_arena *arena,
+                               Fp8d__V1__Batch *batch, fp8d_error *error);
 
 /* Returns the batch's status. `*report`, if there is one and `report` is not NULL, is to free(). */
-fp8d_status fp8_decode_result(const Fp8d__V1__Result *result, char **report, fp8d_error *error);
+fp8d_status proto_decode_result(const Fp8d__V1__Result *result, char **report, fp8d_error *error);
 
 /* ---- The daemon's side ----------------------------------------------------------------------- */
 
-typedef struct fp8_mapping {
+typedef struct proto_mapping {
   char *data;
   uint64_t size;
   fp8d_place place;
-} fp8_mapping;
+} proto_mapping;
 
-typedef struct fp8_decoder {
+typedef struct proto_decoder {
   int64_t max_tensors, max_rank, max_name;
   /* Asked before that many bytes of descriptors are allocated. May be NULL. */
   fp8d_status (*reserve)(void *context, uint64_t bytes, fp8d_error *error);
   /* Gives a region, which must then last as long as the batch. NULL on a link without regions. */
-  fp8d_status (*region)(void *context, uint32_t number, fp8_mapping *mapping, fp8d_error *error);
+  fp8d_status (*region)(void *context, uint32_t number, proto_mapping *mapping, fp8d_error *error);
   /* Gives the batch's memory, whose bytes outside `inputs` must be zero. Called last, if at all. */
-  fp8d_status (*memory)(void *context, uint64_t size, const fp8_extents *inputs, char **data,
+  fp8d_status (*memory)(void *context, uint64_t size, const proto_extents *inputs, char **data,
                         fp8d_error *error);
   void *context;
-} fp8_decoder;
+} proto_decoder;
 
-/* fp8_message_unpack that reserves its memory, beyond the first few KiB, as it goes. */
-fp8d_status fp8_message_unpack_for(const fp8_decoder *decoder,
-                                   const ProtobufCMessageDescriptor *type, const void *bytes,
-                                   size_t size, fp8_arena *arena, void *message_pointer,
-                                   fp8d_error *error);
+/* proto_message_unpack that reserves its memory, beyond the first few KiB, as it goes. */
+fp8d_status proto_message_unpack_for(const proto_decoder *decoder,
+                                     const ProtobufCMessageDescriptor *type, const void *bytes,
+                                     size_t size, fp8_arena *arena, void *message_pointer,
+                                     fp8d_error *error);
 
-typedef struct fp8_decoded {
+typedef struct proto_decoded {
   fp8d_op *ops;
   size_t count;
-  fp8_extents inputs, outputs; /* inputs.bytes is the size of `data` plus `streamed` */
+  proto_extents inputs, outputs; /* inputs.bytes is the size of `data` plus `streamed` */
   int64_t deadline_ns;
-} fp8_decoded;
+} proto_decoded;
 
-/* Decodes a batch from fp8_message_unpack. Every pointer of the result lies in a region or in the
+/* Decodes a batch from proto_message_unpack. Every pointer of the result lies in a region or in the
  * memory; the operations are still to be validated. */
-fp8d_status fp8_decode_batch(const Fp8d__V1__Batch *batch, const fp8_decoder *decoder,
-                             fp8_arena *arena, fp8_decoded *decoded, fp8d_error *error);
+fp8d_status proto_decode_batch(const Fp8d__V1__Batch *batch, const proto_decoder *decoder,
+                               fp8_arena *arena, proto_decoded *decoded, fp8d_error *error);
 
 /* A result with room for its error. It points at itself, so it must not be copied. */
-typedef struct fp8_result {
+typedef struct proto_result {
   Fp8d__V1__Result message;
   Fp8d__V1__Error error;
-} fp8_result;
+} proto_result;
 
 /* The result points at `error`'s message and at `report`. Either may be NULL. */
-void fp8_encode_result(const fp8d_error *error, const char *report, fp8_result *result);
+void proto_encode_result(const fp8d_error *error, const char *report, proto_result *result);

@@ -16,7 +16,7 @@ typedef struct waiting {
 } waiting;
 
 typedef struct decoding {
-  const fp8_decoder *decoder;
+  const proto_decoder *decoder;
   fp8d_error *error;
   fp8d_tensor *next_tensor;
   waiting *waiting;
@@ -24,7 +24,7 @@ typedef struct decoding {
   uint64_t memory_size;
   uint32_t memory_region;
   uint32_t mapped_number; /* the region that was asked for last */
-  fp8_mapping mapped;
+  proto_mapping mapped;
 } decoding;
 
 /* A list, and how much of its two arrays of other lengths is used. */
@@ -39,7 +39,7 @@ static fp8d_status refuse_unknown(fp8d_error *error, const char *what, int64_t n
 }
 
 static fp8d_status check_name(const decoding *state, const char *name) {
-  if (!fp8_string_is_whole(name))
+  if (!proto_string_is_whole(name))
     return fp8_fail(state->error, FP8D_INVALID, "a name holds a NUL character");
   if (strlen(name) <= (size_t)state->decoder->max_name) return FP8D_OK;
   return fp8_fail(state->error, FP8D_LIMIT,
@@ -49,7 +49,7 @@ static fp8d_status check_name(const decoding *state, const char *name) {
 
 static fp8d_status point_into_region(decoding *state, uint32_t number, uint64_t offset,
                                      fp8d_tensor *tensor) {
-  const fp8_decoder *decoder = state->decoder;
+  const proto_decoder *decoder = state->decoder;
   if (!decoder->region)
     return fp8_fail(state->error, FP8D_UNSUPPORTED, "only the local socket has regions");
   if (!number || number != state->mapped_number)
@@ -143,7 +143,7 @@ static fp8d_status check_lengths(const Fp8d__V1__TensorList *list, fp8d_error *e
 }
 
 static fp8d_status decode_list(decoding *state, const Fp8d__V1__TensorList *list, fp8d_list *out) {
-  FP8_TRY(fp8_message_check(&list->base, state->error));
+  FP8_TRY(proto_message_check(&list->base, state->error));
   FP8_TRY(check_lengths(list, state->error));
   if (out->tensors) return fp8_fail(state->error, FP8D_INVALID, "the list is given twice");
   *out = (fp8d_list){state->next_tensor, list->n_dtypes};
@@ -170,10 +170,10 @@ static uint32_t known_options(void) {
 
 static fp8d_status decode_op(decoding *state, const Fp8d__V1__Operation *operation, fp8d_op *op) {
   *op = (fp8d_op){.size = sizeof *op};
-#define MOVE(ours, theirs) FP8_COPY_PARAMETER(op->ours, operation->theirs)
-  FP8_WIRE_FIELDS()
+#define MOVE(ours, theirs) PROTO_COPY_PARAMETER(op->ours, operation->theirs)
+  PROTO_WIRE_FIELDS()
 #undef MOVE
-  FP8_TRY(fp8_message_check(&operation->base, state->error));
+  FP8_TRY(proto_message_check(&operation->base, state->error));
   if (!op->kind) return fp8_fail(state->error, FP8D_INVALID, "it has no kind");
   if (!fp8_op_info_of(op->kind)) return refuse_unknown(state->error, "kind", (int32_t)op->kind);
   if (op->options && op->options & ~known_options())
@@ -195,7 +195,7 @@ static fp8d_status decode_op(decoding *state, const Fp8d__V1__Operation *operati
 }
 
 static fp8d_status allocate_batch(decoding *state, const Fp8d__V1__Batch *batch, fp8_arena *arena,
-                                  fp8_decoded *decoded) {
+                                  proto_decoded *decoded) {
   if (batch->n_operations > FP8_MAX_OPS)
     return fp8_fail(state->error, FP8D_LIMIT, "the batch is past the limit of %d operations",
                     FP8_MAX_OPS);
@@ -207,7 +207,7 @@ static fp8d_status allocate_batch(decoding *state, const Fp8d__V1__Batch *batch,
     return fp8_fail(state->error, FP8D_LIMIT,
                     "past the limit of %" PRId64 " tensors in a batch (--max-tensors)",
                     state->decoder->max_tensors);
-  const fp8_decoder *decoder = state->decoder;
+  const proto_decoder *decoder = state->decoder;
   if (decoder->reserve)
     FP8_TRY(decoder->reserve(decoder->context,
                              batch->n_operations * sizeof(fp8d_op) +
@@ -222,9 +222,9 @@ static fp8d_status allocate_batch(decoding *state, const Fp8d__V1__Batch *batch,
 }
 
 static fp8d_status decode_extents(const decoding *state, const char *name, const uint64_t *pairs,
-                                  size_t count, fp8_arena *arena, fp8_extents *extents) {
+                                  size_t count, fp8_arena *arena, proto_extents *extents) {
   if (count % 2) return fp8_fail(state->error, FP8D_INVALID, "%s has an odd length", name);
-  extents->items = fp8_arena_alloc(arena, count / 2, sizeof(fp8_extent));
+  extents->items = fp8_arena_alloc(arena, count / 2, sizeof(proto_extent));
   if (!extents->items) return fp8_fail_memory(state->error);
   uint64_t end = 0;
   for (size_t i = 0; i < count; i += 2) {
@@ -238,7 +238,7 @@ static fp8d_status decode_extents(const decoding *state, const char *name, const
                       " bytes that the tensors span",
                       name, size, offset, state->memory_size);
     end = offset + size;
-    if (size) extents->items[extents->count++] = (fp8_extent){.offset = offset, .size = size};
+    if (size) extents->items[extents->count++] = (proto_extent){.offset = offset, .size = size};
     extents->bytes += size;
   }
   return FP8D_OK;
@@ -259,7 +259,7 @@ static fp8d_status check_plain_input(const decoding *state, uint64_t given) {
 }
 
 static fp8d_status decode_transfers(const decoding *state, const Fp8d__V1__Batch *batch,
-                                    fp8_arena *arena, fp8_decoded *decoded) {
+                                    fp8_arena *arena, proto_decoded *decoded) {
   const uint64_t given = batch->streamed + batch->data.len;
   if (given < batch->streamed) return fp8_fail(state->error, FP8D_INVALID, "streamed overflows");
   if (!batch->n_inputs && !batch->n_outputs) {
@@ -277,7 +277,7 @@ static fp8d_status decode_transfers(const decoding *state, const Fp8d__V1__Batch
                         &decoded->outputs);
 }
 
-static fp8d_status bind_memory(const decoding *state, fp8_decoded *decoded) {
+static fp8d_status bind_memory(const decoding *state, proto_decoded *decoded) {
   if (!state->memory_size) return FP8D_OK;
   char *memory;
   FP8_TRY(state->decoder->memory(state->decoder->context, state->memory_size, &decoded->inputs,
@@ -291,11 +291,11 @@ static fp8d_status bind_memory(const decoding *state, fp8_decoded *decoded) {
   return FP8D_OK;
 }
 
-fp8d_status fp8_decode_batch(const Fp8d__V1__Batch *batch, const fp8_decoder *decoder,
-                             fp8_arena *arena, fp8_decoded *decoded, fp8d_error *error) {
+fp8d_status proto_decode_batch(const Fp8d__V1__Batch *batch, const proto_decoder *decoder,
+                               fp8_arena *arena, proto_decoded *decoded, fp8d_error *error) {
   decoding state = {.decoder = decoder, .error = error, .memory_region = batch->region};
-  *decoded = (fp8_decoded){0};
-  FP8_TRY(fp8_message_check(&batch->base, error));
+  *decoded = (proto_decoded){0};
+  FP8_TRY(proto_message_check(&batch->base, error));
   FP8_TRY(allocate_batch(&state, batch, arena, decoded));
   for (size_t i = 0; i < decoded->count; i++) {
     const fp8d_status status = decode_op(&state, batch->operations[i], &decoded->ops[i]);

@@ -3,8 +3,8 @@
 #include "proto/parameters.h"
 
 typedef struct encoding {
-  const fp8_locator *locator;
-  const fp8_layout *layout;
+  const proto_locator *locator;
+  const proto_layout *layout;
   fp8_arena *arena;
   fp8d_error *error;
 } encoding;
@@ -38,7 +38,7 @@ static fp8d_status encode_place(const encoding *with, const fp8d_tensor *tensor,
     if (out->numbers[i])
       out->places[i] = FP8D__V1__PLACE__PLACE_REGION;
     else if (tensor->place == FP8D_HOST)
-      out->offsets[i] = fp8_layout_offset(with->layout, tensor->data);
+      out->offsets[i] = proto_layout_offset(with->layout, tensor->data);
     else
       return fp8_fail(with->error, FP8D_UNSUPPORTED, "this link cannot reach device memory");
   }
@@ -69,8 +69,8 @@ static fp8d_status encode_list(const encoding *with, const fp8d_list *list,
 
 static fp8d_status encode_op(const encoding *with, const fp8d_op *op, Fp8d__V1__Operation *out) {
   *out = (Fp8d__V1__Operation)FP8D__V1__OPERATION__INIT;
-#define MOVE(ours, theirs) FP8_COPY_PARAMETER(out->theirs, op->ours)
-  FP8_WIRE_FIELDS()
+#define MOVE(ours, theirs) PROTO_COPY_PARAMETER(out->theirs, op->ours)
+  PROTO_WIRE_FIELDS()
 #undef MOVE
   if (op->recipe) out->recipe = (char *)op->recipe;
   out->lists = fp8_arena_alloc(with->arena, FP8_ROLE_COUNT, sizeof(Fp8d__V1__TensorList *));
@@ -87,7 +87,7 @@ static fp8d_status encode_op(const encoding *with, const fp8d_op *op, Fp8d__V1__
   return FP8D_OK;
 }
 
-static uint64_t *encode_extents(const fp8_extents *extents, fp8_arena *arena, size_t *count) {
+static uint64_t *encode_extents(const proto_extents *extents, fp8_arena *arena, size_t *count) {
   *count = 2 * extents->count;
   uint64_t *pairs = fp8_arena_alloc(arena, *count, sizeof *pairs);
   for (size_t i = 0; pairs && i < extents->count; i++) {
@@ -97,9 +97,9 @@ static uint64_t *encode_extents(const fp8_extents *extents, fp8_arena *arena, si
   return pairs;
 }
 
-fp8d_status fp8_encode_batch(const fp8d_op *ops, size_t count, const fp8_locator *locator,
-                             const fp8_layout *layout, int64_t deadline_ns, fp8_arena *arena,
-                             Fp8d__V1__Batch *batch, fp8d_error *error) {
+fp8d_status proto_encode_batch(const fp8d_op *ops, size_t count, const proto_locator *locator,
+                               const proto_layout *layout, int64_t deadline_ns, fp8_arena *arena,
+                               Fp8d__V1__Batch *batch, fp8d_error *error) {
   const encoding with = {locator, layout, arena, error};
   *batch = (Fp8d__V1__Batch)FP8D__V1__BATCH__INIT;
   Fp8d__V1__Operation *operations = fp8_arena_alloc(arena, count, sizeof *operations);

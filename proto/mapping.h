@@ -4,8 +4,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { FP8_HUGE_PAGE = 2 << 20 };
+enum { PROTO_HUGE_PAGE = 2 << 20 };
 
 /* For reading and writing, at an address that lets the file's huge pages stay whole. Returns NULL
  * with errno set. munmap undoes it. */
-char *fp8_map_memfd(int fd, uint64_t offset, size_t size);
+char *proto_map_memfd(int fd, uint64_t offset, size_t size);

@@ -1,7 +1,7 @@
 /* A batch's result, to its message and back. */
 #include "proto/codec.h"
 
-void fp8_encode_result(const fp8d_error *error, const char *report, fp8_result *result) {
+void proto_encode_result(const fp8d_error *error, const char *report, proto_result *result) {
   result->message = (Fp8d__V1__Result)FP8D__V1__RESULT__INIT;
   if (report) result->message.report = (char *)report;
   if (!error || error->status == FP8D_OK) return;
@@ -21,7 +21,7 @@ static fp8d_status decode_error(const Fp8d__V1__Error *failure, fp8d_error *erro
   return status;
 }
 
-fp8d_status fp8_decode_result(const Fp8d__V1__Result *result, char **report, fp8d_error *error) {
+fp8d_status proto_decode_result(const Fp8d__V1__Result *result, char **report, fp8d_error *error) {
   if (result->error) return decode_error(result->error, error);
   if (!report || !*result->report) return FP8D_OK;
   *report = strdup(result->report);

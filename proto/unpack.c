@@ -6,7 +6,7 @@
 enum { BYTES_PER_BYTE = 16, FIXED_BUDGET = 48 << 20, CREDIT = 16 << 10, PREFIX = sizeof(size_t) };
 
 typedef struct budget {
-  const fp8_decoder *decoder;
+  const proto_decoder *decoder;
   fp8_arena *arena;
   size_t left, credit; /* what may be used in all, and without asking the decoder */
   fp8d_status failure;
@@ -22,12 +22,13 @@ static fp8d_status charge(budget *within, size_t cost) {
     return FP8D_OK;
   }
   within->credit = CREDIT;
-  const fp8_decoder *decoder = within->decoder;
+  const proto_decoder *decoder = within->decoder;
   if (!decoder || !decoder->reserve) return FP8D_OK;
   return decoder->reserve(decoder->context, cost + CREDIT, within->error);
 }
 
-/* Each allocation is preceded by its size, from which fp8_string_is_whole knows the true length. */
+/* Each allocation is preceded by its size, from which proto_string_is_whole knows the true length.
+ */
 static void *allocate(void *context, size_t size) {
   budget *within = context;
   if (!within->failure) within->failure = charge(within, size + PREFIX + 16);
@@ -43,10 +44,10 @@ static void *allocate(void *context, size_t size) {
 
 static void leave_to_arena(void *context, void *memory) { (void)context, (void)memory; }
 
-fp8d_status fp8_message_unpack_for(const fp8_decoder *decoder,
-                                   const ProtobufCMessageDescriptor *type, const void *bytes,
-                                   size_t size, fp8_arena *arena, void *message_pointer,
-                                   fp8d_error *error) {
+fp8d_status proto_message_unpack_for(const proto_decoder *decoder,
+                                     const ProtobufCMessageDescriptor *type, const void *bytes,
+                                     size_t size, fp8_arena *arena, void *message_pointer,
+                                     fp8d_error *error) {
   budget within = {decoder, arena, size * BYTES_PER_BYTE + FIXED_BUDGET, CREDIT, FP8D_OK, error};
   ProtobufCAllocator allocator = {allocate, leave_to_arena, &within};
   void *message = protobuf_c_message_unpack(type, &allocator, size, bytes);
@@ -55,19 +56,19 @@ fp8d_status fp8_message_unpack_for(const fp8_decoder *decoder,
   return fp8_fail(error, FP8D_INVALID, "the message is not a valid %s", type->name);
 }
 
-fp8d_status fp8_message_unpack(const ProtobufCMessageDescriptor *type, const void *bytes,
-                               size_t size, fp8_arena *arena, void *message_pointer,
-                               fp8d_error *error) {
-  return fp8_message_unpack_for(NULL, type, bytes, size, arena, message_pointer, error);
+fp8d_status proto_message_unpack(const ProtobufCMessageDescriptor *type, const void *bytes,
+                                 size_t size, fp8_arena *arena, void *message_pointer,
+                                 fp8d_error *error) {
+  return proto_message_unpack_for(NULL, type, bytes, size, arena, message_pointer, error);
 }
 
-fp8d_status fp8_message_check(const ProtobufCMessage *message, fp8d_error *error) {
+fp8d_status proto_message_check(const ProtobufCMessage *message, fp8d_error *error) {
   if (!message->n_unknown_fields) return FP8D_OK;
   return fp8_fail(error, FP8D_UNSUPPORTED, "field %u of %s is unknown to fp8d " FP8D_VERSION,
                   message->unknown_fields[0].tag, message->descriptor->name);
 }
 
-bool fp8_string_is_whole(const char *field) {
+bool proto_string_is_whole(const char *field) {
   if (field == protobuf_c_empty_string) return true;
   size_t allocated;
   memcpy(&allocated, field - PREFIX, sizeof allocated);

@@ -10,66 +10,67 @@ enum { SMALL_MEMORY = 32 << 10, LARGE_ARENA = 16 << 20, CACHE_LINE = 64 };
 /* Whichever of the submitter and the engine moves on from SUBMITTING second reports the end. */
 enum { FRESH, ADMITTED, SUBMITTING, RUNNING, ENDED };
 
-fp8_batch *fp8_batch_new(fp8_session *session) {
-  fp8_batch *batch = fp8_pool_take_batch(fp8_service_pool(session->service));
+server_batch *server_batch_new(server_session *session) {
+  server_batch *batch = server_pool_take_batch(server_service_pool(session->service));
   if (!batch) return NULL;
   const fp8_arena arena = batch->arena;
-  *batch = (fp8_batch){.session = session, .arena = arena};
+  *batch = (server_batch){.session = session, .arena = arena};
   return batch;
 }
 
-static void record(const fp8_batch *batch) {
-  const fp8_session *session = batch->session;
+static void record(const server_batch *batch) {
+  const server_session *session = batch->session;
   const fp8d_error *error = &batch->job.error;
   const bool abandoned = batch->stage == ADMITTED && error->status == FP8D_OK;
   if (batch->stage == FRESH && error->status == FP8D_OK) return;
-  fp8_service_count(session->service, session->via, abandoned ? FP8D_CANCELLED : error->status,
-                    batch->received, batch->sent);
+  server_service_count(session->service, session->via, abandoned ? FP8D_CANCELLED : error->status,
+                       batch->received, batch->sent);
   if (error->status == FP8D_OK) return;
   const bool for_operator = error->status == FP8D_LIMIT || error->status == FP8D_NO_MEMORY ||
                             error->status == FP8D_IO || error->status == FP8D_INTERNAL;
-  fp8_log_fields(for_operator ? FP8_LOG_WARNING : FP8_LOG_DEBUG, "request_failed",
-                 (const char *const[]){"tenant", session->tenant, "status",
-                                       fp8d_status_name(error->status), "reason", error->message,
-                                       NULL});
+  server_log_fields(for_operator ? SERVER_LOG_WARNING : SERVER_LOG_DEBUG, "request_failed",
+                    (const char *const[]){"tenant", session->tenant, "status",
+                                          fp8d_status_name(error->status), "reason", error->message,
+                                          NULL});
 }
 
-void fp8_batch_free(fp8_batch *batch) {
-  fp8_pool *pool = fp8_service_pool(batch->session->service);
+void server_batch_free(server_batch *batch) {
+  server_pool *pool = server_service_pool(batch->session->service);
   record(batch);
   free(batch->job.report);
-  if (batch->memory) fp8_pool_put_block(pool, batch->memory, batch->memory_size);
-  fp8_session_give(batch->session, FP8_LIMIT_IN_FLIGHT, batch->taken + batch->planned);
-  fp8_pool_put_batch(pool, batch, batch->taken - batch->memory_size > LARGE_ARENA);
+  if (batch->memory) server_pool_put_block(pool, batch->memory, batch->memory_size);
+  server_session_give(batch->session, SERVER_LIMIT_IN_FLIGHT, batch->taken + batch->planned);
+  server_pool_put_batch(pool, batch, batch->taken - batch->memory_size > LARGE_ARENA);
 }
 
 static fp8d_status reserve(void *context, uint64_t bytes, fp8d_error *error) {
-  fp8_batch *batch = context;
-  FP8_TRY(fp8_session_take(batch->session, FP8_LIMIT_IN_FLIGHT, bytes, error));
+  server_batch *batch = context;
+  FP8_TRY(server_session_take(batch->session, SERVER_LIMIT_IN_FLIGHT, bytes, error));
   batch->taken += bytes;
   return FP8D_OK;
 }
 
 /* The engine's arena holds the plan, so it has a count of its own. */
 static fp8d_status reserve_for_plan(void *context, uint64_t bytes, fp8d_error *error) {
-  fp8_batch *batch = context;
-  FP8_TRY(fp8_session_take(batch->session, FP8_LIMIT_IN_FLIGHT, bytes, error));
+  server_batch *batch = context;
+  FP8_TRY(server_session_take(batch->session, SERVER_LIMIT_IN_FLIGHT, bytes, error));
   batch->planned += bytes;
   return FP8D_OK;
 }
 
-fp8d_status fp8_batch_unpack(fp8_batch *batch, const ProtobufCMessageDescriptor *type,
-                             const void *bytes, size_t size, void *message_pointer) {
-  const fp8_options *options = fp8_service_options(batch->session->service);
+fp8d_status server_batch_unpack(server_batch *batch, const ProtobufCMessageDescriptor *type,
+                                const void *bytes, size_t size, void *message_pointer) {
+  const server_options *options = server_service_options(batch->session->service);
   fp8d_error *error = &batch->job.error;
-  if (size > (size_t)options->limits[FP8_LIMIT_MESSAGE])
-    return fp8_refuse_past(options, FP8_LIMIT_MESSAGE, error);
-  const fp8_decoder decoder = {.reserve = reserve, .context = batch};
-  return fp8_message_unpack_for(&decoder, type, bytes, size, &batch->arena, message_pointer, error);
+  if (size > (size_t)options->limits[SERVER_LIMIT_MESSAGE])
+    return server_refuse_past(options, SERVER_LIMIT_MESSAGE, error);
+  const proto_decoder decoder = {.reserve = reserve, .context = batch};
+  return proto_message_unpack_for(&decoder, type, bytes, size, &batch->arena, message_pointer,
+                                  error);
 }
 
 /* The memory may have been another tenant's, and all that the inputs do not fill can be read. */
-static void clear_gaps(char *memory, uint64_t size, const fp8_extents *inputs) {
+static void clear_gaps(char *memory, uint64_t size, const proto_extents *inputs) {
   uint64_t end = 0;
   for (size_t i = 0; i < inputs->count; i++) {
     memset(memory + end, 0, inputs->items[i].offset - end);
@@ -78,16 +79,16 @@ static void clear_gaps(char *memory, uint64_t size, const fp8_extents *inputs) {
   memset(memory + end, 0, size - end);
 }
 
-static fp8d_status provide_memory(void *context, uint64_t size, const fp8_extents *inputs,
+static fp8d_status provide_memory(void *context, uint64_t size, const proto_extents *inputs,
                                   char **data, fp8d_error *error) {
-  fp8_batch *batch = context;
+  server_batch *batch = context;
   FP8_TRY(reserve(batch, size, error));
   bool zeroed = false;
   if (size <= SMALL_MEMORY) {
     *data = fp8_arena_alloc(&batch->arena, 1, size + CACHE_LINE);
     if (*data) *data += -(uintptr_t)*data % CACHE_LINE;
   } else {
-    *data = fp8_pool_take_block(fp8_service_pool(batch->session->service), size, &zeroed);
+    *data = server_pool_take_block(server_service_pool(batch->session->service), size, &zeroed);
     batch->memory = *data;
     batch->memory_size = size;
   }
@@ -96,41 +97,41 @@ static fp8d_status provide_memory(void *context, uint64_t size, const fp8_extent
   return FP8D_OK;
 }
 
-fp8d_status fp8_batch_admit(fp8_batch *batch, const Fp8d__V1__Batch *message) {
-  const int64_t *limits = fp8_service_options(batch->session->service)->limits;
-  const fp8_decoder decoder = {.max_tensors = limits[FP8_LIMIT_TENSORS],
-                               .max_rank = limits[FP8_LIMIT_RANK],
-                               .max_name = limits[FP8_LIMIT_NAME],
-                               .reserve = reserve,
-                               .region = batch->region,
-                               .memory = provide_memory,
-                               .context = batch};
-  fp8_job *job = &batch->job;
-  fp8_decoded *decoded = &batch->decoded;
-  FP8_TRY(fp8_service_health(batch->session->service, &job->error));
-  FP8_TRY(fp8_decode_batch(message, &decoder, &batch->arena, decoded, &job->error));
+fp8d_status server_batch_admit(server_batch *batch, const Fp8d__V1__Batch *message) {
+  const int64_t *limits = server_service_options(batch->session->service)->limits;
+  const proto_decoder decoder = {.max_tensors = limits[SERVER_LIMIT_TENSORS],
+                                 .max_rank = limits[SERVER_LIMIT_RANK],
+                                 .max_name = limits[SERVER_LIMIT_NAME],
+                                 .reserve = reserve,
+                                 .region = batch->region,
+                                 .memory = provide_memory,
+                                 .context = batch};
+  engine_job *job = &batch->job;
+  proto_decoded *decoded = &batch->decoded;
+  FP8_TRY(server_service_health(batch->session->service, &job->error));
+  FP8_TRY(proto_decode_batch(message, &decoder, &batch->arena, decoded, &job->error));
   FP8_TRY(fp8_batch_check(decoded->ops, decoded->count, &batch->summary, &job->error));
   if (!message->n_outputs)
     FP8_TRY(
-        fp8_check_inputs_unwritten(decoded->ops, decoded->count, &decoded->inputs, &job->error));
+        proto_check_inputs_unwritten(decoded->ops, decoded->count, &decoded->inputs, &job->error));
   job->ops = decoded->ops;
   job->count = decoded->count;
   job->summary = &batch->summary;
   job->deadline_ns = decoded->deadline_ns;
-  batch->inputs = fp8_cursor_of(&decoded->inputs);
-  batch->outputs = fp8_cursor_of(&decoded->outputs);
-  fp8_cursor_write(&batch->inputs, message->data.data, message->data.len);
+  batch->inputs = proto_cursor_of(&decoded->inputs);
+  batch->outputs = proto_cursor_of(&decoded->outputs);
+  proto_cursor_write(&batch->inputs, message->data.data, message->data.len);
   batch->stage = ADMITTED;
   return FP8D_OK;
 }
 
-static void on_job_done(fp8_job *job) {
-  fp8_batch *batch = job->context;
+static void on_job_done(engine_job *job) {
+  server_batch *batch = job->context;
   if (atomic_exchange(&batch->stage, ENDED) == RUNNING) batch->done(batch);
 }
 
 /* Every transport's batches reach the engine here. */
-bool fp8_batch_submit(fp8_batch *batch) {
+bool server_batch_submit(server_batch *batch) {
   if (batch->inputs.left && batch->job.error.status == FP8D_OK)
     fp8_error_set(&batch->job.error, FP8D_INVALID, "the batch's input ended early");
   if (batch->job.error.status != FP8D_OK) return true;
@@ -139,17 +140,17 @@ bool fp8_batch_submit(fp8_batch *batch) {
   batch->job.reserve = reserve_for_plan;
   batch->job.context = batch;
   batch->stage = SUBMITTING;
-  fp8_job_submit(batch->session->link, &batch->job);
+  engine_job_submit(batch->session->link, &batch->job);
   int expected = SUBMITTING;
   return !atomic_compare_exchange_strong(&batch->stage, &expected, RUNNING);
 }
 
-void fp8_batch_cancel(fp8_batch *batch) {
-  if (batch->stage == RUNNING) fp8_job_cancel(batch->session->link, &batch->job);
+void server_batch_cancel(server_batch *batch) {
+  if (batch->stage == RUNNING) engine_job_cancel(batch->session->link, &batch->job);
 }
 
-void fp8_batch_result(fp8_batch *batch, fp8_result *result) {
+void server_batch_result(server_batch *batch, proto_result *result) {
   if (batch->job.error.status != FP8D_OK || batch->stage != ENDED) batch->outputs.left = 0;
   batch->sent = batch->outputs.left;
-  fp8_encode_result(&batch->job.error, batch->job.report, result);
+  proto_encode_result(&batch->job.error, batch->job.report, result);
 }

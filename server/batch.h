@@ -1,10 +1,10 @@
 /* One batch's way through the daemon, the same on every transport:
  *
- *   fp8_batch_new, fp8_batch_unpack, fp8_batch_admit, write the streamed bytes to `inputs`,
- *   fp8_batch_submit, fp8_batch_result, read `outputs`, fp8_batch_free
+ *   server_batch_new, server_batch_unpack, server_batch_admit, write the streamed bytes to
+ * `inputs`, server_batch_submit, server_batch_result, read `outputs`, server_batch_free
  *
- * A step that fails leaves its error in job.error, so fp8_batch_result may follow any of them. One
- * thread at a time uses a batch, and it may be any thread. */
+ * A step that fails leaves its error in job.error, so server_batch_result may follow any of them.
+ * One thread at a time uses a batch, and it may be any thread. */
 #pragma once
 
 #include <stdatomic.h>
@@ -13,52 +13,52 @@
 #include "server/service.h"
 
 /* Unpacking, admitting and submitting a message larger than this is too slow for a thread that
- * serves other clients: give it to a chore. */
-#define FP8_QUICK_MESSAGE ((size_t)64 << 10)
+ * serves other clients: give it to a work item. */
+#define SERVER_QUICK_MESSAGE ((size_t)64 << 10)
 
-typedef struct fp8_batch {
-  fp8_session *session;
-  fp8_arena arena;            /* the transport may use it too */
-  fp8_cursor inputs, outputs; /* after fp8_batch_admit; the inline data is already in */
-  fp8_job job;                /* job.error is the result so far */
+typedef struct server_batch {
+  server_session *session;
+  fp8_arena arena;              /* the transport may use it too */
+  proto_cursor inputs, outputs; /* after server_batch_admit; the inline data is already in */
+  engine_job job;               /* job.error is the result so far */
 
   /* The transport's. `done` is called from any thread, and must not block. */
-  void (*done)(struct fp8_batch *batch);
+  void (*done)(struct server_batch *batch);
   void *context;
-  /* As in fp8_decoder, with the batch as the context. */
-  fp8d_status (*region)(void *batch, uint32_t number, fp8_mapping *mapping, fp8d_error *error);
+  /* As in proto_decoder, with the batch as the context. */
+  fp8d_status (*region)(void *batch, uint32_t number, proto_mapping *mapping, fp8d_error *error);
 
   /* The rest is private. */
-  fp8_decoded decoded;
+  proto_decoded decoded;
   fp8_batch_summary summary;
   uint64_t taken, planned; /* bytes of the budget: for the request, and for its plan */
   uint64_t received, sent; /* bytes of tensors in messages */
   char *memory;
   size_t memory_size;
   atomic_int stage;
-  struct fp8_batch *next;
-} fp8_batch;
+  struct server_batch *next;
+} server_batch;
 
 /* Reuses an earlier batch's memory, so the steady state allocates nothing. NULL without memory. */
-fp8_batch *fp8_batch_new(fp8_session *session);
-/* Not between fp8_batch_submit and the batch's end. It counts the request. */
-void fp8_batch_free(fp8_batch *batch);
+server_batch *server_batch_new(server_session *session);
+/* Not between server_batch_submit and the batch's end. It counts the request. */
+void server_batch_free(server_batch *batch);
 
-/* fp8_message_unpack within the limits, of a Batch or a Request. `bytes` may go afterwards. */
-fp8d_status fp8_batch_unpack(fp8_batch *batch, const ProtobufCMessageDescriptor *type,
-                             const void *bytes, size_t size, void *message_pointer);
+/* proto_message_unpack within the limits, of a Batch or a Request. `bytes` may go afterwards. */
+fp8d_status server_batch_unpack(server_batch *batch, const ProtobufCMessageDescriptor *type,
+                                const void *bytes, size_t size, void *message_pointer);
 
 /* Decodes and checks the batch, and reserves its memory. */
-fp8d_status fp8_batch_admit(fp8_batch *batch, const Fp8d__V1__Batch *message);
+fp8d_status server_batch_admit(server_batch *batch, const Fp8d__V1__Batch *message);
 
 /* Hands the batch to the engine once inputs.left is 0; job.deadline_ns may be lowered before.
  * Returns true if it has already ended, and then `done` is not called. So a later batch may end
  * here while `done` of an earlier one is still on its way: answer from a queue. */
-bool fp8_batch_submit(fp8_batch *batch);
+bool server_batch_submit(server_batch *batch);
 
 /* Stops a submitted batch unless it has begun to change state. Harmless at any other time. */
-void fp8_batch_cancel(fp8_batch *batch);
+void server_batch_cancel(server_batch *batch);
 
 /* Fills in all but `data` and `streamed`, which the transport sets from `outputs`. After a failure
  * outputs.left is 0. The result points into the batch. */
-void fp8_batch_result(fp8_batch *batch, fp8_result *result);
+void server_batch_result(server_batch *batch, proto_result *result);

@@ -7,48 +7,48 @@
 
 #include "server/log.h"
 
-static void release_memory(fp8_chore *chore) {
-  fp8_connection *connection = chore->context;
-  fp8_regions_clear(&connection->regions);
-  fp8_frames_clear(&connection->frames);
-  fp8_session_give(&connection->session, FP8_LIMIT_IN_FLIGHT, connection->frame_budget);
-  fp8_session_close(&connection->session);
+static void release_memory(server_work *work) {
+  server_connection *connection = work->context;
+  server_regions_clear(&connection->regions);
+  proto_frames_clear(&connection->frames);
+  server_session_give(&connection->session, SERVER_LIMIT_IN_FLIGHT, connection->frame_budget);
+  server_session_close(&connection->session);
   /* Closing may block on what the client sent: a descriptor of any kind, also an unread one. */
   for (int i = 0; i < connection->fd_count; i++) close(connection->fds[i]);
   close(connection->fd);
 }
 
-static void forget(fp8_chore *chore) {
-  fp8_connection *connection = chore->context;
+static void forget(server_work *work) {
+  server_connection *connection = work->context;
   *connection->place = connection->next;
   if (connection->next) connection->next->place = connection->place;
   free(connection);
 }
 
 static void on_poll_closed(uv_handle_t *poll) {
-  fp8_connection *connection = poll->data;
-  connection->chore = (fp8_chore){release_memory, forget, connection};
-  fp8_service_post(connection->session.service, &connection->chore);
+  server_connection *connection = poll->data;
+  connection->work = (server_work){release_memory, forget, connection};
+  server_service_post(connection->session.service, &connection->work);
 }
 
-static void begin_closing(fp8_connection *connection) {
+static void begin_closing(server_connection *connection) {
   if (connection->closing) return;
   connection->closing = true;
   uv_poll_stop(&connection->poll);
-  fp8_calls_cancel(connection);
+  server_calls_cancel(connection);
 }
 
-void fp8_connection_drop(fp8_connection *connection, const char *reason) {
-  FP8_LOG(WARNING, "connection_dropped", "tenant", connection->session.tenant, "reason", reason);
+void server_connection_drop(server_connection *connection, const char *reason) {
+  SERVER_LOG(WARNING, "connection_dropped", "tenant", connection->session.tenant, "reason", reason);
   begin_closing(connection);
 }
 
 static bool would_block(void) { return errno == EAGAIN || errno == EINTR; }
 
 /* Returns false if the socket is full. */
-static bool write_reply(fp8_connection *connection) {
-  if (!connection->reply_left && !fp8_calls_answer(connection)) {
-    fp8_connection_drop(connection, "out of memory");
+static bool write_reply(server_connection *connection) {
+  if (!connection->reply_left && !server_calls_answer(connection)) {
+    server_connection_drop(connection, "out of memory");
     return true;
   }
   const ssize_t sent =
@@ -62,22 +62,22 @@ static bool write_reply(fp8_connection *connection) {
   return !connection->reply_left;
 }
 
-static void keep_descriptor(fp8_connection *connection, struct msghdr *message) {
+static void keep_descriptor(server_connection *connection, struct msghdr *message) {
   const struct cmsghdr *control = CMSG_FIRSTHDR(message);
   if (control && control->cmsg_type == SCM_RIGHTS && control->cmsg_len == CMSG_LEN(sizeof(int)))
     memcpy(&connection->fds[connection->fd_count++], CMSG_DATA(control), sizeof(int));
-  if (connection->fd_count == FP8_HELD_FDS)
-    fp8_connection_drop(connection, "it sent descriptors that no request takes");
+  if (connection->fd_count == SERVER_HELD_FDS)
+    server_connection_drop(connection, "it sent descriptors that no request takes");
 }
 
-/* One read for each turn of the loop, so that no client can keep the others waiting. */
-static void read_some(fp8_connection *connection) {
+/* One read for each iteration of the loop, so that no client can keep the others waiting. */
+static void read_some(server_connection *connection) {
   union {
     struct cmsghdr align;
     char bytes[CMSG_SPACE(sizeof(int))];
   } control;
   uint8_t *to;
-  const size_t room = fp8_frames_space(&connection->frames, &to);
+  const size_t room = proto_frames_space(&connection->frames, &to);
   struct iovec vector = {to, room};
   struct msghdr message = {.msg_iov = &vector,
                            .msg_iovlen = 1,
@@ -85,7 +85,7 @@ static void read_some(fp8_connection *connection) {
                            .msg_controllen = CMSG_LEN(sizeof(int))};
   const ssize_t got = recvmsg(connection->fd, &message, MSG_CMSG_CLOEXEC);
   if (got > 0) {
-    fp8_frames_filled(&connection->frames, (size_t)got);
+    proto_frames_filled(&connection->frames, (size_t)got);
     keep_descriptor(connection, &message);
   } else if (got == 0 || !would_block()) {
     begin_closing(connection);
@@ -93,26 +93,27 @@ static void read_some(fp8_connection *connection) {
 }
 
 static void on_event(uv_poll_t *poll, int status, int events) {
-  fp8_connection *connection = poll->data;
+  server_connection *connection = poll->data;
   if (status < 0 || (events & UV_DISCONNECT))
     begin_closing(connection);
   else if (events & UV_READABLE)
     read_some(connection);
-  fp8_connection_advance(connection);
+  server_connection_advance(connection);
 }
 
-static bool takes_requests(const fp8_connection *connection) {
-  return !connection->closing && !connection->busy_call && connection->call_count < FP8_CALL_DEPTH;
+static bool takes_requests(const server_connection *connection) {
+  return !connection->closing && !connection->busy_call &&
+         connection->call_count < SERVER_CALL_DEPTH;
 }
 
 static void time_stall(uint64_t *since, bool stalls, uint64_t now) {
   if (!stalls || !*since) *since = stalls ? now : 0;
 }
 
-static void watch(fp8_connection *connection) {
+static void watch(server_connection *connection) {
   const bool reads = takes_requests(connection);
   const uint64_t now = uv_now(connection->poll.loop);
-  time_stall(&connection->reading_since, reads && fp8_frames_begun(&connection->frames), now);
+  time_stall(&connection->reading_since, reads && proto_frames_begun(&connection->frames), now);
   time_stall(&connection->writing_since, connection->reply_left, now);
   const int events =
       (reads ? UV_READABLE : UV_DISCONNECT) | (connection->reply_left ? UV_WRITABLE : 0);
@@ -120,12 +121,12 @@ static void watch(fp8_connection *connection) {
   connection->watched = events;
 }
 
-void fp8_connection_advance(fp8_connection *connection) {
+void server_connection_advance(server_connection *connection) {
   do {
-    while (fp8_calls_can_answer(connection) && (connection->closing || write_reply(connection)))
-      fp8_calls_retire(connection);
-    fp8_calls_take_turn(connection);
-  } while (takes_requests(connection) && fp8_calls_take_next(connection));
+    while (server_calls_can_answer(connection) && (connection->closing || write_reply(connection)))
+      server_calls_retire(connection);
+    server_calls_start_if_alone(connection);
+  } while (takes_requests(connection) && server_calls_take_next(connection));
 
   if (connection->closing) {
     if (!connection->call_count && !uv_is_closing((uv_handle_t *)&connection->poll))
@@ -138,22 +139,22 @@ void fp8_connection_advance(fp8_connection *connection) {
   watch(connection);
 }
 
-void fp8_connection_check_stall(fp8_connection *connection) {
-  const fp8_options *options = fp8_service_options(connection->session.service);
+void server_connection_check_stall(server_connection *connection) {
+  const server_options *options = server_service_options(connection->session.service);
   const uint64_t now = uv_now(connection->poll.loop);
-  const uint64_t limit = (uint64_t)options->limits[FP8_LIMIT_STALL_MS];
+  const uint64_t limit = (uint64_t)options->limits[SERVER_LIMIT_STALL_MS];
   const bool stalled = (connection->reading_since && now - connection->reading_since > limit) ||
                        (connection->writing_since && now - connection->writing_since > limit);
   if (!stalled || connection->closing) return;
   fp8d_error error;
-  fp8_refuse_past(options, FP8_LIMIT_STALL_MS, &error);
-  fp8_connection_drop(connection, error.message);
-  fp8_connection_advance(connection);
+  server_refuse_past(options, SERVER_LIMIT_STALL_MS, &error);
+  server_connection_drop(connection, error.message);
+  server_connection_advance(connection);
 }
 
 /* The socket's mode lets in the group, if there is one; without, no change of mode lets others in.
  */
-static fp8d_status open_session(fp8_service *service, int fd, fp8_session *session,
+static fp8d_status open_session(server_service *service, int fd, server_session *session,
                                 fp8d_error *error) {
   struct ucred peer;
   socklen_t size = sizeof peer;
@@ -161,39 +162,40 @@ static fp8d_status open_session(fp8_service *service, int fd, fp8_session *sessi
     return fp8_fail(error, FP8D_DENIED, "the peer has no identity: %s", strerror(errno));
   char tenant[24];
   snprintf(tenant, sizeof tenant, "uid:%u", peer.uid);
-  if (peer.uid == geteuid() || peer.uid == 0 || fp8_service_options(service)->socket_group)
-    return fp8_session_open(service, tenant, FP8_VIA_LOCAL, session, error);
+  if (peer.uid == geteuid() || peer.uid == 0 || server_service_options(service)->socket_group)
+    return server_session_open(service, tenant, SERVER_VIA_LOCAL, session, error);
   fp8_error_set(error, FP8D_DENIED, "the daemon serves only its owner, without --socket-group");
-  FP8_LOG(WARNING, "connection_refused", "tenant", tenant, "reason", error->message);
-  fp8_service_count(service, FP8_VIA_LOCAL, FP8D_DENIED, 0, 0);
+  SERVER_LOG(WARNING, "connection_refused", "tenant", tenant, "reason", error->message);
+  server_service_count(service, SERVER_VIA_LOCAL, FP8D_DENIED, 0, 0);
   return FP8D_DENIED;
 }
 
 /* A new socket has room for this. If it fails, the peer is gone, as the first read will show. */
 static void greet(int fd, fp8_backend *gpu, const fp8d_error *error) {
   fp8_arena arena = {0};
-  fp8_result result;
+  proto_result result;
   uint8_t *frame;
   size_t size;
-  fp8_encode_result(error, NULL, &result);
+  proto_encode_result(error, NULL, &result);
   if (gpu) result.message.gpu_uuid = (ProtobufCBinaryData){sizeof gpu->uuid, gpu->uuid};
-  if (fp8_frame_result(&result.message, &arena, &frame, &size, NULL) == FP8D_OK)
+  if (proto_frame_result(&result.message, &arena, &frame, &size, NULL) == FP8D_OK)
     send(fd, frame, size, MSG_NOSIGNAL);
   fp8_arena_free(&arena);
 }
 
-static fp8d_status start(fp8_connection *connection, fp8_service *service, uv_loop_t *loop, int fd,
-                         fp8d_error *error) {
+static fp8d_status start(server_connection *connection, server_service *service, uv_loop_t *loop,
+                         int fd, fp8d_error *error) {
   if (!connection) return fp8_fail_memory(error);
   FP8_TRY(open_session(service, fd, &connection->session, error));
   const int failure = uv_poll_init(loop, &connection->poll, fd);
   if (!failure) return FP8D_OK;
-  fp8_session_close(&connection->session);
+  server_session_close(&connection->session);
   return fp8_fail(error, FP8D_UNAVAILABLE, "the daemon cannot poll: %s", uv_strerror(failure));
 }
 
-void fp8_connection_open(fp8_connections *list, fp8_service *service, uv_loop_t *loop, int fd) {
-  fp8_connection *connection = calloc(1, sizeof *connection);
+void server_connection_open(server_connections *list, server_service *service, uv_loop_t *loop,
+                            int fd) {
+  server_connection *connection = calloc(1, sizeof *connection);
   fp8d_error error;
   if (start(connection, service, loop, fd, &error) != FP8D_OK) {
     greet(fd, NULL, &error);
@@ -209,6 +211,6 @@ void fp8_connection_open(fp8_connections *list, fp8_service *service, uv_loop_t 
   connection->next = list->first;
   if (list->first) list->first->place = &connection->next;
   list->first = connection;
-  greet(fd, fp8_engine_gpu(fp8_service_engine(service)), NULL);
+  greet(fd, engine_gpu(server_service_engine(service)), NULL);
   watch(connection);
 }

@@ -18,13 +18,13 @@ static struct {
   pthread_cond_t changed;
   pthread_t writer;
   bool started, stopping;
-  fp8_log_level least;
+  server_log_level least;
   size_t used, dropped;
   char text[QUEUE_BYTES];
 } queue = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
-bool fp8_log_level_from_name(const char *name, fp8_log_level *level) {
-  for (fp8_log_level candidate = 0; candidate <= FP8_LOG_ERROR; candidate++) {
+bool server_log_level_from_name(const char *name, server_log_level *level) {
+  for (server_log_level candidate = 0; candidate <= SERVER_LOG_ERROR; candidate++) {
     if (strcmp(name, level_names[candidate]) != 0) continue;
     *level = candidate;
     return true;
@@ -55,16 +55,16 @@ static void *write_lines(void *unused) {
     if (!dropped) continue;
     char count[24];
     snprintf(count, sizeof count, "%zu", dropped);
-    FP8_LOG(ERROR, "lines_dropped", "count", count);
+    SERVER_LOG(ERROR, "lines_dropped", "count", count);
   }
 }
 
-void fp8_log_start(fp8_log_level least) {
+void server_log_start(server_log_level least) {
   queue.least = least;
   queue.started = pthread_create(&queue.writer, NULL, write_lines, NULL) == 0;
 }
 
-void fp8_log_stop(void) {
+void server_log_stop(void) {
   pthread_mutex_lock(&queue.lock);
   queue.stopping = true;
   pthread_cond_signal(&queue.changed);
@@ -84,7 +84,7 @@ static json_t *timestamp(void) {
   return json_sprintf("%s.%03ldZ", seconds, now.tv_nsec / 1000000);
 }
 
-void fp8_log_fields(fp8_log_level level, const char *event, const char *const *fields) {
+void server_log_fields(server_log_level level, const char *event, const char *const *fields) {
   if (level < queue.least) return;
   json_t *entry =
       json_pack("{sossss}", "time", timestamp(), "level", level_names[level], "event", event);

@@ -4,23 +4,23 @@
 
 #include <stdbool.h>
 
-typedef enum fp8_log_level {
-  FP8_LOG_DEBUG,
-  FP8_LOG_INFO,
-  FP8_LOG_WARNING,
-  FP8_LOG_ERROR
-} fp8_log_level;
+typedef enum server_log_level {
+  SERVER_LOG_DEBUG,
+  SERVER_LOG_INFO,
+  SERVER_LOG_WARNING,
+  SERVER_LOG_ERROR
+} server_log_level;
 
 /* Returns false if `name` is not that of a level. */
-bool fp8_log_level_from_name(const char *name, fp8_log_level *level);
+bool server_log_level_from_name(const char *name, server_log_level *level);
 
-void fp8_log_start(fp8_log_level least);
+void server_log_start(server_log_level least);
 /* Writes what is queued. */
-void fp8_log_stop(void);
+void server_log_stop(void);
 
 /* `fields` are pairs of key and text, up to a NULL key. The text may be anything a user sent. */
-void fp8_log_fields(fp8_log_level level, const char *event, const char *const *fields);
+void server_log_fields(server_log_level level, const char *event, const char *const *fields);
 
-/* FP8_LOG(INFO, "listening", "address", address) */
-#define FP8_LOG(level, event, ...)                                                                 \
-  fp8_log_fields(FP8_LOG_##level, event, (const char *const[]){__VA_ARGS__, NULL})
+/* SERVER_LOG(INFO, "listening", "address", address) */
+#define SERVER_LOG(level, event, ...)                                                              \
+  server_log_fields(SERVER_LOG_##level, event, (const char *const[]){__VA_ARGS__, NULL})

@@ -18,16 +18,16 @@
 enum { FAULT_NOTICE_MS = 1000, EXIT_USAGE = 2 };
 
 typedef struct daemon_state {
-  fp8_options options;
+  server_options options;
   uv_loop_t loop;
   uv_signal_t terminate, interrupt;
   uv_timer_t fault_notice;
-  fp8_socket_file socket;
-  fp8_service *service;
-  fp8_listener listener;
-  fp8_remote *remote;
-  fp8_chore remote_stopped;
-  fp8_metrics metrics;
+  server_socket_file socket;
+  server_service *service;
+  server_listener listener;
+  server_remote *remote;
+  server_work remote_stopped;
+  server_metrics metrics;
   int interrupts;
   bool stopping, faulted;
 } daemon_state;
@@ -36,7 +36,7 @@ typedef struct daemon_state {
 static void notify_supervisor(const char *state) {
   const char *path = getenv("NOTIFY_SOCKET");
   struct sockaddr_un address;
-  if (!path || fp8_socket_address(path, &address, NULL) != FP8D_OK) return;
+  if (!path || proto_socket_address(path, &address, NULL) != FP8D_OK) return;
   if (*path == '@') address.sun_path[0] = 0;
   const int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
   if (fd < 0) return;
@@ -60,25 +60,25 @@ static void on_fault(void *context) {
   daemon_state *state = context;
   state->faulted = true;
   if (state->stopping) return;
-  if (state->remote) fp8_remote_health_changed(state->remote);
+  if (state->remote) server_remote_health_changed(state->remote);
   uv_timer_start(&state->fault_notice, end_fault_notice, FAULT_NOTICE_MS, 0);
 }
 
 static void announce(daemon_state *state, const char *what, const char *scheme, const char *place) {
-  char address[FP8_ADDRESS_BYTES + 16];
+  char address[PROTO_ADDRESS_BYTES + 16];
   char shown[512];
   snprintf(address, sizeof address, "%s%s", scheme, place);
-  fp8_service_add_address(state->service, address);
-  FP8_LOG(INFO, "listening", "for", what, "address", address);
+  server_service_add_address(state->service, address);
+  SERVER_LOG(INFO, "listening", "for", what, "address", address);
   printf("%-8s %s\n", what, fp8_escape(shown, sizeof shown, address));
 }
 
 static void announce_ready(daemon_state *state) {
-  const fp8_backend *gpu = fp8_engine_gpu(fp8_service_engine(state->service));
+  const fp8_backend *gpu = engine_gpu(server_service_engine(state->service));
   announce(state, "local", "unix:", state->socket.address.sun_path);
-  if (state->remote) announce(state, "grpc", "", fp8_remote_address(state->remote));
+  if (state->remote) announce(state, "grpc", "", server_remote_address(state->remote));
   if (state->metrics.http) announce(state, "metrics", "http://", state->metrics.address);
-  FP8_LOG(INFO, "ready", "version", FP8D_VERSION, "device", gpu ? gpu->name : "cpu");
+  SERVER_LOG(INFO, "ready", "version", FP8D_VERSION, "device", gpu ? gpu->name : "cpu");
   if (gpu)
     printf("fp8d " FP8D_VERSION " is ready on %s (%s)\n", gpu->name, gpu->description);
   else
@@ -87,74 +87,75 @@ static void announce_ready(daemon_state *state) {
   notify_supervisor("READY=1");
 }
 
-static void note_remote_stopped(fp8_chore *chore) {
-  ((daemon_state *)chore->context)->remote = NULL;
+static void note_remote_stopped(server_work *work) {
+  ((daemon_state *)work->context)->remote = NULL;
 }
 
 static void stop_remote(void *context) {
   daemon_state *state = context;
-  fp8_remote_stop(state->remote);
-  fp8_service_post(state->service, &state->remote_stopped);
+  server_remote_stop(state->remote);
+  server_service_post(state->service, &state->remote_stopped);
 }
 
 static void drain(daemon_state *state) {
   state->stopping = true;
-  fp8_service_drain(state->service);
-  fp8_listener_drain(&state->listener);
-  fp8_socket_file_withdraw(&state->socket);
+  server_service_drain(state->service);
+  server_listener_drain(&state->listener);
+  server_socket_file_withdraw(&state->socket);
   if (state->remote) {
-    fp8_remote_health_changed(state->remote);
-    state->remote_stopped = (fp8_chore){.on_loop = note_remote_stopped, .context = state};
+    server_remote_health_changed(state->remote);
+    state->remote_stopped = (server_work){.on_loop = note_remote_stopped, .context = state};
     uv_thread_t stopper;
     while (uv_thread_create(&stopper, stop_remote, state) != 0) uv_sleep(100);
     while (state->remote) uv_run(&state->loop, UV_RUN_ONCE);
     uv_thread_join(&stopper);
   }
-  fp8_listener_finish(&state->listener);
+  server_listener_finish(&state->listener);
 }
 
 static fp8d_status start_network(daemon_state *state, fp8d_error *error) {
   if (state->options.metrics)
-    FP8_TRY(fp8_metrics_start(&state->metrics, state->service, state->options.metrics, error));
-  if (state->options.listen) FP8_TRY(fp8_remote_start(state->service, &state->remote, error));
+    FP8_TRY(server_metrics_start(&state->metrics, state->service, state->options.metrics, error));
+  if (state->options.listen) FP8_TRY(server_remote_start(state->service, &state->remote, error));
   return FP8D_OK;
 }
 
 /* No batch runs before or after this. */
 static fp8d_status serve(daemon_state *state, fp8d_error *error) {
-  FP8_TRY(
-      fp8_listener_start(&state->listener, state->service, &state->loop, state->socket.fd, error));
+  FP8_TRY(server_listener_start(&state->listener, state->service, &state->loop, state->socket.fd,
+                                error));
   const fp8d_status status = start_network(state, error);
   if (status == FP8D_OK) {
     announce_ready(state);
     while (!state->stopping) uv_run(&state->loop, UV_RUN_ONCE);
-    FP8_LOG(INFO, "draining", "cause", state->faulted ? "device_lost" : "signal");
+    SERVER_LOG(INFO, "draining", "cause", state->faulted ? "device_lost" : "signal");
     notify_supervisor("STOPPING=1");
   }
   drain(state);
-  fp8_metrics_stop(&state->metrics);
-  return state->faulted ? fp8_service_health(state->service, error) : status;
+  server_metrics_stop(&state->metrics);
+  return state->faulted ? server_service_health(state->service, error) : status;
 }
 
 /* A lost GPU takes the resident tensors with it, and then the last snapshot stands. */
 static fp8d_status serve_with_state(daemon_state *state, fp8d_error *error) {
   const char *directory = state->options.state_dir;
-  fp8_engine *engine = fp8_service_engine(state->service);
+  engine_instance *engine = server_service_engine(state->service);
   int lock;
   umask(077);
-  FP8_TRY(fp8_snapshots_lock(directory, &lock, error));
-  fp8d_status status = fp8_snapshots_restore(engine, directory, error);
+  FP8_TRY(server_snapshots_lock(directory, &lock, error));
+  fp8d_status status = server_snapshots_restore(engine, directory, error);
   if (status == FP8D_OK) status = serve(state, error);
-  if (status == FP8D_OK) status = fp8_snapshots_write_all(engine, directory, error);
+  if (status == FP8D_OK) status = server_snapshots_write_all(engine, directory, error);
   close(lock);
   return status;
 }
 
 static fp8d_status run_service(daemon_state *state, fp8d_error *error) {
-  FP8_TRY(fp8_service_open(&state->options, &state->loop, on_fault, state, &state->service, error));
+  FP8_TRY(
+      server_service_open(&state->options, &state->loop, on_fault, state, &state->service, error));
   const fp8d_status status =
       state->options.state_dir ? serve_with_state(state, error) : serve(state, error);
-  fp8_service_close(state->service);
+  server_service_close(state->service);
   return status;
 }
 
@@ -171,14 +172,14 @@ static fp8d_status run(daemon_state *state, fp8d_error *error) {
    */
   uv_run(&state->loop, UV_RUN_NOWAIT);
 
-  const fp8_options *options = &state->options;
-  FP8_TRY(fp8_socket_file_open(&state->socket, options->socket, options->socket_group, error));
+  const server_options *options = &state->options;
+  FP8_TRY(server_socket_file_open(&state->socket, options->socket, options->socket_group, error));
   const fp8d_status status = run_service(state, error);
-  fp8_socket_file_close(&state->socket);
+  server_socket_file_close(&state->socket);
   return status;
 }
 
-static void prepare_process(const fp8_options *options) {
+static void prepare_process(const server_options *options) {
   signal(SIGPIPE, SIG_IGN);
   signal(SIGXFSZ, SIG_IGN);
   struct rlimit files;
@@ -186,26 +187,26 @@ static void prepare_process(const fp8_options *options) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
-  fp8_log_level level = FP8_LOG_INFO;
-  if (options->log_level) fp8_log_level_from_name(options->log_level, &level);
-  fp8_log_start(level);
+  server_log_level level = SERVER_LOG_INFO;
+  if (options->log_level) server_log_level_from_name(options->log_level, &level);
+  server_log_start(level);
 }
 
 int main(int argc, char **argv) {
   static daemon_state state;
   fp8d_error error;
-  if (fp8_options_parse(argc, argv, &state.options, &error) != FP8D_OK) {
+  if (server_options_parse(argc, argv, &state.options, &error) != FP8D_OK) {
     fprintf(stderr, "fp8d: %s; see fp8d --help\n", error.message);
     return EXIT_USAGE;
   }
-  if (state.options.help) fp8_options_print_help(stdout);
+  if (state.options.help) server_options_print_help(stdout);
   if (state.options.version) puts("fp8d " FP8D_VERSION);
   if (state.options.help || state.options.version) return EXIT_SUCCESS;
 
   prepare_process(&state.options);
   const fp8d_status status = run(&state, &error);
-  if (status == FP8D_OK) FP8_LOG(INFO, "stopped", "version", FP8D_VERSION);
-  fp8_log_stop();
+  if (status == FP8D_OK) SERVER_LOG(INFO, "stopped", "version", FP8D_VERSION);
+  server_log_stop();
   if (status == FP8D_OK) return EXIT_SUCCESS;
   fprintf(stderr, "fp8d: %s\n", error.message);
   return status == FP8D_INVALID ? EXIT_USAGE : EXIT_FAILURE;

@@ -19,15 +19,15 @@ static void write_counter(FILE *to, const char *name, uint64_t value, const char
 static void write_by_transport(FILE *to, const char *name, const uint64_t *values,
                                const char *help) {
   declare(to, name, "counter", help);
-  for (fp8_via via = 0; via < FP8_VIA_COUNT; via++)
-    fprintf(to, "fp8d_%s{transport=\"%s\"} %" PRIu64 "\n", name, fp8_via_name(via), values[via]);
+  for (server_via via = 0; via < SERVER_VIA_COUNT; via++)
+    fprintf(to, "fp8d_%s{transport=\"%s\"} %" PRIu64 "\n", name, server_via_name(via), values[via]);
 }
 
-static void write_histogram(FILE *to, const char *name, const fp8_histogram *histogram, double unit,
-                            const char *help) {
+static void write_histogram(FILE *to, const char *name, const engine_histogram *histogram,
+                            double unit, const char *help) {
   declare(to, name, "histogram", help);
   uint64_t below = 0;
-  for (int i = 0; i < FP8_BUCKETS - 1; i++) {
+  for (int i = 0; i < ENGINE_BUCKETS - 1; i++) {
     below += histogram->buckets[i];
     fprintf(to, "fp8d_%s_bucket{le=\"%g\"} %" PRIu64 "\n", name, unit * (1 << i), below);
   }
@@ -36,31 +36,31 @@ static void write_histogram(FILE *to, const char *name, const fp8_histogram *his
   fprintf(to, "fp8d_%s_count %" PRIu64 "\n", name, histogram->count);
 }
 
-static void write_service(fp8_service *service, FILE *to) {
-  fp8_service_counters counters;
-  fp8_service_read_counters(service, &counters);
+static void write_service(server_service *service, FILE *to) {
+  server_service_counters counters;
+  server_service_read_counters(service, &counters);
   declare(to, "requests_total", "counter", "Batches that ended, and other refused requests.");
-  for (fp8_via via = 0; via < FP8_VIA_COUNT; via++)
-    for (fp8d_status status = 0; status < FP8_STATUS_COUNT; status++)
+  for (server_via via = 0; via < SERVER_VIA_COUNT; via++)
+    for (fp8d_status status = 0; status < SERVER_STATUS_COUNT; status++)
       fprintf(to, "fp8d_requests_total{transport=\"%s\",status=\"%s\"} %" PRIu64 "\n",
-              fp8_via_name(via), fp8d_status_name(status), counters.requests[via][status]);
+              server_via_name(via), fp8d_status_name(status), counters.requests[via][status]);
   write_by_transport(to, "received_bytes_total", counters.received, "Tensor bytes in requests.");
   write_by_transport(to, "sent_bytes_total", counters.sent, "Tensor bytes in results.");
   write_gauge(to, "tenants", counters.tenants, "Tenants that are connected.");
-  write_gauge(to, "connections", counters.used[FP8_LIMIT_CONNECTIONS], "Open links and calls.");
-  write_gauge(to, "regions", counters.used[FP8_LIMIT_REGIONS], "Regions that clients share.");
-  write_gauge(to, "shared_bytes", counters.used[FP8_LIMIT_SHARED], "Bytes in those regions.");
-  write_gauge(to, "in_flight_bytes", counters.used[FP8_LIMIT_IN_FLIGHT],
+  write_gauge(to, "connections", counters.used[SERVER_LIMIT_CONNECTIONS], "Open links and calls.");
+  write_gauge(to, "regions", counters.used[SERVER_LIMIT_REGIONS], "Regions that clients share.");
+  write_gauge(to, "shared_bytes", counters.used[SERVER_LIMIT_SHARED], "Bytes in those regions.");
+  write_gauge(to, "in_flight_bytes", counters.used[SERVER_LIMIT_IN_FLIGHT],
               "Memory held for unanswered requests.");
   declare(to, "limit", "gauge", "The value of each option that sets a limit.");
-  for (fp8_limit limit = 0; limit < FP8_LIMIT_COUNT; limit++)
-    fprintf(to, "fp8d_limit{option=\"%s\"} %" PRId64 "\n", fp8_limit_info_of(limit)->option,
-            fp8_service_options(service)->limits[limit]);
+  for (server_limit limit = 0; limit < SERVER_LIMIT_COUNT; limit++)
+    fprintf(to, "fp8d_limit{option=\"%s\"} %" PRId64 "\n", server_limit_info_of(limit)->option,
+            server_service_options(service)->limits[limit]);
 }
 
-static void write_engine(fp8_engine *engine, FILE *to) {
-  fp8_engine_counters counters;
-  fp8_engine_read_counters(engine, &counters);
+static void write_engine(engine_instance *engine, FILE *to) {
+  engine_counters counters;
+  engine_read_counters(engine, &counters);
   declare(to, "operations_total", "counter", "Operations, by kind.");
   for (fp8d_op_kind kind = 0; kind < FP8_KIND_LIMIT; kind++)
     if (fp8_op_info_of(kind))
@@ -79,12 +79,12 @@ static void write_engine(fp8_engine *engine, FILE *to) {
   write_gauge(to, "device_size_bytes", counters.memory.total, "The GPU's memory, or 0.");
 }
 
-void fp8_metrics_write(fp8_service *service, FILE *to) {
-  const fp8_backend *gpu = fp8_engine_gpu(fp8_service_engine(service));
+void server_metrics_write(server_service *service, FILE *to) {
+  const fp8_backend *gpu = engine_gpu(server_service_engine(service));
   declare(to, "info", "gauge", "The version and the device.");
   fprintf(to, "fp8d_info{version=\"" FP8D_VERSION "\",device=\"%s\"} 1\n", gpu ? gpu->name : "cpu");
-  write_gauge(to, "serving", fp8_service_health(service, NULL) == FP8D_OK,
+  write_gauge(to, "serving", server_service_health(service, NULL) == FP8D_OK,
               "1, or 0 while stopping or after the GPU is lost.");
   write_service(service, to);
-  write_engine(fp8_service_engine(service), to);
+  write_engine(server_service_engine(service), to);
 }

@@ -4,14 +4,14 @@
 #include "proto/address.h"
 #include "server/service.h"
 
-typedef struct fp8_metrics {
+typedef struct server_metrics {
   struct MHD_Daemon *http;
-  char address[FP8_ADDRESS_BYTES]; /* "HOST:PORT", with the port that was bound */
-} fp8_metrics;
+  char address[PROTO_ADDRESS_BYTES]; /* "HOST:PORT", with the port that was bound */
+} server_metrics;
 
-fp8d_status fp8_metrics_start(fp8_metrics *metrics, fp8_service *service, const char *address,
-                              fp8d_error *error);
-void fp8_metrics_stop(fp8_metrics *metrics);
+fp8d_status server_metrics_start(server_metrics *metrics, server_service *service,
+                                 const char *address, fp8d_error *error);
+void server_metrics_stop(server_metrics *metrics);
 
 /* Writes the text exposition format. No label holds a user's text. */
-void fp8_metrics_write(fp8_service *service, FILE *to);
+void server_metrics_write(server_service *service, FILE *to);

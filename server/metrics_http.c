@@ -8,18 +8,19 @@
 
 enum { MAX_CONNECTIONS = 64, IDLE_SECONDS = 10 };
 
-static unsigned write_page(fp8_service *service, const char *method, const char *path, FILE *to) {
+static unsigned write_page(server_service *service, const char *method, const char *path,
+                           FILE *to) {
   fp8d_error error;
   if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0) {
     fputs("only GET and HEAD are served\n", to);
     return MHD_HTTP_METHOD_NOT_ALLOWED;
   }
   if (!strcmp(path, "/metrics")) {
-    fp8_metrics_write(service, to);
+    server_metrics_write(service, to);
     return MHD_HTTP_OK;
   }
   if (!strcmp(path, "/healthz")) {
-    const bool serving = fp8_service_health(service, &error) == FP8D_OK;
+    const bool serving = server_service_health(service, &error) == FP8D_OK;
     fputs(serving ? "SERVING\n" : "NOT_SERVING\n", to);
     return serving ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE;
   }
@@ -46,9 +47,9 @@ static enum MHD_Result answer(void *service, struct MHD_Connection *connection, 
   return result;
 }
 
-static fp8d_status resolve(const char *address, fp8_endpoint *endpoint, struct addrinfo **found,
+static fp8d_status resolve(const char *address, proto_endpoint *endpoint, struct addrinfo **found,
                            fp8d_error *error) {
-  if (fp8_endpoint_parse(address, endpoint, error) != FP8D_OK) {
+  if (proto_endpoint_parse(address, endpoint, error) != FP8D_OK) {
     fp8_error_prefix(error, "--metrics");
     return FP8D_INVALID;
   }
@@ -79,16 +80,16 @@ static int listen_on(const struct addrinfo *where, int *port) {
   return -1;
 }
 
-fp8d_status fp8_metrics_start(fp8_metrics *metrics, fp8_service *service, const char *address,
-                              fp8d_error *error) {
+fp8d_status server_metrics_start(server_metrics *metrics, server_service *service,
+                                 const char *address, fp8d_error *error) {
   struct addrinfo *found;
-  fp8_endpoint endpoint;
+  proto_endpoint endpoint;
   FP8_TRY(resolve(address, &endpoint, &found, error));
   const int fd = listen_on(found, &endpoint.port);
   const int cause = errno;
   freeaddrinfo(found);
   if (fd < 0) return fp8_fail(error, FP8D_IO, "--metrics %s: %s", address, strerror(cause));
-  fp8_endpoint_format(&endpoint, metrics->address);
+  proto_endpoint_format(&endpoint, metrics->address);
   metrics->http = MHD_start_daemon(
       MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, service,
       MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,
@@ -97,6 +98,6 @@ fp8d_status fp8_metrics_start(fp8_metrics *metrics, fp8_service *service, const 
   return fp8_fail(error, FP8D_IO, "--metrics %s: the HTTP server did not start", address);
 }
 
-void fp8_metrics_stop(fp8_metrics *metrics) {
+void server_metrics_stop(server_metrics *metrics) {
   if (metrics->http) MHD_stop_daemon(metrics->http);
 }

@@ -11,9 +11,9 @@
 
 enum { MAX_THREADS = 1024 };
 
-static const fp8_limit_info limits[] = {
+static const server_limit_info limits[] = {
 #define X(name, option, initial, largest, what) {option, initial, largest, what},
-    FP8_LIMITS(X)
+    SERVER_LIMITS(X)
 #undef X
 };
 
@@ -26,7 +26,7 @@ typedef struct option_info {
   const char *help;
 } option_info;
 
-#define AT(field) offsetof(fp8_options, field)
+#define AT(field) offsetof(server_options, field)
 static const option_info table[] = {
     {"socket", "PATH", TEXT, AT(socket), "the local socket ($XDG_RUNTIME_DIR/fp8d.sock)"},
     {"socket-group", "GROUP", TEXT, AT(socket_group), "let this group, by name or number, connect"},
@@ -49,7 +49,7 @@ static const option_info table[] = {
 #undef AT
 #define TABLE_END (table + sizeof table / sizeof *table)
 
-const fp8_limit_info *fp8_limit_info_of(fp8_limit limit) { return &limits[limit]; }
+const server_limit_info *server_limit_info_of(server_limit limit) { return &limits[limit]; }
 
 static int64_t host_memory(void) {
   const uint64_t total = uv_get_total_memory();
@@ -80,7 +80,7 @@ static fp8d_status parse_number(const char *name, const char *text, int64_t larg
                   largest, text);
 }
 
-static fp8d_status store(const option_info *option, const char *value, fp8_options *options,
+static fp8d_status store(const option_info *option, const char *value, server_options *options,
                          fp8d_error *error) {
   void *field = (char *)options + option->offset;
   int64_t number;
@@ -101,14 +101,14 @@ static bool names(const char *argument, const char *name) {
 }
 
 /* Parses **next and its value, and passes them. */
-static fp8d_status parse_one(char ***next, fp8_options *options, fp8d_error *error) {
+static fp8d_status parse_one(char ***next, server_options *options, fp8d_error *error) {
   const char *argument = *(*next)++;
   if (!strcmp(argument, "-h")) argument = "--help";
   const option_info *option = table;
   while (option < TABLE_END && !names(argument, option->name)) option++;
-  fp8_limit limit = 0;
-  while (limit < FP8_LIMIT_COUNT && !names(argument, limits[limit].option)) limit++;
-  if (option == TABLE_END && limit == FP8_LIMIT_COUNT)
+  server_limit limit = 0;
+  while (limit < SERVER_LIMIT_COUNT && !names(argument, limits[limit].option)) limit++;
+  if (option == TABLE_END && limit == SERVER_LIMIT_COUNT)
     return fp8_fail(error, FP8D_INVALID, "'%s' is not an option", argument);
 
   const char *name = option < TABLE_END ? option->name : limits[limit].option;
@@ -123,13 +123,14 @@ static fp8d_status parse_one(char ***next, fp8_options *options, fp8d_error *err
   return parse_number(name, value, limits[limit].largest, &options->limits[limit], error);
 }
 
-fp8d_status fp8_options_parse(int argc, char **argv, fp8_options *options, fp8d_error *error) {
-  *options = (fp8_options){0};
-  for (fp8_limit limit = 0; limit < FP8_LIMIT_COUNT; limit++)
+fp8d_status server_options_parse(int argc, char **argv, server_options *options,
+                                 fp8d_error *error) {
+  *options = (server_options){0};
+  for (server_limit limit = 0; limit < SERVER_LIMIT_COUNT; limit++)
     options->limits[limit] = parse_amount(limits[limit].initial);
   for (char **next = argv + 1; next < argv + argc;) FP8_TRY(parse_one(&next, options, error));
-  fp8_log_level level;
-  if (options->log_level && !fp8_log_level_from_name(options->log_level, &level))
+  server_log_level level;
+  if (options->log_level && !server_log_level_from_name(options->log_level, &level))
     return fp8_fail(error, FP8D_INVALID, "--log-level is debug, info, warning or error, not '%s'",
                     options->log_level);
   if (!options->listen && (options->tls_cert || options->tls_key || options->tls_client_ca ||
@@ -139,7 +140,7 @@ fp8d_status fp8_options_parse(int argc, char **argv, fp8_options *options, fp8d_
   return FP8D_OK;
 }
 
-void fp8_options_print_help(FILE *to) {
+void server_options_print_help(FILE *to) {
   fputs("Usage: fp8d [OPTION]...\n"
         "Serves FP8 quantization, scale updates and norms from one GPU or the CPU.\n\n",
         to);
@@ -148,7 +149,7 @@ void fp8_options_print_help(FILE *to) {
             option->help);
   fputs("\nLimits take a number, with K, M, G or T (powers of 1024) or % (of the host's memory):\n",
         to);
-  for (fp8_limit limit = 0; limit < FP8_LIMIT_COUNT; limit++)
+  for (server_limit limit = 0; limit < SERVER_LIMIT_COUNT; limit++)
     fprintf(to, "  --%s %-*s %s (%s)\n", limits[limit].option,
             24 - (int)strlen(limits[limit].option), "N", limits[limit].what, limits[limit].initial);
   fputs("\nExamples:\n"
@@ -160,7 +161,8 @@ void fp8_options_print_help(FILE *to) {
         to);
 }
 
-fp8d_status fp8_refuse_past(const fp8_options *options, fp8_limit limit, fp8d_error *error) {
+fp8d_status server_refuse_past(const server_options *options, server_limit limit,
+                               fp8d_error *error) {
   return fp8_fail(error, FP8D_LIMIT, "past the daemon's limit of %" PRId64 " %s (--%s)",
                   options->limits[limit], limits[limit].what, limits[limit].option);
 }

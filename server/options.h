@@ -6,7 +6,7 @@
 #include "core/error.h"
 
 /* name, option, default (a percentage is of the host's memory), largest value, what it bounds */
-#define FP8_LIMITS(X)                                                                              \
+#define SERVER_LIMITS(X)                                                                           \
   X(MESSAGE, "max-message", "64M", INT32_MAX, "bytes in a message")                                \
   X(TENSORS, "max-tensors", "2097152", FP8_MAX_TENSORS, "tensors in a batch")                      \
   X(RANK, "max-rank", "8", FP8D_MAX_RANK, "dimensions of a tensor")                                \
@@ -15,34 +15,34 @@
   X(TENANT_CONNECTIONS, "max-tenant-connections", "1024", INT32_MAX, "connections of a tenant")    \
   X(REGIONS, "max-regions", "32768", INT32_MAX, "regions")                                         \
   X(TENANT_REGIONS, "max-tenant-regions", "16384", INT32_MAX, "regions of a tenant")               \
-  X(SHARED, "max-shared", "16T", FP8_LARGEST_SIZE, "bytes in regions")                             \
-  X(TENANT_SHARED, "max-tenant-shared", "1T", FP8_LARGEST_SIZE, "bytes in a tenant's regions")     \
-  X(IN_FLIGHT, "max-in-flight", "50%", FP8_LARGEST_SIZE, "bytes in flight")                        \
-  X(TENANT_IN_FLIGHT, "max-tenant-in-flight", "25%", FP8_LARGEST_SIZE,                             \
+  X(SHARED, "max-shared", "16T", SERVER_LARGEST_SIZE, "bytes in regions")                          \
+  X(TENANT_SHARED, "max-tenant-shared", "1T", SERVER_LARGEST_SIZE, "bytes in a tenant's regions")  \
+  X(IN_FLIGHT, "max-in-flight", "50%", SERVER_LARGEST_SIZE, "bytes in flight")                     \
+  X(TENANT_IN_FLIGHT, "max-tenant-in-flight", "25%", SERVER_LARGEST_SIZE,                          \
     "bytes in flight of a tenant")                                                                 \
-  X(RESIDENT, "max-resident", "75%", FP8_LARGEST_SIZE, "resident bytes of a tenant")               \
-  X(SCRATCH, "max-scratch", "25%", FP8_LARGEST_SIZE, "bytes of temporaries in a batch")            \
+  X(RESIDENT, "max-resident", "75%", SERVER_LARGEST_SIZE, "resident bytes of a tenant")            \
+  X(SCRATCH, "max-scratch", "25%", SERVER_LARGEST_SIZE, "bytes of temporaries in a batch")         \
   X(STALL_MS, "max-stall-ms", "30000", INT32_MAX, "milliseconds for a message to pass")
 
-#define FP8_LARGEST_SIZE ((int64_t)1 << 60)
+#define SERVER_LARGEST_SIZE ((int64_t)1 << 60)
 
-typedef enum fp8_limit {
-#define FP8_X(name, option, initial, largest, what) FP8_LIMIT_##name,
-  FP8_LIMITS(FP8_X)
+typedef enum server_limit {
+#define FP8_X(name, option, initial, largest, what) SERVER_LIMIT_##name,
+  SERVER_LIMITS(FP8_X)
 #undef FP8_X
-      FP8_LIMIT_COUNT
-} fp8_limit;
+      SERVER_LIMIT_COUNT
+} server_limit;
 
-typedef struct fp8_limit_info {
+typedef struct server_limit_info {
   const char *option, *initial;
   int64_t largest;
   const char *what;
-} fp8_limit_info;
+} server_limit_info;
 
-const fp8_limit_info *fp8_limit_info_of(fp8_limit limit);
+const server_limit_info *server_limit_info_of(server_limit limit);
 
 /* Strings point into argv, and are NULL unless given. */
-typedef struct fp8_options {
+typedef struct server_options {
   const char *socket, *socket_group;
   const char *listen, *tls_cert, *tls_key, *tls_client_ca, *token_file, *health;
   bool insecure;
@@ -51,12 +51,13 @@ typedef struct fp8_options {
   int threads;
   const char *state_dir;
   const char *log_level;
-  int64_t limits[FP8_LIMIT_COUNT];
+  int64_t limits[SERVER_LIMIT_COUNT];
   bool help, version;
-} fp8_options;
+} server_options;
 
-fp8d_status fp8_options_parse(int argc, char **argv, fp8_options *options, fp8d_error *error);
-void fp8_options_print_help(FILE *to);
+fp8d_status server_options_parse(int argc, char **argv, server_options *options, fp8d_error *error);
+void server_options_print_help(FILE *to);
 
 /* Sets FP8D_LIMIT with a message that names the limit and its option, and returns that status. */
-fp8d_status fp8_refuse_past(const fp8_options *options, fp8_limit limit, fp8d_error *error);
+fp8d_status server_refuse_past(const server_options *options, server_limit limit,
+                               fp8d_error *error);

@@ -14,29 +14,29 @@ typedef struct idle_block {
 } idle_block;
 
 typedef struct garbage {
-  fp8_chore chore;
-  fp8_batch *batches;
+  server_work work;
+  server_batch *batches;
   idle_block *blocks;
 } garbage;
 
-struct fp8_pool {
-  fp8_service *service;
+struct server_pool {
+  server_service *service;
   pthread_mutex_t lock;
-  fp8_batch *batches;
+  server_batch *batches;
   size_t batch_count;
   idle_block *blocks;
   size_t block_bytes;
   bool batches_used, blocks_used;
 };
 
-fp8_pool *fp8_batch_pool_new(fp8_service *service) {
-  fp8_pool *pool = malloc(sizeof *pool);
-  if (pool) *pool = (fp8_pool){.service = service, .lock = PTHREAD_MUTEX_INITIALIZER};
+server_pool *server_batch_pool_new(server_service *service) {
+  server_pool *pool = malloc(sizeof *pool);
+  if (pool) *pool = (server_pool){.service = service, .lock = PTHREAD_MUTEX_INITIALIZER};
   return pool;
 }
 
-static void free_lists(fp8_batch *batch, idle_block *block) {
-  for (fp8_batch *next; batch; batch = next) {
+static void free_lists(server_batch *batch, idle_block *block) {
+  for (server_batch *next; batch; batch = next) {
     next = batch->next;
     fp8_arena_free(&batch->arena);
     free(batch);
@@ -47,33 +47,33 @@ static void free_lists(fp8_batch *batch, idle_block *block) {
   }
 }
 
-void fp8_batch_pool_free(fp8_pool *pool) {
+void server_batch_pool_free(server_pool *pool) {
   if (!pool) return;
   free_lists(pool->batches, pool->blocks);
   pthread_mutex_destroy(&pool->lock);
   free(pool);
 }
 
-static void collect(fp8_chore *chore) {
-  garbage *heap = (garbage *)chore;
+static void collect(server_work *work) {
+  garbage *heap = (garbage *)work;
   free_lists(heap->batches, heap->blocks);
   if (heap->batches) malloc_trim(0);
   free(heap);
 }
 
-static void discard(fp8_pool *pool, fp8_batch *batches, idle_block *blocks) {
+static void discard(server_pool *pool, server_batch *batches, idle_block *blocks) {
   garbage *heap = malloc(sizeof *heap);
   if (!heap) {
     free_lists(batches, blocks);
     return;
   }
-  *heap = (garbage){{.work = collect}, batches, blocks};
-  fp8_service_post(pool->service, &heap->chore);
+  *heap = (garbage){{.on_pool = collect}, batches, blocks};
+  server_service_post(pool->service, &heap->work);
 }
 
-fp8_batch *fp8_pool_take_batch(fp8_pool *pool) {
+server_batch *server_pool_take_batch(server_pool *pool) {
   pthread_mutex_lock(&pool->lock);
-  fp8_batch *batch = pool->batches;
+  server_batch *batch = pool->batches;
   if (batch) {
     pool->batches = batch->next;
     pool->batch_count--;
@@ -83,7 +83,7 @@ fp8_batch *fp8_pool_take_batch(fp8_pool *pool) {
   return batch ? batch : calloc(1, sizeof *batch);
 }
 
-void fp8_pool_put_batch(fp8_pool *pool, fp8_batch *batch, bool large_arena) {
+void server_pool_put_batch(server_pool *pool, server_batch *batch, bool large_arena) {
   batch->next = NULL;
   if (large_arena) {
     discard(pool, batch, NULL);
@@ -109,7 +109,7 @@ static size_t block_size(size_t size) {
   return rounded;
 }
 
-char *fp8_pool_take_block(fp8_pool *pool, size_t size, bool *zeroed) {
+char *server_pool_take_block(server_pool *pool, size_t size, bool *zeroed) {
   size = block_size(size);
   pthread_mutex_lock(&pool->lock);
   idle_block **place = &pool->blocks;
@@ -129,7 +129,7 @@ char *fp8_pool_take_block(fp8_pool *pool, size_t size, bool *zeroed) {
   return fresh;
 }
 
-void fp8_pool_put_block(fp8_pool *pool, char *block, size_t size) {
+void server_pool_put_block(server_pool *pool, char *block, size_t size) {
   idle_block *idle = (idle_block *)block;
   *idle = (idle_block){.size = block_size(size)};
   pthread_mutex_lock(&pool->lock);
@@ -146,8 +146,8 @@ void fp8_pool_put_block(fp8_pool *pool, char *block, size_t size) {
   if (!kept) discard(pool, NULL, idle);
 }
 
-void fp8_pool_tidy(fp8_pool *pool) {
-  fp8_batch *batches = NULL;
+void server_pool_tidy(server_pool *pool) {
+  server_batch *batches = NULL;
   idle_block *blocks = NULL;
   pthread_mutex_lock(&pool->lock);
   if (!pool->batches_used) {

@@ -1,22 +1,22 @@
 /* Batches and blocks of memory, kept warm while the daemon is busy and given back when it idles.
- * Safe from any thread. Whatever is slow to free is freed by a chore. */
+ * Safe from any thread. Whatever is slow to free is freed by a work item. */
 #pragma once
 
 #include "server/batch.h"
 
-typedef struct fp8_pool fp8_pool;
+typedef struct server_pool server_pool;
 
 /* NULL if memory runs out, as for the functions that take. */
-fp8_pool *fp8_batch_pool_new(fp8_service *service);
-void fp8_batch_pool_free(fp8_pool *pool);
+server_pool *server_batch_pool_new(server_service *service);
+void server_batch_pool_free(server_pool *pool);
 
 /* Only the batch's arena is set. */
-fp8_batch *fp8_pool_take_batch(fp8_pool *pool);
-void fp8_pool_put_batch(fp8_pool *pool, fp8_batch *batch, bool large_arena);
+server_batch *server_pool_take_batch(server_pool *pool);
+void server_pool_put_batch(server_pool *pool, server_batch *batch, bool large_arena);
 
 /* Aligned to a page. Unless `*zeroed` is set, it holds bytes of any tenant. */
-char *fp8_pool_take_block(fp8_pool *pool, size_t size, bool *zeroed);
-void fp8_pool_put_block(fp8_pool *pool, char *block, size_t size);
+char *server_pool_take_block(server_pool *pool, size_t size, bool *zeroed);
+void server_pool_put_block(server_pool *pool, char *block, size_t size);
 
 /* Frees what was not used since the last call. */
-void fp8_pool_tidy(fp8_pool *pool);
+void server_pool_tidy(server_pool *pool);

@@ -35,13 +35,13 @@ static fp8d_status check_memfd(const Fp8d__V1__AddRegion *request, int fd, fp8d_
   return FP8D_OK;
 }
 
-static fp8_backend *gpu_of(const fp8_regions *regions) {
-  return fp8_engine_gpu(fp8_service_engine(regions->session->service));
+static fp8_backend *gpu_of(const server_regions *regions) {
+  return engine_gpu(server_service_engine(regions->session->service));
 }
 
-static fp8d_status map_memfd(const fp8_regions *regions, const Fp8d__V1__AddRegion *request, int fd,
-                             fp8_mapping *mapping, fp8d_error *error) {
-  char *data = fp8_map_memfd(fd, request->offset, request->size);
+static fp8d_status map_memfd(const server_regions *regions, const Fp8d__V1__AddRegion *request,
+                             int fd, proto_mapping *mapping, fp8d_error *error) {
+  char *data = proto_map_memfd(fd, request->offset, request->size);
   if (!data) {
     const fp8d_status status = errno == ENOMEM ? FP8D_NO_MEMORY : FP8D_INVALID;
     return fp8_fail(error, status, "the region cannot be mapped for writing: %s", strerror(errno));
@@ -49,39 +49,39 @@ static fp8d_status map_memfd(const fp8_regions *regions, const Fp8d__V1__AddRegi
   madvise(data, request->size, MADV_DONTDUMP);
   fp8_backend *gpu = gpu_of(regions);
   if (gpu && gpu->methods->pin) gpu->methods->pin(gpu, data, request->size);
-  *mapping = (fp8_mapping){data, request->size, FP8D_HOST};
+  *mapping = (proto_mapping){data, request->size, FP8D_HOST};
   return FP8D_OK;
 }
 
-static void unmap(const fp8_regions *regions, const fp8_mapping *mapping) {
+static void unmap(const server_regions *regions, const proto_mapping *mapping) {
   fp8_backend *gpu = gpu_of(regions);
   if (mapping->place == FP8D_DEVICE) {
-    fp8_cuda_unimport(gpu, mapping->data);
+    cuda_unimport(gpu, mapping->data);
     return;
   }
   if (gpu && gpu->methods->unpin) gpu->methods->unpin(gpu, mapping->data);
   munmap(mapping->data, mapping->size);
 }
 
-static fp8d_status take_budget(fp8_session *session, uint64_t size, fp8d_error *error) {
-  FP8_TRY(fp8_session_take(session, FP8_LIMIT_REGIONS, 1, error));
-  const fp8d_status status = fp8_session_take(session, FP8_LIMIT_SHARED, size, error);
-  if (status != FP8D_OK) fp8_session_give(session, FP8_LIMIT_REGIONS, 1);
+static fp8d_status take_budget(server_session *session, uint64_t size, fp8d_error *error) {
+  FP8_TRY(server_session_take(session, SERVER_LIMIT_REGIONS, 1, error));
+  const fp8d_status status = server_session_take(session, SERVER_LIMIT_SHARED, size, error);
+  if (status != FP8D_OK) server_session_give(session, SERVER_LIMIT_REGIONS, 1);
   return status;
 }
 
-static void give_budget(fp8_session *session, uint64_t size) {
-  fp8_session_give(session, FP8_LIMIT_REGIONS, 1);
-  fp8_session_give(session, FP8_LIMIT_SHARED, size);
+static void give_budget(server_session *session, uint64_t size) {
+  server_session_give(session, SERVER_LIMIT_REGIONS, 1);
+  server_session_give(session, SERVER_LIMIT_SHARED, size);
 }
 
 /* Moves first_free to a free slot. */
-static fp8d_status find_slot(fp8_regions *regions, fp8d_error *error) {
+static fp8d_status find_slot(server_regions *regions, fp8d_error *error) {
   while (regions->first_free < regions->capacity && regions->slots[regions->first_free].data)
     regions->first_free++;
   if (regions->first_free < regions->capacity) return FP8D_OK;
   const uint32_t capacity = regions->capacity ? 2 * regions->capacity : 8;
-  fp8_mapping *slots = reallocarray(regions->slots, capacity, sizeof *slots);
+  proto_mapping *slots = reallocarray(regions->slots, capacity, sizeof *slots);
   if (!slots) return fp8_fail_memory(error);
   memset(slots + regions->capacity, 0, (capacity - regions->capacity) * sizeof *slots);
   regions->slots = slots;
@@ -89,9 +89,9 @@ static fp8d_status find_slot(fp8_regions *regions, fp8d_error *error) {
   return FP8D_OK;
 }
 
-fp8d_status fp8_regions_add(fp8_regions *regions, const Fp8d__V1__AddRegion *request, int fd,
-                            uint32_t *number, fp8d_error *error) {
-  FP8_TRY(fp8_message_check(&request->base, error));
+fp8d_status server_regions_add(server_regions *regions, const Fp8d__V1__AddRegion *request, int fd,
+                               uint32_t *number, fp8d_error *error) {
+  FP8_TRY(proto_message_check(&request->base, error));
   FP8_TRY(check_memfd(request, fd, error));
   FP8_TRY(find_slot(regions, error));
   FP8_TRY(take_budget(regions->session, request->size, error));
@@ -104,17 +104,18 @@ fp8d_status fp8_regions_add(fp8_regions *regions, const Fp8d__V1__AddRegion *req
   return status;
 }
 
-fp8d_status fp8_regions_add_device(fp8_regions *regions, const Fp8d__V1__AddDeviceRegion *request,
-                                   uint32_t *number, fp8d_error *error) {
-  FP8_TRY(fp8_message_check(&request->base, error));
-  if (request->handle.len != FP8_CUDA_HANDLE_BYTES)
-    return fp8_fail(error, FP8D_INVALID, "a CUDA IPC handle has %d bytes", FP8_CUDA_HANDLE_BYTES);
+fp8d_status server_regions_add_device(server_regions *regions,
+                                      const Fp8d__V1__AddDeviceRegion *request, uint32_t *number,
+                                      fp8d_error *error) {
+  FP8_TRY(proto_message_check(&request->base, error));
+  if (request->handle.len != CUDA_HANDLE_BYTES)
+    return fp8_fail(error, FP8D_INVALID, "a CUDA IPC handle has %d bytes", CUDA_HANDLE_BYTES);
   if (!gpu_of(regions)) return fp8_fail(error, FP8D_UNSUPPORTED, "the daemon has no GPU");
   FP8_TRY(find_slot(regions, error));
   void *base = NULL;
   size_t size = 0;
-  FP8_TRY(fp8_cuda_import(gpu_of(regions), request->handle.data, &base, &size, error));
-  const fp8_mapping mapping = {base, size, FP8D_DEVICE};
+  FP8_TRY(cuda_import(gpu_of(regions), request->handle.data, &base, &size, error));
+  const proto_mapping mapping = {base, size, FP8D_DEVICE};
   const fp8d_status status = take_budget(regions->session, size, error);
   if (status != FP8D_OK) {
     unmap(regions, &mapping);
@@ -125,31 +126,31 @@ fp8d_status fp8_regions_add_device(fp8_regions *regions, const Fp8d__V1__AddDevi
   return FP8D_OK;
 }
 
-static void release_slot(fp8_regions *regions, uint32_t slot) {
+static void release_slot(server_regions *regions, uint32_t slot) {
   unmap(regions, &regions->slots[slot]);
   give_budget(regions->session, regions->slots[slot].size);
-  regions->slots[slot] = (fp8_mapping){0};
+  regions->slots[slot] = (proto_mapping){0};
   if (slot < regions->first_free) regions->first_free = slot;
 }
 
-fp8d_status fp8_regions_release(fp8_regions *regions, const Fp8d__V1__ReleaseRegion *request,
-                                fp8d_error *error) {
-  fp8_mapping mapping;
-  FP8_TRY(fp8_message_check(&request->base, error));
-  FP8_TRY(fp8_regions_find(regions, request->region, &mapping, error));
+fp8d_status server_regions_release(server_regions *regions, const Fp8d__V1__ReleaseRegion *request,
+                                   fp8d_error *error) {
+  proto_mapping mapping;
+  FP8_TRY(proto_message_check(&request->base, error));
+  FP8_TRY(server_regions_find(regions, request->region, &mapping, error));
   release_slot(regions, request->region - 1);
   return FP8D_OK;
 }
 
-void fp8_regions_clear(fp8_regions *regions) {
+void server_regions_clear(server_regions *regions) {
   for (uint32_t slot = 0; slot < regions->capacity; slot++)
     if (regions->slots[slot].data) release_slot(regions, slot);
   free(regions->slots);
-  *regions = (fp8_regions){.session = regions->session};
+  *regions = (server_regions){.session = regions->session};
 }
 
-fp8d_status fp8_regions_find(const fp8_regions *regions, uint32_t number, fp8_mapping *mapping,
-                             fp8d_error *error) {
+fp8d_status server_regions_find(const server_regions *regions, uint32_t number,
+                                proto_mapping *mapping, fp8d_error *error) {
   if (!number || number > regions->capacity || !regions->slots[number - 1].data)
     return fp8_fail(error, FP8D_NOT_FOUND, "this link has no region %" PRIu32, number);
   *mapping = regions->slots[number - 1];

@@ -1,4 +1,4 @@
-/* The inside of a service, for service.c, session.c and chores.c. */
+/* The inside of a service, for service.c, session.c and work.c. */
 #pragma once
 
 #include <pthread.h>
@@ -6,12 +6,12 @@
 
 #include "server/service.h"
 
-struct fp8_service {
-  const fp8_options *options;
-  fp8_engine *engine;
-  struct fp8_pool *pool;
+struct server_service {
+  const server_options *options;
+  engine_instance *engine;
+  struct server_pool *pool;
   atomic_bool draining, faulted;
-  fp8_chore fault_chore;
+  server_work fault_work;
   void (*on_fault)(void *context);
   void *context;
 
@@ -22,14 +22,14 @@ struct fp8_service {
   int open_handles;
 
   pthread_mutex_t lock; /* for what follows */
-  fp8_chore *posted, **last_posted;
-  size_t chores; /* posted or running */
-  struct fp8_account *accounts;
-  fp8_service_counters counters;
+  server_work *posted, **last_posted;
+  size_t work_count; /* posted or running */
+  struct server_account *accounts;
+  server_service_counters counters;
   json_t *addresses;
   fp8d_error fault;
 };
 
 /* The callback of `wake`. */
-void fp8_start_posted_chores(uv_async_t *wake);
-void fp8_finish_chores(fp8_service *service);
+void server_work_start_posted(uv_async_t *wake);
+void server_work_finish_all(server_service *service);

@@ -9,19 +9,19 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "files/store/store.h"
 #include "server/io_error.h"
 #include "server/log.h"
-#include "store/store.h"
 
 #define TENANT_KEY "fp8d.tenant"
 #define PREFIX "tenant-"
 #define SUFFIX ".safetensors"
 
-fp8d_status fp8_snapshots_lock(const char *directory, int *lock, fp8d_error *error) {
-  if (mkdir(directory, 0700) != 0 && errno != EEXIST) return fp8_fail_on(directory, error);
-  if (access(directory, W_OK) != 0) return fp8_fail_on(directory, error);
+fp8d_status server_snapshots_lock(const char *directory, int *lock, fp8d_error *error) {
+  if (mkdir(directory, 0700) != 0 && errno != EEXIST) return server_fail_on(directory, error);
+  if (access(directory, W_OK) != 0) return server_fail_on(directory, error);
   *lock = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (*lock < 0) return fp8_fail_on(directory, error);
+  if (*lock < 0) return server_fail_on(directory, error);
   if (flock(*lock, LOCK_EX | LOCK_NB) == 0) return FP8D_OK;
   close(*lock);
   return fp8_fail(error, FP8D_EXISTS, "%s: another daemon keeps its state here", directory);
@@ -40,8 +40,8 @@ static void path_of(char path[PATH_MAX], const char *directory, const char *tena
 
 static fp8d_status run_on_link(void *link, const fp8d_op *ops, size_t count, char **report,
                                fp8d_error *error) {
-  fp8_job job = {.ops = ops, .count = count};
-  if (fp8_job_run(link, &job) != FP8D_OK) *error = job.error;
+  engine_job job = {.ops = ops, .count = count};
+  if (engine_job_run(link, &job) != FP8D_OK) *error = job.error;
   if (report)
     *report = job.report;
   else
@@ -49,22 +49,22 @@ static fp8d_status run_on_link(void *link, const fp8d_op *ops, size_t count, cha
   return job.error.status;
 }
 
-fp8d_status fp8_snapshot_write(fp8_engine *engine, const char *directory, const char *tenant,
-                               fp8d_error *error) {
+fp8d_status server_snapshot_write(engine_instance *engine, const char *directory,
+                                  const char *tenant, fp8d_error *error) {
   char path[PATH_MAX];
   path_of(path, directory, tenant);
-  fp8_link *link;
-  FP8_TRY(fp8_link_open(engine, tenant, &link, error));
+  engine_link *link;
+  FP8_TRY(engine_link_open(engine, tenant, &link, error));
   json_t *metadata = json_pack("{ss}", TENANT_KEY, tenant);
   const fp8d_status status =
-      metadata ? fp8_store_save(&(fp8_runner){run_on_link, link}, path, NULL, 0, metadata, error)
+      metadata ? store_save(&(store_runner){run_on_link, link}, path, NULL, 0, metadata, error)
                : fp8_fail_memory(error);
   json_decref(metadata);
-  fp8_link_close(link);
+  engine_link_close(link);
   if (status)
-    FP8_LOG(ERROR, "snapshot_failed", "tenant", tenant, "reason", error->message);
+    SERVER_LOG(ERROR, "snapshot_failed", "tenant", tenant, "reason", error->message);
   else
-    FP8_LOG(INFO, "snapshot_written", "tenant", tenant, "path", path);
+    SERVER_LOG(INFO, "snapshot_written", "tenant", tenant, "path", path);
   return status;
 }
 
@@ -78,7 +78,7 @@ static fp8d_status for_each_file(const char *directory,
                                  void *context, fp8d_error *error) {
   struct dirent **entries;
   const int count = scandir(directory, &entries, is_snapshot, alphasort);
-  if (count < 0) return fp8_fail_on(directory, error);
+  if (count < 0) return server_fail_on(directory, error);
   fp8d_status status = FP8D_OK;
   for (int i = 0; i < count; i++) {
     char path[PATH_MAX];
@@ -91,22 +91,23 @@ static fp8d_status for_each_file(const char *directory,
 }
 
 static fp8d_status restore_file(void *engine, const char *path, fp8d_error *error) {
-  fp8_file *file;
-  FP8_TRY(fp8_file_open(path, NULL, &file, error));
-  const char *tenant = fp8_file_meta(file, TENANT_KEY);
-  fp8_link *link;
-  fp8d_status status = tenant ? fp8_link_open(engine, tenant, &link, error)
+  file_reader *file;
+  FP8_TRY(file_open(path, NULL, &file, error));
+  const char *tenant = file_meta(file, TENANT_KEY);
+  engine_link *link;
+  fp8d_status status = tenant ? engine_link_open(engine, tenant, &link, error)
                               : fp8_fail(error, FP8D_BAD_FILE, "%s: it names no tenant", path);
   if (!status) {
-    status = fp8_store_load(&(fp8_runner){run_on_link, link}, file, error);
-    fp8_link_close(link);
+    status = store_load(&(store_runner){run_on_link, link}, file, error);
+    engine_link_close(link);
   }
-  if (!status) FP8_LOG(INFO, "snapshot_restored", "tenant", tenant, "path", path);
-  fp8_file_close(file);
+  if (!status) SERVER_LOG(INFO, "snapshot_restored", "tenant", tenant, "path", path);
+  file_close(file);
   return status;
 }
 
-fp8d_status fp8_snapshots_restore(fp8_engine *engine, const char *directory, fp8d_error *error) {
+fp8d_status server_snapshots_restore(engine_instance *engine, const char *directory,
+                                     fp8d_error *error) {
   if (for_each_file(directory, restore_file, engine, error) == FP8D_OK) return FP8D_OK;
   fp8_error_prefix(error, "cannot restore the state");
   return error->status = FP8D_BAD_FILE;
@@ -114,18 +115,19 @@ fp8d_status fp8_snapshots_restore(fp8_engine *engine, const char *directory, fp8
 
 static fp8d_status remove_unless_written(void *written, const char *path, fp8d_error *error) {
   const bool keep = json_object_get(written, strrchr(path, '/'));
-  return keep || unlink(path) == 0 ? FP8D_OK : fp8_fail_on(path, error);
+  return keep || unlink(path) == 0 ? FP8D_OK : server_fail_on(path, error);
 }
 
-fp8d_status fp8_snapshots_write_all(fp8_engine *engine, const char *directory, fp8d_error *error) {
-  json_t *tenants = fp8_engine_tenants(engine);
+fp8d_status server_snapshots_write_all(engine_instance *engine, const char *directory,
+                                       fp8d_error *error) {
+  json_t *tenants = engine_tenants(engine);
   json_t *written = json_object();
   fp8d_status status = tenants && written ? FP8D_OK : fp8_fail_memory(error);
   for (size_t i = 0; i < json_array_size(tenants); i++) {
     const char *tenant = json_string_value(json_array_get(tenants, i));
     char path[PATH_MAX];
     path_of(path, directory, tenant);
-    if (fp8_snapshot_write(engine, directory, tenant, error) != FP8D_OK) status = error->status;
+    if (server_snapshot_write(engine, directory, tenant, error) != FP8D_OK) status = error->status;
     if (json_object_set_new(written, strrchr(path, '/'), json_true()))
       status = fp8_fail_memory(error);
   }

@@ -5,16 +5,16 @@
 
 #include "core/error.h"
 
-typedef struct fp8_socket_file {
+typedef struct server_socket_file {
   struct sockaddr_un address;
   char lock_path[sizeof(struct sockaddr_un) + sizeof ".lock"];
   int lock;
   int fd; /* listening and non-blocking; -1 once it is withdrawn */
-} fp8_socket_file;
+} server_socket_file;
 
 /* Listens on `path`, or the default socket for NULL. `group` is a name, a number or NULL. */
-fp8d_status fp8_socket_file_open(fp8_socket_file *file, const char *path, const char *group,
-                                 fp8d_error *error);
+fp8d_status server_socket_file_open(server_socket_file *file, const char *path, const char *group,
+                                    fp8d_error *error);
 /* Stops listening and removes the socket, but keeps the lock. */
-void fp8_socket_file_withdraw(fp8_socket_file *file);
-void fp8_socket_file_close(fp8_socket_file *file);
+void server_socket_file_withdraw(server_socket_file *file);
+void server_socket_file_close(server_socket_file *file);

@@ -2,7 +2,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(fp8 ${sources})
 fp8d_export_headers(fp8 PRIVATE)
 target_link_libraries(fp8 PRIVATE fp8_client fp8_files fp8_pipeline
-  fp8_checkpoint fp8_conformance
+  fp8_models fp8_conformance
   fp8_bench)
 add_dependencies(fp8 fp8d_grpc) # loaded on first use
 

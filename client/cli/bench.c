@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/bench/bench.h"
 #include "client/cli/print.h"
+#include "conformance/bench/bench.h"
 
 typedef struct results {
   cli_table table;
@@ -12,7 +12,7 @@ typedef struct results {
   bool failed;
 } results;
 
-static void add_row(void *context, const fp8_bench_result *result) {
+static void add_row(void *context, const bench_result *result) {
   results *all = context;
   const double ratio = result->base_seconds / result->seconds;
   if (all->rows) {
@@ -37,7 +37,7 @@ static int threads_in(const char *description) {
   return comma && strstr(comma, " thread") ? (int)strtol(comma + 1, NULL, 10) : 0;
 }
 
-static fp8d_status measure(cli *c, fp8_bench_options *options, const json_t *status) {
+static fp8d_status measure(cli *c, bench_options *options, const json_t *status) {
   const char *description = json_string_value(json_object_get(status, "description"));
   if (!description) description = "";
   results all = {.table = {.align = "lrrlrr"}, .rows = c->json ? json_array() : NULL};
@@ -46,7 +46,7 @@ static fp8d_status measure(cli *c, fp8_bench_options *options, const json_t *sta
   options->threads = threads_in(description);
   options->report = add_row;
   options->context = &all;
-  fp8d_status result = fp8_bench_run(c->client, options, &c->error);
+  fp8d_status result = bench_run(c->client, options, &c->error);
   if (result == FP8D_OK && all.failed) result = fp8_fail_memory(&c->error);
   if (c->json && result == FP8D_OK)
     result = cli_print_json(
@@ -64,12 +64,12 @@ static fp8d_status measure(cli *c, fp8_bench_options *options, const json_t *sta
 
 static fp8d_status run(cli *c) {
   const int64_t runs = cli_integer(c, "runs", 7);
-  fp8_bench_options options = {.rows = cli_integer(c, "rows", 8192),
-                               .cols = cli_integer(c, "cols", 8192),
-                               .runs = runs > FP8_BENCH_MAX_RUNS ? 0 : (int)runs,
-                               .timeout_ms = cli_timeout_ms(c),
-                               .filter = cli_text(c, "filter", NULL)};
-  if (fp8_bench_check(&options, &c->error) != FP8D_OK) {
+  bench_options options = {.rows = cli_integer(c, "rows", 8192),
+                           .cols = cli_integer(c, "cols", 8192),
+                           .runs = runs > BENCH_MAX_RUNS ? 0 : (int)runs,
+                           .timeout_ms = cli_timeout_ms(c),
+                           .filter = cli_text(c, "filter", NULL)};
+  if (bench_check(&options, &c->error) != FP8D_OK) {
     c->wrong_usage = true;
     return FP8D_INVALID;
   }

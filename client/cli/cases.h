@@ -17,11 +17,11 @@
 
 static inline const char *cli_level(const cli *c) { return cli_text(c, "level", "standard"); }
 
-static inline fp8_conformance_options cli_case_options(const cli *c, const char *default_filter) {
-  fp8_conformance_options options = {.seed = (uint64_t)cli_integer(c, "seed", 0),
-                                     .filter = cli_text(c, "filter", default_filter),
-                                     .level = FP8_LEVEL_STANDARD};
-  if (strcmp(cli_level(c), "quick") == 0) options.level = FP8_LEVEL_QUICK;
-  if (strcmp(cli_level(c), "full") == 0) options.level = FP8_LEVEL_FULL;
+static inline conf_options cli_case_options(const cli *c, const char *default_filter) {
+  conf_options options = {.seed = (uint64_t)cli_integer(c, "seed", 0),
+                          .filter = cli_text(c, "filter", default_filter),
+                          .level = CONF_LEVEL_STANDARD};
+  if (strcmp(cli_level(c), "quick") == 0) options.level = CONF_LEVEL_QUICK;
+  if (strcmp(cli_level(c), "full") == 0) options.level = CONF_LEVEL_FULL;
   return options;
 }

@@ -9,47 +9,48 @@ enum { SHOWN = 20 };
 
 typedef struct comparison {
   cli *c;
-  fp8_file_job *jobs;
+  pipeline_job *jobs;
   size_t count, differing;
   fp8d_stats total;
   json_t *unmatched; /* name: why it was not compared */
 } comparison;
 
 static int by_name(const void *a, const void *b) {
-  return strcmp(((const fp8_source *)a)->data->name, ((const fp8_source *)b)->data->name);
+  return strcmp(((const pipeline_source *)a)->data->name, ((const pipeline_source *)b)->data->name);
 }
 
-static bool has_values(const fp8_entry *entry) {
+static bool has_values(const file_entry *entry) {
   return fp8_is_float(entry->dtype) || fp8_is_fp8(entry->dtype);
 }
 
-static fp8_file_job job_of(const fp8_source *a, const fp8_source *b) {
-  return (fp8_file_job){.kind = FP8_JOB_COMPARE, .x = *a, .y = *b};
+static pipeline_job job_of(const pipeline_source *a, const pipeline_source *b) {
+  return (pipeline_job){.kind = PIPELINE_JOB_COMPARE, .x = *a, .y = *b};
 }
 
-static void add_pair(comparison *all, const fp8_source *a, const fp8_source *b) {
-  const fp8_entry *x = a->data;
-  const fp8_entry *y = b->data;
-  if (!fp8_entry_same_shape(x, y))
-    fp8_name_set(all->unmatched, x->name,
-                 json_sprintf("has shape %s in A, but %s in B", fp8_entry_shape(x).text,
-                              fp8_entry_shape(y).text));
+static void add_pair(comparison *all, const pipeline_source *a, const pipeline_source *b) {
+  const file_entry *x = a->data;
+  const file_entry *y = b->data;
+  if (!file_entry_same_shape(x, y))
+    file_name_set(all->unmatched, x->name,
+                  json_sprintf("has shape %s in A, but %s in B", file_entry_shape(x).text,
+                               file_entry_shape(y).text));
   else if (x->type != y->type && !(has_values(x) && has_values(y)))
-    fp8_name_set(all->unmatched, x->name,
-                 json_sprintf("has dtype %s in A, but %s in B", fp8_type_text(x->type),
-                              fp8_type_text(y->type)));
+    file_name_set(all->unmatched, x->name,
+                  json_sprintf("has dtype %s in A, but %s in B", file_type_text(x->type),
+                               file_type_text(y->type)));
   else
     all->jobs[all->count++] = job_of(a, b);
 }
 
 /* The scales of activations and of the KV cache have no counterpart in a model that is not
  * quantized, so they count only where both models have them. */
-static void pair_activation_scales(comparison *all, const fp8_model *a, const fp8_model *b) {
+static void pair_activation_scales(comparison *all, const model_checkpoint *a,
+                                   const model_checkpoint *b) {
   for (size_t i = 0; i < a->count && b->count; i++) {
-    const fp8_member *x = &a->tensors[i];
-    if (x->role != FP8_ROLE_AUXILIARY || !fp8_is_float(x->source.data->dtype)) continue;
-    const fp8_member *y = fp8_model_find(b, x->name, "");
-    if (!y || y->role != FP8_ROLE_AUXILIARY) continue;
+    const model_member *x = &a->tensors[i];
+    if (x->role != MODEL_ROLE_AUXILIARY || !fp8_is_float(x->source.data->dtype)) continue;
+    const model_member *y = model_find(b, x->name, "");
+    if (!y || y->role != MODEL_ROLE_AUXILIARY) continue;
     /* Tools write a single scale with any rank. */
     if (x->source.data->elements == 1 && y->source.data->elements == 1 &&
         fp8_is_float(y->source.data->dtype))
@@ -61,11 +62,11 @@ static void pair_activation_scales(comparison *all, const fp8_model *a, const fp
 
 static fp8d_status pair_up(comparison *all, const cli_values *first, const cli_values *second) {
   cli *c = all->c;
-  const fp8_source *a = first->in.sources;
-  const fp8_source *b = second->in.sources;
+  const pipeline_source *a = first->in.sources;
+  const pipeline_source *b = second->in.sources;
   const size_t a_count = first->in.count;
   const size_t b_count = second->in.count;
-  fp8_source *sorted = fp8_arena_copy(&c->arena, b, b_count, sizeof *b);
+  pipeline_source *sorted = fp8_arena_copy(&c->arena, b, b_count, sizeof *b);
   bool *paired = fp8_arena_alloc(&c->arena, b_count, sizeof *paired);
   all->jobs = fp8_arena_alloc(&c->arena, a_count + first->model.count, sizeof *all->jobs);
   if (!sorted || !paired || !all->jobs || !all->unmatched) return fp8_fail_memory(&c->error);
@@ -77,22 +78,23 @@ static fp8d_status pair_up(comparison *all, const cli_values *first, const cli_v
   memset(paired, 0, b_count * sizeof *paired);
   qsort(sorted, b_count, sizeof *sorted, by_name);
   for (size_t i = 0; i < a_count; i++) {
-    const fp8_source *other = bsearch(&a[i], sorted, b_count, sizeof *sorted, by_name);
+    const pipeline_source *other = bsearch(&a[i], sorted, b_count, sizeof *sorted, by_name);
     if (other) {
       paired[other - sorted] = true;
       add_pair(all, &a[i], other);
     } else {
-      fp8_name_set(all->unmatched, a[i].data->name, json_string("is only in A"));
+      file_name_set(all->unmatched, a[i].data->name, json_string("is only in A"));
     }
   }
   for (size_t i = 0; i < b_count; i++)
-    if (!paired[i]) fp8_name_set(all->unmatched, sorted[i].data->name, json_string("is only in B"));
+    if (!paired[i])
+      file_name_set(all->unmatched, sorted[i].data->name, json_string("is only in B"));
   pair_activation_scales(all, &first->model, &second->model);
   return FP8D_OK;
 }
 
 /* Whether it has a difference of no size: in Inf, in NaN, or in bytes that are not floats. */
-static bool is_unmeasured(const fp8_file_job *job) {
+static bool is_unmeasured(const pipeline_job *job) {
   return job->differing > 0 && (!has_values(job->x.data) || job->stats.nonfinite > 0);
 }
 
@@ -101,11 +103,11 @@ static void make_error_infinite(fp8d_stats *stats) {
   stats->error_squares = stats->max_error = INFINITY;
 }
 
-static double badness(const fp8_file_job *job) { return fp8_stats_relative_rms(&job->stats); }
+static double badness(const pipeline_job *job) { return pipeline_stats_relative_rms(&job->stats); }
 
 static int worst_first(const void *a, const void *b) {
   if (badness(a) != badness(b)) return badness(a) > badness(b) ? -1 : 1;
-  return by_name(&((const fp8_file_job *)a)->x, &((const fp8_file_job *)b)->x);
+  return by_name(&((const pipeline_job *)a)->x, &((const pipeline_job *)b)->x);
 }
 
 static json_t *figures_json(const fp8d_stats *stats) {
@@ -117,10 +119,10 @@ static json_t *figures_json(const fp8d_stats *stats) {
 
 static fp8d_status print_json(const comparison *all) {
   json_t *tensors = json_object();
-  for (const fp8_file_job *job = all->jobs; job < all->jobs + all->count; job++) {
+  for (const pipeline_job *job = all->jobs; job < all->jobs + all->count; job++) {
     json_t *figures = figures_json(&job->stats);
     json_object_set_new(figures, "differing", json_integer(job->differing));
-    fp8_name_set(tensors, job->x.data->name, figures);
+    file_name_set(tensors, job->x.data->name, figures);
   }
   json_t *report = figures_json(&all->total);
   const bool identical = !all->differing && !json_object_size(all->unmatched);
@@ -132,10 +134,10 @@ static fp8d_status print_json(const comparison *all) {
 static fp8d_status print_worst(const comparison *all, size_t shown) {
   cli_table table = {.align = "lrrrrl"};
   cli_headings(&table, "tensor|relative RMS|SNR|largest|differing|");
-  for (const fp8_file_job *job = all->jobs; job < all->jobs + shown; job++) {
+  for (const pipeline_job *job = all->jobs; job < all->jobs + shown; job++) {
     cli_cell(&table, "%s", job->x.data->name);
-    cli_cell(&table, "%.3g%%", 100 * fp8_stats_relative_rms(&job->stats));
-    cli_cell(&table, "%.1f dB", fp8_stats_snr_db(&job->stats));
+    cli_cell(&table, "%.3g%%", 100 * pipeline_stats_relative_rms(&job->stats));
+    cli_cell(&table, "%.1f dB", pipeline_stats_snr_db(&job->stats));
     cli_cell(&table, "%.3g", job->stats.max_error);
     cli_cell(&table, "%" PRId64 "%s", job->differing, has_values(job->x.data) ? "" : " B");
     cli_cell(&table, "%s", job->nonfinite ? "Inf or NaN" : "");
@@ -177,8 +179,8 @@ static fp8d_status print_text(const comparison *all) {
   printf("Compared %zu tensor%s: ", all->count, cli_plural((int64_t)all->count));
   if (all->differing)
     printf("%zu differ%s; relative RMS %.3g%%, SNR %.1f dB, largest error %.3g\n", all->differing,
-           all->differing == 1 ? "s" : "", 100 * fp8_stats_relative_rms(&all->total),
-           fp8_stats_snr_db(&all->total), all->total.max_error);
+           all->differing == 1 ? "s" : "", 100 * pipeline_stats_relative_rms(&all->total),
+           pipeline_stats_snr_db(&all->total), all->total.max_error);
   else
     puts("no value differs");
   return FP8D_OK;
@@ -194,7 +196,7 @@ static fp8d_status judge(const comparison *all) {
                     json_string_value(json_object_iter_value(first)));
   }
   if (!cli_has(c, "max-error") || !all->count) return FP8D_OK;
-  const fp8_file_job *worst = all->jobs;
+  const pipeline_job *worst = all->jobs;
   if (is_unmeasured(worst))
     return fp8_fail(&c->error, FP8D_INVALID, "%s: it differs in Inf, NaN or plain bytes",
                     worst->x.data->name);

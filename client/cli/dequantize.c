@@ -4,8 +4,8 @@
 static fp8d_status plan(cli_rewrite *r) {
   cli *c = r->c;
   bool has_fp8 = false;
-  for (fp8_file_job *job = r->jobs; job < r->jobs + r->in.count; job++) {
-    const fp8_entry *data = job->x.data;
+  for (pipeline_job *job = r->jobs; job < r->jobs + r->in.count; job++) {
+    const file_entry *data = job->x.data;
     if (!fp8_is_fp8(data->dtype)) {
       FP8_TRY(cli_refuse_plain_npy(c, r->in.file, "FP8"));
       continue;
@@ -13,12 +13,12 @@ static fp8d_status plan(cli_rewrite *r) {
     if (!job->x.scale)
       return fp8_fail(&c->error, FP8D_BAD_FILE, "%s: %s is FP8, but its scale %s%s is missing",
                       r->in.file->path, data->name, data->name,
-                      r->in.file->is_npy ? FP8_SCALE_SUFFIX ".npy" : FP8_SCALE_SUFFIX);
+                      r->in.file->is_npy ? FILE_SCALE_SUFFIX ".npy" : FILE_SCALE_SUFFIX);
     fp8d_dtype dtype = cli_dtype(c, "dtype", cli_original_dtype(c, r->in.file, data));
     if (!dtype) dtype = fp8d_default_dtype(c->client);
     has_fp8 = true;
-    job->kind = FP8_JOB_DEQUANTIZE;
-    FP8_TRY(fp8_writer_add_like(r->writer, data, dtype, &job->out, &c->error));
+    job->kind = PIPELINE_JOB_DEQUANTIZE;
+    FP8_TRY(file_writer_add_like(r->writer, data, dtype, &job->out, &c->error));
   }
   if (!has_fp8) cli_warn("%s holds no FP8 tensor", r->in.file->path);
   return FP8D_OK;
@@ -28,11 +28,11 @@ static void print(const cli_rewrite *r) { cli_print_rewrite(r, "Dequantized", ""
 
 static void add_json(const cli_rewrite *r, json_t *report) {
   json_t *tensors = json_object();
-  for (const fp8_file_job *job = r->jobs; job < r->jobs + r->in.count; job++)
-    if (job->kind == FP8_JOB_DEQUANTIZE)
-      fp8_name_set(tensors, job->out->name,
-                   json_pack("{ss sI}", "dtype", fp8d_dtype_name(job->out->dtype), "overflowed",
-                             (json_int_t)job->overflowed));
+  for (const pipeline_job *job = r->jobs; job < r->jobs + r->in.count; job++)
+    if (job->kind == PIPELINE_JOB_DEQUANTIZE)
+      file_name_set(tensors, job->out->name,
+                    json_pack("{ss sI}", "dtype", fp8d_dtype_name(job->out->dtype), "overflowed",
+                              (json_int_t)job->overflowed));
   json_object_set_new(report, "tensors", tensors);
 }
 

@@ -2,11 +2,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "client/checkpoint/disk.h"
 #include "client/cli/values.h"
+#include "models/disk.h"
 
 typedef struct row {
-  const fp8_entry *entry;
+  const file_entry *entry;
   /* NULL unless it is FP8. A fault is shown: this is where one looks for it. */
   const char *scaling;
 } row;
@@ -23,10 +23,10 @@ static int by_name(const void *a, const void *b) {
 }
 
 static json_t *row_json(const row *r) {
-  const fp8_entry *entry = r->entry;
+  const file_entry *entry = r->entry;
   json_t *shape = json_array();
   for (int i = 0; i < entry->rank; i++) json_array_append_new(shape, json_integer(entry->shape[i]));
-  return json_pack("{ss so sI ss*}", "dtype", fp8_type_text(entry->type), "shape", shape, "bytes",
+  return json_pack("{ss so sI ss*}", "dtype", file_type_text(entry->type), "shape", shape, "bytes",
                    (json_int_t)entry->bytes, "scaling", r->scaling);
 }
 
@@ -37,8 +37,8 @@ static fp8d_status print_rows(cli *c, const listing *all) {
   cli_headings(&table, has_fp8 ? "tensor|dtype|shape|size|scaling" : "tensor|dtype|shape|size|");
   for (const row *r = all->rows; r < all->rows + all->count; r++) {
     cli_cell(&table, "%s", r->entry->name);
-    cli_cell(&table, "%s", fp8_type_text(r->entry->type));
-    cli_cell(&table, "%s", fp8_entry_shape(r->entry).text);
+    cli_cell(&table, "%s", file_type_text(r->entry->type));
+    cli_cell(&table, "%s", file_entry_shape(r->entry).text);
     cli_cell(&table, "%s", cli_size(r->entry->bytes).text);
     cli_cell(&table, "%s", r->scaling ? r->scaling : "");
   }
@@ -56,7 +56,7 @@ static fp8d_status print_listing(cli *c, const listing *all) {
   if (c->json) {
     json_t *tensors = json_object();
     for (const row *r = all->rows; r < all->rows + all->count; r++)
-      fp8_name_set(tensors, r->entry->name, row_json(r));
+      file_name_set(tensors, r->entry->name, row_json(r));
     return cli_print_json(c, json_pack("{ss sI sI sO so}", "kind", all->kind, "elements",
                                        (json_int_t)elements, "bytes", (json_int_t)bytes, "metadata",
                                        all->metadata, "tensors", tensors));
@@ -74,15 +74,15 @@ static fp8d_status print_listing(cli *c, const listing *all) {
   return print_rows(c, all);
 }
 
-static const char *scaling_in_file(cli *c, const fp8_file *file, const fp8_entry *entry) {
+static const char *scaling_in_file(cli *c, const file_reader *file, const file_entry *entry) {
   if (!fp8_is_fp8(entry->dtype)) return NULL;
-  fp8_source source = {entry, cli_find_scale(file, entry)};
+  pipeline_source source = {entry, cli_find_scale(file, entry)};
   if (!source.scale) return "missing";
   const char *name;
   return cli_find_scaling(c, file, &source, &name) == FP8D_OK ? name : "unknown";
 }
 
-static fp8d_status list_file(cli *c, const fp8_file *file) {
+static fp8d_status list_file(cli *c, const file_reader *file) {
   const listing all = {file->is_npy ? "npy" : "safetensors", file->metadata,
                        fp8_arena_alloc(&c->arena, file->count, sizeof(row)), file->count};
   if (!all.rows) return fp8_fail_memory(&c->error);
@@ -91,16 +91,16 @@ static fp8d_status list_file(cli *c, const fp8_file *file) {
   return print_listing(c, &all);
 }
 
-static const char *scaling_in_model(fp8_model *model, const fp8_member *member) {
-  if (member->role != FP8_ROLE_CODES) return NULL;
+static const char *scaling_in_model(model_checkpoint *model, const model_member *member) {
+  if (member->role != MODEL_ROLE_CODES) return NULL;
   if (member->fault) return member->source.scale ? "unknown" : "missing";
   const fp8d_tile tile = member->source.tile;
-  const char *name = fp8_scaling_name(tile, fp8_scale_dtype(member->source.scale));
-  return name ? name : fp8_model_text(model, "%" PRId64 "x%" PRId64, tile.rows, tile.cols);
+  const char *name = fp8_scaling_name(tile, pipeline_scale_dtype(member->source.scale));
+  return name ? name : model_text(model, "%" PRId64 "x%" PRId64, tile.rows, tile.cols);
 }
 
-static fp8d_status list_model(cli *c, fp8_model *model) {
-  FP8_TRY(fp8_model_require_whole(model, &c->error));
+static fp8d_status list_model(cli *c, model_checkpoint *model) {
+  FP8_TRY(model_require_whole(model, &c->error));
   listing all = {"model", NULL, fp8_arena_alloc(&c->arena, model->count, sizeof(row)),
                  model->count};
   if (!all.rows) return fp8_fail_memory(&c->error);
@@ -118,7 +118,7 @@ static fp8d_status run(cli *c) {
   FP8_TRY(cli_check_input_scaling(c, 1));
   const char *path = c->arguments[0];
   cli_values opened = {0};
-  const bool is_model = fp8_disk_is_directory(path);
+  const bool is_model = model_disk_is_directory(path);
   fp8d_status status = is_model ? cli_open_model(c, path, &opened.model)
                                 : cli_open_file(c, path, true, &opened.in.file);
   if (status == FP8D_OK)

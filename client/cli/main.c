@@ -12,7 +12,7 @@ enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
 
 static void end_by_signal(int number) {
   cli_progress_end();
-  fp8_output_abandon_all();
+  file_output_abandon_all();
   raise(number);
 }
 

@@ -1,21 +1,21 @@
 /* What the commands that write or check a model share. */
 #pragma once
 
-#include "client/checkpoint/build.h"
 #include "client/cli/values.h"
+#include "models/build.h"
 
-void cli_print_warnings(const fp8_notes *warnings);
+void cli_print_warnings(const model_notes *warnings);
 
 /* Writes everything of the plan for OUT, but does not publish it. `build` must start zeroed; close
  * it in any case. */
-fp8d_status cli_build_model(cli *c, fp8_rewrite *plan, fp8_build *build);
+fp8d_status cli_build_model(cli *c, model_rewrite *plan, model_build *build);
 
 /* In dequantize_model.c. */
 fp8d_status cli_dequantize_model(cli *c);
 
 /* How a conversion went; in convert_report.c. */
 typedef struct cli_conversion {
-  const fp8_rewrite *plan;
+  const model_rewrite *plan;
   bool dry_run, written;
   size_t resumed_shards;
   double seconds;

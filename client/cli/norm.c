@@ -5,17 +5,17 @@
 
 typedef struct measure {
   const char *name;
-  fp8_file_job_kind kind;
+  pipeline_job_kind kind;
 } measure;
 
 static measure measure_of(const cli *c) {
-  if (cli_has(c, "mean")) return (measure){"mean", FP8_JOB_SUM};
-  if (cli_has(c, "amax")) return (measure){"amax", FP8_JOB_AMAX};
-  return (measure){"norm", FP8_JOB_SUM_SQUARES};
+  if (cli_has(c, "mean")) return (measure){"mean", PIPELINE_JOB_SUM};
+  if (cli_has(c, "amax")) return (measure){"amax", PIPELINE_JOB_AMAX};
+  return (measure){"norm", PIPELINE_JOB_SUM_SQUARES};
 }
 
 /* Of the jobs' tensors together. */
-static float value_of(fp8_file_job_kind kind, const fp8_file_job *jobs, size_t count) {
+static float value_of(pipeline_job_kind kind, const pipeline_job *jobs, size_t count) {
   double sum = 0;
   double elements = 0;
   float amax = 0;
@@ -24,17 +24,17 @@ static float value_of(fp8_file_job_kind kind, const fp8_file_job *jobs, size_t c
     elements += (double)jobs[i].x.data->elements;
     amax = fmaxf(amax, jobs[i].amax);
   }
-  if (kind == FP8_JOB_AMAX) return amax;
-  const float value = (float)(kind == FP8_JOB_SUM ? sum / elements : sqrt(sum));
+  if (kind == PIPELINE_JOB_AMAX) return amax;
+  const float value = (float)(kind == PIPELINE_JOB_SUM ? sum / elements : sqrt(sum));
   return isnan(value) ? NAN : value; /* without a sign */
 }
 
 static int by_name(const void *a, const void *b) {
-  return strverscmp(((const fp8_file_job *)a)->x.data->name,
-                    ((const fp8_file_job *)b)->x.data->name);
+  return strverscmp(((const pipeline_job *)a)->x.data->name,
+                    ((const pipeline_job *)b)->x.data->name);
 }
 
-static fp8d_status report(cli *c, measure m, fp8_file_job *jobs, size_t count) {
+static fp8d_status report(cli *c, measure m, pipeline_job *jobs, size_t count) {
   const float total = value_of(m.kind, jobs, count);
   qsort(jobs, count, sizeof *jobs, by_name);
   bool overflow = isinf(total);
@@ -42,7 +42,7 @@ static fp8d_status report(cli *c, measure m, fp8_file_job *jobs, size_t count) {
   if (c->json) {
     json_t *tensors = json_object();
     for (size_t i = 0; i < count; i++)
-      fp8_name_set(tensors, jobs[i].x.data->name, cli_json_number(value_of(m.kind, &jobs[i], 1)));
+      file_name_set(tensors, jobs[i].x.data->name, cli_json_number(value_of(m.kind, &jobs[i], 1)));
     return cli_print_json(c, json_pack("{so so sb}", m.name, cli_json_number(total), "tensors",
                                        tensors, "overflow", overflow));
   }
@@ -60,12 +60,12 @@ static fp8d_status report(cli *c, measure m, fp8_file_job *jobs, size_t count) {
 
 static fp8d_status measure_input(cli *c, const cli_input *in) {
   const measure m = measure_of(c);
-  fp8_file_job *jobs = fp8_arena_alloc(&c->arena, in->count, sizeof *jobs);
+  pipeline_job *jobs = fp8_arena_alloc(&c->arena, in->count, sizeof *jobs);
   if (!jobs) return fp8_fail_memory(&c->error);
   size_t count = 0;
-  for (const fp8_source *source = in->sources; source < in->sources + in->count; source++) {
+  for (const pipeline_source *source = in->sources; source < in->sources + in->count; source++) {
     if (fp8_is_float(source->data->dtype) || fp8_is_fp8(source->data->dtype))
-      jobs[count++] = (fp8_file_job){
+      jobs[count++] = (pipeline_job){
           .kind = m.kind, .x = *source, .factor = (float)cli_number(c, "unscale", 1)};
     else
       FP8_TRY(cli_refuse_plain_npy(c, source->data->file, "f32, f16, bf16 or FP8"));

@@ -59,7 +59,7 @@ json_t *cli_json_number(double value) {
   return json_string(value > 0 ? "inf" : "-inf");
 }
 
-json_t *cli_json_text(const char *text) { return fp8_name_json(text); }
+json_t *cli_json_text(const char *text) { return file_name_json(text); }
 
 fp8d_status cli_print_json(cli *c, json_t *value) {
   if (!value) return fp8_fail_memory(&c->error);

@@ -1,8 +1,8 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "client/checkpoint/roles.h"
 #include "client/cli/rewrite.h"
+#include "models/roles.h"
 
 static const char *scaling_of(const cli *c) { return cli_text(c, "scaling", "tensor"); }
 
@@ -23,14 +23,14 @@ static fp8d_status check_options(cli *c) {
   return FP8D_OK;
 }
 
-static fp8d_status check_source(cli *c, const fp8_file *file, const fp8_source *source) {
+static fp8d_status check_source(cli *c, const file_reader *file, const pipeline_source *source) {
   const char *name = source->data->name;
   if (source->scale && !cli_has(c, "requantize"))
     return fp8_fail(&c->error, FP8D_INVALID,
                     "%s: %s is already FP8 with the scale %s: run 'fp8 dequantize' first, or pass "
                     "--requantize",
                     file->path, name, source->scale->name);
-  const fp8_entry *taken = fp8_file_find_suffixed(file, name, FP8_SCALE_SUFFIX);
+  const file_entry *taken = file_find_suffixed(file, name, FILE_SCALE_SUFFIX);
   if (!taken || taken == source->scale) return FP8D_OK;
   return fp8_fail(&c->error, FP8D_INVALID,
                   "%s: the name %s collides with the scale of %s: rename that tensor", file->path,
@@ -38,7 +38,7 @@ static fp8d_status check_source(cli *c, const fp8_file *file, const fp8_source *
 }
 
 /* The first dtype stands for all tensors that have no key of their own. */
-static fp8d_status record_dtype(cli_rewrite *r, const fp8_source *source) {
+static fp8d_status record_dtype(cli_rewrite *r, const pipeline_source *source) {
   cli *c = r->c;
   fp8d_dtype dtype = source->data->dtype;
   if (source->scale) dtype = cli_original_dtype(c, r->in.file, source->data);
@@ -46,14 +46,14 @@ static fp8d_status record_dtype(cli_rewrite *r, const fp8_source *source) {
   const char *common = json_string_value(json_object_get(r->metadata, CLI_DTYPE_KEY));
   if (common && strcmp(common, name) == 0) return FP8D_OK;
   const char *key = common ? cli_dtype_key(c, source->data) : CLI_DTYPE_KEY;
-  if (!key || fp8_name_set(r->metadata, key, json_string(name)) != 0)
+  if (!key || file_name_set(r->metadata, key, json_string(name)) != 0)
     return fp8_fail_memory(&c->error);
   return FP8D_OK;
 }
 
 static fp8d_status plan(cli_rewrite *r) {
   cli *c = r->c;
-  fp8_file_job pattern = {.kind = FP8_JOB_QUANTIZE,
+  pipeline_job pattern = {.kind = PIPELINE_JOB_QUANTIZE,
                           .options = (cli_has(c, "pow2") ? FP8D_POW2 : 0) |
                                      (cli_has(c, "no-saturate") ? FP8D_NO_SATURATE : 0) |
                                      (cli_has(c, "mx-floor") ? FP8D_MX_FLOOR : 0),
@@ -61,12 +61,12 @@ static fp8d_status plan(cli_rewrite *r) {
                           .require_finite = cli_has(c, "require-finite")};
   fp8d_dtype scale_dtype;
   FP8_TRY(fp8d_scaling_from_name(scaling_of(c), &pattern.tile, &scale_dtype, &c->error));
-  if (json_object_set_new(r->metadata, FP8_VERSION_KEY, json_sprintf("%d", FP8_FILE_VERSION)) ||
+  if (json_object_set_new(r->metadata, FILE_VERSION_KEY, json_sprintf("%d", FILE_VERSION)) ||
       json_object_set_new(r->metadata, CLI_SCALING_KEY, json_string(scaling_of(c))))
     return fp8_fail_memory(&c->error);
-  const bool foreign_scales = fp8_file_is_comfyui(r->in.file);
+  const bool foreign_scales = model_file_is_comfyui(r->in.file);
   for (size_t i = 0; i < r->in.count; i++) {
-    const fp8_source *source = &r->in.sources[i];
+    const pipeline_source *source = &r->in.sources[i];
     if (foreign_scales && fp8_is_fp8(source->data->dtype) && !source->scale)
       return fp8_fail(
           &c->error, FP8D_INVALID,
@@ -79,12 +79,12 @@ static fp8d_status plan(cli_rewrite *r) {
     }
     FP8_TRY(check_source(c, r->in.file, source));
     FP8_TRY(record_dtype(r, source));
-    fp8_file_job *job = &r->jobs[i];
+    pipeline_job *job = &r->jobs[i];
     *job = pattern;
     job->x = *source;
-    FP8_TRY(fp8_writer_add_like(r->writer, source->data, format_of(c), &job->out, &c->error));
-    FP8_TRY(fp8_writer_add_scales(r->writer, source->data, FP8_SCALE_SUFFIX, job->tile, scale_dtype,
-                                  &job->out_scale, &c->error));
+    FP8_TRY(file_writer_add_like(r->writer, source->data, format_of(c), &job->out, &c->error));
+    FP8_TRY(file_writer_add_scales(r->writer, source->data, FILE_SCALE_SUFFIX, job->tile,
+                                   scale_dtype, &job->out_scale, &c->error));
   }
   cli_warn_of_f64(&r->in, "copied");
   return FP8D_OK;
@@ -103,13 +103,14 @@ static void print(const cli_rewrite *r) {
   cli_print_rewrite(r, "Quantized", how);
   const fp8d_stats total = total_stats(r);
   printf("  error   relative RMS %.3g%%, SNR %.1f dB, largest %.3g; %.0f clipped, %.0f flushed\n",
-         100 * fp8_stats_relative_rms(&total), fp8_stats_snr_db(&total), total.max_error,
+         100 * pipeline_stats_relative_rms(&total), pipeline_stats_snr_db(&total), total.max_error,
          total.clipped, total.flushed);
   if (r->changed < 2 || total.error_squares == 0) return;
-  const fp8_file_job *worst = r->jobs;
-  for (const fp8_file_job *job = r->jobs; job < r->jobs + r->in.count; job++)
-    if (fp8_stats_relative_rms(&job->stats) > fp8_stats_relative_rms(&worst->stats)) worst = job;
-  printf("  worst   relative RMS %.3g%% in %s\n", 100 * fp8_stats_relative_rms(&worst->stats),
+  const pipeline_job *worst = r->jobs;
+  for (const pipeline_job *job = r->jobs; job < r->jobs + r->in.count; job++)
+    if (pipeline_stats_relative_rms(&job->stats) > pipeline_stats_relative_rms(&worst->stats))
+      worst = job;
+  printf("  worst   relative RMS %.3g%% in %s\n", 100 * pipeline_stats_relative_rms(&worst->stats),
          cli_safe(worst->x.data->name).text);
 }
 
@@ -119,9 +120,9 @@ static void add_json(const cli_rewrite *r, json_t *report) {
                                            "scaling", scaling_of(r->c)));
   json_object_update_new(report, cli_json_stats(&total));
   json_t *tensors = json_object();
-  for (const fp8_file_job *job = r->jobs; job < r->jobs + r->in.count; job++)
-    if (job->kind == FP8_JOB_QUANTIZE)
-      fp8_name_set(tensors, job->x.data->name, cli_json_stats(&job->stats));
+  for (const pipeline_job *job = r->jobs; job < r->jobs + r->in.count; job++)
+    if (job->kind == PIPELINE_JOB_QUANTIZE)
+      file_name_set(tensors, job->x.data->name, cli_json_stats(&job->stats));
   json_object_set_new(report, "tensors", tensors);
 }
 

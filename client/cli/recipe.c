@@ -95,8 +95,8 @@ static fp8d_status show(cli *c, json_t *recipe) {
   const int64_t slots = cli_count(recipe, "slots");
   float *values = fp8_arena_alloc(&c->arena, (size_t)slots, 2 * sizeof *values);
   if (!values) return fp8_fail_memory(&c->error);
-  const fp8d_tensor parts[] = {fp8_resident(c->arguments[0], FP8D_PART_SCALE),
-                               fp8_resident(c->arguments[0], FP8D_PART_AMAX)};
+  const fp8d_tensor parts[] = {store_resident(c->arguments[0], FP8D_PART_SCALE),
+                               store_resident(c->arguments[0], FP8D_PART_AMAX)};
   const fp8d_tensor out[] = {fp8_vector(FP8D_F32, slots, values),
                              fp8_vector(FP8D_F32, slots, values + slots)};
   FP8_TRY(cli_run(c, &FP8D_OP(FP8D_OP_COPY, .x = {parts, 2}, .out = {out, 2}), 1, NULL));
@@ -132,7 +132,7 @@ static fp8d_status run_set(cli *c) {
     values[i] = (float)cli_number(c, options[i], 0);
     if (values[i] < 0 || !isfinite(values[i]) || (parts[i] == FP8D_PART_SCALE && values[i] == 0))
       return cli_usage(c, "--%s must be positive and fit f32", options[i]);
-    const fp8d_tensor part = fp8_resident(c->arguments[0], parts[i]);
+    const fp8d_tensor part = store_resident(c->arguments[0], parts[i]);
     x[count] = fp8_vector(FP8D_F32, 1, &values[i]);
     out[count++] = fp8_tensor_narrow(&part, (fp8_range){cli_integer(c, "slot", 0), 1});
   }

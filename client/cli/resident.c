@@ -33,7 +33,7 @@ fp8d_status cli_named_tensors(cli *c, size_t first, fp8d_list *list) {
   fp8d_tensor *tensors = fp8_arena_alloc(&c->arena, count, sizeof *tensors);
   if (!tensors) return fp8_fail_memory(&c->error);
   for (size_t i = 0; i < count; i++)
-    tensors[i] = fp8_resident(c->arguments[first + i], FP8D_PART_DATA);
+    tensors[i] = store_resident(c->arguments[first + i], FP8D_PART_DATA);
   *list = (fp8d_list){tensors, count};
   return FP8D_OK;
 }

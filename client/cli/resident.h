@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/cli/print.h"
-#include "store/transfer.h"
+#include "files/store/transfer.h"
 
 /* How a new FP8 tensor is kept. */
 #define CLI_STORAGE_OPTIONS                                                                        \

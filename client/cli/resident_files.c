@@ -15,50 +15,51 @@ static fp8d_status run_batch(void *context, const fp8d_op *ops, size_t count, ch
   return cli_run(context, ops, count, NULL);
 }
 
-static fp8d_status whole_entry(fp8_transfer *transfer, const fp8_entry *entry,
+static fp8d_status whole_entry(store_transfer *transfer, const file_entry *entry,
                                fp8d_tensor *tensor) {
-  FP8_TRY(fp8_transfer_tensor(transfer, entry, (fp8_range){0, entry->elements}, tensor));
-  const fp8d_tensor shaped = fp8_entry_tensor(entry);
+  FP8_TRY(store_transfer_tensor(transfer, entry, (fp8_range){0, entry->elements}, tensor));
+  const fp8d_tensor shaped = file_entry_tensor(entry);
   tensor->rank = shaped.rank;
   memcpy(tensor->shape, shaped.shape, sizeof shaped.shape);
   return FP8D_OK;
 }
 
-static fp8d_status check_storable(cli *c, const fp8_source *source) {
-  const fp8_entry *data = source->data;
+static fp8d_status check_storable(cli *c, const pipeline_source *source) {
+  const file_entry *data = source->data;
   if (!data->dtype)
     return fp8_fail(&c->error, FP8D_UNSUPPORTED, "%s: %s cannot be resident", data->name,
-                    fp8_type_text(data->type));
-  if (!fp8_is_fp8(data->dtype) || fp8_source_check(source, &c->error) == FP8D_OK) return FP8D_OK;
+                    file_type_text(data->type));
+  if (!fp8_is_fp8(data->dtype) || pipeline_source_check(source, &c->error) == FP8D_OK)
+    return FP8D_OK;
   fp8_error_prefix(&c->error, "%s", data->name);
   return c->error.status;
 }
 
 /* As the engine keeps them: F32 or E8M0, in the shape that the tile gives. */
-static fp8d_status read_scales(fp8_transfer *transfer, const fp8_source *source,
+static fp8d_status read_scales(store_transfer *transfer, const pipeline_source *source,
                                const fp8d_tensor *codes, fp8d_tensor *scales) {
-  const fp8_entry *entry = source->scale;
-  *scales = (fp8d_tensor){.dtype = fp8_scale_dtype(entry)};
+  const file_entry *entry = source->scale;
+  *scales = (fp8d_tensor){.dtype = pipeline_scale_dtype(entry)};
   FP8_TRY(fp8d_scale_shape(codes, source->tile, scales, transfer->error));
   scales->data = fp8_arena_alloc(&transfer->arena, (size_t)fp8_tensor_bytes(scales), 1);
   if (!scales->data) return fp8_fail_memory(transfer->error);
   if (scales->dtype == FP8D_E8M0)
-    return fp8_entry_read(entry, 0, scales->data, entry->bytes, transfer->error);
-  return fp8_entry_read_f32(entry, (fp8_range){0, entry->elements}, scales->data, transfer->error);
+    return file_entry_read(entry, 0, scales->data, entry->bytes, transfer->error);
+  return file_entry_read_f32(entry, (fp8_range){0, entry->elements}, scales->data, transfer->error);
 }
 
 /* `create` is NULL if the tensor is there already. */
-static fp8d_status put_one(cli *c, fp8_transfer *transfer, const fp8_source *source,
+static fp8d_status put_one(cli *c, store_transfer *transfer, const pipeline_source *source,
                            const char *name, fp8d_op *create, cli_nonfinite *met) {
   fp8d_tensor x;
   fp8d_tensor inverse;
-  FP8_TRY(fp8_transfer_reserve(transfer, 2, source->data->bytes));
+  FP8_TRY(store_transfer_reserve(transfer, 2, source->data->bytes));
   FP8_TRY(whole_entry(transfer, source->data, &x));
   if (source->scale) FP8_TRY(read_scales(transfer, source, &x, &inverse));
   if (fp8_is_float(x.dtype) || source->scale)
     cli_nonfinite_add(met, source->data->name,
-                      fp8_count_nonfinite(x.dtype, x.data, source->data->elements) > 0, 0);
-  const fp8d_tensor out = fp8_resident(name, FP8D_PART_DATA);
+                      file_count_nonfinite(x.dtype, x.data, source->data->elements) > 0, 0);
+  const fp8d_tensor out = store_resident(name, FP8D_PART_DATA);
   if (create) {
     fp8d_op op = *create;
     fp8d_tensor made = x;
@@ -79,13 +80,13 @@ static fp8d_status put_one(cli *c, fp8_transfer *transfer, const fp8_source *sou
       op = FP8D_OP(FP8D_OP_CREATE, .out = op.out);
     }
     create->slot += op.recipe != NULL;
-    FP8_TRY(fp8_transfer_add(transfer, &op));
+    FP8_TRY(store_transfer_add(transfer, &op));
   }
-  return fp8_transfer_add(transfer, &FP8D_OP(FP8D_OP_WRITE, .x = {&x, 1}, .out = {&out, 1},
-                                             .scale_inv = {&inverse, source->scale != NULL}));
+  return store_transfer_add(transfer, &FP8D_OP(FP8D_OP_WRITE, .x = {&x, 1}, .out = {&out, 1},
+                                               .scale_inv = {&inverse, source->scale != NULL}));
 }
 
-static fp8d_status put_all(cli *c, cli_input *input, json_t *existing, fp8_transfer *transfer) {
+static fp8d_status put_all(cli *c, cli_input *input, json_t *existing, store_transfer *transfer) {
   const char *only = c->argument_count > 1 ? c->arguments[1] : NULL;
   size_t count = 0;
   for (size_t i = 0; i < input->count; i++)
@@ -99,12 +100,12 @@ static fp8d_status put_all(cli *c, cli_input *input, json_t *existing, fp8_trans
 
   fp8d_op create = cli_create_op(c);
   cli_nonfinite met = {0};
-  for (const fp8_source *source = input->sources; source < input->sources + count; source++) {
+  for (const pipeline_source *source = input->sources; source < input->sources + count; source++) {
     const char *name = cli_text(c, "as", source->data->name);
     FP8_TRY(
         put_one(c, transfer, source, name, json_object_get(existing, name) ? NULL : &create, &met));
   }
-  FP8_TRY(fp8_transfer_flush(transfer));
+  FP8_TRY(store_transfer_flush(transfer));
   cli_nonfinite_warn(&met);
   return cli_print_done(c);
 }
@@ -119,7 +120,7 @@ static fp8d_status run_put(cli *c) {
     json_object_set_new(existing, cli_field(json_array_get(tensors, i), "name"), json_true());
   json_decref(report);
   cli_values values;
-  fp8_transfer transfer = {&(fp8_runner){run_batch, c}, &c->error};
+  store_transfer transfer = {&(store_runner){run_batch, c}, &c->error};
   fp8d_status status = cli_open_values(c, c->arguments[0], &values);
   if (!status) status = put_all(c, &values.in, existing, &transfer);
   fp8_arena_free(&transfer.arena);
@@ -141,11 +142,11 @@ CLI_COMMAND(
     .examples = CLI_EXAMPLES({"fp8 tensor put model.safetensors --scaling row --server local",
                               "Every tensor, with one scale for each row"}));
 
-static fp8d_status add_output(fp8_writer *writer, const char *name, fp8d_tensor shape,
-                              bool transposed, const fp8_entry **entry, fp8d_error *error) {
+static fp8d_status add_output(file_writer *writer, const char *name, fp8d_tensor shape,
+                              bool transposed, const file_entry **entry, fp8d_error *error) {
   if (transposed) fp8_tensor_transpose_shape(&shape);
-  return fp8_writer_add(writer, name, fp8_type_of(shape.dtype), shape.rank, shape.shape, entry,
-                        error);
+  return file_writer_add(writer, name, file_type_of(shape.dtype), shape.rank, shape.shape, entry,
+                         error);
 }
 
 /* The values are gone once the transfer has written them. */
@@ -154,14 +155,15 @@ static fp8d_status run_read(void *context, const fp8d_op *ops, size_t count, cha
   FP8_TRY(run_batch(context, ops, count, report, error));
   const fp8d_tensor *out = ops->out.tensors;
   if (!ops->out.count || !fp8_is_float(out->dtype)) return FP8D_OK;
-  const int64_t found = fp8_count_nonfinite(out->dtype, out->data, fp8_tensor_elements(out));
+  const int64_t found = file_count_nonfinite(out->dtype, out->data, fp8_tensor_elements(out));
   if (found)
     cli_warn("as %s, tensor '%s' has %lld Inf or NaN value%s", fp8d_dtype_name(out->dtype),
              ops->x.tensors->name, (long long)found, cli_plural(found));
   return FP8D_OK;
 }
 
-static fp8d_status get(cli *c, const json_t *record, fp8_writer *writer, fp8_transfer *transfer) {
+static fp8d_status get(cli *c, const json_t *record, file_writer *writer,
+                       store_transfer *transfer) {
   const json_t *scaling = json_object_get(json_object_get(record, "storage"), "scaling");
   const bool scaled = json_is_true(json_object_get(record, "scaled"));
   const bool transposed = cli_has(c, "transposed");
@@ -169,26 +171,26 @@ static fp8d_status get(cli *c, const json_t *record, fp8_writer *writer, fp8_tra
   if (widens && transposed)
     return cli_usage(c, "--transposed reads stored values, so it takes no dtype");
   fp8d_tensor shape = {0};
-  FP8_TRY(fp8_store_read_shape(record, &shape, &c->error));
+  FP8_TRY(store_read_shape(record, &shape, &c->error));
   if (widens)
     shape.dtype = cli_dtype(c, "dtype", fp8d_dtype_from_name(cli_field(scaling, "nominal_dtype")));
-  const fp8_entry *entries[2] = {NULL};
+  const file_entry *entries[2] = {NULL};
   FP8_TRY(add_output(writer, c->arguments[0], shape, transposed, &entries[0], &c->error));
   if (scaled && !widens) {
     fp8d_tensor scales = {.dtype = fp8d_dtype_from_name(cli_field(scaling, "scale_dtype"))};
-    const fp8d_tile tile = fp8_store_read_tile(scaling);
+    const fp8d_tile tile = store_read_tile(scaling);
     FP8_TRY(fp8d_scale_shape(&shape, tile, &scales, &c->error));
-    char name[FP8D_MAX_NAME + sizeof FP8_SCALE_SUFFIX];
-    snprintf(name, sizeof name, "%s" FP8_SCALE_SUFFIX, c->arguments[0]);
+    char name[FP8D_MAX_NAME + sizeof FILE_SCALE_SUFFIX];
+    snprintf(name, sizeof name, "%s" FILE_SCALE_SUFFIX, c->arguments[0]);
     FP8_TRY(add_output(writer, name, scales, transposed && scales.rank, &entries[1], &c->error));
   }
   json_t *metadata =
       json_pack("{ss*}", CLI_DTYPE_KEY, entries[1] ? cli_field(scaling, "nominal_dtype") : NULL);
-  const fp8d_status begun = fp8_writer_begin(writer, metadata, &c->error);
+  const fp8d_status begun = file_writer_begin(writer, metadata, &c->error);
   json_decref(metadata);
   FP8_TRY(begun);
 
-  const fp8d_tensor x = fp8_resident(c->arguments[0], FP8D_PART_DATA);
+  const fp8d_tensor x = store_resident(c->arguments[0], FP8D_PART_DATA);
   fp8d_op read = FP8D_OP(FP8D_OP_READ, .x = {&x, 1});
   fp8d_list *lists[] = {transposed ? &read.transposed : &read.out,
                         transposed ? &read.transposed_scale_inv : &read.scale_inv};
@@ -197,22 +199,22 @@ static fp8d_status get(cli *c, const json_t *record, fp8_writer *writer, fp8_tra
     FP8_TRY(whole_entry(transfer, entries[i], &tensors[i]));
     *lists[i] = (fp8d_list){&tensors[i], 1};
   }
-  FP8_TRY(fp8_transfer_add(transfer, &read));
-  FP8_TRY(fp8_transfer_flush(transfer));
-  return fp8_writer_commit(writer, &c->error);
+  FP8_TRY(store_transfer_add(transfer, &read));
+  FP8_TRY(store_transfer_flush(transfer));
+  return file_writer_commit(writer, &c->error);
 }
 
 static fp8d_status run_get(cli *c) {
-  const fp8d_tensor x = fp8_resident(c->arguments[0], FP8D_PART_DATA);
+  const fp8d_tensor x = store_resident(c->arguments[0], FP8D_PART_DATA);
   json_t *report;
   FP8_TRY(cli_describe(c, (fp8d_list){&x, 1}, NULL, &report));
-  fp8_writer *writer = NULL;
-  fp8_transfer transfer = {&(fp8_runner){run_read, c}, &c->error};
+  file_writer *writer = NULL;
+  store_transfer transfer = {&(store_runner){run_read, c}, &c->error};
   fp8d_status status = cli_new_writer(c, c->arguments[1], &writer);
   if (!status)
     status = get(c, json_array_get(json_object_get(report, "tensors"), 0), writer, &transfer);
   fp8_arena_free(&transfer.arena);
-  fp8_writer_close(writer);
+  file_writer_close(writer);
   json_decref(report);
   return status ? status : cli_print_done(c);
 }

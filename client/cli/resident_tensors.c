@@ -24,7 +24,7 @@ static void add_row(cli_table *table, const json_t *tensor) {
   const json_t *scaling =
       json_is_true(json_object_get(tensor, "scaled")) ? json_object_get(storage, "scaling") : NULL;
   fp8d_tensor shape = {0};
-  fp8_store_read_shape(tensor, &shape, NULL);
+  store_read_shape(tensor, &shape, NULL);
   cli_cell(table, "%s", cli_field(tensor, "name"));
   cli_cell(table, "%s", cli_field(tensor, "dtype"));
   cli_cell(table, "%s", fp8_shape_of(&shape).text);
@@ -60,7 +60,7 @@ CLI_COMMAND(tensor_list, .name = "tensor list", .arguments = "[NAME...]", .secti
             .examples = CLI_EXAMPLES({"fp8 tensor list --server local", "All of this user's"}));
 
 static fp8d_status run_create(cli *c) {
-  fp8d_tensor tensor = fp8_resident(c->arguments[0], FP8D_PART_DATA);
+  fp8d_tensor tensor = store_resident(c->arguments[0], FP8D_PART_DATA);
   FP8_TRY(parse_shape(c, c->arguments[1], &tensor));
   tensor.dtype = cli_dtype(c, "dtype", FP8D_DTYPE_UNSET);
   fp8d_op op = cli_create_op(c);
@@ -99,12 +99,12 @@ static fp8d_status take_rows(cli *c, const char *text, fp8d_tensor *x, fp8d_tens
 }
 
 static fp8d_status run_view(cli *c) {
-  fp8d_tensor x = fp8_resident(c->arguments[0], FP8D_PART_DATA);
-  fp8d_tensor view = fp8_resident(c->arguments[1], FP8D_PART_DATA);
+  fp8d_tensor x = store_resident(c->arguments[0], FP8D_PART_DATA);
+  fp8d_tensor view = store_resident(c->arguments[1], FP8D_PART_DATA);
   json_t *report;
   FP8_TRY(cli_describe(c, (fp8d_list){&x, 1}, NULL, &report));
   const fp8d_status status =
-      fp8_store_read_shape(json_array_get(json_object_get(report, "tensors"), 0), &view, &c->error);
+      store_read_shape(json_array_get(json_object_get(report, "tensors"), 0), &view, &c->error);
   json_decref(report);
   FP8_TRY(status);
   if (cli_has(c, "rows")) FP8_TRY(take_rows(c, cli_text(c, "rows", NULL), &x, &view));
@@ -122,8 +122,8 @@ CLI_COMMAND(tensor_view, .name = "tensor view", .arguments = "NAME NEW", .sectio
                                       "The first 1,024 rows"}));
 
 static fp8d_status derive(cli *c, fp8d_op_kind kind, fp8d_dtype dtype) {
-  const fp8d_tensor x = fp8_resident(c->arguments[0], FP8D_PART_DATA);
-  fp8d_tensor out = fp8_resident(c->arguments[1], FP8D_PART_DATA);
+  const fp8d_tensor x = store_resident(c->arguments[0], FP8D_PART_DATA);
+  fp8d_tensor out = store_resident(c->arguments[1], FP8D_PART_DATA);
   out.dtype = dtype;
   return cli_change_state(c, &FP8D_OP(kind, .x = {&x, 1}, .out = {&out, 1}), 1);
 }

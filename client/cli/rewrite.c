@@ -2,32 +2,32 @@
 
 #include <stdio.h>
 
-#include "client/checkpoint/disk.h"
 #include "core/clock.h"
+#include "models/disk.h"
 
 static bool is_about_quantization(const char *key) {
-  return strcmp(key, FP8_VERSION_KEY) == 0 || strcmp(key, CLI_SCALING_KEY) == 0 ||
+  return strcmp(key, FILE_VERSION_KEY) == 0 || strcmp(key, CLI_SCALING_KEY) == 0 ||
          strcmp(key, CLI_DTYPE_KEY) == 0 ||
          strncmp(key, CLI_DTYPE_KEY ".", sizeof CLI_DTYPE_KEY) == 0;
 }
 
 static fp8d_status prepare(cli_rewrite *r) {
   cli *c = r->c;
-  if (fp8_disk_is_directory(c->arguments[0]))
+  if (model_disk_is_directory(c->arguments[0]))
     return fp8_fail(
         &c->error, FP8D_INVALID,
         "%s: it is a directory: name a file in it, or quantize a whole model with 'fp8 convert'",
         c->arguments[0]);
   FP8_TRY(cli_new_writer(c, c->arguments[1], &r->writer));
   FP8_TRY(cli_open_input(c, c->arguments[0], &r->in));
-  FP8_TRY(fp8_writer_protect(r->writer, r->in.file, &c->error));
+  FP8_TRY(file_writer_protect(r->writer, r->in.file, &c->error));
   r->input_bytes = r->in.file->identity.st_size;
   if (r->in.file->sibling) r->input_bytes += r->in.file->sibling->identity.st_size;
   r->jobs = fp8_arena_alloc(&c->arena, r->in.count, sizeof *r->jobs);
   r->metadata = json_object();
   if (!r->jobs || !r->metadata) return fp8_fail_memory(&c->error);
   for (size_t i = 0; i < r->in.count; i++)
-    r->jobs[i] = (fp8_file_job){.kind = FP8_JOB_COPY, .x = r->in.sources[i]};
+    r->jobs[i] = (pipeline_job){.kind = PIPELINE_JOB_COPY, .x = r->in.sources[i]};
   const char *key;
   size_t length;
   json_t *value;
@@ -40,17 +40,17 @@ static fp8d_status prepare(cli_rewrite *r) {
 
 static fp8d_status write_output(cli_rewrite *r) {
   cli *c = r->c;
-  for (fp8_file_job *job = r->jobs; job < r->jobs + r->in.count; job++) {
-    if (job->kind == FP8_JOB_COPY)
-      FP8_TRY(fp8_writer_add_like(r->writer, job->x.data, FP8D_DTYPE_UNSET, &job->out, &c->error));
+  for (pipeline_job *job = r->jobs; job < r->jobs + r->in.count; job++) {
+    if (job->kind == PIPELINE_JOB_COPY)
+      FP8_TRY(file_writer_add_like(r->writer, job->x.data, FP8D_DTYPE_UNSET, &job->out, &c->error));
     else
       r->changed++;
   }
-  FP8_TRY(fp8_writer_begin(r->writer, r->metadata, &c->error));
+  FP8_TRY(file_writer_begin(r->writer, r->metadata, &c->error));
   FP8_TRY(cli_run_jobs(c, r->jobs, r->in.count));
-  for (const fp8_file_job *job = r->jobs; job < r->jobs + r->in.count; job++)
+  for (const pipeline_job *job = r->jobs; job < r->jobs + r->in.count; job++)
     cli_nonfinite_add(&r->nonfinite, job->x.data->name, job->nonfinite, job->overflowed);
-  return fp8_writer_commit(r->writer, &c->error);
+  return file_writer_commit(r->writer, &c->error);
 }
 
 static fp8d_status report(const cli_rewrite *r, const cli_rewrite_steps *steps) {
@@ -66,7 +66,7 @@ static fp8d_status report(const cli_rewrite *r, const cli_rewrite_steps *steps) 
                            "input", cli_json_text(c->arguments[0]),
                            "output", cli_json_text(c->arguments[1]),
                            "input_bytes", (json_int_t)r->input_bytes,
-                           "output_bytes", (json_int_t)fp8_writer_bytes(r->writer),
+                           "output_bytes", (json_int_t)file_writer_bytes(r->writer),
                            "copied", (json_int_t)(r->in.count - r->changed),
                            "seconds", r->seconds,
                            "device", cli_json_text(r->device.text),
@@ -86,13 +86,13 @@ fp8d_status cli_rewrite_file(cli *c, const cli_rewrite_steps *steps) {
   r.seconds = (double)(fp8_now_ns() - started + 1) / 1e9;
   if (status == FP8D_OK) status = report(&r, steps);
   json_decref(r.metadata);
-  fp8_writer_close(r.writer);
-  fp8_file_close(r.in.file);
+  file_writer_close(r.writer);
+  file_close(r.in.file);
   return status;
 }
 
 void cli_print_rewrite(const cli_rewrite *r, const char *verb, const char *how) {
-  const int64_t output_bytes = fp8_writer_bytes(r->writer);
+  const int64_t output_bytes = file_writer_bytes(r->writer);
   printf("%s %zu tensor%s%s", verb, r->changed, cli_plural((int64_t)r->changed), how);
   if (r->changed < r->in.count) printf(", copied %zu", r->in.count - r->changed);
   printf("\n  output  %s\n", cli_safe(r->c->arguments[1]).text);

@@ -7,9 +7,9 @@
 typedef struct cli_rewrite {
   cli *c;
   cli_input in;
-  fp8_writer *writer;
+  file_writer *writer;
   json_t *metadata;   /* for OUT: that of IN, without the keys about its quantization */
-  fp8_file_job *jobs; /* one per source; a copy of its data until `plan` changes it */
+  pipeline_job *jobs; /* one per source; a copy of its data until `plan` changes it */
   size_t changed;     /* the jobs that are not copies */
   int64_t input_bytes;
   cli_nonfinite nonfinite;

@@ -9,8 +9,8 @@ enum { HIDDEN = 384, KEYS = 128, WIDE = 1024, WORDS = 2048, LAYERS = 2, MAX_TENS
 
 typedef struct sample {
   cli *c;
-  fp8_writer *writer;
-  const fp8_entry *entries[MAX_TENSORS];
+  file_writer *writer;
+  const file_entry *entries[MAX_TENSORS];
   size_t count;
   uint64_t state;
 } sample;
@@ -34,8 +34,8 @@ static float next_normal(uint64_t *state) {
 /* With `rows` of 0, a vector. */
 static fp8d_status add(sample *s, const char *name, fp8d_dtype dtype, int64_t rows, int64_t cols) {
   const int64_t shape[] = {rows, cols};
-  return fp8_writer_add(s->writer, name, fp8_type_of(dtype), rows ? 2 : 1, shape + !rows,
-                        &s->entries[s->count++], &s->c->error);
+  return file_writer_add(s->writer, name, file_type_of(dtype), rows ? 2 : 1, shape + !rows,
+                         &s->entries[s->count++], &s->c->error);
 }
 
 static fp8d_status add_model(sample *s) {
@@ -58,7 +58,7 @@ static fp8d_status add_model(sample *s) {
 }
 
 /* Rows differ in spread, and a few columns stand far out, as in trained weights. */
-static fp8d_status fill(sample *s, const fp8_entry *entry) {
+static fp8d_status fill(sample *s, const file_entry *entry) {
   const int64_t cols = entry->shape[entry->rank - 1];
   const int64_t width = entry->type->bits / 8;
   const int64_t outlier = (int64_t)(next_random(&s->state) % 97);
@@ -70,7 +70,7 @@ static fp8d_status fill(sample *s, const fp8_entry *entry) {
       const uint32_t bits = fp8_bits(entry->rank == 1 ? 1 + noise : noise);
       memcpy(row + col * width, (const char *)&bits + 4 - width, (size_t)width); /* bf16: the top */
     }
-    FP8_TRY(fp8_entry_write(entry, offset, row, cols * width, &s->c->error));
+    FP8_TRY(file_entry_write(entry, offset, row, cols * width, &s->c->error));
   }
   return FP8D_OK;
 }
@@ -79,10 +79,10 @@ static fp8d_status write_sample(sample *s, const char *path) {
   cli *c = s->c;
   const char *dot = strrchr(path, '.');
   FP8_TRY(dot && strcmp(dot, ".npy") == 0 ? add(s, "x", FP8D_F32, WIDE, HIDDEN) : add_model(s));
-  FP8_TRY(fp8_writer_begin(s->writer, NULL, &c->error));
+  FP8_TRY(file_writer_begin(s->writer, NULL, &c->error));
   for (size_t i = 0; i < s->count; i++) FP8_TRY(fill(s, s->entries[i]));
-  FP8_TRY(fp8_writer_commit(s->writer, &c->error));
-  const int64_t bytes = fp8_writer_bytes(s->writer);
+  FP8_TRY(file_writer_commit(s->writer, &c->error));
+  const int64_t bytes = file_writer_bytes(s->writer);
   if (c->json)
     return cli_print_json(c, json_pack("{so sI si}", "output", cli_json_text(path), "output_bytes",
                                        (json_int_t)bytes, "tensors", (int)s->count));
@@ -100,7 +100,7 @@ static fp8d_status run(cli *c) {
   sample s = {.c = c, .state = (uint64_t)cli_integer(c, "seed", 0)};
   FP8_TRY(cli_new_writer(c, path, &s.writer));
   const fp8d_status status = write_sample(&s, path);
-  fp8_writer_close(s.writer);
+  file_writer_close(s.writer);
   return status;
 }
 

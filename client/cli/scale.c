@@ -7,13 +7,13 @@
 /* The factor that clips the norm of all tensors that are to be scaled. */
 static fp8d_status find_clip_factor(const cli_rewrite *r, float *factor) {
   cli *c = r->c;
-  fp8_file_job *sums = fp8_arena_alloc(&c->arena, r->in.count, sizeof *sums);
+  pipeline_job *sums = fp8_arena_alloc(&c->arena, r->in.count, sizeof *sums);
   if (!sums) return fp8_fail_memory(&c->error);
   size_t count = 0;
-  for (const fp8_file_job *job = r->jobs; job < r->jobs + r->in.count; job++)
-    if (job->kind == FP8_JOB_SCALE)
-      sums[count++] = (fp8_file_job){
-          .kind = FP8_JOB_SUM_SQUARES, .x = job->x, .factor = 1, .require_finite = true};
+  for (const pipeline_job *job = r->jobs; job < r->jobs + r->in.count; job++)
+    if (job->kind == PIPELINE_JOB_SCALE)
+      sums[count++] = (pipeline_job){
+          .kind = PIPELINE_JOB_SUM_SQUARES, .x = job->x, .factor = 1, .require_finite = true};
   FP8_TRY(cli_run_jobs(c, sums, count));
   double total = 0;
   for (size_t i = 0; i < count; i++) total += sums[i].sum;
@@ -26,8 +26,8 @@ static fp8d_status find_clip_factor(const cli_rewrite *r, float *factor) {
 
 static fp8d_status plan(cli_rewrite *r) {
   cli *c = r->c;
-  for (fp8_file_job *job = r->jobs; job < r->jobs + r->in.count; job++) {
-    const fp8_entry *data = job->x.data;
+  for (pipeline_job *job = r->jobs; job < r->jobs + r->in.count; job++) {
+    const file_entry *data = job->x.data;
     if (fp8_is_fp8(data->dtype))
       return fp8_fail(&c->error, FP8D_INVALID, "%s: %s is FP8: run 'fp8 dequantize' first",
                       r->in.file->path, data->name);
@@ -35,9 +35,9 @@ static fp8d_status plan(cli_rewrite *r) {
       FP8_TRY(cli_refuse_plain_npy(c, r->in.file, "f32, f16 or bf16"));
       continue;
     }
-    job->kind = FP8_JOB_SCALE;
-    FP8_TRY(fp8_writer_add_like(r->writer, data, cli_dtype(c, "dtype", data->dtype), &job->out,
-                                &c->error));
+    job->kind = PIPELINE_JOB_SCALE;
+    FP8_TRY(file_writer_add_like(r->writer, data, cli_dtype(c, "dtype", data->dtype), &job->out,
+                                 &c->error));
   }
   cli_warn_of_f64(&r->in, "copied");
   float factor = (float)cli_number(c, "factor", 1);

@@ -11,7 +11,7 @@
 
 typedef struct selftest {
   cli *c;
-  fp8_conformance_summary summary;
+  conf_summary summary;
   json_t *failures;
   FILE *junit_cases; /* NULL without --junit */
   double seconds;
@@ -57,8 +57,8 @@ static fp8d_status download(void *context, void *to, const void *from, size_t by
   return copy(context, to, from, bytes, false, error);
 }
 
-static fp8_target target_of(cli *c) {
-  fp8_target target = {.run = run_batch, .place = place_of(c), .context = c};
+static conf_target target_of(cli *c) {
+  conf_target target = {.run = run_batch, .place = place_of(c), .context = c};
   if (strcmp(cli_text(c, "memory", "private"), "private") == 0) return target;
   target.alloc = allocate;
   target.free = release;
@@ -79,7 +79,7 @@ static void print_xml(FILE *to, const char *text) {
 }
 
 /* `verdict` is the element that a case with a `failure` gets. */
-static void add_junit_case(const selftest *t, const fp8_case_result *result, const char *verdict) {
+static void add_junit_case(const selftest *t, const conf_case_result *result, const char *verdict) {
   FILE *to = t->junit_cases;
   if (!to) return;
   fprintf(to, "  <testcase classname=\"%.*s\" name=\"%s\" time=\"%.6f\">",
@@ -104,7 +104,7 @@ static void end_group(selftest *t) {
   t->group = (struct group){0};
 }
 
-static void report_failure(const selftest *t, const fp8_case_result *result) {
+static void report_failure(const selftest *t, const conf_case_result *result) {
   json_array_append_new(t->failures, json_pack("{ss so so}", "name", result->name, "failure",
                                                cli_json_text(result->failure), "minimal",
                                                cli_json_text(result->minimal)));
@@ -115,7 +115,7 @@ static void report_failure(const selftest *t, const fp8_case_result *result) {
          cli_integer(t->c, "seed", 0), result->name);
 }
 
-static void report(void *context, const fp8_case_result *result) {
+static void report(void *context, const conf_case_result *result) {
   selftest *t = context;
   char group[sizeof t->group.name] = "";
   snprintf(group, sizeof group, "%.*s", (int)strcspn(result->name, "/"), result->name);
@@ -131,17 +131,17 @@ static void report(void *context, const fp8_case_result *result) {
 
 static fp8d_status run_cases(selftest *t) {
   cli *c = t->c;
-  fp8_conformance_options options = cli_case_options(c, NULL);
+  conf_options options = cli_case_options(c, NULL);
   options.max_failures = (int)fp8_min(cli_integer(c, "max-failures", 10), INT32_MAX);
   options.report = report;
   options.context = t;
-  const fp8_target target = target_of(c);
-  const fp8d_status status = fp8_conformance_run(&target, &options, &t->summary, &c->error);
+  const conf_target target = target_of(c);
+  const fp8d_status status = conf_run(&target, &options, &t->summary, &c->error);
   end_group(t);
   return status;
 }
 
-static fp8d_status save_junit(const selftest *t, fp8_output *output, const char *cases, bool broke,
+static fp8d_status save_junit(const selftest *t, file_output *output, const char *cases, bool broke,
                               fp8d_error *error) {
   char *text;
   const int length =
@@ -154,35 +154,35 @@ static fp8d_status save_junit(const selftest *t, fp8_output *output, const char 
                t->summary.passed + t->summary.failed + broke, t->summary.failed, broke, t->seconds,
                cli_integer(t->c, "seed", 0), cli_level(t->c), cases);
   if (length < 0) return fp8_fail_memory(error);
-  const fp8d_status status = fp8_output_write(output, 0, text, length, error);
+  const fp8d_status status = file_output_write(output, 0, text, length, error);
   free(text);
-  return status == FP8D_OK ? fp8_output_commit(output, error) : status;
+  return status == FP8D_OK ? file_output_commit(output, error) : status;
 }
 
 /* The file is opened first, so that a bad path costs no run, and is written also if the run breaks
  * off, so that the results so far are kept. */
 static fp8d_status run_with_junit(selftest *t, const char *path) {
   fp8d_error *error = &t->c->error;
-  fp8_output *output;
-  FP8_TRY(fp8_output_open(path, 0, &output, error));
+  file_output *output;
+  FP8_TRY(file_output_open(path, 0, &output, error));
   char *cases = NULL;
   size_t size;
   t->junit_cases = open_memstream(&cases, &size);
   fp8d_status status = t->junit_cases ? run_cases(t) : fp8_fail_memory(error);
-  if (status != FP8D_OK) add_junit_case(t, &(fp8_case_result){"run", error->message, ""}, "error");
+  if (status != FP8D_OK) add_junit_case(t, &(conf_case_result){"run", error->message, ""}, "error");
   if (t->junit_cases && fclose(t->junit_cases) != 0) status = fp8_fail_memory(error);
   if (status == FP8D_OK)
     status = save_junit(t, output, cases, false, error);
   else if (cases && t->summary.passed + t->summary.failed > 0)
     save_junit(t, output, cases, true, NULL);
   free(cases);
-  fp8_output_close(output);
+  file_output_close(output);
   return status;
 }
 
 static fp8d_status conclude(const selftest *t, const char *device) {
   cli *c = t->c;
-  const fp8_conformance_summary *summary = &t->summary;
+  const conf_summary *summary = &t->summary;
   const json_int_t seed = cli_integer(c, "seed", 0);
   if (c->json)
     FP8_TRY(cli_print_json(
@@ -200,19 +200,19 @@ static fp8d_status conclude(const selftest *t, const char *device) {
   return FP8D_OK;
 }
 
-static fp8d_status print_case(void *context, const fp8_case *spec, fp8d_error *error) {
+static fp8d_status print_case(void *context, const conf_case *spec, fp8d_error *error) {
   json_t *names = context;
-  if (!names) puts(fp8_case_describe(spec).text);
-  if (names && json_array_append_new(names, json_string(fp8_case_name(spec).text)) != 0)
+  if (!names) puts(conf_case_describe(spec).text);
+  if (names && json_array_append_new(names, json_string(conf_case_name(spec).text)) != 0)
     return fp8_fail_memory(error);
   return FP8D_OK;
 }
 
 static fp8d_status list_cases(cli *c) {
-  const fp8_conformance_options options = cli_case_options(c, NULL);
+  const conf_options options = cli_case_options(c, NULL);
   json_t *names = c->json ? json_array() : NULL;
   if (c->json && !names) return fp8_fail_memory(&c->error);
-  fp8d_status status = fp8_cases_visit(&options, print_case, names, &c->error);
+  fp8d_status status = conf_cases_visit(&options, print_case, names, &c->error);
   if (status == FP8D_OK && names) status = cli_print_json(c, json_pack("{sO}", "cases", names));
   json_decref(names);
   return status;

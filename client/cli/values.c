@@ -2,18 +2,18 @@
 
 #include <sys/resource.h>
 
-#include "client/checkpoint/disk.h"
-#include "client/checkpoint/roles.h"
+#include "models/disk.h"
+#include "models/roles.h"
 
 bool cli_is_model(const cli *c, const char *path) {
-  if (fp8_disk_is_directory(path)) return true;
+  if (model_disk_is_directory(path)) return true;
   struct stat about;
-  fp8_file *file;
+  file_reader *file;
   if (cli_has(c, "input-scaling") || stat(path, &about) != 0 || !S_ISREG(about.st_mode) ||
-      fp8_file_open(path, &(fp8_open_options){.headers_only = true}, &file, NULL) != FP8D_OK)
+      file_open(path, &(file_open_options){.headers_only = true}, &file, NULL) != FP8D_OK)
     return false;
-  const bool is_model = fp8_file_is_comfyui(file);
-  fp8_file_close(file);
+  const bool is_model = model_file_is_comfyui(file);
+  file_close(file);
   return is_model;
 }
 
@@ -23,23 +23,23 @@ static bool is_hub_name(const char *path) {
   if (!slash || strchr("/.~", *path) || !slash[1] || strchr(slash + 1, '/')) return false;
   char owner[128];
   snprintf(owner, sizeof owner, "%.*s", (int)(slash - path), path);
-  return !fp8_disk_exists(owner);
+  return !model_disk_exists(owner);
 }
 
 fp8d_status cli_check_input_scaling(cli *c, size_t inputs) {
   for (size_t i = 0; i < inputs; i++)
-    if (!fp8_disk_is_directory(c->arguments[i])) return FP8D_OK;
+    if (!model_disk_is_directory(c->arguments[i])) return FP8D_OK;
   if (!cli_has(c, "input-scaling")) return FP8D_OK;
   return cli_usage(c, "--input-scaling is for tensor files; a model's config gives its scaling");
 }
 
-fp8d_status cli_open_model(cli *c, const char *path, fp8_model *model) {
+fp8d_status cli_open_model(cli *c, const char *path, model_checkpoint *model) {
   struct rlimit files; /* every shard stays open, and some models have a thousand */
   if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
-  const fp8d_status status = fp8_model_open(model, path, &c->error);
+  const fp8d_status status = model_open(model, path, &c->error);
   if (status != FP8D_NOT_FOUND || !is_hub_name(path)) return status;
   return fp8_fail(
       &c->error, status,
@@ -51,18 +51,18 @@ fp8d_status cli_open_values(cli *c, const char *path, cli_values *values) {
   *values = (cli_values){0};
   cli_input *in = &values->in;
   if (!cli_is_model(c, path)) return cli_open_input(c, path, in);
-  const fp8_model *model = &values->model;
+  const model_checkpoint *model = &values->model;
   FP8_TRY(cli_open_model(c, path, &values->model));
-  FP8_TRY(fp8_roles_require_readable(model, &c->error));
+  FP8_TRY(model_roles_require_readable(model, &c->error));
   in->sources = fp8_arena_alloc(&c->arena, model->count, sizeof *in->sources);
   if (!in->sources) return fp8_fail_memory(&c->error);
-  for (const fp8_member *m = model->tensors; m < model->tensors + model->count; m++)
-    if (m->role != FP8_ROLE_SCALE && m->role != FP8_ROLE_AUXILIARY)
+  for (const model_member *m = model->tensors; m < model->tensors + model->count; m++)
+    if (m->role != MODEL_ROLE_SCALE && m->role != MODEL_ROLE_AUXILIARY)
       in->sources[in->count++] = m->source;
   return FP8D_OK;
 }
 
 void cli_close_values(cli_values *values) {
-  fp8_model_close(&values->model);
-  fp8_file_close(values->in.file);
+  model_close(&values->model);
+  file_close(values->in.file);
 }

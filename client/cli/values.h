@@ -1,12 +1,12 @@
 /* The input of a command that only reads values: a tensor file or a whole model. */
 #pragma once
 
-#include "client/checkpoint/model.h"
 #include "client/cli/sources.h"
+#include "models/model.h"
 
 typedef struct cli_values {
   cli_input in; /* of a model: with no file, and without what only serves its quantization */
-  fp8_model model;
+  model_checkpoint model;
 } cli_values;
 
 /* Close them in any case. */
@@ -20,4 +20,4 @@ bool cli_is_model(const cli *c, const char *path);
 fp8d_status cli_check_input_scaling(cli *c, size_t inputs);
 
 /* Close the model in any case. */
-fp8d_status cli_open_model(cli *c, const char *path, fp8_model *model);
+fp8d_status cli_open_model(cli *c, const char *path, model_checkpoint *model);

@@ -6,7 +6,7 @@
 
 #include "client/cli/cases.h"
 #include "client/cli/tensors.h"
-#include "conformance/scene.h"
+#include "conformance/fixture.h"
 #include "files/writer.h"
 
 #define VECTORS_VERSION "1"
@@ -17,19 +17,19 @@ typedef struct stored {
   char name[48]; /* after its first use: "0.scale_inv.2" */
   const fp8d_tensor *first_use;
   bool is_input, is_output;
-  const fp8_entry *before, *after;
+  const file_entry *before, *after;
 } stored;
 
 typedef struct stored_case {
-  fp8_case spec;
+  conf_case spec;
   stored *buffers;
   struct stored_case *next;
 } stored_case;
 
 typedef struct vectors {
   fp8_arena *arena;
-  fp8_writer *writer;
-  fp8_scene scene;
+  file_writer *writer;
+  conf_fixture fixture;
   json_t *metadata;
   stored_case *cases, **last;
   int64_t count;
@@ -101,9 +101,9 @@ static json_t *describe_op(stored *buffers, const fp8d_op *op, int number) {
 static fp8d_status describe_batch(vectors *v, const char *name, stored *buffers,
                                   fp8d_error *error) {
   json_t *batch = json_array();
-  for (int i = 0, number = 0; i < v->scene.op_count; i++)
-    if (v->scene.ops[i].side != FP8_TARGET_ONLY)
-      json_array_append_new(batch, describe_op(buffers, &v->scene.ops[i].op, number++));
+  for (int i = 0, number = 0; i < v->fixture.op_count; i++)
+    if (v->fixture.ops[i].side != CONF_TARGET_ONLY)
+      json_array_append_new(batch, describe_op(buffers, &v->fixture.ops[i].op, number++));
   char *text = json_dumps(batch, JSON_COMPACT);
   json_decref(batch);
   const int failed = json_object_set_new(v->metadata, name, json_string(text));
@@ -112,21 +112,21 @@ static fp8d_status describe_batch(vectors *v, const char *name, stored *buffers,
 }
 
 static fp8d_status add_entry(vectors *v, const char *case_name, const char *when,
-                             const stored *buffer, const fp8_entry **entry, fp8d_error *error) {
+                             const stored *buffer, const file_entry **entry, fp8d_error *error) {
   fp8d_tensor tensor = *buffer->first_use;
   const int64_t elements =
-      fp8_scene_buffer(&v->scene, &tensor)->bytes / (int64_t)fp8d_dtype_size(tensor.dtype);
+      conf_fixture_buffer(&v->fixture, &tensor)->bytes / (int64_t)fp8d_dtype_size(tensor.dtype);
   if (fp8_tensor_elements(&tensor) != elements) tensor = fp8_vector(tensor.dtype, elements, NULL);
-  char name[sizeof(fp8_case_text) + 64];
+  char name[sizeof(conf_case_text) + 64];
   snprintf(name, sizeof name, "%s/%s/%s", case_name, when, buffer->name);
-  return fp8_writer_add(v->writer, name, fp8_type_of(tensor.dtype), tensor.rank, tensor.shape,
-                        entry, error);
+  return file_writer_add(v->writer, name, file_type_of(tensor.dtype), tensor.rank, tensor.shape,
+                         entry, error);
 }
 
-static fp8d_status declare_case(void *context, const fp8_case *spec, fp8d_error *error) {
+static fp8d_status declare_case(void *context, const conf_case *spec, fp8d_error *error) {
   vectors *v = context;
-  FP8_TRY(fp8_scene_build(&v->scene, spec, error));
-  const size_t count = (size_t)v->scene.buffer_count;
+  FP8_TRY(conf_fixture_build(&v->fixture, spec, error));
+  const size_t count = (size_t)v->fixture.buffer_count;
   stored_case *added = fp8_arena_alloc(v->arena, 1, sizeof *added);
   stored *buffers = fp8_arena_alloc(v->arena, count, sizeof *buffers);
   if (!added || !buffers) return fp8_fail_memory(error);
@@ -134,7 +134,7 @@ static fp8d_status declare_case(void *context, const fp8_case *spec, fp8d_error 
   *v->last = added;
   v->last = &added->next;
   v->count++;
-  const fp8_case_text name = fp8_case_name(spec);
+  const conf_case_text name = conf_case_name(spec);
   FP8_TRY(describe_batch(v, name.text, buffers, error));
   for (stored *buffer = buffers; buffer < buffers + count; buffer++) {
     if (buffer->is_input)
@@ -146,9 +146,9 @@ static fp8d_status declare_case(void *context, const fp8_case *spec, fp8d_error 
 
 static fp8d_status write_buffers(const vectors *v, const stored *buffers, bool solved,
                                  fp8d_error *error) {
-  for (int i = 0; i < v->scene.buffer_count; i++) {
-    const fp8_entry *entry = solved ? buffers[i].after : buffers[i].before;
-    if (entry) FP8_TRY(fp8_entry_write(entry, 0, v->scene.buffers[i].data, entry->bytes, error));
+  for (int i = 0; i < v->fixture.buffer_count; i++) {
+    const file_entry *entry = solved ? buffers[i].after : buffers[i].before;
+    if (entry) FP8_TRY(file_entry_write(entry, 0, v->fixture.buffers[i].data, entry->bytes, error));
   }
   return FP8D_OK;
 }
@@ -156,20 +156,20 @@ static fp8d_status write_buffers(const vectors *v, const stored *buffers, bool s
 /* The header comes first, so each case is built twice and only one is in memory at a time. */
 static fp8d_status write_file(cli *c, vectors *v) {
   fp8d_error *error = &c->error;
-  const fp8_conformance_options options = cli_case_options(c, DEFAULT_FILTER);
+  const conf_options options = cli_case_options(c, DEFAULT_FILTER);
   v->metadata = json_pack("{ss ss so}", "fp8d.vectors", VECTORS_VERSION, "fp8d.level", cli_level(c),
                           "fp8d.seed", json_sprintf("%" PRIu64, options.seed));
   FP8_TRY(cli_new_writer(c, c->arguments[0], &v->writer));
-  FP8_TRY(fp8_cases_visit(&options, declare_case, v, error));
-  FP8_TRY(fp8_writer_begin(v->writer, v->metadata, error));
+  FP8_TRY(conf_cases_visit(&options, declare_case, v, error));
+  FP8_TRY(file_writer_begin(v->writer, v->metadata, error));
   for (const stored_case *each = v->cases; each; each = each->next) {
-    FP8_TRY(fp8_scene_build(&v->scene, &each->spec, error));
+    FP8_TRY(conf_fixture_build(&v->fixture, &each->spec, error));
     FP8_TRY(write_buffers(v, each->buffers, false, error));
-    FP8_TRY(fp8_scene_solve(&v->scene, NULL, error));
+    FP8_TRY(conf_fixture_solve(&v->fixture, NULL, error));
     FP8_TRY(write_buffers(v, each->buffers, true, error));
   }
-  FP8_TRY(fp8_writer_commit(v->writer, error));
-  const int64_t bytes = fp8_writer_bytes(v->writer);
+  FP8_TRY(file_writer_commit(v->writer, error));
+  const int64_t bytes = file_writer_bytes(v->writer);
   if (c->json)
     return cli_print_json(c, json_pack("{so sI sI}", "output", cli_json_text(c->arguments[0]),
                                        "cases", (json_int_t)v->count, "bytes", (json_int_t)bytes));
@@ -181,8 +181,8 @@ static fp8d_status write_file(cli *c, vectors *v) {
 static fp8d_status run(cli *c) {
   vectors v = {.arena = &c->arena, .last = &v.cases};
   const fp8d_status status = write_file(c, &v);
-  fp8_writer_close(v.writer);
-  fp8_scene_free(&v.scene);
+  file_writer_close(v.writer);
+  conf_fixture_free(&v.fixture);
   json_decref(v.metadata);
   return status;
 }

@@ -1,21 +1,21 @@
 /* fp8 verify */
-#include "client/checkpoint/verify.h"
+#include "models/verify.h"
 #include "client/cli/models.h"
 
 enum { PROBLEMS_SHOWN = 50 };
 
-static fp8d_status examine(cli *c, fp8_model *model, fp8_verdict *verdict) {
-  FP8_TRY(fp8_verify_headers(model, verdict, &c->error));
-  fp8_pipeline *pipeline;
+static fp8d_status examine(cli *c, model_checkpoint *model, model_verdict *verdict) {
+  FP8_TRY(model_verify_headers(model, verdict, &c->error));
+  pipeline_runner *pipeline;
   FP8_TRY(cli_open_pipeline(c, &pipeline));
-  cli_progress_start(c, fp8_verify_work(model));
-  const fp8d_status status = fp8_verify_data(model, pipeline, verdict, &c->error);
+  cli_progress_start(c, model_verify_work(model));
+  const fp8d_status status = model_verify_data(model, pipeline, verdict, &c->error);
   cli_progress_end();
-  fp8_pipeline_close(pipeline);
+  pipeline_close(pipeline);
   return status;
 }
 
-static void print_text(const cli *c, const fp8_model *model, const fp8_verdict *verdict) {
+static void print_text(const cli *c, const model_checkpoint *model, const model_verdict *verdict) {
   const size_t problems = json_array_size(verdict->problems.lines);
   cli_print_warnings(&verdict->warnings);
   for (size_t i = 0; i < problems && i < PROBLEMS_SHOWN; i++)
@@ -29,7 +29,7 @@ static void print_text(const cli *c, const fp8_model *model, const fp8_verdict *
            cli_plural((int64_t)model->shard_count), cli_safe(model->layout.method_name).text);
 }
 
-static fp8d_status conclude(cli *c, const fp8_model *model, const fp8_verdict *verdict) {
+static fp8d_status conclude(cli *c, const model_checkpoint *model, const model_verdict *verdict) {
   const size_t problems = verdict->problems.count;
   if (c->json)
     FP8_TRY(cli_print_json(
@@ -37,8 +37,8 @@ static fp8d_status conclude(cli *c, const fp8_model *model, const fp8_verdict *v
                      problems == 0, "quant_method", cli_json_text(model->layout.method_name),
                      "shards", (json_int_t)model->shard_count, "tensors", (json_int_t)model->count,
                      "fp8_tensors", (json_int_t)verdict->fp8_tensors, "problems",
-                     fp8_notes_json(&verdict->problems), "warnings",
-                     fp8_notes_json(&verdict->warnings))));
+                     model_notes_json(&verdict->problems), "warnings",
+                     model_notes_json(&verdict->warnings))));
   else
     print_text(c, model, verdict);
   if (problems == 0) return FP8D_OK;
@@ -47,13 +47,13 @@ static fp8d_status conclude(cli *c, const fp8_model *model, const fp8_verdict *v
 }
 
 static fp8d_status run(cli *c) {
-  fp8_model model;
-  fp8_verdict verdict = {0};
+  model_checkpoint model;
+  model_verdict verdict = {0};
   fp8d_status status = cli_open_model(c, c->arguments[0], &model);
   if (status == FP8D_OK) status = examine(c, &model, &verdict);
   if (status == FP8D_OK) status = conclude(c, &model, &verdict);
-  fp8_verdict_free(&verdict);
-  fp8_model_close(&model);
+  model_verdict_free(&verdict);
+  model_close(&model);
   return status;
 }
 

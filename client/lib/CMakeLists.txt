@@ -1,8 +1,9 @@
 # The programs and tests link the static form; users get the shared one.
-fp8d_folder(fp8_client USES fp8_engine fp8_proto fp8_store m ${CMAKE_DL_LIBS})
+file(GLOB sources CONFIGURE_DEPENDS *.c embedded/*.c local/*.c)
+fp8d_folder(fp8_client SOURCES ${sources} USES fp8_engine fp8_proto fp8_store m ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH libdir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_source_files_properties(grpc_loader.c PROPERTIES
-  COMPILE_DEFINITIONS FP8_LIBDIR_FROM_BINDIR="${libdir}")
+  COMPILE_DEFINITIONS CLIENT_LIBDIR_FROM_BINDIR="${libdir}")
 
 add_library(fp8d_shared SHARED $<TARGET_OBJECTS:fp8_client>)
 target_link_libraries(fp8d_shared PRIVATE fp8_client)

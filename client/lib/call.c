@@ -4,29 +4,29 @@
 #include "client/lib/client.h"
 #include "client/lib/device_calls.h"
 
-fp8d_status fp8_call_begin(fp8_call *call, const fp8d_call_options *options, char ***report,
-                           fp8d_error *error) {
+fp8d_status client_call_begin(client_call *call, const fp8d_call_options *options, char ***report,
+                              fp8d_error *error) {
   fp8d_call_options whole;
-  FP8_TRY(fp8_adopt_struct(&whole, sizeof whole, options, "fp8d_call_options", error));
+  FP8_TRY(client_adopt_struct(&whole, sizeof whole, options, "fp8d_call_options", error));
   *report = whole.report;
   if (whole.report) *whole.report = NULL;
   if (whole.timeout_ms < 0) return fp8_fail(error, FP8D_INVALID, "the timeout is negative");
-  *call = (fp8_call){
+  *call = (client_call){
       .stream = whole.stream, .interrupted = whole.interrupted, .context = whole.context};
   if (whole.timeout_ms)
     call->deadline_ns = fp8_now_ns() + fp8_min(whole.timeout_ms, INT64_MAX / 4000000) * 1000000;
   return FP8D_OK;
 }
 
-fp8d_status fp8_call_set_ops(fp8_call *call, const fp8d_client *client, const fp8d_op *ops,
-                             size_t count, fp8_arena *arena, fp8d_error *error) {
+fp8d_status client_call_set_ops(client_call *call, const fp8d_client *client, const fp8d_op *ops,
+                                size_t count, fp8_arena *arena, fp8d_error *error) {
   if (count && !ops) return fp8_fail(error, FP8D_INVALID, "the operations are NULL");
   if (count > FP8_MAX_OPS) return fp8_batch_check(NULL, count, &call->summary, error);
   fp8d_op *own = fp8_arena_alloc(arena, count, sizeof *own);
   if (!own) return fp8_fail_memory(error);
   for (size_t i = 0; i < count; i++) {
     const void *given = (const char *)ops + i * ops->size;
-    FP8_TRY(fp8_adopt_struct(&own[i], sizeof *own, given, "fp8d_op", error));
+    FP8_TRY(client_adopt_struct(&own[i], sizeof *own, given, "fp8d_op", error));
     if (own[i].size != ops->size)
       return fp8_fail(error, FP8D_INVALID, "operation %zu has another size than the first", i);
     own[i].size = sizeof *own;
@@ -43,11 +43,12 @@ fp8d_status fp8_call_set_ops(fp8_call *call, const fp8d_client *client, const fp
   return FP8D_OK;
 }
 
-fp8d_status fp8_call_run(fp8d_client *client, fp8_call *call, char **report, fp8d_error *error) {
-  FP8_TRY(fp8_call_check(call, error));
-  fp8_transport *transport = client->transport;
+fp8d_status client_call_run(fp8d_client *client, client_call *call, char **report,
+                            fp8d_error *error) {
+  FP8_TRY(client_call_check(call, error));
+  client_transport *transport = client->transport;
   const fp8d_status status = call->summary.has[FP8D_DEVICE] && !transport->methods->alloc_device
-                                 ? fp8_device_run(transport, &client->staging, call, error)
+                                 ? client_device_run(transport, &client->staging, call, error)
                                  : transport->methods->run(transport, call, error);
   if (report && !status)
     *report = call->report;
@@ -58,17 +59,17 @@ fp8d_status fp8_call_run(fp8d_client *client, fp8_call *call, char **report, fp8
 
 fp8d_status fp8d_run(fp8d_client *client, const fp8d_op *ops, size_t count,
                      const fp8d_call_options *options, fp8d_error *error) {
-  fp8_call call;
+  client_call call;
   char **report;
-  fp8_waiter waiter;
-  FP8_TRY(fp8_call_begin(&call, options, &report, error));
-  FP8_TRY(fp8_client_check(client, error));
-  FP8_TRY(fp8_turn_take(client, &waiter, &call, error));
+  client_waiter waiter;
+  FP8_TRY(client_call_begin(&call, options, &report, error));
+  FP8_TRY(client_check(client, error));
+  FP8_TRY(client_turn_take(client, &waiter, &call, error));
   fp8d_error failure;
-  fp8d_status status = fp8_call_set_ops(&call, client, ops, count, &client->arena, &failure);
-  if (!status) status = fp8_call_run(client, &call, report, &failure);
+  fp8d_status status = client_call_set_ops(&call, client, ops, count, &client->arena, &failure);
+  if (!status) status = client_call_run(client, &call, report, &failure);
   fp8_arena_reset(&client->arena);
-  fp8_turn_end(client, &waiter);
+  client_turn_end(client, &waiter);
   if (status && error) *error = failure;
   return status;
 }

@@ -9,15 +9,15 @@ static unsigned forks;
 static void count_fork(void) { forks++; }
 static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
 
-fp8d_status fp8_client_check(const fp8d_client *client, fp8d_error *error) {
+fp8d_status client_check(const fp8d_client *client, fp8d_error *error) {
   if (!client) return fp8_fail(error, FP8D_INVALID, "the client is NULL");
   if (client->forks == forks) return FP8D_OK;
   return fp8_fail(error, FP8D_INVALID,
                   "this client belongs to the process before fork: connect again in the child");
 }
 
-fp8d_status fp8_adopt_struct(void *to, size_t size, const void *from, const char *name,
-                             fp8d_error *error) {
+fp8d_status client_adopt_struct(void *to, size_t size, const void *from, const char *name,
+                                fp8d_error *error) {
   memset(to, 0, size);
   if (!from) return FP8D_OK;
   uint32_t given;
@@ -61,15 +61,15 @@ static fp8d_status apply_defaults(fp8d_connect_options *options, fp8d_error *err
 }
 
 static fp8d_status open_transport(const char *address, const fp8d_connect_options *options,
-                                  fp8_transport **transport, fp8d_error *error) {
+                                  client_transport **transport, fp8d_error *error) {
   if (!address || strcmp(address, "embedded") == 0)
-    return fp8_embedded_open(options, transport, error);
-  if (strcmp(address, "local") == 0) return fp8_local_open(NULL, options, transport, error);
+    return client_embedded_open(options, transport, error);
+  if (strcmp(address, "local") == 0) return client_local_open(NULL, options, transport, error);
   if (strncmp(address, "unix:", 5) == 0 && address[5])
-    return fp8_local_open(address + 5, options, transport, error);
+    return client_local_open(address + 5, options, transport, error);
   const char *port = strrchr(address, ':');
   if (port && port != address && port[1] && !port[1 + strspn(port + 1, "0123456789")])
-    return fp8_grpc_open(address, options, transport, error);
+    return client_grpc_open(address, options, transport, error);
   return fp8_fail(error, FP8D_INVALID,
                   "'%s' is no address: use embedded, local, unix:PATH or HOST:PORT", address);
 }
@@ -83,10 +83,10 @@ fp8d_status fp8d_connect(const char *address, const fp8d_connect_options *option
   if (!client) return fp8_fail(error, FP8D_INVALID, "there is no place for the client");
   *client = NULL;
   fp8d_connect_options whole;
-  FP8_TRY(fp8_adopt_struct(&whole, sizeof whole, options, "fp8d_connect_options", error));
+  FP8_TRY(client_adopt_struct(&whole, sizeof whole, options, "fp8d_connect_options", error));
   FP8_TRY(apply_defaults(&whole, error));
 
-  fp8_transport *transport;
+  client_transport *transport;
   FP8_TRY(open_transport(or_environment(address, "FP8D_SERVER"), &whole, &transport, error));
   fp8d_client *opened = calloc(1, sizeof *opened);
   if (!opened) {
@@ -98,22 +98,22 @@ fp8d_status fp8d_connect(const char *address, const fp8d_connect_options *option
   opened->default_format = whole.default_format;
   opened->forks = forks;
   pthread_mutex_init(&opened->lock, NULL);
-  fp8_condition_init(&opened->moved);
+  engine_condition_init(&opened->moved);
   *client = opened;
   return FP8D_OK;
 }
 
 void fp8d_close(fp8d_client *client) {
   /* After a fork, the threads are gone and the link is the parent's. */
-  if (fp8_client_check(client, NULL) != FP8D_OK) return;
+  if (client_check(client, NULL) != FP8D_OK) return;
   pthread_mutex_lock(&client->lock);
   client->closing = true;
   pthread_cond_broadcast(&client->moved);
   pthread_mutex_unlock(&client->lock);
   if (client->has_worker) pthread_join(client->worker, NULL);
-  fp8_client_free_allocations(client);
+  client_free_allocations(client);
   client->transport->methods->close(client->transport);
-  fp8_device_staging_free(&client->staging);
+  client_device_staging_free(&client->staging);
   fp8_arena_free(&client->arena);
   pthread_cond_destroy(&client->moved);
   pthread_mutex_destroy(&client->lock);
@@ -123,40 +123,40 @@ void fp8d_close(fp8d_client *client) {
 fp8d_dtype fp8d_default_dtype(const fp8d_client *client) { return client->default_dtype; }
 fp8d_dtype fp8d_default_format(const fp8d_client *client) { return client->default_format; }
 
-void fp8_line_join(fp8d_client *client, fp8_waiter *waiter) {
+void client_line_join(fp8d_client *client, client_waiter *waiter) {
   waiter->next = NULL;
   *(client->line ? &client->last->next : &client->line) = waiter;
   client->last = waiter;
 }
 
-void fp8_line_leave(fp8d_client *client, const fp8_waiter *waiter) {
-  fp8_waiter *before = NULL;
-  for (fp8_waiter *other = client->line; other != waiter; other = other->next) before = other;
+void client_line_leave(fp8d_client *client, const client_waiter *waiter) {
+  client_waiter *before = NULL;
+  for (client_waiter *other = client->line; other != waiter; other = other->next) before = other;
   *(before ? &before->next : &client->line) = waiter->next;
   if (client->last == waiter) client->last = before;
   if (client->line || client->closing) pthread_cond_broadcast(&client->moved);
 }
 
-fp8d_status fp8_turn_take(fp8d_client *client, fp8_waiter *waiter, const fp8_call *call,
-                          fp8d_error *error) {
+fp8d_status client_turn_take(fp8d_client *client, client_waiter *waiter, const client_call *call,
+                             fp8d_error *error) {
   fp8d_status status = FP8D_OK;
   waiter->request = NULL;
   pthread_mutex_lock(&client->lock);
-  fp8_line_join(client, waiter);
+  client_line_join(client, waiter);
   while (!status && client->line != waiter) {
-    const struct timespec until = fp8_timespec(fp8_now_ns() + FP8_CHECK_INTERVAL_MS * 1000000LL);
+    const struct timespec until = fp8_timespec(fp8_now_ns() + CLIENT_CHECK_INTERVAL_MS * 1000000LL);
     pthread_cond_timedwait(&client->moved, &client->lock, &until);
     pthread_mutex_unlock(&client->lock);
-    if (call) status = fp8_call_check(call, error);
+    if (call) status = client_call_check(call, error);
     pthread_mutex_lock(&client->lock);
   }
-  if (status) fp8_line_leave(client, waiter);
+  if (status) client_line_leave(client, waiter);
   pthread_mutex_unlock(&client->lock);
   return status;
 }
 
-void fp8_turn_end(fp8d_client *client, fp8_waiter *waiter) {
+void client_turn_end(fp8d_client *client, client_waiter *waiter) {
   pthread_mutex_lock(&client->lock);
-  fp8_line_leave(client, waiter);
+  client_line_leave(client, waiter);
   pthread_mutex_unlock(&client->lock);
 }

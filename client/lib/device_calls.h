@@ -5,19 +5,20 @@
 #include "client/lib/device_staging.h"
 #include "cuda/gpu.h"
 
-typedef struct fp8_device_hold {
-  fp8_cuda_allocation allocation;
+typedef struct client_device_hold {
+  cuda_allocation allocation;
   bool shared; /* the answer */
-} fp8_device_hold;
+} client_device_hold;
 
 /* Waits for the call's stream, and runs it. What it opens is closed again before it returns. */
-fp8d_status fp8_device_run(fp8_transport *transport, fp8_device_staging *staging, fp8_call *call,
-                           fp8d_error *error);
+fp8d_status client_device_run(client_transport *transport, client_device_staging *staging,
+                              client_call *call, fp8d_error *error);
 
 /* For any transport. */
-fp8d_status fp8_device_alloc(fp8_transport *transport, size_t bytes, void **data,
-                             fp8d_error *error);
-void fp8_device_free(fp8_transport *transport, void *data, size_t bytes);
+fp8d_status client_device_alloc(client_transport *transport, size_t bytes, void **data,
+                                fp8d_error *error);
+void client_device_free(client_transport *transport, void *data, size_t bytes);
 
 /* For a transport with `hold_device`. */
-fp8d_status fp8_device_register(fp8_transport *transport, const void *data, fp8d_error *error);
+fp8d_status client_device_register(client_transport *transport, const void *data,
+                                   fp8d_error *error);

@@ -7,7 +7,7 @@
 
 #define KEPT_BYTES ((size_t)256 << 20)
 
-fp8d_tensor *fp8_walk_next(fp8_tensor_walk *walk) {
+fp8d_tensor *client_walk_next(client_tensor_walk *walk) {
   for (; walk->list < walk->count * FP8_ROLE_COUNT; walk->list++, walk->index = 0) {
     const fp8d_list *list =
         fp8_op_list(&walk->ops[walk->list / FP8_ROLE_COUNT], walk->list % FP8_ROLE_COUNT);
@@ -17,25 +17,25 @@ fp8d_tensor *fp8_walk_next(fp8_tensor_walk *walk) {
 }
 
 /* A merged extent may span allocations, which one copy cannot. */
-static fp8d_status copy_extents(const fp8_extents *extents, char *memory, bool to_device,
+static fp8d_status copy_extents(const proto_extents *extents, char *memory, bool to_device,
                                 fp8d_error *error) {
   for (size_t i = 0; i < extents->count; i++) {
-    const fp8_extent *extent = &extents->items[i];
+    const proto_extent *extent = &extents->items[i];
     for (size_t at = 0, bytes; at < extent->size; at += bytes) {
       char *device = extent->data + at;
       char *host = memory + extent->offset + at;
-      fp8_cuda_allocation around;
-      FP8_TRY(fp8_cuda_locate(device, 1, &around, error));
+      cuda_allocation around;
+      FP8_TRY(cuda_locate(device, 1, &around, error));
       bytes = extent->size - at;
       if (around.bytes) bytes = fp8_min((int64_t)bytes, around.base + around.bytes - device);
-      FP8_TRY(to_device ? fp8_cuda_upload(device, host, bytes, error)
-                        : fp8_cuda_download(host, device, bytes, error));
+      FP8_TRY(to_device ? cuda_upload(device, host, bytes, error)
+                        : cuda_download(host, device, bytes, error));
     }
   }
   return FP8D_OK;
 }
 
-static fp8d_status reserve(fp8_device_staging *staging, size_t bytes, fp8d_error *error) {
+static fp8d_status reserve(client_device_staging *staging, size_t bytes, fp8d_error *error) {
   if (bytes <= staging->bytes) return FP8D_OK;
   free(staging->memory);
   staging->memory = malloc(bytes);
@@ -45,18 +45,19 @@ static fp8d_status reserve(fp8_device_staging *staging, size_t bytes, fp8d_error
                   bytes);
 }
 
-static fp8d_status run_laid_out(fp8_device_staging *staging, fp8_transport *transport,
-                                fp8_call *call, const fp8d_op *marked, const fp8_layout *layout,
-                                fp8d_error *error) {
+static fp8d_status run_laid_out(client_device_staging *staging, client_transport *transport,
+                                client_call *call, const fp8d_op *marked,
+                                const proto_layout *layout, fp8d_error *error) {
   FP8_TRY(reserve(staging, layout->size, error));
   FP8_TRY(copy_extents(&layout->inputs, staging->memory, false, error));
-  fp8_tensor_walk marks = {marked, call->count};
-  fp8_tensor_walk walk = {call->ops, call->count};
-  for (fp8d_tensor *tensor; (tensor = fp8_walk_next(&walk));) {
-    if (fp8_walk_next(&marks)->place != FP8D_HOST || tensor->place != FP8D_DEVICE) continue;
+  client_tensor_walk marks = {marked, call->count};
+  client_tensor_walk walk = {call->ops, call->count};
+  for (fp8d_tensor *tensor; (tensor = client_walk_next(&walk));) {
+    if (client_walk_next(&marks)->place != FP8D_HOST || tensor->place != FP8D_DEVICE) continue;
     tensor->place = FP8D_HOST;
-    tensor->data =
-        fp8_tensor_bytes(tensor) ? staging->memory + fp8_layout_offset(layout, tensor->data) : NULL;
+    tensor->data = fp8_tensor_bytes(tensor)
+                       ? staging->memory + proto_layout_offset(layout, tensor->data)
+                       : NULL;
   }
   FP8_TRY(fp8_batch_check(call->ops, call->count, &call->summary, error));
   FP8_TRY(transport->methods->run(transport, call, error));
@@ -65,11 +66,11 @@ static fp8d_status run_laid_out(fp8_device_staging *staging, fp8_transport *tran
   return status;
 }
 
-fp8d_status fp8_run_staged(fp8_device_staging *staging, fp8_transport *transport, fp8_call *call,
-                           const fp8d_op *marked, fp8d_error *error) {
-  fp8_layout layout;
-  FP8_TRY(fp8_layout_batch(marked, call->count, NULL, &staging->arena, &layout, error));
-  fp8_call staged = *call;
+fp8d_status client_run_staged(client_device_staging *staging, client_transport *transport,
+                              client_call *call, const fp8d_op *marked, fp8d_error *error) {
+  proto_layout layout;
+  FP8_TRY(proto_layout_batch(marked, call->count, NULL, &staging->arena, &layout, error));
+  client_call staged = *call;
   staged.ops = fp8_ops_copy(call->ops, call->count, &staging->arena);
   if (!staged.ops) return fp8_fail_memory(error);
   const fp8d_status status = run_laid_out(staging, transport, &staged, marked, &layout, error);
@@ -82,7 +83,7 @@ fp8d_status fp8_run_staged(fp8_device_staging *staging, fp8_transport *transport
   return status;
 }
 
-void fp8_device_staging_free(fp8_device_staging *staging) {
+void client_device_staging_free(client_device_staging *staging) {
   fp8_arena_free(&staging->arena);
   free(staging->memory);
 }

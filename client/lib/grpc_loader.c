@@ -20,14 +20,14 @@ static bool own_folder(char folder[PATH_MAX]) {
 }
 
 static fp8d_status load(void **module, fp8d_error *error) {
-  static const char *const PLACES[] = {".", "../lib", FP8_LIBDIR_FROM_BINDIR};
+  static const char *const PLACES[] = {".", "../lib", CLIENT_LIBDIR_FROM_BINDIR};
   char folder[PATH_MAX];
   if (!own_folder(folder))
     return fp8_fail(error, FP8D_UNSUPPORTED, "cannot tell where libfp8d lies, to load %s",
-                    FP8_GRPC_MODULE);
+                    CLIENT_GRPC_MODULE);
   for (size_t i = 0; i < sizeof PLACES / sizeof *PLACES; i++) {
     char path[2 * PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s/%s", folder, PLACES[i], FP8_GRPC_MODULE);
+    snprintf(path, sizeof path, "%s/%s/%s", folder, PLACES[i], CLIENT_GRPC_MODULE);
     if (access(path, F_OK) != 0) continue;
     /* gRPC's threads and exit handlers outlive any client, so it is never unloaded. */
     *module = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
@@ -35,17 +35,17 @@ static fp8d_status load(void **module, fp8d_error *error) {
     return fp8_fail(error, FP8D_UNSUPPORTED, "cannot load the gRPC module: %s", dlerror());
   }
   return fp8_fail(error, FP8D_UNSUPPORTED, "gRPC addresses need %s, which is not in %s or ../lib",
-                  FP8_GRPC_MODULE, folder);
+                  CLIENT_GRPC_MODULE, folder);
 }
 
-fp8d_status fp8_grpc_open(const char *target, const fp8d_connect_options *options,
-                          fp8_transport **transport, fp8d_error *error) {
+fp8d_status client_grpc_open(const char *target, const fp8d_connect_options *options,
+                             client_transport **transport, fp8d_error *error) {
   void *handle = NULL;
   FP8_TRY(load(&handle, error));
-  const fp8_grpc_module *module = dlsym(handle, "fp8_grpc_entry");
+  const client_grpc_module *module = dlsym(handle, "client_grpc_entry");
   dlclose(handle);
   if (!module || strcmp(module->version, FP8D_VERSION) != 0)
     return fp8_fail(error, FP8D_UNSUPPORTED, "%s is not that of fp8d %s; install them together",
-                    FP8_GRPC_MODULE, FP8D_VERSION);
+                    CLIENT_GRPC_MODULE, FP8D_VERSION);
   return module->open(target, options, transport, error);
 }

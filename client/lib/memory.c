@@ -13,7 +13,7 @@ typedef struct allocation {
   void *data;
   size_t bytes;
   fp8d_place place;
-  fp8_transport *transport;
+  client_transport *transport;
 } allocation;
 
 static int compare_addresses(const void *a, const void *b) {
@@ -34,9 +34,9 @@ static void *alloc_private(size_t bytes) {
 }
 
 static fp8d_status acquire(allocation *wanted, fp8d_error *error) {
-  const fp8_transport_methods *methods = wanted->transport->methods;
+  const client_transport_methods *methods = wanted->transport->methods;
   if (wanted->place == FP8D_DEVICE)
-    return fp8_device_alloc(wanted->transport, wanted->bytes, &wanted->data, error);
+    return client_device_alloc(wanted->transport, wanted->bytes, &wanted->data, error);
   if (methods->alloc) return methods->alloc(wanted->transport, wanted->bytes, &wanted->data, error);
   wanted->data = alloc_private(wanted->bytes);
   if (!wanted->data) return fp8_fail_memory(error);
@@ -47,9 +47,9 @@ static fp8d_status acquire(allocation *wanted, fp8d_error *error) {
 
 static void release(void *node) {
   allocation *made = node;
-  const fp8_transport_methods *methods = made->transport->methods;
+  const client_transport_methods *methods = made->transport->methods;
   if (made->place == FP8D_DEVICE)
-    fp8_device_free(made->transport, made->data, made->bytes);
+    client_device_free(made->transport, made->data, made->bytes);
   else if (methods->alloc)
     methods->free(made->transport, made->data, made->bytes);
   else if (made->bytes < MAPPED_FROM)
@@ -83,23 +83,23 @@ fp8d_status fp8d_alloc(fp8d_client *client, fp8d_place place, size_t bytes, void
                        fp8d_error *error) {
   fp8d_error unwanted;
   if (!error) error = &unwanted;
-  FP8_TRY(fp8_client_check(client, error));
+  FP8_TRY(client_check(client, error));
   if (!data || (place != FP8D_HOST && place != FP8D_DEVICE))
     return fp8_fail(error, FP8D_INVALID, "fp8d_alloc needs FP8D_HOST or FP8D_DEVICE, and `data`");
   *data = NULL;
   if (bytes > (size_t)FP8_MAX_ELEMENTS) return fp8_fail_memory(error);
   const size_t rounded = bytes ? (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
-  fp8_waiter waiter;
-  fp8_turn_take(client, &waiter, NULL, NULL);
+  client_waiter waiter;
+  client_turn_take(client, &waiter, NULL, NULL);
   const fp8d_status status = allocate(client, place, rounded, data, error);
-  fp8_turn_end(client, &waiter);
+  client_turn_end(client, &waiter);
   return status;
 }
 
 void fp8d_free(fp8d_client *client, void *data) {
-  if (!data || fp8_client_check(client, NULL) != FP8D_OK) return;
-  fp8_waiter waiter;
-  fp8_turn_take(client, &waiter, NULL, NULL);
+  if (!data || client_check(client, NULL) != FP8D_OK) return;
+  client_waiter waiter;
+  client_turn_take(client, &waiter, NULL, NULL);
   const allocation key = {.data = data};
   allocation **found = tfind(&key, &client->allocations, compare_addresses);
   if (found) {
@@ -107,28 +107,27 @@ void fp8d_free(fp8d_client *client, void *data) {
     tdelete(&key, &client->allocations, compare_addresses);
     release(made);
   }
-  fp8_turn_end(client, &waiter);
+  client_turn_end(client, &waiter);
 }
 
-void fp8_client_free_allocations(fp8d_client *client) { tdestroy(client->allocations, release); }
+void client_free_allocations(fp8d_client *client) { tdestroy(client->allocations, release); }
 
 fp8d_status fp8d_register(fp8d_client *client, void *device_data, fp8d_error *error) {
   fp8d_error unwanted;
   if (!error) error = &unwanted;
-  FP8_TRY(fp8_client_check(client, error));
+  FP8_TRY(client_check(client, error));
   if (!client->transport->methods->hold_device) return FP8D_OK;
-  fp8_waiter waiter;
-  fp8_turn_take(client, &waiter, NULL, NULL);
-  const fp8d_status status = fp8_device_register(client->transport, device_data, error);
-  fp8_turn_end(client, &waiter);
+  client_waiter waiter;
+  client_turn_take(client, &waiter, NULL, NULL);
+  const fp8d_status status = client_device_register(client->transport, device_data, error);
+  client_turn_end(client, &waiter);
   return status;
 }
 
 void fp8d_unregister(fp8d_client *client, void *device_data) {
-  if (fp8_client_check(client, NULL) != FP8D_OK || !client->transport->methods->release_device)
-    return;
-  fp8_waiter waiter;
-  fp8_turn_take(client, &waiter, NULL, NULL);
+  if (client_check(client, NULL) != FP8D_OK || !client->transport->methods->release_device) return;
+  client_waiter waiter;
+  client_turn_take(client, &waiter, NULL, NULL);
   client->transport->methods->release_device(client->transport, device_data);
-  fp8_turn_end(client, &waiter);
+  client_turn_end(client, &waiter);
 }

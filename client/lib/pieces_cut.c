@@ -23,7 +23,7 @@ static bool adds(const fp8d_op *op) {
 }
 
 /* Moves on to a tensor with work left. Returns false if there is none. */
-static bool find_work(fp8_cutter *cutter) {
+static bool find_work(client_cutter *cutter) {
   for (; cutter->index < cutter->primitive->x.count; cutter->index++) {
     if (cutter->started) return true;
     if (!fp8_task_of(cutter->primitive, cutter->index, &cutter->task)) continue;
@@ -44,8 +44,8 @@ static int64_t bytes_of(fp8_task task, fp8_range grain) {
 }
 
 /* Takes grains until the next would pass `bytes`. Sums take an entry for each grain. */
-static size_t take_entries(fp8_cutter *cutter, int64_t bytes, entry *entries) {
-  const bool uncut = fp8_is_uncut(cutter->primitive);
+static size_t take_entries(client_cutter *cutter, int64_t bytes, entry *entries) {
+  const bool uncut = client_is_uncut(cutter->primitive);
   const bool joins = !adds(cutter->primitive);
   size_t count = 0;
   while (count < MAX_ENTRIES && find_work(cutter)) {
@@ -59,7 +59,7 @@ static size_t take_entries(fp8_cutter *cutter, int64_t bytes, entry *entries) {
     else
       entries[count++] = (entry){cutter->index, grain};
     cutter->position = cut;
-    if (cut == end) *cutter = (fp8_cutter){cutter->primitive, cutter->index + 1};
+    if (cut == end) *cutter = (client_cutter){cutter->primitive, cutter->index + 1};
   }
   return count;
 }
@@ -84,7 +84,7 @@ static fp8d_tensor part_of(const fp8d_op *op, const fp8_operand *operand, entry 
   return fp8_vector(whole.dtype, fp8_tensor_range(&whole).count, whole.data);
 }
 
-static void widen(fp8_hull *hull, const fp8d_tensor *tensor) {
+static void widen(client_hull *hull, const fp8d_tensor *tensor) {
   const uintptr_t begin = (uintptr_t)tensor->data;
   const uintptr_t end = begin + (uintptr_t)fp8_tensor_bytes(tensor);
   if (begin == end) return;
@@ -93,29 +93,29 @@ static void widen(fp8_hull *hull, const fp8d_tensor *tensor) {
 }
 
 /* Points the tensors at one run of private memory, in their order. */
-static fp8d_status make_private(fp8_piece *piece, const fp8_operand *operand, fp8d_tensor *tensors,
-                                size_t count, fp8d_error *error) {
+static fp8d_status make_private(client_piece *piece, const fp8_operand *operand,
+                                fp8d_tensor *tensors, size_t count, fp8d_error *error) {
   int64_t bytes = 0;
   for (size_t i = 0; i < count; i++) bytes += fp8_tensor_bytes(&tensors[i]);
   char *copy = fp8_arena_alloc(&piece->arena, (size_t)bytes, 1);
   if (!copy) return fp8_fail_memory(error);
   for (size_t i = 0; i < count; i++) {
     if (fp8_tensor_is_none(&tensors[i])) continue;
-    piece->merges[piece->merge_count++] = (fp8_merge){tensors[i], copy, operand};
+    piece->merges[piece->merge_count++] = (client_merge){tensors[i], copy, operand};
     tensors[i].data = copy;
     copy += fp8_tensor_bytes(&tensors[i]);
   }
   return FP8D_OK;
 }
 
-static fp8d_status fill_list(fp8_piece *piece, const fp8_operand *operand, const entry *entries,
+static fp8d_status fill_list(client_piece *piece, const fp8_operand *operand, const entry *entries,
                              size_t count, fp8d_error *error) {
   const fp8d_op *op = piece->primitive;
   if (operand->form == FP8_FORM_ONE) count = 1;
   fp8d_tensor *tensors = fp8_arena_alloc(&piece->arena, count, sizeof *tensors);
   if (!tensors) return fp8_fail_memory(error);
-  fp8_hull *hull = &piece->hulls[piece->hull_count++];
-  *hull = (fp8_hull){UINTPTR_MAX, 0, has_access(operand, FP8_WRITE)};
+  client_hull *hull = &piece->hulls[piece->hull_count++];
+  *hull = (client_hull){UINTPTR_MAX, 0, has_access(operand, FP8_WRITE)};
   for (size_t i = 0; i < count; i++) {
     tensors[i] = part_of(op, operand, entries[i]);
     widen(hull, &tensors[i]);
@@ -131,7 +131,7 @@ static fp8d_status fill_list(fp8_piece *piece, const fp8_operand *operand, const
   return FP8D_OK;
 }
 
-static fp8d_status cut_lists(fp8_piece *piece, fp8_cutter *cutter, int64_t bytes,
+static fp8d_status cut_lists(client_piece *piece, client_cutter *cutter, int64_t bytes,
                              fp8d_error *error) {
   const fp8_op_info *info = fp8_op_info_of(piece->op.kind);
   entry *entries = fp8_arena_alloc(&piece->arena, MAX_ENTRIES, sizeof *entries);
@@ -148,15 +148,16 @@ static fp8d_status cut_lists(fp8_piece *piece, fp8_cutter *cutter, int64_t bytes
   return FP8D_OK;
 }
 
-fp8d_status fp8_piece_cut(fp8_piece *piece, fp8_cutter *cutter, int64_t bytes, fp8d_error *error) {
+fp8d_status client_piece_cut(client_piece *piece, client_cutter *cutter, int64_t bytes,
+                             fp8d_error *error) {
   fp8_arena_reset(&piece->arena);
   piece->primitive = cutter->primitive;
   piece->op = *cutter->primitive;
-  piece->batch = (fp8_call){.ops = &piece->op};
+  piece->batch = (client_call){.ops = &piece->op};
   piece->merge_count = piece->hull_count = 0;
   if (!find_work(cutter)) return FP8D_OK;
   if (fp8_op_info_of(piece->op.kind)->indivisible) {
-    piece->hulls[piece->hull_count++] = (fp8_hull){0, UINTPTR_MAX, true};
+    piece->hulls[piece->hull_count++] = (client_hull){0, UINTPTR_MAX, true};
     cutter->index = piece->op.x.count;
   } else {
     FP8_TRY(cut_lists(piece, cutter, bytes, error));
@@ -166,10 +167,10 @@ fp8d_status fp8_piece_cut(fp8_piece *piece, fp8_cutter *cutter, int64_t bytes, f
   return fp8_batch_check(&piece->op, 1, &piece->batch.summary, error);
 }
 
-bool fp8_pieces_conflict(const fp8_piece *a, const fp8_piece *b) {
+bool client_pieces_conflict(const client_piece *a, const client_piece *b) {
   if (a->primitive == b->primitive) return false;
-  for (const fp8_hull *i = a->hulls; i < a->hulls + a->hull_count; i++)
-    for (const fp8_hull *j = b->hulls; j < b->hulls + b->hull_count; j++)
+  for (const client_hull *i = a->hulls; i < a->hulls + a->hull_count; i++)
+    for (const client_hull *j = b->hulls; j < b->hulls + b->hull_count; j++)
       if ((i->written || j->written) && i->begin < j->end && j->begin < i->end) return true;
   return false;
 }

@@ -5,49 +5,50 @@
 #include "core/task.h"
 
 /* Where the next piece of a primitive starts. Set `primitive` and zero the rest. */
-typedef struct fp8_cutter {
+typedef struct client_cutter {
   const fp8d_op *primitive;
   size_t index; /* of the tensor in x */
   bool started; /* `task` and `position` belong to that tensor */
   fp8_task task;
   int64_t position;
-} fp8_cutter;
+} client_cutter;
 
 /* A raised or added output of one entry, which the piece works on a private copy of. */
-typedef struct fp8_merge {
+typedef struct client_merge {
   fp8d_tensor target;
   void *copy;
   const fp8_operand *operand;
-} fp8_merge;
+} client_merge;
 
 /* The smallest run of addresses that holds all of an operand's tensors. */
-typedef struct fp8_hull {
+typedef struct client_hull {
   uintptr_t begin, end;
   bool written;
-} fp8_hull;
+} client_hull;
 
 /* A zeroed piece is ready for use, and can be cut again once it has been received. */
-typedef struct fp8_piece {
+typedef struct client_piece {
   fp8_arena arena;
   const fp8d_op *primitive;
   fp8d_op op;
-  fp8_call batch;
-  fp8_merge *merges;
+  client_call batch;
+  client_merge *merges;
   size_t merge_count;
-  fp8_hull hulls[FP8_ROLE_COUNT];
+  client_hull hulls[FP8_ROLE_COUNT];
   size_t hull_count;
-} fp8_piece;
+} client_piece;
 
 /* Makes `piece` of about `bytes` from the cutter on. Past the end, piece->batch.count is 0. */
-fp8d_status fp8_piece_cut(fp8_piece *piece, fp8_cutter *cutter, int64_t bytes, fp8d_error *error);
+fp8d_status client_piece_cut(client_piece *piece, client_cutter *cutter, int64_t bytes,
+                             fp8d_error *error);
 
 /* Whether one of the pieces may write what the other uses. */
-bool fp8_pieces_conflict(const fp8_piece *a, const fp8_piece *b);
+bool client_pieces_conflict(const client_piece *a, const client_piece *b);
 
 /* Whether the primitive's tensors must stay whole, because each has a transposed output. */
-static inline bool fp8_is_uncut(const fp8d_op *primitive) { return primitive->transposed.count; }
+static inline bool client_is_uncut(const fp8d_op *primitive) { return primitive->transposed.count; }
 
 /* Gives the private copies their first values, once no earlier piece conflicts. */
-void fp8_piece_seed(const fp8_piece *piece);
+void client_piece_seed(const client_piece *piece);
 /* Raises or adds the private copies into the caller's outputs. */
-void fp8_piece_merge(const fp8_piece *piece);
+void client_piece_merge(const client_piece *piece);

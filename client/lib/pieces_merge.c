@@ -2,17 +2,17 @@
 
 #include "client/lib/pieces_cut.h"
 
-static bool is_sum(const fp8_piece *piece, const fp8_merge *merge) {
+static bool is_sum(const client_piece *piece, const client_merge *merge) {
   return (fp8_operand_access(piece->primitive, merge->operand) & FP8_ADD) == FP8_ADD;
 }
 
 /* An entry of many grains must add each to the running sum, so it takes that sum along. */
-static bool carries_sum(const fp8_piece *piece, const fp8_merge *merge) {
-  return fp8_is_uncut(piece->primitive) && is_sum(piece, merge);
+static bool carries_sum(const client_piece *piece, const client_merge *merge) {
+  return client_is_uncut(piece->primitive) && is_sum(piece, merge);
 }
 
-void fp8_piece_seed(const fp8_piece *piece) {
-  for (const fp8_merge *merge = piece->merges; merge < piece->merges + piece->merge_count;
+void client_piece_seed(const client_piece *piece) {
+  for (const client_merge *merge = piece->merges; merge < piece->merges + piece->merge_count;
        merge++) {
     const size_t bytes = (size_t)fp8_tensor_bytes(&merge->target);
     if (carries_sum(piece, merge))
@@ -47,13 +47,13 @@ static void add_sums(char *target, const char *copy, int64_t count, int64_t rais
   }
 }
 
-void fp8_piece_merge(const fp8_piece *piece) {
+void client_piece_merge(const client_piece *piece) {
   if (!piece->merge_count) return;
   const int64_t max_error = offsetof(fp8d_stats, max_error) / sizeof(double);
   fenv_t callers;
   fegetenv(&callers);
   fesetenv(FE_DFL_ENV);
-  for (const fp8_merge *merge = piece->merges; merge < piece->merges + piece->merge_count;
+  for (const client_merge *merge = piece->merges; merge < piece->merges + piece->merge_count;
        merge++) {
     const fp8d_tensor *target = &merge->target;
     const int64_t count = fp8_tensor_range(target).count;

@@ -5,9 +5,9 @@
 #include "client/lib/client.h"
 
 struct fp8d_request {
-  fp8_waiter waiter;
+  client_waiter waiter;
   fp8_arena arena;
-  fp8_call call;
+  client_call call;
   char **report;
   int (*interrupted)(void *context); /* the caller's */
   void *context;
@@ -43,8 +43,9 @@ static void serve(fp8d_client *client, fp8d_request *request) {
   const bool runs = request->begun = !request->done;
   pthread_mutex_unlock(&request->lock);
   if (runs)
-    request->error.status = fp8_call_run(client, &request->call, request->report, &request->error);
-  fp8_turn_end(client, &request->waiter);
+    request->error.status =
+        client_call_run(client, &request->call, request->report, &request->error);
+  client_turn_end(client, &request->waiter);
   pthread_mutex_lock(&request->lock);
   request->done = true;
   pthread_cond_broadcast(&request->finished);
@@ -73,10 +74,10 @@ static fp8d_status enqueue(fp8d_client *client, fp8d_request *request, fp8d_erro
   fp8d_status status = FP8D_OK;
   pthread_mutex_lock(&client->lock);
   if (!client->has_worker)
-    status = fp8_thread_start(&client->worker, serve_requests, client, error);
+    status = engine_thread_start(&client->worker, serve_requests, client, error);
   if (!status) {
     client->has_worker = true;
-    fp8_line_join(client, &request->waiter);
+    client_line_join(client, &request->waiter);
     pthread_cond_broadcast(&client->moved);
   }
   pthread_mutex_unlock(&client->lock);
@@ -86,9 +87,9 @@ static fp8d_status enqueue(fp8d_client *client, fp8d_request *request, fp8d_erro
 static fp8d_status prepare(fp8d_client *client, const fp8d_op *ops, size_t count,
                            const fp8d_call_options *options, fp8d_request *request,
                            fp8d_error *error) {
-  fp8_call *call = &request->call;
-  FP8_TRY(fp8_call_begin(call, options, &request->report, error));
-  FP8_TRY(fp8_call_set_ops(call, client, ops, count, &request->arena, error));
+  client_call *call = &request->call;
+  FP8_TRY(client_call_begin(call, options, &request->report, error));
+  FP8_TRY(client_call_set_ops(call, client, ops, count, &request->arena, error));
   call->ops = fp8_ops_copy(call->ops, count, &request->arena);
   if (!call->ops) return fp8_fail_memory(error);
   request->interrupted = call->interrupted;
@@ -104,12 +105,12 @@ fp8d_status fp8d_submit(fp8d_client *client, const fp8d_op *ops, size_t count,
                         fp8d_error *error) {
   if (!request) return fp8_fail(error, FP8D_INVALID, "there is no place for the request");
   *request = NULL;
-  FP8_TRY(fp8_client_check(client, error));
+  FP8_TRY(client_check(client, error));
   fp8d_request *made = calloc(1, sizeof *made);
   if (!made) return fp8_fail_memory(error);
   made->holders = 2;
   pthread_mutex_init(&made->lock, NULL);
-  fp8_condition_init(&made->finished);
+  engine_condition_init(&made->finished);
   fp8d_status status = prepare(client, ops, count, options, made, error);
   if (!status) status = enqueue(client, made, error);
   if (status)
@@ -124,9 +125,9 @@ static int is_cancelled(void *request) { return ((fp8d_request *)request)->cance
 /* The worker is busy with an earlier call, so whoever waits for this one ends it. */
 static void end_if_stopped_in_line(fp8d_request *request) {
   if (request->begun || request->done) return;
-  const fp8_call waiting = {
+  const client_call waiting = {
       .deadline_ns = request->call.deadline_ns, .interrupted = is_cancelled, .context = request};
-  request->done = fp8_call_check(&waiting, &request->error) != FP8D_OK;
+  request->done = client_call_check(&waiting, &request->error) != FP8D_OK;
   if (request->done) fp8_arena_free(&request->arena);
 }
 
@@ -135,7 +136,7 @@ int fp8d_poll(fp8d_request *request, int64_t timeout_ms) {
   pthread_mutex_lock(&request->lock);
   end_if_stopped_in_line(request);
   for (int64_t now_ns; !request->done && (now_ns = fp8_now_ns()) < until_ns;) {
-    const int64_t check_ns = now_ns + FP8_CHECK_INTERVAL_MS * 1000000LL;
+    const int64_t check_ns = now_ns + CLIENT_CHECK_INTERVAL_MS * 1000000LL;
     const struct timespec until =
         fp8_timespec(request->begun ? until_ns : fp8_min(until_ns, check_ns));
     pthread_cond_timedwait(&request->finished, &request->lock, &until);

@@ -1,6 +1,6 @@
 /* fp8d_save and fp8d_load: the file is the client's, since a daemon opens no path for anyone. */
 #include "client/lib/client.h"
-#include "store/store.h"
+#include "files/store/store.h"
 
 typedef struct caller {
   fp8d_client *client;
@@ -20,8 +20,8 @@ static fp8d_status run(void *context, const fp8d_op *ops, size_t count, char **r
 static fp8d_status begin(caller *self, const char *path, const fp8d_call_options *options,
                          fp8d_error *error) {
   if (!path) return fp8_fail(error, FP8D_INVALID, "the path is NULL");
-  FP8_TRY(
-      fp8_adopt_struct(&self->options, sizeof self->options, options, "fp8d_call_options", error));
+  FP8_TRY(client_adopt_struct(&self->options, sizeof self->options, options, "fp8d_call_options",
+                              error));
   self->options.size = sizeof self->options;
   return FP8D_OK;
 }
@@ -30,16 +30,16 @@ fp8d_status fp8d_save(fp8d_client *client, const char *path, const char *const *
                       const fp8d_call_options *options, fp8d_error *error) {
   caller self = {client};
   FP8_TRY(begin(&self, path, options, error));
-  return fp8_store_save(&(fp8_runner){run, &self}, path, names, count, NULL, error);
+  return store_save(&(store_runner){run, &self}, path, names, count, NULL, error);
 }
 
 fp8d_status fp8d_load(fp8d_client *client, const char *path, const fp8d_call_options *options,
                       fp8d_error *error) {
   caller self = {client};
-  fp8_file *file;
+  file_reader *file;
   FP8_TRY(begin(&self, path, options, error));
-  FP8_TRY(fp8_file_open(path, NULL, &file, error));
-  const fp8d_status status = fp8_store_load(&(fp8_runner){run, &self}, file, error);
-  fp8_file_close(file);
+  FP8_TRY(file_open(path, NULL, &file, error));
+  const fp8d_status status = store_load(&(store_runner){run, &self}, file, error);
+  file_close(file);
   return status;
 }

@@ -18,13 +18,13 @@ static bool passes(const char *filter, const char *name) {
   return wanted || !any_wanted;
 }
 
-static void complete(fp8_case *spec) {
+static void complete(conf_case *spec) {
   if (spec->length) {
     spec->rank = 1;
     spec->shape[0] = spec->length;
   } else if (spec->listed_shape) {
-    spec->rank = fp8_listed_shapes[spec->listed_shape].rank;
-    memcpy(spec->shape, fp8_listed_shapes[spec->listed_shape].shape, sizeof spec->shape);
+    spec->rank = conf_listed_shapes[spec->listed_shape].rank;
+    memcpy(spec->shape, conf_listed_shapes[spec->listed_shape].shape, sizeof spec->shape);
   }
   if (!spec->in) spec->in = FP8D_F32;
   if (!spec->out) spec->out = FP8D_F32;
@@ -34,31 +34,31 @@ static void complete(fp8_case *spec) {
   if (!spec->steps) spec->steps = 1;
 }
 
-void fp8_list_one(fp8_lister *lister, fp8_case spec) {
-  const fp8_conformance_options *options = lister->options;
+void conf_list_one(conf_lister *lister, conf_case spec) {
+  const conf_options *options = lister->options;
   spec.group = lister->group;
   spec.index = lister->index++;
-  spec.seed = fp8_case_random(&lister->random);
+  spec.seed = conf_case_random(&lister->random);
   complete(&spec);
   if (lister->status != FP8D_OK) return;
-  if (options->filter && !passes(options->filter, fp8_case_name(&spec).text)) return;
+  if (options->filter && !passes(options->filter, conf_case_name(&spec).text)) return;
   if (lister->chosen++ % (options->parts > 0 ? options->parts : 1) != options->part) return;
   lister->status = lister->visit(lister->context, &spec, lister->error);
 }
 
-static void list_row(fp8_lister *lister, fp8_case spec, const fp8_axis *axes, int count,
+static void list_row(conf_lister *lister, conf_case spec, const conf_axis *axes, int count,
                      const int *row) {
   for (int a = 0; a < count; a++)
     *(int *)((char *)&spec + axes[a].offset) |= axes[a].values[row[a]];
-  fp8_list_one(lister, spec);
+  conf_list_one(lister, spec);
 }
 
 typedef struct pairing {
-  const fp8_axis *axes;
+  const conf_axis *axes;
   int count;
-  int row[FP8_MAX_AXES]; /* a value's index for each axis, or -1 */
+  int row[CONF_MAX_AXES]; /* a value's index for each axis, or -1 */
   /* Bit w of [a][v][b]: some row had value v on axis a and value w on axis b. */
-  uint64_t seen[FP8_MAX_AXES][FP8_MAX_AXIS_VALUES][FP8_MAX_AXES];
+  uint64_t seen[CONF_MAX_AXES][CONF_MAX_AXIS_VALUES][CONF_MAX_AXES];
 } pairing;
 
 static int new_pairs(const pairing *p, int axis, int value) {
@@ -70,11 +70,11 @@ static int new_pairs(const pairing *p, int axis, int value) {
 
 /* Gives each open axis, from a random one on, the value that makes the most new pairs. */
 static void complete_row(pairing *p, uint64_t *random) {
-  const int first_axis = (int)(fp8_case_random(random) >> 40);
+  const int first_axis = (int)(conf_case_random(random) >> 40);
   for (int i = 0; i < p->count; i++) {
     const int axis = (first_axis + i) % p->count, values = p->axes[axis].count;
     if (p->row[axis] >= 0) continue;
-    int best = (int)(fp8_case_random(random) % (uint64_t)values), most = new_pairs(p, axis, best);
+    int best = (int)(conf_case_random(random) % (uint64_t)values), most = new_pairs(p, axis, best);
     for (int start = best, k = 1; k < values; k++) {
       const int value = (start + k) % values, pairs = new_pairs(p, axis, value);
       if (pairs <= most) continue;
@@ -87,7 +87,7 @@ static void complete_row(pairing *p, uint64_t *random) {
     for (int b = 0; b < p->count; b++) p->seen[a][p->row[a]][b] |= (uint64_t)1 << p->row[b];
 }
 
-static void cover_two_axes(fp8_lister *lister, const fp8_case *base, pairing *p, int a, int b) {
+static void cover_two_axes(conf_lister *lister, const conf_case *base, pairing *p, int a, int b) {
   for (int v = 0; v < p->axes[a].count; v++)
     for (int w = 0; w < p->axes[b].count; w++) {
       if (p->seen[a][v][b] >> w & 1) continue;
@@ -99,7 +99,7 @@ static void cover_two_axes(fp8_lister *lister, const fp8_case *base, pairing *p,
     }
 }
 
-void fp8_list_pairs(fp8_lister *lister, fp8_case base, const fp8_axis *axes, int count) {
+void conf_list_pairs(conf_lister *lister, conf_case base, const conf_axis *axes, int count) {
   pairing *p = calloc(1, sizeof *p);
   if (!p) {
     lister->status = fp8_fail_memory(lister->error);
@@ -112,12 +112,12 @@ void fp8_list_pairs(fp8_lister *lister, fp8_case base, const fp8_axis *axes, int
   free(p);
 }
 
-void fp8_list_all(fp8_lister *lister, fp8_case base, const fp8_axis *axes, int count) {
-  if (lister->options->level == FP8_LEVEL_QUICK && count > 2) {
-    fp8_list_pairs(lister, base, axes, count);
+void conf_list_all(conf_lister *lister, conf_case base, const conf_axis *axes, int count) {
+  if (lister->options->level == CONF_LEVEL_QUICK && count > 2) {
+    conf_list_pairs(lister, base, axes, count);
     return;
   }
-  int row[FP8_MAX_AXES] = {0};
+  int row[CONF_MAX_AXES] = {0};
   for (int carried = 0; carried < count;) {
     list_row(lister, base, axes, count, row);
     for (carried = 0; carried < count && ++row[carried] == axes[carried].count; carried++)
@@ -125,17 +125,17 @@ void fp8_list_all(fp8_lister *lister, fp8_case base, const fp8_axis *axes, int c
   }
 }
 
-fp8d_status fp8_cases_visit(const fp8_conformance_options *options, fp8_case_visitor visit,
-                            void *context, fp8d_error *error) {
-  fp8_lister lister = {options, visit, context, error};
-  for (const fp8_group *group = fp8_groups; group->name && lister.status == FP8D_OK; group++) {
+fp8d_status conf_cases_visit(const conf_options *options, conf_case_visitor visit, void *context,
+                             fp8d_error *error) {
+  conf_lister lister = {options, visit, context, error};
+  for (const conf_group *group = conf_groups; group->name && lister.status == FP8D_OK; group++) {
     if (options->level < group->from) continue;
     lister.group = group->name;
     lister.index = 0;
     /* From the name, so that a new group changes no other's cases. */
     lister.random = options->seed;
     for (const char *letter = group->name; *letter; letter++)
-      lister.random = fp8_case_random(&lister.random) + (uint8_t)*letter;
+      lister.random = conf_case_random(&lister.random) + (uint8_t)*letter;
     group->list(&lister);
   }
   if (lister.status == FP8D_OK && lister.chosen == 0)

@@ -3,9 +3,9 @@
 
 #include "conformance/case.h"
 
-typedef struct fp8_lister {
-  const fp8_conformance_options *options;
-  fp8_case_visitor visit;
+typedef struct conf_lister {
+  const conf_options *options;
+  conf_case_visitor visit;
   void *context;
   fp8d_error *error;
   fp8d_status status; /* once it is not FP8D_OK, nothing more is visited */
@@ -13,42 +13,42 @@ typedef struct fp8_lister {
   int index;
   int64_t chosen;
   uint64_t random;
-} fp8_lister;
+} conf_lister;
 
-/* The values that an int field of fp8_case takes. They are ORed in, so axes can share a field. */
-typedef struct fp8_axis {
+/* The values that an int field of conf_case takes. They are ORed in, so axes can share a field. */
+typedef struct conf_axis {
   size_t offset;
   const int *values;
   int count;
-} fp8_axis;
+} conf_axis;
 
-#define FP8_MAX_AXES 32
-#define FP8_MAX_AXIS_VALUES 64
+#define CONF_MAX_AXES 32
+#define CONF_MAX_AXIS_VALUES 64
 
 #define AXIS(field, ...)                                                                           \
-  { offsetof(fp8_case, field), (const int[]){__VA_ARGS__}, FP8_COUNT_OF(((int[]){__VA_ARGS__})) }
-#define AXES(...) (const fp8_axis[]){__VA_ARGS__}, FP8_COUNT_OF(((fp8_axis[]){__VA_ARGS__}))
+  { offsetof(conf_case, field), (const int[]){__VA_ARGS__}, CONF_COUNT_OF(((int[]){__VA_ARGS__})) }
+#define AXES(...) (const conf_axis[]){__VA_ARGS__}, CONF_COUNT_OF(((conf_axis[]){__VA_ARGS__}))
 
 /* Fields left at 0 become one f32 tensor, e4m3fn and one step. */
-void fp8_list_one(fp8_lister *lister, fp8_case spec);
+void conf_list_one(conf_lister *lister, conf_case spec);
 /* Few cases that still hold every value of each axis with every value of each other one. */
-void fp8_list_pairs(fp8_lister *lister, fp8_case base, const fp8_axis *axes, int count);
-/* Every combination; at the quick level, as fp8_list_pairs. */
-void fp8_list_all(fp8_lister *lister, fp8_case base, const fp8_axis *axes, int count);
+void conf_list_pairs(conf_lister *lister, conf_case base, const conf_axis *axes, int count);
+/* Every combination; at the quick level, as conf_list_pairs. */
+void conf_list_all(conf_lister *lister, conf_case base, const conf_axis *axes, int count);
 
-typedef struct fp8_group {
+typedef struct conf_group {
   const char *name;
-  void (*list)(fp8_lister *lister);
-  fp8_level from;
-} fp8_group;
+  void (*list)(conf_lister *lister);
+  conf_level from;
+} conf_group;
 
 /* Ends with a NULL name. */
-extern const fp8_group fp8_groups[];
+extern const conf_group conf_groups[];
 
-/* By fp8_case.listed_shape, from 1. */
-typedef struct fp8_listed_shape {
+/* By conf_case.listed_shape, from 1. */
+typedef struct conf_listed_shape {
   int rank;
-  int64_t shape[FP8_CASE_RANK];
-} fp8_listed_shape;
+  int64_t shape[CONF_CASE_RANK];
+} conf_listed_shape;
 
-extern const fp8_listed_shape fp8_listed_shapes[];
+extern const conf_listed_shape conf_listed_shapes[];

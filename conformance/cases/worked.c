@@ -4,165 +4,168 @@
 
 #include "conformance/cases/build.h"
 
-static fp8d_list new_floats(fp8_scene *scene, const float *values, size_t bytes) {
-  const fp8d_list list = fp8_new_vector(scene, FP8D_F32, (int64_t)(bytes / sizeof(float)));
+static fp8d_list new_floats(conf_fixture *fixture, const float *values, size_t bytes) {
+  const fp8d_list list = conf_new_vector(fixture, FP8D_F32, (int64_t)(bytes / sizeof(float)));
   memcpy(list.tensors->data, values, bytes);
-  scene->elements += list.tensors->shape[0];
+  fixture->elements += list.tensors->shape[0];
   return list;
 }
 
-static void expect(fp8_scene *scene, fp8d_list list, const void *values, size_t bytes) {
-  const fp8d_list copy = fp8_new_vector(scene, FP8D_U8, (int64_t)bytes);
-  fp8_scene_buffer(scene, list.tensors)->literal = memcpy(copy.tensors->data, values, bytes);
+static void expect(conf_fixture *fixture, fp8d_list list, const void *values, size_t bytes) {
+  const fp8d_list copy = conf_new_vector(fixture, FP8D_U8, (int64_t)bytes);
+  conf_fixture_buffer(fixture, list.tensors)->literal = memcpy(copy.tensors->data, values, bytes);
 }
 
 #define ARRAY(type, ...) (type[]){__VA_ARGS__}, sizeof((type[]){__VA_ARGS__})
-#define FLOATS(...) new_floats(scene, ARRAY(float, __VA_ARGS__))
-#define EXPECT(list, type, ...) expect(scene, list, ARRAY(type, __VA_ARGS__))
+#define FLOATS(...) new_floats(fixture, ARRAY(float, __VA_ARGS__))
+#define EXPECT(list, type, ...) expect(fixture, list, ARRAY(type, __VA_ARGS__))
 
-static fp8d_list cast_unscaled(fp8_scene *scene, fp8d_dtype format, uint32_t options, fp8d_list x) {
-  const fp8d_list out = fp8_new_like(scene, x, format);
-  fp8_add(scene, FP8D_OP(FP8D_OP_QUANTIZE, .x = x, .out = out, .options = options,
-                         .scale = fp8_new_value(scene, FP8D_F32, 1)));
+static fp8d_list cast_unscaled(conf_fixture *fixture, fp8d_dtype format, uint32_t options,
+                               fp8d_list x) {
+  const fp8d_list out = conf_new_like(fixture, x, format);
+  conf_add(fixture, FP8D_OP(FP8D_OP_QUANTIZE, .x = x, .out = out, .options = options,
+                            .scale = conf_new_value(fixture, FP8D_F32, 1)));
   return out;
 }
 
-static void saturation(fp8_scene *scene) {
-  EXPECT(cast_unscaled(scene, FP8D_E4M3FN, 0, FLOATS(448, 464, 465, -1000, INFINITY, NAN)), uint8_t,
-         0x7E, 0x7E, 0x7E, 0xFE, 0x7E, 0x7F);
+static void saturation(conf_fixture *fixture) {
+  EXPECT(cast_unscaled(fixture, FP8D_E4M3FN, 0, FLOATS(448, 464, 465, -1000, INFINITY, NAN)),
+         uint8_t, 0x7E, 0x7E, 0x7E, 0xFE, 0x7E, 0x7F);
 }
 
-static void no_saturation(fp8_scene *scene) {
-  EXPECT(cast_unscaled(scene, FP8D_E4M3FN, FP8D_NO_SATURATE, FLOATS(464, 465, -1000)), uint8_t,
+static void no_saturation(conf_fixture *fixture) {
+  EXPECT(cast_unscaled(fixture, FP8D_E4M3FN, FP8D_NO_SATURATE, FLOATS(464, 465, -1000)), uint8_t,
          0x7E, 0x7F, 0x7F);
-  EXPECT(cast_unscaled(scene, FP8D_E5M2, FP8D_NO_SATURATE, FLOATS(61439, 61440, -INFINITY, NAN)),
+  EXPECT(cast_unscaled(fixture, FP8D_E5M2, FP8D_NO_SATURATE, FLOATS(61439, 61440, -INFINITY, NAN)),
          uint8_t, 0x7B, 0x7C, 0xFC, 0x7F);
 }
 
-static void one_rounding(fp8_scene *scene) {
-  EXPECT(cast_unscaled(scene, FP8D_E4M3FN, 0, FLOATS(1.0625F, 1.0625F + 0x1p-20F)), uint8_t, 0x38,
+static void one_rounding(conf_fixture *fixture) {
+  EXPECT(cast_unscaled(fixture, FP8D_E4M3FN, 0, FLOATS(1.0625F, 1.0625F + 0x1p-20F)), uint8_t, 0x38,
          0x39);
 }
 
-static void unsigned_zero(fp8_scene *scene) {
-  EXPECT(cast_unscaled(scene, FP8D_E4M3FNUZ, 0, FLOATS(-0.0F, -1e-7F, 240, NAN)), uint8_t, 0x00,
+static void unsigned_zero(conf_fixture *fixture) {
+  EXPECT(cast_unscaled(fixture, FP8D_E4M3FNUZ, 0, FLOATS(-0.0F, -1e-7F, 240, NAN)), uint8_t, 0x00,
          0x00, 0x7F, 0x80);
 }
 
-static void ranges(fp8_scene *scene) {
-  EXPECT(cast_unscaled(scene, FP8D_E5M2, 0, FLOATS(57344, 0x1p-16F, -0.0F)), uint8_t, 0x7B, 1, 128);
-  EXPECT(cast_unscaled(scene, FP8D_E4M3FN, 0, FLOATS(448, 0x1p-9F, -0.0F)), uint8_t, 0x7E, 1, 128);
-  EXPECT(cast_unscaled(scene, FP8D_E5M2FNUZ, 0, FLOATS(57344, 0x1p-17F)), uint8_t, 0x7F, 1);
-  EXPECT(cast_unscaled(scene, FP8D_E4M3FNUZ, 0, FLOATS(240, 0x1p-10F)), uint8_t, 0x7F, 1);
+static void ranges(conf_fixture *fixture) {
+  EXPECT(cast_unscaled(fixture, FP8D_E5M2, 0, FLOATS(57344, 0x1p-16F, -0.0F)), uint8_t, 0x7B, 1,
+         128);
+  EXPECT(cast_unscaled(fixture, FP8D_E4M3FN, 0, FLOATS(448, 0x1p-9F, -0.0F)), uint8_t, 0x7E, 1,
+         128);
+  EXPECT(cast_unscaled(fixture, FP8D_E5M2FNUZ, 0, FLOATS(57344, 0x1p-17F)), uint8_t, 0x7F, 1);
+  EXPECT(cast_unscaled(fixture, FP8D_E4M3FNUZ, 0, FLOATS(240, 0x1p-10F)), uint8_t, 0x7F, 1);
 }
 
 /* Casts one value to e4m3fn with a derived scale, and expects `back` from dequantizing it. */
-static fp8d_op round_trip(fp8_scene *scene, float value, int scaling, uint32_t options,
+static fp8d_op round_trip(conf_fixture *fixture, float value, int scaling, uint32_t options,
                           float back) {
-  const fp8_scaling *by = &fp8_case_scalings[scaling];
-  const fp8d_list x = FLOATS(value), codes = fp8_new_like(scene, x, FP8D_E4M3FN);
-  const fp8d_list scale_inv = fp8_new_tiled(scene, x, by->tile, by->dtype, false);
+  const conf_scaling *by = &conf_case_scalings[scaling];
+  const fp8d_list x = FLOATS(value), codes = conf_new_like(fixture, x, FP8D_E4M3FN);
+  const fp8d_list scale_inv = conf_new_tiled(fixture, x, by->tile, by->dtype, false);
   const fp8d_op op = FP8D_OP(FP8D_OP_QUANTIZE, .x = x, .out = codes, .scale_inv = scale_inv,
-                             .scale_out = fp8_new_like(scene, scale_inv, FP8D_F32),
+                             .scale_out = conf_new_like(fixture, scale_inv, FP8D_F32),
                              .tile = by->tile, .options = options);
-  fp8_add(scene, op);
-  const fp8d_list out = fp8_new_like(scene, op.x, FP8D_F32);
-  fp8_add(scene, FP8D_OP(FP8D_OP_DEQUANTIZE, .x = op.out, .scale_inv = op.scale_inv, .out = out,
-                         .tile = by->tile));
+  conf_add(fixture, op);
+  const fp8d_list out = conf_new_like(fixture, op.x, FP8D_F32);
+  conf_add(fixture, FP8D_OP(FP8D_OP_DEQUANTIZE, .x = op.out, .scale_inv = op.scale_inv, .out = out,
+                            .tile = by->tile));
   EXPECT(out, float, back);
   return op;
 }
 
-static void power_of_two(fp8_scene *scene) {
-  EXPECT(round_trip(scene, 3, FP8_BY_TENSOR, FP8D_POW2, 3).scale_out, float, 128);
+static void power_of_two(conf_fixture *fixture) {
+  EXPECT(round_trip(fixture, 3, CONF_BY_TENSOR, FP8D_POW2, 3).scale_out, float, 128);
 }
 
-static void capped_scale(fp8_scene *scene) {
-  const fp8d_op op = round_trip(scene, 1e-38F, FP8_BY_TENSOR, 0, 0x1.cp-127F);
+static void capped_scale(conf_fixture *fixture) {
+  const fp8d_op op = round_trip(fixture, 1e-38F, CONF_BY_TENSOR, 0, 0x1.cp-127F);
   EXPECT(op.scale_out, float, FLT_MAX);
   EXPECT(op.scale_inv, float, 0x1p-128F);
 }
 
-static void infinity_among_numbers(fp8_scene *scene) {
+static void infinity_among_numbers(conf_fixture *fixture) {
   const fp8d_list x = FLOATS(0.5F, INFINITY, 1000, 2000);
-  const fp8d_list scale_inv = fp8_new_value(scene, FP8D_F32, 0);
-  const fp8d_list e4m3 = fp8_new_like(scene, x, FP8D_E4M3FN);
-  const fp8d_list e5m2 = fp8_new_like(scene, x, FP8D_E5M2);
-  fp8_add(scene, FP8D_OP(FP8D_OP_QUANTIZE, .x = x, .out = e4m3, .scale_inv = scale_inv));
-  fp8_add(scene, FP8D_OP(FP8D_OP_QUANTIZE, .x = x, .out = e5m2, .scale_inv = scale_inv));
+  const fp8d_list scale_inv = conf_new_value(fixture, FP8D_F32, 0);
+  const fp8d_list e4m3 = conf_new_like(fixture, x, FP8D_E4M3FN);
+  const fp8d_list e5m2 = conf_new_like(fixture, x, FP8D_E5M2);
+  conf_add(fixture, FP8D_OP(FP8D_OP_QUANTIZE, .x = x, .out = e4m3, .scale_inv = scale_inv));
+  conf_add(fixture, FP8D_OP(FP8D_OP_QUANTIZE, .x = x, .out = e5m2, .scale_inv = scale_inv));
   EXPECT(e4m3, uint8_t, 0x1E, 0x7F, 0x76, 0x7E);
   EXPECT(e5m2, uint8_t, 0x4B, 0x7C, 0x77, 0x7B);
 }
 
-static void mx_rules(fp8_scene *scene) {
-  EXPECT(round_trip(scene, 957, FP8_BY_MX, 0, 960).scale_inv, uint8_t, 129);
-  EXPECT(round_trip(scene, 957, FP8_BY_MX, FP8D_MX_FLOOR, 896).scale_inv, uint8_t, 128);
-  EXPECT(round_trip(scene, 0, FP8_BY_MX, 0, 0).scale_inv, uint8_t, 0);
-  const fp8d_op infinite = round_trip(scene, INFINITY, FP8_BY_MX, 0, NAN);
+static void mx_rules(conf_fixture *fixture) {
+  EXPECT(round_trip(fixture, 957, CONF_BY_MX, 0, 960).scale_inv, uint8_t, 129);
+  EXPECT(round_trip(fixture, 957, CONF_BY_MX, FP8D_MX_FLOOR, 896).scale_inv, uint8_t, 128);
+  EXPECT(round_trip(fixture, 0, CONF_BY_MX, 0, 0).scale_inv, uint8_t, 0);
+  const fp8d_op infinite = round_trip(fixture, INFINITY, CONF_BY_MX, 0, NAN);
   EXPECT(infinite.scale_inv, uint8_t, 0xFF);
   EXPECT(infinite.out, uint8_t, 0x7F);
 }
 
-static fp8d_op add_sums(fp8_scene *scene, fp8d_op_kind kind, fp8d_list x) {
-  const fp8d_list total = fp8_new_vector(scene, FP8D_F32, 1);
-  const fp8d_list each = fp8_new_vector(scene, FP8D_F32, (int64_t)x.count);
+static fp8d_op add_sums(conf_fixture *fixture, fp8d_op_kind kind, fp8d_list x) {
+  const fp8d_list total = conf_new_vector(fixture, FP8D_F32, 1);
+  const fp8d_list each = conf_new_vector(fixture, FP8D_F32, (int64_t)x.count);
   const fp8d_op op = FP8D_OP(kind, .x = x, .total = total, .each = each,
-                             .flag = fp8_new_value(scene, FP8D_I32, 0));
-  fp8_add(scene, op);
+                             .flag = conf_new_value(fixture, FP8D_I32, 0));
+  conf_add(fixture, op);
   EXPECT(op.flag, int32_t, 0);
   return op;
 }
 
-static void norms(fp8_scene *scene) {
-  fp8d_tensor *x = fp8_new_descriptors(scene, 4);
+static void norms(conf_fixture *fixture) {
+  fp8d_tensor *x = conf_new_descriptors(fixture, 4);
   x[0] = FLOATS(3, 4).tensors[0];
-  x[1] = x[2] = fp8_new_vector(scene, FP8D_F32, 0).tensors[0];
+  x[1] = x[2] = conf_new_vector(fixture, FP8D_F32, 0).tensors[0];
   x[3] = FLOATS(12).tensors[0];
-  const fp8d_op op = add_sums(scene, FP8D_OP_L2NORM, (fp8d_list){x, 4});
+  const fp8d_op op = add_sums(fixture, FP8D_OP_L2NORM, (fp8d_list){x, 4});
   EXPECT(op.each, float, 5, 0, 0, 12);
   EXPECT(op.total, float, 13);
 }
 
-static void large_norm(fp8_scene *scene) {
-  EXPECT(add_sums(scene, FP8D_OP_L2NORM, FLOATS(1e20F, 1, 1)).total, float, 1e20F);
+static void large_norm(conf_fixture *fixture) {
+  EXPECT(add_sums(fixture, FP8D_OP_L2NORM, FLOATS(1e20F, 1, 1)).total, float, 1e20F);
 }
 
-static void long_mean(fp8_scene *scene) {
-  const fp8d_list x = fp8_fill_value(fp8_new_vector(scene, FP8D_F16, 100000), 0.001);
-  scene->elements = x.tensors->shape[0];
-  EXPECT(add_sums(scene, FP8D_OP_MEAN, x).total, float, 0x1.064p-10F);
+static void long_mean(conf_fixture *fixture) {
+  const fp8d_list x = conf_fill_value(conf_new_vector(fixture, FP8D_F16, 100000), 0.001);
+  fixture->elements = x.tensors->shape[0];
+  EXPECT(add_sums(fixture, FP8D_OP_MEAN, x).total, float, 0x1.064p-10F);
 }
 
-static void scale_update(fp8_scene *scene) {
+static void scale_update(conf_fixture *fixture) {
   const fp8d_list history = FLOATS(2, 7, 1, 3), scale = FLOATS(1);
   fp8d_tensor *column = (fp8d_tensor *)history.tensors;
   column->shape[column->rank++] = 1;
-  fp8_add(scene,
-          FP8D_OP(FP8D_OP_UPDATE_SCALES, .x = history, .scale = scale, .format = FP8D_E4M3FN));
+  conf_add(fixture,
+           FP8D_OP(FP8D_OP_UPDATE_SCALES, .x = history, .scale = scale, .format = FP8D_E4M3FN));
   EXPECT(history, float, 0, 1, 3, 2);
   EXPECT(scale, float, 64);
 }
 
-static void adam_step(fp8_scene *scene) {
+static void adam_step(conf_fixture *fixture) {
   const fp8d_list p = FLOATS(1), grad = FLOATS(2), m = FLOATS(0), v = FLOATS(0);
-  const fp8d_list step = fp8_new_value(scene, FP8D_I64, 0);
-  fp8_add(scene,
-          FP8D_OP(FP8D_OP_ADAM, .x = p, .grad = grad, .m = m, .v = v, .step = step, .lr = 0.25F,
-                  .beta1 = 0.5, .beta2 = 0.75, .adam_epsilon = 2, .weight_decay = 0.5F));
+  const fp8d_list step = conf_new_value(fixture, FP8D_I64, 0);
+  conf_add(fixture,
+           FP8D_OP(FP8D_OP_ADAM, .x = p, .grad = grad, .m = m, .v = v, .step = step, .lr = 0.25F,
+                   .beta1 = 0.5, .beta2 = 0.75, .adam_epsilon = 2, .weight_decay = 0.5F));
   EXPECT(p, float, 0.75F);
   EXPECT(m, float, 1);
   EXPECT(v, float, 1);
   EXPECT(step, int64_t, 1);
 }
 
-static void (*const worked[])(fp8_scene *) = {saturation,   no_saturation,
-                                              one_rounding, unsigned_zero,
-                                              ranges,       power_of_two,
-                                              capped_scale, mx_rules,
-                                              norms,        large_norm,
-                                              long_mean,    scale_update,
-                                              adam_step,    infinity_among_numbers};
+static void (*const worked[])(conf_fixture *) = {saturation,   no_saturation,
+                                                 one_rounding, unsigned_zero,
+                                                 ranges,       power_of_two,
+                                                 capped_scale, mx_rules,
+                                                 norms,        large_norm,
+                                                 long_mean,    scale_update,
+                                                 adam_step,    infinity_among_numbers};
 
-const int fp8_worked_count = FP8_COUNT_OF(worked);
+const int conf_worked_count = CONF_COUNT_OF(worked);
 
-void fp8_build_worked(fp8_scene *scene) { worked[scene->spec.variant](scene); }
+void conf_build_worked(conf_fixture *fixture) { worked[fixture->spec.variant](fixture); }

@@ -14,7 +14,7 @@ static float plain_scale(const fp8d_op *op, float maximum, float amax) {
   if (amax < op->epsilon) amax = op->epsilon;
   if (amax == 0 || !isfinite(amax)) return 1;
   const float scale = divide_capped(maximum, amax);
-  return op->options & FP8D_POW2 ? fp8_ref_float(fp8_ref_bits(scale) >> 23 << 23) : scale;
+  return op->options & FP8D_POW2 ? ref_float(ref_bits(scale) >> 23 << 23) : scale;
 }
 
 static float mx_scale(const fp8d_op *op, float maximum, float amax) {
@@ -29,46 +29,46 @@ static float scale_from_amax(const fp8d_op *op, bool mx, float maximum, float am
   return mx ? mx_scale(op, maximum, amax) : plain_scale(op, maximum, amax);
 }
 
-static void store_inverse(fp8_view scale_inv, int64_t index, float scale) {
+static void store_inverse(ref_view scale_inv, int64_t index, float scale) {
   if (scale_inv.dtype == FP8D_E8M0)
-    *(uint8_t *)fp8_view_at(scale_inv, index) = isnan(scale) ? 0xFF : 127 - ilogbf(scale);
+    *(uint8_t *)ref_view_at(scale_inv, index) = isnan(scale) ? 0xFF : 127 - ilogbf(scale);
   else
-    fp8_view_set(scale_inv, index, 1 / scale);
+    ref_view_set(scale_inv, index, 1 / scale);
 }
 
-void fp8_ref_compute_scale(const fp8d_op *op, size_t i) {
-  const fp8_view x = fp8_view_of(op->x, i), scale_out = fp8_view_like(op->scale_out, i, x),
-                 scale_inv = fp8_view_like(op->scale_inv, i, x);
+void ref_compute_scale(const fp8d_op *op, size_t i) {
+  const ref_view x = ref_view_of(op->x, i), scale_out = ref_view_like(op->scale_out, i, x),
+                 scale_inv = ref_view_like(op->scale_inv, i, x);
   for (int64_t at = x.first; at < x.end; at++) {
-    float scale = fp8_view_get(x, at);
+    float scale = ref_view_get(x, at);
     if (!(op->options & FP8D_FROM_SCALE)) {
-      const float maximum = op->maximum != 0 ? op->maximum : fp8_ref_format_of(op->format)->max;
+      const float maximum = op->maximum != 0 ? op->maximum : ref_format_of(op->format)->max;
       scale = scale_from_amax(op, scale_inv.dtype == FP8D_E8M0, maximum, scale);
     }
-    fp8_view_set(scale_out, at, scale);
+    ref_view_set(scale_out, at, scale);
     store_inverse(scale_inv, at, scale);
   }
 }
 
-void fp8_ref_update_scales(const fp8d_op *op) {
-  const fp8_view history = fp8_view_of(op->x, 0), scale = fp8_view_of(op->scale, 0),
-                 maxima = fp8_view_of(op->maxima, 0);
+void ref_update_scales(const fp8d_op *op) {
+  const ref_view history = ref_view_of(op->x, 0), scale = ref_view_of(op->scale, 0),
+                 maxima = ref_view_of(op->maxima, 0);
   const int64_t length = history.tensor->shape[0], slots = history.tensor->shape[1];
   for (int64_t slot = 0; slot < slots; slot++) {
-    const float newest = fp8_view_get(history, slot);
+    const float newest = ref_view_get(history, slot);
     if (newest == 0) continue;
     float amax = newest;
     for (int64_t row = 1; row < length; row++) {
       const int64_t at = row * slots + slot;
-      const float held = fp8_view_get(history, at);
+      const float held = ref_view_get(history, at);
       if (held > amax && !(op->options & FP8D_MOST_RECENT)) amax = held;
-      fp8_view_set(history, at, row + 1 < length ? fp8_view_get(history, at + slots) : newest);
+      ref_view_set(history, at, row + 1 < length ? ref_view_get(history, at + slots) : newest);
     }
-    fp8_view_set(history, slot, 0);
+    ref_view_set(history, slot, 0);
     const float maximum =
-        maxima.tensor ? fp8_view_get(maxima, slot) : fp8_ref_format_of(op->format)->max;
+        maxima.tensor ? ref_view_get(maxima, slot) : ref_format_of(op->format)->max;
     if (isfinite(amax))
-      fp8_view_set(scale, slot, divide_capped((float)ldexp(maximum, -op->margin), amax));
+      ref_view_set(scale, slot, divide_capped((float)ldexp(maximum, -op->margin), amax));
   }
 }
 
@@ -78,46 +78,45 @@ static float larger_magnitude(float amax, float value, uint32_t options) {
   return fabsf(value) > amax ? fabsf(value) : amax;
 }
 
-void fp8_ref_amax(const fp8d_op *op, size_t i) {
-  const fp8_view x = fp8_view_of(op->x, i), out = fp8_view_tiled(op->amax, i, op->tile);
-  const fp8_tiling tiling = fp8_tiling_of(x.tensor, op->tile);
+void ref_amax(const fp8d_op *op, size_t i) {
+  const ref_view x = ref_view_of(op->x, i), out = ref_view_tiled(op->amax, i, op->tile);
+  const ref_tiling tiling = ref_tiling_of(x.tensor, op->tile);
   bool finite = true;
-  FP8_EACH_SPAN(span, &tiling, x) {
-    float amax = fp8_view_get(out, span.tile);
+  REF_EACH_SPAN(span, &tiling, x) {
+    float amax = ref_view_get(out, span.tile);
     for (int64_t at = span.first; at < span.end; at++) {
-      const float value = fp8_view_get(x, at);
+      const float value = ref_view_get(x, at);
       amax = larger_magnitude(amax, value, op->options);
       if (!isfinite(value)) finite = false;
     }
-    fp8_view_set(out, span.tile, amax);
+    ref_view_set(out, span.tile, amax);
   }
-  if (!finite) fp8_ref_raise_flag(op);
+  if (!finite) ref_raise_flag(op);
 }
 
-static void dequantize(fp8_view x, fp8_view scale_inv, fp8d_tile tile, fp8_view out) {
-  const fp8_tiling tiling = fp8_tiling_of(x.tensor, tile);
-  FP8_EACH_SPAN(span, &tiling, x) {
-    const float factor = fp8_view_get(scale_inv, span.tile);
+static void dequantize(ref_view x, ref_view scale_inv, fp8d_tile tile, ref_view out) {
+  const ref_tiling tiling = ref_tiling_of(x.tensor, tile);
+  REF_EACH_SPAN(span, &tiling, x) {
+    const float factor = ref_view_get(scale_inv, span.tile);
     for (int64_t at = span.first; at < span.end; at++)
-      fp8_view_set(out, at, fp8_view_get(x, at) * factor);
+      ref_view_set(out, at, ref_view_get(x, at) * factor);
   }
 }
 
-void fp8_ref_dequantize(const fp8d_op *op, size_t i) {
-  const fp8_view x = fp8_view_of(op->x, i);
-  dequantize(x, fp8_view_tiled(op->scale_inv, i, op->tile), op->tile, fp8_view_like(op->out, i, x));
+void ref_dequantize(const fp8d_op *op, size_t i) {
+  const ref_view x = ref_view_of(op->x, i);
+  dequantize(x, ref_view_tiled(op->scale_inv, i, op->tile), op->tile, ref_view_like(op->out, i, x));
 }
 
-void fp8_ref_reconcile(fp8_view x, fp8_view scale_inv, fp8d_tile tile, fp8_view weight,
-                       fp8_view out) {
-  const fp8_tiling tiling = fp8_tiling_of(x.tensor, tile);
-  FP8_EACH_SPAN(span, &tiling, x) {
-    const float factor = scale_inv.tensor ? fp8_view_get(scale_inv, span.tile) : 1;
+void ref_reconcile(ref_view x, ref_view scale_inv, fp8d_tile tile, ref_view weight, ref_view out) {
+  const ref_tiling tiling = ref_tiling_of(x.tensor, tile);
+  REF_EACH_SPAN(span, &tiling, x) {
+    const float factor = scale_inv.tensor ? ref_view_get(scale_inv, span.tile) : 1;
     for (int64_t at = span.first; at < span.end; at++) {
       char rounded[sizeof(float)];
-      fp8_ref_write_float(weight.dtype, rounded, fp8_view_get(x, at) * factor);
-      const float held = fp8_view_get(weight, at);
-      if (fp8_ref_read_float(weight.dtype, rounded) != held) fp8_view_set(out, at, held);
+      ref_write_float(weight.dtype, rounded, ref_view_get(x, at) * factor);
+      const float held = ref_view_get(weight, at);
+      if (ref_read_float(weight.dtype, rounded) != held) ref_view_set(out, at, held);
     }
   }
 }
@@ -126,9 +125,9 @@ void fp8_ref_reconcile(fp8_view x, fp8_view scale_inv, fp8d_tile tile, fp8_view 
 typedef struct cast {
   const fp8d_op *op;
   size_t index;
-  fp8_view x, out;
-  fp8_tiling tiling;
-  const fp8_ref_format *format;
+  ref_view x, out;
+  ref_tiling tiling;
+  const ref_format *format;
   struct tile {
     float amax, scale;
     bool touched;
@@ -136,38 +135,38 @@ typedef struct cast {
 } cast;
 
 static void measure_tiles(const cast *c, bool mx) {
-  const fp8_view x = c->x;
+  const ref_view x = c->x;
   float whole = 0;
   bool finite = true;
-  FP8_EACH_SPAN(span, &c->tiling, x) {
+  REF_EACH_SPAN(span, &c->tiling, x) {
     struct tile *tile = &c->tiles[span.tile];
     for (int64_t at = span.first; at < span.end; at++) {
-      const float value = fp8_view_get(x, at);
+      const float value = ref_view_get(x, at);
       tile->amax = larger_magnitude(tile->amax, value, mx ? FP8D_NAN_IS_INF : FP8D_FINITE);
       whole = larger_magnitude(whole, value, c->op->options & FP8D_FINITE);
       if (!isfinite(value)) finite = false;
     }
   }
-  fp8_ref_raise(c->op->amax, c->index, whole);
-  if (!finite) fp8_ref_raise_flag(c->op);
+  ref_raise(c->op->amax, c->index, whole);
+  if (!finite) ref_raise_flag(c->op);
 }
 
 static void choose_scales(const cast *c) {
   const fp8d_op *op = c->op;
-  const fp8_view given = fp8_view_tiled(op->scale, c->index, op->tile),
-                 scale_out = fp8_view_tiled(op->scale_out, c->index, op->tile),
-                 scale_inv = fp8_view_tiled(op->scale_inv, c->index, op->tile),
-                 transposed = fp8_view_tiled(op->transposed_scale_inv, c->index, op->tile);
+  const ref_view given = ref_view_tiled(op->scale, c->index, op->tile),
+                 scale_out = ref_view_tiled(op->scale_out, c->index, op->tile),
+                 scale_inv = ref_view_tiled(op->scale_inv, c->index, op->tile),
+                 transposed = ref_view_tiled(op->transposed_scale_inv, c->index, op->tile);
   const bool mx = scale_inv.dtype == FP8D_E8M0;
   if (!given.tensor || op->amax.count || op->flag.count) measure_tiles(c, mx);
-  FP8_EACH_SPAN(span, &c->tiling, c->x) c->tiles[span.tile].touched = true;
+  REF_EACH_SPAN(span, &c->tiling, c->x) c->tiles[span.tile].touched = true;
   const int64_t down = c->tiling.down, across = c->tiling.across;
   for (int64_t t = 0; t < c->tiling.tiles; t++) {
     struct tile *tile = &c->tiles[t];
     if (c->x.tensor->is_shard && !tile->touched) continue;
     tile->scale =
-        given.tensor ? fp8_view_get(given, t) : scale_from_amax(op, mx, c->format->max, tile->amax);
-    fp8_view_set(scale_out, t, tile->scale);
+        given.tensor ? ref_view_get(given, t) : scale_from_amax(op, mx, c->format->max, tile->amax);
+    ref_view_set(scale_out, t, tile->scale);
     store_inverse(scale_inv, t, tile->scale);
     store_inverse(transposed, (t / across / down * across + t % across) * down + t / across % down,
                   tile->scale);
@@ -175,25 +174,25 @@ static void choose_scales(const cast *c) {
 }
 
 static void encode_elements(const cast *c) {
-  const fp8_view x = c->x;
-  const fp8_ref_format *format = c->format;
+  const ref_view x = c->x;
+  const ref_format *format = c->format;
   const bool saturate = !(c->op->options & FP8D_NO_SATURATE);
   const bool keep_inf = !c->op->scale.count || c->op->options & FP8D_KEEP_INF;
-  FP8_EACH_SPAN(span, &c->tiling, x) {
+  REF_EACH_SPAN(span, &c->tiling, x) {
     const float scale = c->tiles[span.tile].scale;
-    uint8_t *code = (uint8_t *)fp8_view_at(c->out, span.first);
+    uint8_t *code = (uint8_t *)ref_view_at(c->out, span.first);
     for (int64_t at = span.first; at < span.end; at++) {
-      const float value = fp8_view_get(x, at);
-      *code++ = fp8_ref_encode(format, value * scale, saturate && !(keep_inf && isinf(value)));
+      const float value = ref_view_get(x, at);
+      *code++ = ref_encode(format, value * scale, saturate && !(keep_inf && isinf(value)));
     }
   }
 }
 
 static void add_losses(const cast *c, fp8d_stats *stats) {
-  FP8_EACH_SPAN(span, &c->tiling, c->x) {
+  REF_EACH_SPAN(span, &c->tiling, c->x) {
     const float scale = c->tiles[span.tile].scale, scale_inv = 1 / scale;
     for (int64_t at = span.first; at < span.end; at++) {
-      const float value = fp8_view_get(c->x, at), decoded = fp8_view_get(c->out, at);
+      const float value = ref_view_get(c->x, at), decoded = ref_view_get(c->out, at);
       const float back = decoded * scale_inv, error = value - back;
       if (!isfinite(value) || !isfinite(back)) {
         stats->nonfinite++;
@@ -202,46 +201,46 @@ static void add_losses(const cast *c, fp8d_stats *stats) {
       stats->sum_squares += (double)value * value;
       stats->error_squares += (double)error * error;
       if (fabsf(error) > stats->max_error) stats->max_error = fabsf(error);
-      stats->clipped += fp8_ref_overflows(c->format, value * scale);
+      stats->clipped += ref_overflows(c->format, value * scale);
       stats->flushed += value != 0 && decoded == 0;
     }
   }
 }
 
-static void store_stats(const cast *c, const fp8_sum_judge *judge) {
-  const fp8_view out = fp8_view_of(c->op->stats, 0);
+static void store_stats(const cast *c, const ref_sum_judge *judge) {
+  const ref_view out = ref_view_of(c->op->stats, 0);
   const int64_t first = out.first + (int64_t)(c->index * sizeof(fp8d_stats) / sizeof(double));
   fp8d_stats stats = {0};
-  if (c->op->options & FP8D_ACCUMULATE) memcpy(&stats, fp8_view_at(out, first), sizeof stats);
+  if (c->op->options & FP8D_ACCUMULATE) memcpy(&stats, ref_view_at(out, first), sizeof stats);
   add_losses(c, &stats);
-  memcpy(fp8_view_at(out, first), &stats, sizeof stats);
-  fp8_ref_store_sum(judge, out, first, stats.sum_squares, stats.sum_squares);
-  fp8_ref_store_sum(judge, out, first + 1, stats.error_squares, stats.error_squares);
+  memcpy(ref_view_at(out, first), &stats, sizeof stats);
+  ref_store_sum(judge, out, first, stats.sum_squares, stats.sum_squares);
+  ref_store_sum(judge, out, first + 1, stats.error_squares, stats.error_squares);
 }
 
-static fp8d_status quantize(const fp8d_op *op, size_t i, fp8_view x, const fp8_sum_judge *judge,
+static fp8d_status quantize(const fp8d_op *op, size_t i, ref_view x, const ref_sum_judge *judge,
                             fp8d_error *error) {
-  cast c = {op, i, x, fp8_view_like(op->out, i, x), fp8_tiling_of(x.tensor, op->tile)};
-  c.format = fp8_ref_format_of(c.out.dtype);
+  cast c = {op, i, x, ref_view_like(op->out, i, x), ref_tiling_of(x.tensor, op->tile)};
+  c.format = ref_format_of(c.out.dtype);
   c.tiles = calloc((size_t)c.tiling.tiles + 1, sizeof *c.tiles);
   if (!c.tiles) return fp8_fail_memory(error);
   choose_scales(&c);
   encode_elements(&c);
   if (op->stats.count) store_stats(&c, judge);
-  const fp8_tiling matrix = fp8_tiling_of(x.tensor, (fp8d_tile){1, 1});
-  fp8_ref_transpose(c.out, fp8_view_of(op->transposed, i), matrix.rows, matrix.cols);
+  const ref_tiling matrix = ref_tiling_of(x.tensor, (fp8d_tile){1, 1});
+  ref_transpose(c.out, ref_view_of(op->transposed, i), matrix.rows, matrix.cols);
   free(c.tiles);
   return FP8D_OK;
 }
 
-fp8d_status fp8_ref_quantize(const fp8d_op *op, size_t i, const fp8_sum_judge *judge,
-                             fp8d_error *error) {
-  const fp8_view x = fp8_view_of(op->x, i);
+fp8d_status ref_quantize(const fp8d_op *op, size_t i, const ref_sum_judge *judge,
+                         fp8d_error *error) {
+  const ref_view x = ref_view_of(op->x, i);
   if (op->kind != FP8D_OP_CONVERT) return quantize(op, i, x, judge, error);
-  fp8_view wide = {x.tensor, FP8D_F32, NULL, sizeof(float), x.first, x.end};
+  ref_view wide = {x.tensor, FP8D_F32, NULL, sizeof(float), x.first, x.end};
   wide.data = calloc((size_t)(x.end - x.first) + 1, (size_t)wide.size);
   if (!wide.data) return fp8_fail_memory(error);
-  dequantize(x, fp8_view_tiled(op->unscale, i, op->x_tile), op->x_tile, wide);
+  dequantize(x, ref_view_tiled(op->unscale, i, op->x_tile), op->x_tile, wide);
   const fp8d_status status = quantize(op, i, wide, judge, error);
   free(wide.data);
   return status;

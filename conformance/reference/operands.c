@@ -2,11 +2,11 @@
 
 #include <float.h>
 
-fp8_view fp8_view_of(fp8d_list list, size_t i) {
-  if (list.count == 0) return (fp8_view){0};
+ref_view ref_view_of(fp8d_list list, size_t i) {
+  if (list.count == 0) return (ref_view){0};
   const fp8d_tensor *tensor = &list.tensors[i];
-  if (tensor->dtype == FP8D_DTYPE_UNSET) return (fp8_view){0};
-  fp8_view view = {tensor, tensor->dtype, tensor->data, (int64_t)fp8d_dtype_size(tensor->dtype)};
+  if (tensor->dtype == FP8D_DTYPE_UNSET) return (ref_view){0};
+  ref_view view = {tensor, tensor->dtype, tensor->data, (int64_t)fp8d_dtype_size(tensor->dtype)};
   view.end = 1;
   for (int d = 0; d < tensor->rank; d++) view.end *= tensor->shape[d];
   if (tensor->is_shard) {
@@ -16,57 +16,57 @@ fp8_view fp8_view_of(fp8d_list list, size_t i) {
   return view;
 }
 
-static fp8_view starting_at(fp8_view view, int64_t first) {
+static ref_view starting_at(ref_view view, int64_t first) {
   view.end += first - view.first;
   view.first = first;
   return view;
 }
 
-fp8_view fp8_view_like(fp8d_list list, size_t i, fp8_view x) {
-  return starting_at(fp8_view_of(list, i), x.first);
+ref_view ref_view_like(fp8d_list list, size_t i, ref_view x) {
+  return starting_at(ref_view_of(list, i), x.first);
 }
 
-fp8_view fp8_view_scalar(fp8d_list list, size_t i) {
-  const fp8_view view = fp8_view_of(list, list.count > 1 ? i : 0);
+ref_view ref_view_scalar(fp8d_list list, size_t i) {
+  const ref_view view = ref_view_of(list, list.count > 1 ? i : 0);
   return starting_at(view, view.end - view.first > 1 ? -(int64_t)i : 0);
 }
 
 static bool spans_tensor(fp8d_tile tile) { return tile.rows == FP8D_ALL && tile.cols == FP8D_ALL; }
 
-fp8_view fp8_view_tiled(fp8d_list list, size_t i, fp8d_tile tile) {
-  return spans_tensor(tile) ? fp8_view_scalar(list, i) : fp8_view_of(list, i);
+ref_view ref_view_tiled(fp8d_list list, size_t i, fp8d_tile tile) {
+  return spans_tensor(tile) ? ref_view_scalar(list, i) : ref_view_of(list, i);
 }
 
-double fp8_ref_scalar(fp8d_list list, size_t i, double absent) {
-  const fp8_view view = fp8_view_scalar(list, i);
-  return view.tensor ? fp8_ref_read(view.dtype, fp8_view_at(view, 0)) : absent;
+double ref_scalar(fp8d_list list, size_t i, double absent) {
+  const ref_view view = ref_view_scalar(list, i);
+  return view.tensor ? ref_read(view.dtype, ref_view_at(view, 0)) : absent;
 }
 
-void fp8_ref_raise(fp8d_list list, size_t i, double value) {
-  const fp8_view view = fp8_view_scalar(list, i);
-  if (view.tensor && value > fp8_ref_scalar(list, i, 0))
-    fp8_ref_write(view.dtype, fp8_view_at(view, 0), value);
+void ref_raise(fp8d_list list, size_t i, double value) {
+  const ref_view view = ref_view_scalar(list, i);
+  if (view.tensor && value > ref_scalar(list, i, 0))
+    ref_write(view.dtype, ref_view_at(view, 0), value);
 }
 
-void fp8_ref_raise_flag(const fp8d_op *op) { fp8_ref_raise(op->flag, 0, 1); }
+void ref_raise_flag(const fp8d_op *op) { ref_raise(op->flag, 0, 1); }
 
-void fp8_ref_store_sum(const fp8_sum_judge *judge, fp8_view view, int64_t index, double exact,
-                       double magnitude) {
+void ref_store_sum(const ref_sum_judge *judge, ref_view view, int64_t index, double exact,
+                   double magnitude) {
   if (!view.tensor) return;
-  char *address = fp8_view_at(view, index);
+  char *address = ref_view_at(view, index);
   /* A subnormal f32 has too few digits for a relative bound. */
   const double bound = 1e-6 * magnitude + (view.dtype == FP8D_F32 && exact != 0 ? FLT_TRUE_MIN : 0);
   if (judge && isfinite(exact))
     exact = judge->settle(judge->context, view.tensor, address, exact, bound);
-  fp8_ref_write(view.dtype, address, exact);
+  ref_write(view.dtype, address, exact);
 }
 
 static int64_t tiles_along(int64_t length, int64_t tile) {
   return tile == FP8D_ALL ? 1 : length / tile + (length % tile != 0);
 }
 
-fp8_tiling fp8_tiling_of(const fp8d_tensor *x, fp8d_tile tile) {
-  fp8_tiling tiling = {.matrices = 1, .rows = 1, .cols = 1};
+ref_tiling ref_tiling_of(const fp8d_tensor *x, fp8d_tile tile) {
+  ref_tiling tiling = {.matrices = 1, .rows = 1, .cols = 1};
   for (int d = 0; d < x->rank; d++) {
     if (d == x->rank - 1 || spans_tensor(tile))
       tiling.cols *= x->shape[d];
@@ -83,8 +83,8 @@ fp8_tiling fp8_tiling_of(const fp8d_tensor *x, fp8d_tile tile) {
   return tiling;
 }
 
-fp8_span fp8_span_at(const fp8_tiling *tiling, int64_t first, int64_t end) {
-  if (first == end) return (fp8_span){first, end, 0};
+ref_span ref_span_at(const ref_tiling *tiling, int64_t first, int64_t end) {
+  if (first == end) return (ref_span){first, end, 0};
   const int64_t col = first % tiling->cols;
   const int64_t row = first / tiling->cols % tiling->rows;
   const int64_t matrix = first / tiling->cols / tiling->rows;
@@ -92,13 +92,13 @@ fp8_span fp8_span_at(const fp8_tiling *tiling, int64_t first, int64_t end) {
   if (length > tiling->cols - col) length = tiling->cols - col;
   if (length > end - first) length = end - first;
   const int64_t band = matrix * tiling->down + row / tiling->tile_rows;
-  return (fp8_span){first, first + length, band * tiling->across + col / tiling->tile_cols};
+  return (ref_span){first, first + length, band * tiling->across + col / tiling->tile_cols};
 }
 
-void fp8_ref_transpose(fp8_view from, fp8_view to, int64_t rows, int64_t cols) {
+void ref_transpose(ref_view from, ref_view to, int64_t rows, int64_t cols) {
   for (int64_t at = from.first; to.tensor && at < from.end; at++) {
     const int64_t col = at % cols, row = at / cols % rows, matrix = at / cols / rows;
-    memcpy(fp8_view_at(to, (matrix * cols + col) * rows + row), fp8_view_at(from, at),
+    memcpy(ref_view_at(to, (matrix * cols + col) * rows + row), ref_view_at(from, at),
            (size_t)from.size);
   }
 }

@@ -4,18 +4,18 @@
 
 static float clip_factor(const fp8d_op *op) {
   if (!op->total.count) return 1;
-  const float ratio = op->max_norm / ((float)fp8_ref_scalar(op->total, 0, 0) + 1e-6F);
+  const float ratio = op->max_norm / ((float)ref_scalar(op->total, 0, 0) + 1e-6F);
   return ratio > 1 ? 1 : ratio;
 }
 
-static void multiply(const fp8d_op *op, fp8_view x, float factor, fp8_view out) {
+static void multiply(const fp8d_op *op, ref_view x, float factor, ref_view out) {
   bool finite = true;
   for (int64_t at = x.first; at < x.end; at++) {
-    const float value = fp8_view_get(x, at);
+    const float value = ref_view_get(x, at);
     if (!isfinite(value)) finite = false;
-    fp8_view_set(out, at, value * factor);
+    ref_view_set(out, at, value * factor);
   }
-  if (!finite) fp8_ref_raise_flag(op);
+  if (!finite) ref_raise_flag(op);
 }
 
 static void advance(char *address) {
@@ -34,97 +34,97 @@ static float bias_correction(double beta, int64_t step) {
   return (float)(1 - power);
 }
 
-static void adam_step(const fp8d_op *op, size_t i, fp8_view weights) {
-  const fp8_view grad = fp8_view_like(op->grad, i, weights),
-                 first = fp8_view_like(op->m, i, weights),
-                 second = fp8_view_like(op->v, i, weights);
-  const int64_t step = (int64_t)fp8_ref_scalar(op->step, i, 0) + 1;
-  const float unscale = (float)fp8_ref_scalar(op->unscale, 0, 1), clip = clip_factor(op);
+static void adam_step(const fp8d_op *op, size_t i, ref_view weights) {
+  const ref_view grad = ref_view_like(op->grad, i, weights),
+                 first = ref_view_like(op->m, i, weights),
+                 second = ref_view_like(op->v, i, weights);
+  const int64_t step = (int64_t)ref_scalar(op->step, i, 0) + 1;
+  const float unscale = (float)ref_scalar(op->unscale, 0, 1), clip = clip_factor(op);
   const float beta1 = (float)op->beta1, rest1 = (float)(1 - op->beta1);
   const float beta2 = (float)op->beta2, rest2 = (float)(1 - op->beta2);
   const float c1 = bias_correction(op->beta1, step), c2 = bias_correction(op->beta2, step);
   const bool l2 = op->options & FP8D_L2_DECAY;
   for (int64_t at = weights.first; at < weights.end; at++) {
-    const float p = fp8_view_get(weights, at);
-    float g = fp8_view_get(grad, at) * unscale * clip;
+    const float p = ref_view_get(weights, at);
+    float g = ref_view_get(grad, at) * unscale * clip;
     if (l2) g += op->weight_decay * p;
-    const float m = beta1 * fp8_view_get(first, at) + rest1 * g;
-    const float v = beta2 * fp8_view_get(second, at) + rest2 * g * g;
+    const float m = beta1 * ref_view_get(first, at) + rest1 * g;
+    const float v = beta2 * ref_view_get(second, at) + rest2 * g * g;
     float u = (m / c1) / (sqrtf(v / c2) + op->adam_epsilon);
     if (!l2) u += op->weight_decay * p;
-    fp8_view_set(first, at, m);
-    fp8_view_set(second, at, v);
-    fp8_view_set(weights, at, p - op->lr * u);
+    ref_view_set(first, at, m);
+    ref_view_set(second, at, v);
+    ref_view_set(weights, at, p - op->lr * u);
   }
 }
 
 static fp8d_status adam(const fp8d_op *op, size_t i, fp8d_error *error) {
-  const fp8_view weights = fp8_view_of(op->x, i), out = fp8_view_like(op->out, i, weights);
-  if (op->options & FP8D_RECONCILE && out.tensor && !fp8_ref_is_fp8(out.dtype))
-    fp8_ref_reconcile(weights, (fp8_view){0}, op->tile, out, weights);
+  const ref_view weights = ref_view_of(op->x, i), out = ref_view_like(op->out, i, weights);
+  if (op->options & FP8D_RECONCILE && out.tensor && !ref_is_fp8(out.dtype))
+    ref_reconcile(weights, (ref_view){0}, op->tile, out, weights);
   adam_step(op, i, weights);
-  if (!(op->options & FP8D_KEEP_STEP)) advance(fp8_view_at(fp8_view_scalar(op->step, i), 0));
-  if (fp8_ref_is_fp8(out.dtype)) return fp8_ref_quantize(op, i, NULL, error);
+  if (!(op->options & FP8D_KEEP_STEP)) advance(ref_view_at(ref_view_scalar(op->step, i), 0));
+  if (ref_is_fp8(out.dtype)) return ref_quantize(op, i, NULL, error);
   float amax = 0;
   for (int64_t at = weights.first; at < weights.end; at++) {
-    const float weight = fp8_view_get(weights, at);
+    const float weight = ref_view_get(weights, at);
     if (fabsf(weight) > amax && !(op->options & FP8D_FINITE && isinf(weight))) amax = fabsf(weight);
-    fp8_view_set(out, at, weight);
+    ref_view_set(out, at, weight);
   }
-  fp8_ref_raise(op->amax, i, amax);
+  ref_raise(op->amax, i, amax);
   return FP8D_OK;
 }
 
-static void clear(fp8_view view) {
+static void clear(ref_view view) {
   if (view.end > view.first) memset(view.data, 0, (size_t)((view.end - view.first) * view.size));
 }
 
-static fp8d_status run_tensor(const fp8d_op *op, size_t i, const fp8_sum_judge *judge,
+static fp8d_status run_tensor(const fp8d_op *op, size_t i, const ref_sum_judge *judge,
                               fp8d_error *error) {
-  const fp8_view x = fp8_view_of(op->x, i), out = fp8_view_like(op->out, i, x);
-  const fp8_tiling matrix = fp8_tiling_of(x.tensor, (fp8d_tile){1, 1});
+  const ref_view x = ref_view_of(op->x, i), out = ref_view_like(op->out, i, x);
+  const ref_tiling matrix = ref_tiling_of(x.tensor, (fp8d_tile){1, 1});
   switch (op->kind) {
   case FP8D_OP_QUANTIZE:
-  case FP8D_OP_CONVERT: return fp8_ref_quantize(op, i, judge, error);
+  case FP8D_OP_CONVERT: return ref_quantize(op, i, judge, error);
   case FP8D_OP_ADAM: return adam(op, i, error);
-  case FP8D_OP_DEQUANTIZE: fp8_ref_dequantize(op, i); break;
+  case FP8D_OP_DEQUANTIZE: ref_dequantize(op, i); break;
   case FP8D_OP_RECONCILE:
-    fp8_ref_reconcile(x, fp8_view_tiled(op->scale_inv, i, op->tile), op->tile,
-                      fp8_view_like(op->weight, i, x), out);
+    ref_reconcile(x, ref_view_tiled(op->scale_inv, i, op->tile), op->tile,
+                  ref_view_like(op->weight, i, x), out);
     break;
-  case FP8D_OP_AMAX: fp8_ref_amax(op, i); break;
-  case FP8D_OP_SCALE: multiply(op, x, (float)fp8_ref_scalar(op->scale, i, op->factor), out); break;
+  case FP8D_OP_AMAX: ref_amax(op, i); break;
+  case FP8D_OP_SCALE: multiply(op, x, (float)ref_scalar(op->scale, i, op->factor), out); break;
   case FP8D_OP_CLIP: multiply(op, x, clip_factor(op), x); break;
-  case FP8D_OP_COMPUTE_SCALE: fp8_ref_compute_scale(op, i); break;
-  case FP8D_OP_SUM: fp8_ref_sum(op, i, judge); break;
-  case FP8D_OP_FINISH_SUMS: fp8_ref_finish_sums(op, judge); break;
-  case FP8D_OP_UPDATE_SCALES: fp8_ref_update_scales(op); break;
+  case FP8D_OP_COMPUTE_SCALE: ref_compute_scale(op, i); break;
+  case FP8D_OP_SUM: ref_sum(op, i, judge); break;
+  case FP8D_OP_FINISH_SUMS: ref_finish_sums(op, judge); break;
+  case FP8D_OP_UPDATE_SCALES: ref_update_scales(op); break;
   case FP8D_OP_ZERO: clear(x); break;
   case FP8D_OP_TRANSPOSE:
-    fp8_ref_transpose(x, fp8_view_of(op->transposed, i), matrix.rows, matrix.cols);
+    ref_transpose(x, ref_view_of(op->transposed, i), matrix.rows, matrix.cols);
     break;
   case FP8D_OP_COPY:
     if (x.end > x.first) memcpy(out.data, x.data, (size_t)((x.end - x.first) * x.size));
     break;
   case FP8D_OP_ADVANCE:
-    for (int64_t at = x.first; at < x.end; at++) advance(fp8_view_at(x, at));
+    for (int64_t at = x.first; at < x.end; at++) advance(ref_view_at(x, at));
     break;
   default: break;
   }
   return FP8D_OK;
 }
 
-fp8d_status fp8_reference_run(const fp8d_op *op, const fp8_sum_judge *judge, fp8d_error *error) {
+fp8d_status ref_run(const fp8d_op *op, const ref_sum_judge *judge, fp8d_error *error) {
   if (op->kind < FP8D_OP_QUANTIZE || op->kind > FP8D_OP_RECONCILE || op->recipe)
     return fp8_fail(error, FP8D_UNSUPPORTED, "the reference holds no resident tensors or recipes");
-  fp8_ref_prepare();
-  if (fp8_ref_scalar(op->skip, 0, 0) != 0) return FP8D_OK;
+  ref_prepare();
+  if (ref_scalar(op->skip, 0, 0) != 0) return FP8D_OK;
   if (op->kind == FP8D_OP_L2NORM || op->kind == FP8D_OP_MEAN) {
-    fp8_ref_norm_or_mean(op, judge);
+    ref_norm_or_mean(op, judge);
     return FP8D_OK;
   }
   if (op->kind == FP8D_OP_AMAX && !(op->options & FP8D_ACCUMULATE))
-    for (size_t i = 0; i < op->amax.count; i++) clear(fp8_view_of(op->amax, i));
+    for (size_t i = 0; i < op->amax.count; i++) clear(ref_view_of(op->amax, i));
   for (size_t i = 0; i < op->x.count; i++) FP8_TRY(run_tensor(op, i, judge, error));
   return FP8D_OK;
 }

@@ -1,11 +1,11 @@
 /* Products, sums and Adam. The portable kernels take the last few elements. */
 #include "cpu/simd/vector.h"
 
-static fp8_span tail_of(const fp8_span *span) {
-  return fp8_span_part(span, span->count - span->count % BLOCK, span->count % BLOCK);
+static cpu_span tail_of(const cpu_span *span) {
+  return cpu_span_part(span, span->count - span->count % BLOCK, span->count % BLOCK);
 }
 
-FP8_SPECIALIZED bool multiply_loop(fp8d_dtype to, fp8d_dtype from, const fp8_span span,
+CPU_SPECIALIZED bool multiply_loop(fp8d_dtype to, fp8d_dtype from, const cpu_span span,
                                    float factor) {
   const way_out way = way_out_of(&span);
   vi32 peak = {0};
@@ -29,8 +29,8 @@ FP8_SPECIALIZED bool multiply_loop(fp8d_dtype to, fp8d_dtype from, const fp8_spa
 }
 
 /* From bf16 to bf16, zipping and packing undo each other, and the search stays in 16-bit lanes. */
-static bool multiply_bf16(const fp8_span *given, float factor) {
-  const fp8_span span = *given;
+static bool multiply_bf16(const cpu_span *given, float factor) {
+  const cpu_span span = *given;
   const way_out way = way_out_of(&span);
   vi32 peak = {0};
   for (int64_t at = 0; at + BLOCK <= span.count; at += BLOCK) {
@@ -46,22 +46,22 @@ static bool multiply_bf16(const fp8_span *given, float factor) {
   return v_highest_half(FP8D_BF16, peak) >= FP8_F32_INF;
 }
 
-FP8_SPECIALIZED bool multiply_from(fp8d_dtype from, const fp8_span *span, float factor) {
+CPU_SPECIALIZED bool multiply_from(fp8d_dtype from, const cpu_span *span, float factor) {
   if (from == FP8D_BF16 && span->to == FP8D_BF16) return multiply_bf16(span, factor);
-  return FP8_BY_FLOAT(span->to, multiply_loop, from, *span, factor);
+  return CPU_BY_FLOAT(span->to, multiply_loop, from, *span, factor);
 }
 
-static bool multiply(const fp8_span *span, float factor) {
-  if (fp8_magnitude(factor) > FP8_F32_INF)
+static bool multiply(const cpu_span *span, float factor) {
+  if (cpu_magnitude(factor) > FP8_F32_INF)
     factor = fp8_from_bits(FP8_F32_NAN); /* see v_pack_bf16 */
-  const bool nonfinite = FP8_BY_FLOAT(span->from, multiply_from, span, factor);
+  const bool nonfinite = CPU_BY_FLOAT(span->from, multiply_from, span, factor);
   if (span->count % BLOCK == 0) return nonfinite;
-  const fp8_span tail = tail_of(span);
-  return fp8_portable.multiply(&tail, factor) || nonfinite;
+  const cpu_span tail = tail_of(span);
+  return cpu_portable.multiply(&tail, factor) || nonfinite;
 }
 
 /* Sums in f32 first, where each term meets at most ten roundings: within 6e-7. */
-FP8_SPECIALIZED double quick_sum(fp8d_dtype from, const fp8_span span, float factor, bool squares) {
+CPU_SPECIALIZED double quick_sum(fp8d_dtype from, const cpu_span span, float factor, bool squares) {
   vf64 total = {0};
   for (int64_t at = 0; at < span.count;) {
     vf32 sums[4] = {{0}};
@@ -77,7 +77,7 @@ FP8_SPECIALIZED double quick_sum(fp8d_dtype from, const fp8_span span, float fac
   return v_total(total);
 }
 
-FP8_SPECIALIZED double wide_sum(fp8d_dtype from, const fp8_span span, float factor, bool squares) {
+CPU_SPECIALIZED double wide_sum(fp8d_dtype from, const cpu_span span, float factor, bool squares) {
   const vf64 ones = (vf64){0} + 1;
   vf64 sums[4] = {{0}};
   for (int64_t at = 0; at < span.count; at += 2 * LANES) {
@@ -90,27 +90,27 @@ FP8_SPECIALIZED double wide_sum(fp8d_dtype from, const fp8_span span, float fact
   return v_total((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
-FP8_SPECIALIZED double sum_of(fp8d_dtype from, const fp8_span *span, float factor, bool squares) {
+CPU_SPECIALIZED double sum_of(fp8d_dtype from, const cpu_span *span, float factor, bool squares) {
   enum { CHUNK = 4096 }; /* still in the cache if it has to be summed again */
   const int64_t whole = span->count - span->count % BLOCK;
   double total = 0;
   for (int64_t at = 0; at < whole; at += CHUNK) {
-    const fp8_span chunk = fp8_span_part(span, at, fp8_min(CHUNK, whole - at));
+    const cpu_span chunk = cpu_span_part(span, at, fp8_min(CHUNK, whole - at));
     const double quick =
         squares ? quick_sum(from, chunk, factor, true) : quick_sum(from, chunk, factor, false);
     total += is_safe_in_f32(quick) ? quick : wide_sum(from, chunk, factor, squares);
   }
   if (whole == span->count) return total;
-  const fp8_span tail = tail_of(span);
-  return total + fp8_portable.sum(&tail, factor, squares);
+  const cpu_span tail = tail_of(span);
+  return total + cpu_portable.sum(&tail, factor, squares);
 }
 
-static double sum(const fp8_span *span, float factor, bool squares) {
-  return FP8_BY_FLOAT(span->from, sum_of, span, factor, squares);
+static double sum(const cpu_span *span, float factor, bool squares) {
+  return CPU_BY_FLOAT(span->from, sum_of, span, factor, squares);
 }
 
 /* A mask of the lanes in which `values`, rounded to `dtype`, do not equal `copies`. */
-FP8_SPECIALIZED vi32 differ(fp8d_dtype dtype, vf32 values, vf32 copies) {
+CPU_SPECIALIZED vi32 differ(fp8d_dtype dtype, vf32 values, vf32 copies) {
   if (dtype == FP8D_F32) return values != copies;
   if (dtype == FP8D_F16) return v_widen_f16(v_to_f16(values, values), false) != copies;
   const vu32 bits = (vu32)values;
@@ -119,7 +119,7 @@ FP8_SPECIALIZED vi32 differ(fp8d_dtype dtype, vf32 values, vf32 copies) {
   return (rounded != copies) | (values != values); /* NOLINT(misc-redundant-expression) */
 }
 
-FP8_SPECIALIZED void reconcile_vector(fp8d_dtype dtype, const char *x, const char *copy, char *out,
+CPU_SPECIALIZED void reconcile_vector(fp8d_dtype dtype, const char *x, const char *copy, char *out,
                                       int64_t at) {
   const vf32 copies = v_load_floats(dtype, copy, at);
   const vi32 edited = differ(dtype, v_load_floats(FP8D_F32, x, at), copies);
@@ -127,19 +127,19 @@ FP8_SPECIALIZED void reconcile_vector(fp8d_dtype dtype, const char *x, const cha
     v_store(out + at * 4, v_select(edited, (vi32)copies, v_load(out + at * 4)));
 }
 
-FP8_SPECIALIZED void reconcile_with(fp8d_dtype dtype, const fp8_span span, const char *copy) {
+CPU_SPECIALIZED void reconcile_with(fp8d_dtype dtype, const cpu_span span, const char *copy) {
   for (int64_t at = 0; at + BLOCK <= span.count; at += BLOCK)
     EACH(i, 4) reconcile_vector(dtype, span.x, copy, span.out, at + i * LANES);
 }
 
-static void reconcile(const fp8_span *span, const char *copy, fp8d_dtype dtype) {
-  FP8_BY_FLOAT(dtype, reconcile_with, *span, copy);
-  const fp8_span tail = tail_of(span);
-  fp8_portable.reconcile(&tail, copy + (span->count - tail.count) * float_bytes(dtype), dtype);
+static void reconcile(const cpu_span *span, const char *copy, fp8d_dtype dtype) {
+  CPU_BY_FLOAT(dtype, reconcile_with, *span, copy);
+  const cpu_span tail = tail_of(span);
+  cpu_portable.reconcile(&tail, copy + (span->count - tail.count) * float_bytes(dtype), dtype);
 }
 
-FP8_SPECIALIZED void update_moments(fp8d_dtype grad_dtype, const fp8_adam_rule *rule,
-                                    const fp8_adam_span *span, int64_t at) {
+CPU_SPECIALIZED void update_moments(fp8d_dtype grad_dtype, const cpu_adam_rule *rule,
+                                    const cpu_adam_span *span, int64_t at) {
   if (span->copy && span->copy_dtype == FP8D_BF16)
     reconcile_vector(FP8D_BF16, span->weights, span->copy, span->weights, at);
   else if (span->copy)
@@ -157,7 +157,7 @@ typedef struct estimate {
   vf32 mean, deviation;
 } estimate;
 
-FP8_SPECIALIZED estimate estimate_at(const fp8_adam_rule *rule, const fp8_adam_span *span,
+CPU_SPECIALIZED estimate estimate_at(const cpu_adam_rule *rule, const cpu_adam_span *span,
                                      int64_t at) {
   vf32 m = v_load_floats(FP8D_F32, span->m, at);
   vf32 v = v_load_floats(FP8D_F32, span->v, at);
@@ -167,7 +167,7 @@ FP8_SPECIALIZED estimate estimate_at(const fp8_adam_rule *rule, const fp8_adam_s
   return (estimate){m, v_sqrt(v)};
 }
 
-FP8_SPECIALIZED void update_weights(const fp8_adam_rule *rule, const fp8_adam_span *span,
+CPU_SPECIALIZED void update_weights(const cpu_adam_rule *rule, const cpu_adam_span *span,
                                     int64_t at, estimate from) {
   const vf32 weights = v_load_floats(FP8D_F32, span->weights, at);
   vf32 update = from.mean / (from.deviation + rule->epsilon);
@@ -177,8 +177,8 @@ FP8_SPECIALIZED void update_weights(const fp8_adam_rule *rule, const fp8_adam_sp
 
 /* One element's chain of operations is too long for the processor to overlap with the next ones.
  * So each round does a different third of the chain on three different vectors. */
-FP8_SPECIALIZED void adam_loop(fp8d_dtype grad_dtype, const fp8_adam_rule rule,
-                               const fp8_adam_span span) {
+CPU_SPECIALIZED void adam_loop(fp8d_dtype grad_dtype, const cpu_adam_rule rule,
+                               const cpu_adam_span span) {
   enum { AHEAD = 512, LAG = 2 * LANES }; /* in elements */
   const int64_t whole = span.count - span.count % LANES;
   estimate older = {{0}, {0}};
@@ -197,15 +197,15 @@ FP8_SPECIALIZED void adam_loop(fp8d_dtype grad_dtype, const fp8_adam_rule rule,
     if (at < whole) update_moments(grad_dtype, &rule, &span, at);
   }
   if (whole == span.count) return;
-  const fp8_adam_span tail = fp8_adam_part(&span, whole, span.count - whole);
-  fp8_portable.adam(&rule, &tail);
+  const cpu_adam_span tail = cpu_adam_part(&span, whole, span.count - whole);
+  cpu_portable.adam(&rule, &tail);
 }
 
-static void adam(const fp8_adam_rule *rule, const fp8_adam_span *span) {
-  FP8_BY_FLOAT(span->grad_dtype, adam_loop, *rule, *span);
+static void adam(const cpu_adam_rule *rule, const cpu_adam_span *span) {
+  CPU_BY_FLOAT(span->grad_dtype, adam_loop, *rule, *span);
 }
 
-void TIERED(fp8_add_arithmetic)(fp8_kernels *table) {
+void TIERED(cpu_add_arithmetic)(cpu_kernels *table) {
   table->multiply = multiply;
   table->sum = sum;
   table->adam = adam;

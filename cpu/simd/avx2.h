@@ -10,100 +10,100 @@ typedef __m256 native_float;
 
 #include "cpu/simd/types.h"
 
-FP8_SPECIALIZED __m128i load_16_bytes(const char *from) {
+CPU_SPECIALIZED __m128i load_16_bytes(const char *from) {
   return _mm_loadu_si128((const __m128i_u *)from);
 }
 
-FP8_SPECIALIZED vi32 v_load_to_quarters(const char *from) {
+CPU_SPECIALIZED vi32 v_load_to_quarters(const char *from) {
   return (vi32)_mm256_broadcastsi128_si256(load_16_bytes(from));
 }
 
 /* A load that fills both halves is free, and leaves one shuffle to do. */
-FP8_SPECIALIZED vf32 v_load_bf16(const char *from) {
+CPU_SPECIALIZED vf32 v_load_bf16(const char *from) {
   const vu32 places = {0x0100FFFF, 0x0302FFFF, 0x0504FFFF, 0x0706FFFF,
                        0x0908FFFF, 0x0B0AFFFF, 0x0D0CFFFF, 0x0F0EFFFF};
   return (vf32)_mm256_shuffle_epi8((__m256i)v_load_to_quarters(from), (__m256i)places);
 }
 
-FP8_SPECIALIZED vf32 v_load_f16(const char *from) {
+CPU_SPECIALIZED vf32 v_load_f16(const char *from) {
   return (vf32)_mm256_cvtph_ps(load_16_bytes(from));
 }
 
 /* Half a vector of signed bytes, each in 16 bits. */
-FP8_SPECIALIZED vi32 v_load_i8(const char *from) {
+CPU_SPECIALIZED vi32 v_load_i8(const char *from) {
   return (vi32)_mm256_cvtepi8_epi16(load_16_bytes(from));
 }
 
 /* One half of a vector of f16, as f32. */
-FP8_SPECIALIZED vf32 v_widen_f16(vi32 halves, bool high) {
+CPU_SPECIALIZED vf32 v_widen_f16(vi32 halves, bool high) {
   return (vf32)_mm256_cvtph_ps(high ? _mm256_extracti128_si256((__m256i)halves, 1)
                                     : _mm256_castsi256_si128((__m256i)halves));
 }
 
-FP8_SPECIALIZED vi32 v_to_f16(vf32 first, vf32 second) {
+CPU_SPECIALIZED vi32 v_to_f16(vf32 first, vf32 second) {
   return (vi32)_mm256_set_m128i(_mm256_cvtps_ph((__m256)second, _MM_FROUND_TO_NEAREST_INT),
                                 _mm256_cvtps_ph((__m256)first, _MM_FROUND_TO_NEAREST_INT));
 }
 
-FP8_SPECIALIZED vf64 v_low_to_f64(vf32 v) {
+CPU_SPECIALIZED vf64 v_low_to_f64(vf32 v) {
   return (vf64)_mm256_cvtps_pd(_mm256_castps256_ps128((__m256)v));
 }
 
-FP8_SPECIALIZED vf64 v_high_to_f64(vf32 v) {
+CPU_SPECIALIZED vf64 v_high_to_f64(vf32 v) {
   return (vf64)_mm256_cvtps_pd(_mm256_extractf128_ps((__m256)v, 1));
 }
 
-FP8_SPECIALIZED vf64 v_fma_f64(vf64 a, vf64 b, vf64 c) {
+CPU_SPECIALIZED vf64 v_fma_f64(vf64 a, vf64 b, vf64 c) {
   return (vf64)_mm256_fmadd_pd((__m256d)a, (__m256d)b, (__m256d)c);
 }
 
-FP8_SPECIALIZED vi32 v_pick_lanes(vi32 v, vi32 places) {
+CPU_SPECIALIZED vi32 v_pick_lanes(vi32 v, vi32 places) {
   return (vi32)_mm256_permutevar8x32_epi32((__m256i)v, (__m256i)places);
 }
 
 /* Packing works within quarters. These restore the order after one round of it, and after two. */
-FP8_SPECIALIZED vi32 v_order_halves(vi32 v) {
+CPU_SPECIALIZED vi32 v_order_halves(vi32 v) {
   return (vi32)_mm256_permute4x64_epi64((__m256i)v, 0xD8);
 }
 
-FP8_SPECIALIZED vi32 v_order_bytes(vi32 v) {
+CPU_SPECIALIZED vi32 v_order_bytes(vi32 v) {
   return v_pick_lanes(v, (vi32){0, 4, 1, 5, 2, 6, 3, 7});
 }
 
 /* Their inverses, for before one round of zipping, and before two. */
-FP8_SPECIALIZED vi32 v_spread_halves(vi32 v) { return v_order_halves(v); }
-FP8_SPECIALIZED vi32 v_spread_bytes(vi32 v) {
+CPU_SPECIALIZED vi32 v_spread_halves(vi32 v) { return v_order_halves(v); }
+CPU_SPECIALIZED vi32 v_spread_bytes(vi32 v) {
   return v_pick_lanes(v, (vi32){0, 2, 4, 6, 1, 3, 5, 7});
 }
 
 /* Moves each quarter down by one, and the first to the top. */
-FP8_SPECIALIZED vi32 v_rotate_quarters(vi32 v) {
+CPU_SPECIALIZED vi32 v_rotate_quarters(vi32 v) {
   return (vi32)_mm256_permute2x128_si256((__m256i)v, (__m256i)v, 1);
 }
 
-FP8_SPECIALIZED void v_store_quarters(char *to, int64_t stride, vi32 v) {
+CPU_SPECIALIZED void v_store_quarters(char *to, int64_t stride, vi32 v) {
   _mm_storeu_si128((__m128i_u *)to, _mm256_castsi256_si128((__m256i)v));
   _mm_storeu_si128((__m128i_u *)(to + stride), _mm256_extracti128_si256((__m256i)v, 1));
 }
 
 /* Past the caches, to an address that is a multiple of what each store writes. */
-FP8_SPECIALIZED void v_stream(char *to, vi32 v) { _mm256_stream_si256((__m256i *)to, (__m256i)v); }
+CPU_SPECIALIZED void v_stream(char *to, vi32 v) { _mm256_stream_si256((__m256i *)to, (__m256i)v); }
 
-FP8_SPECIALIZED void v_stream_quarters(char *to, vi32 v) {
+CPU_SPECIALIZED void v_stream_quarters(char *to, vi32 v) {
   _mm_stream_si128((__m128i *)to, _mm256_castsi256_si128((__m256i)v));
   _mm_stream_si128((__m128i *)to + 1, _mm256_extracti128_si256((__m256i)v, 1));
 }
 
 /* FF in each byte where the two are equal, else 0. */
-FP8_SPECIALIZED vi32 v_equal_bytes(vi32 a, vi32 b) {
+CPU_SPECIALIZED vi32 v_equal_bytes(vi32 a, vi32 b) {
   return (vi32)_mm256_cmpeq_epi8((__m256i)a, (__m256i)b);
 }
 
-FP8_SPECIALIZED int v_count_equal_bytes(vi32 a, vi32 b) {
+CPU_SPECIALIZED int v_count_equal_bytes(vi32 a, vi32 b) {
   return __builtin_popcount((unsigned)_mm256_movemask_epi8((__m256i)v_equal_bytes(a, b)));
 }
 
 /* Whether any signed byte of `a` is less than that of `b`. */
-FP8_SPECIALIZED bool v_any_less_i8(vi32 a, vi32 b) {
+CPU_SPECIALIZED bool v_any_less_i8(vi32 a, vi32 b) {
   return _mm256_movemask_epi8(_mm256_cmpgt_epi8((__m256i)b, (__m256i)a)) != 0;
 }

@@ -1,7 +1,7 @@
 /* What the AVX-512 tier (F, BW, DQ, VL) cannot say through vector.h. avx2.h says what each does. */
 #pragma once
 
-#ifndef FP8_EMULATED_INTRINSICS
+#ifndef CPU_EMULATED_INTRINSICS
 #include <immintrin.h>
 #endif
 
@@ -12,100 +12,100 @@ typedef __m512 native_float;
 
 #include "cpu/simd/types.h"
 
-FP8_SPECIALIZED __m256i load_32_bytes(const char *from) {
+CPU_SPECIALIZED __m256i load_32_bytes(const char *from) {
   __m256i bytes;
   memcpy(&bytes, from, sizeof bytes);
   return bytes;
 }
 
-FP8_SPECIALIZED vi32 v_load_to_quarters(const char *from) {
+CPU_SPECIALIZED vi32 v_load_to_quarters(const char *from) {
   __m128i bytes;
   memcpy(&bytes, from, sizeof bytes);
   return (vi32)_mm512_broadcast_i32x4(bytes);
 }
 
-FP8_SPECIALIZED vf32 v_load_bf16(const char *from) {
+CPU_SPECIALIZED vf32 v_load_bf16(const char *from) {
   return (vf32)((vu32)_mm512_cvtepu16_epi32(load_32_bytes(from)) << 16);
 }
 
-FP8_SPECIALIZED vf32 v_load_f16(const char *from) {
+CPU_SPECIALIZED vf32 v_load_f16(const char *from) {
   return (vf32)_mm512_cvtph_ps(load_32_bytes(from));
 }
 
-FP8_SPECIALIZED vi32 v_load_i8(const char *from) {
+CPU_SPECIALIZED vi32 v_load_i8(const char *from) {
   return (vi32)_mm512_cvtepi8_epi16(load_32_bytes(from));
 }
 
-FP8_SPECIALIZED vf32 v_widen_f16(vi32 halves, bool high) {
+CPU_SPECIALIZED vf32 v_widen_f16(vi32 halves, bool high) {
   return (vf32)_mm512_cvtph_ps(high ? _mm512_extracti64x4_epi64((__m512i)halves, 1)
                                     : _mm512_castsi512_si256((__m512i)halves));
 }
 
-FP8_SPECIALIZED vi32 v_to_f16(vf32 first, vf32 second) {
+CPU_SPECIALIZED vi32 v_to_f16(vf32 first, vf32 second) {
   const __m256i low = _mm512_cvtps_ph((__m512)first, _MM_FROUND_TO_NEAREST_INT);
   const __m256i high = _mm512_cvtps_ph((__m512)second, _MM_FROUND_TO_NEAREST_INT);
   return (vi32)_mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1);
 }
 
-FP8_SPECIALIZED vf64 v_low_to_f64(vf32 v) {
+CPU_SPECIALIZED vf64 v_low_to_f64(vf32 v) {
   return (vf64)_mm512_cvtps_pd(_mm512_castps512_ps256((__m512)v));
 }
 
-FP8_SPECIALIZED vf64 v_high_to_f64(vf32 v) {
+CPU_SPECIALIZED vf64 v_high_to_f64(vf32 v) {
   return (vf64)_mm512_cvtps_pd((__m256)_mm512_extracti64x4_epi64((__m512i)v, 1));
 }
 
-FP8_SPECIALIZED vf64 v_fma_f64(vf64 a, vf64 b, vf64 c) {
+CPU_SPECIALIZED vf64 v_fma_f64(vf64 a, vf64 b, vf64 c) {
   return (vf64)_mm512_fmadd_pd((__m512d)a, (__m512d)b, (__m512d)c);
 }
 
-FP8_SPECIALIZED vi32 v_pick_lanes(vi32 v, vi32 places) {
+CPU_SPECIALIZED vi32 v_pick_lanes(vi32 v, vi32 places) {
   return (vi32)_mm512_permutexvar_epi32((__m512i)places, (__m512i)v);
 }
 
-FP8_SPECIALIZED vi32 v_order_halves(vi32 v) {
+CPU_SPECIALIZED vi32 v_order_halves(vi32 v) {
   return v_pick_lanes(v, (vi32){0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15});
 }
 
-FP8_SPECIALIZED vi32 v_order_bytes(vi32 v) {
+CPU_SPECIALIZED vi32 v_order_bytes(vi32 v) {
   return v_pick_lanes(v, (vi32){0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15});
 }
 
-FP8_SPECIALIZED vi32 v_spread_halves(vi32 v) {
+CPU_SPECIALIZED vi32 v_spread_halves(vi32 v) {
   return v_pick_lanes(v, (vi32){0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15});
 }
 
-FP8_SPECIALIZED vi32 v_spread_bytes(vi32 v) { return v_order_bytes(v); }
+CPU_SPECIALIZED vi32 v_spread_bytes(vi32 v) { return v_order_bytes(v); }
 
-FP8_SPECIALIZED vi32 v_rotate_quarters(vi32 v) {
+CPU_SPECIALIZED vi32 v_rotate_quarters(vi32 v) {
   return v_pick_lanes(v, (vi32){4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3});
 }
 
 #define QUARTER(v, index) _mm512_extracti32x4_epi32((__m512i)(v), index)
 
-FP8_SPECIALIZED void v_store_quarters(char *to, int64_t stride, vi32 v) {
+CPU_SPECIALIZED void v_store_quarters(char *to, int64_t stride, vi32 v) {
   const __m128i quarters[] = {QUARTER(v, 0), QUARTER(v, 1), QUARTER(v, 2), QUARTER(v, 3)};
 #pragma GCC unroll 4
   for (int i = 0; i < 4; i++) memcpy(to + i * stride, &quarters[i], 16);
 }
 
-FP8_SPECIALIZED void v_stream(char *to, vi32 v) { _mm512_stream_si512((__m512i *)to, (__m512i)v); }
+CPU_SPECIALIZED void v_stream(char *to, vi32 v) { _mm512_stream_si512((__m512i *)to, (__m512i)v); }
 
-FP8_SPECIALIZED void v_stream_quarters(char *to, vi32 v) {
+CPU_SPECIALIZED void v_stream_quarters(char *to, vi32 v) {
   _mm_stream_si128((__m128i *)to, QUARTER(v, 0));
   _mm_stream_si128((__m128i *)to + 1, QUARTER(v, 1));
   _mm_stream_si128((__m128i *)to + 2, QUARTER(v, 2));
   _mm_stream_si128((__m128i *)to + 3, QUARTER(v, 3));
 }
 
-FP8_SPECIALIZED vi32 v_equal_bytes(vi32 a, vi32 b) {
+CPU_SPECIALIZED vi32 v_equal_bytes(vi32 a, vi32 b) {
   return (vi32)_mm512_movm_epi8(_mm512_cmpeq_epi8_mask((__m512i)a, (__m512i)b));
 }
 
-FP8_SPECIALIZED int v_count_equal_bytes(vi32 a, vi32 b) {
+CPU_SPECIALIZED int v_count_equal_bytes(vi32 a, vi32 b) {
   return __builtin_popcountll(_mm512_cmpeq_epi8_mask((__m512i)a, (__m512i)b));
 }
 
-FP8_SPECIALIZED bool v_any_less_i8(vi32 a, vi32 b) {
+CPU_SPECIALIZED bool v_any_less_i8(vi32 a, vi32 b) {
   return _mm512_cmpgt_epi8_mask((__m512i)b, (__m512i)a) != 0;
 }

@@ -1,21 +1,21 @@
 /* Brings ragged spans and odd tiles into the shape that the cast loops take. */
 #include "cpu/simd/cast.h"
 
-static void cast_portably(const fp8_span *span, reports to) {
+static void cast_portably(const cpu_span *span, reports to) {
   if (to.findings) {
-    fp8_portable.encode(span, to.findings, to.stats);
+    cpu_portable.encode(span, to.findings, to.stats);
   } else {
-    fp8_portable.decode(span);
+    cpu_portable.decode(span);
   }
 }
 
 /* Casts up to a step from `first` on, whatever its tiles, as a copy padded with zeros. */
-static void cast_padded(const fp8_span *span, int64_t first, step_cast *cast, reports to) {
-  fp8_span part = fp8_span_part(span, first, fp8_min(STEP, span->count - first));
+static void cast_padded(const cpu_span *span, int64_t first, step_cast *cast, reports to) {
+  cpu_span part = cpu_span_part(span, first, fp8_min(STEP, span->count - first));
   float scales[STEP];
   const char *scale = part.scales;
   for (int64_t i = 0, left = span->width - first % span->width; i < STEP; i++) {
-    scales[i] = fp8_get_f32(scale, 0);
+    scales[i] = cpu_get_f32(scale, 0);
     if (--left > 0 || i + 1 >= part.count) continue;
     scale += 4;
     left = span->width;
@@ -25,7 +25,7 @@ static void cast_padded(const fp8_span *span, int64_t first, step_cast *cast, re
   vi32 x[4 * BLOCKS] = {{0}};
   vi32 out[4 * BLOCKS];
   memcpy(x, part.x, part.count * fp8_dtype_bytes(part.from));
-  fp8_span padded = part;
+  cpu_span padded = part;
   padded.x = (const char *)x;
   padded.out = (char *)out;
   padded.count = STEP;
@@ -38,14 +38,14 @@ static void cast_padded(const fp8_span *span, int64_t first, step_cast *cast, re
 }
 
 /* For one tile, or tiles that the loops can follow. */
-FP8_SPECIALIZED void cast_regular(const fp8_span *span, step_cast *cast, reports to) {
-  fp8_span steps = *span;
+CPU_SPECIALIZED void cast_regular(const cpu_span *span, step_cast *cast, reports to) {
+  cpu_span steps = *span;
   steps.count -= span->count % STEP;
   if (steps.count > 0 && !cast(&steps, to)) cast_portably(&steps, to);
   if (steps.count < span->count) cast_padded(span, steps.count, cast, to);
 }
 
-void TIERED(fp8_cast_span)(const fp8_span *span, step_cast *cast, reports to) {
+void TIERED(cpu_cast_span)(const cpu_span *span, step_cast *cast, reports to) {
   const bool even = span->width % LEAST_TILE == 0;
   if (span->width >= span->count || span->width == 1 || (even && span->width < LONG_TILE)) {
     cast_regular(span, cast, to);
@@ -53,17 +53,17 @@ void TIERED(fp8_cast_span)(const fp8_span *span, step_cast *cast, reports to) {
     for (int64_t first = 0; first < span->count; first += STEP) cast_padded(span, first, cast, to);
   } else {
     for (int64_t first = 0; first < span->count; first += span->width) {
-      fp8_span tile = fp8_span_part(span, first, fp8_min(span->width, span->count - first));
+      cpu_span tile = cpu_span_part(span, first, fp8_min(span->width, span->count - first));
       tile.stream &= span->width % STEP == 0; /* or lines would be written in two ways */
       cast_regular(&tile, cast, to);
     }
   }
 }
 
-bool TIERED(fp8_scales_are_tame)(const fp8_span *span, uint32_t same) {
+bool TIERED(cpu_scales_are_tame)(const cpu_span *span, uint32_t same) {
   const uint32_t least = fp8_bits(0x1p-90F);
   const uint32_t range = fp8_bits(0x1p90F) - least;
-  const uint32_t first = fp8_get_i32(span->scales, 0);
+  const uint32_t first = cpu_get_i32(span->scales, 0);
   const int64_t tiles = span->width >= span->count ? 1 : fp8_ceil_div(span->count, span->width);
   int64_t tile = 0;
   for (; tile + LANES <= tiles; tile += LANES) {
@@ -71,7 +71,7 @@ bool TIERED(fp8_scales_are_tame)(const fp8_span *span, uint32_t same) {
     if (v_any((((bits ^ first) & same) != 0) | (bits - least >= range))) return false;
   }
   for (; tile < tiles; tile++) {
-    const uint32_t bits = fp8_get_i32(span->scales, tile);
+    const uint32_t bits = cpu_get_i32(span->scales, tile);
     if ((bits ^ first) & same || bits - least >= range) return false;
   }
   return true;

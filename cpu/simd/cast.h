@@ -12,24 +12,24 @@
 
 /* What an encoding reports to; zeros for a decoding. */
 typedef struct reports {
-  fp8_findings *findings;
+  cpu_findings *findings;
   fp8d_stats *stats;
 } reports;
 
 /* Returns false, and reports nothing, if the portable kernel must do these steps. */
-typedef bool step_cast(const fp8_span *span, reports to);
+typedef bool step_cast(const cpu_span *span, reports to);
 
 /* Casts a span of any length and tile width. */
-void TIERED(fp8_cast_span)(const fp8_span *span, step_cast *cast, reports to);
+void TIERED(cpu_cast_span)(const cpu_span *span, step_cast *cast, reports to);
 
 /* Whether the scales of a span all lie within 2^-90 to 2^90 and agree in the bits of `same`. No
  * product with an FP8 value then comes near the ends of f32's range. */
-bool TIERED(fp8_scales_are_tame)(const fp8_span *span, uint32_t same);
+bool TIERED(cpu_scales_are_tame)(const cpu_span *span, uint32_t same);
 
 #define MANTISSA 0x7FFFFFU
 
 /* A scale cut down to bf16, in every half. */
-FP8_SPECIALIZED vi32 upper_halves(float scale) {
+CPU_SPECIALIZED vi32 upper_halves(float scale) {
   return v_look_up((vi32)v_all_f32(scale), v_all_halves(0x0302));
 }
 
@@ -42,22 +42,22 @@ typedef struct scale_reader {
   float scale;
 } scale_reader;
 
-FP8_SPECIALIZED scale_reader start_scales(const fp8_span *span, scale_pattern pattern) {
+CPU_SPECIALIZED scale_reader start_scales(const cpu_span *span, scale_pattern pattern) {
   const bool moves = pattern == SCALE_PER_TILE && span->width < span->count;
   const uint64_t pace = moves ? UINT32_MAX / (uint32_t)(span->width / LEAST_TILE) + UINT64_C(1) : 0;
-  return (scale_reader){span->scales, 0, pace, fp8_get_f32(span->scales, 0)};
+  return (scale_reader){span->scales, 0, pace, cpu_get_f32(span->scales, 0)};
 }
 
 /* The one scale of the elements from `offset` in a block on. Ask for a block's parts in order. */
-FP8_SPECIALIZED float next_scale(scale_reader *reader, scale_pattern pattern, int offset) {
+CPU_SPECIALIZED float next_scale(scale_reader *reader, scale_pattern pattern, int offset) {
   if (pattern == ONE_SCALE || offset % LEAST_TILE != 0) return reader->scale;
-  reader->scale = fp8_get_f32(reader->scales, (int64_t)(reader->tile >> 32));
+  reader->scale = cpu_get_f32(reader->scales, (int64_t)(reader->tile >> 32));
   reader->tile += reader->pace;
   return reader->scale;
 }
 
 /* The scales of the next block. */
-FP8_SPECIALIZED void next_scales(scale_reader *reader, scale_pattern pattern, vf32 scales[4]) {
+CPU_SPECIALIZED void next_scales(scale_reader *reader, scale_pattern pattern, vf32 scales[4]) {
   EACH(i, 4) {
     scales[i] = pattern == SCALE_PER_ELEMENT ? v_load_floats(FP8D_F32, reader->scales, i * LANES)
                                              : v_all_f32(next_scale(reader, pattern, i * LANES));

@@ -8,7 +8,7 @@ typedef struct widener {
   bool too_large;   /* the format has numbers where f16 has Inf */
 } widener;
 
-FP8_SPECIALIZED widener widener_of(fp8d_dtype dtype) {
+CPU_SPECIALIZED widener widener_of(fp8d_dtype dtype) {
   const fp8_format format = fp8_format_of(dtype);
   const int shift = 10 - format.mantissa_bits;
   return (widener){.place = v_all_halves(1 << shift),
@@ -18,7 +18,7 @@ FP8_SPECIALIZED widener widener_of(fp8d_dtype dtype) {
 }
 
 /* A step's values, over `factor`. */
-FP8_SPECIALIZED void widen_step(const widener *from, const char *codes, vi32 halves[2 * BLOCKS]) {
+CPU_SPECIALIZED void widen_step(const widener *from, const char *codes, vi32 halves[2 * BLOCKS]) {
   EACH(i, 2 * BLOCKS)
   halves[i] = v_low_product_u16(v_load_i8(codes + i * BLOCK / 2), from->place) & from->kept;
   if (__builtin_expect(!from->too_large, true)) return;
@@ -29,7 +29,7 @@ FP8_SPECIALIZED void widen_step(const widener *from, const char *codes, vi32 hal
 }
 
 /* x * factor as bf16. Veltkamp's split rounds to nearest even, far from the ends of f32's range. */
-FP8_SPECIALIZED void round_tame_block(const vf32 x[4], float factor, vi32 out[2]) {
+CPU_SPECIALIZED void round_tame_block(const vf32 x[4], float factor, vi32 out[2]) {
   vi32 rounded[4];
   EACH(i, 4) {
     const vf32 large = x[i] * (factor * 65537);
@@ -39,7 +39,7 @@ FP8_SPECIALIZED void round_tame_block(const vf32 x[4], float factor, vi32 out[2]
 }
 
 /* Returns whether all codes are finite. `tame` is for bf16 under tame scales. */
-FP8_SPECIALIZED bool decode_loop(fp8d_dtype to, const fp8_span span, scale_pattern pattern,
+CPU_SPECIALIZED bool decode_loop(fp8d_dtype to, const cpu_span span, scale_pattern pattern,
                                  bool tame) {
   const int size = (int)float_bytes(to);
   const widener from = widener_of(span.from);
@@ -70,31 +70,31 @@ FP8_SPECIALIZED bool decode_loop(fp8d_dtype to, const fp8_span span, scale_patte
   return all_were_finite(&watch);
 }
 
-static bool has_tame_scales(const fp8_span *span) {
-  fp8_memo *memo = span->memo;
-  if (!memo) return TIERED(fp8_scales_are_tame)(span, 0);
-  if (memo->state == FP8_MEMO_EMPTY)
-    memo->state = TIERED(fp8_scales_are_tame)(span, 0) ? FP8_MEMO_READY : FP8_MEMO_USELESS;
-  return memo->state == FP8_MEMO_READY;
+static bool has_tame_scales(const cpu_span *span) {
+  cpu_scale_cache *cache = span->cache;
+  if (!cache) return TIERED(cpu_scales_are_tame)(span, 0);
+  if (cache->state == CPU_CACHE_EMPTY)
+    cache->state = TIERED(cpu_scales_are_tame)(span, 0) ? CPU_CACHE_READY : CPU_CACHE_USELESS;
+  return cache->state == CPU_CACHE_READY;
 }
 
-static bool decode_steps(const fp8_span *span, reports to) {
+static bool decode_steps(const cpu_span *span, reports to) {
   (void)to;
   const bool one_tile = span->width >= span->count;
   if (span->to == FP8D_BF16 && span->width == 1) {
     if (has_tame_scales(span)) return decode_loop(FP8D_BF16, *span, SCALE_PER_ELEMENT, true);
   } else if (span->to == FP8D_BF16) {
-    if (!one_tile && TIERED(fp8_scales_are_tame)(span, MANTISSA))
-      return TIERED(fp8_decode_with_one_table)(span);
+    if (!one_tile && TIERED(cpu_scales_are_tame)(span, MANTISSA))
+      return TIERED(cpu_decode_with_one_table)(span);
     if ((one_tile || span->width % STEP == 0) && has_tame_scales(span))
-      return TIERED(fp8_decode_with_table_per_tile)(span);
+      return TIERED(cpu_decode_with_table_per_tile)(span);
   }
-  return span->width == 1 ? FP8_BY_FLOAT(span->to, decode_loop, *span, SCALE_PER_ELEMENT, false)
-                          : FP8_BY_FLOAT(span->to, decode_loop, *span, SCALE_PER_TILE, false);
+  return span->width == 1 ? CPU_BY_FLOAT(span->to, decode_loop, *span, SCALE_PER_ELEMENT, false)
+                          : CPU_BY_FLOAT(span->to, decode_loop, *span, SCALE_PER_TILE, false);
 }
 
-static void decode(const fp8_span *span) {
-  TIERED(fp8_cast_span)(span, decode_steps, (reports){0});
+static void decode(const cpu_span *span) {
+  TIERED(cpu_cast_span)(span, decode_steps, (reports){0});
 }
 
-void TIERED(fp8_add_decode)(fp8_kernels *kernels) { kernels->decode = decode; }
+void TIERED(cpu_add_decode)(cpu_kernels *kernels) { kernels->decode = decode; }

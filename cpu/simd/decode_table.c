@@ -9,7 +9,7 @@ typedef struct decoder {
   int shift;
 } decoder;
 
-FP8_SPECIALIZED decoder decoder_of(fp8d_dtype dtype) {
+CPU_SPECIALIZED decoder decoder_of(fp8d_dtype dtype) {
   const fp8_format format = fp8_format_of(dtype);
   const float step = fp8_from_bits((uint32_t)(128 - format.bias - format.mantissa_bits) << 23);
   const vf32 numbers = __builtin_convertvector(v_lane_numbers(), vf32);
@@ -24,7 +24,7 @@ typedef struct table {
   vi32 low, high;
 } table;
 
-FP8_SPECIALIZED table table_of(const decoder *from, float scale) {
+CPU_SPECIALIZED table table_of(const decoder *from, float scale) {
   const vi32 halves = v_to_bf16(from->first_values[0] * scale, from->first_values[1] * scale);
   const vi32 split =
       v_look_up(halves, v_all_quarters(0x06040200, 0x0E0C0A08, 0x07050301, 0x0F0D0B09));
@@ -34,7 +34,7 @@ FP8_SPECIALIZED table table_of(const decoder *from, float scale) {
 
 /* Sets `halves` to the bf16 of the lower and the upper codes of each quarter. Unless `drops` is
  * NULL, each is first lowered by that much, but for zeros. */
-FP8_SPECIALIZED void look_up_codes(const decoder *from, table values, vi32 codes, const vi32 *drops,
+CPU_SPECIALIZED void look_up_codes(const decoder *from, table values, vi32 codes, const vi32 *drops,
                                    vi32 halves[2]) {
   const vi32 magnitudes = codes & v_all_bytes(0x7F);
   const vi32 places = v_min_u8(magnitudes, (codes & from->mantissa) | from->least_normal);
@@ -50,7 +50,7 @@ FP8_SPECIALIZED void look_up_codes(const decoder *from, table values, vi32 codes
   }
 }
 
-FP8_SPECIALIZED void decode_step(const decoder *from, table values, const fp8_span *span,
+CPU_SPECIALIZED void decode_step(const decoder *from, table values, const cpu_span *span,
                                  int64_t at, const vi32 *drops, code_watch *watch, way_out way) {
   vi32 halves[2 * BLOCKS];
   prefetch(span->x + at, span->ahead, STEP);
@@ -61,13 +61,13 @@ FP8_SPECIALIZED void decode_step(const decoder *from, table values, const fp8_sp
   v_write(span->out + at * 2, halves, 2 * BLOCKS, way);
 }
 
-bool TIERED(fp8_decode_with_table_per_tile)(const fp8_span *given) {
-  const fp8_span span = *given;
+bool TIERED(cpu_decode_with_table_per_tile)(const cpu_span *given) {
+  const cpu_span span = *given;
   const decoder from = decoder_of(span.from);
   const way_out way = way_out_of(&span);
   code_watch watch = watch_codes(span.from);
   for (int64_t at = 0, tile = 0; at < span.count; tile++) {
-    const table values = table_of(&from, fp8_get_f32(span.scales, tile));
+    const table values = table_of(&from, cpu_get_f32(span.scales, tile));
     for (const int64_t end = fp8_min(span.count, at + span.width); at < end; at += STEP)
       decode_step(&from, values, &span, at, NULL, &watch, way);
   }
@@ -75,8 +75,8 @@ bool TIERED(fp8_decode_with_table_per_tile)(const fp8_span *given) {
 }
 
 /* The table is that of the largest such scale. */
-bool TIERED(fp8_decode_with_one_table)(const fp8_span *given) {
-  const fp8_span span = *given;
+bool TIERED(cpu_decode_with_one_table)(const cpu_span *given) {
+  const cpu_span span = *given;
   const decoder from = decoder_of(span.from);
   const way_out way = way_out_of(&span);
   scale_reader reader = start_scales(&span, SCALE_PER_TILE);

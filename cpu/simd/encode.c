@@ -11,7 +11,7 @@ typedef struct tally {
 
 #define TALLY_BLOCKS 4
 
-FP8_SPECIALIZED void tally_errors(tally *sums, const encoder *to, const block *in,
+CPU_SPECIALIZED void tally_errors(tally *sums, const encoder *to, const block *in,
                                   const vf32 scales[4], const vf32 values[4]) {
   const vi32 most = (vi32)(to->shrink * to->format.max);
   vf32 squares = {0};
@@ -28,19 +28,19 @@ FP8_SPECIALIZED void tally_errors(tally *sums, const encoder *to, const block *i
   sums->recent_errors += errors;
 }
 
-FP8_SPECIALIZED void tally_codes(tally *sums, const encoder *to, const block *in, vi32 codes) {
+CPU_SPECIALIZED void tally_codes(tally *sums, const encoder *to, const block *in, vi32 codes) {
   sums->kept += v_count_equal_bytes(codes, v_min_u8(codes, v_all_bytes(to->format.max_code)));
   sums->zeros_out += v_count_equal_bytes(codes, v_all(0));
   sums->zeros_in += v_count_equal_bytes(in->nonzero, v_all(0));
 }
 
-FP8_SPECIALIZED void tally_widen(tally *sums) {
+CPU_SPECIALIZED void tally_widen(tally *sums) {
   sums->squares = v_add_widened(sums->squares, sums->recent_squares);
   sums->errors = v_add_widened(sums->errors, sums->recent_errors);
   sums->recent_squares = sums->recent_errors = (vf32){0};
 }
 
-FP8_SPECIALIZED fp8d_stats tally_up(tally *sums, int64_t count) {
+CPU_SPECIALIZED fp8d_stats tally_up(tally *sums, int64_t count) {
   tally_widen(sums);
   return (fp8d_stats){.sum_squares = v_total(sums->squares),
                       .error_squares = v_total(sums->errors),
@@ -50,7 +50,7 @@ FP8_SPECIALIZED fp8d_stats tally_up(tally *sums, int64_t count) {
 }
 
 /* Returns the largest |x| as bits, and sets `stats` unless it is NULL. */
-FP8_SPECIALIZED uint32_t encode_loop(fp8d_dtype from, const fp8_span span, scale_pattern pattern,
+CPU_SPECIALIZED uint32_t encode_loop(fp8d_dtype from, const cpu_span span, scale_pattern pattern,
                                      fp8d_stats *stats) {
   const encoder to = encoder_of(&span);
   const bool shuffled = from == FP8D_BF16 && pattern != SCALE_PER_ELEMENT;
@@ -82,33 +82,33 @@ FP8_SPECIALIZED uint32_t encode_loop(fp8d_dtype from, const fp8_span span, scale
   return from == FP8D_BF16 ? v_highest_half(from, peak) : v_highest(peak);
 }
 
-FP8_SPECIALIZED uint32_t encode_from(fp8d_dtype from, const fp8_span *span, fp8d_stats *stats) {
+CPU_SPECIALIZED uint32_t encode_from(fp8d_dtype from, const cpu_span *span, fp8d_stats *stats) {
   if (span->width >= span->count) return encode_loop(from, *span, ONE_SCALE, stats);
   return span->width == 1 ? encode_loop(from, *span, SCALE_PER_ELEMENT, stats)
                           : encode_loop(from, *span, SCALE_PER_TILE, stats);
 }
 
-FP8_SPECIALIZED uint32_t encode_plain_from(fp8d_dtype from, const fp8_span *span) {
+CPU_SPECIALIZED uint32_t encode_plain_from(fp8d_dtype from, const cpu_span *span) {
   if (!span->scanned || span->width == 1) return encode_from(from, span, NULL);
   encode_loop(from, *span, SCALE_PER_TILE, NULL); /* the compiler drops the search for the peak */
   return 0;
 }
 
-static bool encode_plain(const fp8_span *span, reports to) {
+static bool encode_plain(const cpu_span *span, reports to) {
   uint32_t peak = 0;
-  const int64_t done = TIERED(fp8_encode_by_table)(span, &peak);
+  const int64_t done = TIERED(cpu_encode_by_table)(span, &peak);
   if (done < span->count) {
-    const fp8_span rest = done ? fp8_span_part(span, done, span->count - done) : *span;
-    peak = fp8_max(peak, FP8_BY_FLOAT(span->from, encode_plain_from, &rest));
+    const cpu_span rest = done ? cpu_span_part(span, done, span->count - done) : *span;
+    peak = fp8_max(peak, CPU_BY_FLOAT(span->from, encode_plain_from, &rest));
   }
   if (peak >= FP8_F32_INF) return false;
   if (peak > to.findings->amax) to.findings->amax = peak;
   return true;
 }
 
-static bool encode_with_stats(const fp8_span *span, reports to) {
+static bool encode_with_stats(const cpu_span *span, reports to) {
   fp8d_stats stats;
-  const uint32_t peak = FP8_BY_FLOAT(span->from, encode_from, span, &stats);
+  const uint32_t peak = CPU_BY_FLOAT(span->from, encode_from, span, &stats);
   if (peak != 0 && !is_safe_in_f32(stats.sum_squares)) return false;
   if (stats.max_error != 0 && !is_safe_in_f32(stats.error_squares)) return false;
   if (stats.clipped > 0 && !span->saturate) return false;
@@ -117,8 +117,8 @@ static bool encode_with_stats(const fp8_span *span, reports to) {
   return true;
 }
 
-static void encode(const fp8_span *span, fp8_findings *findings, fp8d_stats *stats) {
-  TIERED(fp8_cast_span)(span, stats ? encode_with_stats : encode_plain, (reports){findings, stats});
+static void encode(const cpu_span *span, cpu_findings *findings, fp8d_stats *stats) {
+  TIERED(cpu_cast_span)(span, stats ? encode_with_stats : encode_plain, (reports){findings, stats});
 }
 
-void TIERED(fp8_add_encode)(fp8_kernels *table) { table->encode = encode; }
+void TIERED(cpu_add_encode)(cpu_kernels *table) { table->encode = encode; }

@@ -25,23 +25,24 @@ typedef struct table {
   uint32_t first_exact; /* bytes: the least raised code, but for 0, that is right; plus 127 */
 } table;
 
-_Static_assert(sizeof(table) <= sizeof((fp8_memo){0}.tiles[0]), "a memo holds a table a tile");
+_Static_assert(sizeof(table) <= sizeof((cpu_scale_cache){0}.tiles[0]),
+               "a cache holds a table a tile");
 
-FP8_SPECIALIZED int mantissa_bits(fp8d_dtype from) { return from == FP8D_BF16 ? 7 : 10; }
+CPU_SPECIALIZED int mantissa_bits(fp8d_dtype from) { return from == FP8D_BF16 ? 7 : 10; }
 
-FP8_SPECIALIZED int shift_of(fp8d_dtype from, const encoder *to) {
+CPU_SPECIALIZED int shift_of(fp8d_dtype from, const encoder *to) {
   return mantissa_bits(from) - to->format.mantissa_bits;
 }
 
 /* The f32 bits of each product, rounded to a multiple of `step`. */
-FP8_SPECIALIZED vi32 round_product(vi32 x, float factor, int32_t step) {
+CPU_SPECIALIZED vi32 round_product(vi32 x, float factor, int32_t step) {
   const vi32 product = (vi32)((vf32)x * factor);
   return (product + v_min_i32(product & step, v_all(1)) + (step / 2 - 1)) & -step;
 }
 
 /* The nudges leave out the scale's own bits and just under half a step. What is left of them is
  * at most 0.18 of a binade, which fits a byte for f16 too. */
-FP8_SPECIALIZED void find_nudges(fp8d_dtype from, const encoder *to, float scale, table *into) {
+CPU_SPECIALIZED void find_nudges(fp8d_dtype from, const encoder *to, float scale, table *into) {
   const int unused = 23 - mantissa_bits(from);
   const int32_t unit = 1 << unused;
   const int32_t bucket = 1 << (23 - BUCKET_BITS);
@@ -67,7 +68,7 @@ FP8_SPECIALIZED void find_nudges(fp8d_dtype from, const encoder *to, float scale
 }
 
 /* Returns false if the scale is too large for a table. */
-FP8_SPECIALIZED bool make_table(fp8d_dtype from, const encoder *to, float scale, table *into) {
+CPU_SPECIALIZED bool make_table(fp8d_dtype from, const encoder *to, float scale, table *into) {
   const int bits = mantissa_bits(from);
   const int shift = shift_of(from, to);
   const int binades = (from == FP8D_BF16 ? 127 : 15) + 127 - to->format.bias - SPARE_BINADES;
@@ -89,14 +90,14 @@ typedef struct lookup {
   vi32 nudges, down, up, first_exact;
 } lookup;
 
-FP8_SPECIALIZED lookup lookup_of(const char *kept) {
-  return (lookup){v_load_to_quarters(kept), v_all(fp8_get_i32(kept + offsetof(table, down), 0)),
-                  v_all(fp8_get_i32(kept + offsetof(table, up), 0)),
-                  v_all(fp8_get_i32(kept + offsetof(table, first_exact), 0))};
+CPU_SPECIALIZED lookup lookup_of(const char *kept) {
+  return (lookup){v_load_to_quarters(kept), v_all(cpu_get_i32(kept + offsetof(table, down), 0)),
+                  v_all(cpu_get_i32(kept + offsetof(table, up), 0)),
+                  v_all(cpu_get_i32(kept + offsetof(table, first_exact), 0))};
 }
 
 /* Raised codes. With a scale for each tile, `by->down` is that of a scale of no bits. */
-FP8_SPECIALIZED vi32 look_up_block(fp8d_dtype from, const encoder *to, const lookup *by,
+CPU_SPECIALIZED vi32 look_up_block(fp8d_dtype from, const encoder *to, const lookup *by,
                                    const vi32 magnitudes[2], scale_reader *reader,
                                    scale_pattern pattern) {
   vi32 halves[2];
@@ -114,7 +115,7 @@ FP8_SPECIALIZED vi32 look_up_block(fp8d_dtype from, const encoder *to, const loo
 }
 
 /* The usual way, with the codes in the order of a lookup's. */
-FP8_SPECIALIZED void round_step(fp8d_dtype from, const encoder *to, const char *x,
+CPU_SPECIALIZED void round_step(fp8d_dtype from, const encoder *to, const char *x,
                                 scale_reader reader, scale_pattern pattern, vi32 codes[BLOCKS]) {
   EACH(i, BLOCKS) {
     vf32 scales[4];
@@ -133,12 +134,12 @@ typedef struct progress {
 } progress;
 
 /* Past one step in twelve, misses cost more than lookups save. Small f16 weights get there. */
-FP8_SPECIALIZED bool misses_too_often(const progress *now) {
+CPU_SPECIALIZED bool misses_too_often(const progress *now) {
   return (now->misses - 2) * 12 * STEP > now->at;
 }
 
 /* Returns false if it gives up. */
-FP8_SPECIALIZED bool encode_until(fp8d_dtype from, const encoder *to, const fp8_span *span,
+CPU_SPECIALIZED bool encode_until(fp8d_dtype from, const encoder *to, const cpu_span *span,
                                   way_out way, lookup by, scale_reader reader,
                                   scale_pattern pattern, int64_t end, progress *now) {
   const vi32 spare_codes = v_all_bytes(SPARE_BINADES << to->format.mantissa_bits);
@@ -171,7 +172,7 @@ FP8_SPECIALIZED bool encode_until(fp8d_dtype from, const encoder *to, const fp8_
   return true;
 }
 
-FP8_SPECIALIZED void with_one_table(fp8d_dtype from, const fp8_span span, scale_pattern pattern,
+CPU_SPECIALIZED void with_one_table(fp8d_dtype from, const cpu_span span, scale_pattern pattern,
                                     progress *now) {
   const encoder to = encoder_of(&span);
   const scale_reader reader = start_scales(&span, pattern);
@@ -182,40 +183,40 @@ FP8_SPECIALIZED void with_one_table(fp8d_dtype from, const fp8_span span, scale_
   encode_until(from, &to, &span, way_out_of(&span), by, reader, pattern, span.count, now);
 }
 
-FP8_SPECIALIZED bool fill_memo(fp8d_dtype from, const encoder *to, const fp8_span *span) {
-  if (!TIERED(fp8_scales_are_tame)(span, 0)) return false;
+CPU_SPECIALIZED bool fill_cache(fp8d_dtype from, const encoder *to, const cpu_span *span) {
+  if (!TIERED(cpu_scales_are_tame)(span, 0)) return false;
   for (int64_t tile = 0; tile * span->width < span->count; tile++) {
     table made;
-    if (!make_table(from, to, fp8_get_f32(span->scales, tile), &made)) return false;
-    memcpy(span->memo->tiles[tile], &made, sizeof made);
+    if (!make_table(from, to, cpu_get_f32(span->scales, tile), &made)) return false;
+    memcpy(span->cache->tiles[tile], &made, sizeof made);
   }
   return true;
 }
 
 /* Tall tiles repay a table each, which the first of their rows makes. */
-FP8_SPECIALIZED void with_memo(fp8d_dtype from, const fp8_span *given, progress *now) {
-  const fp8_span span = *given;
+CPU_SPECIALIZED void with_cache(fp8d_dtype from, const cpu_span *given, progress *now) {
+  const cpu_span span = *given;
   const encoder to = encoder_of(&span);
   const way_out way = way_out_of(&span);
-  if (span.memo->state == FP8_MEMO_EMPTY)
-    span.memo->state = fill_memo(from, &to, given) ? FP8_MEMO_READY : FP8_MEMO_USELESS;
-  if (span.memo->state != FP8_MEMO_READY) return;
+  if (span.cache->state == CPU_CACHE_EMPTY)
+    span.cache->state = fill_cache(from, &to, given) ? CPU_CACHE_READY : CPU_CACHE_USELESS;
+  if (span.cache->state != CPU_CACHE_READY) return;
   for (int64_t tile = 0; now->at < span.count; tile++) {
-    const lookup by = lookup_of(span.memo->tiles[tile]);
-    const scale_reader reader = {.scale = fp8_get_f32(span.scales, tile)};
+    const lookup by = lookup_of(span.cache->tiles[tile]);
+    const scale_reader reader = {.scale = cpu_get_f32(span.scales, tile)};
     const int64_t end = fp8_min(span.count, now->at + span.width);
     if (!encode_until(from, &to, &span, way, by, reader, ONE_SCALE, end, now)) return;
   }
 }
 
-FP8_SPECIALIZED int64_t by_table(fp8d_dtype from, const fp8_span *span, uint32_t *peak) {
+CPU_SPECIALIZED int64_t by_table(fp8d_dtype from, const cpu_span *span, uint32_t *peak) {
   const bool one_tile = span->width >= span->count;
-  const bool fits_memo = span->count <= FP8_MEMO_TILES * span->width && span->width % STEP == 0;
+  const bool fits_cache = span->count <= CPU_CACHE_TILES * span->width && span->width % STEP == 0;
   progress now = {0};
-  if (span->memo && (one_tile || fits_memo)) {
-    with_memo(from, span, &now);
+  if (span->cache && (one_tile || fits_cache)) {
+    with_cache(from, span, &now);
   } else if (span->count < TABLE_ELEMENTS || (from == FP8D_F16 && !one_tile) ||
-             !TIERED(fp8_scales_are_tame)(span, MANTISSA)) {
+             !TIERED(cpu_scales_are_tame)(span, MANTISSA)) {
     return 0;
   } else if (one_tile) {
     with_one_table(from, *span, ONE_SCALE, &now);
@@ -226,11 +227,11 @@ FP8_SPECIALIZED int64_t by_table(fp8d_dtype from, const fp8_span *span, uint32_t
   return one_tile || now.at == span->count ? now.at : now.at - now.at % (2 * span->width);
 }
 
-FP8_SPECIALIZED int64_t by_dtype(const fp8_span *span, uint32_t *peak) {
+CPU_SPECIALIZED int64_t by_dtype(const cpu_span *span, uint32_t *peak) {
   return span->from == FP8D_BF16 ? by_table(FP8D_BF16, span, peak) : by_table(FP8D_F16, span, peak);
 }
 
-int64_t TIERED(fp8_encode_by_table)(const fp8_span *span, uint32_t *peak) {
+int64_t TIERED(cpu_encode_by_table)(const cpu_span *span, uint32_t *peak) {
   if (span->from == FP8D_F32 || span->width == 1) return 0;
   uint32_t unread; /* so the compiler drops the search for it */
   return span->scanned ? by_dtype(span, &unread) : by_dtype(span, peak);

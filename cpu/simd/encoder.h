@@ -11,7 +11,7 @@ typedef struct encoder {
   fp8_format format;
 } encoder;
 
-FP8_SPECIALIZED encoder encoder_of(const fp8_span *span) {
+CPU_SPECIALIZED encoder encoder_of(const cpu_span *span) {
   const fp8_format format = fp8_format_of(span->to);
   const int shift = 7 - format.mantissa_bits;
   const bool overflows_to_nan = !span->saturate && !format.has_inf;
@@ -34,7 +34,7 @@ typedef struct block {
 } block;
 
 /* Sets the magnitudes of a block of f16 or bf16, and returns its signs. */
-FP8_SPECIALIZED vi32 load_halves(const char *x, bool spread, vi32 magnitudes[2], vi32 *peak) {
+CPU_SPECIALIZED vi32 load_halves(const char *x, bool spread, vi32 magnitudes[2], vi32 *peak) {
   vi32 raw[2];
   EACH(i, 2) {
     raw[i] = v_load(x + i * VECTOR_BYTES);
@@ -47,7 +47,7 @@ FP8_SPECIALIZED vi32 load_halves(const char *x, bool spread, vi32 magnitudes[2],
 
 /* bf16 stays in 16-bit lanes as long as it can. Its f32 vectors are out of order if `shuffled`,
  * which only scales per element would mind. */
-FP8_SPECIALIZED block load_block(fp8d_dtype from, bool shuffled, const char *x, vi32 *peak) {
+CPU_SPECIALIZED block load_block(fp8d_dtype from, bool shuffled, const char *x, vi32 *peak) {
   block in;
   if (from == FP8D_BF16) {
     vi32 halves[2];
@@ -70,7 +70,7 @@ FP8_SPECIALIZED block load_block(fp8d_dtype from, bool shuffled, const char *x, 
 }
 
 /* Shifts each half right, by a multiplier since shifters are scarcer, and packs the results. */
-FP8_SPECIALIZED vi32 pack_codes(const vi32 halves[2], int shift) {
+CPU_SPECIALIZED vi32 pack_codes(const vi32 halves[2], int shift) {
   const vi32 factor = v_all_halves(0x10000 >> shift);
   return v_pack_u8(v_high_product_u16(halves[0], factor), v_high_product_u16(halves[1], factor));
 }
@@ -80,7 +80,7 @@ FP8_SPECIALIZED vi32 pack_codes(const vi32 halves[2], int shift) {
  * The FPU rounds: a magnitude is shrunk and added to the power of two below it, or to the least
  * normal one, so that the last places of the sum count FP8 steps. Then the sum's upper half has
  * the exponent and its lower half the mantissa, and a weighted sum of the two is the code. */
-FP8_SPECIALIZED vi32 round_block(const encoder *to, const block *in, const vf32 scales[4],
+CPU_SPECIALIZED vi32 round_block(const encoder *to, const block *in, const vf32 scales[4],
                                  vf32 values[4]) {
   vi32 sums[4];
   EACH(i, 4) {
@@ -96,7 +96,7 @@ FP8_SPECIALIZED vi32 round_block(const encoder *to, const block *in, const vf32 
 }
 
 /* Limits a step's codes, signs them, and puts them in order. */
-FP8_SPECIALIZED void finish_codes(const encoder *to, bool shuffled, vi32 codes[BLOCKS],
+CPU_SPECIALIZED void finish_codes(const encoder *to, bool shuffled, vi32 codes[BLOCKS],
                                   const vi32 signs[BLOCKS]) {
   vi32 limited[BLOCKS];
   EACH(i, BLOCKS) {
@@ -117,4 +117,4 @@ FP8_SPECIALIZED void finish_codes(const encoder *to, bool shuffled, vi32 codes[B
 /* Casts f16 or bf16 by table for as long as that pays, and returns how far it got: whole steps, and
  * whole tiles if there are several. It may set `peak` to the bits of the largest |x| so far, and
  * does where it got anywhere in a span that is not scanned. */
-int64_t TIERED(fp8_encode_by_table)(const fp8_span *span, uint32_t *peak);
+int64_t TIERED(cpu_encode_by_table)(const cpu_span *span, uint32_t *peak);

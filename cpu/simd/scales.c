@@ -2,20 +2,20 @@
 #include "cpu/simd/vector.h"
 
 /* Magnitudes sort as integers do, so 16-bit floats are compared as they lie, two to a lane. */
-FP8_SPECIALIZED vi32 load_packed(fp8d_dtype dtype, const char *x) {
+CPU_SPECIALIZED vi32 load_packed(fp8d_dtype dtype, const char *x) {
   return v_load(x) & v_all(dtype == FP8D_F32 ? FP8_F32_ABS : 0x7FFF7FFF);
 }
 
-FP8_SPECIALIZED vi32 max_packed(fp8d_dtype dtype, vi32 a, vi32 b) {
+CPU_SPECIALIZED vi32 max_packed(fp8d_dtype dtype, vi32 a, vi32 b) {
   return dtype == FP8D_F32 ? v_max_i32(a, b) : v_max_u16(a, b);
 }
 
-FP8_SPECIALIZED vi32 raise_packed(fp8d_dtype dtype, vi32 peaks, const char *x) {
+CPU_SPECIALIZED vi32 raise_packed(fp8d_dtype dtype, vi32 peaks, const char *x) {
   return max_packed(dtype, peaks, load_packed(dtype, x));
 }
 
 /* Packed magnitudes, of which the largest is the tile's. The tile has a vector or more. */
-FP8_SPECIALIZED vi32 scan_tile(fp8d_dtype dtype, const char *x, int64_t bytes, int64_t ahead) {
+CPU_SPECIALIZED vi32 scan_tile(fp8d_dtype dtype, const char *x, int64_t bytes, int64_t ahead) {
   vi32 peaks = load_packed(dtype, x + bytes - VECTOR_BYTES);
   int64_t at = 0;
 #pragma GCC unroll 8
@@ -31,7 +31,7 @@ FP8_SPECIALIZED vi32 scan_tile(fp8d_dtype dtype, const char *x, int64_t bytes, i
 }
 
 /* The f32 bits of the larger magnitude in each lane. */
-FP8_SPECIALIZED vi32 peaks_as_f32(fp8d_dtype dtype, vi32 packed) {
+CPU_SPECIALIZED vi32 peaks_as_f32(fp8d_dtype dtype, vi32 packed) {
   if (dtype == FP8D_F32) return packed;
   const vi32 peaks = v_max_u16(packed, (vi32)((vu32)packed << 16));
   if (dtype == FP8D_BF16) return peaks & ~0xFFFF;
@@ -39,12 +39,12 @@ FP8_SPECIALIZED vi32 peaks_as_f32(fp8d_dtype dtype, vi32 packed) {
   return (vi32)((vf32)moved * 0x1p112F) | ((moved >= FP8_F16_INF << 13) & (int32_t)FP8_F32_INF);
 }
 
-FP8_SPECIALIZED vi32 zip_maxima(fp8d_dtype dtype, vi32 a, vi32 b) {
+CPU_SPECIALIZED vi32 zip_maxima(fp8d_dtype dtype, vi32 a, vi32 b) {
   return max_packed(dtype, v_zip_low_lanes(a, b), v_zip_high_lanes(a, b));
 }
 
 /* Four tiles share the shuffles that find the largest lane of each. */
-FP8_SPECIALIZED uint32_t raise_fours(fp8d_dtype dtype, const fp8_span span, int64_t width,
+CPU_SPECIALIZED uint32_t raise_fours(fp8d_dtype dtype, const cpu_span span, int64_t width,
                                      int64_t tiles, char *peaks) {
   const int64_t bytes = width * float_bytes(dtype);
   vi32 highest = {0};
@@ -61,7 +61,7 @@ FP8_SPECIALIZED uint32_t raise_fours(fp8d_dtype dtype, const fp8_span span, int6
   return v_highest(highest);
 }
 
-FP8_SPECIALIZED uint32_t raise_each(fp8d_dtype dtype, const fp8_span span, int64_t count,
+CPU_SPECIALIZED uint32_t raise_each(fp8d_dtype dtype, const cpu_span span, int64_t count,
                                     char *peaks) {
   vi32 highest = {0};
   for (int64_t at = 0; at < count; at += 2 * LANES) {
@@ -76,7 +76,7 @@ FP8_SPECIALIZED uint32_t raise_each(fp8d_dtype dtype, const fp8_span span, int64
   return v_highest(highest);
 }
 
-FP8_SPECIALIZED uint32_t raise_peaks_of(fp8d_dtype dtype, const fp8_span *span, char *peaks) {
+CPU_SPECIALIZED uint32_t raise_peaks_of(fp8d_dtype dtype, const cpu_span *span, char *peaks) {
   const int64_t size = float_bytes(dtype);
   const int64_t width = span->width;
   int64_t tile = 0;
@@ -94,23 +94,23 @@ FP8_SPECIALIZED uint32_t raise_peaks_of(fp8d_dtype dtype, const fp8_span *span, 
   for (int64_t at = tile * width; at < span->count; at += width, tile++) {
     const int64_t bytes = fp8_min(width, span->count - at) * size;
     if (bytes < VECTOR_BYTES) {
-      const fp8_span rest = fp8_span_part(span, at, span->count - at);
-      return (uint32_t)fp8_max(highest, fp8_portable.raise_peaks(&rest, peaks + tile * 4));
+      const cpu_span rest = cpu_span_part(span, at, span->count - at);
+      return (uint32_t)fp8_max(highest, cpu_portable.raise_peaks(&rest, peaks + tile * 4));
     }
     const vi32 lanes = scan_tile(dtype, span->x + at * size, bytes, span->ahead);
     const uint32_t peak = dtype == FP8D_F32 ? v_highest(lanes) : v_highest_half(dtype, lanes);
-    fp8_raise_i32(peaks, tile, (int32_t)peak);
+    cpu_raise_i32(peaks, tile, (int32_t)peak);
     highest = fp8_max(highest, peak);
   }
   return (uint32_t)highest;
 }
 
-static uint32_t raise_peaks(const fp8_span *span, void *peaks) {
-  return FP8_BY_FLOAT(span->from, raise_peaks_of, span, peaks);
+static uint32_t raise_peaks(const cpu_span *span, void *peaks) {
+  return CPU_BY_FLOAT(span->from, raise_peaks_of, span, peaks);
 }
 
 /* Several rows at once keep several streams from memory going, and share the update of `out`. */
-FP8_SPECIALIZED void fold_some(fp8d_dtype dtype, const char *x, int rows, int64_t stride,
+CPU_SPECIALIZED void fold_some(fp8d_dtype dtype, const char *x, int rows, int64_t stride,
                                int64_t ahead, int64_t bytes, char *out) {
   for (int64_t at = 0; at < bytes; at += LINE) {
     EACH(row, rows) prefetch(x + row * stride + at, ahead, LINE);
@@ -123,7 +123,7 @@ FP8_SPECIALIZED void fold_some(fp8d_dtype dtype, const char *x, int rows, int64_
   }
 }
 
-FP8_SPECIALIZED void fold_rows_of(fp8d_dtype dtype, const fp8_span span, int64_t rows,
+CPU_SPECIALIZED void fold_rows_of(fp8d_dtype dtype, const cpu_span span, int64_t rows,
                                   int64_t stride) {
   enum { TOGETHER = 4 };
   const int64_t whole = span.count - span.count % (LINE / float_bytes(dtype));
@@ -134,16 +134,16 @@ FP8_SPECIALIZED void fold_rows_of(fp8d_dtype dtype, const fp8_span span, int64_t
     fold_some(dtype, span.x + row * stride, TOGETHER, stride, TOGETHER * stride, bytes, span.out);
   for (; row < rows; row++) fold_some(dtype, span.x + row * stride, 1, 0, stride, bytes, span.out);
   if (whole == span.count) return;
-  const fp8_span tail = fp8_span_part(&span, whole, span.count - whole);
-  fp8_portable.fold_rows(&tail, rows, stride);
+  const cpu_span tail = cpu_span_part(&span, whole, span.count - whole);
+  cpu_portable.fold_rows(&tail, rows, stride);
 }
 
-static void fold_rows(const fp8_span *span, int64_t rows, int64_t stride) {
-  FP8_BY_FLOAT(span->from, fold_rows_of, *span, rows, stride);
+static void fold_rows(const cpu_span *span, int64_t rows, int64_t stride) {
+  CPU_BY_FLOAT(span->from, fold_rows_of, *span, rows, stride);
 }
 
 /* fp8_scale_from_amax, lane by lane. */
-FP8_SPECIALIZED vf32 scales_from_amaxes(const fp8_scale_rule *rule, vf32 given) {
+CPU_SPECIALIZED vf32 scales_from_amaxes(const cpu_scale_rule *rule, vf32 given) {
   const vf32 epsilon = v_all_f32(rule->epsilon);
   const vf32 amaxes = (vf32)v_select(given < epsilon, (vi32)epsilon, (vi32)given);
   const vi32 magnitudes = v_magnitude(amaxes);
@@ -154,7 +154,7 @@ FP8_SPECIALIZED vf32 scales_from_amaxes(const fp8_scale_rule *rule, vf32 given) 
 
 /* fp8_mx_byte, lane by lane. Subtracting the maximum borrows from the exponent just where the
  * rule does not round up. */
-FP8_SPECIALIZED vi32 mx_bytes(const fp8_scale_rule *rule, vf32 amaxes) {
+CPU_SPECIALIZED vi32 mx_bytes(const cpu_scale_rule *rule, vf32 amaxes) {
   const uint32_t maximum = fp8_bits(rule->maximum);
   const int32_t edge = (int32_t)(rule->mx_floor ? maximum | 0x7FFFFF : maximum) + 1;
   const vi32 magnitudes = v_magnitude(amaxes);
@@ -163,12 +163,12 @@ FP8_SPECIALIZED vi32 mx_bytes(const fp8_scale_rule *rule, vf32 amaxes) {
 }
 
 /* fp8_mx_scale, lane by lane. */
-FP8_SPECIALIZED vi32 mx_scales(vi32 bytes) {
+CPU_SPECIALIZED vi32 mx_scales(vi32 bytes) {
   const vi32 scales = v_max_i32((vi32)((vu32)(254 - bytes) << 23), v_all(1 << 22));
   return v_select(bytes == 0xFF, v_all(FP8_F32_NAN), scales);
 }
 
-FP8_SPECIALIZED void derive_whole(const fp8_scale_rule rule, bool mx, const char *amaxes,
+CPU_SPECIALIZED void derive_whole(const cpu_scale_rule rule, bool mx, const char *amaxes,
                                   int64_t count, char *scales, char *inverses) {
   for (int64_t at = 0; at < count; at += LANES) {
     const vf32 some = v_load_floats(FP8D_F32, amaxes, at);
@@ -186,7 +186,7 @@ FP8_SPECIALIZED void derive_whole(const fp8_scale_rule rule, bool mx, const char
   }
 }
 
-static void derive(const fp8_scale_rule *rule, const char *amaxes, int64_t count, char *scales,
+static void derive(const cpu_scale_rule *rule, const char *amaxes, int64_t count, char *scales,
                    char *inverses) {
   const int64_t at = count - count % LANES;
   if (rule->mx) {
@@ -195,11 +195,11 @@ static void derive(const fp8_scale_rule *rule, const char *amaxes, int64_t count
     derive_whole(*rule, false, amaxes, at, scales, inverses);
   }
   if (at == count) return;
-  fp8_portable.derive(rule, amaxes + at * 4, count - at, scales ? scales + at * 4 : NULL,
+  cpu_portable.derive(rule, amaxes + at * 4, count - at, scales ? scales + at * 4 : NULL,
                       inverses ? inverses + at * (rule->mx ? 1 : 4) : NULL);
 }
 
-void TIERED(fp8_add_scales)(fp8_kernels *table) {
+void TIERED(cpu_add_scales)(cpu_kernels *table) {
   table->raise_peaks = raise_peaks;
   table->fold_rows = fold_rows;
   table->derive = derive;

@@ -6,7 +6,7 @@ enum { SQUARE = 16, STRIP_ROWS = 256, STRIP_COLS = 64 };
 
 /* Turns the square of 16 x 16 bytes in each quarter of 16 rows. Each round of zips rotates the
  * eight bits of a byte's place by one, so four of them swap row and column. */
-FP8_SPECIALIZED void turn_squares(const char *from, int64_t from_stride, char *to) {
+CPU_SPECIALIZED void transpose_squares(const char *from, int64_t from_stride, char *to) {
   vi32 rows[SQUARE];
   EACH(i, SQUARE) {
     rows[i] = v_load(from);
@@ -40,12 +40,12 @@ static void write_row(char *to, const char *from, int64_t count, bool stream) {
 
 /* A strip that is turned, but not yet all written. */
 typedef struct backlog {
-  fp8_patch rest;
+  cpu_patch rest;
   const char *turned;
 } backlog;
 
 static void write_rows(backlog *waiting, int64_t most) {
-  fp8_patch *rest = &waiting->rest;
+  cpu_patch *rest = &waiting->rest;
   for (; most > 0 && rest->cols > 0; most--) {
     rest->cols--;
     write_row(rest->to + rest->cols * rest->to_stride, waiting->turned + rest->cols * STRIP_ROWS,
@@ -55,14 +55,14 @@ static void write_rows(backlog *waiting, int64_t most) {
 
 /* At least one square high and one vector wide; ragged edges overlap their neighbours. The strip
  * before goes out meanwhile, so that memory and the shuffles work at the same time. */
-static void turn_strip(const fp8_patch *strip, char *turned, backlog *waiting) {
+static void transpose_strip(const cpu_patch *strip, char *turned, backlog *waiting) {
   const int64_t share = fp8_ceil_div(STRIP_COLS * SQUARE, strip->rows * STRIP_COLS / VECTOR_BYTES);
   for (int64_t top = 0; top < strip->rows; top += SQUARE) {
     const int64_t row = fp8_min(top, strip->rows - SQUARE);
     for (int64_t left = 0; left < strip->cols; left += VECTOR_BYTES) {
       const int64_t col = fp8_min(left, strip->cols - VECTOR_BYTES);
-      turn_squares(strip->from + row * strip->from_stride + col, strip->from_stride,
-                   turned + col * STRIP_ROWS + row);
+      transpose_squares(strip->from + row * strip->from_stride + col, strip->from_stride,
+                        turned + col * STRIP_ROWS + row);
       write_rows(waiting, share);
     }
   }
@@ -70,24 +70,24 @@ static void turn_strip(const fp8_patch *strip, char *turned, backlog *waiting) {
   *waiting = (backlog){*strip, turned};
 }
 
-static void transpose_bytes(const fp8_patch *patch) {
+static void transpose_bytes(const cpu_patch *patch) {
   _Alignas(LINE) char buffers[2][STRIP_COLS * STRIP_ROWS];
   backlog waiting = {0};
   for (int64_t row = 0; row < patch->rows; row += STRIP_ROWS) {
     for (int64_t col = 0; col < patch->cols; col += STRIP_COLS) {
-      fp8_patch strip = *patch;
+      cpu_patch strip = *patch;
       strip.from += row * patch->from_stride + col;
       strip.to += col * patch->to_stride + row;
       strip.rows = fp8_min(STRIP_ROWS, patch->rows - row);
       strip.cols = fp8_min(STRIP_COLS, patch->cols - col);
       if (strip.rows >= SQUARE && strip.cols >= VECTOR_BYTES) {
-        turn_strip(&strip, buffers[waiting.turned == buffers[0]], &waiting);
+        transpose_strip(&strip, buffers[waiting.turned == buffers[0]], &waiting);
       } else {
-        fp8_portable.transpose_bytes(&strip);
+        cpu_portable.transpose_bytes(&strip);
       }
     }
   }
   write_rows(&waiting, STRIP_COLS);
 }
 
-void TIERED(fp8_add_transpose)(fp8_kernels *table) { table->transpose_bytes = transpose_bytes; }
+void TIERED(cpu_add_transpose)(cpu_kernels *table) { table->transpose_bytes = transpose_bytes; }

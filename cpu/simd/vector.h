@@ -1,21 +1,21 @@
 /* The vocabulary of the SIMD kernels. Each file of this folder is compiled once for each tier, with
- * FP8_TIER naming it and FP8_TIER_HEADER its header. */
+ * CPU_TIER naming it and CPU_TIER_HEADER its header. */
 #pragma once
 
-#include FP8_TIER_HEADER
+#include CPU_TIER_HEADER
 
 #include "cpu/kernels.h"
 
 #define JOIN_(name, tier) name##_##tier
 #define JOIN(name, tier) JOIN_(name, tier)
-#define TIERED(name) JOIN(name, FP8_TIER)
+#define TIERED(name) JOIN(name, CPU_TIER)
 
-void TIERED(fp8_add_kernels)(fp8_kernels *table);
-void TIERED(fp8_add_encode)(fp8_kernels *table);
-void TIERED(fp8_add_decode)(fp8_kernels *kernels);
-void TIERED(fp8_add_scales)(fp8_kernels *table);
-void TIERED(fp8_add_arithmetic)(fp8_kernels *table);
-void TIERED(fp8_add_transpose)(fp8_kernels *table);
+void TIERED(cpu_add_kernels)(cpu_kernels *table);
+void TIERED(cpu_add_encode)(cpu_kernels *table);
+void TIERED(cpu_add_decode)(cpu_kernels *kernels);
+void TIERED(cpu_add_scales)(cpu_kernels *table);
+void TIERED(cpu_add_arithmetic)(cpu_kernels *table);
+void TIERED(cpu_add_transpose)(cpu_kernels *table);
 
 /* A block is four vectors of f32, which is one vector of FP8 codes. Loops go by steps of a cache
  * line of codes, over which they spread the cost of their branches. */
@@ -31,7 +31,7 @@ enum {
 #define EACH(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++) /* NOLINT */
 
 #define ON_INTEGERS(name, intrinsic)                                                               \
-  FP8_SPECIALIZED vi32 name(vi32 a, vi32 b) {                                                      \
+  CPU_SPECIALIZED vi32 name(vi32 a, vi32 b) {                                                      \
     return (vi32)INTRINSIC(intrinsic)((native_int)a, (native_int)b);                               \
   }
 ON_INTEGERS(v_max_i32, max_epi32)
@@ -60,88 +60,88 @@ ON_INTEGERS(v_look_up, shuffle_epi8) /* the bytes of a at the places in b */
 ON_INTEGERS(v_zip_low_lanes, unpacklo_epi32)
 ON_INTEGERS(v_zip_high_lanes, unpackhi_epi32)
 
-FP8_SPECIALIZED vf32 v_fma(vf32 a, vf32 b, vf32 c) {
+CPU_SPECIALIZED vf32 v_fma(vf32 a, vf32 b, vf32 c) {
   return (vf32)INTRINSIC(fmadd_ps)((native_float)a, (native_float)b, (native_float)c);
 }
 
-FP8_SPECIALIZED vf32 v_sqrt(vf32 v) { return (vf32)INTRINSIC(sqrt_ps)((native_float)v); }
+CPU_SPECIALIZED vf32 v_sqrt(vf32 v) { return (vf32)INTRINSIC(sqrt_ps)((native_float)v); }
 
-FP8_SPECIALIZED vi32 v_all(uint32_t bits) { return (vi32){0} + (int32_t)bits; }
-FP8_SPECIALIZED vf32 v_all_f32(float value) { return (vf32)v_all(fp8_bits(value)); }
-FP8_SPECIALIZED vi32 v_all_bytes(uint32_t byte) { return v_all(byte * 0x01010101U); }
-FP8_SPECIALIZED vi32 v_all_halves(uint32_t half) { return v_all(half * 0x00010001U); }
+CPU_SPECIALIZED vi32 v_all(uint32_t bits) { return (vi32){0} + (int32_t)bits; }
+CPU_SPECIALIZED vf32 v_all_f32(float value) { return (vf32)v_all(fp8_bits(value)); }
+CPU_SPECIALIZED vi32 v_all_bytes(uint32_t byte) { return v_all(byte * 0x01010101U); }
+CPU_SPECIALIZED vi32 v_all_halves(uint32_t half) { return v_all(half * 0x00010001U); }
 
-FP8_SPECIALIZED vi32 v_all_quarters(int32_t a, int32_t b, int32_t c, int32_t d) {
+CPU_SPECIALIZED vi32 v_all_quarters(int32_t a, int32_t b, int32_t c, int32_t d) {
   const int32_t quarter[] = {a, b, c, d};
   vi32 v = {0};
   EACH(i, LANES) v[i] = quarter[i % 4];
   return v;
 }
 
-FP8_SPECIALIZED vi32 v_lane_numbers(void) {
+CPU_SPECIALIZED vi32 v_lane_numbers(void) {
   vi32 v = {0};
   EACH(i, LANES) v[i] = i;
   return v;
 }
 
 /* The bf16 of one half of each quarter, as f32. Packing two such vectors restores the order. */
-FP8_SPECIALIZED vf32 v_widen_bf16(vi32 halves, bool high) {
+CPU_SPECIALIZED vf32 v_widen_bf16(vi32 halves, bool high) {
   return (vf32)(high ? v_zip_high_halves(v_all(0), halves) : v_zip_low_halves(v_all(0), halves));
 }
 
-FP8_SPECIALIZED vi32 v_magnitude(vf32 v) { return (vi32)v & (int32_t)FP8_F32_ABS; }
-FP8_SPECIALIZED bool v_any(vi32 mask) { return v_any_less_i8(mask, v_all(0)); }
-FP8_SPECIALIZED vi32 v_select(vi32 mask, vi32 yes, vi32 no) { return (mask & yes) | (~mask & no); }
+CPU_SPECIALIZED vi32 v_magnitude(vf32 v) { return (vi32)v & (int32_t)FP8_F32_ABS; }
+CPU_SPECIALIZED bool v_any(vi32 mask) { return v_any_less_i8(mask, v_all(0)); }
+CPU_SPECIALIZED vi32 v_select(vi32 mask, vi32 yes, vi32 no) { return (mask & yes) | (~mask & no); }
 
 /* The low byte of each lane, or 255 for a larger one; within quarters, like the other packs. */
-FP8_SPECIALIZED vi32 v_pack_lanes(vi32 v) { return v_pack_u8(v_pack_i16(v, v), v_pack_i16(v, v)); }
+CPU_SPECIALIZED vi32 v_pack_lanes(vi32 v) { return v_pack_u8(v_pack_i16(v, v), v_pack_i16(v, v)); }
 
 /* In the first quarter, the lane-wise maximum of all quarters. */
-FP8_SPECIALIZED vi32 v_max_of_quarters(vi32 v) {
+CPU_SPECIALIZED vi32 v_max_of_quarters(vi32 v) {
   vi32 most = v;
   EACH(i, VECTOR_BYTES / 16 - 1) most = v_max_i32(v, v_rotate_quarters(most));
   return most;
 }
 
 /* The largest lane of lanes that are not negative. */
-FP8_SPECIALIZED uint32_t v_highest(vi32 v) {
+CPU_SPECIALIZED uint32_t v_highest(vi32 v) {
   v = v_max_of_quarters(v);
   EACH(i, 2) v = v_max_i32(v_zip_low_lanes(v, v), v_zip_high_lanes(v, v));
   return (uint32_t)v[0];
 }
 
 /* The f32 bits of the largest of f16 or bf16 magnitudes. */
-FP8_SPECIALIZED uint32_t v_highest_half(fp8d_dtype dtype, vi32 v) {
+CPU_SPECIALIZED uint32_t v_highest_half(fp8d_dtype dtype, vi32 v) {
   const uint32_t highest = v_highest(v_max_u16(v, (vi32)((vu32)v << 16)));
   return dtype == FP8D_BF16 ? highest & 0xFFFF0000 : fp8_bits(fp8_from_f16(highest >> 16));
 }
 
-FP8_SPECIALIZED vf64 v_add_widened(vf64 sums, vf32 terms) {
+CPU_SPECIALIZED vf64 v_add_widened(vf64 sums, vf32 terms) {
   return sums + (v_low_to_f64(terms) + v_high_to_f64(terms));
 }
 
-FP8_SPECIALIZED double v_total(vf64 v) {
+CPU_SPECIALIZED double v_total(vf64 v) {
   double total = 0;
   EACH(i, LANES / 2) total += v[i];
   return total;
 }
 
-FP8_SPECIALIZED vi32 v_load(const void *from) {
+CPU_SPECIALIZED vi32 v_load(const void *from) {
   vi32 v;
   memcpy(&v, from, sizeof v);
   return v;
 }
 
-FP8_SPECIALIZED void v_store(void *to, vi32 v) { memcpy(to, &v, sizeof v); }
+CPU_SPECIALIZED void v_store(void *to, vi32 v) { memcpy(to, &v, sizeof v); }
 
 typedef enum way_out { CACHED, STREAMED, STREAMED_BY_QUARTERS } way_out;
 
-FP8_SPECIALIZED way_out way_out_of(const fp8_span *span) {
+CPU_SPECIALIZED way_out way_out_of(const cpu_span *span) {
   if (!span->stream || (uintptr_t)span->out % 16 != 0) return CACHED;
   return (uintptr_t)span->out % VECTOR_BYTES == 0 ? STREAMED : STREAMED_BY_QUARTERS;
 }
 
-FP8_SPECIALIZED void v_write(char *to, const vi32 *vectors, int count, way_out way) {
+CPU_SPECIALIZED void v_write(char *to, const vi32 *vectors, int count, way_out way) {
   if (__builtin_expect(way == STREAMED, true)) {
     EACH(i, count) v_stream(to + i * VECTOR_BYTES, vectors[i]);
   } else if (way == CACHED) {
@@ -151,16 +151,16 @@ FP8_SPECIALIZED void v_write(char *to, const vi32 *vectors, int count, way_out w
   }
 }
 
-FP8_SPECIALIZED int64_t float_bytes(fp8d_dtype dtype) { return dtype == FP8D_F32 ? 4 : 2; }
+CPU_SPECIALIZED int64_t float_bytes(fp8d_dtype dtype) { return dtype == FP8D_F32 ? 4 : 2; }
 
-FP8_SPECIALIZED vf32 v_load_floats(fp8d_dtype dtype, const char *array, int64_t index) {
+CPU_SPECIALIZED vf32 v_load_floats(fp8d_dtype dtype, const char *array, int64_t index) {
   const char *from = array + index * float_bytes(dtype);
   if (dtype == FP8D_F32) return (vf32)v_load(from);
   return dtype == FP8D_BF16 ? v_load_bf16(from) : v_load_f16(from);
 }
 
 /* A NaN must have no bits in its lower half, or rounding could carry it away. */
-FP8_SPECIALIZED vi32 v_pack_bf16(vf32 first, vf32 second) {
+CPU_SPECIALIZED vi32 v_pack_bf16(vf32 first, vf32 second) {
   vu32 bits[] = {(vu32)first, (vu32)second};
   EACH(i, 2) {
     const vi32 odd = v_min_i32((vi32)bits[i] & 0x10000, v_all(1)); /* shifts are scarcer */
@@ -169,12 +169,12 @@ FP8_SPECIALIZED vi32 v_pack_bf16(vf32 first, vf32 second) {
   return v_pack_u16((vi32)bits[0], (vi32)bits[1]);
 }
 
-FP8_SPECIALIZED vi32 v_to_bf16(vf32 first, vf32 second) {
+CPU_SPECIALIZED vi32 v_to_bf16(vf32 first, vf32 second) {
   return v_order_halves(v_pack_bf16(first, second));
 }
 
 /* Sets the `float_bytes(dtype)` vectors that a block becomes. */
-FP8_SPECIALIZED void v_round_block(fp8d_dtype dtype, const vf32 block[4], vi32 *out) {
+CPU_SPECIALIZED void v_round_block(fp8d_dtype dtype, const vf32 block[4], vi32 *out) {
   if (dtype == FP8D_F32) {
     EACH(i, 4) out[i] = (vi32)block[i];
     return;
@@ -186,7 +186,7 @@ FP8_SPECIALIZED void v_round_block(fp8d_dtype dtype, const vf32 block[4], vi32 *
 }
 
 /* Asks for `bytes` at a distance from `near`. That is no access, so it may lie anywhere. */
-FP8_SPECIALIZED void prefetch(const char *near, int64_t distance, int bytes) {
+CPU_SPECIALIZED void prefetch(const char *near, int64_t distance, int bytes) {
   const uintptr_t far = (uintptr_t)near + (uintptr_t)distance;
   EACH(i, (bytes + LINE - 1) / LINE)
   __builtin_prefetch((const void *)(far + i * LINE), 0, 3); /* NOLINT(performance-no-int-to-ptr) */
@@ -194,6 +194,6 @@ FP8_SPECIALIZED void prefetch(const char *near, int64_t distance, int bytes) {
 
 /* Whether f32 has kept a sum of squares well: nothing overflowed, and what vanished is too little
  * to matter. */
-FP8_SPECIALIZED bool is_safe_in_f32(double sum) {
+CPU_SPECIALIZED bool is_safe_in_f32(double sum) {
   return __builtin_fabs(sum) >= 0x1p-100 && __builtin_fabs(sum) <= DBL_MAX;
 }

@@ -4,20 +4,20 @@
 
 #include "cuda/kernels/packs.cuh"
 
-template <bool e5m2> static FP8_DEVICE uint2 encode_in_hardware(const Floats &values) {
-  const uint4 pairs =
-      words_from([&](int i) { return fp8_to_fp8x2(values.at[2 * i], values.at[2 * i + 1], e5m2); });
+template <bool e5m2> static KERNEL_DEVICE uint2 encode_in_hardware(const Floats &values) {
+  const uint4 pairs = words_from(
+      [&](int i) { return kernel_to_fp8x2(values.at[2 * i], values.at[2 * i + 1], e5m2); });
   return {pairs.x | pairs.y << 16, pairs.z | pairs.w << 16};
 }
 
 /* Byte `byte` of each of four words. */
-static FP8_DEVICE uint32_t collect(uint4 words, uint32_t byte) {
+static KERNEL_DEVICE uint32_t collect(uint4 words, uint32_t byte) {
   const uint32_t pair = 0x40 + 0x11 * byte;
   return __byte_perm(__byte_perm(words.x, words.y, pair), __byte_perm(words.z, words.w, pair),
                      0x5410);
 }
 
-static FP8_DEVICE uint32_t encode_four(const float *values, const fp8_encoding &encoding) {
+static KERNEL_DEVICE uint32_t encode_four(const float *values, const kernel_encoding &encoding) {
   const auto is_nan = [&](int i) { return !(fabsf(values[i]) <= encoding.nan_above); };
   const uint32_t codes = collect(
       words_from([&](int i) {
@@ -37,7 +37,7 @@ static FP8_DEVICE uint32_t encode_four(const float *values, const fp8_encoding &
   return codes | (signs & ((codes + 0x7F7F7F7FU) | encoding.zero_signs) & 0x80808080U);
 }
 
-static FP8_DEVICE uint2 encode(const Floats &values, const fp8_job &job) {
+static KERNEL_DEVICE uint2 encode(const Floats &values, const kernel_job &job) {
   if (has_hardware_fp8() && !(job.options & FP8D_NO_SATURATE)) {
     if (job.out_dtype == FP8D_E4M3FN) return encode_in_hardware<false>(values);
     if (job.out_dtype == FP8D_E5M2) return encode_in_hardware<true>(values);
@@ -48,10 +48,10 @@ static FP8_DEVICE uint2 encode(const Floats &values, const fp8_job &job) {
 
 /* Gives each Inf of `x` the code that it has without saturation. Only e5m2 has an Inf: the code
  * after its largest. */
-static FP8_DEVICE uint2 keep_infinities(uint2 codes, const Floats &x, const fp8_job &job) {
+static KERNEL_DEVICE uint2 keep_infinities(uint2 codes, const Floats &x, const kernel_job &job) {
   uint32_t words[] = {codes.x, codes.y};
-  FP8_UNROLL
-  for (int i = 0; i < FP8_PACK; i++) {
+  KERNEL_UNROLL
+  for (int i = 0; i < KERNEL_PACK; i++) {
     if (fp8_bits(fabsf(x.at[i])) != FP8_F32_INF) continue;
     const int shift = i % 4 * 8;
     const uint32_t code = words[i / 4] >> shift & 0xFF;
@@ -64,17 +64,17 @@ static FP8_DEVICE uint2 keep_infinities(uint2 codes, const Floats &x, const fp8_
 
 /* The codes of `x`, whose products with their scales are `scaled`. Finite data, which a watch has
  * found to be so, pays one branch for FP8D_KEEP_INF. */
-static FP8_DEVICE uint2 encode(const Floats &x, const Floats &scaled, bool all_finite,
-                               const fp8_job &job) {
+static KERNEL_DEVICE uint2 encode(const Floats &x, const Floats &scaled, bool all_finite,
+                                  const kernel_job &job) {
   const uint2 codes = encode(scaled, job);
   return all_finite || !(job.options & FP8D_KEEP_INF) ? codes : keep_infinities(codes, x, job);
 }
 
-static FP8_DEVICE Floats decode(uint2 codes, int dtype) {
+static KERNEL_DEVICE Floats decode(uint2 codes, int dtype) {
   const uint32_t words[] = {codes.x, codes.y};
   const auto from = [&](int i) { return words[i / 4] >> (i % 4 * 8); };
   if (has_hardware_fp8() && dtype == FP8D_E4M3FN) {
-    const uint4 halves = words_from([&](int i) { return fp8_e4m3x2_to_f16x2(from(2 * i)); });
+    const uint4 halves = words_from([&](int i) { return kernel_e4m3x2_to_f16x2(from(2 * i)); });
     return floats_of({halves, {}}, FP8D_F16);
   }
   /* e5m2 is the upper byte of an f16. */

@@ -9,35 +9,35 @@
 
 /* The simulator builds these for the host, where the toolkit emulates them. */
 #ifdef __CUDACC__
-#define FP8_CONVERSION static __device__ __forceinline__
+#define KERNEL_CONVERSION static __device__ __forceinline__
 #else
-#define FP8_CONVERSION
+#define KERNEL_CONVERSION
 #endif
 
-template <class Pair> FP8_CONVERSION uint32_t fp8_pair_bits(Pair pair) {
+template <class Pair> KERNEL_CONVERSION uint32_t kernel_pair_bits(Pair pair) {
   return (uint32_t)pair.x | (uint32_t)pair.y << 16;
 }
 
-FP8_CONVERSION float fp8_from_f16(uint32_t bits) {
+KERNEL_CONVERSION float fp8_from_f16(uint32_t bits) {
   __half_raw raw;
   raw.x = (unsigned short)bits;
   return __half2float(raw);
 }
 
-FP8_CONVERSION uint32_t fp8_to_f16x2(float first, float second) {
-  return fp8_pair_bits<__half2_raw>(__floats2half2_rn(first, second));
+KERNEL_CONVERSION uint32_t kernel_to_f16x2(float first, float second) {
+  return kernel_pair_bits<__half2_raw>(__floats2half2_rn(first, second));
 }
 
-FP8_CONVERSION uint32_t fp8_to_bf16x2(float first, float second) {
-  return fp8_pair_bits<__nv_bfloat162_raw>(__floats2bfloat162_rn(first, second));
+KERNEL_CONVERSION uint32_t kernel_to_bf16x2(float first, float second) {
+  return kernel_pair_bits<__nv_bfloat162_raw>(__floats2bfloat162_rn(first, second));
 }
 
 /* Saturates, and turns NaN into 7F. */
-FP8_CONVERSION uint32_t fp8_to_fp8x2(float first, float second, bool e5m2) {
+KERNEL_CONVERSION uint32_t kernel_to_fp8x2(float first, float second, bool e5m2) {
   const float2 pair = {first, second};
   return __nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, e5m2 ? __NV_E5M2 : __NV_E4M3);
 }
 
-FP8_CONVERSION uint32_t fp8_e4m3x2_to_f16x2(uint32_t codes) {
-  return fp8_pair_bits(__nv_cvt_fp8x2_to_halfraw2((__nv_fp8x2_storage_t)codes, __NV_E4M3));
+KERNEL_CONVERSION uint32_t kernel_e4m3x2_to_f16x2(uint32_t codes) {
+  return kernel_pair_bits(__nv_cvt_fp8x2_to_halfraw2((__nv_fp8x2_storage_t)codes, __NV_E4M3));
 }

@@ -4,17 +4,17 @@
 #include "cuda/kernels/watch.cuh"
 
 /* Quantizes with given scales. */
-FP8_KERNEL(cast, 3) {
-  for_each_run(work, [](const fp8_job &job, const Run &run) {
+KERNEL_KERNEL(cast, 3) {
+  for_each_run(work, [](const kernel_job &job, const Run &run) {
     const uint32_t first_scale = load_scale(job, 0);
     Watch watch;
     for (int64_t item = run.begin; item < run.end; item++) {
       const Step step = step_of(job, item);
-      RawPack raw[FP8_DEPTH];
+      RawPack raw[KERNEL_DEPTH];
       load_x(job, step, raw);
       const StepScales scales(job, first_scale, step);
-      FP8_UNROLL
-      for (int k = 0; k < FP8_DEPTH; k++) {
+      KERNEL_UNROLL
+      for (int k = 0; k < KERNEL_DEPTH; k++) {
         if (!step.mask(k)) continue;
         const Floats values = floats_of(raw[k], job.x_dtype);
         watch.see(values);
@@ -27,16 +27,16 @@ FP8_KERNEL(cast, 3) {
   });
 }
 
-FP8_KERNEL(dequantize, 3) {
-  for_each_run(work, [](const fp8_job &job, const Run &run) {
+KERNEL_KERNEL(dequantize, 3) {
+  for_each_run(work, [](const kernel_job &job, const Run &run) {
     const uint32_t first_scale = load_scale(job, 0);
     for (int64_t item = run.begin; item < run.end; item++) {
       const Step step = step_of(job, item);
-      uint2 codes[FP8_DEPTH];
+      uint2 codes[KERNEL_DEPTH];
       load_codes(job.x, step, codes);
       const StepScales scales(job, first_scale, step);
-      FP8_UNROLL
-      for (int k = 0; k < FP8_DEPTH; k++) {
+      KERNEL_UNROLL
+      for (int k = 0; k < KERNEL_DEPTH; k++) {
         if (!step.mask(k)) continue;
         const Floats values = decode(codes[k], job.x_dtype);
         store_floats(job.out, job.out_dtype, step.index(k), step.mask(k),
@@ -48,20 +48,20 @@ FP8_KERNEL(dequantize, 3) {
 
 /* Calls `body(index, mask, raw)` for this thread's packs of x, also for those that are missing. */
 template <class Body>
-static FP8_DEVICE void for_each_pack(const fp8_job &job, const Run &run, Body body) {
+static KERNEL_DEVICE void for_each_pack(const kernel_job &job, const Run &run, Body body) {
   for (int64_t item = run.begin; item < run.end; item++) {
     const Step step = step_of(job, item);
-    RawPack raw[FP8_DEPTH];
+    RawPack raw[KERNEL_DEPTH];
     load_x(job, step, raw);
-    FP8_UNROLL
-    for (int k = 0; k < FP8_DEPTH; k++) body(step.index(k), step.mask(k), raw[k]);
+    KERNEL_UNROLL
+    for (int k = 0; k < KERNEL_DEPTH; k++) body(step.index(k), step.mask(k), raw[k]);
   }
 }
 
 /* Raises the tiles of a pack that lies in several, or that is not whole. */
-static FP8_DEVICE void raise_one_by_one(const fp8_job &job, int64_t index, uint32_t mask,
-                                        Floats values) {
-  FP8_ROLLED
+static KERNEL_DEVICE void raise_one_by_one(const kernel_job &job, int64_t index, uint32_t mask,
+                                           Floats values) {
+  KERNEL_ROLLED
   for (int i = 0; mask >> i; i++) {
     if (mask >> i & 1)
       raise_to(global(job.amax + locate(job, index + i).tile), counted(values.at[0], job.options));
@@ -70,25 +70,25 @@ static FP8_DEVICE void raise_one_by_one(const fp8_job &job, int64_t index, uint3
 }
 
 /* The lanes whose packs lie in one run pool their maxima, and the first of them raises the tile. */
-static FP8_DEVICE void raise_tiles(const fp8_job &job, int64_t index, uint32_t mask,
-                                   const Floats &values, float largest) {
+static KERNEL_DEVICE void raise_tiles(const kernel_job &job, int64_t index, uint32_t mask,
+                                      const Floats &values, float largest) {
   Place place = {};
   if (mask == whole_pack) place = locate(job, index);
-  const int packs_left = place.run_left / FP8_PACK;
-  FP8_UNROLL
+  const int packs_left = place.run_left / KERNEL_PACK;
+  KERNEL_UNROLL
   for (int distance = 1; distance < warp_lanes; distance *= 2) {
     const float later = __shfl_down_sync(all_lanes, largest, distance);
     if (distance < packs_left) largest = fmaxf(largest, later);
   }
   if (packs_left == 0)
     raise_one_by_one(job, index, mask, values);
-  else if (thread_index() % warp_lanes == 0 || fp8_min(place.before, index) < FP8_PACK)
+  else if (thread_index() % warp_lanes == 0 || fp8_min(place.before, index) < KERNEL_PACK)
     raise_to(global(job.amax + place.tile), largest);
 }
 
-FP8_KERNEL(amax, 3) {
-  for_each_run(work, [](const fp8_job &job, const Run &run) {
-    const bool one_tile = job.layout == FP8_ONE_TILE;
+KERNEL_KERNEL(amax, 3) {
+  for_each_run(work, [](const kernel_job &job, const Run &run) {
+    const bool one_tile = job.layout == KERNEL_ONE_TILE;
     Watch watch;
     for_each_pack(job, run, [&](int64_t index, uint32_t mask, const RawPack &raw) {
       const Floats values = floats_of(raw, job.x_dtype);
@@ -103,8 +103,8 @@ FP8_KERNEL(amax, 3) {
 }
 
 /* Also clips. */
-FP8_KERNEL(scale, 3) {
-  for_each_run(work, [](const fp8_job &job, const Run &run) {
+KERNEL_KERNEL(scale, 3) {
+  for_each_run(work, [](const kernel_job &job, const Run &run) {
     float factor = value_or((const float *)job.scale, job.scaling.factor);
     if (job.scaling.total) {
       factor = fp8_clip_factor(*global(job.scaling.total), job.scaling.max_norm);
@@ -122,21 +122,21 @@ FP8_KERNEL(scale, 3) {
 }
 
 /* Writes zeros if there is no x. */
-FP8_KERNEL(copy, 4) {
-  for_each_run(work, [](const fp8_job &job, const Run &run) {
+KERNEL_KERNEL(copy, 4) {
+  for_each_run(work, [](const kernel_job &job, const Run &run) {
     for (int64_t item = run.begin; item < run.end; item++) {
       const Step step = step_of(job, item);
       if (job.x_dtype == FP8D_U16) {
-        RawPack raw[FP8_DEPTH] = {};
+        RawPack raw[KERNEL_DEPTH] = {};
         if (job.x) load_x(job, step, raw);
-        FP8_UNROLL
-        for (int k = 0; k < FP8_DEPTH; k++)
+        KERNEL_UNROLL
+        for (int k = 0; k < KERNEL_DEPTH; k++)
           store_raw(job.out, FP8D_U16, step.index(k), step.mask(k), raw[k]);
       } else {
-        uint2 bytes[FP8_DEPTH] = {};
+        uint2 bytes[KERNEL_DEPTH] = {};
         if (job.x) load_codes(job.x, step, bytes);
-        FP8_UNROLL
-        for (int k = 0; k < FP8_DEPTH; k++)
+        KERNEL_UNROLL
+        for (int k = 0; k < KERNEL_DEPTH; k++)
           store_bytes(job.out, step.index(k), step.mask(k), bytes[k]);
       }
     }

@@ -8,19 +8,20 @@
 #include "core/grid.h"
 
 enum {
-  FP8_THREADS = 256, /* in every block */
-  FP8_PACK = 8,      /* the elements that a thread moves at once */
-  FP8_DEPTH = 4,     /* the packs that it keeps in flight */
-  FP8_STEP_ELEMENTS = FP8_THREADS * FP8_PACK * FP8_DEPTH, /* an item of the flat kernels */
-  FP8_SHORT_STRIP = 32 * FP8_PACK, /* the longest tile that a warp loads at once */
-  FP8_PATCH = 128,                 /* the side of what a block holds in 2D */
-  FP8_WORD_PATCH = 64,             /* and when it transposes 4-byte elements */
-  FP8_PANEL_TILES = 1024,          /* the most tiles that a panel touches */
-  FP8_STATS_SUMS = sizeof(fp8d_stats) / sizeof(double)
+  KERNEL_THREADS = 256, /* in every block */
+  KERNEL_PACK = 8,      /* the elements that a thread moves at once */
+  KERNEL_DEPTH = 4,     /* the packs that it keeps in flight */
+  KERNEL_STEP_ELEMENTS =
+      KERNEL_THREADS * KERNEL_PACK * KERNEL_DEPTH, /* an item of the flat kernels */
+  KERNEL_SHORT_STRIP = 32 * KERNEL_PACK,           /* the longest tile that a warp loads at once */
+  KERNEL_PATCH = 128,                              /* the side of what a block holds in 2D */
+  KERNEL_WORD_PATCH = 64,                          /* and when it transposes 4-byte elements */
+  KERNEL_PANEL_TILES = 1024,                       /* the most tiles that a panel touches */
+  KERNEL_STATS_SUMS = sizeof(fp8d_stats) / sizeof(double)
 };
 
 /* In the order that they run: a pass may read what an earlier one wrote. */
-#define FP8_PASSES(X)                                                                              \
+#define KERNEL_PASSES(X)                                                                           \
   X(CAST, cast)                                                                                    \
   X(CAST_TRANSPOSE, cast_transpose)                                                                \
   X(SHORT_STRIPS, short_strips)                                                                    \
@@ -42,40 +43,40 @@ enum {
   X(ADVANCE, advance)                                                                              \
   X(COPY, copy)
 
-typedef enum fp8_pass {
-#define FP8_X_PASS(NAME, name) FP8_PASS_##NAME,
-  FP8_PASSES(FP8_X_PASS)
-#undef FP8_X_PASS
-      FP8_PASS_COUNT
-} fp8_pass;
+typedef enum kernel_pass {
+#define KERNEL_X_PASS(NAME, name) KERNEL_PASS_##NAME,
+  KERNEL_PASSES(KERNEL_X_PASS)
+#undef KERNEL_X_PASS
+      KERNEL_PASS_COUNT
+} kernel_pass;
 
 /* Up to here, tiles are found with 32-bit arithmetic. */
-#define FP8_NEAR ((int64_t)1 << 30)
+#define KERNEL_NEAR ((int64_t)1 << 30)
 
 /* Divides numbers below 2^56 by a multiplication. The low 6 bits double as the shift. */
-typedef uint64_t fp8_divisor;
+typedef uint64_t kernel_divisor;
 
 /* How much arithmetic it takes to find an element's tile. */
-typedef enum fp8_layout {
-  FP8_ONE_TILE,
-  FP8_EQUAL_RUNS, /* position / tile_cols */
-  FP8_ANY_GRID
-} fp8_layout;
+typedef enum kernel_layout {
+  KERNEL_ONE_TILE,
+  KERNEL_EQUAL_RUNS, /* position / tile_cols */
+  KERNEL_ANY_GRID
+} kernel_layout;
 
 /* The rectangles that the 2D kernels cut each matrix into. Bands of them count through all
  * matrices, and a job has `across` of them in each of its bands. */
-typedef struct fp8_panels {
+typedef struct kernel_panels {
   int32_t rows, cols;
   int64_t down; /* per matrix */
   int64_t across, first_down, first_across;
-  fp8_divisor by_down, by_across;
-} fp8_panels;
+  kernel_divisor by_down, by_across;
+} kernel_panels;
 
-typedef struct fp8_tiling {
+typedef struct kernel_tiling {
   fp8_grid grid;
   fp8_range span; /* of the scales */
-  fp8_divisor by_rows, by_cols, by_tile_rows, by_tile_cols, by_tiles_across;
-  fp8_panels panels;
+  kernel_divisor by_rows, by_cols, by_tile_rows, by_tile_cols, by_tiles_across;
+  kernel_panels panels;
   float *scale_out;
   void *transposed;
   union {
@@ -84,14 +85,14 @@ typedef struct fp8_tiling {
     const float *last_amax; /* of the slot whose scale x is */
   };
   float epsilon, maximum;
-} fp8_tiling;
+} kernel_tiling;
 
-typedef struct fp8_scaling {
+typedef struct kernel_scaling {
   const float *total; /* if it clips */
   float factor, max_norm;
-} fp8_scaling;
+} kernel_scaling;
 
-typedef struct fp8_adam {
+typedef struct kernel_adam {
   const void *grad;
   float *m, *v;
   const int64_t *step;
@@ -99,71 +100,75 @@ typedef struct fp8_adam {
   double beta1, beta2;
   float lr, epsilon, weight_decay, max_norm;
   uint8_t grad_dtype;
-} fp8_adam;
+} kernel_adam;
 
-typedef struct fp8_finish {
+typedef struct kernel_finish {
   const int64_t *counts;
   float *each, *total;
   double *sum;
-} fp8_finish;
+} kernel_finish;
 
-typedef struct fp8_history {
+typedef struct kernel_history {
   int64_t length, slots;
   const float *maxima;
   float maximum;
   int32_t margin;
-} fp8_history;
+} kernel_history;
 
 /* An FP8 `out`'s format and saturation, as the software cast uses them. */
-typedef struct fp8_encoding {
+typedef struct kernel_encoding {
   float limit, nan_above; /* magnitudes stop at the one, and become NaN past the other */
   float least_normal;
   float anchor;        /* 2^dropped */
   uint32_t zero_signs; /* all bits if there is a -0 */
   uint8_t dropped;     /* of an f32's mantissa bits */
   uint8_t nan_code;
-} fp8_encoding;
+} kernel_encoding;
 
-typedef struct fp8_job {
+typedef struct kernel_job {
   int64_t first, count;
   void *x, *out;
   void *scale; /* what x is multiplied by; or scale_inv, if the job derives it */
   float *amax;
   int32_t *flag;
   const int32_t *skip;
-  uint32_t passes;  /* bit per fp8_pass */
+  uint32_t passes;  /* bit per kernel_pass */
   uint32_t options; /* enum fp8d_option */
   uint8_t x_dtype, out_dtype, scale_dtype, weight_dtype;
-  uint8_t layout; /* fp8_layout */
+  uint8_t layout; /* kernel_layout */
   uint8_t lead;   /* flat kernels start this far before the first element, to align their packs */
   bool derives;
-  bool is_near; /* its positions and its grid are within FP8_NEAR */
-  fp8_encoding encoding;
+  bool is_near; /* its positions and its grid are within KERNEL_NEAR */
+  kernel_encoding encoding;
   union {
-    fp8_tiling tiling;
-    fp8_scaling scaling;
-    fp8_adam adam;
-    fp8_finish finish;
-    fp8_history history;
+    kernel_tiling tiling;
+    kernel_scaling scaling;
+    kernel_adam adam;
+    kernel_finish finish;
+    kernel_history history;
   };
-} fp8_job;
+} kernel_job;
 
 /* A job in a pass's list: its index, below the number of items up to and including its own. */
-typedef uint64_t fp8_entry;
-#define FP8_JOB_BITS 17
+typedef uint64_t kernel_entry;
+#define KERNEL_JOB_BITS 17
 
-FP8_INLINE int64_t fp8_entry_end(fp8_entry entry) { return (int64_t)(entry >> FP8_JOB_BITS); }
-FP8_INLINE uint32_t fp8_entry_job(fp8_entry entry) { return entry & ((1U << FP8_JOB_BITS) - 1); }
-FP8_INLINE int64_t fp8_entry_begin(const fp8_entry *entries, uint32_t index) {
-  return index ? fp8_entry_end(entries[index - 1]) : 0;
+FP8_INLINE int64_t kernel_entry_end(kernel_entry entry) {
+  return (int64_t)(entry >> KERNEL_JOB_BITS);
+}
+FP8_INLINE uint32_t kernel_entry_job(kernel_entry entry) {
+  return entry & ((1U << KERNEL_JOB_BITS) - 1);
+}
+FP8_INLINE int64_t kernel_entry_begin(const kernel_entry *entries, uint32_t index) {
+  return index ? kernel_entry_end(entries[index - 1]) : 0;
 }
 
 /* The entry whose job holds `item`. */
-FP8_INLINE uint32_t fp8_entry_of(const fp8_entry *entries, uint32_t count, int64_t item) {
+FP8_INLINE uint32_t kernel_entry_of(const kernel_entry *entries, uint32_t count, int64_t item) {
   uint32_t low = 0;
   for (uint32_t high = count - 1; low < high;) {
     const uint32_t middle = (low + high) / 2;
-    if (fp8_entry_end(entries[middle]) > item)
+    if (kernel_entry_end(entries[middle]) > item)
       high = middle;
     else
       low = middle + 1;
@@ -172,46 +177,47 @@ FP8_INLINE uint32_t fp8_entry_of(const fp8_entry *entries, uint32_t count, int64
 }
 
 /* The parameter of every kernel: the items [begin, end) of one pass. */
-typedef struct fp8_work {
-  const fp8_job *jobs; /* NULL if there is `only` */
-  const fp8_entry *entries;
+typedef struct kernel_work {
+  const kernel_job *jobs; /* NULL if there is `only` */
+  const kernel_entry *entries;
   uint32_t entry_count;
   int64_t begin, end;
   int64_t share;    /* items per block */
   double *partials; /* the sums of each item from `begin` on */
-  fp8_job only;
-} fp8_work;
+  kernel_job only;
+} kernel_work;
 
 /* A strip is a tile whose elements are contiguous. A team of 2^result threads quantizes it. */
-FP8_INLINE int fp8_strip_team_bits(const fp8_job *job, int per_thread) {
-  const int length = (int)(job->layout == FP8_ONE_TILE ? job->count : job->tiling.grid.tile_cols);
+FP8_INLINE int kernel_strip_team_bits(const kernel_job *job, int per_thread) {
+  const int length =
+      (int)(job->layout == KERNEL_ONE_TILE ? job->count : job->tiling.grid.tile_cols);
   int bits = 0;
-  while (1 << bits < FP8_THREADS && per_thread << bits < length) bits++;
+  while (1 << bits < KERNEL_THREADS && per_thread << bits < length) bits++;
   return bits;
 }
 
 /* The grains of fp8_grain_end in closed form. Grain g starts at unit g * units; a period has
  * `per_period` units, `stride` elements apart. Each grain is `chunks` items, some perhaps empty. */
-typedef struct fp8_grains {
+typedef struct kernel_grains {
   int64_t units, per_period, period, stride;
   int64_t first, count; /* the grains that the job touches */
   int64_t chunk, chunks;
-} fp8_grains;
+} kernel_grains;
 
-FP8_INLINE int64_t fp8_grain_at(const fp8_grains *grains, int64_t position) {
+FP8_INLINE int64_t kernel_grain_at(const kernel_grains *grains, int64_t position) {
   const int64_t inside = position % grains->period / grains->stride;
   return (position / grains->period * grains->per_period + inside) / grains->units;
 }
 
-FP8_INLINE int64_t fp8_grain_start(const fp8_grains *grains, int64_t grain) {
+FP8_INLINE int64_t kernel_grain_start(const kernel_grains *grains, int64_t grain) {
   const int64_t unit = grain * grains->units;
   if (grains->per_period == 1) return unit * grains->period;
   return unit / grains->per_period * grains->period + unit % grains->per_period * grains->stride;
 }
 
-FP8_INLINE fp8_grains fp8_grains_of(const fp8_job *job) {
+FP8_INLINE kernel_grains kernel_grains_of(const kernel_job *job) {
   const fp8_grid *grid = &job->tiling.grid;
-  fp8_grains grains = {1, 1, 0, 0, 0, 0, 0, 0};
+  kernel_grains grains = {1, 1, 0, 0, 0, 0, 0, 0};
   if (job->derives && grid->tiles_down == 0) {
     grains.period = grains.stride = job->first + job->count;
   } else if (job->derives && grid->tile_rows > 1) {
@@ -226,11 +232,11 @@ FP8_INLINE fp8_grains fp8_grains_of(const fp8_job *job) {
     grains.stride = FP8_GRAIN - (grid->tile_cols < FP8_GRAIN ? FP8_GRAIN % grid->tile_cols : 0);
     grains.per_period = fp8_ceil_div(grid->cols, grains.stride);
   }
-  grains.first = fp8_grain_at(&grains, job->first);
-  grains.count = fp8_grain_at(&grains, job->first + job->count - 1) - grains.first + 1;
+  grains.first = kernel_grain_at(&grains, job->first);
+  grains.count = kernel_grain_at(&grains, job->first + job->count - 1) - grains.first + 1;
   /* Chunks grow with a giant grain, so that the sums of one always fit the workspace. */
   const int64_t longest = grains.units * grains.stride;
-  grains.chunk = (int64_t)4 * FP8_STEP_ELEMENTS * ((longest >> 31) + 1);
+  grains.chunk = (int64_t)4 * KERNEL_STEP_ELEMENTS * ((longest >> 31) + 1);
   grains.chunks = fp8_ceil_div(fp8_min(longest, job->count), grains.chunk);
   return grains;
 }

@@ -6,15 +6,16 @@
 #define MOST_PASSES 3 /* of a job: a cast, its transpose and its statistics */
 /* Several waves of blocks, so that the hardware evens out items of unequal cost. */
 #define BLOCKS_PER_MULTIPROCESSOR 32
-#define PASS(NAME) (1U << FP8_PASS_##NAME)
+#define PASS(NAME) (1U << KERNEL_PASS_##NAME)
 
-_Static_assert(sizeof(fp8_job) + MOST_PASSES * sizeof(fp8_entry) <= FP8_LAUNCH_TABLE_BYTES(1),
+_Static_assert(sizeof(kernel_job) + MOST_PASSES * sizeof(kernel_entry) <=
+                   KERNEL_LAUNCH_TABLE_BYTES(1),
                "a job must fit its part of the table");
-_Static_assert(FP8_LAUNCH_TASKS <= 1U << FP8_JOB_BITS, "an entry must hold any job's index");
-_Static_assert(FP8_PASS_COUNT <= sizeof((fp8_launch){0}.counts) / sizeof(uint32_t),
+_Static_assert(KERNEL_LAUNCH_TASKS <= 1U << KERNEL_JOB_BITS, "an entry must hold any job's index");
+_Static_assert(KERNEL_PASS_COUNT <= sizeof((kernel_launch){0}.counts) / sizeof(uint32_t),
                "a launch must count every pass");
 
-static fp8_divisor divisor_of(int64_t value) {
+static kernel_divisor divisor_of(int64_t value) {
   if (value == 1) return (uint64_t)1 << 63;
   const int shift = 64 - __builtin_clzll((uint64_t)value - 1);
   const uint64_t reciprocal = (uint64_t)(((__uint128_t)1 << (63 + shift)) / (uint64_t)value);
@@ -24,16 +25,16 @@ static fp8_divisor divisor_of(int64_t value) {
 /* The elements between the last vector boundary of an operand's memory and its start. */
 static uint8_t lead_of(const void *data, fp8d_dtype dtype) {
   const int64_t size = fp8_max(fp8_dtype_bytes(dtype), 1);
-  return (uintptr_t)data % fp8_min(16, FP8_PACK * size) / size;
+  return (uintptr_t)data % fp8_min(16, KERNEL_PACK * size) / size;
 }
 
-static fp8_encoding encoding_of(fp8d_dtype dtype, bool saturate) {
+static kernel_encoding encoding_of(fp8d_dtype dtype, bool saturate) {
   const fp8_format format = fp8_format_of(dtype);
   const int dropped = 23 - format.mantissa_bits;
   const uint32_t max = fp8_bits(format.max);
   const uint32_t step = 1U << dropped;
   const uint32_t last_to_round_down = max + step / 2 - format.max_code % 2;
-  return (fp8_encoding){
+  return (kernel_encoding){
       .limit = fp8_from_bits(!saturate && format.has_inf ? max + step : max),
       .nan_above = fp8_from_bits(saturate || format.has_inf ? FP8_F32_INF : last_to_round_down),
       .least_normal = fp8_from_bits((uint32_t)(128 - format.bias) << 23),
@@ -43,23 +44,24 @@ static fp8_encoding encoding_of(fp8d_dtype dtype, bool saturate) {
       .nan_code = format.nan_code};
 }
 
-static void take_scale(fp8_job *job, const fp8_task *task, fp8_role role) {
+static void take_scale(kernel_job *job, const fp8_task *task, fp8_role role) {
   job->scale = task->data[role];
   job->scale_dtype = job->scale ? task->dtype[role] : FP8D_F32;
 }
 
-static void take_tiling(fp8_job *job, const fp8_task *task) {
+static void take_tiling(kernel_job *job, const fp8_task *task) {
   const fp8_grid *grid = &task->grid;
-  fp8_tiling *tiling = &job->tiling;
-  *tiling = (fp8_tiling){.grid = *grid,
-                         .span = fp8_tile_span(grid, task->range),
-                         .scale_out = task->data[FP8_SCALE_OUT],
-                         .transposed = task->data[FP8_TRANSPOSED],
-                         .epsilon = task->op->epsilon};
+  kernel_tiling *tiling = &job->tiling;
+  *tiling = (kernel_tiling){.grid = *grid,
+                            .span = fp8_tile_span(grid, task->range),
+                            .scale_out = task->data[FP8_SCALE_OUT],
+                            .transposed = task->data[FP8_TRANSPOSED],
+                            .epsilon = task->op->epsilon};
   if (tiling->span.count == 1) return;
   const bool equal_runs = grid->tile_rows == 1 && grid->cols % grid->tile_cols == 0;
-  job->layout = equal_runs ? FP8_EQUAL_RUNS : FP8_ANY_GRID;
-  job->is_near = job->first + job->count <= FP8_NEAR && fp8_max(grid->rows, grid->cols) <= FP8_NEAR;
+  job->layout = equal_runs ? KERNEL_EQUAL_RUNS : KERNEL_ANY_GRID;
+  job->is_near =
+      job->first + job->count <= KERNEL_NEAR && fp8_max(grid->rows, grid->cols) <= KERNEL_NEAR;
   tiling->by_rows = divisor_of(grid->rows);
   tiling->by_cols = divisor_of(grid->cols);
   tiling->by_tile_rows = divisor_of(grid->tile_rows);
@@ -67,20 +69,20 @@ static void take_tiling(fp8_job *job, const fp8_task *task) {
   tiling->by_tiles_across = divisor_of(grid->tiles_across);
 }
 
-static int64_t panel_band(const fp8_job *job, int64_t position) {
+static int64_t panel_band(const kernel_job *job, int64_t position) {
   const fp8_grid *grid = &job->tiling.grid;
   const int64_t row = position / grid->cols;
   return row / grid->rows * job->tiling.panels.down + row % grid->rows / job->tiling.panels.rows;
 }
 
-static void cut_panels(fp8_job *job, int64_t rows, int64_t cols) {
+static void cut_panels(kernel_job *job, int64_t rows, int64_t cols) {
   const fp8_grid *grid = &job->tiling.grid;
-  fp8_panels *panels = &job->tiling.panels;
+  kernel_panels *panels = &job->tiling.panels;
   const int64_t last = job->first + job->count - 1;
-  *panels = (fp8_panels){.rows = (int32_t)rows,
-                         .cols = (int32_t)cols,
-                         .down = fp8_ceil_div(grid->rows, rows),
-                         .across = fp8_ceil_div(grid->cols, cols)};
+  *panels = (kernel_panels){.rows = (int32_t)rows,
+                            .cols = (int32_t)cols,
+                            .down = fp8_ceil_div(grid->rows, rows),
+                            .across = fp8_ceil_div(grid->cols, cols)};
   panels->first_down = panel_band(job, job->first);
   if (job->first / grid->cols == last / grid->cols) {
     panels->first_across = job->first % grid->cols / cols;
@@ -91,29 +93,29 @@ static void cut_panels(fp8_job *job, int64_t rows, int64_t cols) {
 }
 
 /* Panels of whole tiles: as many as fit one patch, or else one in that direction. */
-static void cut_panels_at_tiles(fp8_job *job, int64_t tile_rows) {
+static void cut_panels_at_tiles(kernel_job *job, int64_t tile_rows) {
   const int64_t tile_cols = job->tiling.grid.tile_cols;
-  const int64_t across = fp8_max(1, FP8_PATCH / tile_cols);
-  const int64_t down = fp8_min(fp8_max(1, FP8_PATCH / tile_rows), FP8_PANEL_TILES / across);
+  const int64_t across = fp8_max(1, KERNEL_PATCH / tile_cols);
+  const int64_t down = fp8_min(fp8_max(1, KERNEL_PATCH / tile_rows), KERNEL_PANEL_TILES / across);
   cut_panels(job, down * tile_rows, across * tile_cols);
 }
 
-static uint32_t plan_derived(fp8_job *job) {
+static uint32_t plan_derived(kernel_job *job) {
   const fp8_grid *grid = &job->tiling.grid;
   const bool transposes = job->tiling.transposed;
-  const bool fills_patches = grid->tile_cols <= FP8_PATCH && grid->rows >= FP8_PATCH / 4;
-  if (job->layout != FP8_ONE_TILE && (grid->tile_rows > 1 || (transposes && fills_patches))) {
+  const bool fills_patches = grid->tile_cols <= KERNEL_PATCH && grid->rows >= KERNEL_PATCH / 4;
+  if (job->layout != KERNEL_ONE_TILE && (grid->tile_rows > 1 || (transposes && fills_patches))) {
     cut_panels_at_tiles(job, grid->tile_rows);
     return PASS(PANELS);
   }
-  const int64_t length = job->layout == FP8_ONE_TILE ? job->count : grid->tile_cols;
-  const uint32_t strips = length <= FP8_SHORT_STRIP ? PASS(SHORT_STRIPS) : PASS(LONG_STRIPS);
+  const int64_t length = job->layout == KERNEL_ONE_TILE ? job->count : grid->tile_cols;
+  const uint32_t strips = length <= KERNEL_SHORT_STRIP ? PASS(SHORT_STRIPS) : PASS(LONG_STRIPS);
   if (!transposes) return strips;
-  cut_panels(job, FP8_PATCH, FP8_PATCH);
+  cut_panels(job, KERNEL_PATCH, KERNEL_PATCH);
   return strips | PASS(TRANSPOSE_BYTES);
 }
 
-static uint32_t plan_quantize(fp8_job *job, const fp8_task *task) {
+static uint32_t plan_quantize(kernel_job *job, const fp8_task *task) {
   take_tiling(job, task);
   job->derives = fp8_task_is_fused(task);
   take_scale(job, task, job->derives ? FP8_SCALE_INV : FP8_SCALE);
@@ -123,23 +125,23 @@ static uint32_t plan_quantize(fp8_job *job, const fp8_task *task) {
   const uint32_t stats = job->tiling.sums ? PASS(STATS) : 0;
   if (job->derives) return plan_derived(job) | stats;
   if (!job->tiling.transposed) return PASS(CAST) | stats;
-  cut_panels(job, FP8_PATCH, FP8_PATCH);
+  cut_panels(job, KERNEL_PATCH, KERNEL_PATCH);
   return PASS(CAST_TRANSPOSE) | stats;
 }
 
 /* Tall, narrow tiles would cost the flat kernel an atomic for nearly every element. */
-static uint32_t plan_amax(fp8_job *job, const fp8_task *task) {
+static uint32_t plan_amax(kernel_job *job, const fp8_task *task) {
   const fp8_grid *grid = &task->grid;
   take_tiling(job, task);
-  if (job->layout == FP8_ONE_TILE || grid->tile_rows == 1 || grid->tile_cols >= FP8_PACK)
+  if (job->layout == KERNEL_ONE_TILE || grid->tile_rows == 1 || grid->tile_cols >= KERNEL_PACK)
     return PASS(AMAX);
-  cut_panels_at_tiles(job, fp8_min(grid->tile_rows, (int64_t)4 * FP8_PATCH));
+  cut_panels_at_tiles(job, fp8_min(grid->tile_rows, (int64_t)4 * KERNEL_PATCH));
   return PASS(AMAX_PANELS);
 }
 
-static uint32_t plan_transpose(fp8_job *job, const fp8_task *task) {
+static uint32_t plan_transpose(kernel_job *job, const fp8_task *task) {
   const bool bytes = fp8_dtype_bytes(job->x_dtype) == 1;
-  const int64_t side = bytes ? FP8_PATCH : FP8_WORD_PATCH;
+  const int64_t side = bytes ? KERNEL_PATCH : KERNEL_WORD_PATCH;
   take_tiling(job, task);
   job->out = job->x;
   cut_panels(job, side, side);
@@ -147,7 +149,7 @@ static uint32_t plan_transpose(fp8_job *job, const fp8_task *task) {
 }
 
 /* Moves 2-byte units, whose packs are 16 bytes, wherever the addresses allow. */
-static uint32_t plan_copy(fp8_job *job, void *from, void *to) {
+static uint32_t plan_copy(kernel_job *job, void *from, void *to) {
   const int64_t bytes = job->count * fp8_dtype_bytes(job->x_dtype);
   const bool even = (((uintptr_t)from | (uintptr_t)to | (uintptr_t)bytes) & 1) == 0;
   job->x = from;
@@ -158,27 +160,27 @@ static uint32_t plan_copy(fp8_job *job, void *from, void *to) {
   return PASS(COPY);
 }
 
-static uint32_t plan_adam(fp8_job *job, const fp8_task *task) {
+static uint32_t plan_adam(kernel_job *job, const fp8_task *task) {
   const fp8d_op *op = task->op;
   void *const *data = task->data;
   take_scale(job, task, FP8_SCALE);
-  job->adam = (fp8_adam){data[FP8_GRAD],
-                         data[FP8_M],
-                         data[FP8_V],
-                         data[FP8_STEP],
-                         data[FP8_UNSCALE],
-                         data[FP8_TOTAL],
-                         op->beta1,
-                         op->beta2,
-                         op->lr,
-                         op->adam_epsilon,
-                         op->weight_decay,
-                         op->max_norm,
-                         task->dtype[FP8_GRAD]};
+  job->adam = (kernel_adam){data[FP8_GRAD],
+                            data[FP8_M],
+                            data[FP8_V],
+                            data[FP8_STEP],
+                            data[FP8_UNSCALE],
+                            data[FP8_TOTAL],
+                            op->beta1,
+                            op->beta2,
+                            op->lr,
+                            op->adam_epsilon,
+                            op->weight_decay,
+                            op->max_norm,
+                            task->dtype[FP8_GRAD]};
   return PASS(ADAM);
 }
 
-static uint32_t plan(fp8_job *job, const fp8_task *task) {
+static uint32_t plan(kernel_job *job, const fp8_task *task) {
   const fp8d_op *op = task->op;
   void *const *data = task->data;
   if (job->count == 0 && op->kind != FP8D_OP_FINISH_SUMS) return 0;
@@ -191,19 +193,19 @@ static uint32_t plan(fp8_job *job, const fp8_task *task) {
   case FP8D_OP_AMAX: return plan_amax(job, task);
   case FP8D_OP_SUM:
     take_scale(job, task, FP8_UNSCALE);
-    job->tiling = (fp8_tiling){.grid = task->grid, .sums = data[FP8_EACH]};
+    job->tiling = (kernel_tiling){.grid = task->grid, .sums = data[FP8_EACH]};
     return PASS(SUM);
   case FP8D_OP_FINISH_SUMS:
-    job->finish = (fp8_finish){data[FP8_COUNTS], data[FP8_EACH], data[FP8_TOTAL], data[FP8_SUM]};
+    job->finish = (kernel_finish){data[FP8_COUNTS], data[FP8_EACH], data[FP8_TOTAL], data[FP8_SUM]};
     return PASS(FINISH_SUMS);
   case FP8D_OP_SCALE:
     take_scale(job, task, FP8_SCALE);
-    job->scaling = (fp8_scaling){.factor = op->factor};
+    job->scaling = (kernel_scaling){.factor = op->factor};
     return PASS(SCALE);
   case FP8D_OP_CLIP:
     job->out = job->x;
     job->out_dtype = job->x_dtype;
-    job->scaling = (fp8_scaling){.total = data[FP8_TOTAL], .max_norm = op->max_norm};
+    job->scaling = (kernel_scaling){.total = data[FP8_TOTAL], .max_norm = op->max_norm};
     return PASS(SCALE);
   case FP8D_OP_COMPUTE_SCALE:
     take_scale(job, task, FP8_SCALE_INV);
@@ -214,8 +216,8 @@ static uint32_t plan(fp8_job *job, const fp8_task *task) {
     return PASS(COMPUTE_SCALE);
   case FP8D_OP_UPDATE_SCALES:
     take_scale(job, task, FP8_SCALE);
-    job->history = (fp8_history){task->grid.rows, task->grid.cols, data[FP8_MAXIMA],
-                                 fp8_format_of(op->format).max, op->margin};
+    job->history = (kernel_history){task->grid.rows, task->grid.cols, data[FP8_MAXIMA],
+                                    fp8_format_of(op->format).max, op->margin};
     return PASS(UPDATE_SCALES);
   case FP8D_OP_ADAM: return plan_adam(job, task);
   case FP8D_OP_RECONCILE:
@@ -232,17 +234,17 @@ static uint32_t plan(fp8_job *job, const fp8_task *task) {
   }
 }
 
-static void describe(const fp8_task *task, fp8_job *job) {
-  *job = (fp8_job){.first = task->range.first,
-                   .count = task->range.count,
-                   .x = task->data[FP8_X],
-                   .out = task->data[FP8_OUT],
-                   .amax = task->data[FP8_AMAX],
-                   .flag = task->data[FP8_FLAG],
-                   .skip = task->data[FP8_SKIP],
-                   .options = task->op->options,
-                   .x_dtype = task->dtype[FP8_X],
-                   .out_dtype = task->dtype[FP8_OUT]};
+static void describe(const fp8_task *task, kernel_job *job) {
+  *job = (kernel_job){.first = task->range.first,
+                      .count = task->range.count,
+                      .x = task->data[FP8_X],
+                      .out = task->data[FP8_OUT],
+                      .amax = task->data[FP8_AMAX],
+                      .flag = task->data[FP8_FLAG],
+                      .skip = task->data[FP8_SKIP],
+                      .options = task->op->options,
+                      .x_dtype = task->dtype[FP8_X],
+                      .out_dtype = task->dtype[FP8_OUT]};
   /* The narrower operand decides: its packs allow the fewest choices. */
   const bool by_out = job->out && fp8_dtype_bytes(job->out_dtype) < fp8_dtype_bytes(job->x_dtype);
   job->lead = by_out ? lead_of(job->out, job->out_dtype) : lead_of(job->x, job->x_dtype);
@@ -251,54 +253,54 @@ static void describe(const fp8_task *task, fp8_job *job) {
   job->passes = plan(job, task);
 }
 
-static int64_t items_of(const fp8_job *job, fp8_pass pass) {
-  const fp8_tiling *tiling = &job->tiling;
+static int64_t items_of(const kernel_job *job, kernel_pass pass) {
+  const kernel_tiling *tiling = &job->tiling;
   switch (pass) {
-  case FP8_PASS_SHORT_STRIPS:
+  case KERNEL_PASS_SHORT_STRIPS:
     return fp8_ceil_div(tiling->span.count,
-                        FP8_DEPTH * FP8_THREADS >> fp8_strip_team_bits(job, FP8_PACK));
-  case FP8_PASS_LONG_STRIPS:
+                        KERNEL_DEPTH * KERNEL_THREADS >> kernel_strip_team_bits(job, KERNEL_PACK));
+  case KERNEL_PASS_LONG_STRIPS:
     return fp8_ceil_div(tiling->span.count,
-                        FP8_THREADS >> fp8_strip_team_bits(job, FP8_DEPTH * FP8_PACK));
-  case FP8_PASS_CAST_TRANSPOSE:
-  case FP8_PASS_PANELS:
-  case FP8_PASS_TRANSPOSE_BYTES:
-  case FP8_PASS_TRANSPOSE_WORDS:
-  case FP8_PASS_AMAX_PANELS:
+                        KERNEL_THREADS >> kernel_strip_team_bits(job, KERNEL_DEPTH * KERNEL_PACK));
+  case KERNEL_PASS_CAST_TRANSPOSE:
+  case KERNEL_PASS_PANELS:
+  case KERNEL_PASS_TRANSPOSE_BYTES:
+  case KERNEL_PASS_TRANSPOSE_WORDS:
+  case KERNEL_PASS_AMAX_PANELS:
     return (panel_band(job, job->first + job->count - 1) - tiling->panels.first_down + 1) *
            tiling->panels.across;
-  case FP8_PASS_STATS:
-  case FP8_PASS_SUM: {
-    const fp8_grains grains = fp8_grains_of(job);
+  case KERNEL_PASS_STATS:
+  case KERNEL_PASS_SUM: {
+    const kernel_grains grains = kernel_grains_of(job);
     return grains.count * grains.chunks;
   }
-  case FP8_PASS_FINISH_SUMS: return 1;
-  case FP8_PASS_COMPUTE_SCALE:
-  case FP8_PASS_ADVANCE: return fp8_ceil_div(job->count, FP8_THREADS);
-  case FP8_PASS_UPDATE_SCALES: return fp8_ceil_div(job->history.slots, FP8_THREADS);
-  default: return fp8_ceil_div(job->lead + job->count, FP8_STEP_ELEMENTS);
+  case KERNEL_PASS_FINISH_SUMS: return 1;
+  case KERNEL_PASS_COMPUTE_SCALE:
+  case KERNEL_PASS_ADVANCE: return fp8_ceil_div(job->count, KERNEL_THREADS);
+  case KERNEL_PASS_UPDATE_SCALES: return fp8_ceil_div(job->history.slots, KERNEL_THREADS);
+  default: return fp8_ceil_div(job->lead + job->count, KERNEL_STEP_ELEMENTS);
   }
 }
 
-void fp8_launch_pack(const fp8_task *tasks, size_t count, void *table, fp8_launch *launch) {
-  fp8_job *jobs = table;
+void kernel_launch_pack(const fp8_task *tasks, size_t count, void *table, kernel_launch *launch) {
+  kernel_job *jobs = table;
   uint32_t passes = 0;
   for (size_t i = 0; i < count; i++) {
     describe(&tasks[i], &jobs[i]);
     passes |= jobs[i].passes;
   }
-  *launch = (fp8_launch){.table = table,
-                         .jobs = (uint32_t)count,
-                         .blocks_per_multiprocessor = BLOCKS_PER_MULTIPROCESSOR,
-                         .partial_bytes = FP8_LAUNCH_WORKSPACE_BYTES};
-  fp8_entry *entry = (fp8_entry *)(jobs + count);
-  for (fp8_pass pass = 0; pass < FP8_PASS_COUNT; pass++) {
+  *launch = (kernel_launch){.table = table,
+                            .jobs = (uint32_t)count,
+                            .blocks_per_multiprocessor = BLOCKS_PER_MULTIPROCESSOR,
+                            .partial_bytes = KERNEL_LAUNCH_WORKSPACE_BYTES};
+  kernel_entry *entry = (kernel_entry *)(jobs + count);
+  for (kernel_pass pass = 0; pass < KERNEL_PASS_COUNT; pass++) {
     if (!(passes >> pass & 1)) continue;
     uint64_t items = 0;
     for (size_t i = 0; i < count; i++) {
       if (!(jobs[i].passes >> pass & 1)) continue;
       items += items_of(&jobs[i], pass);
-      *entry++ = items << FP8_JOB_BITS | i;
+      *entry++ = items << KERNEL_JOB_BITS | i;
       launch->counts[pass]++;
     }
   }

@@ -11,26 +11,26 @@ struct Strip {
   int length; /* 0 past the job's last tile */
 };
 
-FP8_DEVICE Strip strip_of(const fp8_job &job, int64_t tile) {
-  const fp8_tiling &tiling = job.tiling;
+KERNEL_DEVICE Strip strip_of(const kernel_job &job, int64_t tile) {
+  const kernel_tiling &tiling = job.tiling;
   const fp8_grid &grid = tiling.grid;
   if (tile >= tiling.span.count) return {0, 0};
-  if (job.layout == FP8_ONE_TILE) return {0, (int)job.count};
-  if (job.layout == FP8_EQUAL_RUNS) return {tile * grid.tile_cols, (int)grid.tile_cols};
+  if (job.layout == KERNEL_ONE_TILE) return {0, (int)job.count};
+  if (job.layout == KERNEL_EQUAL_RUNS) return {tile * grid.tile_cols, (int)grid.tile_cols};
   const int64_t row = divide(tiling.span.first + tile, tiling.by_tiles_across);
   const int64_t col = (tiling.span.first + tile - row * grid.tiles_across) * grid.tile_cols;
   return {row * grid.cols + col - job.first, (int)fp8_min(grid.tile_cols, grid.cols - col)};
 }
 
-/* One pack each of FP8_DEPTH short strips, `apart` tiles from one another. */
+/* One pack each of KERNEL_DEPTH short strips, `apart` tiles from one another. */
 struct ShortPacks {
   int64_t start = 0;
-  int offsets[FP8_DEPTH] = {};
+  int offsets[KERNEL_DEPTH] = {};
   uint32_t masks = 0;
 
-  FP8_DEVICE ShortPacks(const fp8_job &job, int64_t first_tile, int apart, int inside) {
-    FP8_UNROLL
-    for (int k = 0; k < FP8_DEPTH; k++) {
+  KERNEL_DEVICE ShortPacks(const kernel_job &job, int64_t first_tile, int apart, int inside) {
+    KERNEL_UNROLL
+    for (int k = 0; k < KERNEL_DEPTH; k++) {
       const Strip strip = strip_of(job, first_tile + (int64_t)k * apart);
       if (k == 0) start = strip.start + inside;
       if (strip.length) offsets[k] = (int)(strip.start + inside - start);
@@ -38,33 +38,33 @@ struct ShortPacks {
     }
   }
 
-  FP8_DEVICE int64_t index(int k) const { return start + offsets[k]; }
+  KERNEL_DEVICE int64_t index(int k) const { return start + offsets[k]; }
 };
 
 /* A team goes through a long strip in rounds of one step. */
-FP8_DEVICE Step round_of(const Strip &strip, int team, int round) {
-  const int inside = (round * FP8_DEPTH * team + (thread_index() & (team - 1))) * FP8_PACK;
-  return {strip.start + inside, team * FP8_PACK, 0, strip.length - inside};
+KERNEL_DEVICE Step round_of(const Strip &strip, int team, int round) {
+  const int inside = (round * KERNEL_DEPTH * team + (thread_index() & (team - 1))) * KERNEL_PACK;
+  return {strip.start + inside, team * KERNEL_PACK, 0, strip.length - inside};
 }
 
 /* Keeps the first two rounds of 2-byte elements, or one of F32, while registers hold the last.
  * Rounds between those are read again, from the L2 cache. No thread sees another's part. */
 struct Stash {
-  uint4 slots[2][FP8_DEPTH][FP8_THREADS];
+  uint4 slots[2][KERNEL_DEPTH][KERNEL_THREADS];
 
-  static FP8_DEVICE bool holds(int round, bool wide) { return round < (wide ? 1 : 2); }
+  static KERNEL_DEVICE bool holds(int round, bool wide) { return round < (wide ? 1 : 2); }
 
-  FP8_DEVICE void put(int round, bool wide, const RawPack (&raw)[FP8_DEPTH]) {
-    FP8_UNROLL
-    for (int k = 0; k < FP8_DEPTH; k++) {
+  KERNEL_DEVICE void put(int round, bool wide, const RawPack (&raw)[KERNEL_DEPTH]) {
+    KERNEL_UNROLL
+    for (int k = 0; k < KERNEL_DEPTH; k++) {
       slots[round][k][thread_index()] = raw[k].low;
       if (wide) slots[1][k][thread_index()] = raw[k].high;
     }
   }
 
-  FP8_DEVICE void get(int round, bool wide, RawPack (&raw)[FP8_DEPTH]) const {
-    FP8_UNROLL
-    for (int k = 0; k < FP8_DEPTH; k++) {
+  KERNEL_DEVICE void get(int round, bool wide, RawPack (&raw)[KERNEL_DEPTH]) const {
+    KERNEL_UNROLL
+    for (int k = 0; k < KERNEL_DEPTH; k++) {
       raw[k].low = slots[round][k][thread_index()];
       if (wide) raw[k].high = slots[1][k][thread_index()];
     }
@@ -72,23 +72,23 @@ struct Stash {
 };
 
 /* Returns the amax that the pack gives its tile. The watch's, which the job records, counts Inf. */
-FP8_DEVICE float see_pack(const fp8_job &job, const Floats &values, Watch &watch) {
+KERNEL_DEVICE float see_pack(const kernel_job &job, const Floats &values, Watch &watch) {
   Watch pack;
   pack.see(values);
   watch.see(pack);
   return pack.largest(values, job.options);
 }
 
-FP8_DEVICE void quantize_long(const fp8_job &job, int64_t tile, int team, Stash &stash,
-                              Watch &watch) {
+KERNEL_DEVICE void quantize_long(const kernel_job &job, int64_t tile, int team, Stash &stash,
+                                 Watch &watch) {
   const Strip strip = strip_of(job, tile);
   const bool wide = job.x_dtype == FP8D_F32;
-  const int last = max(strip.length - 1, 0) / FP8_STEP_ELEMENTS;
-  RawPack raw[FP8_DEPTH];
+  const int last = max(strip.length - 1, 0) / KERNEL_STEP_ELEMENTS;
+  RawPack raw[KERNEL_DEPTH];
   float amax = 0;
   for (int round = 0;; round++) {
     load_x(job, round_of(strip, team, round), raw);
-    FP8_UNROLL
+    KERNEL_UNROLL
     for (const RawPack &pack : raw)
       amax = fmaxf(amax, see_pack(job, floats_of(pack, job.x_dtype), watch));
     if (round == last) break;
@@ -98,8 +98,8 @@ FP8_DEVICE void quantize_long(const fp8_job &job, int64_t tile, int team, Stash 
   if ((thread_index() & (team - 1)) == 0 && strip.length) store_derived(job, tile, derived);
   for (int round = last;;) {
     const Step step = round_of(strip, team, round);
-    FP8_UNROLL
-    for (int k = 0; k < FP8_DEPTH && step.mask(k); k++) {
+    KERNEL_UNROLL
+    for (int k = 0; k < KERNEL_DEPTH && step.mask(k); k++) {
       const Floats values = floats_of(raw[k], job.x_dtype);
       store_bytes(job.out, step.index(k), step.mask(k),
                   encode(values, times(values, derived.scale), watch.all_finite(), job));
@@ -114,20 +114,20 @@ FP8_DEVICE void quantize_long(const fp8_job &job, int64_t tile, int team, Stash 
 
 } // namespace
 
-/* A thread has one pack each of FP8_DEPTH tiles, and a team is at most a warp. */
-FP8_KERNEL(short_strips, 3) {
-  for_each_run(work, [](const fp8_job &job, const Run &run) {
-    const int team_bits = fp8_strip_team_bits(&job, FP8_PACK);
-    const int teams = FP8_THREADS >> team_bits;
-    const int offset = (thread_index() & ((1 << team_bits) - 1)) * FP8_PACK;
+/* A thread has one pack each of KERNEL_DEPTH tiles, and a team is at most a warp. */
+KERNEL_KERNEL(short_strips, 3) {
+  for_each_run(work, [](const kernel_job &job, const Run &run) {
+    const int team_bits = kernel_strip_team_bits(&job, KERNEL_PACK);
+    const int teams = KERNEL_THREADS >> team_bits;
+    const int offset = (thread_index() & ((1 << team_bits) - 1)) * KERNEL_PACK;
     Watch watch;
     for (int64_t item = run.begin; item < run.end; item++) {
-      const int64_t first = item * FP8_DEPTH * teams + (thread_index() >> team_bits);
-      RawPack raw[FP8_DEPTH];
+      const int64_t first = item * KERNEL_DEPTH * teams + (thread_index() >> team_bits);
+      RawPack raw[KERNEL_DEPTH];
       const ShortPacks packs(job, first, teams, offset);
       load_x(job, packs, raw);
-      FP8_UNROLL
-      for (int k = 0; k < FP8_DEPTH; k++) {
+      KERNEL_UNROLL
+      for (int k = 0; k < KERNEL_DEPTH; k++) {
         const Floats values = floats_of(raw[k], job.x_dtype);
         const float amax = warp_reduce(see_pack(job, values, watch), 1 << team_bits, Larger());
         if (!mask_of(packs, k)) continue;
@@ -141,15 +141,15 @@ FP8_KERNEL(short_strips, 3) {
   });
 }
 
-/* A thread has FP8_DEPTH packs of one tile at a time, and a team is up to a block. */
-FP8_KERNEL(long_strips, 3) {
-  FP8_SHARED(Stash, stash);
-  for_each_run(work, [&](const fp8_job &job, const Run &run) {
-    const int team_bits = fp8_strip_team_bits(&job, FP8_DEPTH * FP8_PACK);
+/* A thread has KERNEL_DEPTH packs of one tile at a time, and a team is up to a block. */
+KERNEL_KERNEL(long_strips, 3) {
+  KERNEL_SHARED(Stash, stash);
+  for_each_run(work, [&](const kernel_job &job, const Run &run) {
+    const int team_bits = kernel_strip_team_bits(&job, KERNEL_DEPTH * KERNEL_PACK);
     Watch watch;
     for (int64_t item = run.begin; item < run.end; item++)
-      quantize_long(job, (item * FP8_THREADS + thread_index()) >> team_bits, 1 << team_bits, stash,
-                    watch);
+      quantize_long(job, (item * KERNEL_THREADS + thread_index()) >> team_bits, 1 << team_bits,
+                    stash, watch);
     watch.report(job);
   });
 }

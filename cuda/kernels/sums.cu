@@ -8,35 +8,37 @@
 namespace {
 
 enum Field { sum_squares, error_squares, max_error, clipped, flushed, nonfinite };
-static_assert(nonfinite + 1 == FP8_STATS_SUMS && offsetof(fp8d_stats, max_error) == 8 * max_error,
+static_assert(nonfinite + 1 == KERNEL_STATS_SUMS &&
+                  offsetof(fp8d_stats, max_error) == 8 * max_error,
               "the fields of fp8d_stats");
 
 struct ByField {
   int field;
-  FP8_DEVICE double operator()(double a, double b) const {
+  KERNEL_DEVICE double operator()(double a, double b) const {
     return field == max_error ? Larger()(a, b) : a + b;
   }
 };
 
 /* Calls `add(step, sums)` for every step of every chunk, and stores each chunk's sums. */
 template <int fields, class Add>
-FP8_DEVICE void sum_chunks(const fp8_work &work, const fp8_job &job, const Run &run, Add add) {
+KERNEL_DEVICE void sum_chunks(const kernel_work &work, const kernel_job &job, const Run &run,
+                              Add add) {
   for (int64_t item = run.begin; item < run.end;) {
     /* Worked out for each grain, which is cheaper than the registers to keep them. */
-    const fp8_grains grains = fp8_grains_of(&job);
+    const kernel_grains grains = kernel_grains_of(&job);
     const int64_t grain = grains.first + item / grains.chunks;
     int64_t chunk = item % grains.chunks;
-    const int64_t start = fp8_max(fp8_grain_start(&grains, grain) - job.first, 0);
-    const int64_t stop = fp8_min(fp8_grain_start(&grains, grain + 1) - job.first, job.count);
+    const int64_t start = fp8_max(kernel_grain_start(&grains, grain) - job.first, 0);
+    const int64_t stop = fp8_min(kernel_grain_start(&grains, grain + 1) - job.first, job.count);
     for (; chunk < grains.chunks && item < run.end; chunk++, item++) {
       const int64_t begin = start + chunk * grains.chunk;
       const int64_t end = fp8_min(begin + grains.chunk, stop);
       double sums[fields] = {};
-      for (int64_t at = begin; at < end; at += FP8_STEP_ELEMENTS) add(flat_step(at, end), sums);
+      for (int64_t at = begin; at < end; at += KERNEL_STEP_ELEMENTS) add(flat_step(at, end), sums);
       double *partials = work.partials + (run.base + item - work.begin) * fields;
-      FP8_UNROLL
+      KERNEL_UNROLL
       for (int field = 0; field < fields; field++) {
-        const double all = team_reduce(sums[field], FP8_THREADS, ByField{field});
+        const double all = team_reduce(sums[field], KERNEL_THREADS, ByField{field});
         if (thread_index() == 0) *global(partials + field) = all;
       }
     }
@@ -44,20 +46,20 @@ FP8_DEVICE void sum_chunks(const fp8_work &work, const fp8_job &job, const Run &
 }
 
 template <int fields> struct GrainSums {
-  double at[2][FP8_THREADS][fields]; /* one round is added while the next is gathered */
+  double at[2][KERNEL_THREADS][fields]; /* one round is added while the next is gathered */
 };
 
 template <int fields>
-FP8_DEVICE void add_run(const fp8_work &work, const fp8_job &job, const Run &run) {
-  FP8_SHARED(GrainSums<fields>, grains);
-  const int64_t chunks = fp8_grains_of(&job).chunks;
+KERNEL_DEVICE void add_run(const kernel_work &work, const kernel_job &job, const Run &run) {
+  KERNEL_SHARED(GrainSums<fields>, grains);
+  const int64_t chunks = kernel_grains_of(&job).chunks;
   const int64_t count = (run.end - run.begin) / chunks;
   const double *partials = global(work.partials + (run.base + run.begin - work.begin) * fields);
   const int own = thread_index(); /* a grain of each round, and for the first threads a field */
   double total = own < fields ? *global(job.tiling.sums + own) : 0;
-  for (int64_t first = 0; first < count; first += FP8_THREADS) {
-    const int round = (int)fp8_min(count - first, FP8_THREADS);
-    auto &sums = grains.at[first / FP8_THREADS % 2];
+  for (int64_t first = 0; first < count; first += KERNEL_THREADS) {
+    const int round = (int)fp8_min(count - first, KERNEL_THREADS);
+    auto &sums = grains.at[first / KERNEL_THREADS % 2];
     for (int field = 0; own < round && field < fields; field++) {
       double sum = 0;
       for (int64_t chunk = 0; chunk < chunks; chunk++)
@@ -72,17 +74,17 @@ FP8_DEVICE void add_run(const fp8_work &work, const fp8_job &job, const Run &run
 }
 
 /* Here a block's share counts jobs, not items. */
-template <int fields> FP8_DEVICE void add_grains(const fp8_work &work) {
+template <int fields> KERNEL_DEVICE void add_grains(const kernel_work &work) {
   const int64_t first = entry_holding(work, work.begin) + blockIdx.x * work.share;
   const int64_t last = fp8_min(first + work.share - 1, entry_holding(work, work.end - 1));
   for (int64_t entry = first; entry <= last; entry++)
     visit(run_of(work, (uint32_t)entry, work.begin, work.end),
-          [&](const fp8_job &job, const Run &run) { add_run<fields>(work, job, run); });
+          [&](const kernel_job &job, const Run &run) { add_run<fields>(work, job, run); });
 }
 
 /* `stored` is the multiplier, or its inverse if the job derived it. The inverse of that is the
  * multiplier exactly wherever a derived scale can clip, which is for mx. */
-FP8_DEVICE void tally(const fp8_job &job, float x, float code, float stored, double *sums) {
+KERNEL_DEVICE void tally(const kernel_job &job, float x, float code, float stored, double *sums) {
   const fp8_format format = fp8_format_of((fp8d_dtype)job.out_dtype);
   const float inverse = 1.0F / stored;
   const float scale = job.derives ? fminf(inverse, FLT_MAX) : stored;
@@ -100,32 +102,32 @@ FP8_DEVICE void tally(const fp8_job &job, float x, float code, float stored, dou
   if (x != 0 && code == 0) sums[flushed]++;
 }
 
-FP8_DEVICE void tally_pack(const fp8_job &job, int64_t index, uint32_t mask, double *sums) {
+KERNEL_DEVICE void tally_pack(const kernel_job &job, int64_t index, uint32_t mask, double *sums) {
   const RawPack raw = load_raw(job.x, job.x_dtype, index, mask);
   const uint2 bytes = load_bytes(job.out, index, mask);
   const PackScales scales(job, load_scale(job, 0), index, mask);
   const Floats stored = scales.apply(job, index, mask, floats_from([](int) { return 1.0F; }));
   const Floats values = floats_of(raw, job.x_dtype);
   const Floats codes = decode(bytes, job.out_dtype);
-  FP8_UNROLL
-  for (int i = 0; i < FP8_PACK; i++)
+  KERNEL_UNROLL
+  for (int i = 0; i < KERNEL_PACK; i++)
     if (mask >> i & 1) tally(job, values.at[i], codes.at[i], stored.at[i], sums);
 }
 
 } // namespace
 
-FP8_KERNEL(sum, 3) {
-  for_each_run(work, [&](const fp8_job &job, const Run &run) {
+KERNEL_KERNEL(sum, 3) {
+  for_each_run(work, [&](const kernel_job &job, const Run &run) {
     const float unscale = value_or((const float *)job.scale, 1);
     const bool squares = job.options & FP8D_SQUARES;
     sum_chunks<1>(work, job, run, [&](const Step &step, double *sum) {
-      RawPack raw[FP8_DEPTH];
+      RawPack raw[KERNEL_DEPTH];
       load_x(job, step, raw);
-      FP8_UNROLL
-      for (int k = 0; k < FP8_DEPTH && step.mask(k); k++) {
+      KERNEL_UNROLL
+      for (int k = 0; k < KERNEL_DEPTH && step.mask(k); k++) {
         Floats values = floats_of(raw[k], job.x_dtype);
         if (job.scale) values = masked(times(values, unscale), step.mask(k));
-        FP8_UNROLL
+        KERNEL_UNROLL
         for (const double value : values.at) *sum = fma(value, squares ? value : 1.0, *sum);
       }
       /* In f64, finite values cannot add up to anything else. */
@@ -135,36 +137,36 @@ FP8_KERNEL(sum, 3) {
 }
 
 /* Compares x with the codes and scales that an earlier pass wrote. */
-FP8_KERNEL(stats, 2) {
-  for_each_run(work, [&](const fp8_job &job, const Run &run) {
-    sum_chunks<FP8_STATS_SUMS>(work, job, run, [&](const Step &step, double *sums) {
-      FP8_ROLLED
-      for (int k = 0; k < FP8_DEPTH && step.mask(k); k++)
+KERNEL_KERNEL(stats, 2) {
+  for_each_run(work, [&](const kernel_job &job, const Run &run) {
+    sum_chunks<KERNEL_STATS_SUMS>(work, job, run, [&](const Step &step, double *sums) {
+      KERNEL_ROLLED
+      for (int k = 0; k < KERNEL_DEPTH && step.mask(k); k++)
         tally_pack(job, step.index(k), step.mask(k), sums);
     });
   });
 }
 
-FP8_KERNEL(add_sums, 3) { add_grains<1>(work); }
-FP8_KERNEL(add_stats, 3) { add_grains<FP8_STATS_SUMS>(work); }
+KERNEL_KERNEL(add_sums, 3) { add_grains<1>(work); }
+KERNEL_KERNEL(add_stats, 3) { add_grains<KERNEL_STATS_SUMS>(work); }
 
-FP8_KERNEL(finish_sums, 3) {
-  for_each_run(work, [](const fp8_job &job, const Run &) {
-    const fp8_finish &finish = job.finish;
+KERNEL_KERNEL(finish_sums, 3) {
+  for_each_run(work, [](const kernel_job &job, const Run &) {
+    const kernel_finish &finish = job.finish;
     const auto result = [&](double sum, double count) {
       return (float)(finish.counts ? sum / count : sqrt(sum));
     };
     double all = 0;
     double elements = 0;
-    for (int64_t i = thread_index(); i < job.count; i += FP8_THREADS) {
+    for (int64_t i = thread_index(); i < job.count; i += KERNEL_THREADS) {
       const double sum = *global((const double *)job.x + i);
       const double count = finish.counts ? (double)*global(finish.counts + i) : 0;
       if (finish.each) *global(finish.each + i) = result(sum, count);
       all += sum;
       elements += count;
     }
-    all = team_reduce(all, FP8_THREADS, Plus());
-    elements = team_reduce(elements, FP8_THREADS, Plus());
+    all = team_reduce(all, KERNEL_THREADS, Plus());
+    elements = team_reduce(elements, KERNEL_THREADS, Plus());
     if (thread_index() != 0) return;
     const float total = result(all, elements);
     if (finish.total) *global(finish.total) = total;

@@ -4,32 +4,32 @@
 #include "core/rules.h"
 #include "cuda/kernels/steps.cuh"
 
-static FP8_DEVICE int64_t divide(int64_t value, fp8_divisor divisor) {
+static KERNEL_DEVICE int64_t divide(int64_t value, kernel_divisor divisor) {
   return (int64_t)(__umul64hi((uint64_t)value << 1, divisor) >> (divisor & 63));
 }
 
-/* A quarter of the instructions, if both numbers are at most FP8_NEAR. */
-static FP8_DEVICE int divide(int value, fp8_divisor divisor) {
+/* A quarter of the instructions, if both numbers are at most KERNEL_NEAR. */
+static KERNEL_DEVICE int divide(int value, kernel_divisor divisor) {
   return (int)(__umulhi((uint32_t)value << 1, (uint32_t)(divisor >> 32) + 1) >> (divisor & 31));
 }
 
 /* Where an element lies. Its run is the part of its tile that is in its row. The counts stop at
- * FP8_NEAR, and the last two include the element itself. */
+ * KERNEL_NEAR, and the last two include the element itself. */
 struct Place {
   int64_t tile;
   int before, run_left, row_left;
 };
 
-static FP8_DEVICE int capped(int count) { return count; }
-static FP8_DEVICE int capped(int64_t count) { return (int)fp8_min(count, FP8_NEAR); }
+static KERNEL_DEVICE int capped(int count) { return count; }
+static KERNEL_DEVICE int capped(int64_t count) { return (int)fp8_min(count, KERNEL_NEAR); }
 
-template <class Int> static FP8_DEVICE Place locate_as(const fp8_job &job, Int index) {
-  const fp8_tiling &tiling = job.tiling;
+template <class Int> static KERNEL_DEVICE Place locate_as(const kernel_job &job, Int index) {
+  const kernel_tiling &tiling = job.tiling;
   const fp8_grid &grid = tiling.grid;
   Int col = (Int)job.first + index;
   Int first_tile = -(Int)tiling.span.first;
   int row_left = capped((Int)job.count - index);
-  if (job.layout == FP8_ANY_GRID) {
+  if (job.layout == KERNEL_ANY_GRID) {
     const Int row = divide(col, tiling.by_cols);
     const Int matrix = divide(row, tiling.by_rows);
     const Int band = divide(row - matrix * (Int)grid.rows, tiling.by_tile_rows);
@@ -44,20 +44,20 @@ template <class Int> static FP8_DEVICE Place locate_as(const fp8_job &job, Int i
 }
 
 /* For a job of several tiles. */
-static FP8_DEVICE Place locate(const fp8_job &job, int64_t index) {
+static KERNEL_DEVICE Place locate(const kernel_job &job, int64_t index) {
   if (job.is_near) return locate_as(job, (int)index);
   forget_job();
   return locate_as(job, index);
 }
 
-static FP8_DEVICE bool is_mx(const fp8_job &job) { return job.scale_dtype == FP8D_E8M0; }
+static KERNEL_DEVICE bool is_mx(const kernel_job &job) { return job.scale_dtype == FP8D_E8M0; }
 
-static FP8_DEVICE uint32_t load_scale(const fp8_job &job, int64_t tile) {
+static KERNEL_DEVICE uint32_t load_scale(const kernel_job &job, int64_t tile) {
   if (is_mx(job)) return *global((const uint8_t *)job.scale + tile);
   return *global((const uint32_t *)job.scale + tile);
 }
 
-static FP8_DEVICE float scale_value(const fp8_job &job, uint32_t bits) {
+static KERNEL_DEVICE float scale_value(const kernel_job &job, uint32_t bits) {
   return is_mx(job) ? fp8_decode_e8m0((uint8_t)bits) : __uint_as_float(bits);
 }
 
@@ -67,34 +67,35 @@ struct PackScales {
   bool is_one = true; /* one scale serves the pack */
 
   /* `first` is what load_scale gives for tile 0. */
-  FP8_DEVICE PackScales(const fp8_job &job, uint32_t first, int64_t index, uint32_t mask)
+  KERNEL_DEVICE PackScales(const kernel_job &job, uint32_t first, int64_t index, uint32_t mask)
       : bits(first) {
-    if (job.layout == FP8_ONE_TILE) return;
-    is_one = mask == whole_pack && job.tiling.grid.tile_cols >= FP8_PACK;
+    if (job.layout == KERNEL_ONE_TILE) return;
+    is_one = mask == whole_pack && job.tiling.grid.tile_cols >= KERNEL_PACK;
     if (!is_one) return;
     const Place place = locate(job, index);
-    is_one = place.run_left >= FP8_PACK;
+    is_one = place.run_left >= KERNEL_PACK;
     bits = load_scale(job, place.tile);
   }
 
-  FP8_DEVICE Floats apply(const fp8_job &job, int64_t index, uint32_t mask,
-                          const Floats &values) const {
+  KERNEL_DEVICE Floats apply(const kernel_job &job, int64_t index, uint32_t mask,
+                             const Floats &values) const {
     if (is_one) return times(values, scale_value(job, bits));
     const Floats scales = one_by_one(job, index, mask);
     return floats_from([&](int i) { return values.at[i] * scales.at[i]; });
   }
 
 private:
-  static FP8_DEVICE Floats one_by_one(const fp8_job &job, int64_t index, uint32_t mask) {
+  static KERNEL_DEVICE Floats one_by_one(const kernel_job &job, int64_t index, uint32_t mask) {
     forget_job();
     Floats scales = {};
-    FP8_ROLLED
-    for (int i = 0; mask && i < FP8_PACK; i++) {
+    KERNEL_ROLLED
+    for (int i = 0; mask && i < KERNEL_PACK; i++) {
       float scale = 0;
       if (mask >> i & 1) {
         const Place place = locate(job, index + i);
         /* Scales by column lie side by side, as the elements do. */
-        if (i == 0 && job.tiling.grid.tile_cols == 1 && place.row_left >= FP8_PACK && !is_mx(job))
+        if (i == 0 && job.tiling.grid.tile_cols == 1 && place.row_left >= KERNEL_PACK &&
+            !is_mx(job))
           return floats_of(load_raw(job.scale, FP8D_F32, place.tile, mask), FP8D_F32);
         scale = scale_value(job, load_scale(job, place.tile));
       }
@@ -105,9 +106,9 @@ private:
 };
 
 struct StepScales {
-  PackScales of[FP8_DEPTH];
+  PackScales of[KERNEL_DEPTH];
 
-  FP8_DEVICE StepScales(const fp8_job &job, uint32_t first, const Step &step)
+  KERNEL_DEVICE StepScales(const kernel_job &job, uint32_t first, const Step &step)
       : of{{job, first, step.index(0), step.mask(0)},
            {job, first, step.index(1), step.mask(1)},
            {job, first, step.index(2), step.mask(2)},
@@ -120,15 +121,15 @@ struct Derived {
   uint8_t byte;
 };
 
-static FP8_DEVICE Derived derive(const fp8_job &job, float amax) {
-  const fp8_tiling &tiling = job.tiling;
+static KERNEL_DEVICE Derived derive(const kernel_job &job, float amax) {
+  const kernel_tiling &tiling = job.tiling;
   if (!is_mx(job))
     return {fp8_scale_from_amax(amax, tiling.maximum, tiling.epsilon, job.options & FP8D_POW2), 0};
   const uint8_t byte = fp8_mx_byte(amax, tiling.maximum, job.options & FP8D_MX_FLOOR);
   return {fp8_mx_scale(byte), byte};
 }
 
-static FP8_DEVICE void store_derived(const fp8_job &job, int64_t tile, Derived derived) {
+static KERNEL_DEVICE void store_derived(const kernel_job &job, int64_t tile, Derived derived) {
   if (job.tiling.scale_out) *global(job.tiling.scale_out + tile) = derived.scale;
   if (!job.scale) return;
   if (is_mx(job))

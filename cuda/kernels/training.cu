@@ -10,12 +10,12 @@ struct Edits {
   Floats weight;
   uint32_t mask = 0;
 
-  FP8_DEVICE Edits(const Floats &source, const void *data, int dtype, int64_t index,
-                   uint32_t exists)
+  KERNEL_DEVICE Edits(const Floats &source, const void *data, int dtype, int64_t index,
+                      uint32_t exists)
       : weight(floats_of(load_raw(data, dtype, index, exists), dtype)) {
     const Floats rounded = floats_of(raw_of(source, dtype), dtype);
-    FP8_UNROLL
-    for (int i = 0; i < FP8_PACK; i++) mask |= (uint32_t)(rounded.at[i] != weight.at[i]) << i;
+    KERNEL_UNROLL
+    for (int i = 0; i < KERNEL_PACK; i++) mask |= (uint32_t)(rounded.at[i] != weight.at[i]) << i;
     mask &= exists;
   }
 };
@@ -24,16 +24,16 @@ struct Adam {
   fp8_moment first, second;
   float unscale, clip;
 
-  FP8_DEVICE explicit Adam(const fp8_adam &adam)
+  KERNEL_DEVICE explicit Adam(const kernel_adam &adam)
       : first(fp8_moment_at(adam.beta1, next_step(adam))),
         second(fp8_moment_at(adam.beta2, next_step(adam))), unscale(value_or(adam.unscale, 1)),
         clip(adam.total ? fp8_clip_factor(*global(adam.total), adam.max_norm) : 1) {}
 
-  static FP8_DEVICE int64_t next_step(const fp8_adam &adam) {
+  static KERNEL_DEVICE int64_t next_step(const kernel_adam &adam) {
     return (int64_t)((uint64_t)*global(adam.step) + 1);
   }
 
-  FP8_DEVICE void update(const fp8_job &job, float grad, float &p, float &m, float &v) const {
+  KERNEL_DEVICE void update(const kernel_job &job, float grad, float &p, float &m, float &v) const {
     const bool l2 = job.options & FP8D_L2_DECAY;
     const float decay = job.adam.weight_decay * p;
     float g = grad * unscale * clip;
@@ -46,8 +46,8 @@ struct Adam {
   }
 
   /* Returns the new weights. Its four operands put enough loads in flight. */
-  FP8_DEVICE Floats update_pack(const fp8_job &job, int64_t index, uint32_t mask) const {
-    const fp8_adam &adam = job.adam;
+  KERNEL_DEVICE Floats update_pack(const kernel_job &job, int64_t index, uint32_t mask) const {
+    const kernel_adam &adam = job.adam;
     Floats p = floats_of(load_raw(job.x, FP8D_F32, index, mask), FP8D_F32);
     Floats m = floats_of(load_raw(adam.m, FP8D_F32, index, mask), FP8D_F32);
     Floats v = floats_of(load_raw(adam.v, FP8D_F32, index, mask), FP8D_F32);
@@ -57,8 +57,8 @@ struct Adam {
       const Edits edits(p, job.out, job.out_dtype, index, mask);
       p = floats_from([&](int i) { return edits.mask >> i & 1 ? edits.weight.at[i] : p.at[i]; });
     }
-    FP8_UNROLL
-    for (int i = 0; i < FP8_PACK; i++) update(job, grad.at[i], p.at[i], m.at[i], v.at[i]);
+    KERNEL_UNROLL
+    for (int i = 0; i < KERNEL_PACK; i++) update(job, grad.at[i], p.at[i], m.at[i], v.at[i]);
     store_floats(job.x, FP8D_F32, index, mask, p);
     store_floats(adam.m, FP8D_F32, index, mask, m);
     store_floats(adam.v, FP8D_F32, index, mask, v);
@@ -68,27 +68,27 @@ struct Adam {
 
 /* For the kernels that give each thread one of `count(job)` elements. */
 template <class Count, class Body>
-FP8_DEVICE void for_each_element(const fp8_work &work, Count count, Body body) {
-  for_each_run(work, [&](const fp8_job &job, const Run &run) {
-    const int64_t end = fp8_min(run.end * FP8_THREADS, count(job));
-    for (int64_t i = run.begin * FP8_THREADS + thread_index(); i < end; i += FP8_THREADS)
+KERNEL_DEVICE void for_each_element(const kernel_work &work, Count count, Body body) {
+  for_each_run(work, [&](const kernel_job &job, const Run &run) {
+    const int64_t end = fp8_min(run.end * KERNEL_THREADS, count(job));
+    for (int64_t i = run.begin * KERNEL_THREADS + thread_index(); i < end; i += KERNEL_THREADS)
       body(job, i);
   });
 }
 
 struct Elements {
-  FP8_DEVICE int64_t operator()(const fp8_job &job) const { return job.count; }
+  KERNEL_DEVICE int64_t operator()(const kernel_job &job) const { return job.count; }
 };
 
 /* Moves a slot's history up by a row, and returns the largest of `amax` and the rows moved. */
-FP8_DEVICE float shift_history(const fp8_history &history, float *column, float amax) {
+KERNEL_DEVICE float shift_history(const kernel_history &history, float *column, float amax) {
   constexpr int batch = 16;
   for (int64_t row = 1; row < history.length; row += batch) {
     float old[batch] = {};
-    FP8_UNROLL
+    KERNEL_UNROLL
     for (int i = 0; i < batch; i++)
       if (row + i < history.length) old[i] = *global(column + (row + i) * history.slots);
-    FP8_UNROLL
+    KERNEL_UNROLL
     for (int i = 0; i < batch && row + i < history.length; i++) {
       if (old[i] > amax || old[i] != old[i]) amax = old[i];
       *global(column + (row + i - 1) * history.slots) = old[i];
@@ -99,16 +99,16 @@ FP8_DEVICE float shift_history(const fp8_history &history, float *column, float 
 
 } // namespace
 
-FP8_KERNEL(adam, 2) {
-  for_each_run(work, [](const fp8_job &job, const Run &run) {
+KERNEL_KERNEL(adam, 2) {
+  for_each_run(work, [](const kernel_job &job, const Run &run) {
     const Adam adam(job.adam);
     const bool casts = job.out && fp8_is_fp8((fp8d_dtype)job.out_dtype);
     const float scale = casts ? value_or((const float *)job.scale, 1) : 1;
     Watch watch;
     for (int64_t item = run.begin; item < run.end; item++) {
       const Step step = step_of(job, item);
-      FP8_ROLLED
-      for (int k = 0; k < FP8_DEPTH; k++) {
+      KERNEL_ROLLED
+      for (int k = 0; k < KERNEL_DEPTH; k++) {
         if (!step.mask(k)) continue;
         const Floats weights = adam.update_pack(job, step.index(k), step.mask(k));
         watch.see(weights, job.options);
@@ -122,8 +122,8 @@ FP8_KERNEL(adam, 2) {
   });
 }
 
-FP8_KERNEL(reconcile, 3) {
-  for_each_run(work, [](const fp8_job &job, const Run &run) {
+KERNEL_KERNEL(reconcile, 3) {
+  for_each_run(work, [](const kernel_job &job, const Run &run) {
     const uint32_t first_scale = job.scale ? load_scale(job, 0) : 0;
     const auto source = [&](int64_t index, uint32_t mask) {
       if (!job.scale) return floats_of(load_raw(job.x, FP8D_F32, index, mask), FP8D_F32);
@@ -132,8 +132,8 @@ FP8_KERNEL(reconcile, 3) {
     };
     for (int64_t item = run.begin; item < run.end; item++) {
       const Step step = step_of(job, item);
-      FP8_ROLLED
-      for (int k = 0; k < FP8_DEPTH; k++) {
+      KERNEL_ROLLED
+      for (int k = 0; k < KERNEL_DEPTH; k++) {
         if (!step.mask(k)) continue;
         const Edits edits(source(step.index(k), step.mask(k)), job.tiling.weight, job.weight_dtype,
                           step.index(k), step.mask(k));
@@ -143,13 +143,13 @@ FP8_KERNEL(reconcile, 3) {
   });
 }
 
-FP8_KERNEL(advance, 4) {
+KERNEL_KERNEL(advance, 4) {
   for_each_element(work, Elements(),
-                   [](const fp8_job &job, int64_t i) { ++*global((uint64_t *)job.x + i); });
+                   [](const kernel_job &job, int64_t i) { ++*global((uint64_t *)job.x + i); });
 }
 
-FP8_KERNEL(compute_scale, 4) {
-  for_each_element(work, Elements(), [](const fp8_job &job, int64_t i) {
+KERNEL_KERNEL(compute_scale, 4) {
+  for_each_element(work, Elements(), [](const kernel_job &job, int64_t i) {
     const float value = *global((const float *)job.x + i);
     Derived derived = {value, 0};
     if (job.options & FP8_FROM_SLOTS) {
@@ -164,10 +164,10 @@ FP8_KERNEL(compute_scale, 4) {
   });
 }
 
-FP8_KERNEL(update_scales, 2) {
-  const auto slots = [](const fp8_job &job) { return job.history.slots; };
-  for_each_element(work, slots, [](const fp8_job &job, int64_t slot) {
-    const fp8_history &history = job.history;
+KERNEL_KERNEL(update_scales, 2) {
+  const auto slots = [](const kernel_job &job) { return job.history.slots; };
+  for_each_element(work, slots, [](const kernel_job &job, int64_t slot) {
+    const kernel_history &history = job.history;
     float *column = global((float *)job.x + slot);
     const float newest = *column;
     if (newest == 0) return;

@@ -4,17 +4,17 @@
 #include "cuda/kernels/watch.cuh"
 
 /* Quantizes with given scales to both `out` and `transposed`. */
-FP8_KERNEL(cast_transpose, 2) {
-  for_each_run(work, [](const fp8_job &job, const Run &run) {
+KERNEL_KERNEL(cast_transpose, 2) {
+  for_each_run(work, [](const kernel_job &job, const Run &run) {
     const uint32_t first_scale = load_scale(job, 0);
     Watch watch;
     for (int64_t item = run.begin; item < run.end; item++) {
       const Square square = square_of(job, panel_of(job, item));
-      RawPack raw[FP8_PACK];
-      uint2 codes[FP8_PACK];
+      RawPack raw[KERNEL_PACK];
+      uint2 codes[KERNEL_PACK];
       load_x(job, square, raw);
-      FP8_UNROLL
-      for (int k = 0; k < FP8_PACK; k++) {
+      KERNEL_UNROLL
+      for (int k = 0; k < KERNEL_PACK; k++) {
         codes[k] = {};
         if (!square.mask(k)) continue;
         const PackScales scales(job, first_scale, square.index(k), square.mask(k));
@@ -31,40 +31,41 @@ FP8_KERNEL(cast_transpose, 2) {
 }
 
 /* Reads `out`, which is what an earlier pass has cast, or else x. */
-FP8_KERNEL(transpose_bytes, 3) {
-  for_each_run(work, [](const fp8_job &job, const Run &run) {
+KERNEL_KERNEL(transpose_bytes, 3) {
+  for_each_run(work, [](const kernel_job &job, const Run &run) {
     for (int64_t item = run.begin; item < run.end; item++) {
       const Rectangle patch = panel_of(job, item);
       const Square square = square_of(job, patch);
-      uint2 rows[FP8_PACK];
+      uint2 rows[KERNEL_PACK];
       load_codes(job.out, square, rows);
       store_transposed(job, patch, rows);
     }
   });
 }
 
-FP8_KERNEL(transpose_words, 2) {
+KERNEL_KERNEL(transpose_words, 2) {
   struct Words {
-    uint32_t at[FP8_WORD_PATCH][FP8_WORD_PATCH + 1]; /* padded, so a column meets every bank */
+    uint32_t at[KERNEL_WORD_PATCH]
+               [KERNEL_WORD_PATCH + 1]; /* padded, so a column meets every bank */
   };
-  FP8_SHARED(Words, words);
-  constexpr int lines = FP8_THREADS / FP8_WORD_PATCH;
-  const int along = thread_index() % FP8_WORD_PATCH;
-  const int first_line = thread_index() / FP8_WORD_PATCH;
-  for_each_run(work, [&](const fp8_job &job, const Run &run) {
+  KERNEL_SHARED(Words, words);
+  constexpr int lines = KERNEL_THREADS / KERNEL_WORD_PATCH;
+  const int along = thread_index() % KERNEL_WORD_PATCH;
+  const int first_line = thread_index() / KERNEL_WORD_PATCH;
+  for_each_run(work, [&](const kernel_job &job, const Run &run) {
     for (int64_t item = run.begin; item < run.end; item++) {
       const Rectangle patch = panel_of(job, item);
       const auto exists = [&](int down, int across) {
         return down < patch.rows && across < patch.cols &&
                holds(job, patch.index(job, down, across));
       };
-      uint32_t held[FP8_WORD_PATCH / lines] = {};
-      FP8_UNROLL
-      for (int k = 0; k < FP8_WORD_PATCH / lines; k++)
+      uint32_t held[KERNEL_WORD_PATCH / lines] = {};
+      KERNEL_UNROLL
+      for (int k = 0; k < KERNEL_WORD_PATCH / lines; k++)
         if (const int down = first_line + k * lines; exists(down, along))
           held[k] = *global((const uint32_t *)job.x + patch.index(job, down, along));
-      FP8_UNROLL
-      for (int k = 0; k < FP8_WORD_PATCH / lines; k++)
+      KERNEL_UNROLL
+      for (int k = 0; k < KERNEL_WORD_PATCH / lines; k++)
         words.at[first_line + k * lines][along] = held[k];
       __syncthreads();
       for (int across = first_line; across < patch.cols; across += lines)

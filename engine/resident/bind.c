@@ -2,31 +2,32 @@
 #include "engine/resident/transaction.h"
 
 typedef struct target {
-  fp8_storage *storage;
-  fp8_view *view; /* if it is a view's data */
+  resident_storage *storage;
+  resident_view *view; /* if it is a view's data */
   fp8d_tensor tensor;
 } target;
 
-static fp8d_status find_recipe_part(fp8_transaction *t, const fp8d_tensor *given, target *found) {
-  FP8_TRY(fp8_find_recipe(t, given->name, &found->storage));
-  const fp8_storage *recipe = found->storage;
+static fp8d_status find_recipe_part(resident_transaction *t, const fp8d_tensor *given,
+                                    target *found) {
+  FP8_TRY(resident_find_recipe(t, given->name, &found->storage));
+  const resident_storage *recipe = found->storage;
   found->tensor = given->part == FP8D_PART_HISTORY ? recipe->data->tensor : recipe->scale->tensor;
   if (given->part == FP8D_PART_AMAX) found->tensor.data = recipe->data->tensor.data;
   return FP8D_OK;
 }
 
-static fp8d_status find_part(fp8_transaction *t, const fp8d_tensor *given, bool write,
+static fp8d_status find_part(resident_transaction *t, const fp8d_tensor *given, bool write,
                              target *found) {
   if (given->part == FP8D_PART_AMAX || given->part == FP8D_PART_HISTORY)
     return find_recipe_part(t, given, found);
-  fp8_view *view;
-  const fp8d_status status = fp8_find_tensor(t, given->name, &view);
+  resident_view *view;
+  const fp8d_status status = resident_find_tensor(t, given->name, &view);
   if (status == FP8D_INVALID && given->part == FP8D_PART_SCALE) {
     t->error->status = FP8D_OK;
     return find_recipe_part(t, given, found);
   }
   FP8_TRY(status);
-  fp8_storage *storage = found->storage = view->storage;
+  resident_storage *storage = found->storage = view->storage;
   if (given->part == FP8D_PART_DATA || given->part == FP8D_PART_STORAGE) {
     found->view = given->part == FP8D_PART_DATA ? view : &storage->whole;
     found->tensor = found->view->tensor;
@@ -35,13 +36,13 @@ static fp8d_status find_part(fp8_transaction *t, const fp8d_tensor *given, bool 
   if (!view->scaled) return fp8_fail(t->error, FP8D_INVALID, "it has no scales");
   if (write)
     return fp8_fail(t->error, FP8D_INVALID, "a tensor's scales change only together with its data");
-  found->tensor =
-      fp8_view_scales(view, given->part == FP8D_PART_SCALE ? storage->scale : storage->scale_inv);
+  found->tensor = resident_view_scales(view, given->part == FP8D_PART_SCALE ? storage->scale
+                                                                            : storage->scale_inv);
   return FP8D_OK;
 }
 
-static fp8d_status bind_tensor(fp8_transaction *t, fp8d_tensor *tensor, bool write,
-                               fp8_view **view) {
+static fp8d_status bind_tensor(resident_transaction *t, fp8d_tensor *tensor, bool write,
+                               resident_view **view) {
   target found = {0};
   FP8_TRY(find_part(t, tensor, write, &found));
   const fp8d_tensor *stored = &found.tensor;
@@ -55,12 +56,13 @@ static fp8d_status bind_tensor(fp8_transaction *t, fp8d_tensor *tensor, bool wri
   const bool sets_scales = write && tensor->part != FP8D_PART_AMAX;
   *tensor = tensor->is_shard ? fp8_tensor_narrow(stored, fp8_tensor_range(tensor)) : *stored;
   *view = found.view;
-  FP8_TRY(fp8_claim_hold(t, found.storage, write ? FP8_TO_WRITE : FP8_TO_READ));
+  FP8_TRY(resident_claim_hold(t, found.storage, write ? RESIDENT_TO_WRITE : RESIDENT_TO_READ));
   if (sets_scales) found.storage->is_fresh = false;
   return FP8D_OK;
 }
 
-static fp8d_status bind_list(fp8_transaction *t, const fp8_operand *operand, fp8_bound *bound) {
+static fp8d_status bind_list(resident_transaction *t, const fp8_operand *operand,
+                             resident_bound *bound) {
   fp8d_list *list = fp8_op_list(&bound->op, operand->role);
   size_t first = 0;
   while (first < list->count && list->tensors[first].place != FP8D_RESIDENT) first++;
@@ -68,7 +70,7 @@ static fp8d_status bind_list(fp8_transaction *t, const fp8_operand *operand, fp8
 
   fp8d_tensor *tensors =
       fp8_arena_copy(t->plan->arena, list->tensors, list->count, sizeof *tensors);
-  fp8_view **views = fp8_arena_alloc(t->plan->arena, list->count, sizeof(fp8_view *));
+  resident_view **views = fp8_arena_alloc(t->plan->arena, list->count, sizeof(resident_view *));
   if (!tensors || !views) return fp8_fail_memory(t->error);
   list->tensors = tensors;
   bound->views[operand->role] = views;
@@ -83,15 +85,15 @@ static fp8d_status bind_list(fp8_transaction *t, const fp8_operand *operand, fp8
   return FP8D_OK;
 }
 
-fp8d_status fp8_bind(fp8_transaction *t, const fp8d_op *op, fp8_bound *bound) {
-  *bound = (fp8_bound){.op = *op, .given = op};
+fp8d_status resident_bind(resident_transaction *t, const fp8d_op *op, resident_bound *bound) {
+  *bound = (resident_bound){.op = *op, .given = op};
   const fp8_op_info *info = fp8_op_info_of(op->kind);
   for (size_t i = 0; i < info->operand_count; i++) FP8_TRY(bind_list(t, &info->operands[i], bound));
   return FP8D_OK;
 }
 
-fp8d_status fp8_for_each(fp8_transaction *t, const fp8_bound *bound, fp8_role role,
-                         fp8_each *each) {
+fp8d_status resident_for_each(resident_transaction *t, const resident_bound *bound, fp8_role role,
+                              resident_each *each) {
   for (size_t i = 0; i < fp8_op_list(bound->given, role)->count; i++) {
     const fp8d_status status = each(t, bound, i);
     if (status) fp8_error_name_tensor(t->error, bound->given, role, i);

@@ -11,16 +11,16 @@ static fp8d_tensor shaped_like(const fp8d_tensor *tensor, const fp8d_tensor *lik
   return shaped;
 }
 
-static fp8d_list list_of(const fp8_buffer *buffer) {
+static fp8d_list list_of(const resident_buffer *buffer) {
   return buffer ? (fp8d_list){&buffer->tensor, 1} : (fp8d_list){0};
 }
 
 /* Gives the caller's amax a pass of its own, where the cast's is a recipe's or has more values. */
-static fp8d_status raise_amax_apart(fp8_transaction *t, fp8d_op *cast) {
+static fp8d_status raise_amax_apart(resident_transaction *t, fp8d_op *cast) {
   const fp8d_op amax = FP8D_OP(FP8D_OP_AMAX, .x = cast->x, .amax = cast->amax, .skip = cast->skip,
                                .options = FP8D_ACCUMULATE);
   cast->amax = (fp8d_list){0};
-  return amax.amax.count ? fp8_group_add(t, FP8_FIRST, &amax) : FP8D_OK;
+  return amax.amax.count ? resident_group_add(t, RESIDENT_FIRST, &amax) : FP8D_OK;
 }
 
 /* The least range of whole tiles that holds `part`, a shard. Tiles of several rows form a range
@@ -47,7 +47,7 @@ static fp8d_status enclosing_tiles(const fp8d_tensor *part, fp8d_tile tile, fp8_
 
 /* Widens a cast of part of some tiles to all of them, with their old values around the new ones.
  * `x` and `out` are what the cast points at. */
-static fp8d_status merge_with_old_values(fp8_transaction *t, const fp8_storage *storage,
+static fp8d_status merge_with_old_values(resident_transaction *t, const resident_storage *storage,
                                          fp8d_op *cast, fp8d_tensor *x, fp8d_tensor *out) {
   if (cast->scale.count || cast->stats.count)
     return fp8_fail(t->error, FP8D_INVALID,
@@ -59,13 +59,14 @@ static fp8d_status merge_with_old_values(fp8_transaction *t, const fp8_storage *
   values.dtype = FP8D_F32;
   FP8_TRY(fp8_plan_scratch(t->plan, &values, t->error));
   const fp8d_tensor written = fp8_tensor_narrow(&values, fp8_tensor_range(out));
-  FP8_TRY(fp8_group_add(t, FP8_WIDEN,
-                        &FP8D_OP(FP8D_OP_DEQUANTIZE, .x = {&codes, 1}, .out = {&values, 1},
-                                 .scale_inv = list_of(storage->scale_inv), .tile = cast->tile)));
+  FP8_TRY(
+      resident_group_add(t, RESIDENT_WIDEN,
+                         &FP8D_OP(FP8D_OP_DEQUANTIZE, .x = {&codes, 1}, .out = {&values, 1},
+                                  .scale_inv = list_of(storage->scale_inv), .tile = cast->tile)));
   /* The flag and the amax are about the new values alone. */
-  FP8_TRY(fp8_group_add(t, FP8_MERGE,
-                        &FP8D_OP(FP8D_OP_SCALE, .x = cast->x, .out = {&written, 1}, .factor = 1,
-                                 .flag = cast->flag, .skip = cast->skip)));
+  FP8_TRY(resident_group_add(t, RESIDENT_MERGE,
+                             &FP8D_OP(FP8D_OP_SCALE, .x = cast->x, .out = {&written, 1},
+                                      .factor = 1, .flag = cast->flag, .skip = cast->skip)));
   FP8_TRY(raise_amax_apart(t, cast));
   cast->flag = (fp8d_list){0};
   *x = values;
@@ -73,14 +74,15 @@ static fp8d_status merge_with_old_values(fp8_transaction *t, const fp8_storage *
   return FP8D_OK;
 }
 
-fp8d_status fp8_cast_into(fp8_transaction *t, const fp8_view *view, fp8d_op request) {
-  fp8_storage *storage = view->storage;
-  const fp8_scaling *scaling = &storage->scaling;
-  fp8d_tensor out = fp8_storage_shard(storage, request.out.tensors);
+fp8d_status resident_cast_into(resident_transaction *t, const resident_view *view,
+                               fp8d_op request) {
+  resident_storage *storage = view->storage;
+  const resident_scaling *scaling = &storage->scaling;
+  fp8d_tensor out = resident_storage_shard(storage, request.out.tensors);
   fp8d_tensor x = shaped_like(request.x.tensors, &out);
   if (request.scale.count && !fp8_tile_is_tensor(scaling->tile))
     return fp8_fail(t->error, FP8D_INVALID, "a given scale needs tensor scaling");
-  FP8_TRY(fp8_group_writes(t, storage));
+  FP8_TRY(resident_group_writes(t, storage));
 
   fp8d_op cast =
       FP8D_OP(FP8D_OP_QUANTIZE, .x = {&x, 1}, .out = {&out, 1}, .scale = request.scale,
@@ -97,36 +99,37 @@ fp8d_status fp8_cast_into(fp8_transaction *t, const fp8_view *view, fp8d_op requ
     cast.recipe = request.recipe ? request.recipe : scaling->recipe;
     cast.slot = request.recipe ? request.slot : scaling->slot;
     FP8_TRY(raise_amax_apart(t, &cast));
-    FP8_TRY(fp8_recipe_apply(t, &cast));
+    FP8_TRY(resident_recipe_apply(t, &cast));
   }
-  return fp8_group_add(t, FP8_FIRST, &cast);
+  return resident_group_add(t, RESIDENT_FIRST, &cast);
 }
 
-fp8d_status fp8_cast_from(fp8_transaction *t, const fp8_view *view, const fp8d_tensor *codes,
-                          const fp8d_tensor *out, fp8d_list skip) {
-  const fp8_storage *storage = view->storage;
-  const fp8d_tensor x = fp8_storage_shard(storage, codes);
+fp8d_status resident_cast_from(resident_transaction *t, const resident_view *view,
+                               const fp8d_tensor *codes, const fp8d_tensor *out, fp8d_list skip) {
+  const resident_storage *storage = view->storage;
+  const fp8d_tensor x = resident_storage_shard(storage, codes);
   const fp8d_tensor floats = shaped_like(out, &x);
-  return fp8_group_add(t, FP8_FIRST,
-                       &FP8D_OP(FP8D_OP_DEQUANTIZE, .x = {&x, 1}, .out = {&floats, 1},
-                                .scale_inv = list_of(storage->scale_inv),
-                                .tile = storage->scaling.tile, .skip = skip));
+  return resident_group_add(t, RESIDENT_FIRST,
+                            &FP8D_OP(FP8D_OP_DEQUANTIZE, .x = {&x, 1}, .out = {&floats, 1},
+                                     .scale_inv = list_of(storage->scale_inv),
+                                     .tile = storage->scaling.tile, .skip = skip));
 }
 
-static fp8d_status transpose_last(fp8_transaction *t, const fp8d_tensor *from,
-                                  const fp8_buffer *to) {
-  return fp8_group_add(t, FP8_LAST,
-                       &FP8D_OP(FP8D_OP_TRANSPOSE, .x = {from, 1}, .transposed = list_of(to)));
+static fp8d_status transpose_last(resident_transaction *t, const fp8d_tensor *from,
+                                  const resident_buffer *to) {
+  return resident_group_add(t, RESIDENT_LAST,
+                            &FP8D_OP(FP8D_OP_TRANSPOSE, .x = {from, 1}, .transposed = list_of(to)));
 }
 
-fp8d_status fp8_refresh_transpose(fp8_transaction *t, const fp8_storage *storage,
-                                  const fp8d_tensor *written) {
+fp8d_status resident_refresh_transpose(resident_transaction *t, const resident_storage *storage,
+                                       const fp8d_tensor *written) {
   if (!storage->transposed) return FP8D_OK;
-  const fp8d_tensor codes = fp8_storage_shard(storage, written);
+  const fp8d_tensor codes = resident_storage_shard(storage, written);
   return transpose_last(t, &codes, storage->transposed);
 }
 
-fp8d_status fp8_refresh_transposed_scales(fp8_transaction *t, const fp8_storage *storage) {
+fp8d_status resident_refresh_transposed_scales(resident_transaction *t,
+                                               const resident_storage *storage) {
   if (!storage->transposed) return FP8D_OK;
   return transpose_last(t, &storage->scale_inv->tensor, storage->transposed_scale_inv);
 }

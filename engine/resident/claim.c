@@ -2,14 +2,14 @@
  * tenant, so batches that wait for each other cannot form a cycle. */
 #include "engine/resident/transaction.h"
 
-typedef struct fp8_hold {
-  fp8_storage *storage;
-  fp8_intent intent;
+typedef struct resident_hold {
+  resident_storage *storage;
+  resident_intent intent;
   int64_t version_before; /* these two are put back if the batch is refused */
   bool was_fresh;
-  struct fp8_hold *earlier, *later; /* on the storage */
-  struct fp8_hold *next;            /* in the claim */
-} fp8_hold;
+  struct resident_hold *earlier, *later; /* on the storage */
+  struct resident_hold *next;            /* in the claim */
+} resident_hold;
 
 typedef struct change {
   void **place;
@@ -18,44 +18,45 @@ typedef struct change {
   struct change *older;
 } change;
 
-struct fp8_claim {
-  fp8_state *state;
+struct resident_claim {
+  resident_state *state;
   int64_t serial;
-  fp8_hold *holds;
-  fp8_hold *unready; /* the holds before it are known to be free */
+  resident_hold *holds;
+  resident_hold *unready; /* the holds before it are known to be free */
   change *changes;
   bool writes;
 };
 
-fp8d_status fp8_claim_begin(fp8_transaction *t) {
+fp8d_status resident_claim_begin(resident_transaction *t) {
   t->claim = fp8_arena_alloc(t->plan->arena, 1, sizeof *t->claim);
   if (!t->claim) return fp8_fail_memory(t->error);
-  *t->claim = (fp8_claim){.state = t->state, .serial = ++t->state->serial};
+  *t->claim = (resident_claim){.state = t->state, .serial = ++t->state->serial};
   t->groups_serial = ++t->state->serial;
   return FP8D_OK;
 }
 
-fp8d_status fp8_claim_hold(fp8_transaction *t, fp8_storage *storage, fp8_intent intent) {
-  fp8_claim *claim = t->claim;
-  claim->writes |= intent != FP8_TO_READ;
+fp8d_status resident_claim_hold(resident_transaction *t, resident_storage *storage,
+                                resident_intent intent) {
+  resident_claim *claim = t->claim;
+  claim->writes |= intent != RESIDENT_TO_READ;
   if (storage->claim_serial != claim->serial) {
-    fp8_hold *hold = fp8_arena_alloc(t->plan->arena, 1, sizeof *hold);
+    resident_hold *hold = fp8_arena_alloc(t->plan->arena, 1, sizeof *hold);
     if (!hold) return fp8_fail_memory(t->error);
-    *hold = (fp8_hold){.storage = storage,
-                       .version_before = storage->version,
-                       .was_fresh = storage->is_fresh,
-                       .next = claim->holds};
+    *hold = (resident_hold){.storage = storage,
+                            .version_before = storage->version,
+                            .was_fresh = storage->is_fresh,
+                            .next = claim->holds};
     claim->holds = storage->claim_hold = hold;
     storage->claim_serial = claim->serial;
     storage->references++;
   }
   if (intent > storage->claim_hold->intent) storage->claim_hold->intent = intent;
-  if (intent != FP8_TO_READ) storage->version = claim->serial;
+  if (intent != RESIDENT_TO_READ) storage->version = claim->serial;
   return FP8D_OK;
 }
 
-fp8d_status fp8_claim_replace(fp8_transaction *t, void *place, void *value,
-                              void (*destroy)(void *value)) {
+fp8d_status resident_claim_replace(resident_transaction *t, void *place, void *value,
+                                   void (*destroy)(void *value)) {
   change *made = fp8_arena_alloc(t->plan->arena, 1, sizeof *made);
   if (!made) {
     destroy(value);
@@ -69,13 +70,13 @@ fp8d_status fp8_claim_replace(fp8_transaction *t, void *place, void *value,
   return FP8D_OK;
 }
 
-static void release_storage(const fp8_claim *claim) {
-  for (const fp8_hold *hold = claim->holds; hold; hold = hold->next)
-    fp8_storage_release(hold->storage);
+static void release_storage(const resident_claim *claim) {
+  for (const resident_hold *hold = claim->holds; hold; hold = hold->next)
+    resident_storage_release(hold->storage);
 }
 
-void fp8_claim_undo(fp8_claim *claim) {
-  for (const fp8_hold *hold = claim->holds; hold; hold = hold->next) {
+void resident_claim_undo(resident_claim *claim) {
+  for (const resident_hold *hold = claim->holds; hold; hold = hold->next) {
     hold->storage->version = hold->version_before;
     hold->storage->is_fresh = hold->was_fresh;
   }
@@ -88,9 +89,9 @@ void fp8_claim_undo(fp8_claim *claim) {
   release_storage(claim);
 }
 
-void fp8_claim_commit(fp8_claim *claim) {
+void resident_claim_commit(resident_claim *claim) {
   pthread_mutex_lock(&claim->state->holding);
-  for (fp8_hold *hold = claim->holds; hold; hold = hold->next) {
+  for (resident_hold *hold = claim->holds; hold; hold = hold->next) {
     hold->earlier = hold->storage->last_hold;
     if (hold->earlier) hold->earlier->later = hold;
     hold->storage->last_hold = hold;
@@ -99,26 +100,26 @@ void fp8_claim_commit(fp8_claim *claim) {
   pthread_mutex_unlock(&claim->state->holding);
 }
 
-bool fp8_claim_writes(const fp8_claim *claim) { return claim->writes; }
-bool fp8_claim_committed(const fp8_claim *claim) { return claim->changes != NULL; }
+bool resident_claim_writes(const resident_claim *claim) { return claim->writes; }
+bool resident_claim_committed(const resident_claim *claim) { return claim->changes != NULL; }
 
-static bool must_wait(const fp8_hold *hold) {
-  for (const fp8_hold *other = hold->earlier; other; other = other->earlier)
-    if (hold->intent != FP8_TO_READ || other->intent != FP8_TO_READ) return true;
+static bool must_wait(const resident_hold *hold) {
+  for (const resident_hold *other = hold->earlier; other; other = other->earlier)
+    if (hold->intent != RESIDENT_TO_READ || other->intent != RESIDENT_TO_READ) return true;
   return false;
 }
 
-bool fp8_claim_ready(fp8_claim *claim) {
+bool resident_claim_ready(resident_claim *claim) {
   pthread_mutex_lock(&claim->state->holding);
   while (claim->unready && !must_wait(claim->unready)) claim->unready = claim->unready->next;
   pthread_mutex_unlock(&claim->state->holding);
   return claim->unready == NULL;
 }
 
-fp8d_status fp8_claim_check(const fp8_claim *claim, fp8d_error *error) {
+fp8d_status resident_claim_check(const resident_claim *claim, fp8d_error *error) {
   bool unfilled = false;
   pthread_mutex_lock(&claim->state->holding);
-  for (const fp8_hold *hold = claim->holds; hold; hold = hold->next)
+  for (const resident_hold *hold = claim->holds; hold; hold = hold->next)
     unfilled |= hold->storage->unfilled;
   pthread_mutex_unlock(&claim->state->holding);
   if (!unfilled) return FP8D_OK;
@@ -126,12 +127,12 @@ fp8d_status fp8_claim_check(const fp8_claim *claim, fp8d_error *error) {
                   "the batch uses a tensor or recipe whose creation failed halfway: free it");
 }
 
-void fp8_claim_release(fp8_claim *claim, bool completed) {
+void resident_claim_release(resident_claim *claim, bool completed) {
   pthread_mutex_lock(&claim->state->holding);
-  for (const fp8_hold *hold = claim->holds; hold; hold = hold->next) {
+  for (const resident_hold *hold = claim->holds; hold; hold = hold->next) {
     if (hold->earlier) hold->earlier->later = hold->later;
     *(hold->later ? &hold->later->earlier : &hold->storage->last_hold) = hold->earlier;
-    hold->storage->unfilled |= !completed && hold->intent == FP8_TO_FILL;
+    hold->storage->unfilled |= !completed && hold->intent == RESIDENT_TO_FILL;
   }
   pthread_mutex_unlock(&claim->state->holding);
   for (const change *made = claim->changes; made; made = made->older) made->destroy(made->before);

@@ -17,7 +17,7 @@ typedef struct records {
 } records;
 
 typedef struct listing {
-  fp8_transaction *t;
+  resident_transaction *t;
   bool reports;
   records tensors, recipes;
   size_t bytes; /* of all records, with a comma each */
@@ -34,7 +34,7 @@ static json_t *shape_json(const fp8d_tensor *tensor) {
   return shape;
 }
 
-static json_int_t bytes_of(const fp8_buffer *buffer) {
+static json_int_t bytes_of(const resident_buffer *buffer) {
   return buffer ? fp8_tensor_bytes(&buffer->tensor) : 0;
 }
 
@@ -42,8 +42,8 @@ static json_int_t bytes_of(const fp8_buffer *buffer) {
 static double finite_epsilon(float epsilon) { return fp8_is_finite(epsilon) ? epsilon : 1e39; }
 
 /* clang-format off */
-static json_t *scaling_json(const fp8_storage *storage) {
-  const fp8_scaling *scaling = &storage->scaling;
+static json_t *scaling_json(const resident_storage *storage) {
+  const resident_scaling *scaling = &storage->scaling;
   const fp8d_dtype scale_dtype = storage->scale_inv->tensor.dtype;
   return json_pack("{ss? s[II] ss ss ss sb sb sb sf ss? sI}",
       "name", fp8_scaling_name(scaling->tile, scale_dtype),
@@ -59,8 +59,8 @@ static json_t *scaling_json(const fp8_storage *storage) {
       "slot", (json_int_t)scaling->slot);
 }
 
-static json_t *tensor_json(const char *name, const fp8_view *view) {
-  const fp8_storage *storage = view->storage;
+static json_t *tensor_json(const char *name, const resident_view *view) {
+  const resident_storage *storage = view->storage;
   const fp8d_tensor *whole = &storage->data->tensor;
   return json_pack("{ss ss so sb sI s{sI sI ss so sI sI so}}",
       "name", name,
@@ -78,8 +78,8 @@ static json_t *tensor_json(const char *name, const fp8_view *view) {
         "scaling", storage->whole.scaled ? scaling_json(storage) : json_null());
 }
 
-static json_t *recipe_json(const char *name, const fp8_storage *storage) {
-  const fp8_recipe *recipe = &storage->recipe;
+static json_t *recipe_json(const char *name, const resident_storage *storage) {
+  const resident_recipe *recipe = &storage->recipe;
   return json_pack("{ss sI sI sI sI ss ss ss si sb sf sI}",
       "name", name,
       "version", (json_int_t)storage->version,
@@ -97,9 +97,10 @@ static json_t *recipe_json(const char *name, const fp8_storage *storage) {
 /* clang-format on */
 
 static fp8d_status keep_text(listing *list, records *among, const char *text) {
-  fp8_transaction *t = list->t;
+  resident_transaction *t = list->t;
   const size_t bytes = strlen(text) + 1;
-  FP8_TRY(fp8_meter_charge(t->meter, sizeof(record) + 2 * bytes, t->error)); /* and in the report */
+  FP8_TRY(resident_budget_charge(t->budget, sizeof(record) + 2 * bytes,
+                                 t->error)); /* and in the report */
   record *kept = fp8_arena_alloc(t->plan->arena, 1, sizeof *kept + bytes);
   if (!kept) return fp8_fail_memory(t->error);
   kept->next = NULL;
@@ -110,10 +111,10 @@ static fp8d_status keep_text(listing *list, records *among, const char *text) {
   return FP8D_OK;
 }
 
-static void list_view(void *context, const char *name, const fp8_view *view) {
+static void list_view(void *context, const char *name, const resident_view *view) {
   listing *list = context;
   if (!list->reports || list->status != FP8D_OK) return;
-  const bool is_recipe = fp8_is_recipe(view->storage);
+  const bool is_recipe = resident_is_recipe(view->storage);
   json_t *json = is_recipe ? recipe_json(name, view->storage) : tensor_json(name, view);
   char *text = json ? json_dumps(json, JSON_COMPACT) : NULL;
   json_decref(json);
@@ -139,22 +140,22 @@ static fp8d_status write_report(const listing *list) {
   return FP8D_OK;
 }
 
-fp8d_status fp8_plan_describe(fp8_transaction *t, const fp8d_op *op) {
+fp8d_status resident_plan_describe(resident_transaction *t, const fp8d_op *op) {
   listing list = {t, .reports = op == t->reporter};
   if (op->recipe) {
-    fp8_storage *recipe;
-    FP8_TRY(fp8_find_recipe(t, op->recipe, &recipe));
+    resident_storage *recipe;
+    FP8_TRY(resident_find_recipe(t, op->recipe, &recipe));
     list_view(&list, op->recipe, &recipe->whole);
   }
   for (size_t i = 0; !list.status && i < op->x.count; i++) {
     const fp8d_tensor *x = &op->x.tensors[i];
-    fp8_view *view;
-    FP8_TRY(fp8_find_tensor(t, x->name, &view));
+    resident_view *view;
+    FP8_TRY(resident_find_tensor(t, x->name, &view));
     if ((int64_t)i >= t->state->tensors + MAX_REPEATS)
       return fp8_fail(t->error, FP8D_LIMIT, "x is past the limit of %d repeated names",
                       MAX_REPEATS);
     list_view(&list, x->name, view);
   }
-  if (list.reports && !op->recipe && !op->x.count) fp8_names_visit(t->state, list_view, &list);
+  if (list.reports && !op->recipe && !op->x.count) resident_names_visit(t->state, list_view, &list);
   return list.status || !list.reports ? list.status : write_report(&list);
 }

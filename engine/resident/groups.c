@@ -2,15 +2,15 @@
  * work is added tensor by tensor, and what is alike becomes one operation. */
 #include "engine/resident/transaction.h"
 
-typedef struct fp8_group {
+typedef struct resident_group {
   fp8d_op op;
-  fp8_phase phase;
+  resident_phase phase;
   size_t capacity;
-} fp8_group;
+} resident_group;
 
 static bool is_shared(fp8_role role) { return role == FP8_FLAG || role == FP8_SKIP; }
 
-static bool belongs(const fp8_group *group, fp8_phase phase, const fp8d_op *single) {
+static bool belongs(const resident_group *group, resident_phase phase, const fp8d_op *single) {
   const fp8d_op *op = &group->op;
   if (group->phase != phase || op->kind != single->kind || op->options != single->options ||
       op->tile.rows != single->tile.rows || op->tile.cols != single->tile.cols ||
@@ -26,7 +26,7 @@ static bool belongs(const fp8_group *group, fp8_phase phase, const fp8d_op *sing
   return true;
 }
 
-static fp8d_status append(fp8_transaction *t, fp8_group *group, const fp8d_op *single) {
+static fp8d_status append(resident_transaction *t, resident_group *group, const fp8d_op *single) {
   const size_t count = group->op.x.count;
   const bool full = count == group->capacity;
   if (full) group->capacity = count ? 2 * count : 1;
@@ -36,7 +36,7 @@ static fp8d_status append(fp8_transaction *t, fp8_group *group, const fp8d_op *s
     fp8d_list *list = fp8_op_list(&group->op, role);
     fp8d_tensor *tensors = (fp8d_tensor *)list->tensors;
     const size_t grown = full ? group->capacity * sizeof *tensors : 0;
-    FP8_TRY(fp8_meter_charge(t->meter, grown + FP8_PLAN_TENSOR_BYTES, t->error));
+    FP8_TRY(resident_budget_charge(t->budget, grown + RESIDENT_PLAN_TENSOR_BYTES, t->error));
     if (full) {
       tensors = fp8_arena_alloc(t->plan->arena, group->capacity, sizeof *tensors);
       if (!tensors) return fp8_fail_memory(t->error);
@@ -48,32 +48,35 @@ static fp8d_status append(fp8_transaction *t, fp8_group *group, const fp8d_op *s
   return FP8D_OK;
 }
 
-fp8d_status fp8_group_add(fp8_transaction *t, fp8_phase phase, const fp8d_op *single) {
+fp8d_status resident_group_add(resident_transaction *t, resident_phase phase,
+                               const fp8d_op *single) {
   for (size_t i = 0; i < t->group_count; i++)
     if (belongs(t->groups[i], phase, single)) return append(t, t->groups[i], single);
-  if (t->group_count == FP8_MAX_GROUPS) {
+  if (t->group_count == RESIDENT_MAX_GROUPS) {
     /* The storage at hand is about to be written, and must go on counting as such. */
     const int64_t serial = t->groups_serial;
-    FP8_TRY(fp8_groups_flush(t));
+    FP8_TRY(resident_groups_flush(t));
     t->groups_serial = serial;
   }
-  FP8_TRY(fp8_meter_charge(t->meter, FP8_PLAN_OP_BYTES, t->error));
-  fp8_group *group = fp8_arena_alloc(t->plan->arena, 1, sizeof *group);
+  FP8_TRY(resident_budget_charge(t->budget, RESIDENT_PLAN_OP_BYTES, t->error));
+  resident_group *group = fp8_arena_alloc(t->plan->arena, 1, sizeof *group);
   if (!group) return fp8_fail_memory(t->error);
-  *group = (fp8_group){*single, phase, 0};
+  *group = (resident_group){*single, phase, 0};
   group->op.x.count = 0;
   t->groups[t->group_count++] = group;
   return append(t, group, single);
 }
 
-fp8d_status fp8_group_copy(fp8_transaction *t, const fp8d_tensor *from, const fp8d_tensor *to) {
-  return fp8_group_add(t, FP8_FIRST, &FP8D_OP(FP8D_OP_COPY, .x = {from, 1}, .out = {to, 1}));
+fp8d_status resident_group_copy(resident_transaction *t, const fp8d_tensor *from,
+                                const fp8d_tensor *to) {
+  return resident_group_add(t, RESIDENT_FIRST,
+                            &FP8D_OP(FP8D_OP_COPY, .x = {from, 1}, .out = {to, 1}));
 }
 
-fp8d_status fp8_group_fill(fp8_transaction *t, const fp8d_tensor *tensor, float value) {
+fp8d_status resident_group_fill(resident_transaction *t, const fp8d_tensor *tensor, float value) {
   const int64_t count = fp8_tensor_range(tensor).count;
   const size_t bytes = (size_t)fp8_tensor_bytes(tensor);
-  FP8_TRY(fp8_meter_charge(t->meter, bytes, t->error));
+  FP8_TRY(resident_budget_charge(t->budget, bytes, t->error));
   void *values = fp8_arena_alloc(t->plan->arena, bytes, 1);
   if (!values) return fp8_fail_memory(t->error);
   if (tensor->dtype == FP8D_E8M0)
@@ -81,17 +84,17 @@ fp8d_status fp8_group_fill(fp8_transaction *t, const fp8d_tensor *tensor, float 
   else
     for (int64_t i = 0; i < count; i++) ((float *)values)[i] = value;
   const fp8d_tensor constant = fp8_vector(tensor->dtype, count, values);
-  return fp8_group_copy(t, &constant, tensor);
+  return resident_group_copy(t, &constant, tensor);
 }
 
-fp8d_status fp8_group_writes(fp8_transaction *t, fp8_storage *storage) {
-  if (storage->groups_serial == t->groups_serial) FP8_TRY(fp8_groups_flush(t));
+fp8d_status resident_group_writes(resident_transaction *t, resident_storage *storage) {
+  if (storage->groups_serial == t->groups_serial) FP8_TRY(resident_groups_flush(t));
   storage->groups_serial = t->groups_serial;
   return FP8D_OK;
 }
 
-fp8d_status fp8_groups_flush(fp8_transaction *t) {
-  for (fp8_phase phase = FP8_WIDEN; phase <= FP8_LAST; phase++)
+fp8d_status resident_groups_flush(resident_transaction *t) {
+  for (resident_phase phase = RESIDENT_WIDEN; phase <= RESIDENT_LAST; phase++)
     for (size_t i = 0; i < t->group_count; i++)
       if (t->groups[i]->phase == phase) FP8_TRY(fp8_plan_add(t->plan, &t->groups[i]->op, t->error));
   t->group_count = 0;

@@ -2,24 +2,24 @@
 #include "core/op_rules.h"
 #include "engine/resident/transaction.h"
 
-static fp8_range forward_slots(const fp8_recipe *recipe) {
+static fp8_range forward_slots(const resident_recipe *recipe) {
   return (fp8_range){0, recipe->slots - recipe->backward_slots};
 }
 
-static fp8_range backward_slots(const fp8_recipe *recipe) {
+static fp8_range backward_slots(const resident_recipe *recipe) {
   return (fp8_range){recipe->slots - recipe->backward_slots, recipe->backward_slots};
 }
 
-fp8d_status fp8_recipe_check_slots(const char *name, const fp8_storage *recipe, int64_t first,
-                                   int64_t count, fp8d_error *error) {
+fp8d_status resident_recipe_check_slots(const char *name, const resident_storage *recipe,
+                                        int64_t first, int64_t count, fp8d_error *error) {
   if (first >= 0 && first <= recipe->recipe.slots - count) return FP8D_OK;
   return fp8_fail(error, FP8D_INVALID, "recipe '%s' has %lld slots, not %lld from slot %lld", name,
                   (long long)recipe->recipe.slots, (long long)count, (long long)first);
 }
 
-fp8d_status fp8_recipe_check_format(const char *name, const fp8_storage *recipe, int64_t slot,
-                                    fp8d_dtype format, fp8d_error *error) {
-  const fp8_recipe *rules = &recipe->recipe;
+fp8d_status resident_recipe_check_format(const char *name, const resident_storage *recipe,
+                                         int64_t slot, fp8d_dtype format, fp8d_error *error) {
+  const resident_recipe *rules = &recipe->recipe;
   const fp8d_dtype wanted =
       slot < forward_slots(rules).count ? rules->format : rules->backward_format;
   if (format == wanted) return FP8D_OK;
@@ -27,7 +27,7 @@ fp8d_status fp8_recipe_check_format(const char *name, const fp8_storage *recipe,
                   (long long)slot, name, fp8d_dtype_name(wanted), fp8d_dtype_name(format));
 }
 
-static fp8d_status check_delayed_cast(const fp8d_op *op, const fp8_storage *recipe,
+static fp8d_status check_delayed_cast(const fp8d_op *op, const resident_storage *recipe,
                                       fp8d_error *error) {
   if (!fp8_tile_is_tensor(op->tile))
     return fp8_fail(error, FP8D_INVALID, "a delayed recipe needs tensor scaling");
@@ -45,26 +45,27 @@ static fp8d_status check_delayed_cast(const fp8d_op *op, const fp8_storage *reci
   return FP8D_OK;
 }
 
-fp8d_status fp8_recipe_check_rule(const fp8d_op *op, const fp8_storage *recipe, fp8d_error *error) {
+fp8d_status resident_recipe_check_rule(const fp8d_op *op, const resident_storage *recipe,
+                                       fp8d_error *error) {
   if (!recipe->recipe.history || (op->epsilon == 0 && !(op->options & (FP8D_POW2 | FP8D_MX_FLOOR))))
     return FP8D_OK;
   return fp8_fail(error, FP8D_INVALID,
                   "pow2, mx_floor and epsilon have no effect with a delayed recipe");
 }
 
-fp8d_status fp8_recipe_apply(fp8_transaction *t, fp8d_op *op) {
-  fp8_storage *recipe;
+fp8d_status resident_recipe_apply(resident_transaction *t, fp8d_op *op) {
+  resident_storage *recipe;
   const fp8_range slots = {op->slot, (int64_t)op->x.count};
-  FP8_TRY(fp8_find_recipe(t, op->recipe, &recipe));
-  FP8_TRY(fp8_recipe_check_slots(op->recipe, recipe, slots.first, slots.count, t->error));
+  FP8_TRY(resident_find_recipe(t, op->recipe, &recipe));
+  FP8_TRY(resident_recipe_check_slots(op->recipe, recipe, slots.first, slots.count, t->error));
   if (op->scale.count || op->amax.count)
     return fp8_fail(t->error, FP8D_INVALID, "a recipe takes the place of scale and amax");
   const int64_t history = recipe->recipe.history;
   if (history) FP8_TRY(check_delayed_cast(op, recipe, t->error));
   for (size_t i = 0; i < op->out.count && i < op->x.count; i++)
     if (fp8_is_fp8(op->out.tensors[i].dtype))
-      FP8_TRY(fp8_recipe_check_format(op->recipe, recipe, slots.first + (int64_t)i,
-                                      op->out.tensors[i].dtype, t->error));
+      FP8_TRY(resident_recipe_check_format(op->recipe, recipe, slots.first + (int64_t)i,
+                                           op->out.tensors[i].dtype, t->error));
 
   fp8d_tensor *lists = fp8_arena_alloc(t->plan->arena, 3, sizeof *lists);
   if (!lists) return fp8_fail_memory(t->error);
@@ -83,17 +84,18 @@ fp8d_status fp8_recipe_apply(fp8_transaction *t, fp8d_op *op) {
     if (op->epsilon < recipe->recipe.epsilon) op->epsilon = recipe->recipe.epsilon;
     op->options |= recipe->recipe.options & FP8D_POW2;
   }
-  return fp8_claim_hold(t, recipe, FP8_TO_WRITE);
+  return resident_claim_hold(t, recipe, RESIDENT_TO_WRITE);
 }
 
 /* An amax of 0 gives a scale of 1, so however many resets a batch has, they need no memory. */
-static fp8d_status reset(fp8_transaction *t, fp8_storage *recipe) {
+static fp8d_status reset(resident_transaction *t, resident_storage *recipe) {
   recipe->is_fresh = true;
-  FP8_TRY(fp8_group_add(t, FP8_FIRST, &FP8D_OP(FP8D_OP_ZERO, .x = {&recipe->data->tensor, 1})));
+  FP8_TRY(resident_group_add(t, RESIDENT_FIRST,
+                             &FP8D_OP(FP8D_OP_ZERO, .x = {&recipe->data->tensor, 1})));
   const fp8d_tensor zeros =
       fp8_tensor_narrow(&recipe->data->tensor, (fp8_range){0, recipe->recipe.slots});
-  return fp8_group_add(
-      t, FP8_SECOND,
+  return resident_group_add(
+      t, RESIDENT_SECOND,
       &FP8D_OP(FP8D_OP_COMPUTE_SCALE, .x = {&zeros, 1}, .scale_out = {&recipe->scale->tensor, 1}));
 }
 
@@ -109,34 +111,35 @@ static fp8d_status check_recipe(const fp8d_op *op, fp8d_error *error) {
   return fp8_check_margin(op->margin, error);
 }
 
-fp8d_status fp8_plan_recipe_create(fp8_transaction *t, const fp8d_op *op) {
+fp8d_status resident_plan_recipe_create(resident_transaction *t, const fp8d_op *op) {
   FP8_TRY(check_recipe(op, t->error));
-  const fp8_recipe rules = {.slots = op->slots,
-                            .backward_slots = op->backward_slots,
-                            .history = op->history,
-                            .format = op->format ? op->format : FP8D_E4M3FN,
-                            .backward_format =
-                                op->backward_format ? op->backward_format : FP8D_E5M2,
-                            .margin = op->margin,
-                            .options = op->options,
-                            .epsilon = op->epsilon};
-  fp8_storage *recipe;
-  FP8_TRY(fp8_storage_new_recipe(t->state, &rules, &recipe, t->error));
-  FP8_TRY(fp8_name_storage(t, op->recipe, recipe));
+  const resident_recipe rules = {.slots = op->slots,
+                                 .backward_slots = op->backward_slots,
+                                 .history = op->history,
+                                 .format = op->format ? op->format : FP8D_E4M3FN,
+                                 .backward_format =
+                                     op->backward_format ? op->backward_format : FP8D_E5M2,
+                                 .margin = op->margin,
+                                 .options = op->options,
+                                 .epsilon = op->epsilon};
+  resident_storage *recipe;
+  FP8_TRY(resident_storage_new_recipe(t->state, &rules, &recipe, t->error));
+  FP8_TRY(resident_name_storage(t, op->recipe, recipe));
   const fp8d_tensor forward = fp8_tensor_narrow(&recipe->maxima->tensor, forward_slots(&rules));
   const fp8d_tensor backward = fp8_tensor_narrow(&recipe->maxima->tensor, backward_slots(&rules));
-  FP8_TRY(fp8_group_fill(t, &forward, fp8_format_of(rules.format).max));
-  FP8_TRY(fp8_group_fill(t, &backward, fp8_format_of(rules.backward_format).max));
+  FP8_TRY(resident_group_fill(t, &forward, fp8_format_of(rules.format).max));
+  FP8_TRY(resident_group_fill(t, &backward, fp8_format_of(rules.backward_format).max));
   return reset(t, recipe);
 }
 
-static fp8d_status find_to_write(fp8_transaction *t, const fp8d_op *op, fp8_storage **recipe) {
-  FP8_TRY(fp8_find_recipe(t, op->recipe, recipe));
-  return fp8_claim_hold(t, *recipe, FP8_TO_WRITE);
+static fp8d_status find_to_write(resident_transaction *t, const fp8d_op *op,
+                                 resident_storage **recipe) {
+  FP8_TRY(resident_find_recipe(t, op->recipe, recipe));
+  return resident_claim_hold(t, *recipe, RESIDENT_TO_WRITE);
 }
 
-static fp8d_status update_current(fp8_transaction *t, const fp8_storage *recipe, fp8_range slots,
-                                  fp8d_dtype format) {
+static fp8d_status update_current(resident_transaction *t, const resident_storage *recipe,
+                                  fp8_range slots, fp8d_dtype format) {
   fp8d_tensor *lists = fp8_arena_alloc(t->plan->arena, 2, sizeof *lists);
   if (!lists) return fp8_fail_memory(t->error);
   lists[0] = fp8_tensor_narrow(&recipe->data->tensor, slots);
@@ -147,11 +150,11 @@ static fp8d_status update_current(fp8_transaction *t, const fp8_storage *recipe,
   return fp8_plan_add(t->plan, &op, t->error);
 }
 
-fp8d_status fp8_plan_recipe_update(fp8_transaction *t, const fp8d_op *op) {
-  fp8_storage *recipe;
+fp8d_status resident_plan_recipe_update(resident_transaction *t, const fp8d_op *op) {
+  resident_storage *recipe;
   FP8_TRY(find_to_write(t, op, &recipe));
   recipe->is_fresh = false;
-  const fp8_recipe *rules = &recipe->recipe;
+  const resident_recipe *rules = &recipe->recipe;
   const fp8d_list history = {&recipe->data->tensor, 1};
   if (!rules->history) {
     FP8_TRY(update_current(t, recipe, forward_slots(rules), rules->format));
@@ -165,8 +168,8 @@ fp8d_status fp8_plan_recipe_update(fp8_transaction *t, const fp8d_op *op) {
   return fp8_plan_add(t->plan, &update, t->error);
 }
 
-fp8d_status fp8_plan_recipe_reset(fp8_transaction *t, const fp8d_op *op) {
-  fp8_storage *recipe;
+fp8d_status resident_plan_recipe_reset(resident_transaction *t, const fp8d_op *op) {
+  resident_storage *recipe;
   FP8_TRY(find_to_write(t, op, &recipe));
   return reset(t, recipe);
 }
@@ -175,19 +178,19 @@ typedef struct binding {
   const char *recipe, *tensor;
 } binding;
 
-static void find_binding(void *context, const char *name, const fp8_view *view) {
+static void find_binding(void *context, const char *name, const resident_view *view) {
   binding *found = context;
   const char *recipe = view->storage->scaling.recipe;
   if (!found->tensor && recipe && strcmp(recipe, found->recipe) == 0) found->tensor = name;
 }
 
-fp8d_status fp8_plan_recipe_free(fp8_transaction *t, const fp8d_op *op) {
-  fp8_storage *recipe;
-  FP8_TRY(fp8_find_recipe(t, op->recipe, &recipe));
+fp8d_status resident_plan_recipe_free(resident_transaction *t, const fp8d_op *op) {
+  resident_storage *recipe;
+  FP8_TRY(resident_find_recipe(t, op->recipe, &recipe));
   binding found = {op->recipe};
-  fp8_names_visit(t->state, find_binding, &found);
+  resident_names_visit(t->state, find_binding, &found);
   if (found.tensor)
     return fp8_fail(t->error, FP8D_INVALID, "tensor '%s' is bound to it: free that first",
                     found.tensor);
-  return fp8_name_remove(t, op->recipe);
+  return resident_name_remove(t, op->recipe);
 }

@@ -3,8 +3,8 @@
 
 #include "engine/resident/transaction.h"
 
-fp8_state *fp8_state_new(fp8_backend *backend, int64_t limit) {
-  fp8_state *state = calloc(1, sizeof *state);
+resident_state *resident_state_new(fp8_backend *backend, int64_t limit) {
+  resident_state *state = calloc(1, sizeof *state);
   if (!state) return NULL;
   state->backend = backend;
   state->limit = limit;
@@ -13,86 +13,89 @@ fp8_state *fp8_state_new(fp8_backend *backend, int64_t limit) {
   return state;
 }
 
-void fp8_state_free(fp8_state *state) {
-  fp8_names_free(state);
+void resident_state_free(resident_state *state) {
+  resident_names_free(state);
   pthread_mutex_destroy(&state->planning);
   pthread_mutex_destroy(&state->holding);
   free(state);
 }
 
-bool fp8_state_is_empty(fp8_state *state) { return state->tensors == 0 && state->recipes == 0; }
+bool resident_state_is_empty(resident_state *state) {
+  return state->tensors == 0 && state->recipes == 0;
+}
 
-int64_t fp8_state_bytes(fp8_state *state) {
+int64_t resident_state_bytes(resident_state *state) {
   int64_t bytes = 0;
-  for (int use = 0; use < FP8_USE_COUNT; use++) bytes += state->bytes[use];
+  for (int use = 0; use < RESIDENT_USE_COUNT; use++) bytes += state->bytes[use];
   return bytes;
 }
 
-void fp8_state_add_status(fp8_state *state, json_t *status) {
+void resident_state_add_status(resident_state *state, json_t *status) {
   /* clang-format off */
   json_object_set_new(status, "resident", json_pack("{sI sI sI sI sI sI}",
       "tensors", (json_int_t)state->tensors,
       "recipes", (json_int_t)state->recipes,
-      "bytes", (json_int_t)fp8_state_bytes(state),
-      "data_bytes", (json_int_t)state->bytes[FP8_USE_TENSOR],
-      "transpose_bytes", (json_int_t)state->bytes[FP8_USE_TRANSPOSE],
-      "recipe_bytes", (json_int_t)state->bytes[FP8_USE_RECIPE]));
+      "bytes", (json_int_t)resident_state_bytes(state),
+      "data_bytes", (json_int_t)state->bytes[RESIDENT_USE_TENSOR],
+      "transpose_bytes", (json_int_t)state->bytes[RESIDENT_USE_TRANSPOSE],
+      "recipe_bytes", (json_int_t)state->bytes[RESIDENT_USE_RECIPE]));
   /* clang-format on */
 }
 
-fp8d_status fp8_check_paired(const fp8d_op *op, fp8_role role, fp8d_error *error) {
+fp8d_status resident_check_paired(const fp8d_op *op, fp8_role role, fp8d_error *error) {
   const size_t count = fp8_op_list(op, role)->count;
   if (count == op->x.count) return FP8D_OK;
   return fp8_fail(error, FP8D_INVALID, "%s has %zu tensors, but x has %zu", fp8_role_name(role),
                   count, op->x.count);
 }
 
-fp8d_status fp8_check_whole(const fp8d_tensor *tensor, fp8d_error *error) {
+fp8d_status resident_check_whole(const fp8d_tensor *tensor, fp8d_error *error) {
   if (!tensor->is_shard && tensor->part == FP8D_PART_DATA) return FP8D_OK;
   return fp8_fail(error, FP8D_INVALID, "it must be a whole tensor, not a shard or a part");
 }
 
-static fp8d_status plan_op(fp8_transaction *t, const fp8d_op *op) {
-  static fp8_planner *const planners[FP8_KIND_LIMIT] = {
-      [FP8D_OP_CREATE] = fp8_plan_create,
-      [FP8D_OP_FREE] = fp8_plan_free,
-      [FP8D_OP_WRITE] = fp8_plan_write,
-      [FP8D_OP_READ] = fp8_plan_read,
-      [FP8D_OP_VIEW] = fp8_plan_view,
-      [FP8D_OP_BITCAST] = fp8_plan_view,
-      [FP8D_OP_CLONE] = fp8_plan_clone,
-      [FP8D_OP_SET_LAYOUT] = fp8_plan_set_layout,
-      [FP8D_OP_DESCRIBE] = fp8_plan_describe,
-      [FP8D_OP_RECIPE_CREATE] = fp8_plan_recipe_create,
-      [FP8D_OP_RECIPE_UPDATE] = fp8_plan_recipe_update,
-      [FP8D_OP_RECIPE_RESET] = fp8_plan_recipe_reset,
-      [FP8D_OP_RECIPE_FREE] = fp8_plan_recipe_free,
+static fp8d_status plan_op(resident_transaction *t, const fp8d_op *op) {
+  static resident_planner *const planners[FP8_KIND_LIMIT] = {
+      [FP8D_OP_CREATE] = resident_plan_create,
+      [FP8D_OP_FREE] = resident_plan_free,
+      [FP8D_OP_WRITE] = resident_plan_write,
+      [FP8D_OP_READ] = resident_plan_read,
+      [FP8D_OP_VIEW] = resident_plan_view,
+      [FP8D_OP_BITCAST] = resident_plan_view,
+      [FP8D_OP_CLONE] = resident_plan_clone,
+      [FP8D_OP_SET_LAYOUT] = resident_plan_set_layout,
+      [FP8D_OP_DESCRIBE] = resident_plan_describe,
+      [FP8D_OP_RECIPE_CREATE] = resident_plan_recipe_create,
+      [FP8D_OP_RECIPE_UPDATE] = resident_plan_recipe_update,
+      [FP8D_OP_RECIPE_RESET] = resident_plan_recipe_reset,
+      [FP8D_OP_RECIPE_FREE] = resident_plan_recipe_free,
   };
   if (op->kind == FP8D_OP_STATUS) return FP8D_OK;
   if (op->kind == FP8D_OP_SNAPSHOT)
     return fp8_fail(t->error, FP8D_UNSUPPORTED, "only a daemon with --state-dir takes snapshots");
-  FP8_TRY(planners[op->kind] ? planners[op->kind](t, op) : fp8_plan_compute(t, op));
-  return fp8_groups_flush(t);
+  FP8_TRY(planners[op->kind] ? planners[op->kind](t, op) : resident_plan_compute(t, op));
+  return resident_groups_flush(t);
 }
 
 /* Only the names that a batch leaves behind count. Loading needs some for a moment, and a tenant
  * that was saved at its limit must come back. */
-static fp8d_status check_new_names(fp8_state *state, int64_t before, fp8d_error *error) {
+static fp8d_status check_new_names(resident_state *state, int64_t before, fp8d_error *error) {
   const int64_t more = state->name_bytes - before;
   state->name_bytes = before;
-  if (more > 0) FP8_TRY(fp8_check_resident_limit(state, more, error));
+  if (more > 0) FP8_TRY(resident_check_resident_limit(state, more, error));
   state->name_bytes += more;
   return FP8D_OK;
 }
 
-fp8d_status fp8_state_plan(fp8_state *state, const fp8d_op *ops, size_t count, fp8_plan *plan,
-                           fp8_meter *meter, fp8_claim **claim, char **report, fp8d_error *error) {
-  fp8_transaction t = {.state = state, .plan = plan, .meter = meter, .error = error};
+fp8d_status resident_state_plan(resident_state *state, const fp8d_op *ops, size_t count,
+                                fp8_plan *plan, resident_budget *budget, resident_claim **claim,
+                                char **report, fp8d_error *error) {
+  resident_transaction t = {.state = state, .plan = plan, .budget = budget, .error = error};
   for (size_t i = 0; i < count; i++)
     if (ops[i].kind == FP8D_OP_DESCRIBE) t.reporter = &ops[i];
   pthread_mutex_lock(&state->planning);
   const int64_t name_bytes = state->name_bytes;
-  fp8d_status status = fp8_claim_begin(&t);
+  fp8d_status status = resident_claim_begin(&t);
   for (size_t i = 0; !status && i < count; i++) {
     status = plan_op(&t, &ops[i]);
     if (status) fp8_error_name_op(error, ops, i);
@@ -100,14 +103,14 @@ fp8d_status fp8_state_plan(fp8_state *state, const fp8d_op *ops, size_t count, f
   if (!status) status = check_new_names(state, name_bytes, error);
   if (status) {
     state->name_bytes = name_bytes;
-    if (t.claim) fp8_claim_undo(t.claim);
+    if (t.claim) resident_claim_undo(t.claim);
     free(t.report);
   } else {
-    fp8_claim_commit(t.claim);
+    resident_claim_commit(t.claim);
     *claim = t.claim;
     *report = t.report;
   }
-  fp8_names_prune(&t);
+  resident_names_prune(&t);
   pthread_mutex_unlock(&state->planning);
   return status;
 }

@@ -4,8 +4,8 @@
 
 enum { NAME_OVERHEAD = 1024 };
 
-fp8d_status fp8_check_resident_limit(fp8_state *state, int64_t bytes, fp8d_error *error) {
-  const int64_t held = fp8_state_bytes(state) + state->name_bytes;
+fp8d_status resident_check_resident_limit(resident_state *state, int64_t bytes, fp8d_error *error) {
+  const int64_t held = resident_state_bytes(state) + state->name_bytes;
   if (!state->limit || bytes <= state->limit - held) return FP8D_OK;
   return fp8_fail(
       error, FP8D_LIMIT,
@@ -17,26 +17,26 @@ static size_t allocated_bytes(const fp8d_tensor *tensor) {
   return (size_t)fp8_max(fp8_tensor_bytes(tensor), 1);
 }
 
-fp8d_status fp8_buffer_new(fp8_state *state, fp8_use use, const fp8d_tensor *like,
-                           fp8_buffer **buffer, fp8d_error *error) {
+fp8d_status resident_buffer_new(resident_state *state, resident_use use, const fp8d_tensor *like,
+                                resident_buffer **buffer, fp8d_error *error) {
   fp8_backend *backend = state->backend;
   fp8d_tensor tensor = {.dtype = like->dtype, .rank = like->rank, .place = backend->place};
   memcpy(tensor.shape, like->shape, (size_t)like->rank * sizeof *like->shape);
-  FP8_TRY(fp8_check_resident_limit(state, fp8_tensor_bytes(&tensor), error));
+  FP8_TRY(resident_check_resident_limit(state, fp8_tensor_bytes(&tensor), error));
   FP8_TRY(backend->methods->alloc(backend, allocated_bytes(&tensor), &tensor.data, error));
-  fp8_buffer *made = malloc(sizeof *made);
+  resident_buffer *made = malloc(sizeof *made);
   if (!made) {
     backend->methods->free(backend, tensor.data, allocated_bytes(&tensor));
     return fp8_fail_memory(error);
   }
-  *made = (fp8_buffer){state, use, tensor};
+  *made = (resident_buffer){state, use, tensor};
   state->bytes[use] += fp8_tensor_bytes(&tensor);
   *buffer = made;
   return FP8D_OK;
 }
 
-void fp8_buffer_free(void *buffer) {
-  fp8_buffer *self = buffer;
+void resident_buffer_free(void *buffer) {
+  resident_buffer *self = buffer;
   if (!self) return;
   fp8_backend *backend = self->state->backend;
   backend->methods->free(backend, self->tensor.data, allocated_bytes(&self->tensor));
@@ -44,47 +44,51 @@ void fp8_buffer_free(void *buffer) {
   free(self);
 }
 
-static fp8d_status add_scales(fp8_storage *storage, const fp8_scaling *scaling, fp8d_error *error) {
+static fp8d_status add_scales(resident_storage *storage, const resident_scaling *scaling,
+                              fp8d_error *error) {
   storage->scaling = *scaling;
   storage->scaling.recipe = scaling->recipe ? strdup(scaling->recipe) : NULL;
   if (scaling->recipe && !storage->scaling.recipe) return fp8_fail_memory(error);
   storage->whole.scaled = true;
   fp8d_tensor scales = {.dtype = FP8D_F32};
   fp8_scale_shape(&storage->data->tensor, scaling->tile, &scales);
-  FP8_TRY(fp8_buffer_new(storage->state, FP8_USE_TENSOR, &scales, &storage->scale, error));
+  FP8_TRY(
+      resident_buffer_new(storage->state, RESIDENT_USE_TENSOR, &scales, &storage->scale, error));
   if (scaling->options & FP8D_MX) scales.dtype = FP8D_E8M0;
-  return fp8_buffer_new(storage->state, FP8_USE_TENSOR, &scales, &storage->scale_inv, error);
+  return resident_buffer_new(storage->state, RESIDENT_USE_TENSOR, &scales, &storage->scale_inv,
+                             error);
 }
 
-static fp8d_status add_slots(fp8_storage *storage, const fp8_recipe *recipe, fp8d_error *error) {
+static fp8d_status add_slots(resident_storage *storage, const resident_recipe *recipe,
+                             fp8d_error *error) {
   storage->recipe = *recipe;
   const fp8d_tensor slots = fp8_vector(FP8D_F32, recipe->slots, NULL);
-  FP8_TRY(fp8_buffer_new(storage->state, FP8_USE_RECIPE, &slots, &storage->scale, error));
-  return fp8_buffer_new(storage->state, FP8_USE_RECIPE, &slots, &storage->maxima, error);
+  FP8_TRY(resident_buffer_new(storage->state, RESIDENT_USE_RECIPE, &slots, &storage->scale, error));
+  return resident_buffer_new(storage->state, RESIDENT_USE_RECIPE, &slots, &storage->maxima, error);
 }
 
-static void free_storage(fp8_storage *storage) {
-  fp8_buffer_free(storage->data);
-  fp8_buffer_free(storage->scale);
-  fp8_buffer_free(storage->scale_inv);
-  fp8_buffer_free(storage->transposed);
-  fp8_buffer_free(storage->transposed_scale_inv);
-  fp8_buffer_free(storage->maxima);
+static void free_storage(resident_storage *storage) {
+  resident_buffer_free(storage->data);
+  resident_buffer_free(storage->scale);
+  resident_buffer_free(storage->scale_inv);
+  resident_buffer_free(storage->transposed);
+  resident_buffer_free(storage->transposed_scale_inv);
+  resident_buffer_free(storage->maxima);
   free((char *)storage->scaling.recipe);
   free(storage);
 }
 
-static fp8d_status new_storage(fp8_state *state, const fp8d_tensor *like,
-                               const fp8_scaling *scaling, const fp8_recipe *recipe,
-                               fp8_storage **storage, fp8d_error *error) {
-  fp8_storage *made = calloc(1, sizeof *made);
+static fp8d_status new_storage(resident_state *state, const fp8d_tensor *like,
+                               const resident_scaling *scaling, const resident_recipe *recipe,
+                               resident_storage **storage, fp8d_error *error) {
+  resident_storage *made = calloc(1, sizeof *made);
   if (!made) return fp8_fail_memory(error);
   made->state = state;
   made->references = 1;
   made->id = ++state->serial;
-  fp8d_status status =
-      fp8_buffer_new(state, recipe ? FP8_USE_RECIPE : FP8_USE_TENSOR, like, &made->data, error);
-  if (!status) made->whole = (fp8_view){made, made->data->tensor};
+  fp8d_status status = resident_buffer_new(
+      state, recipe ? RESIDENT_USE_RECIPE : RESIDENT_USE_TENSOR, like, &made->data, error);
+  if (!status) made->whole = (resident_view){made, made->data->tensor};
   if (!status && scaling) status = add_scales(made, scaling, error);
   if (!status && recipe) status = add_slots(made, recipe, error);
   if (status)
@@ -94,13 +98,14 @@ static fp8d_status new_storage(fp8_state *state, const fp8d_tensor *like,
   return status;
 }
 
-fp8d_status fp8_storage_new(fp8_state *state, const fp8d_tensor *like, const fp8_scaling *scaling,
-                            fp8_storage **storage, fp8d_error *error) {
+fp8d_status resident_storage_new(resident_state *state, const fp8d_tensor *like,
+                                 const resident_scaling *scaling, resident_storage **storage,
+                                 fp8d_error *error) {
   return new_storage(state, like, scaling, NULL, storage, error);
 }
 
-fp8d_status fp8_storage_new_recipe(fp8_state *state, const fp8_recipe *recipe,
-                                   fp8_storage **storage, fp8d_error *error) {
+fp8d_status resident_storage_new_recipe(resident_state *state, const resident_recipe *recipe,
+                                        resident_storage **storage, fp8d_error *error) {
   const fp8d_tensor history = {.dtype = FP8D_F32,
                                .place = FP8D_TEMP,
                                .rank = 2,
@@ -109,21 +114,21 @@ fp8d_status fp8_storage_new_recipe(fp8_state *state, const fp8_recipe *recipe,
   return new_storage(state, &history, NULL, recipe, storage, error);
 }
 
-void fp8_storage_release(fp8_storage *storage) {
+void resident_storage_release(resident_storage *storage) {
   if (--storage->references == 0) free_storage(storage);
 }
 
-static atomic_llong *count_of(const fp8_storage *storage) {
-  return fp8_is_recipe(storage) ? &storage->state->recipes : &storage->state->tensors;
+static atomic_llong *count_of(const resident_storage *storage) {
+  return resident_is_recipe(storage) ? &storage->state->recipes : &storage->state->tensors;
 }
 
-fp8d_status fp8_view_new(const fp8_view *like, const char *name, fp8_view **view,
-                         fp8d_error *error) {
-  fp8_storage *storage = like->storage;
+fp8d_status resident_view_new(const resident_view *like, const char *name, resident_view **view,
+                              fp8d_error *error) {
+  resident_storage *storage = like->storage;
   const char *recipe = storage->scaling.recipe;
   const int64_t name_bytes =
       NAME_OVERHEAD + (int64_t)(strlen(name) + (recipe ? strlen(recipe) : 0));
-  fp8_view *made = malloc(sizeof *made);
+  resident_view *made = malloc(sizeof *made);
   if (!made) return fp8_fail_memory(error);
   *made = *like;
   made->name_bytes = name_bytes;
@@ -133,23 +138,23 @@ fp8d_status fp8_view_new(const fp8_view *like, const char *name, fp8_view **view
   return FP8D_OK;
 }
 
-void fp8_view_free(void *view) {
-  fp8_view *self = view;
+void resident_view_free(void *view) {
+  resident_view *self = view;
   if (!self) return;
   --*count_of(self->storage);
-  fp8_storage_release(self->storage);
+  resident_storage_release(self->storage);
   free(self);
 }
 
-fp8d_tensor fp8_storage_shard(const fp8_storage *storage, const fp8d_tensor *tensor) {
+fp8d_tensor resident_storage_shard(const resident_storage *storage, const fp8d_tensor *tensor) {
   const fp8d_tensor *whole = &storage->data->tensor;
   const fp8_range range = {(char *)tensor->data - (char *)whole->data, fp8_tensor_bytes(tensor)};
   return range.count == fp8_tensor_elements(whole) ? *whole : fp8_tensor_narrow(whole, range);
 }
 
-fp8d_tensor fp8_view_scales(const fp8_view *view, const fp8_buffer *scales) {
+fp8d_tensor resident_view_scales(const resident_view *view, const resident_buffer *scales) {
   const fp8d_tile tile = view->storage->scaling.tile;
-  const fp8d_tensor shard = fp8_storage_shard(view->storage, &view->tensor);
+  const fp8d_tensor shard = resident_storage_shard(view->storage, &view->tensor);
   fp8d_tensor own = fp8_tensor_narrow(&scales->tensor, fp8_tensor_tiles(&shard, tile));
   own.is_shard = false;
   fp8_scale_shape(&view->tensor, tile, &own);

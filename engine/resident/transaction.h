@@ -5,129 +5,145 @@
 
 #include "engine/resident/storage.h"
 
-enum { FP8_MAX_GROUPS = 32 };
+enum { RESIDENT_MAX_GROUPS = 32 };
 
-typedef struct fp8_transaction {
-  fp8_state *state;
+typedef struct resident_transaction {
+  resident_state *state;
   fp8_plan *plan;
-  fp8_meter *meter;
-  fp8_claim *claim;
+  resident_budget *budget;
+  resident_claim *claim;
   fp8d_error *error;
-  fp8_name *touched;
+  resident_name *touched;
   char *report;
   const fp8d_op *reporter; /* the last FP8D_OP_DESCRIBE; the others are only checked */
 
-  struct fp8_group *groups[FP8_MAX_GROUPS];
+  struct resident_group *groups[RESIDENT_MAX_GROUPS];
   size_t group_count;
   int64_t groups_serial;
-} fp8_transaction;
+} resident_transaction;
 
 /* ---- claim.c --------------------------------------------------------------------------------- */
 
-typedef enum fp8_intent { FP8_TO_READ, FP8_TO_WRITE, FP8_TO_FILL } fp8_intent;
+typedef enum resident_intent {
+  RESIDENT_TO_READ,
+  RESIDENT_TO_WRITE,
+  RESIDENT_TO_FILL
+} resident_intent;
 
-fp8d_status fp8_claim_begin(fp8_transaction *t);
-fp8d_status fp8_claim_hold(fp8_transaction *t, fp8_storage *storage, fp8_intent intent);
+fp8d_status resident_claim_begin(resident_transaction *t);
+fp8d_status resident_claim_hold(resident_transaction *t, resident_storage *storage,
+                                resident_intent intent);
 /* Stores `value` at `place`, and takes it over even on failure. What was there is freed when the
  * batch ends, after all earlier users. */
-fp8d_status fp8_claim_replace(fp8_transaction *t, void *place, void *value,
-                              void (*destroy)(void *value));
-void fp8_claim_commit(fp8_claim *claim);
-void fp8_claim_undo(fp8_claim *claim);
+fp8d_status resident_claim_replace(resident_transaction *t, void *place, void *value,
+                                   void (*destroy)(void *value));
+void resident_claim_commit(resident_claim *claim);
+void resident_claim_undo(resident_claim *claim);
 
 /* ---- names.c --------------------------------------------------------------------------------- */
 
-fp8d_status fp8_find_tensor(fp8_transaction *t, const char *name, fp8_view **view);
-fp8d_status fp8_find_recipe(fp8_transaction *t, const char *name, fp8_storage **recipe);
-fp8d_status fp8_name_add(fp8_transaction *t, const char *name, const fp8_view *like);
+fp8d_status resident_find_tensor(resident_transaction *t, const char *name, resident_view **view);
+fp8d_status resident_find_recipe(resident_transaction *t, const char *name,
+                                 resident_storage **recipe);
+fp8d_status resident_name_add(resident_transaction *t, const char *name, const resident_view *like);
 /* Names new storage, to be filled by this batch, and takes over the caller's reference. */
-fp8d_status fp8_name_storage(fp8_transaction *t, const char *name, fp8_storage *storage);
-fp8d_status fp8_name_remove(fp8_transaction *t, const char *name); /* one that was found */
+fp8d_status resident_name_storage(resident_transaction *t, const char *name,
+                                  resident_storage *storage);
+fp8d_status resident_name_remove(resident_transaction *t,
+                                 const char *name); /* one that was found */
 /* In the order of their bytes. */
-typedef void fp8_visitor(void *context, const char *name, const fp8_view *view);
-void fp8_names_visit(fp8_state *state, fp8_visitor *visit, void *context);
-void fp8_names_prune(fp8_transaction *t);
-void fp8_names_free(fp8_state *state);
+typedef void resident_visitor(void *context, const char *name, const resident_view *view);
+void resident_names_visit(resident_state *state, resident_visitor *visit, void *context);
+void resident_names_prune(resident_transaction *t);
+void resident_names_free(resident_state *state);
 
 /* ---- bind.c ---------------------------------------------------------------------------------- */
 
 /* An operation with pointers for its resident tensors. */
-typedef struct fp8_bound {
+typedef struct resident_bound {
   fp8d_op op;
   const fp8d_op *given;
   /* By role and index: the view whose data a tensor is, or NULL. NULL for a role without any. */
-  fp8_view **views[FP8_ROLE_COUNT];
-} fp8_bound;
+  resident_view **views[FP8_ROLE_COUNT];
+} resident_bound;
 
 /* Also holds their storage, as the operation reads or writes it. */
-fp8d_status fp8_bind(fp8_transaction *t, const fp8d_op *op, fp8_bound *bound);
+fp8d_status resident_bind(resident_transaction *t, const fp8d_op *op, resident_bound *bound);
 
-static inline fp8_view *fp8_scaled_view(const fp8_bound *bound, fp8_role role, size_t index) {
-  fp8_view *view = bound->views[role] ? bound->views[role][index] : NULL;
+static inline resident_view *resident_scaled_view(const resident_bound *bound, fp8_role role,
+                                                  size_t index) {
+  resident_view *view = bound->views[role] ? bound->views[role][index] : NULL;
   return view && view->scaled ? view : NULL;
 }
 
 /* Calls `each` for every index of a list, and names the tensor at which it fails. */
-typedef fp8d_status fp8_each(fp8_transaction *t, const fp8_bound *bound, size_t index);
-fp8d_status fp8_for_each(fp8_transaction *t, const fp8_bound *bound, fp8_role role, fp8_each *each);
+typedef fp8d_status resident_each(resident_transaction *t, const resident_bound *bound,
+                                  size_t index);
+fp8d_status resident_for_each(resident_transaction *t, const resident_bound *bound, fp8_role role,
+                              resident_each *each);
 
 /* ---- groups.c: like work on many tensors, gathered into few operations ----------------------- */
 
 /* Work of a later phase may read what an earlier one wrote. */
-typedef enum fp8_phase {
-  FP8_WIDEN, /* the tiles that a partial write touches, to floats */
-  FP8_MERGE, /* the new values into those */
-  FP8_FIRST,
-  FP8_SECOND,
-  FP8_LAST
-} fp8_phase;
+typedef enum resident_phase {
+  RESIDENT_WIDEN, /* the tiles that a partial write touches, to floats */
+  RESIDENT_MERGE, /* the new values into those */
+  RESIDENT_FIRST,
+  RESIDENT_SECOND,
+  RESIDENT_LAST
+} resident_phase;
 
 /* `single` has at most one tensor in each list, which is copied. */
-fp8d_status fp8_group_add(fp8_transaction *t, fp8_phase phase, const fp8d_op *single);
-fp8d_status fp8_group_copy(fp8_transaction *t, const fp8d_tensor *from, const fp8d_tensor *to);
+fp8d_status resident_group_add(resident_transaction *t, resident_phase phase,
+                               const fp8d_op *single);
+fp8d_status resident_group_copy(resident_transaction *t, const fp8d_tensor *from,
+                                const fp8d_tensor *to);
 /* Sets every element of an F32 or E8M0 tensor to a positive `value`, a power of two for E8M0. */
-fp8d_status fp8_group_fill(fp8_transaction *t, const fp8d_tensor *tensor, float value);
+fp8d_status resident_group_fill(resident_transaction *t, const fp8d_tensor *tensor, float value);
 /* Call before adding work that writes `storage`: one operation cannot write its transpose twice. */
-fp8d_status fp8_group_writes(fp8_transaction *t, fp8_storage *storage);
-fp8d_status fp8_groups_flush(fp8_transaction *t);
+fp8d_status resident_group_writes(resident_transaction *t, resident_storage *storage);
+fp8d_status resident_groups_flush(resident_transaction *t);
 
 /* ---- cast.c: FP8 tensors, one at a time, into groups ----------------------------------------- */
 
 /* Quantizes the floats of `request.x` into `request.out`, a pointer into `view`. It takes the
  * request's scale, amax, stats, flag, skip and recipe, and all else from the storage. A tile that
  * is written in part is quantized anew from its old and new values. */
-fp8d_status fp8_cast_into(fp8_transaction *t, const fp8_view *view, fp8d_op request);
-fp8d_status fp8_cast_from(fp8_transaction *t, const fp8_view *view, const fp8d_tensor *codes,
-                          const fp8d_tensor *out, fp8d_list skip);
+fp8d_status resident_cast_into(resident_transaction *t, const resident_view *view, fp8d_op request);
+fp8d_status resident_cast_from(resident_transaction *t, const resident_view *view,
+                               const fp8d_tensor *codes, const fp8d_tensor *out, fp8d_list skip);
 /* Brings a kept transpose up to date after `written` has changed. */
-fp8d_status fp8_refresh_transpose(fp8_transaction *t, const fp8_storage *storage,
-                                  const fp8d_tensor *written);
-fp8d_status fp8_refresh_transposed_scales(fp8_transaction *t, const fp8_storage *storage);
+fp8d_status resident_refresh_transpose(resident_transaction *t, const resident_storage *storage,
+                                       const fp8d_tensor *written);
+fp8d_status resident_refresh_transposed_scales(resident_transaction *t,
+                                               const resident_storage *storage);
 
 /* ---- recipes.c ------------------------------------------------------------------------------- */
 
-fp8d_status fp8_recipe_check_slots(const char *name, const fp8_storage *recipe, int64_t first,
-                                   int64_t count, fp8d_error *error);
-fp8d_status fp8_recipe_check_format(const char *name, const fp8_storage *recipe, int64_t slot,
-                                    fp8d_dtype format, fp8d_error *error);
+fp8d_status resident_recipe_check_slots(const char *name, const resident_storage *recipe,
+                                        int64_t first, int64_t count, fp8d_error *error);
+fp8d_status resident_recipe_check_format(const char *name, const resident_storage *recipe,
+                                         int64_t slot, fp8d_dtype format, fp8d_error *error);
 /* Fails if the operation has a rule for deriving scales that the recipe would ignore. */
-fp8d_status fp8_recipe_check_rule(const fp8d_op *op, const fp8_storage *recipe, fp8d_error *error);
+fp8d_status resident_recipe_check_rule(const fp8d_op *op, const resident_storage *recipe,
+                                       fp8d_error *error);
 /* Replaces the recipe of a quantize or Adam step by what it stands for. */
-fp8d_status fp8_recipe_apply(fp8_transaction *t, fp8d_op *op);
+fp8d_status resident_recipe_apply(resident_transaction *t, fp8d_op *op);
 
 /* ---- The operations -------------------------------------------------------------------------- */
 
-typedef fp8d_status fp8_planner(fp8_transaction *t, const fp8d_op *op);
+typedef fp8d_status resident_planner(resident_transaction *t, const fp8d_op *op);
 
-fp8_planner fp8_plan_compute;
-fp8_planner fp8_plan_create, fp8_plan_free, fp8_plan_clone, fp8_plan_set_layout;
-fp8_planner fp8_plan_write, fp8_plan_read;
-fp8_planner fp8_plan_view;
-fp8_planner fp8_plan_describe;
-fp8_planner fp8_plan_recipe_create, fp8_plan_recipe_update, fp8_plan_recipe_reset,
-    fp8_plan_recipe_free;
+resident_planner resident_plan_compute;
+resident_planner resident_plan_create, resident_plan_free, resident_plan_clone,
+    resident_plan_set_layout;
+resident_planner resident_plan_write, resident_plan_read;
+resident_planner resident_plan_view;
+resident_planner resident_plan_describe;
+resident_planner resident_plan_recipe_create, resident_plan_recipe_update,
+    resident_plan_recipe_reset, resident_plan_recipe_free;
 
 /* Fails unless `role` has as many tensors as x. */
-fp8d_status fp8_check_paired(const fp8d_op *op, fp8_role role, fp8d_error *error);
+fp8d_status resident_check_paired(const fp8d_op *op, fp8_role role, fp8d_error *error);
 /* Fails unless the descriptor names a whole tensor: no shard, no part. */
-fp8d_status fp8_check_whole(const fp8d_tensor *tensor, fp8d_error *error);
+fp8d_status resident_check_whole(const fp8d_tensor *tensor, fp8d_error *error);

@@ -2,7 +2,7 @@
 #include "engine/resident/transaction.h"
 
 /* Every list has a tensor for each of x, but that single scales may come packed. */
-static fp8d_status check_lists(fp8_transaction *t, const fp8d_op *op) {
+static fp8d_status check_lists(resident_transaction *t, const fp8d_op *op) {
   const fp8_op_info *info = fp8_op_info_of(op->kind);
   for (size_t i = 0; i < info->operand_count; i++) {
     const fp8_operand *operand = &info->operands[i];
@@ -12,7 +12,7 @@ static fp8d_status check_lists(fp8_transaction *t, const fp8d_op *op) {
         operand->form == FP8_FORM_TILED || operand->form == FP8_FORM_TRANSPOSED_TILED;
     if (scales && list->count == 1 && fp8_tensor_range(list->tensors).count == (int64_t)op->x.count)
       continue;
-    FP8_TRY(fp8_check_paired(op, operand->role, t->error));
+    FP8_TRY(resident_check_paired(op, operand->role, t->error));
   }
   if (op->flag.count > 1)
     return fp8_fail(t->error, FP8D_INVALID, "flag has %zu tensors, but takes one", op->flag.count);
@@ -22,14 +22,14 @@ static fp8d_status check_lists(fp8_transaction *t, const fp8d_op *op) {
   return FP8D_OK;
 }
 
-static bool entry_of(const fp8_bound *bound, fp8_role role, size_t index, fp8d_tensor *entry) {
+static bool entry_of(const resident_bound *bound, fp8_role role, size_t index, fp8d_tensor *entry) {
   if (!fp8_op_list(&bound->op, role)->count) return false;
   *entry = fp8_operand_entry(&bound->op, fp8_operand_of(bound->op.kind, role), index);
   return true;
 }
 
 /* Checks the caller's tensor in `role` against the stored one. */
-static fp8d_status check_same(fp8_transaction *t, fp8_role role, const fp8d_tensor *callers,
+static fp8d_status check_same(resident_transaction *t, fp8_role role, const fp8d_tensor *callers,
                               const fp8d_tensor *stored) {
   fp8d_status status = fp8_check_like(callers, stored, t->error);
   if (!status && callers->dtype != stored->dtype)
@@ -40,143 +40,146 @@ static fp8d_status check_same(fp8_transaction *t, fp8_role role, const fp8d_tens
 }
 
 /* The scales of the tiles that `codes`, a view or a shard of it, touches. */
-static fp8d_tensor scales_of(const fp8_view *view, const fp8d_tensor *codes,
-                             const fp8_buffer *buffer) {
-  const fp8d_tensor scales = fp8_view_scales(view, buffer);
+static fp8d_tensor scales_of(const resident_view *view, const fp8d_tensor *codes,
+                             const resident_buffer *buffer) {
+  const fp8d_tensor scales = resident_view_scales(view, buffer);
   if (!codes->is_shard) return scales;
   return fp8_tensor_narrow(&scales, fp8_tensor_tiles(codes, view->storage->scaling.tile));
 }
 
-static fp8d_status move_plain(fp8_transaction *t, const fp8d_tensor *from, const fp8d_tensor *to,
-                              fp8d_list flag) {
+static fp8d_status move_plain(resident_transaction *t, const fp8d_tensor *from,
+                              const fp8d_tensor *to, fp8d_list flag) {
   const bool floats = fp8_is_float(from->dtype) && fp8_is_float(to->dtype);
   if (floats && (from->dtype != to->dtype || flag.count))
-    return fp8_group_add(
-        t, FP8_FIRST,
+    return resident_group_add(
+        t, RESIDENT_FIRST,
         &FP8D_OP(FP8D_OP_SCALE, .x = {from, 1}, .out = {to, 1}, .flag = flag, .factor = 1));
-  if (from->dtype == to->dtype) return fp8_group_copy(t, from, to);
+  if (from->dtype == to->dtype) return resident_group_copy(t, from, to);
   return fp8_fail(t->error, FP8D_INVALID, "%s data cannot become %s here%s",
                   fp8d_dtype_name(from->dtype), fp8d_dtype_name(to->dtype),
                   fp8_is_fp8(from->dtype) ? ": dequantize or convert it with its scales" : "");
 }
 
 /* scale = 1 / scale_inv. An E8M0 one is first widened, by dequantizing ones with it. */
-static fp8d_status derive_scale(fp8_transaction *t, const fp8d_tensor *given,
+static fp8d_status derive_scale(resident_transaction *t, const fp8d_tensor *given,
                                 const fp8d_tensor *scale) {
   const int64_t count = fp8_tensor_range(given).count;
   fp8d_tensor inverse = fp8_vector(given->dtype, count, given->data);
   inverse.place = given->place;
   if (given->dtype == FP8D_E8M0) {
     enum { E4M3FN_ONE = 0x38 };
-    FP8_TRY(fp8_meter_charge(t->meter, (uint64_t)count, t->error));
+    FP8_TRY(resident_budget_charge(t->budget, (uint64_t)count, t->error));
     void *codes = fp8_arena_alloc(t->plan->arena, (size_t)count, 1);
     if (!codes) return fp8_fail_memory(t->error);
     const fp8d_tensor ones =
         fp8_vector(FP8D_E4M3FN, count, memset(codes, E4M3FN_ONE, (size_t)count));
     fp8d_tensor widened = fp8_vector(FP8D_F32, count, NULL);
     FP8_TRY(fp8_plan_scratch(t->plan, &widened, t->error));
-    FP8_TRY(fp8_group_add(t, FP8_FIRST,
-                          &FP8D_OP(FP8D_OP_DEQUANTIZE, .x = {&ones, 1}, .out = {&widened, 1},
-                                   .scale_inv = {&inverse, 1}, .tile = {1, 1})));
+    FP8_TRY(resident_group_add(t, RESIDENT_FIRST,
+                               &FP8D_OP(FP8D_OP_DEQUANTIZE, .x = {&ones, 1}, .out = {&widened, 1},
+                                        .scale_inv = {&inverse, 1}, .tile = {1, 1})));
     inverse = widened;
   }
-  return fp8_group_add(t, FP8_SECOND,
-                       &FP8D_OP(FP8D_OP_COMPUTE_SCALE, .x = {&inverse, 1}, .scale_inv = {scale, 1},
-                                .options = FP8D_FROM_SCALE));
+  return resident_group_add(t, RESIDENT_SECOND,
+                            &FP8D_OP(FP8D_OP_COMPUTE_SCALE, .x = {&inverse, 1},
+                                     .scale_inv = {scale, 1}, .options = FP8D_FROM_SCALE));
 }
 
-static fp8d_status write_scales(fp8_transaction *t, const fp8_bound *bound, size_t index) {
-  const fp8_view *view = fp8_scaled_view(bound, FP8_OUT, index);
+static fp8d_status write_scales(resident_transaction *t, const resident_bound *bound,
+                                size_t index) {
+  const resident_view *view = resident_scaled_view(bound, FP8_OUT, index);
   const fp8d_tensor *out = &bound->op.out.tensors[index];
   fp8d_tensor given;
   if (!view || !fp8_is_fp8(bound->op.x.tensors[index].dtype) ||
       !entry_of(bound, FP8_SCALE_INV, index, &given))
     return fp8_fail(t->error, FP8D_INVALID,
                     "scales are written as scale_inv, with FP8 codes, to an FP8 tensor");
-  const fp8_storage *storage = view->storage;
-  const fp8d_tensor shard = fp8_storage_shard(storage, out);
+  const resident_storage *storage = view->storage;
+  const fp8d_tensor shard = resident_storage_shard(storage, out);
   if (!fp8_holds_whole_tiles(&shard, storage->scaling.tile))
     return fp8_fail(t->error, FP8D_INVALID, "new scales need a write of whole tiles");
 
   const fp8d_tensor inverse = scales_of(view, out, storage->scale_inv);
   const fp8d_tensor scale = scales_of(view, out, storage->scale);
   FP8_TRY(check_same(t, FP8_SCALE_INV, &given, &inverse));
-  FP8_TRY(fp8_group_copy(t, &given, &inverse));
+  FP8_TRY(resident_group_copy(t, &given, &inverse));
   if (!entry_of(bound, FP8_SCALE, index, &given)) return derive_scale(t, &given, &scale);
   FP8_TRY(check_same(t, FP8_SCALE, &given, &scale));
-  return fp8_group_copy(t, &given, &scale);
+  return resident_group_copy(t, &given, &scale);
 }
 
-static fp8d_status write_one(fp8_transaction *t, const fp8_bound *bound, size_t index) {
+static fp8d_status write_one(resident_transaction *t, const resident_bound *bound, size_t index) {
   const fp8d_op *op = &bound->op;
   const fp8d_tensor *x = &op->x.tensors[index];
   const fp8d_tensor *out = &op->out.tensors[index];
-  const fp8_view *view = bound->views[FP8_OUT][index];
+  const resident_view *view = bound->views[FP8_OUT][index];
   const bool with_scales = op->scale.count || op->scale_inv.count;
   if (fp8_check_like(x, out, t->error) != FP8D_OK) return check_same(t, FP8_X, x, out);
-  if (fp8_scaled_view(bound, FP8_X, index))
+  if (resident_scaled_view(bound, FP8_X, index))
     return fp8_fail(t->error, FP8D_INVALID, "x is a resident FP8 tensor: clone or convert it");
   if (view && view->scaled && fp8_is_float(x->dtype) && !with_scales)
-    return fp8_cast_into(t, view, (fp8d_op){.x = {x, 1}, .out = {out, 1}, .flag = op->flag});
+    return resident_cast_into(t, view, (fp8d_op){.x = {x, 1}, .out = {out, 1}, .flag = op->flag});
 
   if (with_scales && !view) return fp8_fail(t->error, FP8D_INVALID, "it has no scales");
-  if (view) FP8_TRY(fp8_group_writes(t, view->storage));
+  if (view) FP8_TRY(resident_group_writes(t, view->storage));
   if (with_scales) FP8_TRY(write_scales(t, bound, index));
   FP8_TRY(move_plain(t, x, out, op->flag));
-  if (with_scales) FP8_TRY(fp8_refresh_transposed_scales(t, view->storage));
-  return view ? fp8_refresh_transpose(t, view->storage, out) : FP8D_OK;
+  if (with_scales) FP8_TRY(resident_refresh_transposed_scales(t, view->storage));
+  return view ? resident_refresh_transpose(t, view->storage, out) : FP8D_OK;
 }
 
-static fp8d_status write_scales_alone(fp8_transaction *t, const fp8_bound *bound, size_t index) {
-  const fp8_view *view = fp8_scaled_view(bound, FP8_OUT, index);
+static fp8d_status write_scales_alone(resident_transaction *t, const resident_bound *bound,
+                                      size_t index) {
+  const resident_view *view = resident_scaled_view(bound, FP8_OUT, index);
   if (!view) return fp8_fail(t->error, FP8D_INVALID, "it has no scales");
-  FP8_TRY(fp8_group_writes(t, view->storage));
+  FP8_TRY(resident_group_writes(t, view->storage));
   FP8_TRY(write_scales(t, bound, index));
-  return fp8_refresh_transposed_scales(t, view->storage);
+  return resident_refresh_transposed_scales(t, view->storage);
 }
 
-fp8d_status fp8_plan_write(fp8_transaction *t, const fp8d_op *op) {
-  fp8_bound bound;
-  FP8_TRY(fp8_bind(t, op, &bound));
+fp8d_status resident_plan_write(resident_transaction *t, const fp8d_op *op) {
+  resident_bound bound;
+  FP8_TRY(resident_bind(t, op, &bound));
   const bool scales_alone = !op->x.count && op->scale_inv.count;
   if (scales_alone) bound.op.x = bound.op.out;
   FP8_TRY(check_lists(t, &bound.op));
-  if (scales_alone) return fp8_for_each(t, &bound, FP8_OUT, write_scales_alone);
+  if (scales_alone) return resident_for_each(t, &bound, FP8_OUT, write_scales_alone);
   FP8_TRY(fp8_op_check_overlaps(&bound.op, t->plan->arena, t->error));
-  FP8_TRY(fp8_for_each(t, &bound, FP8_OUT, write_one));
-  const fp8_view *flag = bound.views[FP8_FLAG] ? bound.views[FP8_FLAG][0] : NULL;
+  FP8_TRY(resident_for_each(t, &bound, FP8_OUT, write_one));
+  const resident_view *flag = bound.views[FP8_FLAG] ? bound.views[FP8_FLAG][0] : NULL;
   if (!flag) return FP8D_OK;
-  FP8_TRY(fp8_group_writes(t, flag->storage));
-  return fp8_refresh_transpose(t, flag->storage, bound.op.flag.tensors);
+  FP8_TRY(resident_group_writes(t, flag->storage));
+  return resident_refresh_transpose(t, flag->storage, bound.op.flag.tensors);
 }
 
 /* From the kept transpose where it is this view's own, and else computed and not kept. */
-static fp8d_status read_transposed(fp8_transaction *t, fp8_role role, const fp8d_tensor *stored,
-                                   const fp8_buffer *kept, const fp8d_tensor *out) {
+static fp8d_status read_transposed(resident_transaction *t, fp8_role role,
+                                   const fp8d_tensor *stored, const resident_buffer *kept,
+                                   const fp8d_tensor *out) {
   if (stored->is_shard)
     return fp8_fail(t->error, FP8D_INVALID, "a shard has no transpose: make a view of its rows");
   fp8d_tensor shape = *stored;
   fp8_tensor_transpose_shape(&shape);
   FP8_TRY(check_same(t, role, out, &shape));
-  if (kept) return fp8_group_copy(t, &kept->tensor, out);
+  if (kept) return resident_group_copy(t, &kept->tensor, out);
   /* One element is its own transpose, also as a shard of a packed list. */
-  if (fp8_tensor_elements(stored) == 1) return fp8_group_copy(t, stored, out);
-  return fp8_group_add(t, FP8_FIRST,
-                       &FP8D_OP(FP8D_OP_TRANSPOSE, .x = {stored, 1}, .transposed = {out, 1}));
+  if (fp8_tensor_elements(stored) == 1) return resident_group_copy(t, stored, out);
+  return resident_group_add(t, RESIDENT_FIRST,
+                            &FP8D_OP(FP8D_OP_TRANSPOSE, .x = {stored, 1}, .transposed = {out, 1}));
 }
 
-static const fp8_storage *kept_transposes_of(const fp8_view *view) {
-  static const fp8_storage none;
+static const resident_storage *kept_transposes_of(const resident_view *view) {
+  static const resident_storage none;
   const bool whole =
       view && view->scaled && fp8_same_shape(&view->tensor, &view->storage->whole.tensor);
   return whole ? view->storage : &none;
 }
 
-static fp8d_status read_scales(fp8_transaction *t, const fp8_bound *bound, size_t index,
+static fp8d_status read_scales(resident_transaction *t, const resident_bound *bound, size_t index,
                                fp8_role role) {
   fp8d_tensor out;
   if (!entry_of(bound, role, index, &out)) return FP8D_OK;
-  const fp8_view *view = fp8_scaled_view(bound, FP8_X, index);
+  const resident_view *view = resident_scaled_view(bound, FP8_X, index);
   if (!view) return fp8_fail(t->error, FP8D_INVALID, "it has no scales");
   const fp8d_tensor stored =
       scales_of(view, &bound->op.x.tensors[index],
@@ -184,19 +187,20 @@ static fp8d_status read_scales(fp8_transaction *t, const fp8_bound *bound, size_
   if (role == FP8_TRANSPOSED_SCALE_INV)
     return read_transposed(t, role, &stored, kept_transposes_of(view)->transposed_scale_inv, &out);
   FP8_TRY(check_same(t, role, &out, &stored));
-  return fp8_group_copy(t, &stored, &out);
+  return resident_group_copy(t, &stored, &out);
 }
 
-static fp8d_status read_data(fp8_transaction *t, const fp8_view *scaled, const fp8d_tensor *x,
-                             const fp8d_tensor *out) {
+static fp8d_status read_data(resident_transaction *t, const resident_view *scaled,
+                             const fp8d_tensor *x, const fp8d_tensor *out) {
   if (fp8_check_like(out, x, t->error) != FP8D_OK) return check_same(t, FP8_OUT, out, x);
-  if (scaled && fp8_is_float(out->dtype)) return fp8_cast_from(t, scaled, x, out, (fp8d_list){0});
+  if (scaled && fp8_is_float(out->dtype))
+    return resident_cast_from(t, scaled, x, out, (fp8d_list){0});
   return move_plain(t, x, out, (fp8d_list){0});
 }
 
-static fp8d_status read_one(fp8_transaction *t, const fp8_bound *bound, size_t index) {
+static fp8d_status read_one(resident_transaction *t, const resident_bound *bound, size_t index) {
   const fp8d_tensor *x = &bound->op.x.tensors[index];
-  const fp8_view *scaled = fp8_scaled_view(bound, FP8_X, index);
+  const resident_view *scaled = resident_scaled_view(bound, FP8_X, index);
   fp8d_tensor out;
   if (entry_of(bound, FP8_OUT, index, &out)) FP8_TRY(read_data(t, scaled, x, &out));
   if (entry_of(bound, FP8_TRANSPOSED, index, &out))
@@ -206,14 +210,14 @@ static fp8d_status read_one(fp8_transaction *t, const fp8_bound *bound, size_t i
   return read_scales(t, bound, index, FP8_TRANSPOSED_SCALE_INV);
 }
 
-fp8d_status fp8_plan_read(fp8_transaction *t, const fp8d_op *op) {
-  fp8_bound bound;
-  FP8_TRY(fp8_bind(t, op, &bound));
+fp8d_status resident_plan_read(resident_transaction *t, const fp8d_op *op) {
+  resident_bound bound;
+  FP8_TRY(resident_bind(t, op, &bound));
   for (fp8_role role = FP8_X + 1; role < FP8_ROLE_COUNT; role++)
     if (bound.views[role])
       return fp8_fail(t->error, FP8D_INVALID, "%s is resident: use write, copy or clone",
                       fp8_role_name(role));
   FP8_TRY(check_lists(t, &bound.op));
   FP8_TRY(fp8_op_check_overlaps(&bound.op, t->plan->arena, t->error));
-  return fp8_for_each(t, &bound, FP8_X, read_one);
+  return resident_for_each(t, &bound, FP8_X, read_one);
 }

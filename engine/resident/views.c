@@ -14,7 +14,7 @@ static bool rows_keep_tiles(const fp8_grid *whole, const fp8_grid *own, fp8d_til
 }
 
 /* Whether the view's own tiles meet the storage's scales one for one, in order. */
-static bool keeps_tiles(const fp8_storage *storage, const fp8d_tensor *view) {
+static bool keeps_tiles(const resident_storage *storage, const fp8d_tensor *view) {
   const fp8d_tile tile = storage->scaling.tile;
   const fp8d_tensor *data = &storage->data->tensor;
   if (fp8_tile_is_tensor(tile) || fp8_same_shape(view, data)) return true;
@@ -53,19 +53,19 @@ static fp8d_status bitcast(const fp8d_tensor *x, fp8d_tensor *view, fp8d_error *
   return fp8_tensor_check(view, error);
 }
 
-static fp8d_status view_one(fp8_transaction *t, const fp8_bound *bound, size_t index) {
+static fp8d_status view_one(resident_transaction *t, const resident_bound *bound, size_t index) {
   const fp8d_tensor *x = &bound->op.x.tensors[index];
   const fp8d_tensor *out = &bound->given->out.tensors[index];
-  const fp8_view *source = bound->views[FP8_X][index];
+  const resident_view *source = bound->views[FP8_X][index];
   if (!source) return fp8_fail(t->error, FP8D_INVALID, "only a tensor's data has views");
-  FP8_TRY(fp8_check_whole(out, t->error));
+  FP8_TRY(resident_check_whole(out, t->error));
 
-  fp8_view view = {source->storage, *x};
+  resident_view view = {source->storage, *x};
   view.tensor.is_shard = false;
   if (out->dtype) view.tensor.dtype = out->dtype;
   FP8_TRY(bound->given->kind == FP8D_OP_BITCAST ? bitcast(x, &view.tensor, t->error)
                                                 : reshape(x, out, &view.tensor, t->error));
-  const fp8_view *whole = &view.storage->whole;
+  const resident_view *whole = &view.storage->whole;
   view.scaled = whole->scaled && view.tensor.dtype == whole->tensor.dtype;
   if (view.scaled && !keeps_tiles(view.storage, &view.tensor)) {
     const fp8_grid grid = fp8_grid_of(&whole->tensor, view.storage->scaling.tile);
@@ -76,13 +76,13 @@ static fp8d_status view_one(fp8_transaction *t, const fp8_bound *bound, size_t i
         fp8_shape_of(&view.tensor).text, (long long)grid.tile_rows, (long long)grid.tile_cols,
         fp8_shape_of(&whole->tensor).text);
   }
-  return fp8_name_add(t, out->name, &view);
+  return resident_name_add(t, out->name, &view);
 }
 
-fp8d_status fp8_plan_view(fp8_transaction *t, const fp8d_op *op) {
-  FP8_TRY(fp8_check_paired(op, FP8_OUT, t->error));
-  fp8_bound bound;
-  FP8_TRY(fp8_bind(t, &FP8D_OP(op->kind, .x = op->x), &bound));
+fp8d_status resident_plan_view(resident_transaction *t, const fp8d_op *op) {
+  FP8_TRY(resident_check_paired(op, FP8_OUT, t->error));
+  resident_bound bound;
+  FP8_TRY(resident_bind(t, &FP8D_OP(op->kind, .x = op->x), &bound));
   bound.given = op;
-  return fp8_for_each(t, &bound, FP8_X, view_one);
+  return resident_for_each(t, &bound, FP8_X, view_one);
 }

@@ -7,7 +7,7 @@
 
 enum { MAX_FILE = 4 << 20 };
 
-bool fp8_grpc_is_token(const char *text) {
+bool rpc_is_token(const char *text) {
   while (*text > ' ' && *text <= '~') text++;
   return !*text;
 }
@@ -24,7 +24,7 @@ static fp8d_status read_all(const char *path, char *text, fp8d_error *error) {
   return FP8D_OK;
 }
 
-fp8d_status fp8_grpc_read_text(const char *path, char **text, fp8d_error *error) {
+fp8d_status rpc_read_text(const char *path, char **text, fp8d_error *error) {
   char *buffer = malloc(MAX_FILE + 1);
   if (!buffer) return fp8_fail_memory(error);
   const fp8d_status status = read_all(path, buffer, error);
@@ -35,7 +35,7 @@ fp8d_status fp8_grpc_read_text(const char *path, char **text, fp8d_error *error)
 
 static fp8d_status read_pem(const char *path, const char *label, char **text, fp8d_error *error) {
   if (!path) return FP8D_OK;
-  FP8_TRY(fp8_grpc_read_text(path, text, error));
+  FP8_TRY(rpc_read_text(path, text, error));
   if (!strstr(*text, label))
     return fp8_fail(error, FP8D_BAD_FILE, "%s holds no PEM block '%s'", path, label);
   /* OpenSSL would ask for the passphrase on the terminal. */
@@ -44,19 +44,19 @@ static fp8d_status read_pem(const char *path, const char *label, char **text, fp
   return FP8D_OK;
 }
 
-fp8d_status fp8_tls_read(fp8_tls_files *files, const char *roots, const char *certificate,
+fp8d_status rpc_tls_read(rpc_tls_files *files, const char *roots, const char *certificate,
                          const char *key, fp8d_error *error) {
-  *files = (fp8_tls_files){0};
+  *files = (rpc_tls_files){0};
   fp8d_status status = read_pem(roots, "CERTIFICATE", &files->roots, error);
   if (status == FP8D_OK) status = read_pem(certificate, "CERTIFICATE", &files->certificate, error);
   if (status == FP8D_OK) status = read_pem(key, "PRIVATE KEY", &files->key, error);
-  if (status != FP8D_OK) fp8_tls_free(files);
+  if (status != FP8D_OK) rpc_tls_free(files);
   return status;
 }
 
-void fp8_tls_free(fp8_tls_files *files) {
+void rpc_tls_free(rpc_tls_files *files) {
   free(files->roots);
   free(files->certificate);
   free(files->key);
-  *files = (fp8_tls_files){0};
+  *files = (rpc_tls_files){0};
 }

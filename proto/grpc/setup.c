@@ -5,16 +5,16 @@
 
 static void drop_line(gpr_log_func_args *line) { (void)line; }
 
-void fp8_grpc_init(void) {
+void rpc_init(void) {
   if (!getenv("GRPC_VERBOSITY")) gpr_set_log_function(drop_line);
   grpc_init();
 }
 
-gpr_timespec fp8_grpc_after(int64_t ms) {
+gpr_timespec rpc_after(int64_t ms) {
   return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_millis(ms, GPR_TIMESPAN));
 }
 
-const grpc_slice *fp8_grpc_find(const grpc_metadata_array *metadata, const char *key) {
+const grpc_slice *rpc_find(const grpc_metadata_array *metadata, const char *key) {
   for (size_t i = 0; i < metadata->count; i++)
     if (grpc_slice_str_cmp(metadata->metadata[i].key, key) == 0)
       return &metadata->metadata[i].value;

@@ -10,31 +10,30 @@
 
 #include "core/error.h"
 
-#define FP8_GRPC_SERVICE "fp8d.v1.Fp8"
+#define RPC_SERVICE "fp8d.v1.Fp8"
 /* The header that accepts a call, and the trailer that says no unanswered batch ran. */
-#define FP8_HEADER_MAX_MESSAGE "fp8d-max-message"
-#define FP8_TRAILER_OUTCOME "fp8d-outcome"
-#define FP8_OUTCOME_NOT_RUN "not-run"
+#define RPC_HEADER_MAX_MESSAGE "fp8d-max-message"
+#define RPC_TRAILER_OUTCOME "fp8d-outcome"
+#define RPC_OUTCOME_NOT_RUN "not-run"
 
 /* grpc_init, with gRPC's log turned off unless GRPC_VERBOSITY is set. */
-void fp8_grpc_init(void);
+void rpc_init(void);
 
-#define FP8_GRPC_INT(name, number)                                                                 \
+#define RPC_INT(name, number)                                                                      \
   {                                                                                                \
     GRPC_ARG_INTEGER, (char *)(name), { .integer = (int)(number) }                                 \
   }
 
 /* No compression, because gRPC inflates a message before it checks its size. */
-#define FP8_GRPC_COMMON_ARGS                                                                       \
-  FP8_GRPC_INT(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),       \
-      FP8_GRPC_INT(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0),                                  \
-      FP8_GRPC_INT(GRPC_ARG_ENABLE_CHANNELZ, 0),                                                   \
-      FP8_GRPC_INT(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20),                                        \
-      FP8_GRPC_INT(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),                                      \
-      FP8_GRPC_INT(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20000)
+#define RPC_COMMON_ARGS                                                                            \
+  RPC_INT(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),            \
+      RPC_INT(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0), RPC_INT(GRPC_ARG_ENABLE_CHANNELZ, 0), \
+      RPC_INT(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20),                                             \
+      RPC_INT(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),                                           \
+      RPC_INT(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20000)
 
 /* The deadline for a completion queue that is `ms` from now. */
-gpr_timespec fp8_grpc_after(int64_t ms);
+gpr_timespec rpc_after(int64_t ms);
 
 /* The value of a header or trailer, or NULL. */
-const grpc_slice *fp8_grpc_find(const grpc_metadata_array *metadata, const char *key);
+const grpc_slice *rpc_find(const grpc_metadata_array *metadata, const char *key);

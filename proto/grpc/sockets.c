@@ -24,13 +24,13 @@ typedef struct socket_info {
 } socket_info;
 
 typedef struct mutator_methods {
-  bool (*mutate)(int fd, fp8_sockets *sockets);
-  int (*compare)(fp8_sockets *a, fp8_sockets *b);
-  void (*destroy)(fp8_sockets *sockets);
-  bool (*mutate_any)(const socket_info *info, fp8_sockets *sockets); /* also for accepted sockets */
+  bool (*mutate)(int fd, rpc_sockets *sockets);
+  int (*compare)(rpc_sockets *a, rpc_sockets *b);
+  void (*destroy)(rpc_sockets *sockets);
+  bool (*mutate_any)(const socket_info *info, rpc_sockets *sockets); /* also for accepted sockets */
 } mutator_methods;
 
-struct fp8_sockets {
+struct rpc_sockets {
   const mutator_methods *methods;
   gpr_refcount references;
   pthread_mutex_t lock;
@@ -50,14 +50,14 @@ static bool is_at(known_socket known, int fd) {
          info.st_ino == known.inode;
 }
 
-static void forget_closed(fp8_sockets *sockets) {
+static void forget_closed(rpc_sockets *sockets) {
   size_t kept = 0;
   for (size_t i = 0; i < sockets->count; i++)
     if (is_at(sockets->items[i], sockets->items[i].fd)) sockets->items[kept++] = sockets->items[i];
   sockets->count = kept;
 }
 
-static bool make_room(fp8_sockets *sockets) {
+static bool make_room(rpc_sockets *sockets) {
   if (sockets->count < sockets->capacity) return true;
   forget_closed(sockets);
   size_t capacity = 2 * sockets->count + 8;
@@ -71,7 +71,7 @@ static bool make_room(fp8_sockets *sockets) {
 }
 
 /* Never fails, because gRPC would then stop accepting for good. */
-static bool note(int fd, fp8_sockets *sockets) {
+static bool note(int fd, rpc_sockets *sockets) {
   struct stat info;
   if (fstat(fd, &info) != 0) return true;
   (void)atomic_load(&handovers);
@@ -84,13 +84,13 @@ static bool note(int fd, fp8_sockets *sockets) {
   return true;
 }
 
-static bool note_any(const socket_info *info, fp8_sockets *sockets) {
+static bool note_any(const socket_info *info, rpc_sockets *sockets) {
   return info->use == LISTENING || note(info->fd, sockets);
 }
 
-static int compare(fp8_sockets *a, fp8_sockets *b) { return (a > b) - (a < b); }
+static int compare(rpc_sockets *a, rpc_sockets *b) { return (a > b) - (a < b); }
 
-static void destroy(fp8_sockets *sockets) {
+static void destroy(rpc_sockets *sockets) {
   (void)atomic_load(&handovers);
   pthread_mutex_lock(&sockets->lock);
   free(sockets->items);
@@ -99,9 +99,9 @@ static void destroy(fp8_sockets *sockets) {
   free(sockets);
 }
 
-fp8_sockets *fp8_sockets_new(size_t limit) {
+rpc_sockets *rpc_sockets_new(size_t limit) {
   static const mutator_methods methods = {note, compare, destroy, note_any};
-  fp8_sockets *sockets = calloc(1, sizeof *sockets);
+  rpc_sockets *sockets = calloc(1, sizeof *sockets);
   if (!sockets) return NULL;
   pthread_mutex_init(&sockets->lock, NULL);
   sockets->methods = &methods;
@@ -111,25 +111,25 @@ fp8_sockets *fp8_sockets_new(size_t limit) {
   return sockets;
 }
 
-void fp8_sockets_release(fp8_sockets *sockets) {
+void rpc_sockets_release(rpc_sockets *sockets) {
   atomic_fetch_add(&handovers, 1);
   if (sockets && gpr_unref(&sockets->references)) destroy(sockets);
 }
 
 static void *copy_arg(void *sockets) {
-  gpr_ref(&((fp8_sockets *)sockets)->references);
+  gpr_ref(&((rpc_sockets *)sockets)->references);
   return sockets;
 }
 
-static void release_arg(void *sockets) { fp8_sockets_release(sockets); }
+static void release_arg(void *sockets) { rpc_sockets_release(sockets); }
 static int compare_args(void *a, void *b) { return compare(a, b); }
 
-grpc_arg fp8_sockets_arg(fp8_sockets *sockets) {
+grpc_arg rpc_sockets_arg(rpc_sockets *sockets) {
   static const grpc_arg_pointer_vtable methods = {copy_arg, release_arg, compare_args};
   return (grpc_arg){GRPC_ARG_POINTER, GRPC_ARG_SOCKET_MUTATOR, {.pointer = {sockets, &methods}}};
 }
 
-bool fp8_sockets_connected(fp8_sockets *sockets) {
+bool rpc_sockets_connected(rpc_sockets *sockets) {
   bool connected = false;
   pthread_mutex_lock(&sockets->lock);
   for (size_t i = 0; i < sockets->count && !connected; i++) {
@@ -140,7 +140,7 @@ bool fp8_sockets_connected(fp8_sockets *sockets) {
   return connected;
 }
 
-void fp8_sockets_break(fp8_sockets *sockets) {
+void rpc_sockets_break(rpc_sockets *sockets) {
   pthread_mutex_lock(&sockets->lock);
   forget_closed(sockets);
   for (size_t i = 0; i < sockets->count; i++) {

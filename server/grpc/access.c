@@ -8,17 +8,18 @@
 
 enum { MIN_TOKEN = 16, MAX_TOKEN = 1024, MAX_TOKEN_NAME = 128 };
 
-typedef struct fp8_token {
+typedef struct server_token {
   char name[MAX_TOKEN_NAME + 1];
   char secret[MAX_TOKEN + 1]; /* padded with zeros */
-} fp8_token;
+} server_token;
 
 /* Takes as long for any token, whichever bytes or entries it matches. */
-static const fp8_token *find_token(const fp8_access *access, const char *text, size_t length) {
+static const server_token *find_token(const server_access *access, const char *text,
+                                      size_t length) {
   char padded[MAX_TOKEN + 1] = {0};
   if (length > MAX_TOKEN) return NULL;
   memcpy(padded, text, length);
-  const fp8_token *found = NULL;
+  const server_token *found = NULL;
   for (size_t i = 0; i < access->token_count; i++) {
     volatile char difference = 0;
     for (size_t at = 0; at < sizeof padded; at++)
@@ -28,7 +29,7 @@ static const fp8_token *find_token(const fp8_access *access, const char *text, s
   return found;
 }
 
-static fp8d_status add_token(fp8_access *access, char *line, fp8d_error *error) {
+static fp8d_status add_token(server_access *access, char *line, fp8d_error *error) {
   static const char BLANKS[] = " \t\r";
   char *rest = NULL;
   const char *name = strtok_r(line, BLANKS, &rest);
@@ -39,23 +40,23 @@ static fp8d_status add_token(fp8_access *access, char *line, fp8d_error *error) 
   if (strlen(name) > MAX_TOKEN_NAME || !fp8_is_utf8(name, strlen(name)))
     return fp8_fail(error, FP8D_BAD_FILE, "a name is at most %d bytes of UTF-8", MAX_TOKEN_NAME);
   const size_t length = strlen(secret);
-  if (length < MIN_TOKEN || length > MAX_TOKEN || !fp8_grpc_is_token(secret))
+  if (length < MIN_TOKEN || length > MAX_TOKEN || !rpc_is_token(secret))
     return fp8_fail(error, FP8D_BAD_FILE, "a token is %d to %d printable ASCII characters",
                     MIN_TOKEN, MAX_TOKEN);
   if (find_token(access, secret, length))
     return fp8_fail(error, FP8D_BAD_FILE, "an earlier line has the same token");
-  fp8_token *tokens = reallocarray(access->tokens, access->token_count + 1, sizeof *tokens);
+  server_token *tokens = reallocarray(access->tokens, access->token_count + 1, sizeof *tokens);
   if (!tokens) return fp8_fail_memory(error);
   access->tokens = tokens;
-  fp8_token *token = memset(&tokens[access->token_count++], 0, sizeof *token);
+  server_token *token = memset(&tokens[access->token_count++], 0, sizeof *token);
   memcpy(token->name, name, strlen(name) + 1);
   memcpy(token->secret, secret, length + 1);
   return FP8D_OK;
 }
 
-static fp8d_status read_tokens(fp8_access *access, const char *path, fp8d_error *error) {
+static fp8d_status read_tokens(server_access *access, const char *path, fp8d_error *error) {
   char *text = NULL;
-  FP8_TRY(fp8_grpc_read_text(path, &text, error));
+  FP8_TRY(rpc_read_text(path, &text, error));
   fp8d_status status = FP8D_OK;
   int line = 0;
   for (char *rest = text; rest && status == FP8D_OK; line++)
@@ -67,22 +68,22 @@ static fp8d_status read_tokens(fp8_access *access, const char *path, fp8d_error 
   return status;
 }
 
-static fp8d_status make_tls(const fp8_options *options, grpc_server_credentials **credentials,
+static fp8d_status make_tls(const server_options *options, grpc_server_credentials **credentials,
                             fp8d_error *error) {
-  fp8_tls_files files;
-  FP8_TRY(fp8_tls_read(&files, options->tls_client_ca, options->tls_cert, options->tls_key, error));
+  rpc_tls_files files;
+  FP8_TRY(rpc_tls_read(&files, options->tls_client_ca, options->tls_cert, options->tls_key, error));
   /* A certificate is checked but not required here: tokens and health checks need none. */
   *credentials = grpc_ssl_server_credentials_create_ex(
       files.roots, &(grpc_ssl_pem_key_cert_pair){files.key, files.certificate}, 1,
       files.roots ? GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY
                   : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE,
       NULL);
-  fp8_tls_free(&files);
+  rpc_tls_free(&files);
   return FP8D_OK;
 }
 
-fp8d_status fp8_access_open(fp8_access *access, const fp8_options *options,
-                            grpc_server_credentials **credentials, fp8d_error *error) {
+fp8d_status server_access_open(server_access *access, const server_options *options,
+                               grpc_server_credentials **credentials, fp8d_error *error) {
   access->tls = options->tls_cert || options->tls_key || options->tls_client_ca;
   access->client_certificates = options->tls_client_ca != NULL;
   if (access->tls && !(options->tls_cert && options->tls_key))
@@ -93,7 +94,7 @@ fp8d_status fp8_access_open(fp8_access *access, const fp8_options *options,
   return FP8D_OK;
 }
 
-void fp8_access_close(fp8_access *access) { free(access->tokens); }
+void server_access_close(server_access *access) { free(access->tokens); }
 
 static const grpc_auth_property *property(const grpc_auth_context *context, const char *name) {
   grpc_auth_property_iterator found = grpc_auth_context_find_properties_by_name(context, name);
@@ -113,46 +114,46 @@ static const grpc_auth_property *certificate_name(const grpc_auth_context *conte
 
 static fp8d_status by_certificate(const grpc_auth_property *name, char *tenant, fp8d_error *error) {
   if (strlen(name->value) != name->value_length || !fp8_is_utf8(name->value, name->value_length) ||
-      snprintf(tenant, FP8_TENANT_BYTES, "cert:%s", name->value) >= FP8_TENANT_BYTES)
+      snprintf(tenant, SERVER_TENANT_BYTES, "cert:%s", name->value) >= SERVER_TENANT_BYTES)
     return fp8_fail(error, FP8D_DENIED, "the certificate's name is too long, or is not text");
   return FP8D_OK;
 }
 
-static fp8d_status by_token(const fp8_access *access, const grpc_slice *header, char *tenant,
+static fp8d_status by_token(const server_access *access, const grpc_slice *header, char *tenant,
                             fp8d_error *error) {
   static const char SCHEME[] = "Bearer ";
   const size_t skipped = sizeof SCHEME - 1;
   const char *text = (const char *)GRPC_SLICE_START_PTR(*header);
   const size_t length = GRPC_SLICE_LENGTH(*header);
-  const fp8_token *token = NULL;
+  const server_token *token = NULL;
   if (length > skipped && strncasecmp(text, SCHEME, skipped) == 0)
     token = find_token(access, text + skipped, length - skipped);
   if (!token) return fp8_fail(error, FP8D_DENIED, "the daemon does not know this token");
-  snprintf(tenant, FP8_TENANT_BYTES, "token:%s", token->name);
+  snprintf(tenant, SERVER_TENANT_BYTES, "token:%s", token->name);
   return FP8D_OK;
 }
 
-static fp8d_status identify(const fp8_access *access, const grpc_auth_context *context,
+static fp8d_status identify(const server_access *access, const grpc_auth_context *context,
                             const grpc_metadata_array *metadata, char *tenant, fp8d_error *error) {
   const grpc_auth_property *type = property(context, GRPC_TRANSPORT_SECURITY_TYPE_PROPERTY_NAME);
   if (access->tls && !(type && strcmp(type->value, GRPC_SSL_TRANSPORT_SECURITY_TYPE) == 0))
     return fp8_fail(error, FP8D_DENIED, "this port answers only health checks");
-  const grpc_slice *header = fp8_grpc_find(metadata, "authorization");
+  const grpc_slice *header = rpc_find(metadata, "authorization");
   if (header && access->token_count) return by_token(access, header, tenant, error);
   const grpc_auth_property *name = access->client_certificates ? certificate_name(context) : NULL;
   if (name) return by_certificate(name, tenant, error);
-  if (fp8_access_identifies(access))
+  if (server_access_identifies(access))
     return fp8_fail(error, FP8D_DENIED, "the daemon needs %s",
                     !access->token_count          ? "a client certificate with a name"
                     : access->client_certificates ? "a bearer token or a client certificate"
                                                   : "a bearer token");
-  snprintf(tenant, FP8_TENANT_BYTES, "anonymous");
+  snprintf(tenant, SERVER_TENANT_BYTES, "anonymous");
   return FP8D_OK;
 }
 
-fp8d_status fp8_access_identify(const fp8_access *access, grpc_call *call,
-                                const grpc_metadata_array *metadata, char tenant[FP8_TENANT_BYTES],
-                                fp8d_error *error) {
+fp8d_status server_access_identify(const server_access *access, grpc_call *call,
+                                   const grpc_metadata_array *metadata,
+                                   char tenant[SERVER_TENANT_BYTES], fp8d_error *error) {
   grpc_auth_context *context = grpc_call_auth_context(call);
   const fp8d_status status = identify(access, context, metadata, tenant, error);
   grpc_auth_context_release(context);

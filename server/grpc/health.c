@@ -6,7 +6,7 @@
 typedef Grpc__Health__V1__HealthCheckResponse__ServingStatus serving_status;
 
 typedef struct health_call {
-  fp8_rpc rpc;
+  server_rpc rpc;
   bool asked, known;
   serving_status told;
 } health_call;
@@ -16,17 +16,17 @@ static bool take_request(health_call *self) {
   fp8_arena arena = {0};
   const Grpc__Health__V1__HealthCheckRequest *request = NULL;
   if (!self->asked &&
-      fp8_rpc_small_request(&self->rpc, &grpc__health__v1__health_check_request__descriptor, &arena,
-                            &request)) {
+      server_rpc_small_request(&self->rpc, &grpc__health__v1__health_check_request__descriptor,
+                               &arena, &request)) {
     self->asked = true;
-    self->known = !*request->service || strcmp(request->service, FP8_GRPC_SERVICE) == 0;
+    self->known = !*request->service || strcmp(request->service, RPC_SERVICE) == 0;
   }
   fp8_arena_free(&arena);
-  return self->asked && fp8_rpc_can_write(&self->rpc);
+  return self->asked && server_rpc_can_write(&self->rpc);
 }
 
 static serving_status status_of(const health_call *self) {
-  const fp8_calls *calls = self->rpc.calls;
+  const server_rpcs *calls = self->rpc.calls;
   if (!self->known) return STATUS(SERVICE_UNKNOWN);
   return calls->serving && !calls->stopping_since_ns ? STATUS(SERVING) : STATUS(NOT_SERVING);
 }
@@ -34,29 +34,29 @@ static serving_status status_of(const health_call *self) {
 static grpc_byte_buffer *response_of(health_call *self) {
   Grpc__Health__V1__HealthCheckResponse response = GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__INIT;
   response.status = self->told = status_of(self);
-  return fp8_buffer_of(&response.base);
+  return rpc_buffer_of(&response.base);
 }
 
-static void advance_check(fp8_rpc *rpc) {
+static void advance_check(server_rpc *rpc) {
   health_call *self = (health_call *)rpc;
   if (!take_request(self)) return;
   if (self->known)
-    fp8_rpc_finish(rpc, response_of(self));
+    server_rpc_finish(rpc, response_of(self));
   else
-    fp8_rpc_refuse(rpc, GRPC_STATUS_NOT_FOUND, "the only service is " FP8_GRPC_SERVICE);
+    server_rpc_refuse(rpc, GRPC_STATUS_NOT_FOUND, "the only service is " RPC_SERVICE);
 }
 
-static void advance_watch(fp8_rpc *rpc) {
+static void advance_watch(server_rpc *rpc) {
   health_call *self = (health_call *)rpc;
   if (!take_request(self)) return;
   if (status_of(self) != self->told)
-    fp8_rpc_write(rpc, response_of(self), false);
+    server_rpc_write(rpc, response_of(self), false);
   else if (rpc->calls->stopping_since_ns)
-    fp8_rpc_refuse(rpc, GRPC_STATUS_UNAVAILABLE, FP8_STOPPING);
+    server_rpc_refuse(rpc, GRPC_STATUS_UNAVAILABLE, SERVER_STOPPING);
 }
 
-const fp8_method fp8_method_health_check = {"/grpc.health.v1.Health/Check", sizeof(health_call),
-                                            .public = true, .advance = advance_check};
-const fp8_method fp8_method_health_watch = {"/grpc.health.v1.Health/Watch", sizeof(health_call),
-                                            .public = true, .lingers = true,
-                                            .advance = advance_watch};
+const server_method server_method_health_check = {
+    "/grpc.health.v1.Health/Check", sizeof(health_call), .public = true, .advance = advance_check};
+const server_method server_method_health_watch = {"/grpc.health.v1.Health/Watch",
+                                                  sizeof(health_call), .public = true,
+                                                  .lingers = true, .advance = advance_watch};

@@ -1,14 +1,14 @@
 /* The Link stream: batches in order, with their bytes in chunks. */
 #include "core/clock.h"
 #include "proto/envelope.h"
-#include "server/grpc/turn.h"
+#include "server/grpc/request.h"
 
-enum { MAX_TURNS = 16 };
+enum { MAX_REQUESTS = 16 };
 
 typedef struct link_call {
-  fp8_rpc rpc;
-  fp8_session session;
-  fp8_turn *first, *last;
+  server_rpc rpc;
+  server_session session;
+  server_request *first, *last;
   size_t count;
   uint64_t owed;  /* input bytes that the newest batch announced and has not sent */
   uint64_t paced; /* of those, how many came since rpc.read_by_ns was set */
@@ -17,13 +17,13 @@ typedef struct link_call {
   fp8d_error reason;
 } link_call;
 
-static fp8d_status begin_link(fp8_rpc *rpc, const char *tenant, fp8d_error *error) {
-  return fp8_session_open(rpc->calls->service, tenant, FP8_VIA_GRPC, &((link_call *)rpc)->session,
-                          error);
+static fp8d_status begin_link(server_rpc *rpc, const char *tenant, fp8d_error *error) {
+  return server_session_open(rpc->calls->service, tenant, SERVER_VIA_GRPC,
+                             &((link_call *)rpc)->session, error);
 }
 
 static bool is_filling(const link_call *self) {
-  return self->last && self->last->stage == FP8_FILLING;
+  return self->last && self->last->stage == SERVER_FILLING;
 }
 
 static void stop_reading(link_call *self, fp8d_status status, const char *why) {
@@ -37,27 +37,28 @@ static void take_chunk(link_call *self, const grpc_byte_buffer *message, size_t 
   if (self->discards) return;
   if (size > self->owed)
     return stop_reading(self, FP8D_INVALID, "a chunk holds more bytes than `streamed` announced");
-  if (is_filling(self)) fp8_buffer_copy_tail(message, size, &self->last->batch->inputs);
+  if (is_filling(self)) rpc_buffer_copy_tail(message, size, &self->last->batch->inputs);
   self->owed -= size;
   /* A trickle of tiny chunks must not keep the batch's memory for ever. */
   self->paced += size;
-  if (self->paced >= FP8_CHUNK_BYTES || !self->owed) self->rpc.read_by_ns = 0;
+  if (self->paced >= RPC_CHUNK_BYTES || !self->owed) self->rpc.read_by_ns = 0;
 }
 
 static void take_batch(link_call *self, grpc_byte_buffer *message) {
-  fp8_turn *turn = fp8_turn_begin(&self->rpc, &self->session, message, false);
-  if (!turn) return stop_reading(self, FP8D_NO_MEMORY, "out of memory");
-  *(self->last ? &self->last->next : &self->first) = turn;
-  self->last = turn;
+  server_request *request = server_request_begin(&self->rpc, &self->session, message, false);
+  if (!request) return stop_reading(self, FP8D_NO_MEMORY, "out of memory");
+  *(self->last ? &self->last->next : &self->first) = request;
+  self->last = request;
   self->count++;
 }
 
 static void take_message(link_call *self, grpc_byte_buffer *message) {
   size_t size = 0;
-  if (fp8_buffer_is_field(message, FP8_FIELD_CHUNK, &size))
+  if (rpc_buffer_is_field(message, RPC_FIELD_CHUNK, &size))
     take_chunk(self, message, size);
-  else if (fp8_buffer_is_field(message, FP8_FIELD_CANCEL, &size) && !size)
-    for (fp8_turn *turn = self->first; turn; turn = turn->next) turn->cancel_due = true;
+  else if (rpc_buffer_is_field(message, RPC_FIELD_CANCEL, &size) && !size)
+    for (server_request *request = self->first; request; request = request->next)
+      request->cancel_due = true;
   else if (self->owed)
     stop_reading(self, FP8D_INVALID, "a request came before all bytes that `streamed` announced");
   else
@@ -67,80 +68,80 @@ static void take_message(link_call *self, grpc_byte_buffer *message) {
 
 /* Returns whether anything changed. */
 static bool read_next(link_call *self) {
-  fp8_rpc *rpc = &self->rpc;
-  /* Reading on while a chore has the newest batch could submit the next one first. */
+  server_rpc *rpc = &self->rpc;
+  /* Reading on while a work item has the newest batch could submit the next one first. */
   const bool aside = self->last && self->last->wake.pending;
-  if (self->closing || rpc->over || aside || (!self->owed && self->count == MAX_TURNS))
+  if (self->closing || rpc->over || aside || (!self->owed && self->count == MAX_REQUESTS))
     return false;
   if (rpc->calls->stopping_since_ns && !is_filling(self)) {
-    stop_reading(self, FP8D_UNAVAILABLE, FP8_STOPPING);
+    stop_reading(self, FP8D_UNAVAILABLE, SERVER_STOPPING);
   } else if (rpc->exhausted) {
     stop_reading(self, self->owed ? FP8D_INVALID : FP8D_OK,
                  "the stream ended before all bytes that `streamed` announced");
   } else {
-    grpc_byte_buffer *message = fp8_rpc_next(rpc);
+    grpc_byte_buffer *message = server_rpc_next(rpc);
     if (!message) return false;
     take_message(self, message);
   }
   return true;
 }
 
-static void advance_turns(link_call *self) {
-  for (fp8_turn *turn = self->first; turn; turn = turn->next) {
-    if (turn->stage == FP8_UNPACKING && !turn->wake.pending) {
-      self->owed = turn->owed;
-      self->discards = turn->unread;
+static void advance_requests(link_call *self) {
+  for (server_request *request = self->first; request; request = request->next) {
+    if (request->stage == SERVER_UNPACKING && !request->wake.pending) {
+      self->owed = request->owed;
+      self->discards = request->unread;
     }
-    turn->cancel_due |= self->rpc.over;
-    fp8_turn_advance(turn);
+    request->cancel_due |= self->rpc.over;
+    server_request_advance(request);
   }
 }
 
-static grpc_byte_buffer *result_of(fp8_batch *batch) {
-  fp8_result result;
-  fp8_batch_result(batch, &result);
+static grpc_byte_buffer *result_of(server_batch *batch) {
+  proto_result result;
+  server_batch_result(batch, &result);
   /* If this fails, the bytes go in chunks. */
-  fp8_take_inline(&batch->outputs, FP8_INLINE_BYTES, &batch->arena, &result.message.data, NULL);
+  proto_take_inline(&batch->outputs, RPC_INLINE_BYTES, &batch->arena, &result.message.data, NULL);
   result.message.streamed = batch->outputs.left;
-  const Fp8d__V1__Response response = fp8_result_response(&result.message);
-  return fp8_buffer_of(&response.base);
+  const Fp8d__V1__Response response = proto_result_response(&result.message);
+  return rpc_buffer_of(&response.base);
 }
 
 static void write_next(link_call *self) {
-  fp8_rpc *rpc = &self->rpc;
-  fp8_turn *turn = self->first;
-  while (turn && turn->stage == FP8_ANSWERED) turn = turn->next;
-  if (!turn && self->closing) {
-    if (self->reason.status == FP8D_OK) return fp8_rpc_finish(rpc, NULL);
-    return fp8_rpc_refuse(rpc, fp8_grpc_code(self->reason.status), self->reason.message);
+  server_rpc *rpc = &self->rpc;
+  server_request *request = self->first;
+  while (request && request->stage == SERVER_ANSWERED) request = request->next;
+  if (!request && self->closing) {
+    if (self->reason.status == FP8D_OK) return server_rpc_finish(rpc, NULL);
+    return server_rpc_refuse(rpc, server_grpc_code(self->reason.status), self->reason.message);
   }
-  if (!turn || turn->stage < FP8_ENDED) return;
-  fp8_cursor *outputs = &turn->batch->outputs;
-  const bool is_result = turn->stage == FP8_ENDED;
+  if (!request || request->stage < SERVER_ENDED) return;
+  proto_cursor *outputs = &request->batch->outputs;
+  const bool is_result = request->stage == SERVER_ENDED;
   grpc_byte_buffer *message =
-      is_result ? result_of(turn->batch)
-                : fp8_buffer_with_bytes(NULL, outputs, fp8_min(FP8_CHUNK_BYTES, outputs->left),
-                                        &turn->loans);
-  turn->stage = outputs->left ? FP8_DRAINING : FP8_ANSWERED;
-  fp8_rpc_write(rpc, message, is_result && outputs->left);
+      is_result ? result_of(request->batch)
+                : rpc_buffer_with_bytes(NULL, outputs, fp8_min(RPC_CHUNK_BYTES, outputs->left),
+                                        &request->loans);
+  request->stage = outputs->left ? SERVER_DRAINING : SERVER_ANSWERED;
+  server_rpc_write(rpc, message, is_result && outputs->left);
 }
 
-static void free_turns(link_call *self) {
-  while (self->first && (self->rpc.over || self->first->stage == FP8_ANSWERED)) {
-    fp8_turn *next = self->first->next;
-    if (!fp8_turn_try_free(self->first)) return;
+static void free_requests(link_call *self) {
+  while (self->first && (self->rpc.over || self->first->stage == SERVER_ANSWERED)) {
+    server_request *next = self->first->next;
+    if (!server_request_try_free(self->first)) return;
     self->first = next;
     if (--self->count == 0) self->last = NULL;
   }
 }
 
-static void advance_link(fp8_rpc *rpc) {
+static void advance_link(server_rpc *rpc) {
   link_call *self = (link_call *)rpc;
-  if (!rpc->greeted && !rpc->over) fp8_rpc_greet(rpc);
+  if (!rpc->greeted && !rpc->over) server_rpc_greet(rpc);
   do {
-    advance_turns(self);
-    if (fp8_rpc_can_write(rpc)) write_next(self);
-    free_turns(self);
+    advance_requests(self);
+    if (server_rpc_can_write(rpc)) write_next(self);
+    free_requests(self);
   } while (read_next(self));
   if (!self->owed || rpc->over) {
     rpc->read_by_ns = 0;
@@ -151,8 +152,8 @@ static void advance_link(fp8_rpc *rpc) {
   rpc->has_work = self->first != NULL;
 }
 
-static void release_link(fp8_rpc *rpc) { fp8_session_close(&((link_call *)rpc)->session); }
+static void release_link(server_rpc *rpc) { server_session_close(&((link_call *)rpc)->session); }
 
-const fp8_method fp8_method_link = {"/" FP8_GRPC_SERVICE "/Link", sizeof(link_call),
-                                    .begin = begin_link, .advance = advance_link,
-                                    .release = release_link};
+const server_method server_method_link = {"/" RPC_SERVICE "/Link", sizeof(link_call),
+                                          .begin = begin_link, .advance = advance_link,
+                                          .release = release_link};

@@ -39,11 +39,11 @@ static fp8d_status add_ports(grpc_server *server, const struct addrinfo *list,
       continue;
     }
     if (failure) return fp8_fail(error, FP8D_UNAVAILABLE, "%s", strerror(failure));
-    fp8_endpoint numeric = {.port = *port};
-    char address[FP8_ADDRESS_BYTES];
+    proto_endpoint numeric = {.port = *port};
+    char address[PROTO_ADDRESS_BYTES];
     getnameinfo(at->ai_addr, at->ai_addrlen, numeric.host, sizeof numeric.host, NULL, 0,
                 NI_NUMERICHOST);
-    fp8_endpoint_format(&numeric, address);
+    proto_endpoint_format(&numeric, address);
     *port = grpc_server_add_http2_port(server, address, credentials);
     if (*port <= 0)
       return fp8_fail(error, FP8D_INVALID,
@@ -55,18 +55,18 @@ static fp8d_status add_ports(grpc_server *server, const struct addrinfo *list,
 
 static fp8d_status check_loopback(const struct addrinfo *list, fp8d_error *error) {
   for (; list; list = list->ai_next)
-    if (!fp8_is_loopback(list->ai_addr))
+    if (!proto_is_loopback(list->ai_addr))
       return fp8_fail(error, FP8D_INVALID,
                       "beyond loopback, give --tls-cert and --tls-key with --tls-client-ca or "
                       "--token-file, or else --insecure");
   return FP8D_OK;
 }
 
-fp8d_status fp8_listen(grpc_server *server, const char *address,
-                       grpc_server_credentials *credentials, bool loopback_only,
-                       char bound[FP8_ADDRESS_BYTES], fp8d_error *error) {
-  fp8_endpoint endpoint;
-  FP8_TRY(fp8_endpoint_parse(address, &endpoint, error));
+fp8d_status server_listen(grpc_server *server, const char *address,
+                          grpc_server_credentials *credentials, bool loopback_only,
+                          char bound[PROTO_ADDRESS_BYTES], fp8d_error *error) {
+  proto_endpoint endpoint;
+  FP8_TRY(proto_endpoint_parse(address, &endpoint, error));
   struct addrinfo *list = NULL;
   const int failure =
       getaddrinfo(endpoint.host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &list);
@@ -77,6 +77,6 @@ fp8d_status fp8_listen(grpc_server *server, const char *address,
   if (status == FP8D_OK) status = add_ports(server, list, credentials, &endpoint.port, error);
   freeaddrinfo(list);
   if (status != FP8D_OK) fp8_error_prefix(error, "cannot listen on %s", address);
-  fp8_endpoint_format(&endpoint, bound);
+  proto_endpoint_format(&endpoint, bound);
   return status;
 }

@@ -18,7 +18,7 @@ typedef struct schema {
 } schema;
 
 static const schema SCHEMAS[] = {
-    {"fp8d.proto", FP8_GRPC_SERVICE, SET(fp8d)},
+    {"fp8d.proto", RPC_SERVICE, SET(fp8d)},
     {"health.proto", "grpc.health.v1.Health", SET(health)},
     {"reflection.proto", "grpc.reflection.v1.ServerReflection", SET(reflection)},
     {"reflection_v1alpha.proto", "grpc.reflection.v1alpha.ServerReflection",
@@ -70,12 +70,12 @@ static grpc_byte_buffer *with_services(response_message response) {
   list.service = pointers;
   response.message_response_case = GIVES(LIST_SERVICES_RESPONSE);
   response.list_services_response = &list;
-  return fp8_buffer_of(&response.base);
+  return rpc_buffer_of(&response.base);
 }
 
 static grpc_byte_buffer *with_file(response_message response, const schema *file) {
   uint64_t length = 0;
-  const size_t header = fp8_field_header(file->set, file->size, FILE_FIELD, &length);
+  const size_t header = rpc_field_header(file->set, file->size, FILE_FIELD, &length);
   ProtobufCBinaryData descriptor = {length, (uint8_t *)file->set + header};
   Grpc__Reflection__V1__FileDescriptorResponse files =
       GRPC__REFLECTION__V1__FILE_DESCRIPTOR_RESPONSE__INIT;
@@ -83,7 +83,7 @@ static grpc_byte_buffer *with_file(response_message response, const schema *file
   files.file_descriptor_proto = &descriptor;
   response.message_response_case = GIVES(FILE_DESCRIPTOR_RESPONSE);
   response.file_descriptor_response = &files;
-  return fp8_buffer_of(&response.base);
+  return rpc_buffer_of(&response.base);
 }
 
 static grpc_byte_buffer *with_no_extensions(response_message response, char *type) {
@@ -92,7 +92,7 @@ static grpc_byte_buffer *with_no_extensions(response_message response, char *typ
   numbers.base_type_name = type;
   response.message_response_case = GIVES(ALL_EXTENSION_NUMBERS_RESPONSE);
   response.all_extension_numbers_response = &numbers;
-  return fp8_buffer_of(&response.base);
+  return rpc_buffer_of(&response.base);
 }
 
 static grpc_byte_buffer *with_not_found(response_message response) {
@@ -101,7 +101,7 @@ static grpc_byte_buffer *with_not_found(response_message response) {
   error.error_message = "no such file, symbol or extension";
   response.message_response_case = GIVES(ERROR_RESPONSE);
   response.error_response = &error;
-  return fp8_buffer_of(&response.base);
+  return rpc_buffer_of(&response.base);
 }
 
 static grpc_byte_buffer *answer(request_message *request) {
@@ -116,18 +116,18 @@ static grpc_byte_buffer *answer(request_message *request) {
   return with_file(response, file);
 }
 
-static void advance_reflection(fp8_rpc *rpc) {
+static void advance_reflection(server_rpc *rpc) {
   fp8_arena arena = {0};
   request_message *request = NULL;
-  if (fp8_rpc_small_request(rpc, &grpc__reflection__v1__server_reflection_request__descriptor,
-                            &arena, &request))
-    fp8_rpc_write(rpc, answer(request), false);
+  if (server_rpc_small_request(rpc, &grpc__reflection__v1__server_reflection_request__descriptor,
+                               &arena, &request))
+    server_rpc_write(rpc, answer(request), false);
   fp8_arena_free(&arena);
 }
 
-const fp8_method fp8_method_reflection_v1 = {
-    "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", sizeof(fp8_rpc), .lingers = true,
-    .advance = advance_reflection};
-const fp8_method fp8_method_reflection_v1alpha = {
-    "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", sizeof(fp8_rpc),
+const server_method server_method_reflection_v1 = {
+    "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", sizeof(server_rpc),
+    .lingers = true, .advance = advance_reflection};
+const server_method server_method_reflection_v1alpha = {
+    "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", sizeof(server_rpc),
     .lingers = true, .advance = advance_reflection};

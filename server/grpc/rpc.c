@@ -11,33 +11,33 @@ enum { MAX_LINGERING = 256, MAX_SMALL_MESSAGE = 4096 };
 /* gRPC's queue orders a waker's writes before its event; this says so to ThreadSanitizer too. */
 static atomic_uint wakes;
 
-void fp8_rpc_await(fp8_rpc *rpc, fp8_tag *tag) {
-  *tag = (fp8_tag){rpc, true};
+void server_rpc_await(server_rpc *rpc, server_tag *tag) {
+  *tag = (server_tag){rpc, true};
   rpc->awaited++;
 }
 
-void fp8_rpc_wake(fp8_tag *tag) {
+void server_rpc_wake(server_tag *tag) {
   grpc_call *call = tag->rpc->call;
   atomic_fetch_add(&wakes, 1);
   grpc_call_start_batch(call, NULL, 0, tag, NULL);
 }
 
-void fp8_rpc_forget(fp8_tag *tag) {
+void server_rpc_forget(server_tag *tag) {
   tag->pending = false;
   tag->rpc->awaited--;
 }
 
-void fp8_rpc_break(fp8_rpc *rpc, grpc_status_code code, const char *why) {
+void server_rpc_break(server_rpc *rpc, grpc_status_code code, const char *why) {
   if (rpc->call) grpc_call_cancel_with_status(rpc->call, code, why, NULL);
   rpc->over = true;
   rpc->read_by_ns = rpc->write_by_ns = 0;
 }
 
-static void start(fp8_rpc *rpc, const grpc_op *ops, size_t count, fp8_tag *tag) {
+static void start(server_rpc *rpc, const grpc_op *ops, size_t count, server_tag *tag) {
   if (grpc_call_start_batch(rpc->call, ops, count, tag, NULL) == GRPC_CALL_OK)
-    fp8_rpc_await(rpc, tag);
+    server_rpc_await(rpc, tag);
   else
-    fp8_rpc_break(rpc, GRPC_STATUS_INTERNAL, "gRPC refused an operation");
+    server_rpc_break(rpc, GRPC_STATUS_INTERNAL, "gRPC refused an operation");
 }
 
 static grpc_metadata header(const char *key, const char *value) {
@@ -45,8 +45,8 @@ static grpc_metadata header(const char *key, const char *value) {
 }
 
 /* Sends the headers if they are due, then `message` and `status`, either of which may be NULL. */
-static void send_ops(fp8_rpc *rpc, grpc_byte_buffer *message, bool more, const grpc_op *status) {
-  grpc_metadata limit = header(FP8_HEADER_MAX_MESSAGE, rpc->calls->max_message);
+static void send_ops(server_rpc *rpc, grpc_byte_buffer *message, bool more, const grpc_op *status) {
+  grpc_metadata limit = header(RPC_HEADER_MAX_MESSAGE, rpc->calls->max_message);
   grpc_op ops[3];
   size_t count = 0;
   if (!rpc->greeted)
@@ -63,18 +63,18 @@ static void send_ops(fp8_rpc *rpc, grpc_byte_buffer *message, bool more, const g
   if (message) grpc_byte_buffer_destroy(message);
 }
 
-void fp8_rpc_greet(fp8_rpc *rpc) { send_ops(rpc, NULL, false, NULL); }
+void server_rpc_greet(server_rpc *rpc) { send_ops(rpc, NULL, false, NULL); }
 
-void fp8_rpc_write(fp8_rpc *rpc, grpc_byte_buffer *message, bool more) {
+void server_rpc_write(server_rpc *rpc, grpc_byte_buffer *message, bool more) {
   send_ops(rpc, message, more, NULL);
 }
 
-void fp8_rpc_finish(fp8_rpc *rpc, grpc_byte_buffer *message) {
+void server_rpc_finish(server_rpc *rpc, grpc_byte_buffer *message) {
   send_ops(rpc, message, false, &(grpc_op){GRPC_OP_SEND_STATUS_FROM_SERVER});
 }
 
-void fp8_rpc_refuse(fp8_rpc *rpc, grpc_status_code code, const char *why) {
-  grpc_metadata outcome = header(FP8_TRAILER_OUTCOME, FP8_OUTCOME_NOT_RUN);
+void server_rpc_refuse(server_rpc *rpc, grpc_status_code code, const char *why) {
+  grpc_metadata outcome = header(RPC_TRAILER_OUTCOME, RPC_OUTCOME_NOT_RUN);
   grpc_slice details = grpc_slice_from_copied_string(why);
   const grpc_op status = {GRPC_OP_SEND_STATUS_FROM_SERVER,
                           .data.send_status_from_server = {1, &outcome, code, &details}};
@@ -82,7 +82,7 @@ void fp8_rpc_refuse(fp8_rpc *rpc, grpc_status_code code, const char *why) {
   grpc_slice_unref(details);
 }
 
-grpc_byte_buffer *fp8_rpc_next(fp8_rpc *rpc) {
+grpc_byte_buffer *server_rpc_next(server_rpc *rpc) {
   if (rpc->reading.pending || rpc->exhausted || rpc->over) return NULL;
   grpc_byte_buffer *message = rpc->message;
   rpc->message = NULL;
@@ -92,34 +92,34 @@ grpc_byte_buffer *fp8_rpc_next(fp8_rpc *rpc) {
   return message;
 }
 
-grpc_byte_buffer *fp8_rpc_request(fp8_rpc *rpc) {
-  grpc_byte_buffer *message = fp8_rpc_can_write(rpc) ? fp8_rpc_next(rpc) : NULL;
+grpc_byte_buffer *server_rpc_request(server_rpc *rpc) {
+  grpc_byte_buffer *message = server_rpc_can_write(rpc) ? server_rpc_next(rpc) : NULL;
   if (message) rpc->read_by_ns = 0;
-  if (message || !fp8_rpc_can_write(rpc)) return message;
+  if (message || !server_rpc_can_write(rpc)) return message;
   if (rpc->exhausted && rpc->greeted)
-    fp8_rpc_finish(rpc, NULL);
+    server_rpc_finish(rpc, NULL);
   else if (rpc->exhausted)
-    fp8_rpc_refuse(rpc, GRPC_STATUS_INVALID_ARGUMENT, "the call holds no request");
+    server_rpc_refuse(rpc, GRPC_STATUS_INVALID_ARGUMENT, "the call holds no request");
   else if (rpc->calls->stopping_since_ns && !rpc->method->public)
-    fp8_rpc_refuse(rpc, GRPC_STATUS_UNAVAILABLE, FP8_STOPPING);
+    server_rpc_refuse(rpc, GRPC_STATUS_UNAVAILABLE, SERVER_STOPPING);
   return NULL;
 }
 
-bool fp8_rpc_small_request(fp8_rpc *rpc, const ProtobufCMessageDescriptor *type, fp8_arena *arena,
-                           void *message_pointer) {
-  grpc_byte_buffer *message = fp8_rpc_request(rpc);
+bool server_rpc_small_request(server_rpc *rpc, const ProtobufCMessageDescriptor *type,
+                              fp8_arena *arena, void *message_pointer) {
+  grpc_byte_buffer *message = server_rpc_request(rpc);
   if (!message) return false;
   fp8d_error error;
   const fp8d_status status =
-      fp8_buffer_size(message) > MAX_SMALL_MESSAGE
+      rpc_buffer_size(message) > MAX_SMALL_MESSAGE
           ? fp8_fail(&error, FP8D_LIMIT, "a %s has at most %d bytes", type->name, MAX_SMALL_MESSAGE)
-          : fp8_buffer_unpack(message, type, arena, message_pointer, &error);
+          : rpc_buffer_unpack(message, type, arena, message_pointer, &error);
   grpc_byte_buffer_destroy(message);
-  if (status != FP8D_OK) fp8_rpc_refuse(rpc, fp8_grpc_code(status), error.message);
+  if (status != FP8D_OK) server_rpc_refuse(rpc, server_grpc_code(status), error.message);
   return status == FP8D_OK;
 }
 
-grpc_status_code fp8_grpc_code(fp8d_status status) {
+grpc_status_code server_grpc_code(fp8d_status status) {
   switch (status) {
   case FP8D_INVALID: return GRPC_STATUS_INVALID_ARGUMENT;
   case FP8D_LIMIT:
@@ -131,7 +131,7 @@ grpc_status_code fp8_grpc_code(fp8d_status status) {
 }
 
 /* Slices that gRPC still holds go with the call, so the method's memory may go a tick later. */
-static void advance(fp8_rpc *rpc) {
+static void advance(server_rpc *rpc) {
   if (rpc->method) rpc->method->advance(rpc);
   if (rpc->over && !rpc->awaited && rpc->call) {
     if (rpc->message) grpc_byte_buffer_destroy(rpc->message);
@@ -146,52 +146,52 @@ static void advance(fp8_rpc *rpc) {
   free(rpc);
 }
 
-void fp8_rpc_complete(fp8_tag *tag, bool success) {
+void server_rpc_complete(server_tag *tag, bool success) {
   (void)atomic_load(&wakes);
-  fp8_rpc *rpc = tag->rpc;
-  fp8_rpc_forget(tag);
+  server_rpc *rpc = tag->rpc;
+  server_rpc_forget(tag);
   if (tag == &rpc->writing) rpc->write_by_ns = 0;
   if (tag == &rpc->reading && !rpc->message) rpc->exhausted = true;
   if (tag == &rpc->closing) rpc->over = true;
-  if (!success && !rpc->over) fp8_rpc_break(rpc, GRPC_STATUS_UNAVAILABLE, "the call broke");
+  if (!success && !rpc->over) server_rpc_break(rpc, GRPC_STATUS_UNAVAILABLE, "the call broke");
   advance(rpc);
 }
 
-void fp8_rpc_tick(fp8_rpc *rpc, int64_t now_ns) {
-  const fp8_calls *calls = rpc->calls;
+void server_rpc_tick(server_rpc *rpc, int64_t now_ns) {
+  const server_rpcs *calls = rpc->calls;
   if ((rpc->read_by_ns && now_ns > rpc->read_by_ns) ||
       (rpc->write_by_ns && now_ns > rpc->write_by_ns)) {
     fp8d_error error;
-    fp8_refuse_past(fp8_service_options(calls->service), FP8_LIMIT_STALL_MS, &error);
-    FP8_LOG(WARNING, "stalled", "via", "grpc", "reason", error.message);
-    fp8_rpc_break(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED, error.message);
+    server_refuse_past(server_service_options(calls->service), SERVER_LIMIT_STALL_MS, &error);
+    SERVER_LOG(WARNING, "stalled", "via", "grpc", "reason", error.message);
+    server_rpc_break(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED, error.message);
   } else if (calls->stopping_since_ns && now_ns - calls->stopping_since_ns > calls->stall_ns) {
-    fp8_rpc_break(rpc, GRPC_STATUS_UNAVAILABLE, FP8_STOPPING);
+    server_rpc_break(rpc, GRPC_STATUS_UNAVAILABLE, SERVER_STOPPING);
   }
   advance(rpc);
 }
 
-static const fp8_method *method_at(const grpc_slice *path) {
-  static const fp8_method *const METHODS[] = {&fp8_method_run,
-                                              &fp8_method_link,
-                                              &fp8_method_ping,
-                                              &fp8_method_health_check,
-                                              &fp8_method_health_watch,
-                                              &fp8_method_reflection_v1,
-                                              &fp8_method_reflection_v1alpha,
-                                              NULL};
-  const fp8_method *const *method = METHODS;
+static const server_method *method_at(const grpc_slice *path) {
+  static const server_method *const METHODS[] = {&server_method_run,
+                                                 &server_method_link,
+                                                 &server_method_ping,
+                                                 &server_method_health_check,
+                                                 &server_method_health_watch,
+                                                 &server_method_reflection_v1,
+                                                 &server_method_reflection_v1alpha,
+                                                 NULL};
+  const server_method *const *method = METHODS;
   while (*method && grpc_slice_str_cmp(*path, (*method)->path) != 0) method++;
   return *method;
 }
 
-static fp8d_status begin(fp8_rpc *rpc, const fp8_method *method, const grpc_metadata_array *headers,
-                         fp8d_error *error) {
-  fp8_calls *calls = rpc->calls;
-  char tenant[FP8_TENANT_BYTES] = "";
+static fp8d_status begin(server_rpc *rpc, const server_method *method,
+                         const grpc_metadata_array *headers, fp8d_error *error) {
+  server_rpcs *calls = rpc->calls;
+  char tenant[SERVER_TENANT_BYTES] = "";
   if (!method) return fp8_fail(error, FP8D_UNSUPPORTED, "fp8d " FP8D_VERSION " has no such method");
   if (!method->public)
-    FP8_TRY(fp8_access_identify(&calls->access, rpc->call, headers, tenant, error));
+    FP8_TRY(server_access_identify(&calls->access, rpc->call, headers, tenant, error));
   if (method->lingers && calls->lingering == MAX_LINGERING)
     return fp8_fail(error, FP8D_LIMIT, "past the limit of %d health and reflection streams",
                     MAX_LINGERING);
@@ -201,24 +201,24 @@ static fp8d_status begin(fp8_rpc *rpc, const fp8_method *method, const grpc_meta
   return FP8D_OK;
 }
 
-static void turn_away(fp8_rpc *rpc, const fp8d_error *error) {
+static void refuse(server_rpc *rpc, const fp8d_error *error) {
   char *peer = grpc_call_get_peer(rpc->call);
-  FP8_LOG(WARNING, "refused", "via", "grpc", "peer", peer, "reason", error->message);
+  SERVER_LOG(WARNING, "refused", "via", "grpc", "peer", peer, "reason", error->message);
   gpr_free(peer);
-  fp8_service_count(rpc->calls->service, FP8_VIA_GRPC, error->status, 0, 0);
-  fp8_rpc_refuse(rpc, fp8_grpc_code(error->status), error->message);
+  server_service_count(rpc->calls->service, SERVER_VIA_GRPC, error->status, 0, 0);
+  server_rpc_refuse(rpc, server_grpc_code(error->status), error->message);
 }
 
-void fp8_rpc_accept(fp8_calls *calls, grpc_call *call, const grpc_slice *path,
-                    const grpc_metadata_array *headers) {
-  const fp8_method *method = method_at(path);
-  fp8_rpc *rpc = calloc(1, method ? method->size : sizeof *rpc);
+void server_rpc_accept(server_rpcs *calls, grpc_call *call, const grpc_slice *path,
+                       const grpc_metadata_array *headers) {
+  const server_method *method = method_at(path);
+  server_rpc *rpc = calloc(1, method ? method->size : sizeof *rpc);
   if (!rpc) {
     grpc_call_cancel_with_status(call, GRPC_STATUS_RESOURCE_EXHAUSTED, "out of memory", NULL);
     grpc_call_unref(call);
     return;
   }
-  *rpc = (fp8_rpc){.calls = calls, .call = call, .next = calls->first, .link = &calls->first};
+  *rpc = (server_rpc){.calls = calls, .call = call, .next = calls->first, .link = &calls->first};
   rpc->read_by_ns = fp8_now_ns() + calls->stall_ns;
   if (rpc->next) rpc->next->link = &rpc->next;
   calls->first = rpc;
@@ -226,6 +226,6 @@ void fp8_rpc_accept(fp8_calls *calls, grpc_call *call, const grpc_slice *path,
         &(grpc_op){GRPC_OP_RECV_CLOSE_ON_SERVER, .data.recv_close_on_server = {&rpc->cancelled}}, 1,
         &rpc->closing);
   fp8d_error error;
-  if (begin(rpc, method, headers, &error) != FP8D_OK) turn_away(rpc, &error);
+  if (begin(rpc, method, headers, &error) != FP8D_OK) refuse(rpc, &error);
   advance(rpc);
 }

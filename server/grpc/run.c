@@ -1,58 +1,58 @@
 /* The unary calls: one batch and one result. */
-#include "server/grpc/turn.h"
+#include "server/grpc/request.h"
 
 typedef struct run_call {
-  fp8_rpc rpc;
-  fp8_session session;
-  fp8_turn *turn;
+  server_rpc rpc;
+  server_session session;
+  server_request *request;
 } run_call;
 
-static fp8d_status begin_run(fp8_rpc *rpc, const char *tenant, fp8d_error *error) {
-  return fp8_session_open(rpc->calls->service, tenant, FP8_VIA_GRPC, &((run_call *)rpc)->session,
-                          error);
+static fp8d_status begin_run(server_rpc *rpc, const char *tenant, fp8d_error *error) {
+  return server_session_open(rpc->calls->service, tenant, SERVER_VIA_GRPC,
+                             &((run_call *)rpc)->session, error);
 }
 
 static void take_batch(run_call *self) {
-  fp8_rpc *rpc = &self->rpc;
-  grpc_byte_buffer *message = fp8_rpc_request(rpc);
+  server_rpc *rpc = &self->rpc;
+  grpc_byte_buffer *message = server_rpc_request(rpc);
   if (!message) return;
-  self->turn = fp8_turn_begin(rpc, &self->session, message, true);
-  if (!self->turn) fp8_rpc_refuse(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED, "out of memory");
+  self->request = server_request_begin(rpc, &self->session, message, true);
+  if (!self->request) server_rpc_refuse(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED, "out of memory");
 }
 
-static void answer(fp8_rpc *rpc, fp8_turn *turn) {
-  fp8_result result;
-  fp8_batch_result(turn->batch, &result);
-  fp8_cursor *outputs = &turn->batch->outputs;
-  fp8_rpc_finish(rpc,
-                 fp8_buffer_with_bytes(&result.message.base, outputs, outputs->left, &turn->loans));
+static void answer(server_rpc *rpc, server_request *request) {
+  proto_result result;
+  server_batch_result(request->batch, &result);
+  proto_cursor *outputs = &request->batch->outputs;
+  server_rpc_finish(
+      rpc, rpc_buffer_with_bytes(&result.message.base, outputs, outputs->left, &request->loans));
 }
 
-static void advance_run(fp8_rpc *rpc) {
+static void advance_run(server_rpc *rpc) {
   run_call *self = (run_call *)rpc;
-  if (!self->turn && !rpc->over) take_batch(self);
-  fp8_turn *turn = self->turn;
-  if (!turn) return;
-  turn->cancel_due = rpc->over;
-  fp8_turn_advance(turn);
-  if (turn->stage == FP8_ENDED && !rpc->over) answer(rpc, turn);
-  if (rpc->over && fp8_turn_try_free(turn)) self->turn = NULL;
-  rpc->has_work = self->turn != NULL;
+  if (!self->request && !rpc->over) take_batch(self);
+  server_request *request = self->request;
+  if (!request) return;
+  request->cancel_due = rpc->over;
+  server_request_advance(request);
+  if (request->stage == SERVER_ENDED && !rpc->over) answer(rpc, request);
+  if (rpc->over && server_request_try_free(request)) self->request = NULL;
+  rpc->has_work = self->request != NULL;
 }
 
-static void release_run(fp8_rpc *rpc) { fp8_session_close(&((run_call *)rpc)->session); }
+static void release_run(server_rpc *rpc) { server_session_close(&((run_call *)rpc)->session); }
 
-const fp8_method fp8_method_run = {"/" FP8_GRPC_SERVICE "/Run", sizeof(run_call),
-                                   .begin = begin_run, .advance = advance_run,
-                                   .release = release_run};
+const server_method server_method_run = {"/" RPC_SERVICE "/Run", sizeof(run_call),
+                                         .begin = begin_run, .advance = advance_run,
+                                         .release = release_run};
 
-static void advance_ping(fp8_rpc *rpc) {
+static void advance_ping(server_rpc *rpc) {
   fp8_arena arena = {0};
   const Fp8d__V1__Empty *empty = NULL;
-  if (fp8_rpc_small_request(rpc, &fp8d__v1__empty__descriptor, &arena, &empty))
-    fp8_rpc_finish(rpc, fp8_buffer_of(NULL));
+  if (server_rpc_small_request(rpc, &fp8d__v1__empty__descriptor, &arena, &empty))
+    server_rpc_finish(rpc, rpc_buffer_of(NULL));
   fp8_arena_free(&arena);
 }
 
-const fp8_method fp8_method_ping = {"/" FP8_GRPC_SERVICE "/Ping", sizeof(fp8_rpc),
-                                    .advance = advance_ping};
+const server_method server_method_ping = {"/" RPC_SERVICE "/Ping", sizeof(server_rpc),
+                                          .advance = advance_ping};

@@ -53,16 +53,16 @@ START_TEST(a_round_trip_restores_dtypes_and_metadata) {
                   "3 tensors to e4m3fn with row scaling, copied 1");
   ck_assert(first_float("out", "f_scale_inv", "f32[1,1,1,1,1,1,1,1,1,1]") == 1.0F / 64);
   ck_assert(first_float("out", "none_scale_inv", "f32[2,1]") == 1);
-  const fp8_file *out = test_open("out");
+  const file_reader *out = test_open("out");
   ck_assert_int_eq(test_entry(out, "f_scale_inv")->offset % 4, 0);
-  ck_assert_str_eq(fp8_file_meta(out, "fp8d.version"), "1");
-  ck_assert_str_eq(fp8_file_meta(out, "fp8d.scaling"), "row");
+  ck_assert_str_eq(file_meta(out, "fp8d.version"), "1");
+  ck_assert_str_eq(file_meta(out, "fp8d.scaling"), "row");
 
   FP8("dequantize out back");
   ck_assert_mem_eq(test_expect("back", "h\xC0\x80", "f16[]"), "\0\xC7", 2);
   ck_assert_mem_eq(test_expect("back", "bytes", "u8[3]"), "abc", 3);
   test_expect("back", "none", "bf16[2,0]");
-  ck_assert_str_eq(fp8_file_meta(test_open("back"), "note"), "kept");
+  ck_assert_str_eq(file_meta(test_open("back"), "note"), "kept");
   ck_assert_uint_eq(json_object_size(test_open("back")->metadata), 2);
   ASSERT_CONTAINS(FP8("compare in back --max-error 0"), "4 tensors: no value differs");
   FP8("dequantize out back --dtype bf16");

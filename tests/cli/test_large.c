@@ -18,8 +18,8 @@ static const struct {
 
 static void expect_bounded_memory(void) { ck_assert_int_lt(fp8.peak_kib, 512 * 1024); }
 
-static void read_end(const fp8_entry *entry, void *data, int64_t bytes) {
-  ASSERT_OK(fp8_entry_read(entry, entry->bytes - bytes, data, bytes, &test_error));
+static void read_end(const file_entry *entry, void *data, int64_t bytes) {
+  ASSERT_OK(file_entry_read(entry, entry->bytes - bytes, data, bytes, &test_error));
 }
 
 START_TEST(the_last_value_is_right_and_memory_is_bounded) {
@@ -36,7 +36,7 @@ START_TEST(the_last_value_is_right_and_memory_is_bounded) {
 
   FP8("quantize in out --scaling %s", large[_i].scaling);
   expect_bounded_memory();
-  const fp8_file *out = test_open("out");
+  const file_reader *out = test_open("out");
   uint8_t codes[2];
   float scale;
   read_end(test_entry(out, "w"), codes, sizeof codes);

@@ -4,60 +4,60 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "client/pipeline/pipeline.h"
+#include "files/pipeline/pipeline.h"
 #include "tests/files/make_files.h"
 
 static fp8d_client *client;
 static int64_t progressed, cancel_at = INT64_MAX;
 
-static bool count_progress(void *context, int64_t bytes, const fp8_file_job *job) {
+static bool count_progress(void *context, int64_t bytes, const pipeline_job *job) {
   (void)context, (void)job;
   progressed += bytes;
   return progressed < cancel_at;
 }
 
-static fp8d_status run_jobs(fp8_file_job *jobs, size_t count) {
-  const fp8_pipeline_options options = {.buffer_bytes = 1, .progress = count_progress};
-  fp8_pipeline *pipeline;
-  ASSERT_OK(fp8_pipeline_open(client, &options, &pipeline, &test_error));
+static fp8d_status run_jobs(pipeline_job *jobs, size_t count) {
+  const pipeline_options options = {.buffer_bytes = 1, .progress = count_progress};
+  pipeline_runner *pipeline;
+  ASSERT_OK(pipeline_open(client, &options, &pipeline, &test_error));
   progressed = 0;
-  const fp8d_status status = fp8_pipeline_run(pipeline, jobs, count, &test_error);
-  fp8_pipeline_close(pipeline);
-  if (status == FP8D_OK) ck_assert_int_eq(progressed, fp8_file_jobs_bytes(jobs, count));
+  const fp8d_status status = pipeline_run(pipeline, jobs, count, &test_error);
+  pipeline_close(pipeline);
+  if (status == FP8D_OK) ck_assert_int_eq(progressed, pipeline_jobs_bytes(jobs, count));
   return status;
 }
 
 /* Gives each job an output like its input in `path`, and scales if it quantizes. */
-static fp8d_status run_into(const char *path, fp8_file_job *jobs, size_t count, fp8d_dtype dtype,
+static fp8d_status run_into(const char *path, pipeline_job *jobs, size_t count, fp8d_dtype dtype,
                             fp8d_dtype scale_dtype) {
-  fp8_writer *writer;
-  ASSERT_OK(fp8_writer_new(path, &writer, &test_error));
-  for (fp8_file_job *job = jobs; job < jobs + count; job++) {
-    ASSERT_OK(fp8_writer_add_like(writer, job->x.data, job->kind == FP8_JOB_COPY ? 0 : dtype,
-                                  &job->out, &test_error));
-    if (job->kind == FP8_JOB_QUANTIZE)
-      ASSERT_OK(fp8_writer_add_scales(writer, job->out, "_s", job->tile, scale_dtype,
-                                      &job->out_scale, &test_error));
+  file_writer *writer;
+  ASSERT_OK(file_writer_new(path, &writer, &test_error));
+  for (pipeline_job *job = jobs; job < jobs + count; job++) {
+    ASSERT_OK(file_writer_add_like(writer, job->x.data, job->kind == PIPELINE_JOB_COPY ? 0 : dtype,
+                                   &job->out, &test_error));
+    if (job->kind == PIPELINE_JOB_QUANTIZE)
+      ASSERT_OK(file_writer_add_scales(writer, job->out, "_s", job->tile, scale_dtype,
+                                       &job->out_scale, &test_error));
   }
-  ASSERT_OK(fp8_writer_begin(writer, NULL, &test_error));
+  ASSERT_OK(file_writer_begin(writer, NULL, &test_error));
   const fp8d_status status = run_jobs(jobs, count);
-  if (status == FP8D_OK) ASSERT_OK(fp8_writer_commit(writer, &test_error));
-  fp8_writer_close(writer);
+  if (status == FP8D_OK) ASSERT_OK(file_writer_commit(writer, &test_error));
+  file_writer_close(writer);
   return status;
 }
 
-static fp8_source source_in(const char *path, const char *name, fp8d_tile tile) {
-  const fp8_file *file = test_open(path);
-  return (fp8_source){test_entry(file, name), fp8_file_find_suffixed(file, name, "_s"), tile};
+static pipeline_source source_in(const char *path, const char *name, fp8d_tile tile) {
+  const file_reader *file = test_open(path);
+  return (pipeline_source){test_entry(file, name), file_find_suffixed(file, name, "_s"), tile};
 }
 
-static fp8d_tensor in_memory(const fp8_entry *entry, bool with_data) {
-  fp8d_tensor tensor = fp8_entry_tensor(entry);
+static fp8d_tensor in_memory(const file_entry *entry, bool with_data) {
+  fp8d_tensor tensor = file_entry_tensor(entry);
   tensor.data = with_data ? test_data(entry) : test_zeros(entry->bytes);
   return tensor;
 }
 
-static void expect_content(const fp8_entry *entry, const fp8d_tensor *wanted) {
+static void expect_content(const file_entry *entry, const fp8d_tensor *wanted) {
   ck_assert_msg(memcmp(test_data(entry), wanted->data, (size_t)entry->bytes) == 0, "%s differs",
                 entry->name);
 }
@@ -77,7 +77,8 @@ static float *random_values(int64_t count, uint64_t seed) {
   return values;
 }
 
-static fp8d_stats expect_quantized(const fp8d_tensor *x, const fp8_source *q, uint32_t options) {
+static fp8d_stats expect_quantized(const fp8d_tensor *x, const pipeline_source *q,
+                                   uint32_t options) {
   const fp8d_tensor codes = in_memory(q->data, false);
   const fp8d_tensor scales = in_memory(q->scale, false);
   fp8d_stats stats = {0};
@@ -90,7 +91,7 @@ static fp8d_stats expect_quantized(const fp8d_tensor *x, const fp8_source *q, ui
   return stats;
 }
 
-static fp8d_tensor dequantized(const fp8_source *q, const fp8_entry *like) {
+static fp8d_tensor dequantized(const pipeline_source *q, const file_entry *like) {
   const fp8d_tensor codes = in_memory(q->data, true);
   const fp8d_tensor scales = in_memory(q->scale, true);
   const fp8d_tensor values = in_memory(like, false);
@@ -119,11 +120,11 @@ static const struct {
     {{1, 700001, 0}, FP8D_TILE_ROW, FP8D_TILE_TENSOR},    /* scales of nothing */
 };
 
-static void check_reductions(const fp8_source *x, const fp8_source *q, const float *values,
-                             const float *estimates) {
-  fp8_file_job jobs[] = {{FP8_JOB_AMAX, .x = *x},
-                         {FP8_JOB_SUM_SQUARES, .x = *q, .factor = 0.5F},
-                         {FP8_JOB_COMPARE, .x = *x, .y = *q}};
+static void check_reductions(const pipeline_source *x, const pipeline_source *q,
+                             const float *values, const float *estimates) {
+  pipeline_job jobs[] = {{PIPELINE_JOB_AMAX, .x = *x},
+                         {PIPELINE_JOB_SUM_SQUARES, .x = *q, .factor = 0.5F},
+                         {PIPELINE_JOB_COMPARE, .x = *x, .y = *q}};
   ASSERT_OK(run_jobs(jobs, 3));
   float amax = 0;
   double squares = 0;
@@ -146,27 +147,27 @@ START_TEST(windows_give_what_one_call_gives) {
   const int64_t *shape = layouts[_i].shape;
   const float *values = random_values(shape[0] * shape[1] * shape[2], (uint64_t)_i);
   TEST_SAVE("x", {"w", FP8D_F32, 3, {shape[0], shape[1], shape[2]}, values});
-  const fp8_source x = source_in("x", "w", (fp8d_tile){0});
+  const pipeline_source x = source_in("x", "w", (fp8d_tile){0});
   const fp8d_tensor whole = in_memory(x.data, true);
 
-  fp8_file_job job = {FP8_JOB_QUANTIZE, layouts[_i].options, x, .tile = layouts[_i].tile};
+  pipeline_job job = {PIPELINE_JOB_QUANTIZE, layouts[_i].options, x, .tile = layouts[_i].tile};
   ASSERT_OK(run_into("q", &job, 1, FP8D_E4M3FN, layouts[_i].mx ? FP8D_E8M0 : FP8D_F32));
-  const fp8_source q = source_in("q", "w", job.tile);
+  const pipeline_source q = source_in("q", "w", job.tile);
   const fp8d_stats stats = expect_quantized(&whole, &q, job.options);
   expect_near(job.stats.sum_squares, stats.sum_squares);
   expect_near(job.stats.error_squares, stats.error_squares);
   ck_assert(job.stats.max_error == stats.max_error && job.stats.flushed == stats.flushed &&
             job.stats.clipped == stats.clipped && !job.nonfinite);
 
-  job = (fp8_file_job){FP8_JOB_DEQUANTIZE, .x = q};
+  job = (pipeline_job){PIPELINE_JOB_DEQUANTIZE, .x = q};
   ASSERT_OK(run_into("back", &job, 1, FP8D_F32, 0));
   const fp8d_tensor back = dequantized(&q, x.data);
   expect_content(test_entry(test_open("back"), "w"), &back);
   check_reductions(&x, &q, values, back.data);
 
-  job = (fp8_file_job){FP8_JOB_QUANTIZE, .x = q, .tile = layouts[_i].second_tile};
+  job = (pipeline_job){PIPELINE_JOB_QUANTIZE, .x = q, .tile = layouts[_i].second_tile};
   ASSERT_OK(run_into("converted", &job, 1, FP8D_E5M2, FP8D_F32));
-  const fp8_source converted = source_in("converted", "w", job.tile);
+  const pipeline_source converted = source_in("converted", "w", job.tile);
   expect_quantized(&back, &converted, 0);
 }
 END_TEST
@@ -182,20 +183,21 @@ START_TEST(many_small_tensors_keep_their_own_results) {
   }
   ((float *)tensors[SPOILED].data)[9] = INFINITY;
   test_save("x", tensors);
-  const fp8_file *x = test_open("x");
-  fp8_file_job *jobs = test_zeros(COUNT * sizeof *jobs);
-  for (fp8_file_job_kind kind = FP8_JOB_QUANTIZE; kind <= FP8_JOB_SCALE; kind += 2) {
+  const file_reader *x = test_open("x");
+  pipeline_job *jobs = test_zeros(COUNT * sizeof *jobs);
+  for (pipeline_job_kind kind = PIPELINE_JOB_QUANTIZE; kind <= PIPELINE_JOB_SCALE; kind += 2) {
     for (int i = 0; i < COUNT; i++)
-      jobs[i] = (fp8_file_job){i % 3 ? kind : FP8_JOB_COPY, .x = {x->by_name[i]},
+      jobs[i] = (pipeline_job){i % 3 ? kind : PIPELINE_JOB_COPY, .x = {x->by_name[i]},
                                .tile = {i < 2000, FP8D_ALL}, .factor = 1};
-    ASSERT_OK(run_into("out", jobs, COUNT, kind == FP8_JOB_SCALE ? FP8D_F32 : FP8D_E5M2, FP8D_F32));
-    const fp8_file *out = test_open("out");
+    ASSERT_OK(
+        run_into("out", jobs, COUNT, kind == PIPELINE_JOB_SCALE ? FP8D_F32 : FP8D_E5M2, FP8D_F32));
+    const file_reader *out = test_open("out");
     for (int i = 0; i < COUNT; i++) {
       ck_assert_int_eq(jobs[i].nonfinite, i == SPOILED);
       const fp8d_tensor whole = in_memory(x->by_name[i], true);
-      const fp8_source q = {test_entry(out, tensors[i].name),
-                            fp8_file_find_suffixed(out, tensors[i].name, "_s"), jobs[i].tile};
-      if (jobs[i].kind == FP8_JOB_QUANTIZE)
+      const pipeline_source q = {test_entry(out, tensors[i].name),
+                                 file_find_suffixed(out, tensors[i].name, "_s"), jobs[i].tile};
+      if (jobs[i].kind == PIPELINE_JOB_QUANTIZE)
         expect_near(jobs[i].stats.error_squares, expect_quantized(&whole, &q, 0).error_squares);
       else
         expect_content(q.data, &whole);
@@ -209,10 +211,10 @@ END_TEST
 START_TEST(a_given_amax_or_scale_stands_in) {
   TEST_SAVE("x", {"a", FP8D_F32, 1, {2}, (float[]){1, -7}}, {"b", FP8D_F32, 1, {1}, (float[]){1}},
             {"none", FP8D_F32, 1, {0}, ""});
-  fp8_file_job jobs[] = {
-      {FP8_JOB_QUANTIZE, .x = source_in("x", "a", (fp8d_tile){0}), .given_amax = 14},
-      {FP8_JOB_QUANTIZE, .x = source_in("x", "b", (fp8d_tile){0}), .given_scale = 4},
-      {FP8_JOB_QUANTIZE, .x = source_in("x", "none", (fp8d_tile){0}), .given_amax = 14}};
+  pipeline_job jobs[] = {
+      {PIPELINE_JOB_QUANTIZE, .x = source_in("x", "a", (fp8d_tile){0}), .given_amax = 14},
+      {PIPELINE_JOB_QUANTIZE, .x = source_in("x", "b", (fp8d_tile){0}), .given_scale = 4},
+      {PIPELINE_JOB_QUANTIZE, .x = source_in("x", "none", (fp8d_tile){0}), .given_amax = 14}};
   ASSERT_OK(run_into("q", jobs, 3, FP8D_E4M3FN, FP8D_F32));
   ck_assert_mem_eq(test_expect("q", "a", "e4m3fn[2]"), "\x60\xF6", 2); /* 32 and -224 */
   ck_assert_mem_eq(test_expect("q", "b", "e4m3fn[1]"), "\x48", 1);     /* 4 */
@@ -228,7 +230,8 @@ START_TEST(scales_may_have_any_dtype_shape_and_file) {
                                        {"s", FP8D_U8, 2, {2, 1}, "\x80\x67"}};
   TEST_SAVE("codes", {"w", FP8D_E4M3FN, 2, {2, 2}, "\x38\x40\x38\xC0"}); /* 1, 2, 1, -2 */
   TEST_SAVE("scales", scales[_i]);
-  fp8_file_job job = {FP8_JOB_DEQUANTIZE, .x = source_in("codes", "w", (fp8d_tile)FP8D_TILE_ROW)};
+  pipeline_job job = {PIPELINE_JOB_DEQUANTIZE,
+                      .x = source_in("codes", "w", (fp8d_tile)FP8D_TILE_ROW)};
   ASSERT_FAILS(run_into("out", &job, 1, FP8D_F32, 0), FP8D_BAD_FILE, "its scale is missing");
   job.x.scale = test_entry(test_open("scales"), "s");
   ASSERT_OK(run_into("out", &job, 1, FP8D_F32, 0));
@@ -242,7 +245,7 @@ END_TEST
 START_TEST(a_run_ends_when_cancelled_or_when_its_input_shrinks) {
   test_raw_safetensors("x", "{'w':{'dtype':'F32','shape':[9000000],'data_offsets':[0,36000000]}}",
                        NULL, 36000000);
-  fp8_file_job job = {FP8_JOB_SUM, .x = source_in("x", "w", (fp8d_tile){0}), .factor = 1};
+  pipeline_job job = {PIPELINE_JOB_SUM, .x = source_in("x", "w", (fp8d_tile){0}), .factor = 1};
   cancel_at = 1;
   ASSERT_FAILS(run_jobs(&job, 1), FP8D_CANCELLED, "cancelled");
   ck_assert_int_lt(progressed, 9000000);

@@ -10,7 +10,7 @@
 
 static fp8d_status run_reference(void *context __attribute__((unused)), const fp8d_op *ops,
                                  size_t count, fp8d_error *error) {
-  for (size_t i = 0; i < count; i++) FP8_TRY(fp8_reference_run(&ops[i], NULL, error));
+  for (size_t i = 0; i < count; i++) FP8_TRY(ref_run(&ops[i], NULL, error));
   return FP8D_OK;
 }
 
@@ -19,7 +19,7 @@ typedef struct tally {
   uint64_t seeds;
 } tally;
 
-static fp8d_status count_case(void *context, const fp8_case *spec,
+static fp8d_status count_case(void *context, const conf_case *spec,
                               fp8d_error *error __attribute__((unused))) {
   tally *seen = context;
   seen->cases++;
@@ -27,13 +27,13 @@ static fp8d_status count_case(void *context, const fp8_case *spec,
   return FP8D_OK;
 }
 
-static tally count_cases(fp8_conformance_options options) {
+static tally count_cases(conf_options options) {
   tally seen = {0};
-  ASSERT_OK(fp8_cases_visit(&options, count_case, &seen, &test_error));
+  ASSERT_OK(conf_cases_visit(&options, count_case, &seen, &test_error));
   return seen;
 }
 
-#define COUNT(...) count_cases((fp8_conformance_options){__VA_ARGS__})
+#define COUNT(...) count_cases((conf_options){__VA_ARGS__})
 
 START_TEST(parts_and_filters_divide_the_same_cases) {
   const tally all = COUNT(.seed = 3);
@@ -44,27 +44,27 @@ START_TEST(parts_and_filters_divide_the_same_cases) {
                 COUNT(.seed = 3, .filter = "-/adam/,-/mx/").seeds ==
             all.seeds);
   tally none = {0};
-  ASSERT_FAILS(fp8_cases_visit(&(fp8_conformance_options){.filter = "nonesuch"}, count_case, &none,
-                               &test_error),
-               FP8D_NOT_FOUND, "no case matches the filter 'nonesuch'");
+  ASSERT_FAILS(
+      conf_cases_visit(&(conf_options){.filter = "nonesuch"}, count_case, &none, &test_error),
+      FP8D_NOT_FOUND, "no case matches the filter 'nonesuch'");
 }
 END_TEST
 
 START_TEST(the_list_holds_its_promised_cases) {
-  ck_assert_int_eq(COUNT(.level = FP8_LEVEL_FULL, .filter = "every-f32/").cases *
-                       FP8_COUNTING_CHUNK,
+  ck_assert_int_eq(COUNT(.level = CONF_LEVEL_FULL, .filter = "every-f32/").cases *
+                       CONF_COUNTING_CHUNK,
                    (int64_t)1 << 32);
   static const char *const names[] = {"/598829+308025/110-tensors", "/100000-tensors",
                                       "lengths/adam/f16", "/262145/", "sharded/shards/bf16"};
-  for (int i = 0; i < FP8_COUNT_OF(names); i++)
-    ck_assert_int_gt(COUNT(.level = FP8_LEVEL_STANDARD, .filter = names[i]).cases, 0);
+  for (int i = 0; i < CONF_COUNT_OF(names); i++)
+    ck_assert_int_gt(COUNT(.level = CONF_LEVEL_STANDARD, .filter = names[i]).cases, 0);
 }
 END_TEST
 
 enum { AXIS_COUNT = 4, VALUE_COUNT = 5 };
 static bool met[AXIS_COUNT][VALUE_COUNT][AXIS_COUNT][VALUE_COUNT];
 
-static fp8d_status note_pairs(void *context, const fp8_case *spec, fp8d_error *error) {
+static fp8d_status note_pairs(void *context, const conf_case *spec, fp8d_error *error) {
   const int row[AXIS_COUNT] = {spec->fill, spec->layout, spec->scale, spec->scaling};
   for (int a = 0; a < AXIS_COUNT; a++)
     for (int b = 0; b < AXIS_COUNT; b++) met[a][row[a]][b][row[b]] = true;
@@ -73,10 +73,10 @@ static fp8d_status note_pairs(void *context, const fp8_case *spec, fp8d_error *e
 
 START_TEST(few_cases_cover_all_pairs) {
   tally seen = {0};
-  fp8_lister lister = {&(fp8_conformance_options){0}, note_pairs, &seen, .random = (uint64_t)_i};
-  fp8_list_pairs(&lister, (fp8_case){0},
-                 AXES(AXIS(fill, 0, 1, 2, 3, 4), AXIS(layout, 0, 1, 2, 3, 4),
-                      AXIS(scale, 0, 1, 2, 3, 4), AXIS(scaling, 0, 1, 2, 3, 4)));
+  conf_lister lister = {&(conf_options){0}, note_pairs, &seen, .random = (uint64_t)_i};
+  conf_list_pairs(&lister, (conf_case){0},
+                  AXES(AXIS(fill, 0, 1, 2, 3, 4), AXIS(layout, 0, 1, 2, 3, 4),
+                       AXIS(scale, 0, 1, 2, 3, 4), AXIS(scaling, 0, 1, 2, 3, 4)));
   ck_assert_int_lt(seen.cases, 50);
   for (int a = 0; a < AXIS_COUNT; a++)
     for (int b = 0; b < a; b++)
@@ -110,9 +110,8 @@ static fp8d_status probe_and_run(void *context, const fp8d_op *ops, size_t count
 START_TEST(tensors_meet_guard_pages_and_odd_addresses) {
   probes p = {0};
   ck_assert_int_eq(pipe(p.pipe), 0);
-  ASSERT_OK(fp8_conformance_check(&(fp8_target){.run = probe_and_run, .context = &p},
-                                  &(fp8_conformance_options){.filter = "lengths/scale"},
-                                  &test_error));
+  ASSERT_OK(conf_check(&(conf_target){.run = probe_and_run, .context = &p},
+                       &(conf_options){.filter = "lengths/scale"}, &test_error));
   ck_assert(p.guarded_before && p.guarded_after && p.misaligned);
 }
 END_TEST
@@ -133,10 +132,9 @@ static fp8d_status copy(void *context, void *to, const void *from, size_t bytes,
 
 START_TEST(remote_memory_is_copied_once_each_way) {
   int64_t copies = 0;
-  const fp8_target target = {run_reference, allocate, release, copy, copy, FP8D_DEVICE, &copies};
-  fp8_conformance_summary summary;
-  ASSERT_OK(fp8_conformance_run(&target, &(fp8_conformance_options){.filter = "worked/,plain/"},
-                                &summary, &test_error));
+  const conf_target target = {run_reference, allocate, release, copy, copy, FP8D_DEVICE, &copies};
+  conf_summary summary;
+  ASSERT_OK(conf_run(&target, &(conf_options){.filter = "worked/,plain/"}, &summary, &test_error));
   ck_assert_int_eq(summary.failed, 0);
   ck_assert_int_eq(copies, 2 * summary.passed);
 }
@@ -149,15 +147,14 @@ static fp8d_status refuse(void *context, const fp8d_op *ops __attribute__((unuse
 
 START_TEST(a_refusal_fails_a_case_and_a_lost_target_ends_the_run) {
   fp8d_status answer = FP8D_LIMIT;
-  const fp8_target target = {.run = refuse, .context = &answer};
-  const fp8_conformance_options options = {.max_failures = 3};
-  fp8_conformance_summary summary;
-  ASSERT_OK(fp8_conformance_run(&target, &options, &summary, &test_error));
+  const conf_target target = {.run = refuse, .context = &answer};
+  const conf_options options = {.max_failures = 3};
+  conf_summary summary;
+  ASSERT_OK(conf_run(&target, &options, &summary, &test_error));
   ck_assert_int_eq(summary.failed, 3);
-  ASSERT_FAILS(fp8_conformance_check(&target, &options, &test_error), FP8D_INTERNAL,
-               "limit: not today");
+  ASSERT_FAILS(conf_check(&target, &options, &test_error), FP8D_INTERNAL, "limit: not today");
   answer = FP8D_UNAVAILABLE;
-  ASSERT_FAILS(fp8_conformance_run(&target, &options, &summary, &test_error), FP8D_UNAVAILABLE,
+  ASSERT_FAILS(conf_run(&target, &options, &summary, &test_error), FP8D_UNAVAILABLE,
                "worked/literal/#0: not today");
 }
 END_TEST

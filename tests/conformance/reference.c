@@ -13,29 +13,29 @@ static void check_step(float low, float high, int code, int (*encode)(float valu
       ck_abort_msg("%a gave %X, not %X", values[i], encode(values[i]), codes[i]);
 }
 
-static const fp8_ref_format *format;
-static int encode_fp8(float value) { return fp8_ref_encode(format, value, true); }
-static int encode_f16(float value) { return fp8_ref_encode_16(value, 10, 15); }
-static int encode_bf16(float value) { return fp8_ref_encode_16(value, 7, 127); }
+static const ref_format *format;
+static int encode_fp8(float value) { return ref_encode(format, value, true); }
+static int encode_f16(float value) { return ref_encode_16(value, 10, 15); }
+static int encode_bf16(float value) { return ref_encode_16(value, 7, 127); }
 
 START_TEST(fp8_rounds_to_nearest_even) {
-  fp8_ref_prepare();
-  format = fp8_ref_format_of(_i);
+  ref_prepare();
+  format = ref_format_of(_i);
   for (int code = 0; code < format->max_code; code++)
     check_step(format->values[code], format->values[code + 1], code, encode_fp8);
   for (int code = 0; code < 256; code++)
     if (!isnan(format->values[code]))
-      ck_assert_int_eq(fp8_ref_encode(format, format->values[code], false), code);
+      ck_assert_int_eq(ref_encode(format, format->values[code], false), code);
 }
 END_TEST
 
 START_TEST(f16_and_bf16_round_to_nearest_even) {
-  fp8_ref_prepare();
+  ref_prepare();
   for (int code = 0; code < 0x7BFF; code++)
-    check_step(fp8_ref.f16[code], fp8_ref.f16[code + 1], code, encode_f16);
+    check_step(ref_ref.f16[code], ref_ref.f16[code + 1], code, encode_f16);
   for (int code = 0; code < 0x7F7F; code++) {
-    check_step(fp8_ref.bf16[code], fp8_ref.bf16[code + 1], code, encode_bf16);
-    if (fp8_ref_bits(fp8_ref.bf16[code]) != (uint32_t)code << 16) ck_abort_msg("bf16 %X", code);
+    check_step(ref_ref.bf16[code], ref_ref.bf16[code + 1], code, encode_bf16);
+    if (ref_bits(ref_ref.bf16[code]) != (uint32_t)code << 16) ck_abort_msg("bf16 %X", code);
   }
   ck_assert_int_eq(encode_f16(1), 0x3C00);
   ck_assert_int_eq(encode_f16(65519.996F), 0x7BFF);

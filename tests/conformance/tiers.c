@@ -40,10 +40,9 @@ static fp8d_client *connect_to(int tier) {
 
 START_TEST(tier_matches_the_reference) {
   fp8d_client *client = connect_to(_i);
-  const fp8_target target = fp8_client_target(client, false);
-  const fp8_conformance_options options = {.level =
-                                               test_full() ? FP8_LEVEL_FULL : FP8_LEVEL_STANDARD};
-  ASSERT_OK(fp8_conformance_check(&target, &options, &test_error));
+  const conf_target target = conf_client_target(client, false);
+  const conf_options options = {.level = test_full() ? CONF_LEVEL_FULL : CONF_LEVEL_STANDARD};
+  ASSERT_OK(conf_check(&target, &options, &test_error));
   fp8d_close(client);
 }
 END_TEST
@@ -69,10 +68,10 @@ static fp8d_status run_disturbed(void *client, const fp8d_op *ops, size_t count,
 START_TEST(results_ignore_the_callers_rounding_mode) {
   disturb_environment();
   fp8d_client *client = connect_to(_i);
-  fp8_target target = fp8_client_target(client, true);
+  conf_target target = conf_client_target(client, true);
   target.run = run_disturbed;
-  const fp8_conformance_options options = {.seed = 1, .level = FP8_LEVEL_QUICK};
-  ASSERT_OK(fp8_conformance_check(&target, &options, &test_error));
+  const conf_options options = {.seed = 1, .level = CONF_LEVEL_QUICK};
+  ASSERT_OK(conf_check(&target, &options, &test_error));
   fp8d_close(client);
 }
 END_TEST
@@ -99,10 +98,9 @@ static fp8d_status take_name_and_run(void *context, const fp8d_op *ops, size_t c
 
 START_TEST(a_name_that_is_taken_is_left_alone) {
   squatter s = {connect_to(SCALAR)};
-  const fp8_conformance_options options = {.filter = _i ? "recipes/" : "resident/"};
-  ASSERT_FAILS(
-      fp8_conformance_check(&(fp8_target){take_name_and_run, .context = &s}, &options, &test_error),
-      FP8D_INTERNAL, "exists");
+  const conf_options options = {.filter = _i ? "recipes/" : "resident/"};
+  ASSERT_FAILS(conf_check(&(conf_target){take_name_and_run, .context = &s}, &options, &test_error),
+               FP8D_INTERNAL, "exists");
   int32_t value = 0;
   const fp8d_tensor own = {.place = FP8D_RESIDENT, .name = s.name},
                     out = {FP8D_I32, .data = &value};

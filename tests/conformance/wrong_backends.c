@@ -129,8 +129,8 @@ static fp8d_status launch(fp8_backend *backend, int lane __attribute__((unused))
 }
 
 static fp8d_status run_on_link(void *link, const fp8d_op *ops, size_t count, fp8d_error *error) {
-  fp8_job job = {.ops = ops, .count = count};
-  const fp8d_status status = fp8_job_run(link, &job);
+  engine_job job = {.ops = ops, .count = count};
+  const fp8d_status status = engine_job_run(link, &job);
   *error = job.error;
   return status;
 }
@@ -138,7 +138,7 @@ static fp8d_status run_on_link(void *link, const fp8d_op *ops, size_t count, fp8
 static fp8d_status check_with(fault *plant, const char *filter) {
   static fp8_backend_methods methods;
   planted = plant;
-  ASSERT_OK(fp8_cpu_open(1, &cpu, &test_error));
+  ASSERT_OK(cpu_open(1, &cpu, &test_error));
   const fp8_backend_methods *own = cpu->methods;
   methods = *own;
   methods.launch = launch;
@@ -146,16 +146,14 @@ static fp8d_status check_with(fault *plant, const char *filter) {
   run_correctly = own->run_here;
   cpu->methods = &methods;
 
-  fp8_engine *engine;
-  fp8_link *link;
-  ASSERT_OK(
-      fp8_engine_open(&(fp8_engine_options){.device = "cpu", .cpu = cpu}, &engine, &test_error));
-  ASSERT_OK(fp8_link_open(engine, "", &link, &test_error));
-  const fp8d_status status =
-      fp8_conformance_check(&(fp8_target){.run = run_on_link, .context = link},
-                            &(fp8_conformance_options){.seed = 5, .filter = filter}, &test_error);
-  fp8_link_close(link);
-  fp8_engine_close(engine);
+  engine_instance *engine;
+  engine_link *link;
+  ASSERT_OK(engine_open(&(engine_options){.device = "cpu", .cpu = cpu}, &engine, &test_error));
+  ASSERT_OK(engine_link_open(engine, "", &link, &test_error));
+  const fp8d_status status = conf_check(&(conf_target){.run = run_on_link, .context = link},
+                                        &(conf_options){.seed = 5, .filter = filter}, &test_error);
+  engine_link_close(link);
+  engine_close(engine);
   return status;
 }
 
@@ -172,6 +170,6 @@ START_TEST(another_sum_within_the_bound_passes) {
 END_TEST
 
 TEST_CASES(wrong_backends) {
-  tcase_add_loop_test(cases, a_wrong_back_end_fails, 0, FP8_COUNT_OF(faults));
+  tcase_add_loop_test(cases, a_wrong_back_end_fails, 0, CONF_COUNT_OF(faults));
   tcase_add_test(cases, another_sum_within_the_bound_passes);
 }

@@ -5,10 +5,10 @@
 
 START_TEST(cases_pass_with_streaming_and_threads) {
   const rig engine = rig_open(eager_tuning(_i, 3), 0);
-  const fp8_target target = {.run = rig_run, .context = engine.link};
-  const fp8_conformance_options options = {
-      .level = test_full() ? FP8_LEVEL_STANDARD : FP8_LEVEL_QUICK, .seed = 7 + _i};
-  ASSERT_OK(fp8_conformance_check(&target, &options, &test_error));
+  const conf_target target = {.run = rig_run, .context = engine.link};
+  const conf_options options = {.level = test_full() ? CONF_LEVEL_STANDARD : CONF_LEVEL_QUICK,
+                                .seed = 7 + _i};
+  ASSERT_OK(conf_check(&target, &options, &test_error));
   rig_close(engine);
 }
 END_TEST

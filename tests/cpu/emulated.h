@@ -41,7 +41,7 @@
 LANEWISE(widen_u16, simde__m256i, simde__m512i, 16, uint16_t, uint32_t, +)
 LANEWISE(widen_f32, simde__m256, simde__m512d, 8, float, double, +)
 LANEWISE(widen_f16, simde__m256i, simde__m512, 16, uint16_t, float, fp8_from_f16)
-LANEWISE(narrow_to_f16, simde__m512, simde__m256i, 16, float, uint16_t, fp8_to_f16)
+LANEWISE(narrow_to_f16, simde__m512, simde__m256i, 16, float, uint16_t, cpu_to_f16)
 
 /* Faults on an address that the instruction would fault on. */
 static inline void stream_64_bytes(void *to, simde__m512i v) {
@@ -81,5 +81,5 @@ static inline simde__m512 fused_multiply_add(simde__m512 a, simde__m512 b, simde
 #undef _mm512_madd_epi16
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 
-#define FP8_EMULATED_INTRINSICS
+#define CPU_EMULATED_INTRINSICS
 #include "cpu/simd/avx512.h"

@@ -5,13 +5,13 @@
 enum { SPAN = 128 };
 
 START_TEST(every_input_encodes_alike) {
-  const fp8_kernels tier = tier_kernels(_i);
+  const cpu_kernels tier = tier_kernels(_i);
   uint64_t seed = 1;
   for (int round = 0; round < 12 * scale_count(_i); round++) {
     float scales[SPAN];
     const float scale = scale_number(round / 12, &seed);
     for (int i = 0; i < SPAN; i++) scales[i] = scale;
-    fp8_span span = {.from = floats[round % 3], .to = formats[round % 4], .count = SPAN};
+    cpu_span span = {.from = floats[round % 3], .to = formats[round % 4], .count = SPAN};
     fill_with_all(span.from, &seed);
     for (int64_t at = 0; at < ALL; at += SPAN) {
       const uint64_t choice = test_random(&seed);
@@ -29,7 +29,7 @@ END_TEST
 /* Long spans, under one scale or under tiles whose scales may share a mantissa. */
 START_TEST(every_half_encodes_alike_by_table) {
   enum { LONG = 1024 };
-  const fp8_kernels tier = tier_kernels(1 + _i / 2);
+  const cpu_kernels tier = tier_kernels(1 + _i / 2);
   const fp8d_dtype from = _i % 2 ? FP8D_F16 : FP8D_BF16;
   const int infinity = _i % 2 ? FP8_F16_INF : 0x7F80;
   uint64_t seed = 8;
@@ -39,23 +39,23 @@ START_TEST(every_half_encodes_alike_by_table) {
     for (int i = 0; i < ALL; i++) {
       const int bits = (i + round * 37) % ALL;
       const bool zero = (bits & infinity) == infinity || (round % 11 == 0 && i % 9 == 0);
-      fp8_put_u16(input, i, zero ? bits & 0x8000 : bits);
+      cpu_put_u16(input, i, zero ? bits & 0x8000 : bits);
     }
     /* The scale of an amax of the same dtype puts many products at or beside a tie. */
     uint16_t rounded;
-    fp8_put_float(from, &rounded, 0, fabsf(random_value(&seed)));
-    const float amax = fp8_get_float(from, &rounded, 0);
+    cpu_put_float(from, &rounded, 0, fabsf(random_value(&seed)));
+    const float amax = cpu_get_float(from, &rounded, 0);
     const float scale = round % 16 < 8 ? scale_number(round / 16, &seed) : 448 / amax;
-    fp8_memo memo = {.state = FP8_MEMO_EMPTY};
+    cpu_scale_cache cache = {.state = CPU_CACHE_EMPTY};
     float scales[LONG / 32];
     for (int i = 0; i < LONG / 32; i++) scales[i] = ldexpf(scale, -(i % 3));
     if (round % 5 == 0) scales[round % (LONG / 32)] *= 0.9F;
-    fp8_span span = {.from = from, .to = formats[round % 4], .scales = (const char *)scales};
+    cpu_span span = {.from = from, .to = formats[round % 4], .scales = (const char *)scales};
     for (int64_t at = 0; at < ALL; at += LONG) {
       span.x = input + at * 2;
       span.count = LONG;
       span.width = round % 3 ? LONG : 32 << round / 3 % 3;
-      span.memo = round % 13 < 5 ? &memo : NULL;
+      span.cache = round % 13 < 5 ? &cache : NULL;
       span.saturate = round % 7;
       expect_same_codes(&tier, span, false);
     }
@@ -66,23 +66,23 @@ END_TEST
 /* Small weights, so that spans leave the table at all sorts of places. */
 START_TEST(a_span_goes_on_where_the_table_gives_up) {
   static const int64_t widths[] = {32, 64, 96, 128, 192, 1024, 4096};
-  const fp8_kernels tier = tier_kernels(_i);
+  const cpu_kernels tier = tier_kernels(_i);
   uint64_t seed = 12;
   for (int round = 0; round < 30 * scale_count(_i); round++) {
     float scales[128];
     for (int i = 0; i < 128; i++) scales[i] = ldexpf(1234.5F, -(i % 3));
-    fp8_memo memo = {.state = FP8_MEMO_EMPTY};
-    const fp8_span span = {.x = input,
+    cpu_scale_cache cache = {.state = CPU_CACHE_EMPTY};
+    const cpu_span span = {.x = input,
                            .from = floats[1 + round % 2],
                            .to = FP8D_E4M3FN,
                            .count = 4096 - round % 5 * 50,
                            .width = widths[round % 7],
                            .scales = (const char *)scales,
                            .saturate = true,
-                           .memo = round % 3 ? NULL : &memo};
+                           .cache = round % 3 ? NULL : &cache};
     for (int64_t i = 0; i < span.count; i++) {
       const float value = (float)(test_random(&seed) % 4001) / 8000 - 0.25F;
-      fp8_put_float(span.from, input, i, test_random(&seed) % 600 ? value : 1e-5F);
+      cpu_put_float(span.from, input, i, test_random(&seed) % 600 ? value : 1e-5F);
     }
     expect_same_codes(&tier, span, false);
   }
@@ -92,12 +92,12 @@ END_TEST
 /* One input in each span of zeros, so that nothing but that input can send it off the table. */
 START_TEST(the_table_knows_where_it_ends) {
   enum { LONG = 512 };
-  const fp8_kernels tier = tier_kernels(_i);
+  const cpu_kernels tier = tier_kernels(_i);
   uint64_t seed = 10;
   for (int round = 0; round < 500 * scale_count(_i); round++) {
     const int exponent = (int)(test_random(&seed) % 72) - 32;
     const float scale = ldexpf(1 + (float)(test_random(&seed) % (1 << 23)) * 0x1p-23F, exponent);
-    const fp8_span span = {.x = input,
+    const cpu_span span = {.x = input,
                            .from = floats[1 + round % 2],
                            .to = formats[round / 2 % 4],
                            .count = LONG,
@@ -108,7 +108,7 @@ START_TEST(the_table_knows_where_it_ends) {
     const float edges[] = {least_normal / scale, least_normal / 16 / scale, 0x1p-14F, 0x1p-22F};
     const float near = 0.5F + (float)(test_random(&seed) % 1024) / 1024;
     memset(input, 0, LONG * 2);
-    fp8_put_float(span.from, input, round % LONG, fminf(edges[round / 8 % 4] * near, 65504));
+    cpu_put_float(span.from, input, round % LONG, fminf(edges[round / 8 % 4] * near, 65504));
     expect_same_codes(&tier, span, false);
   }
 }

@@ -12,17 +12,17 @@
 static void count_call(void *calls, int piece) { ((int *)calls)[piece]++; }
 
 START_TEST(each_piece_runs_once) {
-  fp8_pool *pool = fp8_pool_new(4);
+  cpu_pool *pool = cpu_pool_new(4);
   uint64_t seed = 1;
   for (int round = 0; round < 3000; round++) {
     int calls[20] = {0};
     const int count = (int)(test_random(&seed) % 20);
     if (round % 100 == 0) usleep(500); /* the helpers fall asleep */
-    fp8_pool_run(pool, count, count_call, calls);
+    cpu_pool_run(pool, count, count_call, calls);
     for (int i = 0; i < 20; i++)
       if (calls[i] != (i < count)) ck_abort_msg("piece %d of %d ran %d times", i, count, calls[i]);
   }
-  fp8_pool_free(pool);
+  cpu_pool_free(pool);
 }
 END_TEST
 
@@ -42,16 +42,16 @@ static void meet(void *context, int piece) {
 }
 
 START_TEST(helpers_wake_and_leave_signals_to_the_caller) {
-  fp8_pool *pool = fp8_pool_new(3);
+  cpu_pool *pool = cpu_pool_new(3);
   for (int round = 0; round < 3; round++) {
     meeting all = {.deaf = 0};
     pthread_barrier_init(&all.barrier, NULL, 3);
-    fp8_pool_run(pool, 3, meet, &all);
+    cpu_pool_run(pool, 3, meet, &all);
     pthread_barrier_destroy(&all.barrier);
     ck_assert_int_eq(all.deaf, 2);
     usleep(2000);
   }
-  fp8_pool_free(pool);
+  cpu_pool_free(pool);
 }
 END_TEST
 
@@ -88,7 +88,7 @@ START_TEST(tasks_share_what_they_raise) {
   int32_t flag = 0;
   make_amax_tasks(columns, unaligned + 1, &flag);
   fp8_backend *cpu;
-  ASSERT_OK(fp8_cpu_open(4, &cpu, &test_error));
+  ASSERT_OK(cpu_open(4, &cpu, &test_error));
   const int before = count_threads();
   ASSERT_OK(cpu->methods->launch(cpu, 0, tasks, 2, &test_error));
   ck_assert_msg(count_threads() == before, "tiny work started a thread");
@@ -116,7 +116,7 @@ START_TEST(run_here_is_safe_beside_a_launch) {
   float amax = 0;
   make_amax_tasks(1, &amax, NULL);
   fp8_backend *cpu;
-  ASSERT_OK(fp8_cpu_open(2, &cpu, &test_error));
+  ASSERT_OK(cpu_open(2, &cpu, &test_error));
   pthread_t thread;
   ck_assert_int_eq(pthread_create(&thread, NULL, run_beside, cpu), 0);
   ASSERT_OK(cpu->methods->launch(cpu, 0, tasks, TENSORS, &test_error));

@@ -10,27 +10,27 @@
 /* A few grains, with ragged tiles on both edges. */
 enum { ROWS = 420, COLS = 1700, COUNT = ROWS * COLS, MEMORY = COUNT * 24 };
 
-typedef struct scene {
+typedef struct fixture {
   char *memory, *start, *next;
   fp8d_tensor tensors[24];
   size_t count;
-} scene;
+} fixture;
 
-static fp8d_list matrix(scene *s, fp8d_dtype dtype, int64_t rows, int64_t cols) {
+static fp8d_list matrix(fixture *s, fp8d_dtype dtype, int64_t rows, int64_t cols) {
   fp8d_tensor *tensor = &s->tensors[s->count++];
   *tensor = (fp8d_tensor){.dtype = dtype, .rank = 2, .shape = {rows, cols}, .data = s->next};
   s->next += fp8_ceil_div(fp8_tensor_bytes(tensor), 64) * 64;
   return (fp8d_list){tensor, 1};
 }
 
-static fp8d_list vector(scene *s, fp8d_dtype dtype, int64_t count) {
+static fp8d_list vector(fixture *s, fp8d_dtype dtype, int64_t count) {
   const fp8d_list list = matrix(s, dtype, count, 1);
   s->tensors[s->count - 1].rank = 1;
   return list;
 }
 
-static void set_scene(scene *s, int offset) {
-  *s = (scene){.memory = aligned_alloc(64, MEMORY)};
+static void set_fixture(fixture *s, int offset) {
+  *s = (fixture){.memory = aligned_alloc(64, MEMORY)};
   ck_assert_ptr_nonnull(s->memory);
   memset(s->memory, 0, MEMORY);
   s->start = s->next = s->memory + offset;
@@ -43,7 +43,7 @@ static void set_scene(scene *s, int offset) {
   }
 }
 
-static void play(scene *s, fp8_cpu_tuning tuning, int64_t round_bytes) {
+static void play(fixture *s, cpu_tuning tuning, int64_t round_bytes) {
   const fp8d_list x = {s->tensors, 1};
   const fp8d_list half = matrix(s, FP8D_F16, ROWS, COLS);
   const fp8d_list norm = vector(s, FP8D_F32, 1);
@@ -73,7 +73,7 @@ static void play(scene *s, fp8_cpu_tuning tuning, int64_t round_bytes) {
   rig_close(engine);
 }
 
-static void expect_same(const scene *first, scene *other) {
+static void expect_same(const fixture *first, fixture *other) {
   for (size_t i = 0; i < first->count; i++)
     ck_assert_msg(memcmp(first->tensors[i].data, other->tensors[i].data,
                          fp8_tensor_bytes(&first->tensors[i])) == 0,
@@ -86,12 +86,12 @@ START_TEST(threads_alignment_and_cuts_change_nothing) {
     int threads, offset;
     int64_t round_bytes;
   } ways[] = {{2, 16, 1 << 30}, {7, 3, 5 << 20}, {1, 0, 1}};
-  scene first;
-  scene other;
-  set_scene(&first, 0);
+  fixture first;
+  fixture other;
+  set_fixture(&first, 0);
   play(&first, tier_tuning(_i, 1), 1 << 30);
   for (size_t i = 0; i < sizeof ways / sizeof *ways; i++) {
-    set_scene(&other, ways[i].offset);
+    set_fixture(&other, ways[i].offset);
     play(&other, eager_tuning(_i, ways[i].threads), ways[i].round_bytes);
     expect_same(&first, &other);
   }
@@ -117,12 +117,12 @@ static bool set_flushing(bool on) {
 
 START_TEST(the_callers_floating_point_mode_is_ignored_and_kept) {
   static const int modes[] = {FE_UPWARD, FE_TOWARDZERO};
-  scene first;
-  scene other;
-  set_scene(&first, 0);
+  fixture first;
+  fixture other;
+  set_fixture(&first, 0);
   play(&first, tier_tuning(_i, 1), 0);
   for (int i = 0; i < 2; i++) {
-    set_scene(&other, 0);
+    set_fixture(&other, 0);
     fesetround(modes[i]);
     set_flushing(true);
     play(&other, eager_tuning(_i, i ? 1 : 3), 1 << 30); /* new threads inherit the mode */

@@ -8,9 +8,9 @@ void fill_with_all(fp8d_dtype dtype, uint64_t *seed) {
   for (uint32_t i = 0; i < ALL; i++) {
     const uint32_t lower[] = {0, 1, 0xFFFF, 0x8000, (uint16_t)test_random(seed)};
     if (dtype == FP8D_F32) {
-      fp8_put_i32(input, i, (int32_t)(i << 16 | lower[test_random(seed) % 5]));
+      cpu_put_i32(input, i, (int32_t)(i << 16 | lower[test_random(seed) % 5]));
     } else {
-      fp8_put_u16(input, i, (uint16_t)i);
+      cpu_put_u16(input, i, (uint16_t)i);
     }
   }
 }
@@ -25,8 +25,8 @@ float scale_number(int index, uint64_t *seed) {
 
 void expect_same_floats(fp8d_dtype dtype, int64_t count) {
   for (int64_t i = 0; i < count; i++) {
-    const float a = fp8_get_float(dtype, wanted, i);
-    const float b = fp8_get_float(dtype, got, i);
+    const float a = cpu_get_float(dtype, wanted, i);
+    const float b = cpu_get_float(dtype, got, i);
     REQUIRE(fp8_bits(a) == fp8_bits(b) || (isnan(a) && isnan(b)), "%s %lld is %a, not %a",
             fp8d_dtype_name(dtype), (long long)i, b, a);
   }
@@ -34,11 +34,11 @@ void expect_same_floats(fp8d_dtype dtype, int64_t count) {
 
 bool is_close(double a, double b) { return a == b || fabs(a - b) <= 1e-6 * fabs(a); }
 
-void expect_same_codes(const fp8_kernels *tier, fp8_span span, bool with_stats) {
-  fp8_findings findings[2] = {{0}};
+void expect_same_codes(const cpu_kernels *tier, cpu_span span, bool with_stats) {
+  cpu_findings findings[2] = {{0}};
   fp8d_stats stats[2] = {{0}};
   span.out = wanted;
-  fp8_portable.encode(&span, &findings[0], with_stats ? &stats[0] : NULL);
+  cpu_portable.encode(&span, &findings[0], with_stats ? &stats[0] : NULL);
   span.out = got;
   tier->encode(&span, &findings[1], with_stats ? &stats[1] : NULL);
   const char *wrong = NULL;
@@ -52,6 +52,6 @@ void expect_same_codes(const fp8_kernels *tier, fp8_span span, bool with_stats) 
     wrong = "stats";
   REQUIRE(!wrong, "%s differ: %s to %s, %lld from %a, width %lld, scale %a, saturate %d", wrong,
           fp8d_dtype_name(span.from), fp8d_dtype_name(span.to), (long long)span.count,
-          fp8_get_float(span.from, span.x, 0), (long long)span.width, fp8_get_f32(span.scales, 0),
+          cpu_get_float(span.from, span.x, 0), (long long)span.width, cpu_get_f32(span.scales, 0),
           span.saturate);
 }

@@ -28,4 +28,4 @@ bool is_close(double a, double b);
 /* Compares `got` with `wanted`. */
 void expect_same_floats(fp8d_dtype dtype, int64_t count);
 /* Encodes into both. */
-void expect_same_codes(const fp8_kernels *tier, fp8_span span, bool with_stats);
+void expect_same_codes(const cpu_kernels *tier, cpu_span span, bool with_stats);

@@ -2,16 +2,16 @@
 
 #include <stdlib.h>
 
-void fp8_add_kernels_emulated(fp8_kernels *table);
+void fp8_add_kernels_emulated(cpu_kernels *table);
 
-static fp8_cpu_tuning tiers[4];
+static cpu_tuning tiers[4];
 static int found;
 
 static void find_tiers(void) {
   static const char *const names[] = {"scalar", "avx2", "avx512"};
   for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
     setenv("FP8D_ISA", names[i], 1);
-    if (fp8_cpu_tune(1, &tiers[found], NULL) == FP8D_OK && !strcmp(tiers[found].tier, names[i])) {
+    if (cpu_tune(1, &tiers[found], NULL) == FP8D_OK && !strcmp(tiers[found].tier, names[i])) {
       found++;
     } else {
       test_skip(names[i], "this processor cannot run that tier natively");
@@ -34,43 +34,43 @@ int tier_count(void) {
 
 bool tier_is_emulated(int tier) { return strcmp(tiers[tier].tier, "emulated") == 0; }
 
-fp8_cpu_tuning tier_tuning(int tier, int threads) {
-  fp8_cpu_tuning tuning = tiers[tier];
+cpu_tuning tier_tuning(int tier, int threads) {
+  cpu_tuning tuning = tiers[tier];
   tuning.threads = threads;
   return tuning;
 }
 
-fp8_kernels tier_kernels(int tier) {
-  fp8_kernels table = fp8_portable;
+cpu_kernels tier_kernels(int tier) {
+  cpu_kernels table = cpu_portable;
   if (tiers[tier].add_kernels) tiers[tier].add_kernels(&table);
   return table;
 }
 
-fp8_cpu_tuning eager_tuning(int tier, int threads) {
-  fp8_cpu_tuning tuning = tier_tuning(tier, threads);
+cpu_tuning eager_tuning(int tier, int threads) {
+  cpu_tuning tuning = tier_tuning(tier, threads);
   tuning.stream_bytes = 0;
   tuning.share_bytes = 4096;
   return tuning;
 }
 
-rig rig_open(fp8_cpu_tuning tuning, int64_t round_bytes) {
-  fp8_engine_options options = {.device = "cpu"};
-  ASSERT_OK(fp8_cpu_open_tuned(&tuning, &options.cpu, &test_error));
+rig rig_open(cpu_tuning tuning, int64_t round_bytes) {
+  engine_options options = {.device = "cpu"};
+  ASSERT_OK(cpu_open_tuned(&tuning, &options.cpu, &test_error));
   if (round_bytes) options.cpu->round_bytes = round_bytes;
   rig opened;
-  ASSERT_OK(fp8_engine_open(&options, &opened.engine, &test_error));
-  ASSERT_OK(fp8_link_open(opened.engine, "test", &opened.link, &test_error));
+  ASSERT_OK(engine_open(&options, &opened.engine, &test_error));
+  ASSERT_OK(engine_link_open(opened.engine, "test", &opened.link, &test_error));
   return opened;
 }
 
 void rig_close(rig opened) {
-  fp8_link_close(opened.link);
-  fp8_engine_close(opened.engine);
+  engine_link_close(opened.link);
+  engine_close(opened.engine);
 }
 
 fp8d_status rig_run(void *link, const fp8d_op *ops, size_t count, fp8d_error *error) {
-  fp8_job job = {.ops = ops, .count = count};
-  const fp8d_status status = fp8_job_run(link, &job);
+  engine_job job = {.ops = ops, .count = count};
+  const fp8d_status status = engine_job_run(link, &job);
   if (status != FP8D_OK && error) *error = job.error;
   return status;
 }

@@ -9,15 +9,15 @@
 
 enum { LARGE = 8 << 20, MEDIUM = 100000 };
 
-static fp8_engine *engine;
+static engine_instance *engine;
 static const fp8_backend_methods *real;
 static sem_t arrived, allowed, ended;
 static atomic_bool stepping;
 static atomic_int order;
 
 typedef struct client {
-  fp8_link *link;
-  fp8_job job;
+  engine_link *link;
+  engine_job job;
   fp8d_op op;
   fp8d_tensor x, out, flag;
   float *data, *results;
@@ -36,9 +36,8 @@ static fp8d_status gated_launch(fp8_backend *backend, int lane, const fp8_task *
 
 static void open_engine(void) {
   static fp8_backend_methods gated;
-  fp8_engine_options options = {
-      .device = "cpu", .resident_limit = 1 << 20, .scratch_limit = 1 << 20};
-  ASSERT_OK(fp8_cpu_open(1, &options.cpu, &test_error));
+  engine_options options = {.device = "cpu", .resident_limit = 1 << 20, .scratch_limit = 1 << 20};
+  ASSERT_OK(cpu_open(1, &options.cpu, &test_error));
   real = options.cpu->methods;
   gated = *real;
   gated.launch = gated_launch;
@@ -48,12 +47,12 @@ static void open_engine(void) {
   sem_init(&allowed, 0, 0);
   sem_init(&ended, 0, 0);
   stepping = true;
-  ASSERT_OK(fp8_engine_open(&options, &engine, &test_error));
+  ASSERT_OK(engine_open(&options, &engine, &test_error));
 }
 
-static void close_engine(void) { fp8_engine_close(engine); }
+static void close_engine(void) { engine_close(engine); }
 
-static void note_end(fp8_job *job) {
+static void note_end(engine_job *job) {
   ((client *)job->context)->place = ++order;
   sem_post(&ended);
 }
@@ -68,11 +67,11 @@ static void prepare(client *self, const char *tenant, int64_t elements, bool in_
   self->flag = HOST(I32, &self->raised, 1);
   self->op =
       OP(SCALE, .x = {&self->x, 1}, .out = {&self->out, 1}, .flag = {&self->flag, 1}, .factor = 2);
-  self->job = (fp8_job){&self->op, 1, .done = note_end, .context = self};
-  ASSERT_OK(fp8_link_open(engine, tenant, &self->link, &test_error));
+  self->job = (engine_job){&self->op, 1, .done = note_end, .context = self};
+  ASSERT_OK(engine_link_open(engine, tenant, &self->link, &test_error));
 }
 
-static void submit(client *self) { fp8_job_submit(self->link, &self->job); }
+static void submit(client *self) { engine_job_submit(self->link, &self->job); }
 
 static void start_first_launch(client *self) {
   submit(self);
@@ -88,7 +87,7 @@ static void let_all_end(int jobs) {
 static void finish(client *self, fp8d_status status, float last_result) {
   ck_assert_int_eq(self->job.error.status, status);
   ck_assert_float_eq(self->results[self->x.shape[0] - 1], last_result);
-  fp8_link_close(self->link);
+  engine_link_close(self->link);
   free(self->data);
 }
 
@@ -100,8 +99,8 @@ START_TEST(waiting_batches_share_a_launch_but_no_result) {
   start_first_launch(&clients[0]);
   for (int i = 1; i < 5; i++) submit(&clients[i]);
   let_all_end(5);
-  fp8_engine_counters counters;
-  fp8_engine_read_counters(engine, &counters);
+  engine_counters counters;
+  engine_read_counters(engine, &counters);
   ck_assert_uint_eq(counters.launch_batches.count, 2);
   ck_assert_uint_eq(counters.launch_batches.sum, 4);
   ck_assert(counters.overflows == 1 && counters.failed == 1 && counters.waiting == 0);
@@ -120,7 +119,7 @@ START_TEST(a_small_batch_passes_a_large_one_of_another_link_only) {
   prepare(&behind, "t", 4, false);
   prepare(&other, "t", MEDIUM, false);
   start_first_launch(&large);
-  fp8_job_submit(large.link, &behind.job);
+  engine_job_submit(large.link, &behind.job);
   submit(&other);
   let_all_end(3);
   ck_assert(other.place == 1 && large.place == 2 && behind.place == 3);
@@ -157,9 +156,9 @@ START_TEST(cancelling_stops_all_but_a_change_that_has_begun) {
   start_first_launch(&running);
   submit(&queued);
   late.job.deadline_ns = fp8_now_ns();
-  fp8_job_submit(queued.link, &late.job);
-  fp8_job_cancel(running.link, &running.job);
-  fp8_job_cancel(queued.link, &queued.job);
+  engine_job_submit(queued.link, &late.job);
+  engine_job_cancel(running.link, &running.job);
+  engine_job_cancel(queued.link, &queued.job);
   let_all_end(3);
   ck_assert(in_place || running.job.error.outcome == FP8D_OUTCOME_UNKNOWN);
   ck_assert(queued.job.error.outcome == FP8D_NOT_RUN && late.job.error.outcome == FP8D_NOT_RUN);
@@ -170,11 +169,11 @@ START_TEST(cancelling_stops_all_but_a_change_that_has_begun) {
 END_TEST
 
 static fp8d_status run_as(const char *tenant, fp8d_op op) {
-  fp8_link *link;
-  ASSERT_OK(fp8_link_open(engine, tenant, &link, &test_error));
-  fp8_job job = {&op, 1};
-  fp8_job_run(link, &job);
-  fp8_link_close(link);
+  engine_link *link;
+  ASSERT_OK(engine_link_open(engine, tenant, &link, &test_error));
+  engine_job job = {&op, 1};
+  engine_job_run(link, &job);
+  engine_link_close(link);
   test_error = job.error;
   return job.error.status;
 }
@@ -208,10 +207,10 @@ START_TEST(only_names_that_outlast_their_batch_count) {
   stepping = false;
   ASSERT_OK(run_as("a", create));
   ASSERT_FAILS(run_as("a", ops[0]), FP8D_LIMIT, "resident bytes per tenant");
-  fp8_link *link;
-  ASSERT_OK(fp8_link_open(engine, "a", &link, &test_error));
-  ASSERT_OK(fp8_job_run(link, &(fp8_job){ops, 2}));
-  fp8_link_close(link);
+  engine_link *link;
+  ASSERT_OK(engine_link_open(engine, "a", &link, &test_error));
+  ASSERT_OK(engine_job_run(link, &(engine_job){ops, 2}));
+  engine_link_close(link);
   ASSERT_OK(run_as("a", OP(FREE, .x = LIST(NAMED("v")))));
   ASSERT_OK(run_as("a", create));
 }

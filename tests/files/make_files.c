@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 static fp8_arena memory;
-static fp8_file *files[1024];
+static file_reader *files[1024];
 static size_t file_count;
 
 static void finish(FILE *file, const void *data, int64_t bytes) {
@@ -37,31 +37,31 @@ void test_raw_npy(const char *path, int version, const char *header, const void 
 void test_save(const char *path, const test_tensor *tensors) {
   size_t count = 0;
   while (tensors[count].name) count++;
-  const fp8_entry **entries = test_zeros((int64_t)(count * sizeof(fp8_entry *)));
-  fp8_writer *writer;
-  ASSERT_OK(fp8_writer_new(path, &writer, &test_error));
+  const file_entry **entries = test_zeros((int64_t)(count * sizeof(file_entry *)));
+  file_writer *writer;
+  ASSERT_OK(file_writer_new(path, &writer, &test_error));
   for (size_t i = 0; i < count; i++)
-    ASSERT_OK(fp8_writer_add(writer, tensors[i].name, fp8_type_of(tensors[i].dtype),
-                             tensors[i].rank, tensors[i].shape, &entries[i], &test_error));
-  ASSERT_OK(fp8_writer_begin(writer, NULL, &test_error));
+    ASSERT_OK(file_writer_add(writer, tensors[i].name, file_type_of(tensors[i].dtype),
+                              tensors[i].rank, tensors[i].shape, &entries[i], &test_error));
+  ASSERT_OK(file_writer_begin(writer, NULL, &test_error));
   for (size_t i = 0; i < count; i++)
-    ASSERT_OK(fp8_entry_write(entries[i], 0, tensors[i].data, entries[i]->bytes, &test_error));
-  ASSERT_OK(fp8_writer_commit(writer, &test_error));
-  fp8_writer_close(writer);
+    ASSERT_OK(file_entry_write(entries[i], 0, tensors[i].data, entries[i]->bytes, &test_error));
+  ASSERT_OK(file_writer_commit(writer, &test_error));
+  file_writer_close(writer);
 }
 
-fp8_file *test_open(const char *path) {
-  ck_assert_uint_lt(file_count, sizeof files / sizeof(fp8_file *));
-  ASSERT_OK(fp8_file_open(path, NULL, &files[file_count], &test_error));
+file_reader *test_open(const char *path) {
+  ck_assert_uint_lt(file_count, sizeof files / sizeof(file_reader *));
+  ASSERT_OK(file_open(path, NULL, &files[file_count], &test_error));
   return files[file_count++];
 }
 
 __attribute__((destructor)) static void close_files(void) {
-  while (file_count > 0) fp8_file_close(files[--file_count]);
+  while (file_count > 0) file_close(files[--file_count]);
 }
 
-const fp8_entry *test_entry(const fp8_file *file, const char *name) {
-  const fp8_entry *entry = fp8_file_find(file, name);
+const file_entry *test_entry(const file_reader *file, const char *name) {
+  const file_entry *entry = file_find(file, name);
   ck_assert_msg(entry, "%s has no tensor %s", file->path, name);
   return entry;
 }
@@ -72,16 +72,16 @@ void *test_zeros(int64_t bytes) {
   return memset(data, 0, (size_t)bytes);
 }
 
-void *test_data(const fp8_entry *entry) {
+void *test_data(const file_entry *entry) {
   void *data = test_zeros(entry->bytes);
-  ASSERT_OK(fp8_entry_read(entry, 0, data, entry->bytes, &test_error));
+  ASSERT_OK(file_entry_read(entry, 0, data, entry->bytes, &test_error));
   return data;
 }
 
 void *test_expect(const char *path, const char *name, const char *description) {
-  const fp8_entry *entry = test_entry(test_open(path), name);
+  const file_entry *entry = test_entry(test_open(path), name);
   char found[256];
-  snprintf(found, sizeof found, "%s%s", fp8_type_text(entry->type), fp8_entry_shape(entry).text);
+  snprintf(found, sizeof found, "%s%s", file_type_text(entry->type), file_entry_shape(entry).text);
   ck_assert_str_eq(found, description);
   return test_data(entry);
 }

@@ -25,9 +25,9 @@ void test_save(const char *path, const test_tensor *tensors);
 #define TEST_SAVE(path, ...) test_save(path, (const test_tensor[]){__VA_ARGS__, {NULL}})
 
 /* These fail the test on any error. What they give lasts until the test ends. */
-fp8_file *test_open(const char *path);
-const fp8_entry *test_entry(const fp8_file *file, const char *name);
-void *test_data(const fp8_entry *entry);
+file_reader *test_open(const char *path);
+const file_entry *test_entry(const file_reader *file, const char *name);
+void *test_data(const file_entry *entry);
 void *test_zeros(int64_t bytes);
 
 /* Checks a tensor's "dtype[shape]", and returns its data. */

@@ -55,11 +55,11 @@ END_TEST
 START_TEST(bytes_become_fp8_by_the_users_word) {
   test_raw_npy("q.npy", 1, _i ? HEADER("'<V1'", "(1,)") : HEADER("'|u1'", "(1,)"), "x", 1);
   test_raw_npy("q_scale_inv.npy", 1, HEADER("'|u1'", "()"), "y", 1);
-  fp8_file *file;
-  ASSERT_OK(fp8_file_open("q.npy", &(fp8_open_options){FP8D_E4M3FNUZ}, &file, &test_error));
+  file_reader *file;
+  ASSERT_OK(file_open("q.npy", &(file_open_options){FP8D_E4M3FNUZ}, &file, &test_error));
   ck_assert_int_eq(test_entry(file, "q")->dtype, FP8D_E4M3FNUZ);
   ck_assert_int_eq(test_entry(file, "q_scale_inv")->dtype, FP8D_E8M0);
-  fp8_file_close(file);
+  file_close(file);
 }
 END_TEST
 
@@ -96,8 +96,8 @@ static const struct {
 
 START_TEST(refuses_what_is_no_tensor) {
   test_raw_npy("x.npy", refused[_i].version, refused[_i].header, "abcd", 4);
-  fp8_file *file;
-  ck_assert_int_ne(fp8_file_open("x.npy", NULL, &file, &test_error), FP8D_OK);
+  file_reader *file;
+  ck_assert_int_ne(file_open("x.npy", NULL, &file, &test_error), FP8D_OK);
   ASSERT_CONTAINS(test_error.message, refused[_i].message);
 }
 END_TEST

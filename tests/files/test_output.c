@@ -41,21 +41,21 @@ static void expect_only(const char *content) {
   ck_assert_int_eq(test_count_files(), 1);
 }
 
-static fp8_output *start_replacing(bool without_tmpfile) {
+static file_output *start_replacing(bool without_tmpfile) {
   lacks_tmpfile = without_tmpfile;
   test_write_file("out", "old", 3);
   ck_assert_int_eq(chmod("out", 0640), 0);
-  fp8_output *output;
-  ASSERT_OK(fp8_output_open("out", 3, &output, &test_error));
-  ASSERT_OK(fp8_output_write(output, 0, "new", 3, &test_error));
+  file_output *output;
+  ASSERT_OK(file_output_open("out", 3, &output, &test_error));
+  ASSERT_OK(file_output_write(output, 0, "new", 3, &test_error));
   if (without_tmpfile) ck_assert_int_eq(test_count_files(), 2);
   return output;
 }
 
 START_TEST(a_commit_replaces_the_file_and_keeps_its_permissions) {
-  fp8_output *output = start_replacing(_i);
-  ASSERT_OK(fp8_output_commit(output, &test_error));
-  fp8_output_close(output);
+  file_output *output = start_replacing(_i);
+  ASSERT_OK(file_output_commit(output, &test_error));
+  file_output_close(output);
   expect_only("new");
   struct stat found;
   ck_assert_int_eq(stat("out", &found), 0);
@@ -64,24 +64,24 @@ START_TEST(a_commit_replaces_the_file_and_keeps_its_permissions) {
 END_TEST
 
 START_TEST(closing_or_abandoning_leaves_the_old_file_alone) {
-  fp8_output_close(start_replacing(_i));
+  file_output_close(start_replacing(_i));
   expect_only("old");
-  fp8_output *output = start_replacing(_i);
-  fp8_output_abandon_all();
+  file_output *output = start_replacing(_i);
+  file_output_abandon_all();
   expect_only("old");
-  fp8_output_close(output);
+  file_output_close(output);
 }
 END_TEST
 
 START_TEST(a_full_disk_leaves_the_old_file_alone) {
-  fp8_output_close(start_replacing(_i));
+  file_output_close(start_replacing(_i));
   space = 2;
-  ASSERT_FAILS(fp8_output_save("out", "new", 3, &test_error), FP8D_IO,
+  ASSERT_FAILS(file_output_save("out", "new", 3, &test_error), FP8D_IO,
                "out: cannot write: No space left on device");
   expect_only("old");
   space = INT64_MAX;
   flush_fails = true;
-  ASSERT_FAILS(fp8_output_save("out", "new", 3, &test_error), FP8D_IO, "quota");
+  ASSERT_FAILS(file_output_save("out", "new", 3, &test_error), FP8D_IO, "quota");
   expect_only("old");
 }
 END_TEST
@@ -89,7 +89,7 @@ END_TEST
 START_TEST(a_link_is_followed) {
   test_write_file("out", "old", 3);
   ck_assert_int_eq(symlink("out", "link"), 0);
-  ASSERT_OK(fp8_output_save("link", "new", 3, &test_error));
+  ASSERT_OK(file_output_save("link", "new", 3, &test_error));
   ck_assert_int_eq(unlink("link"), 0);
   expect_only("new");
 }
@@ -97,10 +97,10 @@ END_TEST
 
 START_TEST(only_a_regular_file_is_replaced) {
   ck_assert_int_eq(mkfifo("pipe", 0600), 0);
-  ASSERT_FAILS(fp8_output_save("pipe", "", 0, &test_error), FP8D_IO, "not a regular file");
-  ASSERT_FAILS(fp8_output_save(".", "", 0, &test_error), FP8D_IO, "a directory");
-  ASSERT_FAILS(fp8_output_save("absent/out", "", 0, &test_error), FP8D_IO, "No such file");
-  ASSERT_FAILS(fp8_output_save("", "", 0, &test_error), FP8D_INVALID, "empty");
+  ASSERT_FAILS(file_output_save("pipe", "", 0, &test_error), FP8D_IO, "not a regular file");
+  ASSERT_FAILS(file_output_save(".", "", 0, &test_error), FP8D_IO, "a directory");
+  ASSERT_FAILS(file_output_save("absent/out", "", 0, &test_error), FP8D_IO, "No such file");
+  ASSERT_FAILS(file_output_save("", "", 0, &test_error), FP8D_INVALID, "empty");
   ck_assert_int_eq(test_count_files(), 1);
 }
 END_TEST

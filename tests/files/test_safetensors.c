@@ -9,8 +9,8 @@
 #define BYTE ENTRY("U8", "[1]", "[0,1]")
 
 static void expect_refusal(const char *path, const char *part) {
-  fp8_file *file;
-  ck_assert_int_ne(fp8_file_open(path, NULL, &file, &test_error), FP8D_OK);
+  file_reader *file;
+  ck_assert_int_ne(file_open(path, NULL, &file, &test_error), FP8D_OK);
   ck_assert_ptr_null(file);
   ASSERT_CONTAINS(test_error.message, part);
   ck_assert_ptr_eq(strstr(test_error.message, path), test_error.message);
@@ -42,19 +42,19 @@ START_TEST(a_header_length_may_look_like_a_magic_number) {
 END_TEST
 
 static void copy_file(const char *from, const char *to) {
-  const fp8_file *file = test_open(from);
-  const fp8_entry *entries[32];
-  fp8_writer *writer;
-  ASSERT_OK(fp8_writer_new(to, &writer, &test_error));
+  const file_reader *file = test_open(from);
+  const file_entry *entries[32];
+  file_writer *writer;
+  ASSERT_OK(file_writer_new(to, &writer, &test_error));
   for (size_t i = 0; i < file->count; i++)
-    ASSERT_OK(fp8_writer_add_like(writer, &file->entries[i], 0, &entries[i], &test_error));
-  ASSERT_OK(fp8_writer_begin(writer, file->metadata, &test_error));
+    ASSERT_OK(file_writer_add_like(writer, &file->entries[i], 0, &entries[i], &test_error));
+  ASSERT_OK(file_writer_begin(writer, file->metadata, &test_error));
   for (size_t i = 0; i < file->count; i++)
-    ASSERT_OK(fp8_entry_write(entries[i], 0, test_data(&file->entries[i]), entries[i]->bytes,
-                              &test_error));
-  ASSERT_OK(fp8_writer_commit(writer, &test_error));
-  ck_assert_int_eq(fp8_writer_bytes(writer), test_open(to)->identity.st_size);
-  fp8_writer_close(writer);
+    ASSERT_OK(file_entry_write(entries[i], 0, test_data(&file->entries[i]), entries[i]->bytes,
+                               &test_error));
+  ASSERT_OK(file_writer_commit(writer, &test_error));
+  ck_assert_int_eq(file_writer_bytes(writer), test_open(to)->identity.st_size);
+  file_writer_close(writer);
 }
 
 START_TEST(every_dtype_passes_through_and_comes_out_aligned) {
@@ -80,10 +80,10 @@ START_TEST(every_dtype_passes_through_and_comes_out_aligned) {
   for (int i = 0; i < end; i++) data[i] = (uint8_t)(i * 7 + i / 256);
   test_raw_safetensors("in", header, data, end);
   copy_file("in", "out");
-  const fp8_file *out = test_open("out");
-  ck_assert_str_eq(fp8_file_meta(out, "format"), "pt");
+  const file_reader *out = test_open("out");
+  ck_assert_str_eq(file_meta(out, "format"), "pt");
   for (int i = 0, start = 0; i < COUNT; start += 12 * types[i++].bits / 8) {
-    const fp8_entry *entry = test_entry(out, types[i].name);
+    const file_entry *entry = test_entry(out, types[i].name);
     ck_assert_str_eq(entry->type->name, types[i].name);
     ck_assert_int_eq(entry->offset % fp8_ceil_div(types[i].bits, 8), 0);
     ck_assert_mem_eq(test_data(entry), data + start, 12 * types[i].bits / 8);
@@ -185,24 +185,24 @@ END_TEST
 START_TEST(a_cut_anywhere_is_called_a_half_finished_download) {
   static const char *const paths[] = {"a.safetensors", "a.npy"};
   TEST_SAVE(paths[_i], {"a", FP8D_F32, 1, {3}, (float[]){1, 2, 3}});
-  const fp8_entry *entry = test_entry(test_open(paths[_i]), "a");
+  const file_entry *entry = test_entry(test_open(paths[_i]), "a");
   for (off_t size = entry->file->identity.st_size - 1; size >= 0; size--) {
     ck_assert_int_eq(truncate(paths[_i], size), 0);
     expect_refusal(paths[_i], "half-finished download");
     float data[3];
-    ASSERT_FAILS(fp8_entry_read(entry, 0, data, sizeof data, &test_error), FP8D_IO, "shorter");
+    ASSERT_FAILS(file_entry_read(entry, 0, data, sizeof data, &test_error), FP8D_IO, "shorter");
   }
 }
 END_TEST
 
 START_TEST(the_writer_refuses_a_name_twice) {
-  fp8_writer *writer;
-  const fp8_entry *entry;
-  ASSERT_OK(fp8_writer_new("out", &writer, &test_error));
+  file_writer *writer;
+  const file_entry *entry;
+  ASSERT_OK(file_writer_new("out", &writer, &test_error));
   for (int i = 0; i < 2; i++)
-    ASSERT_OK(fp8_writer_add(writer, "a", fp8_type_of(FP8D_U8), 0, NULL, &entry, &test_error));
-  ASSERT_FAILS(fp8_writer_begin(writer, NULL, &test_error), FP8D_INVALID, "named 'a'");
-  fp8_writer_close(writer);
+    ASSERT_OK(file_writer_add(writer, "a", file_type_of(FP8D_U8), 0, NULL, &entry, &test_error));
+  ASSERT_FAILS(file_writer_begin(writer, NULL, &test_error), FP8D_INVALID, "named 'a'");
+  file_writer_close(writer);
   ck_assert_int_eq(test_count_files(), 0);
 }
 END_TEST

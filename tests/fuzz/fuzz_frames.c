@@ -4,7 +4,7 @@
 
 #include "proto/frames.h"
 
-enum { LARGEST_ACCEPTED = 2 * FP8_SMALL_FRAME };
+enum { LARGEST_ACCEPTED = 2 * PROTO_SMALL_FRAME };
 
 static size_t announced(const uint8_t *header) {
   return header[4] | header[5] << 8 | header[6] << 16 | (size_t)header[7] << 24;
@@ -12,17 +12,17 @@ static size_t announced(const uint8_t *header) {
 
 static void use_frame(const uint8_t *message, size_t size, const uint8_t *expected) {
   if (memcmp(expected, "FP8\1", 4) != 0 || size != announced(expected) ||
-      memcmp(message, expected + FP8_FRAME_HEADER, size) != 0)
+      memcmp(message, expected + PROTO_FRAME_HEADER, size) != 0)
     abort();
   fp8_arena arena = {0};
   Fp8d__V1__Request *request;
-  if (!fp8_message_unpack(&fp8d__v1__request__descriptor, message, size, &arena, &request, NULL))
-    fp8_message_check(&request->base, NULL);
+  if (!proto_message_unpack(&fp8d__v1__request__descriptor, message, size, &arena, &request, NULL))
+    proto_message_check(&request->base, NULL);
   fp8_arena_free(&arena);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *stream, size_t length) {
-  static fp8_frames frames;
+  static proto_frames frames;
   if (!length) return 0;
   const int64_t read_size = 1 + stream[0] * stream[0];
   size_t fed = 1;
@@ -30,33 +30,33 @@ int LLVMFuzzerTestOneInput(const uint8_t *stream, size_t length) {
   for (;;) {
     const uint8_t *message;
     size_t size;
-    const fp8_frame_state state = fp8_frames_peek(&frames, &message, &size);
-    if (state == FP8_FRAME_FOREIGN || (state == FP8_FRAME_INCOMPLETE && fed == length)) break;
-    if (state == FP8_FRAME_INCOMPLETE) {
+    const proto_frame_state state = proto_frames_peek(&frames, &message, &size);
+    if (state == PROTO_FRAME_FOREIGN || (state == PROTO_FRAME_INCOMPLETE && fed == length)) break;
+    if (state == PROTO_FRAME_INCOMPLETE) {
       uint8_t *to;
-      const int64_t room = fp8_min(fp8_frames_space(&frames, &to), length - fed);
+      const int64_t room = fp8_min(proto_frames_space(&frames, &to), length - fed);
       const size_t count = fp8_min(room, read_size);
       if (!count) abort();
       memcpy(to, stream + fed, count);
-      fp8_frames_filled(&frames, count);
+      proto_frames_filled(&frames, count);
       fed += count;
-    } else if (state == FP8_FRAME_READY) {
+    } else if (state == PROTO_FRAME_READY) {
       use_frame(message, size, stream + frame_start);
-      fp8_frames_pop(&frames);
-      frame_start += FP8_FRAME_HEADER + size;
+      proto_frames_pop(&frames);
+      frame_start += PROTO_FRAME_HEADER + size;
     } else if (size > LARGEST_ACCEPTED) {
-      fp8_frames_skip(&frames);
-      frame_start += FP8_FRAME_HEADER + size;
-    } else if (!fp8_frames_accept(&frames)) {
+      proto_frames_skip(&frames);
+      frame_start += PROTO_FRAME_HEADER + size;
+    } else if (!proto_frames_accept(&frames)) {
       abort();
     }
   }
-  fp8_frames_clear(&frames);
+  proto_frames_clear(&frames);
 
   /* No whole frame is left over. */
-  if (frame_start + FP8_FRAME_HEADER > length) return 0;
+  if (frame_start + PROTO_FRAME_HEADER > length) return 0;
   const uint8_t *rest = stream + frame_start;
-  if (!memcmp(rest, "FP8\1", 4) && frame_start + FP8_FRAME_HEADER + announced(rest) <= length)
+  if (!memcmp(rest, "FP8\1", 4) && frame_start + PROTO_FRAME_HEADER + announced(rest) <= length)
     abort();
   return 0;
 }

@@ -2,48 +2,49 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/checkpoint/document.h"
-#include "client/checkpoint/index.h"
-#include "client/checkpoint/layout.h"
+#include "models/document.h"
+#include "models/index.h"
+#include "models/layout.h"
 
 static void check_round_trip(const json_t *root) {
-  char *text = fp8_document_print(root);
+  char *text = model_document_print(root);
   json_t *again;
-  if (!text || fp8_document_parse(text, strlen(text), &again, NULL) != FP8D_OK) abort();
+  if (!text || model_document_parse(text, strlen(text), &again, NULL) != FP8D_OK) abort();
   if (!json_equal(root, again)) abort();
   json_decref(again);
   free(text);
 }
 
 static void check_index(json_t *root) {
-  if (fp8_index_check(root, NULL) != FP8D_OK) return;
-  json_t *names = fp8_index_shards(root);
+  if (model_index_check(root, NULL) != FP8D_OK) return;
+  json_t *names = model_index_shards(root);
   if (json_array_size(names) == 0) abort();
   for (size_t i = 0; i < json_array_size(names); i++) {
     const char *name = json_string_value(json_array_get(names, i));
     if (name[0] == '/' || strncmp(name, "../", 3) == 0 || strstr(name, "/../")) abort();
   }
   json_decref(names);
-  json_decref(fp8_index_make(root, json_object_get(root, "weight_map"), 1));
+  json_decref(model_index_make(root, json_object_get(root, "weight_map"), 1));
 }
 
 static void check_layout(json_t *root) {
   static const char module[] = "model.layers.10.mlp.experts.3.gate_proj";
-  fp8_layout layout;
-  if (fp8_layout_read(&layout, root, NULL) == FP8D_OK) {
-    const fp8_layout_group *group = fp8_layout_group_of(&layout, module);
+  model_layout layout;
+  if (model_layout_read(&layout, root, NULL) == FP8D_OK) {
+    const model_layout_group *group = model_layout_group_of(&layout, module);
     if (group && (group->tile.rows < 0 || group->tile.cols < 0)) abort();
-    fp8_layout_skips(&layout, module);
+    model_layout_skips(&layout, module);
   }
-  fp8_layout_free(&layout);
-  fp8_layout_erase(root);
-  if (fp8_layout_read(&layout, root, NULL) != FP8D_OK || layout.method != FP8_METHOD_NONE) abort();
-  fp8_layout_free(&layout);
+  model_layout_free(&layout);
+  model_layout_erase(root);
+  if (model_layout_read(&layout, root, NULL) != FP8D_OK || layout.method != MODEL_METHOD_NONE)
+    abort();
+  model_layout_free(&layout);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   json_t *root;
-  if (fp8_document_parse((const char *)data, size, &root, NULL) != FP8D_OK) return 0;
+  if (model_document_parse((const char *)data, size, &root, NULL) != FP8D_OK) return 0;
   check_round_trip(root);
   check_index(root);
   check_layout(root);

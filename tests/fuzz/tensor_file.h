@@ -8,17 +8,17 @@
 
 #include "files/file.h"
 
-static void check_entry(const fp8_file *file, const fp8_entry *entry) {
+static void check_entry(const file_reader *file, const file_entry *entry) {
   char *data = malloc((size_t)entry->bytes + 1);
-  if (fp8_entry_read(entry, 0, data, entry->bytes, NULL) != FP8D_OK) abort();
+  if (file_entry_read(entry, 0, data, entry->bytes, NULL) != FP8D_OK) abort();
   free(data);
-  if (fp8_file_find(file, entry->name) != entry) abort();
-  json_t *name = fp8_name_json(entry->name);
+  if (file_find(file, entry->name) != entry) abort();
+  json_t *name = file_name_json(entry->name);
   if (!name) abort();
   json_decref(name);
-  int64_t shape[FP8_FILE_MAX_RANK];
-  fp8_entry_scale_shape(entry, (fp8d_tile)FP8D_TILE_BLOCK, shape);
-  (void)fp8_entry_shape(entry);
+  int64_t shape[FILE_MAX_RANK];
+  file_entry_scale_shape(entry, (fp8d_tile)FP8D_TILE_BLOCK, shape);
+  (void)file_entry_shape(entry);
 }
 
 /* The file is `head`, then `data`. */
@@ -27,11 +27,11 @@ static void open_tensor_file(const void *head, size_t head_size, const void *dat
   if (write(fd, head, head_size) < 0 || write(fd, data, size) < 0) abort();
   char path[32];
   snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-  fp8_file *file;
+  file_reader *file;
   fp8d_error error = {0};
-  if (fp8_file_open(path, NULL, &file, &error) == FP8D_OK) {
+  if (file_open(path, NULL, &file, &error) == FP8D_OK) {
     for (size_t i = 0; i < file->count; i++) check_entry(file, &file->entries[i]);
-    fp8_file_close(file);
+    file_close(file);
   } else if (!*error.message || strchr(error.message, '\n')) {
     abort();
   }

@@ -51,10 +51,10 @@ static double shared_bytes(void) { return test_daemon_metric(&server, "fp8d_shar
 static void assert_doubles(fp8d_client *client, char *allocation) {
   float values[] = {3, 4};
   const fp8d_tensor x = gpu_vector(FP8D_F32, 2, allocation + ALLOCATION / 2);
-  ASSERT_OK(fp8_cuda_upload(x.data, values, sizeof values, &test_error));
+  ASSERT_OK(cuda_upload(x.data, values, sizeof values, &test_error));
   ASSERT_OK(fp8d_run(client, &FP8D_OP(FP8D_OP_SCALE, .x = {&x, 1}, .out = {&x, 1}, .factor = 2), 1,
                      NULL, &test_error));
-  ASSERT_OK(fp8_cuda_download(values, x.data, sizeof values, &test_error));
+  ASSERT_OK(cuda_download(values, x.data, sizeof values, &test_error));
   ck_assert(values[0] == 6 && values[1] == 8);
 }
 
@@ -63,7 +63,7 @@ START_TEST(an_allocation_is_open_only_during_a_call_unless_it_is_registered) {
   start_server();
   fp8d_client *client = gpu_connect(server.local, NULL);
   void *allocation = NULL;
-  ASSERT_OK(fp8_cuda_alloc(-1, ALLOCATION, &allocation, &test_error));
+  ASSERT_OK(cuda_alloc(-1, ALLOCATION, &allocation, &test_error));
   assert_doubles(client, allocation);
   ck_assert_double_eq(shared_bytes(), 0);
 
@@ -76,7 +76,7 @@ START_TEST(an_allocation_is_open_only_during_a_call_unless_it_is_registered) {
   ASSERT_OK(fp8d_register(client, allocation, &test_error));
   fp8d_close(client);
   ck_assert_double_eq(shared_bytes(), 0);
-  fp8_cuda_free(allocation);
+  cuda_free(allocation);
   test_daemon_stop(&server);
 }
 END_TEST

@@ -1,4 +1,4 @@
-/* Wherever operands lie, and however they are cut into waves, the bytes are the same. */
+/* Wherever operands lie, and however they are cut into staging buffers, the bytes are the same. */
 #include "tests/gpu/workload.h"
 
 START_TEST(every_home_gives_the_same_bytes) {

@@ -8,11 +8,11 @@
 #include "conformance/conformance.h"
 
 #ifdef SIMULATED_GPU
-#define DEFAULT_LEVEL FP8_LEVEL_QUICK
-#define FULL_LEVEL FP8_LEVEL_STANDARD
+#define DEFAULT_LEVEL CONF_LEVEL_QUICK
+#define FULL_LEVEL CONF_LEVEL_STANDARD
 #else
-#define DEFAULT_LEVEL FP8_LEVEL_STANDARD
-#define FULL_LEVEL FP8_LEVEL_FULL
+#define DEFAULT_LEVEL CONF_LEVEL_STANDARD
+#define FULL_LEVEL CONF_LEVEL_FULL
 #endif
 
 bool gpu_present(const char *group) {
@@ -22,7 +22,7 @@ bool gpu_present(const char *group) {
   const pid_t child = fork();
   if (child == 0) {
     void *data = NULL;
-    if (fp8_cuda_alloc(0, 1, &data, &test_error) == FP8D_OK) _exit(0);
+    if (cuda_alloc(0, 1, &data, &test_error) == FP8D_OK) _exit(0);
     test_skip(group, test_error.message);
     _exit(1);
   }
@@ -41,14 +41,14 @@ fp8d_client *gpu_connect(const char *address, const char *device) {
 
 fp8_backend *gpu_open(void) {
   fp8_backend *backend = NULL;
-  ASSERT_OK(fp8_cuda_open(0, &backend, &test_error));
+  ASSERT_OK(cuda_open(0, &backend, &test_error));
   return backend;
 }
 
 void *gpu_copy_of(const void *data, size_t bytes) {
   void *copy = NULL;
-  ASSERT_OK(fp8_cuda_alloc(-1, bytes, &copy, &test_error));
-  ASSERT_OK(fp8_cuda_upload(copy, data, bytes, &test_error));
+  ASSERT_OK(cuda_alloc(-1, bytes, &copy, &test_error));
+  ASSERT_OK(cuda_upload(copy, data, bytes, &test_error));
   return copy;
 }
 
@@ -67,33 +67,33 @@ fp8d_status gpu_norm(fp8d_client *client, const fp8d_tensor *x, size_t count, fl
 /* An allocation for each case lets a memory checker, or the simulator's guard page, see its end. */
 static fp8d_status alloc(void *context, size_t bytes, void **data, fp8d_error *error) {
   (void)context;
-  return fp8_cuda_alloc(-1, bytes, data, error);
+  return cuda_alloc(-1, bytes, data, error);
 }
 
 static void release(void *context, void *data) {
   (void)context;
-  fp8_cuda_free(data);
+  cuda_free(data);
 }
 
 static fp8d_status upload(void *context, void *to, const void *from, size_t bytes,
                           fp8d_error *error) {
   (void)context;
-  return fp8_cuda_upload(to, from, bytes, error);
+  return cuda_upload(to, from, bytes, error);
 }
 
 static fp8d_status download(void *context, void *to, const void *from, size_t bytes,
                             fp8d_error *error) {
   (void)context;
-  return fp8_cuda_download(to, from, bytes, error);
+  return cuda_download(to, from, bytes, error);
 }
 
 void gpu_assert_conformance(fp8d_client *client, fp8d_place place, const char *filter, int part,
                             int parts) {
-  fp8_target target = fp8_client_target(client, false);
+  conf_target target = conf_client_target(client, false);
   if (place == FP8D_DEVICE)
-    target = (fp8_target){target.run, alloc, release, upload, download, place, client};
-  fp8_conformance_options options = {.filter = filter, .part = part, .parts = parts};
+    target = (conf_target){target.run, alloc, release, upload, download, place, client};
+  conf_options options = {.filter = filter, .part = part, .parts = parts};
   options.level = test_full() ? FULL_LEVEL : DEFAULT_LEVEL;
-  if (getenv("FP8D_TEST_QUICK")) options.level = FP8_LEVEL_QUICK;
-  ASSERT_OK(fp8_conformance_check(&target, &options, &test_error));
+  if (getenv("FP8D_TEST_QUICK")) options.level = CONF_LEVEL_QUICK;
+  ASSERT_OK(conf_check(&target, &options, &test_error));
 }

@@ -104,13 +104,13 @@ placed_workload workload_place(workload *work, workload_home home, fp8_backend *
   ck_assert(backend || home != HOME_PINNED);
   void *allocation = NULL;
   if (on_device)
-    ASSERT_OK(fp8_cuda_alloc(-1, work->bytes + 1, &allocation, &test_error));
+    ASSERT_OK(cuda_alloc(-1, work->bytes + 1, &allocation, &test_error));
   else
     ck_assert_int_eq(posix_memalign(&allocation, 4096, work->bytes), 0);
   placed.allocation = allocation;
   placed.block = placed.allocation + (home == HOME_ODD_DEVICE);
   if (on_device)
-    ASSERT_OK(fp8_cuda_upload(placed.block, work->initial, work->bytes, &test_error));
+    ASSERT_OK(cuda_upload(placed.block, work->initial, work->bytes, &test_error));
   else
     memcpy(placed.block, work->initial, work->bytes);
   if (home == HOME_PINNED) backend->methods->pin(backend, placed.block, work->bytes);
@@ -135,8 +135,8 @@ static char *take_block(placed_workload *placed) {
   if (placed->home == HOME_PINNED) placed->backend->methods->unpin(placed->backend, placed->block);
   if (placed->home == HOME_HOST || placed->home == HOME_PINNED) return placed->allocation;
   char *block = malloc(placed->work->bytes);
-  ASSERT_OK(fp8_cuda_download(block, placed->block, placed->work->bytes, &test_error));
-  fp8_cuda_free(placed->allocation);
+  ASSERT_OK(cuda_download(block, placed->block, placed->work->bytes, &test_error));
+  cuda_free(placed->allocation);
   return block;
 }
 

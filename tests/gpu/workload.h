@@ -7,9 +7,10 @@
 typedef enum workload_kind {
   WORKLOAD_LIST,   /* small tensors that share a flag, an amax and a skip */
   WORKLOAD_SHARD,  /* a transposed shard that starts and ends within rows */
-  WORKLOAD_SUM,    /* the least that takes several waves, for tests that repeat it */
-  WORKLOAD_SLICED, /* a chain of operations on a tensor that takes more waves than a lane has */
-  WORKLOAD_WIDE,   /* a grain that is larger than a wave */
+  WORKLOAD_SUM,    /* the least that takes several staging buffers, for tests that repeat it */
+  WORKLOAD_SLICED, /* a chain of operations on a tensor that takes more staging buffers than a lane
+                      has */
+  WORKLOAD_WIDE,   /* a grain that is larger than a staging buffer */
   WORKLOAD_COUNT
 } workload_kind;
 
@@ -47,7 +48,7 @@ placed_workload workload_place(workload *work, workload_home home, fp8_backend *
 /* Frees the copy, and returns whether it held the expected bytes. */
 bool workload_collect(placed_workload *placed);
 
-/* Runs it on lane 0, whose waves are small, with no engine. */
+/* Runs it on lane 0, whose staging buffers are small, with no engine. */
 fp8d_status workload_launch(const placed_workload *placed, fp8d_error *error);
 
 /* Places, launches and compares. */

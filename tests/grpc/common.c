@@ -38,16 +38,16 @@ fp8d_status on_resident(fp8d_client *client, fp8d_op_kind kind, float *data, int
 
 fp8d_status raw_try_open(raw_link *link) {
   *link = (raw_link){0};
-  fp8_grpc_init();
-  ASSERT_OK(fp8_route_open(&link->route, served.grpc, TEST_PATIENTLY, &test_error));
-  return fp8_stream_open(&link->stream, &link->route, &(fp8_call){0}, &test_error);
+  rpc_init();
+  ASSERT_OK(client_route_open(&link->route, served.grpc, TEST_PATIENTLY, &test_error));
+  return client_stream_open(&link->stream, &link->route, &(client_call){0}, &test_error);
 }
 
 void raw_open(raw_link *link) { ASSERT_OK(raw_try_open(link)); }
 
 void raw_close(raw_link *link) {
-  fp8_stream_close(&link->stream);
-  fp8_route_close(&link->route);
+  client_stream_close(&link->stream);
+  client_route_close(&link->route);
   fp8_arena_free(&link->arena);
   grpc_shutdown_blocking();
 }
@@ -60,8 +60,8 @@ static grpc_byte_buffer *buffer_from(const void *bytes, size_t size) {
 }
 
 static void send_buffer(raw_link *link, grpc_byte_buffer *buffer) {
-  fp8_stream_send(&link->stream, buffer, false);
-  while (link->stream.sending) fp8_stream_wait(&link->stream, 100);
+  client_stream_send(&link->stream, buffer, false);
+  while (link->stream.sending) client_stream_wait(&link->stream, 100);
 }
 
 void raw_send(raw_link *link, const void *bytes, size_t size) {
@@ -93,8 +93,8 @@ void raw_send_copy(raw_link *link, int64_t bytes, int64_t unwritten) {
   batch.n_operations = 1;
   batch.operations = (Fp8d__V1__Operation *[]){&copy};
   batch.streamed = bytes;
-  const Fp8d__V1__Request request = fp8_batch_request(&batch);
-  send_buffer(link, fp8_buffer_of(&request.base));
+  const Fp8d__V1__Request request = proto_batch_request(&batch);
+  send_buffer(link, rpc_buffer_of(&request.base));
 }
 
 void raw_send_chunk(raw_link *link, char fill, size_t size) {
@@ -102,16 +102,16 @@ void raw_send_chunk(raw_link *link, char fill, size_t size) {
   request.body_case = FP8D__V1__REQUEST__BODY_CHUNK;
   request.chunk.len = size;
   request.chunk.data = memset(fp8_arena_alloc(&link->arena, size, 1), fill, size);
-  send_buffer(link, fp8_buffer_of(&request.base));
+  send_buffer(link, rpc_buffer_of(&request.base));
 }
 
 const Fp8d__V1__Response *raw_receive(raw_link *link) {
-  fp8_stream *stream = &link->stream;
-  fp8_stream_receive(stream);
-  while (stream->receiving) fp8_stream_wait(stream, 100);
+  client_stream *stream = &link->stream;
+  client_stream_receive(stream);
+  while (stream->receiving) client_stream_wait(stream, 100);
   ck_assert_msg(stream->message, "the call ended with status %d", raw_end(link));
   const Fp8d__V1__Response *response = NULL;
-  ASSERT_OK(fp8_buffer_unpack(stream->message, &fp8d__v1__response__descriptor, &link->arena,
+  ASSERT_OK(rpc_buffer_unpack(stream->message, &fp8d__v1__response__descriptor, &link->arena,
                               &response, &test_error));
   grpc_byte_buffer_destroy(stream->message);
   stream->message = NULL;
@@ -121,22 +121,22 @@ const Fp8d__V1__Response *raw_receive(raw_link *link) {
 fp8d_status raw_result(raw_link *link) {
   const Fp8d__V1__Response *response = raw_receive(link);
   ck_assert_int_eq(response->body_case, FP8D__V1__RESPONSE__BODY_RESULT);
-  return fp8_decode_result(response->result, NULL, &test_error);
+  return proto_decode_result(response->result, NULL, &test_error);
 }
 
 fp8d_status raw_end(raw_link *link) {
-  if (!link->stream.exhausted) fp8_stream_receive(&link->stream);
-  while (link->stream.running) fp8_stream_wait(&link->stream, 100);
-  return fp8_stream_failure(&link->stream, "ended by", &test_error);
+  if (!link->stream.exhausted) client_stream_receive(&link->stream);
+  while (link->stream.running) client_stream_wait(&link->stream, 100);
+  return client_stream_failure(&link->stream, "ended by", &test_error);
 }
 
 grpc_status_code unary_call(const char *address, const char *method, const void *request,
                             size_t size, char response[256]) {
-  fp8_grpc_init();
+  rpc_init();
   const gpr_timespec never = gpr_inf_future(GPR_CLOCK_MONOTONIC);
   grpc_completion_queue *queue = grpc_completion_queue_create_for_next(NULL);
   grpc_channel_credentials *plain = grpc_insecure_credentials_create();
-  grpc_arg direct = FP8_GRPC_INT(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  grpc_arg direct = RPC_INT(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   grpc_channel *channel = grpc_channel_create(address, plain, &(grpc_channel_args){1, &direct});
   grpc_call *call = grpc_channel_create_call(
       channel, NULL, 0, queue, grpc_slice_from_static_string(method), NULL, never, NULL);
@@ -157,7 +157,7 @@ grpc_status_code unary_call(const char *address, const char *method, const void 
   memset(response, 0, 256);
   if (received) {
     fp8_arena arena = {0};
-    memcpy(response, fp8_buffer_bytes(received, &arena), fp8_min(fp8_buffer_size(received), 255));
+    memcpy(response, rpc_buffer_bytes(received, &arena), fp8_min(rpc_buffer_size(received), 255));
     fp8_arena_free(&arena);
     grpc_byte_buffer_destroy(received);
   }

@@ -1,7 +1,7 @@
 /* Each test has one daemon on a free loopback port. */
 #pragma once
 
-#include "client/grpc/stream.h"
+#include "client/lib/grpc/stream.h"
 #include "tests/support/daemon.h"
 #include "tests/support/test.h"
 
@@ -22,8 +22,8 @@ fp8d_status on_resident(fp8d_client *client, fp8d_op_kind kind, float *data, int
 
 /* A Link stream on which a test sends whatever it likes. */
 typedef struct raw_link {
-  fp8_route route;
-  fp8_stream stream;
+  client_route route;
+  client_stream stream;
   fp8_arena arena;
 } raw_link;
 

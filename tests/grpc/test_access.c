@@ -161,8 +161,8 @@ START_TEST(beyond_loopback_needs_tls_and_identities) {
   ASSERT_REFUSED("already in use", everywhere, TLS, "--token-file", "tokens");
   ASSERT_REFUSED("already in use", everywhere, TLS, "--tls-client-ca", "ca.pem");
   test_daemon_stop(&served);
-  fp8_route route; /* which resolves and sends nothing */
-  ASSERT_FAILS(fp8_route_open(&route, "host.invalid:1", &AS(.token = ADA), &test_error),
+  client_route route; /* which resolves and sends nothing */
+  ASSERT_FAILS(client_route_open(&route, "host.invalid:1", &AS(.token = ADA), &test_error),
                FP8D_INVALID, "only over TLS");
 }
 END_TEST

@@ -9,10 +9,9 @@
 START_TEST(the_conformance_cases_pass) {
   SERVE(NULL);
   fp8d_client *client = connect_plainly();
-  const fp8_target target = fp8_client_target(client, false);
-  const fp8_conformance_options options = {.level =
-                                               test_full() ? FP8_LEVEL_STANDARD : FP8_LEVEL_QUICK};
-  ASSERT_OK(fp8_conformance_check(&target, &options, &test_error));
+  const conf_target target = conf_client_target(client, false);
+  const conf_options options = {.level = test_full() ? CONF_LEVEL_STANDARD : CONF_LEVEL_QUICK};
+  ASSERT_OK(conf_check(&target, &options, &test_error));
   fp8d_close(client);
   test_daemon_stop(&served);
 }
@@ -103,9 +102,10 @@ START_TEST(a_bad_address_is_named) {
   static const char *const BAD[] = {"127.0.0.1:", ":80",     "127.0.0.1:65536",    "127.0.0.1:1x",
                                     "::1:80",     "[::1:80", "http://127.0.0.1:80"};
   for (size_t i = 0; i < sizeof BAD / sizeof *BAD; i++)
-    ASSERT_FAILS(fp8_endpoint_parse(BAD[i], &(fp8_endpoint){0}, &test_error), FP8D_INVALID, BAD[i]);
-  fp8_endpoint endpoint;
-  ASSERT_OK(fp8_endpoint_parse("[::1]:80", &endpoint, &test_error));
+    ASSERT_FAILS(proto_endpoint_parse(BAD[i], &(proto_endpoint){0}, &test_error), FP8D_INVALID,
+                 BAD[i]);
+  proto_endpoint endpoint;
+  ASSERT_OK(proto_endpoint_parse("[::1]:80", &endpoint, &test_error));
   ck_assert_str_eq(endpoint.host, "::1");
   ck_assert_int_eq(endpoint.port, 80);
 }

@@ -116,7 +116,7 @@ START_TEST(a_slow_client_cannot_hold_memory) {
   raw_send_chunk(&raw, 'a', 1);
   while (_i == 1 && raw.stream.running) {
     raw_send_chunk(&raw, 'a', 1);
-    fp8_stream_wait(&raw.stream, 20);
+    client_stream_wait(&raw.stream, 20);
   }
   if (_i < 2) ASSERT_FAILS(raw_end(&raw), FP8D_LIMIT, "--max-stall-ms");
   test_daemon_await_metric(&served, CONNECTIONS, 0);
@@ -168,7 +168,7 @@ START_TEST(chunks_of_a_batch_that_was_refused_unread_are_passed_over) {
   Fp8d__V1__Batch batch = FP8D__V1__BATCH__INIT;
   batch.data = (ProtobufCBinaryData){sizeof data, data};
   batch.streamed = 10;
-  const Fp8d__V1__Request request = fp8_batch_request(&batch);
+  const Fp8d__V1__Request request = proto_batch_request(&batch);
   raw_link raw;
   raw_open(&raw);
   raw_send(&raw, message, fp8d__v1__request__pack(&request, message));

@@ -10,7 +10,7 @@
 typedef struct test_wire {
   fp8d_client *client;
   fp8_arena arena;
-  fp8d_op *copies[FP8_MAX_DEPTH];
+  fp8d_op *copies[CLIENT_MAX_DEPTH];
   int sent, received, most_in_flight, fail_at, cancel_at, rounding;
   int64_t largest;
 } test_wire;
@@ -33,19 +33,19 @@ static void copy_data(const fp8d_op *own, const fp8d_op *copy, bool back) {
   }
 }
 
-static fp8d_status send_batch(void *context, fp8_call *batch, fp8d_error *error) {
+static fp8d_status send_batch(void *context, client_call *batch, fp8d_error *error) {
   (void)context, (void)error;
   fp8d_op *copy = fp8_ops_copy(batch->ops, batch->count, &wire.arena);
   copy_data(batch->ops, copy, false);
-  wire.copies[wire.sent++ % FP8_MAX_DEPTH] = copy;
+  wire.copies[wire.sent++ % CLIENT_MAX_DEPTH] = copy;
   wire.most_in_flight = (int)fp8_max(wire.most_in_flight, wire.sent - wire.received);
   wire.largest = fp8_max(wire.largest, batch->summary.bytes[FP8D_HOST]);
   return FP8D_OK;
 }
 
-static fp8d_status receive_batch(void *context, fp8_call *batch, fp8d_error *error) {
+static fp8d_status receive_batch(void *context, client_call *batch, fp8d_error *error) {
   (void)context;
-  const fp8d_op *copy = wire.copies[wire.received++ % FP8_MAX_DEPTH];
+  const fp8d_op *copy = wire.copies[wire.received++ % CLIENT_MAX_DEPTH];
   if (wire.fail_at && wire.received >= wire.fail_at)
     return fp8_fail(error, FP8D_LIMIT, "piece %d was refused", wire.received);
   ck_assert_int_eq(fegetround(), wire.rounding);
@@ -62,11 +62,11 @@ static int interrupted(void *context) {
 }
 
 static fp8d_status run_in_pieces(const fp8d_op *ops, size_t count, int64_t piece_bytes) {
-  const fp8_wire link = {send_batch, receive_batch, NULL, piece_bytes, 4};
-  fp8_call call = {.ops = ops, .count = count, .interrupted = interrupted};
+  const client_wire link = {send_batch, receive_batch, NULL, piece_bytes, 4};
+  client_call call = {.ops = ops, .count = count, .interrupted = interrupted};
   ASSERT_OK(fp8_batch_check(ops, count, &call.summary, &test_error));
   fesetround(wire.rounding);
-  const fp8d_status status = fp8_run_in_pieces(&link, &call, &test_error);
+  const fp8d_status status = client_run_in_pieces(&link, &call, &test_error);
   ck_assert_int_eq(wire.sent, wire.received);
   return status;
 }

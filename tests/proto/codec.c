@@ -18,12 +18,12 @@ static uint32_t locate(void *context, const fp8d_tensor *tensor, uint64_t *offse
 }
 
 static void round_trip(const fp8d_op *ops, size_t count, int64_t deadline_ns) {
-  const fp8_locator locator = {locate, NULL};
-  fp8_layout layout;
+  const proto_locator locator = {locate, NULL};
+  proto_layout layout;
   Fp8d__V1__Batch batch;
-  ASSERT_OK(fp8_layout_batch(ops, count, &locator, &far.arena, &layout, &test_error));
-  ASSERT_OK(fp8_encode_batch(ops, count, &locator, &layout, deadline_ns, &far.arena, &batch,
-                             &test_error));
+  ASSERT_OK(proto_layout_batch(ops, count, &locator, &far.arena, &layout, &test_error));
+  ASSERT_OK(proto_encode_batch(ops, count, &locator, &layout, deadline_ns, &far.arena, &batch,
+                               &test_error));
   batch.streamed = layout.inputs.bytes;
   ASSERT_OK(far_decode(&far, &batch));
   ck_assert_uint_eq(far.decoded.count, count);
@@ -119,18 +119,18 @@ END_TEST
 
 START_TEST(results_carry_status_outcome_and_report) {
   const fp8d_error failure = {FP8D_DEADLINE, FP8D_OUTCOME_UNKNOWN, "late \x1B[2J"};
-  fp8_result result;
+  proto_result result;
   char *report = NULL;
-  fp8_encode_result(&failure, NULL, &result);
-  ASSERT_FAILS(fp8_decode_result(&result.message, &report, &test_error), FP8D_DEADLINE,
+  proto_encode_result(&failure, NULL, &result);
+  ASSERT_FAILS(proto_decode_result(&result.message, &report, &test_error), FP8D_DEADLINE,
                "late \\x1B[2J");
   ck_assert_int_eq(test_error.outcome, FP8D_OUTCOME_UNKNOWN);
   result.error.status = 999;
   result.error.outcome = FP8D__V1__OUTCOME__OUTCOME_NOT_RUN;
-  ASSERT_FAILS(fp8_decode_result(&result.message, &report, &test_error), FP8D_INTERNAL, "late");
+  ASSERT_FAILS(proto_decode_result(&result.message, &report, &test_error), FP8D_INTERNAL, "late");
   ck_assert_int_eq(test_error.outcome, FP8D_NOT_RUN);
-  fp8_encode_result(NULL, "{}", &result);
-  ASSERT_OK(fp8_decode_result(&result.message, &report, &test_error));
+  proto_encode_result(NULL, "{}", &result);
+  ASSERT_OK(proto_decode_result(&result.message, &report, &test_error));
   ck_assert_str_eq(report, "{}");
   free(report);
 }

@@ -7,7 +7,7 @@ enum { FAR_BYTES = 4096 };
 
 typedef struct far_side {
   fp8_arena arena;
-  fp8_decoded decoded;
+  proto_decoded decoded;
   char region[FAR_BYTES], memory[FAR_BYTES];
 } far_side;
 

@@ -42,7 +42,7 @@ static void mark_traffic(const workload *work, bool *needed, bool *written) {
   }
 }
 
-static void assert_covers(const fp8_extents *extents, const workload *work, const bool *wanted) {
+static void assert_covers(const proto_extents *extents, const workload *work, const bool *wanted) {
   bool covered[SPACE] = {0};
   for (size_t i = 0; i < extents->count; i++)
     memset(covered + ((uint8_t *)extents->items[i].data - work->memory), true,
@@ -50,14 +50,14 @@ static void assert_covers(const fp8_extents *extents, const workload *work, cons
   ck_assert_mem_eq(covered, wanted, SPACE);
 }
 
-static void carry(const fp8_extents *from, const fp8_extents *to, uint64_t *seed) {
-  fp8_cursor source = fp8_cursor_of(from);
-  fp8_cursor target = fp8_cursor_of(to);
+static void carry(const proto_extents *from, const proto_extents *to, uint64_t *seed) {
+  proto_cursor source = proto_cursor_of(from);
+  proto_cursor target = proto_cursor_of(to);
   ck_assert_uint_eq(source.left, target.left);
   for (char chunk[97]; source.left;) {
     const size_t size = (size_t)fp8_min(test_random(seed) % sizeof chunk, (int64_t)source.left);
-    fp8_cursor_read(&source, chunk, size);
-    fp8_cursor_write(&target, chunk, size);
+    proto_cursor_read(&source, chunk, size);
+    proto_cursor_write(&target, chunk, size);
   }
 }
 
@@ -67,8 +67,8 @@ START_TEST(aliases_survive_and_only_needed_bytes_travel) {
   for (uint64_t round = 0; round < ROUNDS; round++) {
     uint64_t seed = round;
     make_workload(&work, &seed);
-    fp8_layout layout;
-    ASSERT_OK(fp8_layout_batch(work.ops, work.count, NULL, &far.arena, &layout, &test_error));
+    proto_layout layout;
+    ASSERT_OK(proto_layout_batch(work.ops, work.count, NULL, &far.arena, &layout, &test_error));
     bool needed[SPACE] = {0};
     bool written[SPACE] = {0};
     mark_traffic(&work, needed, written);
@@ -83,8 +83,8 @@ START_TEST(aliases_survive_and_only_needed_bytes_travel) {
     memcpy(work.memory, before, SPACE);
 
     Fp8d__V1__Batch batch;
-    ASSERT_OK(
-        fp8_encode_batch(work.ops, work.count, NULL, &layout, 0, &far.arena, &batch, &test_error));
+    ASSERT_OK(proto_encode_batch(work.ops, work.count, NULL, &layout, 0, &far.arena, &batch,
+                                 &test_error));
     batch.streamed = layout.inputs.bytes;
     ASSERT_OK(far_decode(&far, &batch));
     memset(far.memory, 0xEE, sizeof far.memory);
@@ -107,12 +107,12 @@ START_TEST(a_raised_flag_and_a_skipped_output_travel_both_ways) {
   const fp8d_tensor flag = fp8_vector(FP8D_I32, 1, &data.flag);
   fp8d_op op = FP8D_OP(FP8D_OP_SCALE, .x = {&x, 1}, .out = {&out, 1}, .flag = {&flag, 1});
   fp8_arena arena = {0};
-  fp8_layout layout;
-  ASSERT_OK(fp8_layout_batch(&op, 1, NULL, &arena, &layout, &test_error));
+  proto_layout layout;
+  ASSERT_OK(proto_layout_batch(&op, 1, NULL, &arena, &layout, &test_error));
   ck_assert(layout.inputs.bytes == 404 && layout.outputs.bytes == 404);
   op.skip = op.flag;
   op.flag = (fp8d_list){0};
-  ASSERT_OK(fp8_layout_batch(&op, 1, NULL, &arena, &layout, &test_error));
+  ASSERT_OK(proto_layout_batch(&op, 1, NULL, &arena, &layout, &test_error));
   ck_assert(layout.inputs.bytes == 804 && layout.outputs.bytes == 400);
   fp8_arena_free(&arena);
 }
@@ -120,8 +120,8 @@ END_TEST
 
 START_TEST(a_write_to_any_byte_of_the_inputs_is_found) {
   char memory[64];
-  fp8_extent items[] = {{memory + 8, 8, 4}, {memory + 16, 16, 1}, {memory + 30, 30, 10}};
-  const fp8_extents inputs = {items, 3, 15};
+  proto_extent items[] = {{memory + 8, 8, 4}, {memory + 16, 16, 1}, {memory + 30, 30, 10}};
+  const proto_extents inputs = {items, 3, 15};
   for (int first = 0; first < 48; first++)
     for (int size = 0; size < 16; size++) {
       bool touches = false;
@@ -131,10 +131,10 @@ START_TEST(a_write_to_any_byte_of_the_inputs_is_found) {
       const fp8d_tensor written = fp8_vector(FP8D_U8, size, memory + first);
       const fp8d_op op = FP8D_OP(FP8D_OP_COPY, .x = {&read, 1}, .out = {&written, 1});
       if (touches)
-        ASSERT_FAILS(fp8_check_inputs_unwritten(&op, 1, &inputs, &test_error), FP8D_INVALID,
+        ASSERT_FAILS(proto_check_inputs_unwritten(&op, 1, &inputs, &test_error), FP8D_INVALID,
                      "operation 0 (copy): out: tensor 0 is written in place");
       else
-        ASSERT_OK(fp8_check_inputs_unwritten(&op, 1, &inputs, &test_error));
+        ASSERT_OK(proto_check_inputs_unwritten(&op, 1, &inputs, &test_error));
     }
 }
 END_TEST

@@ -9,7 +9,7 @@
 
 enum { PAGES = 64 << 10 };
 
-static fp8_local_link *raw;
+static client_local_link *raw;
 
 static void start(void) {
   START_SERVER(NULL);
@@ -61,7 +61,7 @@ START_TEST(mutated_frames_are_each_answered) {
     const size_t size = raw_frame(raw, batch, &frame);
     /* Past the tag that makes it a batch, which a cancel would not answer. */
     for (int i = 0; i <= round % 3; i++)
-      frame[FP8_FRAME_HEADER + 2 + test_random(&seed) % (size - FP8_FRAME_HEADER - 2)] =
+      frame[PROTO_FRAME_HEADER + 2 + test_random(&seed) % (size - PROTO_FRAME_HEADER - 2)] =
           (uint8_t)test_random(&seed);
     ck_assert(raw_write(raw, frame, size));
     const fp8d_status status = raw_read(raw);
@@ -103,8 +103,8 @@ START_TEST(a_refused_region_leaves_no_descriptor_for_the_next) {
   request.base.n_unknown_fields = 1;
   request.base.unknown_fields = &field;
   const Fp8d__V1__Result *result;
-  ASSERT_FAILS(fp8_local_link_ask(raw, &request, raw_memfd(PAGES, F_SEAL_SHRINK), &(fp8_call){0},
-                                  &result, &test_error),
+  ASSERT_FAILS(client_local_link_ask(raw, &request, raw_memfd(PAGES, F_SEAL_SHRINK),
+                                     &(client_call){0}, &result, &test_error),
                FP8D_UNSUPPORTED, "field 99");
   ASSERT_FAILS(raw_add_region(raw, -1, 0, 1, NULL), FP8D_INVALID, "no descriptor");
 }
@@ -121,7 +121,7 @@ START_TEST(a_region_is_bounded_and_belongs_to_its_link) {
   batch->region = number;
   ASSERT_OK(raw_run(raw, batch, NULL));
 
-  fp8_local_link *other = raw_connect();
+  client_local_link *other = raw_connect();
   ASSERT_FAILS(raw_run(other, batch, NULL), FP8D_NOT_FOUND, "no region");
   ASSERT_FAILS(raw_release_region(other, number), FP8D_NOT_FOUND, "no region");
   raw_close(other);
@@ -160,7 +160,8 @@ START_TEST(descriptors_that_no_request_takes_do_not_pile_up) {
   const int fd = raw_memfd(PAGES, 0);
   for (int sent = 0; raw->fd >= 0; sent++) {
     ck_assert_int_lt(sent, 5);
-    ck_assert_int_ne(fp8_local_link_ask(raw, &empty, fd, &(fp8_call){0}, &result, NULL), FP8D_OK);
+    ck_assert_int_ne(client_local_link_ask(raw, &empty, fd, &(client_call){0}, &result, NULL),
+                     FP8D_OK);
   }
   test_daemon_await_descriptors(&server, level - 1);
 }

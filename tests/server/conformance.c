@@ -8,10 +8,10 @@ START_TEST(cases_pass_with_staged_and_with_shared_memory) {
   TEST_DAEMON(&daemon, NULL);
   fp8d_client *client;
   ASSERT_OK(fp8d_connect("local", NULL, &client, &test_error));
-  const fp8_target target = fp8_client_target(client, _i);
-  const fp8_conformance_options options = {
-      .seed = (uint64_t)_i, .level = test_full() ? FP8_LEVEL_STANDARD : FP8_LEVEL_QUICK};
-  ASSERT_OK(fp8_conformance_check(&target, &options, &test_error));
+  const conf_target target = conf_client_target(client, _i);
+  const conf_options options = {.seed = (uint64_t)_i,
+                                .level = test_full() ? CONF_LEVEL_STANDARD : CONF_LEVEL_QUICK};
+  ASSERT_OK(conf_check(&target, &options, &test_error));
   fp8d_close(client);
   test_daemon_stop(&daemon);
 }

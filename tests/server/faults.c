@@ -177,7 +177,7 @@ START_TEST(a_client_may_vanish_after_any_byte) {
   START_SERVER(NULL);
   const int level = test_daemon_descriptors(&server);
   for (size_t cut = 0, size = 1; cut <= size; cut++) {
-    fp8_local_link *raw = raw_connect();
+    client_local_link *raw = raw_connect();
     uint8_t *frame;
     size = raw_frame(raw, raw_copy(400000), &frame);
     raw_write(raw, frame, cut);
@@ -193,7 +193,7 @@ END_TEST
 START_TEST(an_idle_daemon_gives_memory_back) {
   enum { HALF = 15 << 20, MIB = 1024 };
   START_SERVER(NULL);
-  fp8_local_link *raw = raw_connect();
+  client_local_link *raw = raw_connect();
   Fp8d__V1__Batch *batch = raw_copy(HALF);
   batch->outputs = (uint64_t[]){0, 1};
   batch->n_outputs = 2;

@@ -7,12 +7,12 @@
 
 #include "engine/engine.h"
 
-fp8d_status __real_fp8_engine_open(const fp8_engine_options *options, fp8_engine **engine,
+fp8d_status __real_fp8_engine_open(const engine_options *options, engine_instance **engine,
                                    fp8d_error *error);
-__typeof__(fp8_engine_open) __wrap_fp8_engine_open;
-__typeof__(fp8_engine_gpu) __wrap_fp8_engine_gpu;
+__typeof__(engine_open) __wrap_fp8_engine_open;
+__typeof__(engine_gpu) __wrap_fp8_engine_gpu;
 
-static fp8_engine_options given;
+static engine_options given;
 static sem_t signalled;
 
 static void on_signal(int number) {
@@ -26,7 +26,7 @@ static void *lose_gpu(void *unused) {
   return unused;
 }
 
-fp8d_status __wrap_fp8_engine_open(const fp8_engine_options *options, fp8_engine **engine,
+fp8d_status __wrap_fp8_engine_open(const engine_options *options, engine_instance **engine,
                                    fp8d_error *error) {
   pthread_t thread;
   given = *options;
@@ -47,7 +47,7 @@ static void unpin(fp8_backend *backend, void *data) {
   dprintf(STDOUT_FILENO, "[unpin]");
 }
 
-fp8_backend *__wrap_fp8_engine_gpu(const fp8_engine *engine) {
+fp8_backend *__wrap_fp8_engine_gpu(const engine_instance *engine) {
   static const fp8_backend_methods methods = {.pin = pin, .unpin = unpin};
   static fp8_backend gpu = {&methods, "cuda:0", "pretend"};
   (void)engine;

@@ -89,11 +89,11 @@ END_TEST
 START_TEST(bytes_in_flight_are_bounded) {
   const char *option = _i ? "--max-tenant-in-flight" : "--max-in-flight";
   START_SERVER(option, "1M");
-  fp8_local_link *hog = raw_connect();
-  fp8_local_link *raw = raw_connect();
+  client_local_link *hog = raw_connect();
+  client_local_link *raw = raw_connect();
   ASSERT_FAILS(raw_run(raw, raw_copy((int64_t)1 << 47), NULL), FP8D_LIMIT, option);
   ASSERT_OK(raw_run(raw, raw_copy(400000), NULL));
-  raw_write(hog, "FP8\1\0\0\x08\0", FP8_FRAME_HEADER);
+  raw_write(hog, "FP8\1\0\0\x08\0", PROTO_FRAME_HEADER);
   test_daemon_await_metric(&server, "fp8d_in_flight_bytes", 1 << 19);
   ASSERT_FAILS(raw_run(raw, raw_copy(400000), NULL), FP8D_LIMIT, option);
   raw_close(hog);
@@ -148,7 +148,7 @@ END_TEST
 
 START_TEST(inline_output_is_bounded) {
   START_SERVER(NULL);
-  fp8_local_link *raw = raw_connect();
+  client_local_link *raw = raw_connect();
   ASSERT_FAILS(raw_run(raw, raw_copy(1 << 20), NULL), FP8D_LIMIT, "use a region");
   raw_close(raw);
   finish(NULL);
@@ -158,7 +158,7 @@ END_TEST
 START_TEST(a_stalled_client_is_dropped_and_an_idle_one_is_not) {
   START_SERVER("--max-stall-ms", "50");
   fp8d_client *idle = connect_server();
-  fp8_local_link *stalled[] = {raw_connect(), raw_connect(), raw_connect()};
+  client_local_link *stalled[] = {raw_connect(), raw_connect(), raw_connect()};
   raw_write(stalled[0], "FP8", 3);
   raw_write(stalled[1], "FP8\1\0\0\0\1half", 12);
   uint8_t *frame;

@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "store/store.h"
+#include "files/store/store.h"
 #include "tests/support/batch.h"
 
 static fp8d_status save_all(const char *path) {
@@ -175,9 +175,9 @@ static fp8d_status run_and_replace(void *context, const fp8d_op *ops, size_t cou
 
 START_TEST(a_tensor_that_is_replaced_meanwhile_is_not_saved_in_part) {
   ASSERT_OK(RUN(CREATE, .out = LIST(NEW(F32, "w", 4))));
-  ASSERT_FAILS(fp8_store_save(&(fp8_runner){run_and_replace}, "state.safetensors", NULL, 0, NULL,
-                              &test_error),
-               FP8D_INVALID, "it is f32 [8], not f32 [4]");
+  ASSERT_FAILS(
+      store_save(&(store_runner){run_and_replace}, "state.safetensors", NULL, 0, NULL, &test_error),
+      FP8D_INVALID, "it is f32 [8], not f32 [4]");
   ck_assert_int_ne(access("state.safetensors", F_OK), 0);
 }
 END_TEST

@@ -40,7 +40,7 @@ static bool add_name(index_of_names *names, const char *name, long value) {
   return added;
 }
 
-bool fp8_python_batch_prepare(void) {
+bool python_batch_prepare(void) {
   for (int field = 0; field < FIELD_COUNT; field++)
     if (!add_name(&field_names, field_name(field), field)) return false;
   for (int kind = 0; kind < FP8_KIND_LIMIT; kind++) {
@@ -66,31 +66,31 @@ static inline long look_up(index_of_names *names, PyObject *name) {
   return found;
 }
 
-bool fp8_python_batch_keep(fp8_python_batch *batch, PyObject *object) {
+bool python_batch_keep(python_batch *batch, PyObject *object) {
   if (!object) return false;
-  fp8_python_kept *node = fp8_arena_alloc(&batch->arena, 1, sizeof *node);
+  python_kept *node = fp8_arena_alloc(&batch->arena, 1, sizeof *node);
   if (!node) {
     Py_DECREF(object);
     PyErr_NoMemory();
     return false;
   }
-  *node = (fp8_python_kept){object, batch->kept};
+  *node = (python_kept){object, batch->kept};
   batch->kept = node;
   return true;
 }
 
 /* A list or tuple as a tuple that the batch keeps, which no other thread can change. */
-static PyObject *freeze(fp8_python_batch *batch, PyObject *sequence) {
+static PyObject *freeze(python_batch *batch, PyObject *sequence) {
   PyObject *tuple = PySequence_Tuple(sequence);
-  return fp8_python_batch_keep(batch, tuple) ? tuple : NULL;
+  return python_batch_keep(batch, tuple) ? tuple : NULL;
 }
 
-static void *allocate(fp8_python_batch *batch, size_t count, size_t size) {
+static void *allocate(python_batch *batch, size_t count, size_t size) {
   void *items = fp8_arena_alloc(&batch->arena, count, size);
   return items ? memset(items, 0, count * size) : PyErr_NoMemory();
 }
 
-static bool read_list(fp8_python_batch *batch, fp8d_op *op, fp8_role role, PyObject *value) {
+static bool read_list(python_batch *batch, fp8d_op *op, fp8_role role, PyObject *value) {
   const fp8_operand *operand = fp8_operand_of(op->kind, role);
   const bool writes = operand && operand->access & FP8_WRITE;
   const bool many =
@@ -102,16 +102,16 @@ static bool read_list(fp8_python_batch *batch, fp8d_op *op, fp8_role role, PyObj
   if (!tensors) return false;
   *fp8_op_list(op, role) = (fp8d_list){tensors, (size_t)count};
   for (Py_ssize_t i = 0; i < count; i++)
-    if (!fp8_python_describe(batch, many ? PyTuple_GetItem(value, i) : value, writes, &tensors[i]))
+    if (!python_describe(batch, many ? PyTuple_GetItem(value, i) : value, writes, &tensors[i]))
       return false;
   return true;
 }
 
 static bool read_number(fp8_parameter_type type, PyObject *value, void *to) {
-  if (type == FP8_PARAMETER_IS_INT64) return fp8_python_integer(value, to);
+  if (type == FP8_PARAMETER_IS_INT64) return python_integer(value, to);
   if (type == FP8_PARAMETER_IS_INT32) {
     int64_t wide;
-    if (!fp8_python_integer(value, &wide)) return false;
+    if (!python_integer(value, &wide)) return false;
     *(int32_t *)to = (int32_t)fp8_min(fp8_max(wide, INT32_MIN), INT32_MAX);
     return true;
   }
@@ -126,15 +126,15 @@ static bool read_number(fp8_parameter_type type, PyObject *value, void *to) {
 static bool read_parameter(fp8d_op *op, const fp8_parameter_info *parameter, PyObject *value) {
   void *to = (char *)op + parameter->offset;
   switch (parameter->type) {
-  case FP8_PARAMETER_IS_TILE: return fp8_python_tile(value, to);
-  case FP8_PARAMETER_IS_DTYPE: return fp8_python_dtype(value, to);
-  case FP8_PARAMETER_IS_TEXT: return fp8_python_text(value, to);
+  case FP8_PARAMETER_IS_TILE: return python_tile(value, to);
+  case FP8_PARAMETER_IS_DTYPE: return python_dtype(value, to);
+  case FP8_PARAMETER_IS_TEXT: return python_text(value, to);
   default: return read_number(parameter->type, value, to);
   }
 }
 
 /* Adds the keyword to `named` if it is a parameter. */
-static bool read_named(fp8_python_batch *batch, fp8d_op *op, PyObject *name, PyObject *value,
+static bool read_named(python_batch *batch, fp8d_op *op, PyObject *name, PyObject *value,
                        fp8_settings *named) {
   if (value == Py_None) return true;
   const long field = look_up(&field_names, name);
@@ -158,7 +158,7 @@ static bool settle_needs(fp8d_op *op, fp8_settings named) {
     fp8d_error error;
     fp8_error_set(&error, FP8D_INVALID, "the operation %s needs %s", info->name,
                   fp8_setting_name(usage.needed & ~named));
-    fp8_python_raise(&error);
+    python_raise(&error);
     return false;
   }
   if (usage.needed & ~usage.given) op->options |= FP8D_ALLOW_ZERO;
@@ -172,7 +172,7 @@ static bool read_kind(PyObject *name, fp8d_op *op) {
   return kind >= 0;
 }
 
-static bool read_op(fp8_python_batch *batch, PyObject *dict, fp8d_op *op) {
+static bool read_op(python_batch *batch, PyObject *dict, fp8d_op *op) {
   PyObject *name = PyDict_Check(dict) ? PyDict_GetItemString(dict, "kind") : NULL;
   if (!name) {
     PyErr_SetString(PyExc_TypeError, "an operation must come from fp8d.op(kind, ...)");
@@ -182,24 +182,23 @@ static bool read_op(fp8_python_batch *batch, PyObject *dict, fp8d_op *op) {
   PyObject *value;
   fp8_settings named = 0;
   for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &name, &value);)
-    if (!fp8_python_batch_keep(batch, Py_NewRef(value)) ||
-        !read_named(batch, op, name, value, &named))
+    if (!python_batch_keep(batch, Py_NewRef(value)) || !read_named(batch, op, name, value, &named))
       return false;
   return settle_needs(op, named);
 }
 
-static void start(fp8_python_batch *batch) {
-  *batch = (fp8_python_batch){.arena = spare_arena, .device = -1};
+static void start(python_batch *batch) {
+  *batch = (python_batch){.arena = spare_arena, .device = -1};
   spare_arena = (fp8_arena){0};
 }
 
-static bool add_ops(fp8_python_batch *batch, size_t count) {
+static bool add_ops(python_batch *batch, size_t count) {
   batch->count = count;
   batch->ops = allocate(batch, count, sizeof *batch->ops);
   return batch->ops != NULL;
 }
 
-bool fp8_python_batch_read(fp8_python_batch *batch, PyObject *ops) {
+bool python_batch_read(python_batch *batch, PyObject *ops) {
   start(batch);
   if (PyDict_Check(ops)) return add_ops(batch, 1) && read_op(batch, ops, batch->ops);
   ops = freeze(batch, ops);
@@ -209,8 +208,7 @@ bool fp8_python_batch_read(fp8_python_batch *batch, PyObject *ops) {
   return true;
 }
 
-bool fp8_python_batch_read_keywords(fp8_python_batch *batch, PyObject *names,
-                                    PyObject *const *values) {
+bool python_batch_read_keywords(python_batch *batch, PyObject *names, PyObject *const *values) {
   start(batch);
   if (!add_ops(batch, 1) || !read_kind(values[0], batch->ops)) return false;
   fp8_settings named = 0;
@@ -219,8 +217,8 @@ bool fp8_python_batch_read_keywords(fp8_python_batch *batch, PyObject *names,
   return settle_needs(batch->ops, named);
 }
 
-void fp8_python_batch_free(fp8_python_batch *batch) {
-  for (fp8_python_kept *node = batch->kept; node; node = node->next) Py_DECREF(node->object);
+void python_batch_free(python_batch *batch) {
+  for (python_kept *node = batch->kept; node; node = node->next) Py_DECREF(node->object);
   Py_XDECREF(batch->staging);
   fp8_arena_reset(&batch->arena);
   fp8_arena_free(&spare_arena);

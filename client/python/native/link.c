@@ -51,16 +51,16 @@ static int is_interrupted(void *context) {
   return self->stop;
 }
 
-bool fp8_python_link_enter(fp8_python_link *link) {
+bool python_link_enter(python_link *link) {
   if (link->closed) {
-    fp8_python_raise(&(fp8d_error){FP8D_INVALID, .message = "the client is closed"});
+    python_raise(&(fp8d_error){FP8D_INVALID, .message = "the client is closed"});
     return false;
   }
   link->users++;
   return true;
 }
 
-static void close_if_unused(fp8_python_link *link) {
+static void close_if_unused(python_link *link) {
   if (!link->closed || link->users) return;
   fp8d_client *client = link->client;
   link->client = NULL;
@@ -69,13 +69,13 @@ static void close_if_unused(fp8_python_link *link) {
   PyEval_RestoreThread(thread);
 }
 
-void fp8_python_link_leave(fp8_python_link *link) {
+void python_link_leave(python_link *link) {
   link->users--;
   close_if_unused(link);
 }
 
-static bool begin(fp8_python_link *link, call *self, int64_t timeout_ms) {
-  if (!fp8_python_link_enter(link)) return false;
+static bool begin(python_link *link, call *self, int64_t timeout_ms) {
+  if (!python_link_enter(link)) return false;
   self->options = (fp8d_call_options){sizeof self->options, timeout_ms, NULL, is_interrupted, self};
   self->caller = pthread_self();
   self->asked = self->next_check_ns = self->interrupts = self->stop = 0;
@@ -84,31 +84,29 @@ static bool begin(fp8_python_link *link, call *self, int64_t timeout_ms) {
 }
 
 /* `batch` may be NULL. */
-static bool end(fp8_python_link *link, call *self, fp8d_status status,
-                const fp8_python_batch *batch) {
+static bool end(python_link *link, call *self, fp8d_status status, const python_batch *batch) {
   PyEval_RestoreThread(self->thread);
-  fp8_python_link_leave(link);
+  python_link_leave(link);
   const bool ran = !status || self->error.outcome == FP8D_OUTCOME_UNKNOWN;
-  if (ran && batch && !fp8_python_publish(batch)) return false;
+  if (ran && batch && !python_publish(batch)) return false;
   if (self->interrupts) {
     PyErr_SetInterrupt();
     if (PyErr_CheckSignals() < 0) return false;
   }
-  if (status) fp8_python_raise(&self->error);
+  if (status) python_raise(&self->error);
   return !status;
 }
 
 static bool current_stream(int64_t device, void **stream) {
   *stream = NULL;
   if (device < 0) return true;
-  PyObject *handle = PyObject_CallFunction(fp8_python.stream, "L", (long long)device);
+  PyObject *handle = PyObject_CallFunction(python_python.stream, "L", (long long)device);
   if (handle) *stream = PyLong_AsVoidPtr(handle);
   Py_XDECREF(handle);
   return !PyErr_Occurred();
 }
 
-static PyObject *run_batch(fp8_python_link *link, const fp8_python_batch *batch,
-                           int64_t timeout_ms) {
+static PyObject *run_batch(python_link *link, const python_batch *batch, int64_t timeout_ms) {
   call self;
   void *stream;
   char *report = NULL;
@@ -130,18 +128,18 @@ static PyObject *run_batch(fp8_python_link *link, const fp8_python_batch *batch,
 static PyObject *run(PyObject *link, PyObject *const *args, Py_ssize_t count, PyObject *names) {
   int64_t timeout_ms;
   if (count != (names ? 1 : 2)) return PyErr_Format(PyExc_TypeError, "run takes a timeout and ops");
-  if (!fp8_python_integer(args[0], &timeout_ms)) return NULL;
-  fp8_python_batch batch;
-  const bool read = names ? fp8_python_batch_read_keywords(&batch, names, args + 1)
-                          : fp8_python_batch_read(&batch, args[1]);
-  const bool ready = read && fp8_python_check_copies(&batch);
-  PyObject *result = ready ? run_batch((fp8_python_link *)link, &batch, timeout_ms) : NULL;
-  fp8_python_batch_free(&batch);
+  if (!python_integer(args[0], &timeout_ms)) return NULL;
+  python_batch batch;
+  const bool read = names ? python_batch_read_keywords(&batch, names, args + 1)
+                          : python_batch_read(&batch, args[1]);
+  const bool ready = read && python_check_copies(&batch);
+  PyObject *result = ready ? run_batch((python_link *)link, &batch, timeout_ms) : NULL;
+  python_batch_free(&batch);
   return result;
 }
 
 static PyObject *save(PyObject *object, PyObject *args) {
-  fp8_python_link *link = (fp8_python_link *)object;
+  python_link *link = (python_link *)object;
   const char *path;
   PyObject *given;
   long long timeout_ms;
@@ -152,7 +150,7 @@ static PyObject *save(PyObject *object, PyObject *args) {
   if (!names) return PyErr_NoMemory();
   bool ok = true;
   for (Py_ssize_t i = 0; ok && i < count; i++)
-    ok = fp8_python_text(PyTuple_GetItem(given, i), &names[i]);
+    ok = python_text(PyTuple_GetItem(given, i), &names[i]);
   call self;
   ok = ok && begin(link, &self, timeout_ms) &&
        end(link, &self,
@@ -164,7 +162,7 @@ static PyObject *save(PyObject *object, PyObject *args) {
 }
 
 static PyObject *load(PyObject *object, PyObject *args) {
-  fp8_python_link *link = (fp8_python_link *)object;
+  python_link *link = (python_link *)object;
   const char *path;
   long long timeout_ms;
   call self;
@@ -175,7 +173,7 @@ static PyObject *load(PyObject *object, PyObject *args) {
 }
 
 static PyObject *set_registered(PyObject *object, PyObject *args) {
-  fp8_python_link *link = (fp8_python_link *)object;
+  python_link *link = (python_link *)object;
   PyObject *address;
   int wanted;
   if (!PyArg_ParseTuple(args, "Op", &address, &wanted)) return NULL;
@@ -189,17 +187,17 @@ static PyObject *set_registered(PyObject *object, PyObject *args) {
 
 static PyObject *defaults(PyObject *object, PyObject *unused) {
   (void)unused;
-  fp8_python_link *link = (fp8_python_link *)object;
-  if (!fp8_python_link_enter(link)) return NULL;
+  python_link *link = (python_link *)object;
+  if (!python_link_enter(link)) return NULL;
   PyObject *names = Py_BuildValue("ss", fp8d_dtype_name(fp8d_default_dtype(link->client)),
                                   fp8d_dtype_name(fp8d_default_format(link->client)));
-  fp8_python_link_leave(link);
+  python_link_leave(link);
   return names;
 }
 
 static PyObject *close_link(PyObject *object, PyObject *unused) {
   (void)unused;
-  fp8_python_link *link = (fp8_python_link *)object;
+  python_link *link = (python_link *)object;
   link->closed = true;
   close_if_unused(link);
   Py_RETURN_NONE;
@@ -218,7 +216,7 @@ static PyObject *open_link(PyTypeObject *type, PyObject *args, PyObject *keyword
   options.timeout_ms = timeout_ms;
   options.default_dtype = (fp8d_dtype)dtype;
   options.default_format = (fp8d_dtype)format;
-  fp8_python_link *link = (fp8_python_link *)PyType_GenericAlloc(type, 0);
+  python_link *link = (python_link *)PyType_GenericAlloc(type, 0);
   if (!link) return NULL;
   fp8d_error error;
   PyThreadState *thread = PyEval_SaveThread();
@@ -226,24 +224,24 @@ static PyObject *open_link(PyTypeObject *type, PyObject *args, PyObject *keyword
   PyEval_RestoreThread(thread);
   if (!status) return &link->base;
   Py_DECREF(&link->base);
-  return fp8_python_raise(&error);
+  return python_raise(&error);
 }
 
 static void free_link(PyObject *link) {
   Py_DECREF(close_link(link, NULL));
-  fp8_python_free(link);
+  python_free(link);
 }
 
 static PyMethodDef methods[] = {
     {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL | METH_KEYWORDS},
     {"save", save, METH_VARARGS},
     {"load", load, METH_VARARGS},
-    {"alloc", fp8_python_alloc, METH_VARARGS},
+    {"alloc", python_alloc, METH_VARARGS},
     {"set_registered", set_registered, METH_VARARGS},
     {"defaults", defaults, METH_NOARGS},
     {"close", close_link, METH_NOARGS},
     {NULL}};
 static PyType_Slot slots[] = {
     {Py_tp_new, open_link}, {Py_tp_dealloc, free_link}, {Py_tp_methods, methods}, {0}};
-PyType_Spec fp8_python_link_spec = {"fp8d_native.Link", sizeof(fp8_python_link), 0,
-                                    Py_TPFLAGS_DEFAULT, slots};
+PyType_Spec python_link_spec = {"fp8d_native.Link", sizeof(python_link), 0, Py_TPFLAGS_DEFAULT,
+                                slots};

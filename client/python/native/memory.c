@@ -3,26 +3,25 @@
 
 typedef struct memory {
   PyObject base;
-  fp8_python_link *link;
+  python_link *link;
   fp8d_place place;
   void *data;
   Py_ssize_t bytes;
 } memory;
 
-PyTypeObject *fp8_python_memory_type;
+PyTypeObject *python_memory_type;
 
-PyObject *fp8_python_alloc(PyObject *object, PyObject *args) {
-  fp8_python_link *link = (fp8_python_link *)object;
+PyObject *python_alloc(PyObject *object, PyObject *args) {
+  python_link *link = (python_link *)object;
   Py_ssize_t bytes;
   int on_device;
-  if (!PyArg_ParseTuple(args, "np", &bytes, &on_device) || !fp8_python_link_enter(link))
-    return NULL;
-  memory *self = (memory *)PyType_GenericAlloc(fp8_python_memory_type, 0);
+  if (!PyArg_ParseTuple(args, "np", &bytes, &on_device) || !python_link_enter(link)) return NULL;
+  memory *self = (memory *)PyType_GenericAlloc(python_memory_type, 0);
   if (!self) {
-    fp8_python_link_leave(link);
+    python_link_leave(link);
     return NULL;
   }
-  self->link = (fp8_python_link *)Py_NewRef(object);
+  self->link = (python_link *)Py_NewRef(object);
   self->place = on_device ? FP8D_DEVICE : FP8D_HOST;
   self->bytes = bytes;
   fp8d_error error;
@@ -32,7 +31,7 @@ PyObject *fp8_python_alloc(PyObject *object, PyObject *args) {
   PyEval_RestoreThread(thread);
   if (!status) return &self->base;
   Py_DECREF(&self->base);
-  return fp8_python_raise(&error);
+  return python_raise(&error);
 }
 
 static void free_memory(PyObject *object) {
@@ -40,9 +39,9 @@ static void free_memory(PyObject *object) {
   PyThreadState *thread = PyEval_SaveThread();
   fp8d_free(self->link->client, self->data);
   PyEval_RestoreThread(thread);
-  fp8_python_link_leave(self->link);
+  python_link_leave(self->link);
   Py_DECREF(&self->link->base);
-  fp8_python_free(object);
+  python_free(object);
 }
 
 static int get_buffer(PyObject *object, Py_buffer *view, int flags) {
@@ -62,6 +61,5 @@ static PyObject *address(PyObject *object, PyObject *unused) {
 static PyMethodDef methods[] = {{"address", address, METH_NOARGS}, {NULL}};
 static PyType_Slot slots[] = {
     {Py_tp_dealloc, free_memory}, {Py_bf_getbuffer, get_buffer}, {Py_tp_methods, methods}, {0}};
-PyType_Spec fp8_python_memory_spec = {"fp8d_native.Memory", sizeof(memory), 0,
-                                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-                                      slots};
+PyType_Spec python_memory_spec = {"fp8d_native.Memory", sizeof(memory), 0,
+                                  Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};

@@ -1,11 +1,11 @@
 /* The module, and the small conversions that its parts share. */
 #include "client/python/native/native.h"
 
-fp8_python_hooks fp8_python;
+python_hooks python_python;
 
-PyObject *fp8_python_raise(const fp8d_error *error) {
+PyObject *python_raise(const fp8d_error *error) {
   PyObject *exception = PyObject_CallFunction(
-      fp8_python.error, "sNN", fp8d_status_name(error->status),
+      python_python.error, "sNN", fp8d_status_name(error->status),
       PyBool_FromLong(error->outcome == FP8D_OUTCOME_UNKNOWN),
       PyUnicode_DecodeUTF8(error->message, (Py_ssize_t)strlen(error->message), "replace"));
   if (exception) PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
@@ -13,26 +13,26 @@ PyObject *fp8_python_raise(const fp8d_error *error) {
   return NULL;
 }
 
-void fp8_python_free(PyObject *self) {
+void python_free(PyObject *self) {
   PyObject *type = (PyObject *)Py_TYPE(self);
   PyObject_Free(self);
   Py_DECREF(type);
 }
 
-bool fp8_python_integer(PyObject *object, int64_t *value) {
+bool python_integer(PyObject *object, int64_t *value) {
   *value = PyLong_AsLongLong(object);
   return *value != -1 || !PyErr_Occurred();
 }
 
-bool fp8_python_dtype(PyObject *object, fp8d_dtype *dtype) {
-  PyObject *number = PyObject_GetItem(fp8_python.dtypes, object);
+bool python_dtype(PyObject *object, fp8d_dtype *dtype) {
+  PyObject *number = PyObject_GetItem(python_python.dtypes, object);
   if (!number) return false;
   *dtype = (fp8d_dtype)PyLong_AsLong(number);
   Py_DECREF(number);
   return true;
 }
 
-bool fp8_python_text(PyObject *object, const char **text) {
+bool python_text(PyObject *object, const char **text) {
   Py_ssize_t length;
   *text = PyUnicode_AsUTF8AndSize(object, &length);
   if (!*text) return false;
@@ -44,21 +44,21 @@ bool fp8_python_text(PyObject *object, const char **text) {
 static bool read_scaling(PyObject *object, fp8d_tile *tile, fp8d_dtype *scale_dtype) {
   *scale_dtype = FP8D_F32;
   if (PyTuple_Check(object) && PyTuple_Size(object) == 2)
-    return fp8_python_integer(PyTuple_GetItem(object, 0), &tile->rows) &&
-           fp8_python_integer(PyTuple_GetItem(object, 1), &tile->cols);
+    return python_integer(PyTuple_GetItem(object, 0), &tile->rows) &&
+           python_integer(PyTuple_GetItem(object, 1), &tile->cols);
   if (!PyUnicode_Check(object)) {
     PyErr_Format(PyExc_TypeError, "a scaling is a name or a tuple (rows, cols), not %R", object);
     return false;
   }
   const char *name;
   fp8d_error error;
-  if (!fp8_python_text(object, &name)) return false;
+  if (!python_text(object, &name)) return false;
   if (fp8d_scaling_from_name(name, tile, scale_dtype, &error) == FP8D_OK) return true;
-  fp8_python_raise(&error);
+  python_raise(&error);
   return false;
 }
 
-bool fp8_python_tile(PyObject *object, fp8d_tile *tile) {
+bool python_tile(PyObject *object, fp8d_tile *tile) {
   static PyObject *last_name;
   static fp8d_tile last_tile;
   if (object == last_name) {
@@ -75,18 +75,18 @@ bool fp8_python_tile(PyObject *object, fp8d_tile *tile) {
   return true;
 }
 
-bool fp8_python_shape(PyObject *tuple, fp8d_tensor *tensor) {
+bool python_shape(PyObject *tuple, fp8d_tensor *tensor) {
   const Py_ssize_t rank = PyTuple_Size(tuple);
   if (rank < 0) return false;
   tensor->rank = (int32_t)fp8_min(rank, INT32_MAX); /* the library refuses one that is too high */
   for (Py_ssize_t i = 0; i < fp8_min(rank, FP8D_MAX_RANK); i++)
-    if (!fp8_python_integer(PyTuple_GetItem(tuple, i), &tensor->shape[i])) return false;
+    if (!python_integer(PyTuple_GetItem(tuple, i), &tensor->shape[i])) return false;
   return true;
 }
 
 static PyObject *setup(PyObject *module, PyObject *args) {
   (void)module;
-  fp8_python_hooks *to = &fp8_python;
+  python_hooks *to = &python_python;
   if (!PyArg_ParseTuple(args, "O!OOO", &PyDict_Type, &to->dtypes, &to->staging, &to->error,
                         &to->stream))
     return NULL;
@@ -108,10 +108,10 @@ static PyObject *scale_shape(PyObject *module, PyObject *args) {
   fp8d_tensor x = {0}, scales = {0};
   fp8d_tile tile;
   fp8d_error error;
-  if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &shape, &name) ||
-      !fp8_python_shape(shape, &x) || !fp8_python_tile(name, &tile))
+  if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &shape, &name) || !python_shape(shape, &x) ||
+      !python_tile(name, &tile))
     return NULL;
-  if (fp8d_scale_shape(&x, tile, &scales, &error)) return fp8_python_raise(&error);
+  if (fp8d_scale_shape(&x, tile, &scales, &error)) return python_raise(&error);
   PyObject *result = PyTuple_New(scales.rank);
   for (int i = 0; result && i < scales.rank; i++) {
     PyObject *length = PyLong_FromLongLong(scales.shape[i]);
@@ -137,15 +137,15 @@ PyMODINIT_FUNC PyInit_fp8d_native(void);
 
 PyMODINIT_FUNC PyInit_fp8d_native(void) {
   static PyMethodDef functions[] = {{"setup", setup, METH_VARARGS},
-                                    {"use_torch", fp8_python_use_torch, METH_VARARGS},
+                                    {"use_torch", python_use_torch, METH_VARARGS},
                                     {"scaling", scaling, METH_O},
                                     {"scale_shape", scale_shape, METH_VARARGS},
                                     {NULL}};
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "fp8d_native", NULL, -1, functions};
-  fp8_python_memory_type = (PyTypeObject *)PyType_FromSpec(&fp8_python_memory_spec);
-  if (!fp8_python_memory_type || !fp8_python_batch_prepare()) return NULL;
+  python_memory_type = (PyTypeObject *)PyType_FromSpec(&python_memory_spec);
+  if (!python_memory_type || !python_batch_prepare()) return NULL;
   PyObject *module = PyModule_Create(&definition);
-  if (module && add(module, "Link", PyType_FromSpec(&fp8_python_link_spec)) &&
+  if (module && add(module, "Link", PyType_FromSpec(&python_link_spec)) &&
       add(module, "dtypes", dtype_table()) &&
       add(module, "version", PyUnicode_FromString(fp8d_version())))
     return module;

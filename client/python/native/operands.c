@@ -27,7 +27,7 @@ static struct {
   const dl_exchange *exchange; /* NULL before PyTorch 2.10 */
 } torch;
 
-PyObject *fp8_python_use_torch(PyObject *module, PyObject *args) {
+PyObject *python_use_torch(PyObject *module, PyObject *args) {
   (void)module;
   static const char NAME[] = "dlpack_exchange_api";
   PyObject *capsule;
@@ -68,7 +68,7 @@ static bool has_storage(PyObject *object, const dl_tensor *tensor) {
   if (address >> 40) return true;
   PyObject *offset = PyObject_CallFunctionObjArgs(torch.storage_offset, object, NULL);
   int64_t elements;
-  const bool known = offset && fp8_python_integer(offset, &elements);
+  const bool known = offset && python_integer(offset, &elements);
   Py_XDECREF(offset);
   return known && address != (uint64_t)elements * tensor->bits / 8;
 }
@@ -114,16 +114,16 @@ static bool from_buffer(PyObject *object, bool writes, fp8d_tensor *tensor) {
   const int64_t item_bytes = view.itemsize;
   PyBuffer_Release(&view);
   PyObject *dtype = PyObject_GetAttr(object, dtype_key);
-  PyObject *number = dtype ? PyDict_GetItemWithError(fp8_python.dtypes, dtype) : NULL;
+  PyObject *number = dtype ? PyDict_GetItemWithError(python_python.dtypes, dtype) : NULL;
   if (number) tensor->dtype = (fp8d_dtype)PyLong_AsLong(number);
   Py_XDECREF(dtype);
   return number && fp8_dtype_bytes(tensor->dtype) == item_bytes;
 }
 
 static bool read_target(PyObject *target, fp8d_tensor *tensor) {
-  if (tensor->place == FP8D_RESIDENT) return fp8_python_text(target, &tensor->name);
+  if (tensor->place == FP8D_RESIDENT) return python_text(target, &tensor->name);
   int64_t number;
-  if (!fp8_python_integer(target, &number)) return false;
+  if (!python_integer(target, &number)) return false;
   if (tensor->place == FP8D_TEMP)
     tensor->temp = (uint32_t)(number >= 0 && number < UINT32_MAX ? number : UINT32_MAX);
   else
@@ -131,12 +131,13 @@ static bool read_target(PyObject *target, fp8d_tensor *tensor) {
   return true;
 }
 
-static bool from_staging(fp8_python_batch *batch, PyObject *object, bool writes,
-                         fp8d_tensor *tensor, int64_t *device) {
-  if (!batch->staging && !(batch->staging = PyObject_CallNoArgs(fp8_python.staging))) return false;
+static bool from_staging(python_batch *batch, PyObject *object, bool writes, fp8d_tensor *tensor,
+                         int64_t *device) {
+  if (!batch->staging && !(batch->staging = PyObject_CallNoArgs(python_python.staging)))
+    return false;
   PyObject *parts =
       PyObject_CallMethod(batch->staging, "describe", "OO", object, writes ? Py_True : Py_False);
-  if (!fp8_python_batch_keep(batch, parts)) return false;
+  if (!python_batch_keep(batch, parts)) return false;
   PyObject *target, *shape;
   int dtype, is_shard;
   long long index, first, count;
@@ -145,7 +146,7 @@ static bool from_staging(fp8_python_batch *batch, PyObject *object, bool writes,
 
       PyArg_ParseTuple(parts, "ibOO!LbpLL", &dtype, &tensor->place, &target, &PyTuple_Type, &shape,
                        &index, &tensor->part, &is_shard, &first, &count) &&
-      read_target(target, tensor) && fp8_python_shape(shape, tensor);
+      read_target(target, tensor) && python_shape(shape, tensor);
   if (!read) return false;
   tensor->dtype = (fp8d_dtype)dtype;
   tensor->is_shard = (uint8_t)is_shard;
@@ -155,16 +156,15 @@ static bool from_staging(fp8_python_batch *batch, PyObject *object, bool writes,
   return true;
 }
 
-static bool note_written(fp8_python_batch *batch, PyObject *tensor) {
-  fp8_python_kept *node = fp8_arena_alloc(&batch->arena, 1, sizeof *node);
+static bool note_written(python_batch *batch, PyObject *tensor) {
+  python_kept *node = fp8_arena_alloc(&batch->arena, 1, sizeof *node);
   if (!node) return PyErr_NoMemory() != NULL;
-  *node = (fp8_python_kept){tensor, batch->written};
+  *node = (python_kept){tensor, batch->written};
   batch->written = node;
   return true;
 }
 
-bool fp8_python_describe(fp8_python_batch *batch, PyObject *object, bool writes,
-                         fp8d_tensor *tensor) {
+bool python_describe(python_batch *batch, PyObject *object, bool writes, fp8d_tensor *tensor) {
   if (object == Py_None) return true; /* a zeroed descriptor is "none" */
   if (object == (PyObject *)&PyFloat_Type) {
     *tensor = (fp8d_tensor){FP8D_F32, .data = &batch->result};
@@ -212,13 +212,13 @@ static bool list_operands(const fp8d_op *op, size_t index, const fp8_operand *op
   return true;
 }
 
-bool fp8_python_check_copies(fp8_python_batch *batch) {
+bool python_check_copies(python_batch *batch) {
   if (!batch->staging) return true;
   PyObject *has_copies = PyObject_CallMethod(batch->staging, "has_copies", NULL);
   if (!succeeded(has_copies)) return false;
   if (has_copies == Py_False) return true;
   PyObject *entries = PyList_New(0);
-  if (!fp8_python_batch_keep(batch, entries)) return false;
+  if (!python_batch_keep(batch, entries)) return false;
   for (size_t i = 0; i < batch->count; i++) {
     const fp8_op_info *info = fp8_op_info_of(batch->ops[i].kind);
     for (size_t j = 0; j < info->operand_count; j++)
@@ -227,15 +227,15 @@ bool fp8_python_check_copies(fp8_python_batch *batch) {
   return succeeded(PyObject_CallMethod(batch->staging, "check", "(O)", entries));
 }
 
-bool fp8_python_publish(const fp8_python_batch *batch) {
+bool python_publish(const python_batch *batch) {
   if (batch->staging && !succeeded(PyObject_CallMethod(batch->staging, "publish", NULL)))
     return false;
   if (!batch->written) return true;
   Py_ssize_t count = 0;
-  for (const fp8_python_kept *node = batch->written; node; node = node->next) count++;
+  for (const python_kept *node = batch->written; node; node = node->next) count++;
   PyObject *tensors = PyTuple_New(count);
   if (!tensors) return false;
-  for (const fp8_python_kept *node = batch->written; node; node = node->next)
+  for (const python_kept *node = batch->written; node; node = node->next)
     PyTuple_SetItem(tensors, --count, Py_NewRef(node->object));
   PyObject *result = PyObject_CallFunctionObjArgs(torch.increment_version, tensors, NULL);
   Py_DECREF(tensors);

@@ -83,8 +83,8 @@ static void answer_stream(grpc_call *call, grpc_completion_queue *queue) {
 }
 
 static void serve_raw(int parent) {
-  fp8_grpc_init();
-  grpc_arg frame = FP8_GRPC_INT(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20);
+  rpc_init();
+  grpc_arg frame = RPC_INT(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20);
   grpc_server *server = grpc_server_create(&(grpc_channel_args){1, &frame}, NULL);
   grpc_completion_queue *queue = grpc_completion_queue_create_for_next(NULL);
   grpc_server_register_completion_queue(server, queue, NULL);
@@ -116,9 +116,9 @@ const char *start_raw_server(void) {
 }
 
 bare_channel open_channel(const char *address) {
-  fp8_grpc_init();
-  grpc_arg args[] = {FP8_GRPC_COMMON_ARGS, FP8_GRPC_INT(GRPC_ARG_ENABLE_HTTP_PROXY, 0),
-                     FP8_GRPC_INT(GRPC_ARG_ENABLE_RETRIES, 0)};
+  rpc_init();
+  grpc_arg args[] = {RPC_COMMON_ARGS, RPC_INT(GRPC_ARG_ENABLE_HTTP_PROXY, 0),
+                     RPC_INT(GRPC_ARG_ENABLE_RETRIES, 0)};
   grpc_channel_credentials *plain = grpc_insecure_credentials_create();
   grpc_channel *channel =
       grpc_channel_create(address, plain, &(grpc_channel_args){sizeof args / sizeof *args, args});
@@ -137,8 +137,8 @@ static grpc_call *new_call(const bare_channel *channel, const char *method) {
 }
 
 void run_ping(void *channel) {
-  grpc_call *call = new_call(channel, "/" FP8_GRPC_SERVICE "/Ping");
-  grpc_byte_buffer *empty = fp8_buffer_of(NULL), *answer = NULL;
+  grpc_call *call = new_call(channel, "/" RPC_SERVICE "/Ping");
+  grpc_byte_buffer *empty = rpc_buffer_of(NULL), *answer = NULL;
   grpc_metadata_array lists[2] = {{0}};
   grpc_status_code code = GRPC_STATUS_UNKNOWN;
   grpc_slice details = grpc_empty_slice();
@@ -164,8 +164,8 @@ void run_raw_stream(void *context) {
   const char *next = channel->op->x.tensors->data;
   const char *end = next + fp8_tensor_bytes(channel->op->x.tensors);
   const fp8d_tensor *out = channel->op->out.tensors;
-  const fp8_extent whole = {out->data, 0, (uint64_t)fp8_tensor_bytes(out)};
-  fp8_cursor answers = {&whole, 0, whole.size};
+  const proto_extent whole = {out->data, 0, (uint64_t)fp8_tensor_bytes(out)};
+  proto_cursor answers = {&whole, 0, whole.size};
   grpc_call *call = new_call(channel, "/raw/Stream");
   grpc_metadata_array headers = {0};
   grpc_byte_buffer *message = NULL;
@@ -181,7 +181,7 @@ void run_raw_stream(void *context) {
       pending++;
     } else if (tag == &message) {
       require(message, "the raw stream broke");
-      fp8_buffer_copy_tail(message, fp8_buffer_size(message), &answers);
+      rpc_buffer_copy_tail(message, rpc_buffer_size(message), &answers);
       grpc_byte_buffer_destroy(message);
       if (answers.left) start_receive(call, &message);
       pending += answers.left > 0;

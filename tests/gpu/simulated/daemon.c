@@ -1,7 +1,7 @@
 /* Device tensors that a daemon cannot open, and a daemon that loses its GPU. */
 #include <stdlib.h>
 
-#include "client/lib/local_link.h"
+#include "client/lib/local/link.h"
 #include "tests/gpu/simulated/scenarios.h"
 #include "tests/simulator/runtime/runtime.h"
 
@@ -17,7 +17,7 @@ static void start_server(const char *device, const char *variable, const char *v
 static const float three_four[] = {3, 4};
 
 static fp8d_tensor three_four_at(void *data) {
-  ASSERT_OK(fp8_cuda_upload(data, three_four, sizeof three_four, &test_error));
+  ASSERT_OK(cuda_upload(data, three_four, sizeof three_four, &test_error));
   return gpu_vector(FP8D_F32, 2, data);
 }
 
@@ -128,7 +128,7 @@ START_TEST(a_client_survives_each_call_failing) {
 }
 END_TEST
 
-static fp8d_status add_region(fp8_local_link *link, uint8_t *handle, size_t bytes,
+static fp8d_status add_region(client_local_link *link, uint8_t *handle, size_t bytes,
                               uint32_t *number) {
   Fp8d__V1__AddDeviceRegion addition = FP8D__V1__ADD_DEVICE_REGION__INIT;
   addition.handle = (ProtobufCBinaryData){bytes, handle};
@@ -136,7 +136,7 @@ static fp8d_status add_region(fp8_local_link *link, uint8_t *handle, size_t byte
   request.body_case = FP8D__V1__REQUEST__BODY_ADD_DEVICE_REGION;
   request.add_device_region = &addition;
   const Fp8d__V1__Result *result;
-  FP8_TRY(fp8_local_link_ask(link, &request, -1, &(fp8_call){0}, &result, &test_error));
+  FP8_TRY(client_local_link_ask(link, &request, -1, &(client_call){0}, &result, &test_error));
   *number = result->region;
   return FP8D_OK;
 }
@@ -147,44 +147,44 @@ static uint32_t claim_offset_256(void *number, const fp8d_tensor *tensor, uint64
   return *(uint32_t *)number;
 }
 
-static fp8d_status zero_in_region(fp8_local_link *link, uint32_t number, int64_t bytes) {
+static fp8d_status zero_in_region(client_local_link *link, uint32_t number, int64_t bytes) {
   const fp8d_tensor x = gpu_vector(FP8D_U8, bytes, link);
-  const fp8_locator locator = {claim_offset_256, &number};
-  const fp8_call call = {0};
+  const proto_locator locator = {claim_offset_256, &number};
+  const client_call call = {0};
   fp8_arena arena = {0};
   Fp8d__V1__Batch batch;
-  ASSERT_OK(fp8_encode_batch(&FP8D_OP(FP8D_OP_ZERO, .x = {&x, 1}), 1, &locator, &(fp8_layout){0}, 0,
-                             &arena, &batch, &test_error));
+  ASSERT_OK(proto_encode_batch(&FP8D_OP(FP8D_OP_ZERO, .x = {&x, 1}), 1, &locator,
+                               &(proto_layout){0}, 0, &arena, &batch, &test_error));
   Fp8d__V1__Request request = FP8D__V1__REQUEST__INIT;
   request.body_case = FP8D__V1__REQUEST__BODY_BATCH;
   request.batch = &batch;
-  ASSERT_OK(fp8_local_link_send(link, &request, -1, &call, &test_error));
+  ASSERT_OK(client_local_link_send(link, &request, -1, &call, &test_error));
   fp8_arena_free(&arena);
-  return fp8_local_link_receive(link, &call, NULL, &test_error);
+  return client_local_link_receive(link, &call, NULL, &test_error);
 }
 
 START_TEST(the_daemon_checks_handles_and_offsets_itself) {
   start_server("cuda:0", NULL, NULL);
-  static fp8_local_link link = {.fd = -1, .connect_ms = 60000};
-  ASSERT_OK(fp8_socket_address(NULL, &link.address, &test_error));
-  ASSERT_OK(fp8_local_link_connect(&link, &(fp8_call){0}, &test_error));
-  uint8_t handle[FP8_CUDA_HANDLE_BYTES] = {0};
+  static client_local_link link = {.fd = -1, .connect_ms = 60000};
+  ASSERT_OK(proto_socket_address(NULL, &link.address, &test_error));
+  ASSERT_OK(client_local_link_connect(&link, &(client_call){0}, &test_error));
+  uint8_t handle[CUDA_HANDLE_BYTES] = {0};
   uint32_t number = 0;
   ASSERT_FAILS(add_region(&link, handle, 63, &number), FP8D_INVALID, "64 bytes");
   ASSERT_FAILS(add_region(&link, handle, 64, &number), FP8D_UNSUPPORTED, "cannot open");
 
   void *data = NULL;
-  fp8_cuda_allocation allocation;
-  ASSERT_OK(fp8_cuda_alloc(0, 1024, &data, &test_error));
-  ASSERT_OK(fp8_cuda_locate(data, 1, &allocation, &test_error));
-  ASSERT_OK(fp8_cuda_export(&allocation, handle, &test_error));
+  cuda_allocation allocation;
+  ASSERT_OK(cuda_alloc(0, 1024, &data, &test_error));
+  ASSERT_OK(cuda_locate(data, 1, &allocation, &test_error));
+  ASSERT_OK(cuda_export(&allocation, handle, &test_error));
   ASSERT_OK(add_region(&link, handle, sizeof handle, &number));
   ASSERT_FAILS(zero_in_region(&link, number, 769), FP8D_INVALID, "outside");
   ASSERT_OK(zero_in_region(&link, number, 768));
 
-  fp8_local_link_close(&link);
+  client_local_link_close(&link);
   test_daemon_await_metric(&server, "fp8d_regions", 0);
-  fp8_cuda_free(data);
+  cuda_free(data);
   test_daemon_stop(&server);
 }
 END_TEST

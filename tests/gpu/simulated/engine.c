@@ -111,7 +111,7 @@ START_TEST(reserved_addresses_with_no_memory_are_refused) {
   fp8d_client *client = gpu_connect("embedded", "cuda:0");
   void *segment = NULL;
   ck_assert_int_eq(cudaMallocAsync(&segment, 4 * sizeof(float), NULL), cudaSuccess);
-  ASSERT_OK(fp8_cuda_upload(segment, three_four, sizeof three_four, &test_error));
+  ASSERT_OK(cuda_upload(segment, three_four, sizeof three_four, &test_error));
   sim_unmap_end(segment, 2 * sizeof(float));
   float norm = 0;
   fp8d_tensor x[2] = {gpu_vector(FP8D_F32, 2, segment)};
@@ -157,9 +157,9 @@ START_TEST(bad_pointers_are_refused_and_the_gpu_goes_on) {
   float *good = gpu_copy_of(three_four, sizeof three_four);
   void *foreign = NULL;
   void *freed = NULL;
-  ASSERT_OK(fp8_cuda_alloc(1, 8, &foreign, &test_error));
-  ASSERT_OK(fp8_cuda_alloc(0, 8, &freed, &test_error));
-  fp8_cuda_free(freed);
+  ASSERT_OK(cuda_alloc(1, 8, &foreign, &test_error));
+  ASSERT_OK(cuda_alloc(0, 8, &freed, &test_error));
+  cuda_free(freed);
   void *const pointers[] = {(void *)three_four, freed, good + 1, foreign};
   const char *const messages[] = {"is not device memory", "has been freed", "past the end",
                                   "memory of cuda:1, but this engine serves cuda:0"};
@@ -195,9 +195,9 @@ enum { LINKS = 6 };
 
 /* Jobs of several tenants that all become ready at once. */
 typedef struct crowd {
-  fp8_engine *engine;
-  fp8_link *links[LINKS];
-  fp8_job jobs[LINKS];
+  engine_instance *engine;
+  engine_link *links[LINKS];
+  engine_job jobs[LINKS];
   fp8d_op ops[LINKS][2];
   fp8d_tensor x[LINKS], flag[LINKS];
   float values[LINKS];
@@ -209,45 +209,45 @@ typedef struct crowd {
 } crowd;
 
 /* The engine asks in the order of submission, so the first job decides for the round. */
-static bool is_ready(fp8_job *job) {
+static bool is_ready(engine_job *job) {
   crowd *all = job->context;
   if (job == all->jobs) all->going = all->go;
   return all->going;
 }
 
-static void note_done(fp8_job *job) { sem_post(&((crowd *)job->context)->done); }
+static void note_done(engine_job *job) { sem_post(&((crowd *)job->context)->done); }
 
 static void note_fault(void *context, const fp8d_error *error) {
   ((crowd *)context)->faults += error->status == FP8D_DEVICE_FAULT;
 }
 
 static void open_crowd(crowd *all) {
-  const fp8_engine_options options = {
+  const engine_options options = {
       .device = "cuda:0", .threads = 1, .on_fault = note_fault, .context = all};
-  ASSERT_OK(fp8_engine_open(&options, &all->engine, &test_error));
+  ASSERT_OK(engine_open(&options, &all->engine, &test_error));
   sem_init(&all->done, 0, 0);
   for (int i = 0; i < LINKS; i++) {
     const char tenant[] = {(char)('a' + i), 0};
-    ASSERT_OK(fp8_link_open(all->engine, tenant, &all->links[i], &test_error));
+    ASSERT_OK(engine_link_open(all->engine, tenant, &all->links[i], &test_error));
     all->values[i] = (float)i;
     all->x[i] = fp8_vector(FP8D_F32, 1, &all->values[i]);
     all->flag[i] = fp8_vector(FP8D_I32, 1, &all->flags[i]);
     all->ops[i][0] =
         FP8D_OP(FP8D_OP_SCALE, .x = {&all->x[i], 1}, .out = {&all->x[i], 1},
                 .flag = {&all->flag[i], 1}, .factor = (float)i, .options = FP8D_ALLOW_ZERO);
-    all->jobs[i] = (fp8_job){
+    all->jobs[i] = (engine_job){
         .ops = all->ops[i], .count = 1, .ready = is_ready, .done = note_done, .context = all};
   }
 }
 
-static fp8_engine_counters run_and_close_crowd(crowd *all) {
-  for (int i = 0; i < LINKS; i++) fp8_job_submit(all->links[i], &all->jobs[i]);
+static engine_counters run_and_close_crowd(crowd *all) {
+  for (int i = 0; i < LINKS; i++) engine_job_submit(all->links[i], &all->jobs[i]);
   all->go = true;
   for (int i = 0; i < LINKS; i++) sem_wait(&all->done);
-  fp8_engine_counters counters;
-  fp8_engine_read_counters(all->engine, &counters);
-  for (int i = 0; i < LINKS; i++) fp8_link_close(all->links[i]);
-  fp8_engine_close(all->engine);
+  engine_counters counters;
+  engine_read_counters(all->engine, &counters);
+  for (int i = 0; i < LINKS; i++) engine_link_close(all->links[i]);
+  engine_close(all->engine);
   ck_assert_int_eq(sim_read_counts().live, 0);
   return counters;
 }
@@ -261,7 +261,7 @@ START_TEST(links_share_a_launch_but_not_their_troubles) {
   all.ops[TOO_LARGE][1] = FP8D_OP(FP8D_OP_ZERO, .x = {&huge, 1});
   all.jobs[TOO_LARGE].count = 2;
   sim_limit_free_memory(1 << 20);
-  const fp8_engine_counters counters = run_and_close_crowd(&all);
+  const engine_counters counters = run_and_close_crowd(&all);
   ck_assert_uint_eq(counters.launch_batches.count, 1);
   ck_assert_uint_eq(counters.launch_batches.sum, LINKS - 1);
   for (int i = 0; i < LINKS; i++) {

@@ -44,7 +44,8 @@ static bool survives(bool (*action)(int), int argument) {
   return status == 0;
 }
 
-/* Each wave waits twice: its kernels for the upload, then its download for the kernels. */
+/* Each staging buffer waits twice: its kernels for the upload, then its download for the kernels.
+ */
 static bool is_right_without_wait(int first) {
   if (first) sim_drop_waits(first, 2);
   for (uint64_t seed = 0; seed < 8; seed++) {
@@ -138,9 +139,9 @@ START_TEST(a_reused_block_is_large_enough_and_wastes_little) {
   for (int i = 0; i < 2000; i++) {
     const size_t bytes = test_random(&seed) % (2U << i % 20);
     void *data = NULL;
-    fp8_cuda_allocation allocation;
+    cuda_allocation allocation;
     ASSERT_OK(backend->methods->alloc(backend, bytes, &data, &test_error));
-    ASSERT_OK(fp8_cuda_locate(data, bytes, &allocation, &test_error));
+    ASSERT_OK(cuda_locate(data, bytes, &allocation, &test_error));
     ck_assert_uint_le(allocation.bytes, bytes + bytes / 16 + 512);
     backend->methods->free(backend, data, bytes);
   }

@@ -27,7 +27,7 @@ static fp8d_status run(void *cpu, const fp8d_op *ops, size_t count, fp8d_error *
   return status;
 }
 
-static void report(void *context, const fp8_case_result *result) {
+static void report(void *context, const conf_case_result *result) {
   (void)context;
   if (result->failure) printf("%s: %s\n", result->name, result->failure);
 }
@@ -35,14 +35,13 @@ static void report(void *context, const fp8_case_result *result) {
 int main(void) {
   fp8d_error error;
   fp8_backend *cpu;
-  fp8_conformance_summary summary;
-  const fp8_conformance_options options = {.level = FP8_LEVEL_QUICK,
-                                           .filter =
-                                               "-resident/,-recipes/", /* they need an engine */
-                                           .max_failures = 10,
-                                           .report = report};
-  if (fp8_cpu_open(2, &cpu, &error) ||
-      fp8_conformance_run(&(fp8_target){run, .context = cpu}, &options, &summary, &error)) {
+  conf_summary summary;
+  const conf_options options = {.level = CONF_LEVEL_QUICK,
+                                .filter = "-resident/,-recipes/", /* they need an engine */
+                                .max_failures = 10,
+                                .report = report};
+  if (cpu_open(2, &cpu, &error) ||
+      conf_run(&(conf_target){run, .context = cpu}, &options, &summary, &error)) {
     puts(error.message);
     return EXIT_FAILURE;
   }

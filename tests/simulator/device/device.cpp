@@ -19,18 +19,18 @@ __thread sim::Index threadIdx;
 __thread sim::Index blockIdx;
 
 struct sim_kernel {
-  void (*function)(fp8_work);
+  void (*function)(kernel_work);
   const char *name;
   unsigned blocks;
-  fp8_work work;
+  kernel_work work;
 };
 
-static_assert(sizeof(fp8_work) <= 4096, "the limit on a kernel's parameters");
+static_assert(sizeof(kernel_work) <= 4096, "the limit on a kernel's parameters");
 
 namespace {
 
 constexpr unsigned lanes = 32;
-constexpr unsigned warps = FP8_THREADS / lanes;
+constexpr unsigned warps = KERNEL_THREADS / lanes;
 constexpr size_t shared_limit = 48 << 10;
 constexpr int poison = 0x7B; /* huge as a float or double, where NaN would be skipped by an amax */
 
@@ -51,7 +51,7 @@ struct SharedVariable {
 };
 
 struct Device {
-  Thread threads[FP8_THREADS];
+  Thread threads[KERNEL_THREADS];
   const sim_kernel *kernel = nullptr;
   uint64_t random = 0;
   std::vector<SharedVariable> shared;
@@ -182,9 +182,9 @@ uint64_t sim::shuffle(unsigned mask, uint64_t value, unsigned from_lane, const c
 
 bool has_hardware_fp8() { return hardware_fp8.load(std::memory_order_relaxed); }
 
-int load_kernel(void (*)(fp8_work), const char *name) { return sim_runtime_load(name); }
+int load_kernel(void (*)(kernel_work), const char *name) { return sim_runtime_load(name); }
 
-int start_kernel(void (*kernel)(fp8_work), const char *name, unsigned blocks, fp8_work work,
+int start_kernel(void (*kernel)(kernel_work), const char *name, unsigned blocks, kernel_work work,
                  void *stream) {
   if (blocks == 0 || blocks > INT32_MAX) sim::fault("a grid of an invalid size for ", name);
   return sim_runtime_launch(stream, new sim_kernel{kernel, name, blocks, work});

@@ -9,9 +9,9 @@
 #define __global__
 #define __grid_constant__
 #define __launch_bounds__(threads, resident)
-#define FP8_DEVICE inline
-#define FP8_UNROLL
-#define FP8_ROLLED
+#define KERNEL_DEVICE inline
+#define KERNEL_UNROLL
+#define KERNEL_ROLLED
 
 struct alignas(8) uint2 {
   uint32_t x, y;
@@ -59,7 +59,7 @@ extern __thread sim::Index blockIdx __attribute__((tls_model("initial-exec")));
 #define SIM_SITE_AT(line) __FILE__ ":" SIM_TEXT(line)
 #define SIM_SITE SIM_SITE_AT(__LINE__)
 
-#define FP8_SHARED(type, name)                                                                     \
+#define KERNEL_SHARED(type, name)                                                                  \
   static char name##_declaration;                                                                  \
   auto &name = *static_cast<type *>(sim::shared(&name##_declaration, sizeof(type))) // NOLINT
 
@@ -104,13 +104,13 @@ inline void atomicMax(int *word, int value) {
 }
 
 bool has_hardware_fp8();
-int load_kernel(void (*kernel)(fp8_work), const char *name);
-int start_kernel(void (*kernel)(fp8_work), const char *name, unsigned blocks, fp8_work work,
+int load_kernel(void (*kernel)(kernel_work), const char *name);
+int start_kernel(void (*kernel)(kernel_work), const char *name, unsigned blocks, kernel_work work,
                  void *stream);
 
 /* cuda/kernels/convert.cuh, which is built by itself because CUDA's headers clash with this one. */
 float fp8_from_f16(uint32_t bits);
-uint32_t fp8_to_f16x2(float first, float second);
-uint32_t fp8_to_bf16x2(float first, float second);
-uint32_t fp8_to_fp8x2(float first, float second, bool e5m2);
-uint32_t fp8_e4m3x2_to_f16x2(uint32_t codes);
+uint32_t kernel_to_f16x2(float first, float second);
+uint32_t kernel_to_bf16x2(float first, float second);
+uint32_t kernel_to_fp8x2(float first, float second, bool e5m2);
+uint32_t kernel_e4m3x2_to_f16x2(uint32_t codes);

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "tests/simulator/device/checks/broken.h"
-#include "tests/simulator/device/checks/scene.h"
+#include "tests/simulator/device/checks/fixture.h"
 #include "tests/simulator/device/device.h"
 #include "tests/support/test.h"
 
@@ -29,9 +29,9 @@ static bool succeeds_apart(bool (*body)(int), int argument) {
 
 static bool matches_the_cpu(int seed) {
   static const fp8d_op_kind kinds[] = {FP8D_OP_QUANTIZE, FP8D_OP_TRANSPOSE, FP8D_OP_AMAX};
-  test_scene *scene = scene_new(kinds[seed % 3], SCENE_TASKS, 20000, seed);
-  const bool matches = !scene_difference(scene);
-  scene_free(scene);
+  test_fixture *fixture = fixture_new(kinds[seed % 3], FIXTURE_TASKS, 20000, seed);
+  const bool matches = !fixture_difference(fixture);
+  fixture_free(fixture);
   return matches;
 }
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "cuda/launch.h"
-#include "tests/simulator/device/checks/scene.h"
+#include "tests/simulator/device/checks/fixture.h"
 #include "tests/simulator/device/device.h"
 #include "tests/support/test.h"
 
@@ -23,18 +23,18 @@ int sim_runtime_load(const char *name) {
 }
 
 void launch_now(const fp8_task *tasks, size_t count, int64_t partial_bytes) {
-  static double workspace[FP8_LAUNCH_WORKSPACE_BYTES / sizeof(double)];
-  void *table = malloc(FP8_LAUNCH_TABLE_BYTES(count));
-  fp8_launch launch;
-  fp8_launch_pack(tasks, count, table, &launch);
+  static double workspace[KERNEL_LAUNCH_WORKSPACE_BYTES / sizeof(double)];
+  void *table = malloc(KERNEL_LAUNCH_TABLE_BYTES(count));
+  kernel_launch launch;
+  kernel_launch_pack(tasks, count, table, &launch);
   if (partial_bytes) launch.partial_bytes = partial_bytes;
   void *uploaded = launch.upload_bytes ? malloc(launch.upload_bytes) : NULL;
   if (uploaded) memcpy(uploaded, table, launch.upload_bytes);
   memset(workspace, 0x7B, 4096);
   /* So few blocks that each takes several items even of a small launch. */
   launch.blocks_per_multiprocessor = 3;
-  const fp8_launch_site site = {.table = uploaded, .workspace = workspace, .multiprocessors = 1};
-  ck_assert_int_eq(fp8_launch_start(&launch, &site), 0);
+  const kernel_launch_site site = {.table = uploaded, .workspace = workspace, .multiprocessors = 1};
+  ck_assert_int_eq(kernel_launch_start(&launch, &site), 0);
   free(uploaded);
   free(table);
 }

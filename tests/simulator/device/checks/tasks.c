@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "cuda/launch.h"
-#include "tests/simulator/device/checks/scene.h"
+#include "tests/simulator/device/checks/fixture.h"
 #include "tests/simulator/device/device.h"
 #include "tests/support/test.h"
 
@@ -14,11 +14,11 @@ static const fp8d_op_kind kinds[] = {FP8D_OP_QUANTIZE,   FP8D_OP_QUANTIZE, FP8D_
 START_TEST(mixed_lists_match_the_cpu) {
   for (int round = 0; round < (test_full() ? 200 : 8); round++) {
     sim_device_set_hardware_fp8(round % 2);
-    test_scene *scene =
-        scene_new(kinds[_i], round % 8 < 2 ? 1 : 20, round % 3 ? 20000 : 100000, 1000 * _i + round);
-    const char *difference = scene_difference(scene);
+    test_fixture *fixture = fixture_new(kinds[_i], round % 8 < 2 ? 1 : 20,
+                                        round % 3 ? 20000 : 100000, 1000 * _i + round);
+    const char *difference = fixture_difference(fixture);
     ck_assert_msg(!difference, "round %d: %s", round, difference);
-    scene_free(scene);
+    fixture_free(fixture);
   }
 }
 END_TEST
@@ -106,19 +106,19 @@ END_TEST
 
 START_TEST(the_longest_list_is_one_kernel) {
   const fp8d_op op = FP8D_OP(FP8D_OP_ADVANCE);
-  fp8_task *tasks = calloc(FP8_LAUNCH_TASKS, sizeof *tasks);
-  static int64_t steps[FP8_LAUNCH_TASKS];
+  fp8_task *tasks = calloc(KERNEL_LAUNCH_TASKS, sizeof *tasks);
+  static int64_t steps[KERNEL_LAUNCH_TASKS];
   ck_assert_ptr_nonnull(tasks);
-  for (size_t i = 0; i < FP8_LAUNCH_TASKS; i++) {
+  for (size_t i = 0; i < KERNEL_LAUNCH_TASKS; i++) {
     steps[i] = (int64_t)i;
     tasks[i] =
         (fp8_task){&op, {0, 1}, .data = {[FP8_X] = &steps[i]}, .dtype = {[FP8_X] = FP8D_I64}};
   }
-  launch_now(tasks, FP8_LAUNCH_TASKS, 0);
+  launch_now(tasks, KERNEL_LAUNCH_TASKS, 0);
   ck_assert_int_eq(kernels_run, 1);
   size_t advanced = 0;
-  for (size_t i = 0; i < FP8_LAUNCH_TASKS; i++) advanced += steps[i] == (int64_t)i + 1;
-  ck_assert_uint_eq(advanced, FP8_LAUNCH_TASKS);
+  for (size_t i = 0; i < KERNEL_LAUNCH_TASKS; i++) advanced += steps[i] == (int64_t)i + 1;
+  ck_assert_uint_eq(advanced, KERNEL_LAUNCH_TASKS);
   free(tasks);
 }
 END_TEST

@@ -1,0 +1,193 @@
+#include "client/lib/local/memory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include "proto/mapping.h"
+
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* Linux 6.1 */
+#endif
+
+enum { SMALL_ALLOCATION = PROTO_HUGE_PAGE / 16 };
+
+/* The index of the first region that starts at or below `data`, or the count. */
+static size_t index_at(const client_local_memory *memory, const char *data) {
+  size_t low = 0;
+  for (size_t high = memory->count; low < high;) {
+    const size_t middle = low + (high - low) / 2;
+    if (memory->regions[middle]->data > data)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low;
+}
+
+uint32_t client_local_memory_find(void *memory, const fp8d_tensor *tensor, uint64_t *offset) {
+  const client_local_memory *own = memory;
+  const size_t index = index_at(own, tensor->data);
+  if (tensor->place != FP8D_HOST || index == own->count) return 0;
+  const client_local_region *region = own->regions[index];
+  const uint64_t start = (uintptr_t)tensor->data - (uintptr_t)region->data;
+  if (start > region->size || (uint64_t)fp8_tensor_bytes(tensor) > region->size - start) return 0;
+  *offset = start;
+  return region->number;
+}
+
+static fp8d_status share(client_local_memory *memory, client_local_region *region,
+                         const client_call *call, fp8d_error *error) {
+  Fp8d__V1__AddRegion addition = FP8D__V1__ADD_REGION__INIT;
+  addition.offset = region->offset;
+  addition.size = region->size;
+  Fp8d__V1__Request request = FP8D__V1__REQUEST__INIT;
+  request.body_case = FP8D__V1__REQUEST__BODY_ADD_REGION;
+  request.add_region = &addition;
+  const Fp8d__V1__Result *result;
+  region->number = 0;
+  FP8_TRY(client_local_link_ask(memory->link, &request, memory->fd, call, &result, error));
+  region->number = result->region;
+  return FP8D_OK;
+}
+
+void client_local_unshare(client_local_link *link, uint32_t number) {
+  Fp8d__V1__ReleaseRegion release = FP8D__V1__RELEASE_REGION__INIT;
+  release.region = number;
+  Fp8d__V1__Request request = FP8D__V1__REQUEST__INIT;
+  request.body_case = FP8D__V1__REQUEST__BODY_RELEASE_REGION;
+  request.release_region = &release;
+  const client_call call = {.deadline_ns = fp8_now_ns() + link->connect_ms * 1000000};
+  const Fp8d__V1__Result *result;
+  client_local_link_ask(link, &request, -1, &call, &result, NULL);
+}
+
+fp8d_status client_local_memory_reshare(client_local_memory *memory, const client_call *call,
+                                        fp8d_error *error) {
+  for (size_t i = 0; i < memory->count; i++) {
+    const fp8d_status status = share(memory, memory->regions[i], call, error);
+    if (memory->link->fd < 0) return status;
+  }
+  return FP8D_OK;
+}
+
+/* A memfd is sparse, so the kernel would grant what it can never back. Growing one past the limit
+ * on file sizes would raise SIGXFSZ. */
+static bool could_grow(const client_local_memory *memory, size_t size) {
+  struct sysinfo system;
+  struct rlimit largest;
+  errno = ENOMEM;
+  if (sysinfo(&system) == 0 && size / system.mem_unit > system.totalram + system.totalswap)
+    return false;
+  errno = EFBIG;
+  return getrlimit(RLIMIT_FSIZE, &largest) != 0 || memory->file_size + size <= largest.rlim_cur;
+}
+
+static bool open_memfd(client_local_memory *memory) {
+  if (memory->fd < 0) memory->fd = memfd_create("fp8d", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  return memory->fd >= 0 && fcntl(memory->fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0;
+}
+
+/* Kernels that are bound by memory lose speed on small pages. Most hosts give a memfd huge pages
+ * only by a collapse, which needs a page in each and commits them all. A region of a good part of
+ * the host's memory is left sparse. */
+static void use_huge_pages(const client_local_region *region) {
+  const size_t whole = region->size / PROTO_HUGE_PAGE * PROTO_HUGE_PAGE;
+  struct sysinfo system;
+  if (sysinfo(&system) != 0 || whole / system.mem_unit > system.totalram / 4) return;
+  for (size_t at = 0; at < whole; at += PROTO_HUGE_PAGE) region->data[at] = 0;
+  madvise(region->data, whole, MADV_COLLAPSE);
+}
+
+/* Offsets are never used twice, so new memory is zero whatever became of the old. */
+static bool map_region(client_local_memory *memory, client_local_region *region) {
+  const size_t span = (region->size + PROTO_HUGE_PAGE - 1) / PROTO_HUGE_PAGE * PROTO_HUGE_PAGE;
+  region->offset = memory->file_size;
+  if (!open_memfd(memory) || !could_grow(memory, span) ||
+      ftruncate(memory->fd, (off_t)(region->offset + span)) != 0)
+    return false;
+  memory->file_size += span;
+  region->data = proto_map_memfd(memory->fd, region->offset, region->size);
+  if (region->data && region->size > PROTO_HUGE_PAGE) use_huge_pages(region);
+  return region->data != NULL;
+}
+
+static bool make_room(client_local_memory *memory) {
+  if (memory->count < memory->capacity) return true;
+  const size_t capacity = 2 * memory->capacity + 8;
+  client_local_region **regions =
+      reallocarray(memory->regions, capacity, sizeof(client_local_region *));
+  if (!regions) return false;
+  memory->regions = regions;
+  memory->capacity = capacity;
+  return true;
+}
+
+fp8d_status client_local_region_new(client_local_memory *memory, size_t size,
+                                    const client_call *call, client_local_region **made,
+                                    fp8d_error *error) {
+  const size_t page = (size_t)getpagesize();
+  client_local_region *region = calloc(1, sizeof *region);
+  if (region) region->size = (size + page - 1) / page * page;
+  if (!region || !make_room(memory) || !map_region(memory, region)) {
+    fp8_error_set(error, FP8D_NO_MEMORY, "cannot get %zu bytes of shared memory: %s", size,
+                  strerror(errno));
+    free(region);
+    return FP8D_NO_MEMORY;
+  }
+  const size_t index = index_at(memory, region->data);
+  memmove(memory->regions + index + 1, memory->regions + index,
+          (memory->count++ - index) * sizeof(client_local_region *));
+  memory->regions[index] = region;
+  const fp8d_status status = share(memory, region, call, error);
+  if (status == FP8D_OK)
+    *made = region;
+  else
+    client_local_region_free(memory, region);
+  return status;
+}
+
+void client_local_region_free(client_local_memory *memory, client_local_region *region) {
+  if (region->number) client_local_unshare(memory->link, region->number);
+  const size_t index = index_at(memory, region->data);
+  memmove(memory->regions + index, memory->regions + index + 1,
+          (--memory->count - index) * sizeof(client_local_region *));
+  munmap(region->data, region->size);
+  fallocate(memory->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)region->offset,
+            (off_t)((region->size + PROTO_HUGE_PAGE - 1) / PROTO_HUGE_PAGE * PROTO_HUGE_PAGE));
+  free(region);
+}
+
+fp8d_status client_local_memory_alloc(client_local_memory *memory, size_t bytes,
+                                      const client_call *call, void **data, fp8d_error *error) {
+  const bool small = bytes <= SMALL_ALLOCATION;
+  client_local_region *region = memory->filling;
+  if (!small || !region || bytes > region->size - region->used)
+    FP8_TRY(client_local_region_new(memory, small ? PROTO_HUGE_PAGE : bytes, call, &region, error));
+  if (small) memory->filling = region;
+  *data = region->data + region->used;
+  region->used += bytes;
+  region->live++;
+  return FP8D_OK;
+}
+
+void client_local_memory_free(client_local_memory *memory, void *data) {
+  client_local_region *region = memory->regions[index_at(memory, data)];
+  if (--region->live) return;
+  if (region != memory->filling) {
+    client_local_region_free(memory, region);
+    return;
+  }
+  memset(region->data, 0, region->used);
+  region->used = 0;
+}
+
+void client_local_memory_close(client_local_memory *memory) {
+  while (memory->count) client_local_region_free(memory, memory->regions[memory->count - 1]);
+  free(memory->regions);
+  if (memory->fd >= 0) close(memory->fd);
+}

@@ -1,0 +1,47 @@
+/* Memory that a client shares with a local daemon.
+ *
+ * All regions are parts of one sparse memfd, so any number of them costs one descriptor. Small
+ * allocations share a region. These functions need a link with no unanswered batch. */
+#pragma once
+
+#include "client/lib/local/link.h"
+
+typedef struct client_local_region {
+  char *data;
+  size_t size;
+  uint64_t offset; /* in the memfd */
+  uint32_t number; /* the daemon's; 0 if it does not have the region */
+  size_t used;     /* bytes given out, from the start */
+  size_t live;     /* allocations that are not freed */
+} client_local_region;
+
+typedef struct client_local_memory {
+  client_local_link *link;
+  int fd; /* -1 until it is needed */
+  uint64_t file_size;
+  client_local_region **regions; /* by descending address, as mmap tends to give them */
+  size_t count, capacity;
+  client_local_region *filling; /* that takes the next small allocation */
+} client_local_memory;
+
+fp8d_status client_local_region_new(client_local_memory *memory, size_t size,
+                                    const client_call *call, client_local_region **made,
+                                    fp8d_error *error);
+void client_local_region_free(client_local_memory *memory, client_local_region *region);
+
+fp8d_status client_local_memory_alloc(client_local_memory *memory, size_t bytes,
+                                      const client_call *call, void **data, fp8d_error *error);
+void client_local_memory_free(client_local_memory *memory, void *data);
+
+/* Gives every region to a new connection. One that the daemon refuses is staged from then on. */
+fp8d_status client_local_memory_reshare(client_local_memory *memory, const client_call *call,
+                                        fp8d_error *error);
+
+/* Has the daemon release a region. If that fails the link is closed, which releases it as well. */
+void client_local_unshare(client_local_link *link, uint32_t number);
+
+/* The link must be closed. */
+void client_local_memory_close(client_local_memory *memory);
+
+/* The `find` of an proto_locator. */
+uint32_t client_local_memory_find(void *memory, const fp8d_tensor *tensor, uint64_t *offset);

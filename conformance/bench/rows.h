@@ -1,0 +1,38 @@
+/* The benchmark's rows: what each one runs, and what it is set against. */
+#pragma once
+
+#include "conformance/bench/floor.h"
+#include "core/arena.h"
+
+/* Host memory that all rows share. */
+typedef struct bench_workspace {
+  int64_t rows, cols;
+  char *input, *output; /* 4 bytes for each element */
+  char *codes, *transposed;
+  char *scales;  /* room for any scaling's */
+  char *scalars; /* BENCH_SCALAR_BYTES */
+  fp8_arena arena;
+  bool failed; /* the arena ran out of memory */
+} bench_workspace;
+
+#define BENCH_SCALAR_BYTES 256
+
+/* Operations whose `size` is 0 are not there. */
+typedef struct bench_trial {
+  fp8d_op prepare; /* runs once, first */
+  fp8d_op timed;
+  fp8d_op base; /* stands in for the floor */
+  bench_pass passes[2];
+  int pass_count;
+} bench_trial;
+
+typedef struct bench_row {
+  const char *operation;
+  /* Finds `input` filled with `dtype`, and `scalars` with an f32 scale that suits it. */
+  void (*build)(const struct bench_row *row, bench_workspace *space, bench_trial *trial);
+  fp8d_dtype dtype;
+  const char *variant; /* the last part of its name, or NULL */
+} bench_row;
+
+/* Ends with a zeroed row. */
+extern const bench_row bench_rows[];

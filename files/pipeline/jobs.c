@@ -1,0 +1,87 @@
+/* What makes a job valid, and the figures that follow from its results. */
+#include <math.h>
+
+#include "files/pipeline/window.h"
+
+static fp8d_status check_scale_count(const file_entry *data, const file_entry *scale,
+                                     fp8d_tile tile, fp8d_error *error) {
+  if (tile.rows < 0 || tile.cols < 0) return fp8_fail(error, FP8D_INVALID, "the tile is negative");
+  const fp8d_tensor tensor = file_entry_tensor(data);
+  if (scale->elements == fp8_tensor_tiles(&tensor, tile).count) return FP8D_OK;
+  int64_t shape[FILE_MAX_RANK];
+  const int32_t rank = file_entry_scale_shape(data, tile, shape);
+  return fp8_fail(error, FP8D_BAD_FILE, "its scale has shape %s, but its tiles need %s",
+                  file_entry_shape(scale).text, file_dimensions_text(rank, shape).text);
+}
+
+static fp8d_status check_source(const pipeline_source *source, fp8d_error *error) {
+  FP8_TRY(pipeline_source_check(source, error));
+  if (!source->scale) return FP8D_OK;
+  return check_scale_count(source->data, source->scale, source->tile, error);
+}
+
+static fp8d_status check_quantize(const pipeline_job *job, fp8d_error *error) {
+  const file_entry *scale = job->out_scale;
+  if (!scale || (scale->dtype != FP8D_F32 && pipeline_scale_dtype(scale) != FP8D_E8M0))
+    return fp8_fail(error, FP8D_INVALID, "its output needs scales of f32 or e8m0");
+  FP8_TRY(check_scale_count(job->x.data, scale, job->tile, error));
+  if (job->given_scale == 0 && job->given_amax == 0) return FP8D_OK;
+  if (!fp8_tile_is_tensor(job->tile) || scale->dtype != FP8D_F32)
+    return fp8_fail(error, FP8D_INVALID,
+                    "a given scale or amax needs one f32 scale for the tensor");
+  if (job->given_scale >= 0 && isfinite(job->given_scale) && job->given_amax >= 0) return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID, "a given scale or amax must be a positive number");
+}
+
+static fp8d_status check_compare(const pipeline_job *job, const file_entry **culprit,
+                                 fp8d_error *error) {
+  const file_entry *x = job->x.data;
+  const file_entry *y = job->y.data;
+  if (!y || x->elements != y->elements)
+    return fp8_fail(error, FP8D_INVALID, "the other tensor has another size");
+  if (x->type == y->type && !job->x.scale && !job->y.scale) return FP8D_OK;
+  FP8_TRY(check_source(&job->x, error));
+  *culprit = y;
+  return check_source(&job->y, error);
+}
+
+static fp8d_status check(const pipeline_job *job, fp8d_error *error) {
+  const file_entry *x = job->x.data;
+  const file_entry *out = job->out;
+  if (job->kind != PIPELINE_JOB_COPY) FP8_TRY(check_source(&job->x, error));
+  bool fits = out && out->output && out->elements == x->elements;
+  switch (job->kind) {
+  case PIPELINE_JOB_COPY: fits = out && out->output && out->bytes == x->bytes; break;
+  case PIPELINE_JOB_QUANTIZE:
+    FP8_TRY(check_quantize(job, error));
+    fits = fits && fp8_is_fp8(out->dtype);
+    break;
+  case PIPELINE_JOB_DEQUANTIZE: fits = fits && job->x.scale && fp8_is_float(out->dtype); break;
+  case PIPELINE_JOB_SCALE: fits = fits && fp8_is_float(out->dtype); break;
+  default: return FP8D_OK;
+  }
+  return fits ? FP8D_OK : fp8_fail(error, FP8D_INVALID, "its output has the wrong size or dtype");
+}
+
+fp8d_status pipeline_job_check(const pipeline_job *job, fp8d_error *error) {
+  const file_entry *culprit = job->x.data;
+  const fp8d_status status =
+      job->kind == PIPELINE_JOB_COMPARE ? check_compare(job, &culprit, error) : check(job, error);
+  if (status != FP8D_OK) fp8_error_prefix(error, "%s: %s", culprit->file->path, culprit->name);
+  return status;
+}
+
+int64_t pipeline_jobs_bytes(const pipeline_job *jobs, size_t count) {
+  int64_t bytes = 0;
+  for (size_t i = 0; i < count; i++) bytes += jobs[i].x.data->bytes;
+  return bytes;
+}
+
+double pipeline_stats_relative_rms(const fp8d_stats *stats) {
+  return stats->error_squares == 0 ? 0 : sqrt(stats->error_squares / stats->sum_squares);
+}
+
+double pipeline_stats_snr_db(const fp8d_stats *stats) {
+  return stats->error_squares == 0 ? INFINITY
+                                   : 10 * log10(stats->sum_squares / stats->error_squares);
+}

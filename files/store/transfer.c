@@ -1,0 +1,104 @@
+#include "files/store/transfer.h"
+
+#include "files/writer.h"
+
+enum { BATCH_OPS = 1024 };
+
+struct store_pending_write {
+  struct store_pending_write *next;
+  const file_entry *entry;
+  int64_t offset, bytes;
+  const void *data;
+};
+
+fp8d_status store_transfer_flush(store_transfer *transfer) {
+  const store_runner *runner = transfer->runner;
+  fp8d_status status = FP8D_OK;
+  if (transfer->count)
+    status = runner->run(runner->context, transfer->ops, transfer->count, NULL, transfer->error);
+  for (const struct store_pending_write *write = transfer->writes; write && !status;
+       write = write->next)
+    status =
+        file_entry_write(write->entry, write->offset, write->data, write->bytes, transfer->error);
+  fp8_arena_free(&transfer->arena);
+  *transfer =
+      (store_transfer){runner, transfer->error, .batches_run = transfer->batches_run + !status};
+  return status;
+}
+
+fp8d_status store_transfer_reserve(store_transfer *transfer, size_t ops, int64_t bytes) {
+  if (transfer->count + ops <= BATCH_OPS && transfer->bytes + bytes <= STORE_WINDOW) return FP8D_OK;
+  return store_transfer_flush(transfer);
+}
+
+fp8d_status store_transfer_add(store_transfer *transfer, const fp8d_op *op) {
+  if (!transfer->ops) transfer->ops = fp8_arena_alloc(&transfer->arena, BATCH_OPS, sizeof *op);
+  const fp8d_op *copy = fp8_ops_copy(op, 1, &transfer->arena);
+  if (!transfer->ops || !copy) return fp8_fail_memory(transfer->error);
+  transfer->ops[transfer->count++] = *copy;
+  return FP8D_OK;
+}
+
+fp8d_status store_transfer_tensor(store_transfer *transfer, const file_entry *entry,
+                                  fp8_range range, fp8d_tensor *tensor) {
+  const int64_t size = fp8_dtype_bytes(entry->dtype);
+  void *data = fp8_arena_alloc(&transfer->arena, (size_t)range.count, (size_t)size);
+  struct store_pending_write *write = fp8_arena_alloc(&transfer->arena, 1, sizeof *write);
+  if (!data || !write) return fp8_fail_memory(transfer->error);
+  *tensor = fp8_vector(entry->dtype, range.count, data);
+  *write = (struct store_pending_write){transfer->writes, entry, range.first * size,
+                                        range.count * size, data};
+  transfer->bytes += write->bytes;
+  if (entry->file)
+    return file_entry_read(entry, write->offset, data, write->bytes, transfer->error);
+  transfer->writes = write;
+  return FP8D_OK;
+}
+
+static fp8d_status move_bytes(store_transfer *transfer, const char *name, fp8d_part part,
+                              const file_entry *entry) {
+  const int64_t size = (int64_t)fp8d_dtype_size(entry->dtype);
+  for (fp8_range range = {0}; range.first < entry->elements; range.first += range.count) {
+    range.count = fp8_min(entry->elements - range.first, STORE_WINDOW / size);
+    FP8_TRY(store_transfer_reserve(transfer, 1, range.count * size));
+    fp8d_tensor host;
+    FP8_TRY(store_transfer_tensor(transfer, entry, range, &host));
+    /* With a dtype and size, a name that has come to mean another tensor is refused. */
+    const fp8d_tensor whole = {
+        entry->dtype, 1, FP8D_RESIDENT, part, .name = name, .shape = {entry->elements}};
+    const fp8d_tensor shard = fp8_tensor_narrow(&whole, range);
+    const fp8d_tensor *from = entry->file ? &host : &shard;
+    const fp8d_tensor *to = entry->file ? &shard : &host;
+    FP8_TRY(store_transfer_add(transfer, &FP8D_OP(FP8D_OP_COPY, .x = {from, 1}, .out = {to, 1})));
+  }
+  return FP8D_OK;
+}
+
+static fp8d_status move_scales(store_transfer *transfer, const store_tensor *stored) {
+  fp8d_tensor scale;
+  fp8d_tensor inverse;
+  const fp8d_tensor storage = store_resident(stored->name, FP8D_PART_STORAGE);
+  FP8_TRY(store_transfer_reserve(transfer, 1, stored->scale->bytes + stored->scale_inv->bytes));
+  FP8_TRY(store_transfer_tensor(transfer, stored->scale, (fp8_range){0, stored->scale->elements},
+                                &scale));
+  FP8_TRY(store_transfer_tensor(transfer, stored->scale_inv,
+                                (fp8_range){0, stored->scale_inv->elements}, &inverse));
+  const fp8d_op write = FP8D_OP(FP8D_OP_WRITE, .out = {&storage, 1}, .scale = {&scale, 1},
+                                .scale_inv = {&inverse, 1});
+  const fp8d_op read = FP8D_OP(FP8D_OP_READ, .x = {&storage, 1}, .scale_out = {&scale, 1},
+                               .scale_inv = {&inverse, 1});
+  return store_transfer_add(transfer, stored->data->file ? &write : &read);
+}
+
+int64_t store_stored_bytes(const store_tensor *stored) {
+  return stored->data->bytes + (stored->scale ? stored->scale->bytes : 0) +
+         (stored->scale_inv ? stored->scale_inv->bytes : 0);
+}
+
+fp8d_status store_transfer_stored(store_transfer *transfer, const store_tensor *stored) {
+  FP8_TRY(store_transfer_reserve(transfer, 2, store_stored_bytes(stored)));
+  FP8_TRY(move_bytes(transfer, stored->name,
+                     stored->is_recipe ? FP8D_PART_HISTORY : FP8D_PART_STORAGE, stored->data));
+  if (stored->is_recipe) return move_bytes(transfer, stored->name, FP8D_PART_SCALE, stored->scale);
+  return stored->scale ? move_scales(transfer, stored) : FP8D_OK;
+}

@@ -1,0 +1,42 @@
+/* What a config.json says about how its model is quantized. */
+#pragma once
+
+#include "models/skip_list.h"
+
+typedef enum model_method {
+  MODEL_METHOD_NONE,
+  MODEL_METHOD_FP8,
+  MODEL_METHOD_COMPRESSED_TENSORS,
+  MODEL_METHOD_OTHER
+} model_method;
+
+/* How the modules that it targets are quantized. */
+typedef struct model_layout_group {
+  model_skip_list targets;
+  bool targets_linear; /* it also takes every module that no group names */
+  bool is_fp8;         /* it has FP8 weights, scaled by `tile` */
+  bool static_inputs;  /* each module needs an input scale */
+  fp8d_tile tile;
+} model_layout_group;
+
+typedef struct model_layout {
+  model_method method;
+  const char *method_name; /* "none" without a quantization_config */
+  bool pow2;               /* scale_fmt promises powers of two */
+  model_layout_group *groups;
+  size_t group_count;
+  model_skip_list skips[2]; /* `fp8` has one for transformers and one for vLLM */
+} model_layout;
+
+/* `config` may be NULL, and must outlive the layout. Free the layout in any case. */
+fp8d_status model_layout_read(model_layout *layout, const json_t *config, fp8d_error *error);
+void model_layout_free(model_layout *layout);
+
+/* An entry of a skip list that matches `module`, or NULL. Marks every such entry as used. */
+const char *model_layout_skips(model_layout *layout, const char *module);
+
+/* The group that targets `module`, whether or not the skip list has it; or NULL. */
+const model_layout_group *model_layout_group_of(model_layout *layout, const char *module);
+
+/* Takes every quantization_config out of `config`. */
+void model_layout_erase(json_t *config);

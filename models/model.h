@@ -1,0 +1,69 @@
+/* A model on disk: its config, its index and the headers of its shards. */
+#pragma once
+
+#include "files/pipeline/pipeline.h"
+#include "models/layout.h"
+#include "models/notes.h"
+
+typedef struct model_shard {
+  const char *name; /* inside the model's directory */
+  file_reader *file;
+  size_t first, count; /* of the model's tensors */
+} model_shard;
+
+typedef enum model_member_role {
+  MODEL_ROLE_PLAIN,
+  MODEL_ROLE_CODES,     /* FP8, with `source.scale` and `source.tile` unless `fault` is set */
+  MODEL_ROLE_SCALE,     /* of some codes */
+  MODEL_ROLE_ORPHAN,    /* a scale without codes */
+  MODEL_ROLE_AUXILIARY, /* an activation scale, zero point or marker, of no use without FP8 */
+  MODEL_ROLE_PACKED     /* quantized, but not to FP8 */
+} model_member_role;
+
+typedef struct model_member {
+  pipeline_source source;
+  const char *name;
+  const char *module; /* the name without its last part */
+  model_member_role role;
+  const char *fault; /* why the codes cannot be decoded */
+} model_member;
+
+typedef struct model_checkpoint {
+  const char *path;
+  bool is_file;           /* one safetensors file, with no config */
+  json_t *config, *index; /* either may be NULL */
+  const char *index_name, *model_type;
+  model_layout layout;
+  model_shard *shards;
+  size_t shard_count;
+  model_member *tensors; /* shard by shard, in the order of their data */
+  size_t count;
+
+  model_notes missing;  /* what the index promises and the directory lacks */
+  model_notes misfiled; /* where the index and the shards disagree, with nothing lost */
+  fp8d_error absence;   /* the first of `missing` */
+  json_t *places;       /* from a name to its index in `tensors` */
+  fp8_arena arena;
+} model_checkpoint;
+
+/* Reads a directory or a single file. Missing shards and tensors are only noted; a caller that
+ * needs them asks model_require_whole. Close the model in any case. */
+fp8d_status model_open(model_checkpoint *model, const char *path, fp8d_error *error);
+void model_close(model_checkpoint *model);
+
+fp8d_status model_require_whole(const model_checkpoint *model, fp8d_error *error);
+
+/* The tensor named `name` followed by `suffix`, or NULL. */
+model_member *model_find(const model_checkpoint *model, const char *name, const char *suffix);
+
+/* Sorts indices of tensors by name, with layer 9 before layer 10. */
+void model_sort(const model_checkpoint *model, size_t *indices, size_t count);
+
+/* Text that lasts as long as the model, or NULL if memory ran out. */
+__attribute__((format(printf, 2, 3))) char *model_text(model_checkpoint *model, const char *format,
+                                                       ...);
+
+/* A matrix named "….weight": a Linear weight, unless a rule says otherwise. */
+bool model_member_is_matrix(const model_member *member);
+/* A float tensor in which Inf or NaN is a fault; masks and other buffers may hold them. */
+bool model_member_must_be_finite(const model_member *member);

@@ -1,0 +1,23 @@
+/* Checks a checkpoint from any tool. */
+#pragma once
+
+#include "models/model.h"
+
+/* A zeroed verdict is ready for use. */
+typedef struct model_verdict {
+  model_notes problems; /* a loader would fail, or compute with wrong weights */
+  model_notes warnings;
+  size_t fp8_tensors;
+} model_verdict;
+
+/* The index, scale names and shapes, skip lists and fused groups. These fail only if they cannot
+ * check; what they find goes to the verdict. */
+fp8d_status model_verify_headers(model_checkpoint *model, model_verdict *verdict,
+                                 fp8d_error *error);
+/* Scales that are not positive, NaN codes, and Inf or NaN in any weight. */
+fp8d_status model_verify_data(model_checkpoint *model, pipeline_runner *pipeline,
+                              model_verdict *verdict, fp8d_error *error);
+/* The bytes that model_verify_data sends through the pipeline. */
+int64_t model_verify_work(const model_checkpoint *model);
+
+void model_verdict_free(model_verdict *verdict);
