@@ -91,6 +91,7 @@ static fp8d_status check_op(const fp8d_op *op, fp8_batch_summary *summary, fp8d_
       return fp8_fail(error, FP8D_INVALID, "it takes no list %s", fp8_role_name(role));
   FP8_TRY(fp8_op_check_settings(op, error));
   summary->uses_state |= !info->computes || op->recipe || summary->has[FP8D_RESIDENT];
+  summary->describes |= op->kind == FP8D_OP_DESCRIBE;
   summary->in_place |= info->out_may_be_x && overwrites_x(op);
   return FP8D_OK;
 }

@@ -29,3 +29,9 @@ __attribute__((format(printf, 2, 3))) void fp8_error_prefix(fp8d_error *error, c
 char *fp8_escape(char *out, size_t capacity, const char *text);
 
 bool fp8_is_utf8(const char *text, size_t length);
+
+/* `why` is FP8D_DEADLINE or FP8D_CANCELLED. */
+static inline fp8d_status fp8_fail_stopped(fp8d_error *error, fp8d_status why) {
+  return fp8_fail(error, why,
+                  why == FP8D_DEADLINE ? "the deadline passed" : "the call was cancelled");
+}

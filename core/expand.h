@@ -43,7 +43,8 @@ fp8d_status fp8_emit_slot_scales(fp8_expansion *to, fp8d_op *cast);
 fp8d_status fp8_emit_first_casts_again(fp8_expansion *to, fp8d_op cast);
 void fp8_forget_slots(fp8d_op *op);
 
-/* The parts of a quantize that Adam uses too. `amax` is tiled, with one tensor for each of x. */
+/* The parts of a quantize that Adam uses too. `amax` is tiled, with one tensor for each of x; if it
+ * is empty, the first pass finds it. */
 fp8d_status fp8_emit_given_scales(fp8_expansion *to, const fp8d_op *quantize);
-fp8d_status fp8_emit_cast_from_amax(fp8_expansion *to, const fp8d_op *quantize, fp8d_list amax);
+fp8d_status fp8_emit_two_passes(fp8_expansion *to, const fp8d_op *quantize, fp8d_list amax);
 fp8d_status fp8_emit_transposed_scales(fp8_expansion *to, const fp8d_op *quantize);

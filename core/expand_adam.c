@@ -72,11 +72,11 @@ static fp8d_status emit_cast(fp8_expansion *to, fp8d_op cast, bool transposes) {
   const fp8d_list amax = cast.amax;
   cast.amax = cast.transposed_scale_inv = (fp8d_list){0};
   if (!transposes) cast.transposed = (fp8d_list){0};
-  return amax.count ? fp8_emit_cast_from_amax(to, &cast, amax) : fp8_expand_quantize(&cast, to);
+  return amax.count ? fp8_emit_two_passes(to, &cast, amax) : fp8_expand_quantize(&cast, to);
 }
 
-static fp8d_status emit_two_passes(fp8_expansion *to, const fp8d_op *op, fp8d_op *kernel,
-                                   fp8d_op cast) {
+static fp8d_status emit_step_then_cast(fp8_expansion *to, const fp8d_op *op, fp8d_op *kernel,
+                                       fp8d_op cast) {
   FP8_TRY(blank(to, op, FP8_OUT, true, &kernel->out));
   const bool kernel_finds_amax = fp8_tile_is_tensor(op->tile) && !op->scale.count &&
                                  !op->amax.count && cast.scale_inv.tensors->dtype == FP8D_F32;
@@ -109,7 +109,7 @@ fp8d_status fp8_expand_adam(const fp8d_op *op, fp8_expansion *to) {
     again.transposed_scale_inv = (fp8d_list){0};
     if (op->options & FP8_FROM_SLOTS) FP8_TRY(fp8_emit_first_casts_again(to, again));
   } else {
-    FP8_TRY(emit_two_passes(to, op, &kernel, cast));
+    FP8_TRY(emit_step_then_cast(to, op, &kernel, cast));
   }
   fp8d_op with_scales;
   FP8_TRY(fp8_select(to, &cast, has_transposed_scales, true, &with_scales));

@@ -1,6 +1,7 @@
 /* Quantize as one fused pass where a tile stays in cache, else as amax, scale and cast. */
 #include "core/expand.h"
 #include "core/task.h"
+#include "core/two_pass.h"
 
 /* A band is never cut, so it has to stay small enough to travel in one piece. */
 #define FUSED_BAND ((int64_t)1 << 23)
@@ -86,20 +87,19 @@ fp8d_status fp8_emit_given_scales(fp8_expansion *to, const fp8d_op *quantize) {
   return fp8_emit(to, &invert);
 }
 
-fp8d_status fp8_emit_cast_from_amax(fp8_expansion *to, const fp8d_op *quantize, fp8d_list amax) {
-  fp8d_op compute = fp8_child_op(quantize, FP8D_OP_COMPUTE_SCALE, amax);
-  compute.format = quantize->out.tensors[0].dtype;
-  compute.epsilon = quantize->epsilon;
-  compute.options = quantize->options & (FP8D_POW2 | FP8D_MX_FLOOR);
-  FP8_TRY(fp8_tiles_of(to, quantize, FP8_SCALE_INV, &compute.scale_inv));
+fp8d_status fp8_emit_two_passes(fp8_expansion *to, const fp8d_op *quantize, fp8d_list amax) {
+  const bool finds_amax = amax.count == 0;
   const bool may_stay_unfilled = quantize->skip.count;
-  FP8_TRY(quantize->scale_out.count
-              ? fp8_tiles_of(to, quantize, FP8_SCALE_OUT, &compute.scale_out)
-              : fp8_new_tiles(to, quantize, may_stay_unfilled, &compute.scale_out));
-  FP8_TRY(fp8_emit(to, &compute));
-  fp8d_op cast = *quantize;
-  cast.options |= FP8D_KEEP_INF;
-  return emit_kernel(to, &cast, compute.scale_out);
+  fp8d_list scale;
+  fp8d_list scale_inv;
+  if (finds_amax) FP8_TRY(fp8_new_tiles(to, quantize, true, &amax));
+  FP8_TRY(fp8_tiles_of(to, quantize, FP8_SCALE_INV, &scale_inv));
+  FP8_TRY(quantize->scale_out.count ? fp8_tiles_of(to, quantize, FP8_SCALE_OUT, &scale)
+                                    : fp8_new_tiles(to, quantize, may_stay_unfilled, &scale));
+  const fp8_two_pass passes = fp8_two_pass_of(quantize, amax, scale, scale_inv);
+  if (finds_amax) FP8_TRY(fp8_emit(to, &passes.find_amax));
+  FP8_TRY(fp8_emit(to, &passes.compute_scale));
+  return emit_kernel(to, &passes.cast, scale);
 }
 
 fp8d_status fp8_emit_transposed_scales(fp8_expansion *to, const fp8d_op *quantize) {
@@ -113,15 +113,6 @@ fp8d_status fp8_emit_transposed_scales(fp8_expansion *to, const fp8d_op *quantiz
   else
     move.transposed = quantize->transposed_scale_inv;
   return fp8_emit(to, &move);
-}
-
-static fp8d_status emit_two_passes(fp8_expansion *to, const fp8d_op *op) {
-  fp8d_op amax = fp8_child_op(op, FP8D_OP_AMAX, op->x);
-  amax.tile = op->tile;
-  amax.options = FP8D_ACCUMULATE | fp8_amax_option_for(op->scale_inv.tensors[0].dtype);
-  FP8_TRY(fp8_new_tiles(to, op, true, &amax.amax));
-  FP8_TRY(fp8_emit(to, &amax));
-  return fp8_emit_cast_from_amax(to, op, amax.amax);
 }
 
 fp8d_status fp8_expand_quantize(const fp8d_op *op, fp8_expansion *to) {
@@ -142,7 +133,7 @@ fp8d_status fp8_expand_quantize(const fp8d_op *op, fp8_expansion *to) {
     FP8_TRY(emit_kernel(to, &part, op->scale));
     if (part.x.count < op->x.count) {
       FP8_TRY(fp8_select(to, op, is_fused, false, &part));
-      FP8_TRY(emit_two_passes(to, &part));
+      FP8_TRY(fp8_emit_two_passes(to, &part, (fp8d_list){0}));
     }
   }
   return fp8_emit_transposed_scales(to, op);

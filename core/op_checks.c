@@ -79,10 +79,6 @@ fp8d_status fp8_check_quantize(const fp8d_op *op, fp8d_error *error) {
   return FP8D_OK;
 }
 
-fp8d_status fp8_check_clip(const fp8d_op *op, fp8d_error *error) {
-  return fp8_check_not_negative("max_norm", op->max_norm, error);
-}
-
 fp8d_status fp8_check_compute_scale(const fp8d_op *op, fp8d_error *error) {
   FP8_TRY(fp8_check_not_negative("epsilon", op->epsilon, error));
   FP8_TRY(fp8_check_format("format", op->format, error));
@@ -116,13 +112,17 @@ static fp8d_status check_beta(const char *name, double beta, fp8d_error *error) 
   return fp8_fail(error, FP8D_INVALID, "%s is %g, but must be at least 0 and below 1", name, beta);
 }
 
-fp8d_status fp8_check_adam(const fp8d_op *op, fp8d_error *error) {
+fp8d_status fp8_check_scalars(const fp8d_op *op, fp8d_error *error) {
   FP8_TRY(fp8_check_not_negative("lr", op->lr, error));
   FP8_TRY(fp8_check_not_negative("adam_epsilon", op->adam_epsilon, error));
   FP8_TRY(fp8_check_not_negative("weight_decay", op->weight_decay, error));
   FP8_TRY(check_beta("beta1", op->beta1, error));
   FP8_TRY(check_beta("beta2", op->beta2, error));
-  FP8_TRY(fp8_check_clip(op, error));
+  return fp8_check_not_negative("max_norm", op->max_norm, error);
+}
+
+fp8d_status fp8_check_adam(const fp8d_op *op, fp8d_error *error) {
+  FP8_TRY(fp8_check_scalars(op, error));
   return fp8_check_quantize(op, error);
 }
 

@@ -9,7 +9,7 @@ fp8_narrower fp8_narrow_quantize, fp8_narrow_amax, fp8_narrow_scale, fp8_narrow_
     fp8_narrow_recipe_create;
 
 fp8d_status fp8_check_quantize(const fp8d_op *op, fp8d_error *error);
-fp8d_status fp8_check_clip(const fp8d_op *op, fp8d_error *error);
+fp8d_status fp8_check_scalars(const fp8d_op *op, fp8d_error *error);
 fp8d_status fp8_check_compute_scale(const fp8d_op *op, fp8d_error *error);
 fp8d_status fp8_check_transpose(const fp8d_op *op, fp8d_error *error);
 fp8d_status fp8_check_copy(const fp8d_op *op, fp8d_error *error);

@@ -68,7 +68,7 @@ const fp8_op_info fp8_op_table[FP8_KIND_LIMIT] = {
     .expand = fp8_expand_mean},
   [FP8D_OP_CLIP] = {"clip",
     COMPUTES(NEED(X, LIKE_X, UPDATE, FLOATS), NEED(TOTAL, ONE, READ, ONLY(F32)), SKIP),
-    .needs = P(MAX_NORM), .check = fp8_check_clip},
+    .needs = P(MAX_NORM), .check = fp8_check_scalars},
   [FP8D_OP_COMPUTE_SCALE] = {"compute_scale",
     COMPUTES(NEED(X, LIKE_X, READ, ONLY(F32)), MAY(SCALE_OUT, LIKE_X, WRITE, ONLY(F32)),
              MAY(SCALE_INV, LIKE_X, WRITE, SCALES),

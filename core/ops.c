@@ -87,3 +87,14 @@ fp8d_op *fp8_ops_copy(const fp8d_op *ops, size_t count, fp8_arena *arena) {
   }
   return copies;
 }
+
+fp8_input_sizes fp8_input_sizes_of(const fp8d_op *ops, size_t count) {
+  fp8_input_sizes sizes = {{0}};
+  for (const fp8d_op *op = ops; op < ops + count; op++) {
+    int64_t bytes = 0;
+    for (size_t i = 0; i < op->x.count; i++)
+      bytes = fp8_min(bytes + fp8_tensor_bytes(&op->x.tensors[i]), (int64_t)1 << 60);
+    sizes.bytes[op->kind] = fp8_max(sizes.bytes[op->kind], bytes);
+  }
+  return sizes;
+}

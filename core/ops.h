@@ -77,6 +77,7 @@ typedef struct fp8_op_info {
 } fp8_op_info;
 
 #define FP8_KIND_LIMIT 66
+#define FP8_COMPUTING_KINDS FP8D_OP_CREATE /* the kinds that compute are below this */
 extern const fp8_op_info fp8_op_table[FP8_KIND_LIMIT];
 
 /* NULL for a kind that this version lacks. */
@@ -138,6 +139,14 @@ static inline uint32_t fp8_amax_option_for(fp8d_dtype scale_dtype) {
 
 /* Whether the operation needs an engine's state: by its kind, a recipe or a resident operand. */
 bool fp8_op_uses_state(const fp8d_op *op);
+
+/* For each kind, the most bytes that one operation of a batch has in x. */
+typedef struct fp8_input_sizes {
+  int64_t bytes[FP8_COMPUTING_KINDS];
+} fp8_input_sizes;
+
+/* Of a checked batch that uses no state. */
+fp8_input_sizes fp8_input_sizes_of(const fp8d_op *ops, size_t count);
 
 /* Copies operations with their lists and names, but not tensor data. NULL if memory runs out. */
 fp8d_op *fp8_ops_copy(const fp8d_op *ops, size_t count, fp8_arena *arena);

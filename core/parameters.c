@@ -26,6 +26,13 @@ const char *fp8_setting_name(fp8_settings settings) {
   return bit < FP8_OPTION_COUNT ? fp8_option_names[bit] : "such option";
 }
 
+void fp8_op_copy_scalars(fp8d_op *to, const fp8d_op *from) {
+#define X(NAME, field, TYPE)                                                                       \
+  if (FP8_SCALARS & FP8_SETTING(NAME)) to->field = from->field;
+  FP8_PARAMETERS(X)
+#undef X
+}
+
 static fp8_settings given_settings(const fp8d_op *op) {
   static const fp8d_op none;
   fp8_settings given = op->options;

@@ -65,6 +65,13 @@ typedef uint64_t fp8_settings;
 #define FP8_SETTING_AT(parameter) ((fp8_settings)1 << (32 + (parameter)))
 #define FP8_SETTING(NAME) FP8_SETTING_AT(FP8_PARAMETER_##NAME)
 
+/* The scalars: parameters that do not shape a plan, and so may change from run to run. */
+#define FP8_SCALARS                                                                                \
+  (FP8_SETTING(FACTOR) | FP8_SETTING(MAX_NORM) | FP8_SETTING(LR) | FP8_SETTING(ADAM_EPSILON) |     \
+   FP8_SETTING(WEIGHT_DECAY) | FP8_SETTING(BETA1) | FP8_SETTING(BETA2))
+
+void fp8_op_copy_scalars(fp8d_op *to, const fp8d_op *from);
+
 /* The name of the set's first member. */
 const char *fp8_setting_name(fp8_settings settings);
 

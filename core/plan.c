@@ -140,3 +140,26 @@ fp8d_status fp8_plan_bind_temps(fp8_plan *plan, const fp8d_op *ops, size_t count
   *bound = copies;
   return FP8D_OK;
 }
+
+fp8d_status fp8_plan_compile(fp8_plan *plan, const fp8d_op *ops, size_t count,
+                             const fp8_batch_summary *summary, fp8d_error *error) {
+  plan->first_steps = fp8_arena_alloc(plan->arena, count + 1, sizeof *plan->first_steps);
+  if (!plan->first_steps) return fp8_fail_memory(error);
+  if (summary->has[FP8D_TEMP]) FP8_TRY(fp8_plan_bind_temps(plan, ops, count, &ops, error));
+  for (size_t i = 0; i < count; i++) {
+    plan->first_steps[i] = plan->count;
+    const fp8d_status status = fp8_plan_add(plan, &ops[i], error);
+    if (status == FP8D_OK) continue;
+    fp8_error_name_op(error, ops, i);
+    return status;
+  }
+  plan->first_steps[count] = plan->count;
+  return FP8D_OK;
+}
+
+/* Only the step of the operation's own kind uses its scalars. */
+void fp8_plan_bind_scalars(fp8_plan *plan, const fp8d_op *ops, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    for (size_t step = plan->first_steps[i]; step < plan->first_steps[i + 1]; step++)
+      if (plan->steps[step].kind == ops[i].kind) fp8_op_copy_scalars(&plan->steps[step], &ops[i]);
+}

@@ -20,7 +20,17 @@ typedef struct fp8_plan {
   fp8_scratch scratch; /* without `alloc`, host memory from the arena */
   fp8d_op *steps;
   size_t count, capacity;
+  size_t *first_steps; /* after fp8_plan_compile: of each operation, and then `count` */
 } fp8_plan;
+
+/* Validates a checked batch that uses no state, and adds all of its steps. */
+fp8d_status fp8_plan_compile(fp8_plan *plan, const fp8d_op *ops, size_t count,
+                             const fp8_batch_summary *summary, fp8d_error *error);
+
+/* Gives the steps of a compiled batch the scalars that its operations have now. */
+void fp8_plan_bind_scalars(fp8_plan *plan, const fp8d_op *ops, size_t count);
+
+/* The rest is for batches with state, whose operations are added one by one. */
 
 /* Gives the FP8D_TEMP tensors of a checked batch their memory, adds the step that zeroes it, and
  * sets `*bound` to a batch with pointers in their place. */

@@ -78,7 +78,13 @@ static inline bool fp8_task_keeps_inf(const fp8_task *task) {
   return fp8_task_is_fused(task) || task->op->options & FP8D_KEEP_INF;
 }
 
-/* The first place after `position` where the task may be cut, or its end. */
+/* The role that the task adds to, grain by grain, or FP8_ROLE_COUNT. */
+static inline fp8_role fp8_task_sums(const fp8_task *task) {
+  if (task->op->kind == FP8D_OP_SUM) return FP8_EACH;
+  return task->data[FP8_STATS] ? FP8_STATS : FP8_ROLE_COUNT;
+}
+
+/* The end of the grain that holds `position`, or of the task if that comes first. */
 int64_t fp8_task_next_cut(const fp8_task *task, int64_t position);
 
 /* The bytes from task->data[operand->role] on that the task may touch. */

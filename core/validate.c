@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "core/op_rules.h"
+
 static fp8d_status refuse_dtype(const fp8_operand *operand, fp8d_dtype dtype, fp8d_error *error) {
   char names[160] = "";
   size_t used = 0;
@@ -141,4 +143,15 @@ fp8d_status fp8_op_validate(const fp8d_op *op, fp8_arena *arena, fp8d_error *err
       FP8_TRY(check_list(op, operand, error));
   if (info->check) FP8_TRY(info->check(op, error));
   return fp8_op_check_overlaps(op, arena, error);
+}
+
+fp8d_status fp8_op_set_scalars(fp8d_op *op, const fp8d_op *from, fp8d_error *error) {
+  fp8d_op changed = *op;
+  fp8_op_copy_scalars(&changed, from);
+  /* Whoever changes a scalar has not left it out. */
+  if (fp8_op_info_of(op->kind)->needs) changed.options |= FP8D_ALLOW_ZERO;
+  FP8_TRY(fp8_op_check_settings(&changed, error));
+  FP8_TRY(fp8_check_scalars(&changed, error));
+  *op = changed;
+  return FP8D_OK;
 }

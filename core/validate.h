@@ -9,7 +9,8 @@ typedef struct fp8_batch_summary {
   int64_t bytes[4]; /* by fp8d_place; residents count only if their descriptors have a dtype */
   bool has[4];      /* by fp8d_place */
   bool uses_state;
-  bool in_place; /* it updates bulk data, so stopping halfway would lose the old values */
+  bool describes; /* its report may be of any size */
+  bool in_place;  /* it updates bulk data, so stopping halfway would lose the old values */
 } fp8_batch_summary;
 
 /* Checks what needs no state: kinds, limits, options, lists that do not belong, and each descriptor
@@ -23,6 +24,9 @@ fp8d_status fp8_op_validate(const fp8d_op *op, fp8_arena *arena, fp8d_error *err
 
 /* The part of fp8_op_validate that keeps outputs apart from every other operand. */
 fp8d_status fp8_op_check_overlaps(const fp8d_op *op, fp8_arena *arena, fp8d_error *error);
+
+/* Gives an operation of a checked batch the scalars of `from`, or refuses them and leaves it. */
+fp8d_status fp8_op_set_scalars(fp8d_op *op, const fp8d_op *from, fp8d_error *error);
 
 /* Checks that `tensor` is "like x". The message lacks its subject. */
 fp8d_status fp8_check_like(const fp8d_tensor *tensor, const fp8d_tensor *x, fp8d_error *error);

@@ -1,5 +1,5 @@
 # fp8d_simd_tier(NAME HEADER [FLAGS flags...]): the kernels in simd/, compiled over one vector
-# header as the objects fp8_cpu_NAME, which define fp8_add_kernels_NAME.
+# header as the objects fp8_cpu_NAME, which define cpu_add_kernels_NAME.
 function(fp8d_simd_tier name header)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "FLAGS")
   file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/simd/*.c)

@@ -63,9 +63,9 @@ fp8d_status cpu_open_tuned(const cpu_tuning *tuning, fp8_backend **backend, fp8d
     free(cpu);
     return fp8_fail_memory(error);
   }
-  /* A round is about a millisecond of work for each thread. Slices are rounded up to a grain, so
-   * just under a power of two they tend to end where a transpose fills whole cache lines. */
-  const int64_t thread_bytes = tuning->add_kernels ? (16 << 20) - 4096 : 1 << 20;
+  /* A round is about a millisecond of work for each thread. Slices are rounded down to a grain, so
+   * just over a power of two they tend to end where a transpose fills whole cache lines. */
+  const int64_t thread_bytes = tuning->add_kernels ? (16 << 20) + 4096 : 1 << 20;
   cpu->base = (fp8_backend){.methods = &methods,
                             .name = "cpu",
                             .place = FP8D_HOST,

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/slicer.h"
 #include "cpu/fpu.h"
 #include "cpu/pool.h"
 #include "cpu/worker.h"
@@ -64,7 +65,7 @@ static void run_piece(void *context, int index) {
   }
   fp8_task task = *mine->tasks;
   fp8_task_narrow(&task, mine->part);
-  const fp8_role sums = cpu_task_adds_to(&task);
+  const fp8_role sums = fp8_task_sums(&task);
   if (sums != FP8_ROLE_COUNT) task.data[sums] = &mine->sums;
   cpu_worker_run(&worker, &task, 1);
 }
@@ -75,7 +76,7 @@ static void run_pieces(cpu_launcher *launcher) {
   const cpu_fpu_mode mode = cpu_fpu_enter();
   for (int i = 0; i < launcher->count; i++) {
     const piece *done = &launcher->pieces[i];
-    if (done->part.count > 0 && cpu_task_adds_to(done->tasks) != FP8_ROLE_COUNT)
+    if (done->part.count > 0 && fp8_task_sums(done->tasks) != FP8_ROLE_COUNT)
       cpu_task_add(done->tasks, &done->sums);
   }
   cpu_fpu_leave(mode);
@@ -88,60 +89,52 @@ static void add_piece(cpu_launcher *launcher, piece next) {
   if (launcher->count == launcher->capacity) run_pieces(launcher);
 }
 
-/* The end of a part of about `elements` from `position` on. */
-static int64_t part_end(const fp8_task *task, int64_t position, int64_t elements) {
-  const fp8_grid *grid = &task->grid;
-  const int64_t end = task->range.first + task->range.count;
-  if (cpu_task_adds_to(task) != FP8_ROLE_COUNT) return fp8_task_next_cut(task, position);
-  /* Threads should not share cache lines of a transpose, nor meet often at a column's amax. */
-  if (task->data[FP8_TRANSPOSED] || (task->op->kind == FP8D_OP_AMAX && grid->tile_rows > 1))
-    elements = fp8_max(elements, 128 * grid->cols);
-  const int64_t wanted = fp8_min(end, position + elements);
-  if (grid->rows == 1 && !fp8_task_is_fused(task))
-    return fp8_min(end, fp8_ceil_div(wanted, 4096) * 4096);
-  return fp8_task_next_cut(task, wanted - 1);
-}
-
-static void add_parts(cpu_launcher *launcher, const fp8_task *task, int64_t elements) {
+/* Shares one task among the threads, in parts of about `bytes` of traffic. */
+static void add_parts(cpu_launcher *launcher, const fp8_task *task, int64_t bytes) {
   if (cpu_task_is_skipped(task)) return;
-  for (int64_t position = task->range.first; position < task->range.first + task->range.count;) {
-    const int64_t end = part_end(task, position, elements);
-    add_piece(launcher, (piece){.tasks = task, .count = 1, .part = {position, end - position}});
-    position = end;
-  }
+  /* Threads should not share cache lines of a transpose, nor meet often at a column's amax. */
+  if (task->data[FP8_TRANSPOSED] || (task->op->kind == FP8D_OP_AMAX && task->grid.tile_rows > 1))
+    bytes = fp8_max(bytes, 128 * task->grid.cols * task->traffic);
+  /* Grains are added in order afterwards, so each is a part of its own. */
+  if (fp8_task_sums(task) != FP8_ROLE_COUNT) bytes = 0;
+  fp8_task rest = *task;
+  fp8_task part;
+  do {
+    part = rest;
+    fp8_task_slice(&part, fp8_traffic_price, bytes + 2 * FP8_TASK_BYTES);
+    add_piece(launcher, (piece){.tasks = task, .count = 1, .part = part.range});
+  } while (fp8_task_pass(&rest, &part));
 }
 
-/* What a task costs besides its data, in bytes of traffic. */
-#define TASK_BYTES 512
-
-void cpu_launcher_run(cpu_launcher *launcher, const fp8_task *tasks, size_t count) {
-  const cpu_tuning *tuning = &launcher->tuning;
-  if (count == 0) return;
-  /* Tasks of a launch are of one kind, so the first one's traffic is near enough for all. */
-  const int64_t traffic = tuning->threads > 1 ? fp8_max(1, tasks->traffic) : 1;
-  const int64_t overhead = TASK_BYTES / traffic;
-  int64_t total = 0;
-  for (size_t i = 0; i < count && tuning->threads > 1; i++)
-    total += tasks[i].range.count + overhead;
-  if (total * traffic < 2 * tuning->share_bytes || fp8_op_info_of(tasks->op->kind)->indivisible) {
-    cpu_launcher_run_here(launcher, tasks, count);
-    return;
-  }
-  const int64_t share = fp8_max(tuning->share_bytes / traffic, total / (8 * tuning->threads)) + 1;
+/* Gives each thread a piece of about `share` bytes at a time: neighbouring small tasks, or a part
+ * of a large one. */
+static void share_by_traffic(cpu_launcher *launcher, const fp8_task *tasks, size_t count,
+                             int64_t share) {
   piece group = {.tasks = tasks};
   int64_t grouped = 0;
   for (size_t i = 0; i < count; i++) {
-    const bool large = tasks[i].range.count > share;
-    if (!large) {
+    const int64_t price = fp8_traffic_price(&tasks[i]);
+    if (price <= share) {
       group.count++;
-      grouped += tasks[i].range.count + overhead;
+      grouped += price;
       if (grouped < share) continue;
     }
     add_piece(launcher, group);
-    if (large) add_parts(launcher, &tasks[i], share);
+    if (price > share) add_parts(launcher, &tasks[i], share);
     group = (piece){.tasks = &tasks[i + 1]};
     grouped = 0;
   }
   add_piece(launcher, group);
   run_pieces(launcher);
+}
+
+void cpu_launcher_run(cpu_launcher *launcher, const fp8_task *tasks, size_t count) {
+  const cpu_tuning *tuning = &launcher->tuning;
+  int64_t total = 0;
+  for (size_t i = 0; i < count && tuning->threads > 1; i++) total += fp8_traffic_price(&tasks[i]);
+  if (total < 2 * tuning->share_bytes || fp8_op_info_of(tasks->op->kind)->indivisible)
+    cpu_launcher_run_here(launcher, tasks, count);
+  else
+    share_by_traffic(launcher, tasks, count,
+                     fp8_max(tuning->share_bytes, total / (8 * tuning->threads)));
 }

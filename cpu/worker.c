@@ -52,11 +52,6 @@ void cpu_worker_raise_amaxes(cpu_worker *worker, const fp8_task *task, int64_t f
   if (worker->raising) pthread_mutex_unlock(worker->raising);
 }
 
-fp8_role cpu_task_adds_to(const fp8_task *task) {
-  if (task->op->kind == FP8D_OP_SUM) return FP8_EACH;
-  return task->data[FP8_STATS] ? FP8_STATS : FP8_ROLE_COUNT;
-}
-
 void cpu_task_add(const fp8_task *task, const fp8d_stats *grain) {
   if (task->op->kind == FP8D_OP_SUM) {
     cpu_put_f64(task->data[FP8_EACH], 0, cpu_get_f64(task->data[FP8_EACH], 0) + grain->sum_squares);

@@ -24,9 +24,7 @@ typedef struct cpu_worker {
  * their writes are ordered before the thread's next one. */
 void cpu_worker_run(cpu_worker *worker, const fp8_task *tasks, size_t count);
 
-/* The role that a task adds to, grain by grain, or FP8_ROLE_COUNT. */
-fp8_role cpu_task_adds_to(const fp8_task *task);
-/* Adds one grain's sums there. A plain sum travels as `sum_squares`. */
+/* Adds one grain's sums to the role fp8_task_sums. A plain sum travels as `sum_squares`. */
 void cpu_task_add(const fp8_task *task, const fp8d_stats *grain);
 bool cpu_task_is_skipped(const fp8_task *task);
 

@@ -237,9 +237,10 @@ static fp8d_status launch_staged(cuda_lane *lane, const fp8_task *tasks, size_t 
   FP8_TRY(retire(lane, lane->writing_until, error));
   bool overlap = false;
   for (size_t i = 0; i < count; i++) {
-    int64_t position = tasks[i].range.first;
+    fp8_task rest = tasks[i];
     for (bool done = false;;) {
-      FP8_TRY(cuda_staging_add(&next_slot(lane)->staging, &tasks[i], &position, &done, error));
+      const bool is_begun = rest.range.first > tasks[i].range.first;
+      FP8_TRY(cuda_staging_add(&next_slot(lane)->staging, &rest, is_begun, &done, error));
       if (done) break;
       overlap = true;
       FP8_TRY(queue_filled(lane, overlap, error));

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/slicer.h"
 #include "cuda/driver.h"
 #include "cuda/launch.h"
 
@@ -92,7 +93,8 @@ static rectangle rectangle_at(const fp8_grid *grid, int64_t position, int64_t en
 }
 
 /* The most buffer space that a task takes. */
-static size_t cost_of(const fp8_task *task, uint32_t roles) {
+static int64_t staged_bytes(const fp8_task *task) {
+  const uint32_t roles = cuda_staged_roles(task);
   const fp8_op_info *info = fp8_op_info_of(task->op->kind);
   size_t bytes = 0;
   for (size_t i = 0; i < info->operand_count; i++) {
@@ -104,7 +106,7 @@ static size_t cost_of(const fp8_task *task, uint32_t roles) {
     else
       bytes += padded((size_t)fp8_task_extent(task, operand));
   }
-  return bytes;
+  return (int64_t)bytes;
 }
 
 static size_t room_of(const cuda_staging *staging) {
@@ -197,23 +199,24 @@ static uint8_t access_of(cuda_staging *staging, const fp8d_op *op, const fp8_ope
   return staging->known[operand->role].access;
 }
 
-static fp8d_status push_slice(cuda_staging *staging, const fp8_task *whole, fp8_task slice,
-                              uint32_t roles, bool oversized, fp8d_error *error) {
-  const fp8_op_info *info = fp8_op_info_of(slice.op->kind);
-  fp8_task bound = slice;
+static fp8d_status push_slice(cuda_staging *staging, const fp8_task *slice, bool oversized,
+                              fp8d_error *error) {
+  const uint32_t roles = cuda_staged_roles(slice);
+  const fp8_op_info *info = fp8_op_info_of(slice->op->kind);
+  fp8_task bound = *slice;
   for (size_t i = 0; i < info->operand_count; i++) {
     const fp8_operand *operand = &info->operands[i];
     const fp8_role role = operand->role;
     if (!has_role(roles, role)) continue;
-    cuda_transfer transfer = {.home = slice.data[role],
-                              .width = (size_t)fp8_task_extent(&slice, operand),
+    cuda_transfer transfer = {.home = slice->data[role],
+                              .width = (size_t)fp8_task_extent(slice, operand),
                               .height = 1,
-                              .access = access_of(staging, slice.op, operand),
-                              .dtype = slice.dtype[role],
-                              .home_on_device = has_role(slice.on_device, role)};
+                              .access = access_of(staging, slice->op, operand),
+                              .dtype = slice->dtype[role],
+                              .home_on_device = has_role(slice->on_device, role)};
     size_t index = staging->transfer_count;
     if (operand->form == FP8_FORM_TRANSPOSED)
-      FP8_TRY(push_rectangles(staging, &slice, transfer, oversized, error));
+      FP8_TRY(push_rectangles(staging, slice, transfer, oversized, error));
     else if (can_share(staging, staging->latest[role], &transfer))
       index = staging->latest[role];
     else
@@ -223,47 +226,24 @@ static fp8d_status push_slice(cuda_staging *staging, const fp8_task *whole, fp8_
 
     /* Two copies of it in one staging buffer would overwrite each other on the way back. */
     if (transfer.access == FP8_RAISE && transfer.home_on_device) staging->full = true;
-    if (transfer.access != FP8_ADD || transfer.home_on_device) continue;
-    if (slice.range.first > whole->range.first) staging->carried_in = index;
-    if (slice.range.first + slice.range.count < whole->range.first + whole->range.count)
-      staging->carried_out = index;
   }
   return push_task(&staging->tasks, &bound, error);
 }
 
-static fp8_task slice_of(const fp8_task *task, int64_t first, int64_t end) {
-  fp8_task slice = *task;
-  if (end - first != task->range.count) fp8_task_narrow(&slice, (fp8_range){first, end - first});
-  return slice;
-}
-
-/* The longest slice from `first` on that fits, or else one grain. Returns whether it fits. */
-static bool longest_slice(const fp8_task *task, uint32_t roles, int64_t first, size_t room,
-                          fp8_task *slice) {
-  *slice = slice_of(task, first, task->range.first + task->range.count);
-  if (cost_of(slice, roles) <= room) return true;
-  int64_t cut = fp8_task_next_cut(task, first);
-  *slice = slice_of(task, first, cut);
-  if (cost_of(slice, roles) > room) return false;
-  for (;;) {
-    cut = fp8_task_next_cut(task, cut);
-    const fp8_task longer = slice_of(task, first, cut);
-    if (cost_of(&longer, roles) > room) return true;
-    *slice = longer;
-  }
-}
-
-fp8d_status cuda_staging_add(cuda_staging *staging, const fp8_task *task, int64_t *position,
-                             bool *done, fp8d_error *error) {
-  const uint32_t roles = cuda_staged_roles(task);
+fp8d_status cuda_staging_add(cuda_staging *staging, fp8_task *rest, bool is_begun, bool *done,
+                             fp8d_error *error) {
   *done = false;
   if (staging->full || staging->rectangles + MAX_RECTANGLES > KERNEL_LAUNCH_TASKS) return FP8D_OK;
-  fp8_task slice;
-  const bool fits = longest_slice(task, roles, *position, room_of(staging), &slice);
+  fp8_task slice = *rest;
+  const bool fits = fp8_task_slice(&slice, staged_bytes, (int64_t)room_of(staging));
   if (!fits && staging->tasks.count) return FP8D_OK;
-  FP8_TRY(push_slice(staging, task, slice, roles, !fits, error));
-  *position += slice.range.count;
-  *done = *position == task->range.first + task->range.count;
+  FP8_TRY(push_slice(staging, &slice, !fits, error));
+  *done = !fp8_task_pass(rest, &slice);
+
+  const fp8_role sums = fp8_task_sums(&slice);
+  if (sums == FP8_ROLE_COUNT || has_role(slice.on_device, sums)) return FP8D_OK;
+  if (is_begun) staging->carried_in = staging->latest[sums];
+  if (!*done) staging->carried_out = staging->latest[sums];
   return FP8D_OK;
 }
 

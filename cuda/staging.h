@@ -69,11 +69,11 @@ void cuda_staging_destroy(cuda_staging *staging);
 /* The roles, a bit each, that the device cannot use where they are. */
 uint32_t cuda_staged_roles(const fp8_task *task);
 
-/* Adds as much of a task from `*position` on as fits, and advances `*position`. Sets `*done` if
- * that was the rest; otherwise the staging buffer is full. An empty staging buffer always takes
- * something. */
-fp8d_status cuda_staging_add(cuda_staging *staging, const fp8_task *task, int64_t *position,
-                             bool *done, fp8d_error *error);
+/* Adds as much of `rest` as fits, and narrows it to what is left. `is_begun` says that it is the
+ * end of a longer task. Sets `*done` if nothing is left; otherwise the buffer is full. An empty
+ * buffer always takes something. */
+fp8d_status cuda_staging_add(cuda_staging *staging, fp8_task *rest, bool is_begun, bool *done,
+                             fp8d_error *error);
 
 /* Points the tasks at the buffer on the device. */
 fp8d_status cuda_staging_seal(cuda_staging *staging, char *device_buffer, fp8d_error *error);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdatomic.h>
 
 #include "core/backend.h"
 #include "core/validate.h"
@@ -23,7 +24,7 @@ typedef struct engine_options {
   void (*on_fault)(void *context, const fp8d_error *error);
   /* Adds the owner's fields to a status report, from any thread. */
   void (*on_status)(void *context, json_t *status);
-  /* Does FP8D_OP_SNAPSHOT, on a thread of its own: it may block and run jobs. NULL refuses it. */
+  /* Does FP8D_OP_SNAPSHOT, one at a time: it may block and run jobs. NULL refuses it. */
   fp8d_status (*on_snapshot)(void *context, const char *tenant, fp8d_error *error);
   void *context;
 } engine_options;
@@ -36,7 +37,7 @@ void engine_close(engine_instance *engine);
 fp8_backend *engine_gpu(const engine_instance *engine);
 
 /* A link's jobs take effect in the order of their submission. Links with the same `tenant` share
- * resident tensors and recipes, and one turn. */
+ * resident tensors and recipes, and one share of each round. */
 fp8d_status engine_link_open(engine_instance *engine, const char *tenant, engine_link **link,
                              fp8d_error *error);
 /* All its jobs must be done; `done` of the last one may call this. */
@@ -45,42 +46,64 @@ void engine_link_close(engine_link *link);
 /* The names of all tenants that have links or state, as a new array, or NULL. */
 json_t *engine_tenants(engine_instance *engine);
 
+/* A batch that is compiled once and run often. The first job that names it fills it. Later jobs
+ * must be of the same link, and have that job's very lists; their scalars may differ. Those lists
+ * must last as long as the plan. */
+typedef struct engine_plan engine_plan;
+
+engine_plan *engine_plan_new(void); /* NULL if memory runs out */
+/* Before the engine closes, and when no job uses it. NULL is allowed. */
+void engine_plan_free(engine_plan *plan);
+
 /* One batch. The caller owns it, zeroes it, and keeps it and all it points at until it is done. */
 typedef struct engine_job {
   const fp8d_op *ops;
   size_t count;
   /* If the caller has run fp8_batch_check on these very operations, its result. */
   const fp8_batch_summary *summary;
+  engine_plan *plan; /* may be NULL */
+  /* If the batch is a piece of a call, what the whole call reads; the route follows that. */
+  const fp8_input_sizes *whole_call;
   int64_t deadline_ns;
+  /* Called when the jobs before it are done, with the engine locked. May be NULL. */
+  void (*on_start)(struct engine_job *job);
   /* The job starts only once this says so, or ends if it also sets `error`. It is polled with the
    * engine locked. */
   bool (*ready)(struct engine_job *job);
   /* Called once, from any thread and perhaps before engine_job_submit returns; a link's jobs in
-   * order. It may submit, but must not block. */
+   * order. It may submit, but must not block. Without it, use engine_job_wait. */
   void (*done)(struct engine_job *job);
-  /* For engine_job_run: asked on the calling thread between rounds; true cancels. */
-  bool (*interrupted)(struct engine_job *job);
+  /* The caller stays in engine_job_wait until the end and does the work there, so that the job
+   * needs no other thread. */
+  bool is_attended;
   /* Asked, from any thread, before planning takes that much more host memory, which is free again
-   * when the job is done. A failure refuses the job. May be NULL. */
+   * when the job is done, or its plan is freed. A failure refuses the job. May be NULL. */
   fp8d_status (*reserve)(void *context, uint64_t bytes, fp8d_error *error);
   void *context;
 
-  fp8d_error error; /* error.status is the result */
-  char *report;     /* JSON for the caller to free(), or NULL */
+  fp8d_error error;  /* error.status is the result */
+  char *report;      /* JSON for the caller to free(), or NULL */
+  fp8d_place ran_on; /* the place of its back end */
+  bool filled_plan;  /* so what it reserved is now the plan's */
 
   struct {
     struct engine_job *next;
     int64_t submitted_ns;
-    bool cancelled, blocking, finished;
+    fp8d_status stop;
+    atomic_bool finished;
   } queued; /* the engine's */
 } engine_job;
 
 /* Never waits, though a tiny job on an idle link runs before it returns. */
 void engine_job_submit(engine_link *link, engine_job *job);
-/* Submits and waits, doing the work on this thread while no other does. `done` is not used. */
+/* Returns whether the job is done, after at most a step of work or `timeout_ms` of waiting. */
+bool engine_job_wait(engine_link *link, engine_job *job, int64_t timeout_ms);
+/* Submits the job, and attends it to its end. */
 fp8d_status engine_job_run(engine_link *link, engine_job *job);
-/* Stops a submitted job unless it has begun to change state. Harmless once it is done. */
-void engine_job_cancel(engine_link *link, engine_job *job);
+/* Stops a submitted job, as FP8D_CANCELLED or FP8D_DEADLINE, unless it has begun to change state.
+ * Harmless once it is done. A job that still waits behind another of its link is withdrawn: it has
+ * ended when this returns true, and gets no `done`. */
+bool engine_job_stop(engine_link *link, engine_job *job, fp8d_status why);
 
 #define ENGINE_BUCKETS 16
 

@@ -1,59 +1,47 @@
 /* What the files of the engine share. `lock` guards everything here, except that a link's `run`
- * and a lane's `tasks` belong to the one thread that has taken the link or drives the lane. */
+ * and a lane's `tasks` belong to the one thread that has taken the link or drives the lane.
+ *
+ * A link's current job waits in one of two places. In a lane it waits for its launches. It waits
+ * "aside" for work that would hold up a lane's other links: planning that is not quick, and freeing
+ * what it has replaced. Both kinds of work are done by whoever stays for a job, or else by the
+ * engine's workers. */
 #pragma once
 
-#include "engine/engine.h"
-#include "engine/resident/state.h"
 #include "engine/route.h"
+#include "engine/run.h"
 #include "engine/thread.h"
 
-/* The CPU's, then the GPU's, then one for snapshots, which would hold up any other. */
-#define ENGINE_LANES (2 + FP8_MAX_LANES)
+/* The CPU's, then the GPU's. */
+#define ENGINE_LANES (1 + FP8_MAX_LANES)
+/* The most workers that are busy aside at once. */
+#define ENGINE_ASIDE_WORKERS 16
 
 typedef struct engine_lane engine_lane;
+
+/* What a tenant may still spend in a lane's round, on large and on small batches. */
+typedef struct engine_share {
+  uint64_t round;
+  int64_t budget[2];
+} engine_share;
 
 typedef struct engine_tenant {
   struct engine_tenant *next;
   resident_state *state;
   size_t links;
-  /* Per lane, for its driver: the round it last took part in, and what it may still spend there on
-   * large and on small batches. */
-  struct engine_turn {
-    uint64_t round;
-    int64_t budget[2];
-  } turns[ENGINE_LANES];
+  bool is_binding; /* one of its batches is being planned against the state */
+  engine_share shares[ENGINE_LANES];
   char name[];
 } engine_tenant;
-
-/* A link's current job, from planning to its end. */
-typedef struct engine_run {
-  engine_job *job;
-  fp8_batch_summary summary;
-  fp8_backend *backend;
-  fp8_arena arena;
-  fp8_plan plan;
-  resident_budget budget;
-  resident_claim *claim;
-  struct engine_scratch_block *scratch;
-  int64_t scratch_bytes;
-
-  /* What comes next: a step, a tensor in it, and how many of its elements are done. */
-  size_t step, entry;
-  int64_t done_elements;
-
-  int64_t started_ns, bytes;
-  bool planned, small, started, snapshot;
-  bool served;   /* in the round at hand */
-  bool launched; /* in that round's latest launch */
-} engine_run;
 
 struct engine_link {
   engine_instance *engine;
   engine_tenant *tenant;
   engine_job *first, *last; /* behind the current one */
   bool busy, closed;
-  engine_lane *lane; /* where the current job waits or runs */
-  engine_link *next; /* in that lane */
+  bool is_aside;     /* the current job waits there */
+  engine_lane *lane; /* or it waits or runs here */
+  engine_link *next; /* in the same place */
+  engine_plan plan;
   engine_run run;
 };
 
@@ -61,8 +49,7 @@ typedef struct engine_link_queue {
   engine_link *first, *last;
 } engine_link_queue;
 
-/* One in-order queue of a back end. Whoever drives it runs rounds: its own thread, or a caller of
- * engine_job_run. */
+/* One in-order queue of a back end. Whoever drives it runs rounds. */
 struct engine_lane {
   engine_instance *engine;
   fp8_backend *backend;
@@ -72,9 +59,15 @@ struct engine_lane {
   uint64_t round;
   unsigned idle_polls;
   fp8_task *tasks;
-  pthread_cond_t wake; /* always broadcast: a caller that polls here must not take the thread's */
-  pthread_t thread;
+  pthread_cond_t changed; /* for a driver that finds nothing to move */
 };
+
+typedef struct engine_workers {
+  pthread_t threads[ENGINE_LANES + ENGINE_ASIDE_WORKERS];
+  int count, sleeping, aside;
+  bool is_called; /* one is on its way */
+  pthread_cond_t called;
+} engine_workers;
 
 struct engine_instance {
   engine_options options;
@@ -85,9 +78,12 @@ struct engine_instance {
   int64_t opened_ns;
 
   pthread_mutex_t lock;
-  pthread_cond_t progress; /* for callers of engine_job_run */
+  pthread_cond_t progress; /* for callers of engine_job_wait */
   engine_lane lanes[ENGINE_LANES];
-  int lane_count, threads_started;
+  int lane_count;
+  engine_link_queue aside; /* but for the jobs that a caller attends */
+  bool takes_snapshot;
+  engine_workers workers;
   bool closing;
   engine_tenant *tenants;
   engine_counters counters;
@@ -104,29 +100,6 @@ static inline engine_link *engine_queue_pop(engine_link_queue *queue) {
   if (link) queue->first = link->next;
   return link;
 }
-
-/* run.c: one job's plan and its progress. None of these needs the lock. */
-void engine_run_begin(engine_link *link,
-                      engine_job *job); /* checks and routes; a refusal is in the job */
-void engine_run_plan(engine_link *link);
-/* Puts tasks of the current step in `tasks` while there is room and budget. Returns how many. */
-size_t engine_run_take(engine_run *run, fp8_task *tasks, size_t room, int64_t *budget);
-void engine_run_release(engine_run *run);
-
-static inline bool engine_run_is_over(const engine_run *run) {
-  return run->job->error.status != FP8D_OK || (run->planned && run->step == run->plan.count);
-}
-
-/* jobs.c. The first takes the lock; the second is called with it, and consumes the link. */
-void engine_link_complete(engine_link *link);
-void engine_link_destroy(engine_link *link);
-
-/* lane.c, with the lock held. Driving unlocks it for a while. */
-void engine_lane_enqueue(engine_lane *lane, engine_link *link);
-void engine_lane_drive(engine_lane *lane);
-fp8d_status engine_lanes_start(engine_instance *engine, fp8d_error *error);
-/* Fails a job that is cancelled or late, unless it must go on. Returns whether it did. */
-bool engine_run_stop_if_asked(engine_run *run);
 
 /* status.c */
 void engine_histogram_add(engine_histogram *histogram, uint64_t value);

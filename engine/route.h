@@ -1,7 +1,7 @@
 /* Which back end runs a batch. It depends on operation, size and place, never on load. */
 #pragma once
 
-#include "core/validate.h"
+#include "engine/engine.h"
 
 #define ENGINE_DEFAULT_ROUTE "quantize=256M,transpose=16M"
 
@@ -13,5 +13,5 @@ typedef struct engine_route {
 fp8d_status engine_route_parse(const char *text, engine_route *route, fp8d_error *error);
 
 /* For an engine that has a GPU. */
-bool engine_route_to_gpu(const engine_route *route, const fp8d_op *ops, size_t count,
+bool engine_route_to_gpu(const engine_route *route, const engine_job *job,
                          const fp8_batch_summary *summary);

@@ -376,8 +376,8 @@ typedef struct fp8d_connect_options {
 FP8D_API fp8d_status fp8d_connect(const char *address, const fp8d_connect_options *options,
                                   fp8d_client **client, fp8d_error *error);
 
-/* Waits for submitted requests, then frees the client and all memory from its fp8d_alloc. No other
- * thread may be using it. NULL is allowed. */
+/* Waits for submitted requests, then frees the client, its plans and its fp8d_alloc memory. No
+ * other thread may be using it. NULL is allowed. */
 FP8D_API void fp8d_close(fp8d_client *client);
 
 FP8D_API fp8d_dtype fp8d_default_dtype(const fp8d_client *client);
@@ -409,6 +409,9 @@ typedef struct fp8d_call_options {
   void *context;
   /* If set, takes what the batch's last reporting operation gave: JSON to free() or NULL. */
   char **report;
+  /* If set, takes where a batch that succeeds ran: FP8D_HOST for the CPU, FP8D_DEVICE for the GPU.
+   */
+  fp8d_place *ran_on;
 } fp8d_call_options;
 
 /* Runs a batch, in order. It is validated whole first: a refused batch changes nothing. A deadline
@@ -431,6 +434,29 @@ FP8D_API int fp8d_poll(fp8d_request *request, int64_t timeout_ms);
 FP8D_API void fp8d_cancel(fp8d_request *request);
 /* Waits, frees the request and returns the batch's result. It may follow fp8d_close. */
 FP8D_API fp8d_status fp8d_wait(fp8d_request *request, fp8d_error *error);
+
+/* ---- Plans ----------------------------------------------------------------------------------- */
+
+/* A batch that is checked and compiled once, and run as often as wanted. It is worth keeping for
+ * long lists of small tensors, where deciding what to do takes as long as doing it. */
+typedef struct fp8d_plan fp8d_plan;
+
+/* Copies the operations, and refuses what fp8d_run would, as far as that needs no resident state.
+ * Every run works on the same addresses, so the tensors' memory must stay until the plan is freed.
+ * Resident names are looked up anew in each run. */
+FP8D_API fp8d_status fp8d_plan_create(fp8d_client *client, const fp8d_op *ops, size_t count,
+                                      fp8d_plan **plan, fp8d_error *error);
+/* Changes a scalar of one operation, for the runs that start later: "factor", "max_norm", "lr",
+ * "adam_epsilon", "weight_decay", "beta1" or "beta2". */
+FP8D_API fp8d_status fp8d_plan_set(fp8d_plan *plan, size_t operation, const char *name,
+                                   double value, fp8d_error *error);
+/* As fp8d_run and fp8d_submit, in order with the client's other calls. */
+FP8D_API fp8d_status fp8d_plan_run(fp8d_plan *plan, const fp8d_call_options *options,
+                                   fp8d_error *error);
+FP8D_API fp8d_status fp8d_plan_submit(fp8d_plan *plan, const fp8d_call_options *options,
+                                      fp8d_request **request, fp8d_error *error);
+/* Waits for earlier calls, then frees. NULL is allowed. */
+FP8D_API void fp8d_plan_free(fp8d_plan *plan);
 
 /* ---- Saved state ----------------------------------------------------------------------------- */
 

@@ -4,6 +4,11 @@
 #include "fp8d.pb-c.h"
 #include "proto/layout.h"
 
+/* As fp8d.proto has them. */
+#define PROTO_MAX_PLANS 256
+#define PROTO_PLAN_MEMORY (256 << 10)
+#define PROTO_CHOSEN_REGIONS 16
+
 /* Parses a message that may be hostile, in memory bounded by its size. It points into `arena`
  * alone. Unknown fields are kept for proto_message_check. */
 fp8d_status proto_message_unpack(const ProtobufCMessageDescriptor *type, const void *bytes,
@@ -25,6 +30,14 @@ bool proto_string_is_whole(const char *field);
 fp8d_status proto_encode_batch(const fp8d_op *ops, size_t count, const proto_locator *locator,
                                const proto_layout *layout, int64_t deadline_ns, fp8_arena *arena,
                                Fp8d__V1__Batch *batch, fp8d_error *error);
+
+/* Marks a batch as a piece of a call. The message points at `sizes`. */
+void proto_encode_whole_call(const fp8_input_sizes *sizes, Fp8d__V1__Batch *batch);
+
+/* Fills `batch` with a run of a kept plan, and with the scalars of `ops` if `count` is not 0. */
+fp8d_status proto_encode_plan_run(uint32_t plan, const fp8d_op *ops, size_t count,
+                                  int64_t deadline_ns, fp8_arena *arena, Fp8d__V1__Batch *batch,
+                                  fp8d_error *error);
 
 /* Returns the batch's status. `*report`, if there is one and `report` is not NULL, is to free(). */
 fp8d_status proto_decode_result(const Fp8d__V1__Result *result, char **report, fp8d_error *error);
@@ -60,12 +73,18 @@ typedef struct proto_decoded {
   size_t count;
   proto_extents inputs, outputs; /* inputs.bytes is the size of `data` plus `streamed` */
   int64_t deadline_ns;
+  const fp8_input_sizes *whole_call; /* of a piece; else NULL */
 } proto_decoded;
 
 /* Decodes a batch from proto_message_unpack. Every pointer of the result lies in a region or in the
  * memory; the operations are still to be validated. */
 fp8d_status proto_decode_batch(const Fp8d__V1__Batch *batch, const proto_decoder *decoder,
                                fp8_arena *arena, proto_decoded *decoded, fp8d_error *error);
+
+/* Decodes a run of the plan that `decoded` holds. It gets operations of its own, with the run's
+ * scalars, and the run's deadline. */
+fp8d_status proto_decode_plan_run(const Fp8d__V1__Batch *batch, fp8_arena *arena,
+                                  proto_decoded *decoded, fp8d_error *error);
 
 /* A result with room for its error. It points at itself, so it must not be copied. */
 typedef struct proto_result {

@@ -168,11 +168,15 @@ static uint32_t known_options(void) {
   return options;
 }
 
-static fp8d_status decode_op(decoding *state, const Fp8d__V1__Operation *operation, fp8d_op *op) {
+static void decode_parameters(const Fp8d__V1__Operation *operation, fp8d_op *op) {
   *op = (fp8d_op){.size = sizeof *op};
 #define MOVE(ours, theirs) PROTO_COPY_PARAMETER(op->ours, operation->theirs)
   PROTO_WIRE_FIELDS()
 #undef MOVE
+}
+
+static fp8d_status decode_op(decoding *state, const Fp8d__V1__Operation *operation, fp8d_op *op) {
+  decode_parameters(operation, op);
   FP8_TRY(proto_message_check(&operation->base, state->error));
   if (!op->kind) return fp8_fail(state->error, FP8D_INVALID, "it has no kind");
   if (!fp8_op_info_of(op->kind)) return refuse_unknown(state->error, "kind", (int32_t)op->kind);
@@ -291,6 +295,22 @@ static fp8d_status bind_memory(const decoding *state, proto_decoded *decoded) {
   return FP8D_OK;
 }
 
+static int64_t deadline_of(const Fp8d__V1__Batch *batch) {
+  if (!batch->timeout_us || batch->timeout_us >= LONGEST_TIMEOUT_US) return 0;
+  return fp8_now_ns() + (int64_t)batch->timeout_us * 1000;
+}
+
+static fp8d_status decode_whole_call(const Fp8d__V1__Batch *batch, fp8_arena *arena,
+                                     proto_decoded *decoded, fp8d_error *error) {
+  if (!batch->n_call_inputs) return FP8D_OK;
+  fp8_input_sizes *sizes = fp8_arena_alloc(arena, 1, sizeof *sizes);
+  if (!sizes) return fp8_fail_memory(error);
+  for (size_t kind = 0; kind < FP8_COMPUTING_KINDS; kind++)
+    sizes->bytes[kind] = kind < batch->n_call_inputs ? (int64_t)batch->call_inputs[kind] : 0;
+  decoded->whole_call = sizes;
+  return FP8D_OK;
+}
+
 fp8d_status proto_decode_batch(const Fp8d__V1__Batch *batch, const proto_decoder *decoder,
                                fp8_arena *arena, proto_decoded *decoded, fp8d_error *error) {
   decoding state = {.decoder = decoder, .error = error, .memory_region = batch->region};
@@ -303,13 +323,46 @@ fp8d_status proto_decode_batch(const Fp8d__V1__Batch *batch, const proto_decoder
     fp8_error_name_op(error, decoded->ops, i);
     return status;
   }
-  if (batch->timeout_us && batch->timeout_us < LONGEST_TIMEOUT_US)
-    decoded->deadline_ns = fp8_now_ns() + (int64_t)batch->timeout_us * 1000;
+  decoded->deadline_ns = deadline_of(batch);
+  FP8_TRY(decode_whole_call(batch, arena, decoded, error));
   if (!batch->region) {
     FP8_TRY(decode_transfers(&state, batch, arena, decoded));
     return bind_memory(&state, decoded);
   }
   if (batch->data.len || batch->streamed || batch->n_inputs || batch->n_outputs)
     return fp8_fail(error, FP8D_INVALID, "no bytes travel with a batch whose memory is a region");
+  return FP8D_OK;
+}
+
+static fp8d_status decode_scalars(const Fp8d__V1__Operation *operation, fp8d_op *op,
+                                  fp8d_error *error) {
+  fp8d_op given;
+  decode_parameters(operation, &given);
+  FP8_TRY(proto_message_check(&operation->base, error));
+  if (!operation->n_lists && given.kind == op->kind) return fp8_op_set_scalars(op, &given, error);
+  return fp8_fail(error, FP8D_INVALID,
+                  "in a plan's run it must have the plan's kind, and no lists");
+}
+
+fp8d_status proto_decode_plan_run(const Fp8d__V1__Batch *batch, fp8_arena *arena,
+                                  proto_decoded *decoded, fp8d_error *error) {
+  FP8_TRY(proto_message_check(&batch->base, error));
+  if (batch->keep_plan || batch->region || batch->n_inputs || batch->n_outputs)
+    return fp8_fail(error, FP8D_INVALID, "a plan's run has the plan's memory and extents");
+  if (batch->streamed > decoded->inputs.bytes ||
+      batch->data.len != decoded->inputs.bytes - batch->streamed)
+    return fp8_fail(error, FP8D_INVALID, "the plan's inputs take %" PRIu64 " bytes",
+                    decoded->inputs.bytes);
+  decoded->deadline_ns = deadline_of(batch);
+  if (!batch->n_operations) return FP8D_OK;
+  if (batch->n_operations != decoded->count)
+    return fp8_fail(error, FP8D_INVALID, "the plan has %zu operations", decoded->count);
+  decoded->ops = fp8_arena_copy(arena, decoded->ops, decoded->count, sizeof *decoded->ops);
+  if (!decoded->ops) return fp8_fail_memory(error);
+  for (size_t i = 0; i < decoded->count; i++) {
+    const fp8d_status status = decode_scalars(batch->operations[i], &decoded->ops[i], error);
+    if (status) fp8_error_name_op(error, decoded->ops, i);
+    FP8_TRY(status);
+  }
   return FP8D_OK;
 }

@@ -67,12 +67,15 @@ static fp8d_status encode_list(const encoding *with, const fp8d_list *list,
   return FP8D_OK;
 }
 
-static fp8d_status encode_op(const encoding *with, const fp8d_op *op, Fp8d__V1__Operation *out) {
+static void encode_parameters(const fp8d_op *op, Fp8d__V1__Operation *out) {
   *out = (Fp8d__V1__Operation)FP8D__V1__OPERATION__INIT;
 #define MOVE(ours, theirs) PROTO_COPY_PARAMETER(out->theirs, op->ours)
   PROTO_WIRE_FIELDS()
 #undef MOVE
   if (op->recipe) out->recipe = (char *)op->recipe;
+}
+
+static fp8d_status encode_lists(const encoding *with, const fp8d_op *op, Fp8d__V1__Operation *out) {
   out->lists = fp8_arena_alloc(with->arena, FP8_ROLE_COUNT, sizeof(Fp8d__V1__TensorList *));
   if (!out->lists) return fp8_fail_memory(with->error);
   for (fp8_role role = 0; role < FP8_ROLE_COUNT; role++) {
@@ -97,22 +100,43 @@ static uint64_t *encode_extents(const proto_extents *extents, fp8_arena *arena, 
   return pairs;
 }
 
+/* All of a batch but its lists and extents. */
+static fp8d_status begin_batch(const fp8d_op *ops, size_t count, int64_t deadline_ns,
+                               fp8_arena *arena, Fp8d__V1__Batch *batch, fp8d_error *error) {
+  *batch = (Fp8d__V1__Batch)FP8D__V1__BATCH__INIT;
+  Fp8d__V1__Operation *operations = fp8_arena_alloc(arena, count, sizeof *operations);
+  batch->operations = fp8_arena_alloc(arena, count, sizeof(Fp8d__V1__Operation *));
+  if (!operations || !batch->operations) return fp8_fail_memory(error);
+  for (size_t i = 0; i < count; i++) {
+    batch->operations[batch->n_operations++] = &operations[i];
+    encode_parameters(&ops[i], &operations[i]);
+  }
+  if (deadline_ns)
+    batch->timeout_us = (uint64_t)fp8_max(1, fp8_ceil_div(deadline_ns - fp8_now_ns(), 1000));
+  return FP8D_OK;
+}
+
 fp8d_status proto_encode_batch(const fp8d_op *ops, size_t count, const proto_locator *locator,
                                const proto_layout *layout, int64_t deadline_ns, fp8_arena *arena,
                                Fp8d__V1__Batch *batch, fp8d_error *error) {
   const encoding with = {locator, layout, arena, error};
-  *batch = (Fp8d__V1__Batch)FP8D__V1__BATCH__INIT;
-  Fp8d__V1__Operation *operations = fp8_arena_alloc(arena, count, sizeof *operations);
-  batch->operations = fp8_arena_alloc(arena, count, sizeof(Fp8d__V1__Operation *));
+  FP8_TRY(begin_batch(ops, count, deadline_ns, arena, batch, error));
   batch->inputs = encode_extents(&layout->inputs, arena, &batch->n_inputs);
   batch->outputs = encode_extents(&layout->outputs, arena, &batch->n_outputs);
-  if (!operations || !batch->operations || !batch->inputs || !batch->outputs)
-    return fp8_fail_memory(error);
-  for (size_t i = 0; i < count; i++) {
-    batch->operations[batch->n_operations++] = &operations[i];
-    FP8_TRY(encode_op(&with, &ops[i], &operations[i]));
-  }
-  if (deadline_ns)
-    batch->timeout_us = (uint64_t)fp8_max(1, fp8_ceil_div(deadline_ns - fp8_now_ns(), 1000));
+  if (!batch->inputs || !batch->outputs) return fp8_fail_memory(error);
+  for (size_t i = 0; i < count; i++) FP8_TRY(encode_lists(&with, &ops[i], batch->operations[i]));
+  return FP8D_OK;
+}
+
+void proto_encode_whole_call(const fp8_input_sizes *sizes, Fp8d__V1__Batch *batch) {
+  batch->call_inputs = (uint64_t *)sizes->bytes;
+  batch->n_call_inputs = FP8_COMPUTING_KINDS;
+}
+
+fp8d_status proto_encode_plan_run(uint32_t plan, const fp8d_op *ops, size_t count,
+                                  int64_t deadline_ns, fp8_arena *arena, Fp8d__V1__Batch *batch,
+                                  fp8d_error *error) {
+  FP8_TRY(begin_batch(ops, count, deadline_ns, arena, batch, error));
+  batch->plan = plan;
   return FP8D_OK;
 }

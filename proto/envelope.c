@@ -1,11 +1,13 @@
 #include "proto/envelope.h"
 
-const Fp8d__V1__Request *proto_cancel_request(void) {
-  static const Fp8d__V1__Empty nothing = FP8D__V1__EMPTY__INIT;
-  static const Fp8d__V1__Request request = {PROTOBUF_C_MESSAGE_INIT(&fp8d__v1__request__descriptor),
-                                            FP8D__V1__REQUEST__BODY_CANCEL,
-                                            .cancel = (Fp8d__V1__Empty *)&nothing};
-  return &request;
+void proto_cancel_init(proto_cancel *cancel, uint64_t id) {
+  *cancel =
+      (proto_cancel){FP8D__V1__BATCH_ID__INIT, FP8D__V1__REQUEST__INIT, FP8D__V1__RESPONSE__INIT};
+  cancel->batch.id = id;
+  cancel->request.body_case = FP8D__V1__REQUEST__BODY_CANCEL_BATCH;
+  cancel->request.cancel_batch = &cancel->batch;
+  cancel->response.body_case = FP8D__V1__RESPONSE__BODY_WITHDRAWN;
+  cancel->response.withdrawn = &cancel->batch;
 }
 
 fp8d_status proto_take_inline(proto_cursor *from, size_t limit, fp8_arena *arena,

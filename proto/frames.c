@@ -76,17 +76,24 @@ void proto_frames_clear(proto_frames *frames) {
   memset(frames, 0, offsetof(proto_frames, small));
 }
 
+size_t proto_frame_size(const ProtobufCMessage *message) {
+  return PROTO_FRAME_HEADER + protobuf_c_message_get_packed_size(message);
+}
+
+void proto_frame_write(const ProtobufCMessage *message, uint8_t *frame) {
+  const size_t packed = protobuf_c_message_pack(message, frame + PROTO_FRAME_HEADER);
+  const uint32_t announced = htole32((uint32_t)packed);
+  memcpy(frame, magic, sizeof magic);
+  memcpy(frame + sizeof magic, &announced, sizeof announced);
+}
+
 fp8d_status proto_frame_pack(const ProtobufCMessage *message, fp8_arena *arena, uint8_t **frame,
                              size_t *size, fp8d_error *error) {
-  const size_t packed = protobuf_c_message_get_packed_size(message);
-  if (packed > INT32_MAX) return fp8_fail(error, FP8D_LIMIT, "the message is past 2 GiB");
-  *size = PROTO_FRAME_HEADER + packed;
+  *size = proto_frame_size(message);
+  if (*size > INT32_MAX) return fp8_fail(error, FP8D_LIMIT, "the message is past 2 GiB");
   *frame = fp8_arena_alloc(arena, 1, *size);
   if (!*frame) return fp8_fail_memory(error);
-  const uint32_t announced = htole32((uint32_t)packed);
-  memcpy(*frame, magic, sizeof magic);
-  memcpy(*frame + sizeof magic, &announced, sizeof announced);
-  protobuf_c_message_pack(message, *frame + PROTO_FRAME_HEADER);
+  proto_frame_write(message, *frame);
   return FP8D_OK;
 }
 

@@ -42,6 +42,10 @@ static inline bool proto_frames_begun(const proto_frames *frames) {
 /* Frees what it holds, and makes it ready for another stream. */
 void proto_frames_clear(proto_frames *frames);
 
+/* The bytes that a message takes as a frame, and writing those. */
+size_t proto_frame_size(const ProtobufCMessage *message);
+void proto_frame_write(const ProtobufCMessage *message, uint8_t *frame);
+
 /* Packs a message as a frame in `arena`. */
 fp8d_status proto_frame_pack(const ProtobufCMessage *message, fp8_arena *arena, uint8_t **frame,
                              size_t *size, fp8d_error *error);

@@ -151,6 +151,20 @@ uint64_t proto_layout_offset(const proto_layout *layout, const void *data) {
   return block->offset + (uint64_t)((const char *)data - block->data);
 }
 
+bool proto_extents_overlap(const proto_extents *a, const proto_extents *b) {
+  for (size_t i = 0, j = 0; i < a->count && j < b->count;) {
+    const proto_extent *left = &a->items[i];
+    const proto_extent *right = &b->items[j];
+    if (left->data + left->size <= right->data)
+      i++;
+    else if (right->data + right->size <= left->data)
+      j++;
+    else
+      return true;
+  }
+  return false;
+}
+
 static bool overlaps(const proto_extents *extents, const fp8d_tensor *tensor) {
   if (tensor->place != FP8D_HOST || fp8_tensor_is_none(tensor)) return false;
   const uintptr_t start = (uintptr_t)tensor->data;

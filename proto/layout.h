@@ -44,6 +44,9 @@ uint64_t proto_layout_offset(const proto_layout *layout, const void *data);
 fp8d_status proto_check_inputs_unwritten(const fp8d_op *ops, size_t count,
                                          const proto_extents *inputs, fp8d_error *error);
 
+/* Whether some byte of this process is in both. They are of layouts, so their addresses ascend. */
+bool proto_extents_overlap(const proto_extents *a, const proto_extents *b);
+
 /* Reads or writes extents as one stream of bytes. */
 typedef struct proto_cursor {
   const proto_extent *extent;

@@ -38,9 +38,15 @@ void server_batch_free(server_batch *batch) {
   server_pool *pool = server_service_pool(batch->session->service);
   record(batch);
   free(batch->job.report);
-  if (batch->memory) server_pool_put_block(pool, batch->memory, batch->memory_size);
-  server_session_give(batch->session, SERVER_LIMIT_IN_FLIGHT, batch->taken + batch->planned);
-  server_pool_put_batch(pool, batch, batch->taken - batch->memory_size > LARGE_ARENA);
+  const bool has_large_arena = batch->taken - batch->block_size > LARGE_ARENA;
+  if (batch->block_size) server_pool_put_block(pool, batch->image, batch->block_size);
+  if (batch->job.filled_plan)
+    batch->plan->taken += batch->planned;
+  else
+    batch->taken += batch->planned;
+  server_session_give(batch->session, SERVER_LIMIT_IN_FLIGHT, batch->taken);
+  if (batch->plan) server_plan_let_go(batch->plan);
+  server_pool_put_batch(pool, batch, has_large_arena);
 }
 
 static fp8d_status reserve(void *context, uint64_t bytes, fp8d_error *error) {
@@ -82,41 +88,125 @@ static void clear_gaps(char *memory, uint64_t size, const proto_extents *inputs)
 static fp8d_status provide_memory(void *context, uint64_t size, const proto_extents *inputs,
                                   char **data, fp8d_error *error) {
   server_batch *batch = context;
+  if (batch->keeps_plan && size > PROTO_PLAN_MEMORY)
+    return fp8_fail(error, FP8D_LIMIT, "past the limit of %d bytes of memory in a plan",
+                    PROTO_PLAN_MEMORY);
   FP8_TRY(reserve(batch, size, error));
   bool zeroed = false;
-  if (size <= SMALL_MEMORY) {
+  if (size <= SMALL_MEMORY || batch->keeps_plan) {
     *data = fp8_arena_alloc(&batch->arena, 1, size + CACHE_LINE);
     if (*data) *data += -(uintptr_t)*data % CACHE_LINE;
   } else {
     *data = server_pool_take_block(server_service_pool(batch->session->service), size, &zeroed);
-    batch->memory = *data;
-    batch->memory_size = size;
+    if (*data) batch->block_size = size;
   }
   if (!*data) return fp8_fail_memory(error);
+  batch->image = *data;
+  batch->image_size = size;
   if (!zeroed) clear_gaps(*data, size, inputs);
   return FP8D_OK;
 }
 
-fp8d_status server_batch_admit(server_batch *batch, const Fp8d__V1__Batch *message) {
+static fp8d_status use_region(void *context, uint32_t number, proto_mapping *mapping,
+                              fp8d_error *error) {
+  server_batch *batch = context;
+  server_region_use *use = fp8_arena_alloc(&batch->arena, 1, sizeof *use);
+  if (!use) return fp8_fail_memory(error);
+  *use = (server_region_use){number, batch->regions};
+  batch->regions = use;
+  return batch->region(batch, number, mapping, error);
+}
+
+static fp8d_status decode(server_batch *batch, const Fp8d__V1__Batch *message, fp8d_error *error) {
   const int64_t *limits = server_service_options(batch->session->service)->limits;
   const proto_decoder decoder = {.max_tensors = limits[SERVER_LIMIT_TENSORS],
                                  .max_rank = limits[SERVER_LIMIT_RANK],
                                  .max_name = limits[SERVER_LIMIT_NAME],
                                  .reserve = reserve,
-                                 .region = batch->region,
+                                 .region = batch->region ? use_region : NULL,
                                  .memory = provide_memory,
                                  .context = batch};
-  engine_job *job = &batch->job;
   proto_decoded *decoded = &batch->decoded;
-  FP8_TRY(server_service_health(batch->session->service, &job->error));
-  FP8_TRY(proto_decode_batch(message, &decoder, &batch->arena, decoded, &job->error));
-  FP8_TRY(fp8_batch_check(decoded->ops, decoded->count, &batch->summary, &job->error));
-  if (!message->n_outputs)
-    FP8_TRY(
-        proto_check_inputs_unwritten(decoded->ops, decoded->count, &decoded->inputs, &job->error));
+  FP8_TRY(proto_decode_batch(message, &decoder, &batch->arena, decoded, error));
+  FP8_TRY(fp8_batch_check(decoded->ops, decoded->count, &batch->summary, error));
+  if (message->n_outputs) return FP8D_OK;
+  return proto_check_inputs_unwritten(decoded->ops, decoded->count, &decoded->inputs, error);
+}
+
+/* Moves all that is decoded to a new plan, of which the batch is then the first run. */
+static fp8d_status keep_as_plan(server_batch *batch, uint32_t number, fp8d_error *error) {
+  FP8_TRY(reserve(batch, batch->arena.left, error));
+  FP8_TRY(server_plans_add(batch->plans, number, batch->session, &batch->plan, error));
+  server_plan *plan = batch->plan;
+  plan->taken = batch->taken;
+  plan->arena = batch->arena;
+  plan->decoded = batch->decoded;
+  plan->summary = batch->summary;
+  plan->regions = batch->regions;
+  plan->memory = batch->image;
+  plan->memory_size = batch->image_size;
+  batch->taken = 0;
+  batch->arena = (fp8_arena){0};
+  batch->keeps_plan = false;
+  return FP8D_OK;
+}
+
+static fp8d_status decode_run(server_batch *batch, const Fp8d__V1__Batch *message,
+                              fp8d_error *error) {
+  FP8_TRY(server_plans_find(batch->plans, message->plan, &batch->plan, error));
+  batch->decoded = batch->plan->decoded;
+  batch->summary = batch->plan->summary;
+  batch->regions = batch->plan->regions;
+  FP8_TRY(reserve(batch, message->n_operations * sizeof(fp8d_op), error));
+  return proto_decode_plan_run(message, &batch->arena, &batch->decoded, error);
+}
+
+static fp8d_status point_at_image(server_batch *batch, proto_extents *extents, fp8d_error *error) {
+  const size_t count = extents->count;
+  FP8_TRY(reserve(batch, count * sizeof *extents->items, error));
+  extents->items = fp8_arena_copy(&batch->arena, extents->items, count, sizeof *extents->items);
+  if (!extents->items) return fp8_fail_memory(error);
+  for (size_t i = 0; i < count; i++)
+    extents->items[i].data = batch->image + extents->items[i].offset;
+  return FP8D_OK;
+}
+
+static void lend_image_to_plan(engine_job *job) {
+  const server_batch *batch = job->context;
+  memcpy(batch->plan->memory, batch->image, batch->image_size);
+}
+
+/* A plan's operations point into its own memory, and several runs may be in flight. So each has an
+ * image of that memory, which is copied there when the run starts, and back when it ends. */
+static fp8d_status give_run_an_image(server_batch *batch, fp8d_error *error) {
+  proto_decoded *decoded = &batch->decoded;
+  char *image;
+  FP8_TRY(provide_memory(batch, batch->plan->memory_size, &decoded->inputs, &image, error));
+  batch->job.on_start = lend_image_to_plan;
+  FP8_TRY(point_at_image(batch, &decoded->inputs, error));
+  return point_at_image(batch, &decoded->outputs, error);
+}
+
+fp8d_status server_batch_admit(server_batch *batch, const Fp8d__V1__Batch *message) {
+  engine_job *job = &batch->job;
+  fp8d_error *error = &job->error;
+  const proto_decoded *decoded = &batch->decoded;
+  batch->id = message->id;
+  batch->keeps_plan = message->keep_plan != 0;
+  FP8_TRY(server_service_health(batch->session->service, error));
+  if (!batch->plans && (message->plan || message->keep_plan || message->n_release_plans))
+    return fp8_fail(error, FP8D_INVALID, "Run keeps no plans; use Link");
+  for (size_t i = 0; i < message->n_release_plans; i++)
+    server_plans_drop(batch->plans, message->release_plans[i]);
+  FP8_TRY(message->plan ? decode_run(batch, message, error) : decode(batch, message, error));
+  if (message->keep_plan) FP8_TRY(keep_as_plan(batch, message->keep_plan, error));
+  if (batch->plan && batch->plan->memory_size) FP8_TRY(give_run_an_image(batch, error));
+
   job->ops = decoded->ops;
   job->count = decoded->count;
   job->summary = &batch->summary;
+  job->plan = batch->plan ? batch->plan->compiled : NULL;
+  job->whole_call = decoded->whole_call;
   job->deadline_ns = decoded->deadline_ns;
   batch->inputs = proto_cursor_of(&decoded->inputs);
   batch->outputs = proto_cursor_of(&decoded->outputs);
@@ -127,6 +217,8 @@ fp8d_status server_batch_admit(server_batch *batch, const Fp8d__V1__Batch *messa
 
 static void on_job_done(engine_job *job) {
   server_batch *batch = job->context;
+  if (job->on_start && job->error.status == FP8D_OK)
+    memcpy(batch->image, batch->plan->memory, batch->image_size);
   if (atomic_exchange(&batch->stage, ENDED) == RUNNING) batch->done(batch);
 }
 
@@ -145,12 +237,16 @@ bool server_batch_submit(server_batch *batch) {
   return !atomic_compare_exchange_strong(&batch->stage, &expected, RUNNING);
 }
 
-void server_batch_cancel(server_batch *batch) {
-  if (batch->stage == RUNNING) engine_job_cancel(batch->session->link, &batch->job);
+bool server_batch_cancel(server_batch *batch) {
+  const bool is_withdrawn =
+      batch->stage == RUNNING && engine_job_stop(batch->session->link, &batch->job, FP8D_CANCELLED);
+  if (is_withdrawn) on_job_done(&batch->job);
+  return is_withdrawn;
 }
 
 void server_batch_result(server_batch *batch, proto_result *result) {
   if (batch->job.error.status != FP8D_OK || batch->stage != ENDED) batch->outputs.left = 0;
   batch->sent = batch->outputs.left;
   proto_encode_result(&batch->job.error, batch->job.report, result);
+  result->message.on_gpu = batch->job.ran_on == FP8D_DEVICE;
 }

@@ -9,8 +9,7 @@
 
 #include <stdatomic.h>
 
-#include "proto/codec.h"
-#include "server/service.h"
+#include "server/plans.h"
 
 /* Unpacking, admitting and submitting a message larger than this is too slow for a thread that
  * serves other clients: give it to a work item. */
@@ -28,13 +27,21 @@ typedef struct server_batch {
   /* As in proto_decoder, with the batch as the context. */
   fp8d_status (*region)(void *batch, uint32_t number, proto_mapping *mapping, fp8d_error *error);
 
+  server_plans *plans; /* of its link; NULL where there is none */
+
+  uint64_t id;                      /* the client's, after server_batch_admit, like the next */
+  const server_region_use *regions; /* that it uses */
+
   /* The rest is private. */
+  server_plan *plan; /* that it runs, or NULL */
+  bool keeps_plan;
+  char *image; /* of the batch's memory */
+  size_t image_size;
   proto_decoded decoded;
   fp8_batch_summary summary;
   uint64_t taken, planned; /* bytes of the budget: for the request, and for its plan */
   uint64_t received, sent; /* bytes of tensors in messages */
-  char *memory;
-  size_t memory_size;
+  size_t block_size;       /* if the image is a block of the pool */
   atomic_int stage;
   struct server_batch *next;
 } server_batch;
@@ -56,8 +63,9 @@ fp8d_status server_batch_admit(server_batch *batch, const Fp8d__V1__Batch *messa
  * here while `done` of an earlier one is still on its way: answer from a queue. */
 bool server_batch_submit(server_batch *batch);
 
-/* Stops a submitted batch unless it has begun to change state. Harmless at any other time. */
-void server_batch_cancel(server_batch *batch);
+/* Stops a submitted batch unless it has begun to change state. Harmless at any other time.
+ * Returns true if it was still waiting behind another, and so will never run. */
+bool server_batch_cancel(server_batch *batch);
 
 /* Fills in all but `data` and `streamed`, which the transport sets from `outputs`. After a failure
  * outputs.left is 0. The result points into the batch. */

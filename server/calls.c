@@ -1,3 +1,4 @@
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "proto/envelope.h"
@@ -37,6 +38,7 @@ static server_local_call *add_call(server_connection *connection) {
   *call = (server_local_call){connection, batch, .on_end = {.on_loop = note_end, .context = call}};
   batch->done = on_batch_done;
   batch->region = find_region;
+  batch->plans = &connection->plans;
   batch->context = call;
   return call;
 }
@@ -76,11 +78,19 @@ static void read_request(server_work *work) {
   }
 }
 
+/* The region that a request releases or replaces, or 0. */
+static uint32_t region_to_go(const Fp8d__V1__Request *request) {
+  if (request->body_case == FP8D__V1__REQUEST__BODY_RELEASE_REGION)
+    return request->release_region->region;
+  return request->body_case == FP8D__V1__REQUEST__BODY_ADD_REGION ? request->add_region->number : 0;
+}
+
 static void change_regions(server_work *work) {
   server_connection *connection = work->context;
   server_local_call *call = connection->busy_call;
   const Fp8d__V1__Request *request = connection->request;
   fp8d_error *error = &call->batch->job.error;
+  server_plans_drop_users_of(&connection->plans, region_to_go(request));
   if (request->body_case == FP8D__V1__REQUEST__BODY_RELEASE_REGION) {
     server_regions_release(&connection->regions, request->release_region, error);
     return;
@@ -104,11 +114,32 @@ static void after_region_change(server_work *work) {
   server_connection_advance(connection);
 }
 
-void server_calls_start_if_alone(server_connection *connection) {
-  if (!connection->waits_to_be_alone || connection->call_count > 1) return;
-  connection->waits_to_be_alone = false;
+void server_calls_change_regions(server_connection *connection) {
+  if (!connection->waits_for_region) return;
+  for (unsigned i = 0; i < connection->call_count; i++)
+    if (server_uses_region(call_at(connection, i)->batch->regions,
+                           region_to_go(connection->request)))
+      return;
+  connection->waits_for_region = false;
   connection->work = (server_work){change_regions, after_region_change, connection};
   server_service_post(connection->session.service, &connection->work);
+}
+
+/* So small a frame goes whole or not at all. If it cannot, the batch's result tells the same. */
+static void tell_withdrawn(const server_connection *connection, uint64_t id) {
+  proto_cancel notice;
+  uint8_t frame[32];
+  proto_cancel_init(&notice, id);
+  proto_frame_write(&notice.response.base, frame);
+  if (!connection->reply_left)
+    send(connection->fd, frame, proto_frame_size(&notice.response.base), MSG_NOSIGNAL);
+}
+
+static void cancel_by_id(server_connection *connection, uint64_t id) {
+  for (unsigned i = connection->call_count; i-- > 0;) {
+    server_batch *batch = call_at(connection, i)->batch;
+    if (batch->id == id && server_batch_cancel(batch)) tell_withdrawn(connection, id);
+  }
 }
 
 /* What follows read_request, on the loop. */
@@ -125,11 +156,16 @@ static void act_on_request(server_connection *connection) {
     server_batch_free(call->batch);
     server_calls_cancel(connection);
     break;
+  case FP8D__V1__REQUEST__BODY_CANCEL_BATCH:
+    connection->call_count--;
+    cancel_by_id(connection, connection->request->cancel_batch->id);
+    server_batch_free(call->batch);
+    break;
   case FP8D__V1__REQUEST__BODY_ADD_REGION:
   case FP8D__V1__REQUEST__BODY_ADD_DEVICE_REGION:
   case FP8D__V1__REQUEST__BODY_RELEASE_REGION:
     connection->busy_call = call;
-    connection->waits_to_be_alone = true;
+    connection->waits_for_region = true;
     break;
   default:
     fp8_error_set(&call->batch->job.error, FP8D_INVALID, "the request is empty or a chunk");

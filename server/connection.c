@@ -9,6 +9,7 @@
 
 static void release_memory(server_work *work) {
   server_connection *connection = work->context;
+  server_plans_clear(&connection->plans);
   server_regions_clear(&connection->regions);
   proto_frames_clear(&connection->frames);
   server_session_give(&connection->session, SERVER_LIMIT_IN_FLIGHT, connection->frame_budget);
@@ -125,7 +126,7 @@ void server_connection_advance(server_connection *connection) {
   do {
     while (server_calls_can_answer(connection) && (connection->closing || write_reply(connection)))
       server_calls_retire(connection);
-    server_calls_start_if_alone(connection);
+    server_calls_change_regions(connection);
   } while (takes_requests(connection) && server_calls_take_next(connection));
 
   if (connection->closing) {

@@ -32,6 +32,7 @@ struct server_connection {
   server_connection *next, **place;
   server_session session;
   server_regions regions;
+  server_plans plans;
   int fd, watched;
   uv_poll_t poll;
   bool closing;
@@ -39,11 +40,12 @@ struct server_connection {
   server_local_call calls[SERVER_CALL_DEPTH]; /* a ring */
   unsigned first_call, call_count;
 
-  /* The newest call while a work item has it, or it waits to be the only one. Nothing is read then.
+  /* The newest call while a work item has it, or it waits for a region to be unused. Nothing is
+   * read then.
    */
   server_local_call *busy_call;
   Fp8d__V1__Request *request; /* its request, unless that was a batch or refused */
-  bool waits_to_be_alone, still_runs;
+  bool waits_for_region, still_runs;
   server_work work;
 
   int fds[SERVER_HELD_FDS], fd_count; /* received, for requests that are still to come */
@@ -69,8 +71,8 @@ void server_connection_check_stall(server_connection *connection);
 
 /* Starts the next request. Returns false if none has arrived whole. */
 bool server_calls_take_next(server_connection *connection);
-/* Starts a request that waited for the earlier ones. */
-void server_calls_start_if_alone(server_connection *connection);
+/* Starts a change of regions, once no earlier batch uses the region that it releases. */
+void server_calls_change_regions(server_connection *connection);
 void server_calls_cancel(server_connection *connection);
 
 /* These are about the oldest call. Its answer is packed as `reply`, unless memory runs out. */

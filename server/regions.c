@@ -75,12 +75,13 @@ static void give_budget(server_session *session, uint64_t size) {
   server_session_give(session, SERVER_LIMIT_SHARED, size);
 }
 
-/* Moves first_free to a free slot. */
+/* Moves first_free to a free slot, past those that the client picks itself. */
 static fp8d_status find_slot(server_regions *regions, fp8d_error *error) {
+  if (regions->first_free < PROTO_CHOSEN_REGIONS) regions->first_free = PROTO_CHOSEN_REGIONS;
   while (regions->first_free < regions->capacity && regions->slots[regions->first_free].data)
     regions->first_free++;
   if (regions->first_free < regions->capacity) return FP8D_OK;
-  const uint32_t capacity = regions->capacity ? 2 * regions->capacity : 8;
+  const uint32_t capacity = regions->capacity ? 2 * regions->capacity : 2 * PROTO_CHOSEN_REGIONS;
   proto_mapping *slots = reallocarray(regions->slots, capacity, sizeof *slots);
   if (!slots) return fp8_fail_memory(error);
   memset(slots + regions->capacity, 0, (capacity - regions->capacity) * sizeof *slots);
@@ -89,16 +90,28 @@ static fp8d_status find_slot(server_regions *regions, fp8d_error *error) {
   return FP8D_OK;
 }
 
+static void release_slot(server_regions *regions, uint32_t slot) {
+  unmap(regions, &regions->slots[slot]);
+  give_budget(regions->session, regions->slots[slot].size);
+  regions->slots[slot] = (proto_mapping){0};
+  if (slot < regions->first_free) regions->first_free = slot;
+}
+
 fp8d_status server_regions_add(server_regions *regions, const Fp8d__V1__AddRegion *request, int fd,
                                uint32_t *number, fp8d_error *error) {
   FP8_TRY(proto_message_check(&request->base, error));
+  if (request->number > PROTO_CHOSEN_REGIONS)
+    return fp8_fail(error, FP8D_INVALID, "a region's own number must be from 1 to %d",
+                    PROTO_CHOSEN_REGIONS);
+  if (!request->number || !regions->capacity) FP8_TRY(find_slot(regions, error));
+  const uint32_t slot = request->number ? request->number - 1 : regions->first_free;
+  /* Also after a refusal, a batch that follows must not find the old region there. */
+  if (regions->slots[slot].data) release_slot(regions, slot);
   FP8_TRY(check_memfd(request, fd, error));
-  FP8_TRY(find_slot(regions, error));
   FP8_TRY(take_budget(regions->session, request->size, error));
-  const fp8d_status status =
-      map_memfd(regions, request, fd, &regions->slots[regions->first_free], error);
+  const fp8d_status status = map_memfd(regions, request, fd, &regions->slots[slot], error);
   if (status == FP8D_OK)
-    *number = regions->first_free + 1;
+    *number = slot + 1;
   else
     give_budget(regions->session, request->size);
   return status;
@@ -124,13 +137,6 @@ fp8d_status server_regions_add_device(server_regions *regions,
   regions->slots[regions->first_free] = mapping;
   *number = regions->first_free + 1;
   return FP8D_OK;
-}
-
-static void release_slot(server_regions *regions, uint32_t slot) {
-  unmap(regions, &regions->slots[slot]);
-  give_budget(regions->session, regions->slots[slot].size);
-  regions->slots[slot] = (proto_mapping){0};
-  if (slot < regions->first_free) regions->first_free = slot;
 }
 
 fp8d_status server_regions_release(server_regions *regions, const Fp8d__V1__ReleaseRegion *request,

@@ -1,6 +1,5 @@
 /* The memory that one local link shares with the daemon. Adding and releasing may block, so they
- * are for work items, and the link runs no batch meanwhile: a region never goes while it is in use.
- */
+ * are for work items, and the link reads no request meanwhile. */
 #pragma once
 
 #include "proto/codec.h"

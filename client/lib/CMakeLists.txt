@@ -1,5 +1,5 @@
 # The programs and tests link the static form; users get the shared one.
-file(GLOB sources CONFIGURE_DEPENDS *.c embedded/*.c local/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c embedded/*.c local/*.c remote/*.c)
 fp8d_folder(fp8_client SOURCES ${sources} USES fp8_engine fp8_proto fp8_store m ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH libdir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_source_files_properties(grpc_loader.c PROPERTIES

@@ -1,28 +1,23 @@
-/* From a caller's structs, of whichever version, to a checked call on the transport. */
+#include "client/lib/call.h"
+
 #include <stdlib.h>
 
-#include "client/lib/client.h"
-#include "client/lib/device_calls.h"
+struct fp8d_request {
+  fp8d_client *client;
+  fp8_arena arena;
+  atomic_bool cancelled;
+  client_entry entry;
+};
 
-fp8d_status client_call_begin(client_call *call, const fp8d_call_options *options, char ***report,
-                              fp8d_error *error) {
-  fp8d_call_options whole;
-  FP8_TRY(client_adopt_struct(&whole, sizeof whole, options, "fp8d_call_options", error));
-  *report = whole.report;
-  if (whole.report) *whole.report = NULL;
-  if (whole.timeout_ms < 0) return fp8_fail(error, FP8D_INVALID, "the timeout is negative");
-  *call = (client_call){
-      .stream = whole.stream, .interrupted = whole.interrupted, .context = whole.context};
-  if (whole.timeout_ms)
-    call->deadline_ns = fp8_now_ns() + fp8_min(whole.timeout_ms, INT64_MAX / 4000000) * 1000000;
-  return FP8D_OK;
-}
-
-fp8d_status client_call_set_ops(client_call *call, const fp8d_client *client, const fp8d_op *ops,
-                                size_t count, fp8_arena *arena, fp8d_error *error) {
+/* As client_copy_ops, but the lists stay the caller's. */
+static fp8d_status adopt_ops(client_call *call, const void *source, fp8d_error *error) {
+  const client_given_ops *batch = source;
+  const fp8d_client *client = batch->client;
+  const fp8d_op *ops = batch->ops;
+  const size_t count = batch->count;
   if (count && !ops) return fp8_fail(error, FP8D_INVALID, "the operations are NULL");
   if (count > FP8_MAX_OPS) return fp8_batch_check(NULL, count, &call->summary, error);
-  fp8d_op *own = fp8_arena_alloc(arena, count, sizeof *own);
+  fp8d_op *own = fp8_arena_alloc(call->arena, count, sizeof *own);
   if (!own) return fp8_fail_memory(error);
   for (size_t i = 0; i < count; i++) {
     const void *given = (const char *)ops + i * ops->size;
@@ -43,33 +38,103 @@ fp8d_status client_call_set_ops(client_call *call, const fp8d_client *client, co
   return FP8D_OK;
 }
 
-fp8d_status client_call_run(fp8d_client *client, client_call *call, char **report,
-                            fp8d_error *error) {
-  FP8_TRY(client_call_check(call, error));
-  client_transport *transport = client->transport;
-  const fp8d_status status = call->summary.has[FP8D_DEVICE] && !transport->methods->alloc_device
-                                 ? client_device_run(transport, &client->staging, call, error)
-                                 : transport->methods->run(transport, call, error);
-  if (report && !status)
-    *report = call->report;
-  else
-    free(call->report);
-  return status;
+fp8d_status client_copy_ops(client_call *call, const void *source, fp8d_error *error) {
+  FP8_TRY(adopt_ops(call, source, error));
+  call->ops = fp8_ops_copy(call->ops, call->count, call->arena);
+  return call->ops ? FP8D_OK : fp8_fail_memory(error);
+}
+
+static fp8d_status begin_entry(client_entry *entry, fp8_arena *arena,
+                               const fp8d_call_options *options, fp8d_error *error) {
+  fp8d_call_options whole;
+  FP8_TRY(client_adopt_struct(&whole, sizeof whole, options, "fp8d_call_options", error));
+  if (whole.report) *whole.report = NULL;
+  if (whole.timeout_ms < 0) return fp8_fail(error, FP8D_INVALID, "the timeout is negative");
+  /* Clearing the error's message would be a tenth of a small call. */
+  memset(entry, 0, offsetof(client_entry, call.error.message));
+  entry->report = whole.report;
+  entry->ran_on = whole.ran_on;
+  client_call *call = &entry->call;
+  call->arena = arena;
+  call->stream = whole.stream;
+  call->interrupted = whole.interrupted;
+  call->context = whole.context;
+  if (whole.timeout_ms)
+    call->deadline_ns = fp8_now_ns() + fp8_min(whole.timeout_ms, INT64_MAX / 4000000) * 1000000;
+  return FP8D_OK;
+}
+
+static fp8d_status result_of(const client_entry *entry, fp8d_error *error) {
+  if (entry->call.error.status && error) *error = entry->call.error;
+  return entry->call.error.status;
+}
+
+fp8d_status client_run(fp8d_client *client, client_filler *fill, const void *source,
+                       const fp8d_call_options *options, fp8d_error *error) {
+  client_entry entry;
+  FP8_TRY(begin_entry(&entry, client ? &client->arena : NULL, options, error));
+  FP8_TRY(client_check(client, error));
+  if (client_queue_enter(&client->queue, &entry) == FP8D_OK) {
+    fill(&entry.call, source, &entry.call.error);
+    client_queue_run(&client->queue, &entry);
+    fp8_arena_reset(&client->arena);
+    client_queue_leave(&client->queue);
+  }
+  return result_of(&entry, error);
 }
 
 fp8d_status fp8d_run(fp8d_client *client, const fp8d_op *ops, size_t count,
                      const fp8d_call_options *options, fp8d_error *error) {
-  client_call call;
-  char **report;
-  client_waiter waiter;
-  FP8_TRY(client_call_begin(&call, options, &report, error));
+  return client_run(client, adopt_ops, &(client_given_ops){client, ops, count}, options, error);
+}
+
+static void free_request(fp8d_request *request) {
+  client_let_go(request->client);
+  fp8_arena_free(&request->arena);
+  free(request);
+}
+
+fp8d_status client_submit(fp8d_client *client, client_filler *fill, const void *source,
+                          const fp8d_call_options *options, fp8d_request **request,
+                          fp8d_error *error) {
+  if (!request) return fp8_fail(error, FP8D_INVALID, "there is no place for the request");
+  *request = NULL;
   FP8_TRY(client_check(client, error));
-  FP8_TRY(client_turn_take(client, &waiter, &call, error));
-  fp8d_error failure;
-  fp8d_status status = client_call_set_ops(&call, client, ops, count, &client->arena, &failure);
-  if (!status) status = client_call_run(client, &call, report, &failure);
-  fp8_arena_reset(&client->arena);
-  client_turn_end(client, &waiter);
-  if (status && error) *error = failure;
+  fp8d_request *made = calloc(1, sizeof *made);
+  if (!made) return fp8_fail_memory(error);
+  made->client = client;
+  client->holders++;
+  fp8d_status status = begin_entry(&made->entry, &made->arena, options, error);
+  made->entry.call.cancelled = &made->cancelled;
+  if (!status) status = fill(&made->entry.call, source, error);
+  if (!status) status = client_queue_submit(&client->queue, &made->entry, error);
+  if (status)
+    free_request(made);
+  else
+    *request = made;
+  return status;
+}
+
+fp8d_status fp8d_submit(fp8d_client *client, const fp8d_op *ops, size_t count,
+                        const fp8d_call_options *options, fp8d_request **request,
+                        fp8d_error *error) {
+  const client_given_ops batch = {client, ops, count};
+  return client_submit(client, client_copy_ops, &batch, options, request, error);
+}
+
+int fp8d_poll(fp8d_request *request, int64_t timeout_ms) {
+  return client_queue_poll(&request->client->queue, &request->entry,
+                           fp8_min(fp8_max(timeout_ms, 0), INT32_MAX));
+}
+
+void fp8d_cancel(fp8d_request *request) {
+  client_queue_cancel(&request->client->queue, &request->cancelled);
+}
+
+fp8d_status fp8d_wait(fp8d_request *request, fp8d_error *error) {
+  if (!request) return fp8_fail(error, FP8D_INVALID, "the request is NULL");
+  while (!fp8d_poll(request, INT32_MAX)) continue;
+  const fp8d_status status = result_of(&request->entry, error);
+  free_request(request);
   return status;
 }

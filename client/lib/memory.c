@@ -1,10 +1,11 @@
 /* fp8d_alloc and its kin: the client remembers each allocation, and the transport makes it. */
+#include "client/lib/memory.h"
+
 #include <search.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "client/lib/client.h"
-#include "client/lib/device_calls.h"
+#include "client/lib/remote/device_calls.h"
 
 /* From here on, memory comes as huge pages, which first touch and the TLB both favour. */
 enum { ALIGNMENT = 64, MAPPED_FROM = 2 << 20 };
@@ -65,7 +66,7 @@ static fp8d_status allocate(fp8d_client *client, fp8d_place place, size_t bytes,
                             fp8d_error *error) {
   allocation *made = malloc(sizeof *made);
   if (!made) return fp8_fail_memory(error);
-  *made = (allocation){NULL, bytes, place, client->transport};
+  *made = (allocation){NULL, bytes, place, client->queue.transport};
   const fp8d_status status = acquire(made, error);
   if (status) {
     free(made);
@@ -89,17 +90,15 @@ fp8d_status fp8d_alloc(fp8d_client *client, fp8d_place place, size_t bytes, void
   *data = NULL;
   if (bytes > (size_t)FP8_MAX_ELEMENTS) return fp8_fail_memory(error);
   const size_t rounded = bytes ? (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
-  client_waiter waiter;
-  client_turn_take(client, &waiter, NULL, NULL);
+  client_queue_hold(&client->queue);
   const fp8d_status status = allocate(client, place, rounded, data, error);
-  client_turn_end(client, &waiter);
+  client_queue_leave(&client->queue);
   return status;
 }
 
 void fp8d_free(fp8d_client *client, void *data) {
   if (!data || client_check(client, NULL) != FP8D_OK) return;
-  client_waiter waiter;
-  client_turn_take(client, &waiter, NULL, NULL);
+  client_queue_hold(&client->queue);
   const allocation key = {.data = data};
   allocation **found = tfind(&key, &client->allocations, compare_addresses);
   if (found) {
@@ -107,7 +106,7 @@ void fp8d_free(fp8d_client *client, void *data) {
     tdelete(&key, &client->allocations, compare_addresses);
     release(made);
   }
-  client_turn_end(client, &waiter);
+  client_queue_leave(&client->queue);
 }
 
 void client_free_allocations(fp8d_client *client) { tdestroy(client->allocations, release); }
@@ -116,18 +115,17 @@ fp8d_status fp8d_register(fp8d_client *client, void *device_data, fp8d_error *er
   fp8d_error unwanted;
   if (!error) error = &unwanted;
   FP8_TRY(client_check(client, error));
-  if (!client->transport->methods->hold_device) return FP8D_OK;
-  client_waiter waiter;
-  client_turn_take(client, &waiter, NULL, NULL);
-  const fp8d_status status = client_device_register(client->transport, device_data, error);
-  client_turn_end(client, &waiter);
+  if (!client->queue.transport->methods->hold_device) return FP8D_OK;
+  client_queue_hold(&client->queue);
+  const fp8d_status status = client_device_register(client->queue.transport, device_data, error);
+  client_queue_leave(&client->queue);
   return status;
 }
 
 void fp8d_unregister(fp8d_client *client, void *device_data) {
-  if (client_check(client, NULL) != FP8D_OK || !client->transport->methods->release_device) return;
-  client_waiter waiter;
-  client_turn_take(client, &waiter, NULL, NULL);
-  client->transport->methods->release_device(client->transport, device_data);
-  client_turn_end(client, &waiter);
+  if (client_check(client, NULL) != FP8D_OK || !client->queue.transport->methods->release_device)
+    return;
+  client_queue_hold(&client->queue);
+  client->queue.transport->methods->release_device(client->queue.transport, device_data);
+  client_queue_leave(&client->queue);
 }

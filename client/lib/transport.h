@@ -1,6 +1,8 @@
-/* How a client reaches an engine. The client lets one thread into a transport at a time, so a
- * transport blocks and needs no lock. */
+/* How a client reaches an engine. A transport starts calls and completes them, with several in
+ * flight. The client lets one thread into it at a time, so it needs no lock. */
 #pragma once
+
+#include <stdatomic.h>
 
 #include "core/clock.h"
 #include "core/validate.h"
@@ -10,23 +12,42 @@ typedef struct client_call {
   const fp8d_op *ops;
   size_t count;
   fp8_batch_summary summary;
+  /* If it is a run of a plan: where the transport may keep something, which starts as NULL. */
+  void **kept;
+  bool has_new_scalars; /* they may differ from those of the plan's first run */
+  fp8_arena *arena;     /* lasts as long as the call */
+  uint64_t id;          /* not 0, and no other call of the client has it */
   int64_t deadline_ns;
   void *stream;
+  const atomic_bool *cancelled; /* may be NULL, like the next */
   int (*interrupted)(void *context);
   void *context;
-  char *report; /* set by the transport, from malloc */
+  bool is_blocking; /* its thread keeps the transport until it is done */
+
+  /* The transport sets the rest. */
+  void *state;
+  bool needs_attention; /* it would stall if nobody called `advance` */
+  bool is_done;
+  fp8d_place ran_on;
+  char *report;     /* from malloc */
+  fp8d_error error; /* error.status is the result */
 } client_call;
 
-/* A transport that waits asks client_call_check at least this often. */
+/* Whoever waits asks client_call_check at least this often. */
 #define CLIENT_CHECK_INTERVAL_MS 10
 
-/* FP8D_DEADLINE or FP8D_CANCELLED, if the call should stop. */
-static inline fp8d_status client_call_check(const client_call *call, fp8d_error *error) {
+/* FP8D_DEADLINE or FP8D_CANCELLED, if the call should stop. This form leaves out `interrupted`. */
+static inline fp8d_status client_call_check_quickly(const client_call *call, fp8d_error *error) {
   if (call->deadline_ns && fp8_now_ns() >= call->deadline_ns)
-    return fp8_fail(error, FP8D_DEADLINE, "the deadline passed");
-  if (call->interrupted && call->interrupted(call->context))
-    return fp8_fail(error, FP8D_CANCELLED, "the call was cancelled");
+    return fp8_fail_stopped(error, FP8D_DEADLINE);
+  if (call->cancelled && *call->cancelled) return fp8_fail_stopped(error, FP8D_CANCELLED);
   return FP8D_OK;
+}
+
+static inline fp8d_status client_call_check(const client_call *call, fp8d_error *error) {
+  const bool is_interrupted = call->interrupted && call->interrupted(call->context);
+  FP8_TRY(client_call_check_quickly(call, error));
+  return is_interrupted ? fp8_fail_stopped(error, FP8D_CANCELLED) : FP8D_OK;
 }
 
 typedef struct client_transport client_transport;
@@ -34,7 +55,19 @@ struct client_device_hold;
 
 /* `error` is never NULL. */
 typedef struct client_transport_methods {
-  fp8d_status (*run)(client_transport *transport, client_call *call, fp8d_error *error);
+  /* Starts a call, which takes effect after all earlier ones, and may end it at once. Returns false
+   * if it cannot start yet: while it depends on one in flight, or if it would have to wait, as for
+   * a new connection, and `may_wait` is not set. */
+  bool (*start)(client_transport *transport, client_call *call, bool may_wait);
+  /* Moves the calls in flight on, and waits at most that long for one to do so. */
+  void (*advance)(client_transport *transport, int64_t wait_ms);
+  /* Asks a call in flight to stop, for the reason `why`. It is called once at most. */
+  void (*stop)(client_transport *transport, client_call *call, fp8d_status why);
+
+  /* The rest may block, and is called with no call in flight. */
+
+  /* Frees what it kept of a plan. */
+  void (*forget)(client_transport *transport, void *kept);
   /* Zeroed host memory that the other side can reach. NULL if private memory is as good. */
   fp8d_status (*alloc)(client_transport *transport, size_t bytes, void **data, fp8d_error *error);
   void (*free)(client_transport *transport, void *data, size_t bytes);
@@ -42,7 +75,7 @@ typedef struct client_transport_methods {
   void (*pin)(client_transport *transport, void *data, size_t bytes);
   void (*unpin)(client_transport *transport, void *data);
   /* Zeroed device memory, of an engine in this process. A transport with it takes any device
-   * tensor; for the others, client/lib/device_calls.h comes first. */
+   * tensor; for the others, remote/device_calls.h comes first. */
   fp8d_status (*alloc_device)(client_transport *transport, size_t bytes, void **data,
                               fp8d_error *error);
   void (*free_device)(client_transport *transport, void *data, size_t bytes);

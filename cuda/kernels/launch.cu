@@ -10,7 +10,7 @@ struct Kernel {
   const char *name;
 };
 
-#define KERNEL(NAME, name) {kernel_##name, #name},
+#define KERNEL(NAME, name) {run_##name, #name},
 const Kernel passes[] = {KERNEL_PASSES(KERNEL)};
 const Kernel adders[] = {KERNEL(, add_sums) KERNEL(, add_stats)};
 

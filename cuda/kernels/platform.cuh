@@ -45,10 +45,10 @@ static inline int start_kernel(void (*kernel)(kernel_work), const char *, unsign
 /* `resident` blocks must fit one multiprocessor, which bounds a thread's registers. */
 #define KERNEL_KERNEL(name, resident)                                                              \
   __global__ void __launch_bounds__(KERNEL_THREADS, resident)                                      \
-      kernel_##name(const __grid_constant__ kernel_work work)
+      run_##name(const __grid_constant__ kernel_work work)
 
 #define KERNEL_DECLARE_KERNEL(NAME, name)                                                          \
-  __global__ void kernel_##name(const __grid_constant__ kernel_work work);
+  __global__ void run_##name(const __grid_constant__ kernel_work work);
 KERNEL_PASSES(KERNEL_DECLARE_KERNEL)
 KERNEL_DECLARE_KERNEL(, add_sums)
 KERNEL_DECLARE_KERNEL(, add_stats)

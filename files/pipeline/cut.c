@@ -1,6 +1,7 @@
 /* A window is whole rows or a part of one row, so its scales are one short run. Where a scale
  * depends on more than a buffer holds, the tensor is taken in sections (a band of tiles, or a strip
  * of a very wide band), each in two passes. */
+#include "core/slicer.h"
 #include "files/pipeline/window.h"
 
 static bool has_values(const pipeline_source *source) {
@@ -156,11 +157,8 @@ static int64_t window_end(const pipeline_window_cursor *c, int64_t stop) {
   const bool in_one_row = cols > c->longest || c->position % cols != 0;
   if (in_one_row) stop = fp8_min(stop, (c->position / cols + 1) * cols);
   if (stop - c->position <= c->longest) return stop;
-  const bool whole_tiles = c->step == PIPELINE_STEP_QUANTIZE;
-  int64_t end = fp8_grain_end(&c->grid, whole_tiles, c->position);
-  for (int64_t next;
-       (next = fp8_grain_end(&c->grid, whole_tiles, end)) - c->position <= c->longest;)
-    end = next;
+  const int64_t end = fp8_slice_end(&c->grid, c->step == PIPELINE_STEP_QUANTIZE,
+                                    (fp8_range){c->position, stop - c->position}, c->longest);
   return in_one_row ? end : end - end % cols;
 }
 

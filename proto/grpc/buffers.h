@@ -24,7 +24,7 @@ grpc_byte_buffer *rpc_buffer_with_bytes(const ProtobufCMessage *message, proto_c
 
 /* Whether the message is just one field of that number, and the size of its content. */
 bool rpc_buffer_is_field(const grpc_byte_buffer *buffer, uint8_t number, size_t *size);
-enum { RPC_FIELD_CHUNK = 2, RPC_FIELD_CANCEL = 3 };
+enum { RPC_FIELD_CHUNK = 2, RPC_FIELD_CANCEL = 3, RPC_FIELD_CANCEL_BATCH = 7 };
 
 /* Writes the last `size` bytes of the message. */
 void rpc_buffer_copy_tail(const grpc_byte_buffer *buffer, size_t size, proto_cursor *to);

@@ -3,11 +3,12 @@
 #include "proto/envelope.h"
 #include "server/grpc/request.h"
 
-enum { MAX_REQUESTS = 16 };
+enum { MAX_REQUESTS = 16, LONGEST_ID = 11 /* bytes of a BatchId */ };
 
 typedef struct link_call {
   server_rpc rpc;
   server_session session;
+  server_plans plans;
   server_request *first, *last;
   size_t count;
   uint64_t owed;  /* input bytes that the newest batch announced and has not sent */
@@ -45,11 +46,23 @@ static void take_chunk(link_call *self, const grpc_byte_buffer *message, size_t 
 }
 
 static void take_batch(link_call *self, grpc_byte_buffer *message) {
-  server_request *request = server_request_begin(&self->rpc, &self->session, message, false);
+  server_request *request = server_request_begin(&self->rpc, &self->session, &self->plans, message);
   if (!request) return stop_reading(self, FP8D_NO_MEMORY, "out of memory");
   *(self->last ? &self->last->next : &self->first) = request;
   self->last = request;
   self->count++;
+}
+
+static void cancel_by_id(link_call *self, const grpc_byte_buffer *message) {
+  fp8_arena arena = {0};
+  const Fp8d__V1__Request *parsed = NULL;
+  if (rpc_buffer_unpack(message, &fp8d__v1__request__descriptor, &arena, &parsed, NULL) != FP8D_OK)
+    stop_reading(self, FP8D_INVALID, "a cancel_batch cannot be read");
+  else
+    for (server_request *request = self->first; request; request = request->next)
+      if (request->batch->id == parsed->cancel_batch->id)
+        request->cancel_due = request->tells_withdrawal = true;
+  fp8_arena_free(&arena);
 }
 
 static void take_message(link_call *self, grpc_byte_buffer *message) {
@@ -59,6 +72,8 @@ static void take_message(link_call *self, grpc_byte_buffer *message) {
   else if (rpc_buffer_is_field(message, RPC_FIELD_CANCEL, &size) && !size)
     for (server_request *request = self->first; request; request = request->next)
       request->cancel_due = true;
+  else if (rpc_buffer_is_field(message, RPC_FIELD_CANCEL_BATCH, &size) && size <= LONGEST_ID)
+    cancel_by_id(self, message);
   else if (self->owed)
     stop_reading(self, FP8D_INVALID, "a request came before all bytes that `streamed` announced");
   else
@@ -107,8 +122,21 @@ static grpc_byte_buffer *result_of(server_batch *batch) {
   return rpc_buffer_of(&response.base);
 }
 
+/* Returns false if none is due. */
+static bool write_withdrawal(link_call *self) {
+  server_request *request = self->first;
+  while (request && !request->withdrawal_due) request = request->next;
+  if (!request) return false;
+  request->withdrawal_due = false;
+  proto_cancel notice;
+  proto_cancel_init(&notice, request->batch->id);
+  server_rpc_write(&self->rpc, rpc_buffer_of(&notice.response.base), false);
+  return true;
+}
+
 static void write_next(link_call *self) {
   server_rpc *rpc = &self->rpc;
+  if (write_withdrawal(self)) return;
   server_request *request = self->first;
   while (request && request->stage == SERVER_ANSWERED) request = request->next;
   if (!request && self->closing) {
@@ -152,7 +180,11 @@ static void advance_link(server_rpc *rpc) {
   rpc->has_work = self->first != NULL;
 }
 
-static void release_link(server_rpc *rpc) { server_session_close(&((link_call *)rpc)->session); }
+static void release_link(server_rpc *rpc) {
+  link_call *self = (link_call *)rpc;
+  server_plans_clear(&self->plans);
+  server_session_close(&self->session);
+}
 
 const server_method server_method_link = {"/" RPC_SERVICE "/Link", sizeof(link_call),
                                           .begin = begin_link, .advance = advance_link,

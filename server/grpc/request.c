@@ -27,7 +27,8 @@ static fp8d_status unpack(server_request *request, const Fp8d__V1__Batch **messa
   }
   FP8_TRY(proto_message_check(&parsed->base, error));
   if (*message) return FP8D_OK;
-  if (parsed->body_case >= FP8D__V1__REQUEST__BODY_ADD_REGION)
+  if (parsed->body_case >= FP8D__V1__REQUEST__BODY_ADD_REGION &&
+      parsed->body_case <= FP8D__V1__REQUEST__BODY_ADD_DEVICE_REGION)
     return fp8_fail(error, FP8D_UNSUPPORTED, "only the local socket has regions");
   return fp8_fail(error, FP8D_INVALID, "the request must hold exactly one batch, chunk or cancel");
 }
@@ -74,8 +75,8 @@ static void put_aside(server_request *request, void (*on_pool)(server_work *work
   server_service_post(request->batch->session->service, &request->work);
 }
 
-server_request *server_request_begin(server_rpc *rpc, server_session *session,
-                                     grpc_byte_buffer *message, bool unary) {
+server_request *server_request_begin(server_rpc *rpc, server_session *session, server_plans *plans,
+                                     grpc_byte_buffer *message) {
   server_request *request = calloc(1, sizeof *request);
   server_batch *batch = request ? server_batch_new(session) : NULL;
   if (!batch) {
@@ -83,10 +84,11 @@ server_request *server_request_begin(server_rpc *rpc, server_session *session,
     grpc_byte_buffer_destroy(message);
     return NULL;
   }
-  *request = (server_request){.batch = batch, .unary = unary, .wake = {rpc}, .message = message};
+  *request = (server_request){.batch = batch, .unary = !plans, .wake = {rpc}, .message = message};
   request->slow = rpc_buffer_size(message) > SERVER_QUICK_MESSAGE;
   batch->done = wake_after_batch;
   batch->context = request;
+  batch->plans = plans;
   if (request->slow)
     put_aside(request, take_message_aside);
   else
@@ -115,7 +117,8 @@ static void advance_filling(server_request *request) {
 
 static void advance_running(server_request *request) {
   if (!request->in_engine) server_rpc_forget(&request->end);
-  if (request->end.pending && request->cancel_due) server_batch_cancel(request->batch);
+  if (request->end.pending && request->cancel_due && server_batch_cancel(request->batch))
+    request->withdrawal_due = request->tells_withdrawal;
   request->cancel_due = false;
   if (!request->end.pending) request->stage = SERVER_ENDED;
 }

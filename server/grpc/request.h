@@ -16,7 +16,9 @@ typedef enum server_stage {
 typedef struct server_request {
   struct server_request *next;
   server_stage stage;
-  bool cancel_due; /* stop it at the next advance, unless it has begun to change state */
+  bool cancel_due;       /* stop it at the next advance, unless it has begun to change state */
+  bool tells_withdrawal; /* the client has cancelled it by its id */
+  bool withdrawal_due;   /* and is now to hear that it will not run */
   rpc_loans loans;
   server_tag wake, end; /* pending while a work item, or the engine, has the batch */
 
@@ -30,9 +32,10 @@ typedef struct server_request {
   server_work work;
 } server_request;
 
-/* Takes a Batch if `unary`, else a Request. NULL if memory runs out. */
-server_request *server_request_begin(server_rpc *rpc, server_session *session,
-                                     grpc_byte_buffer *message, bool unary);
+/* Takes a Request of a link that has `plans`, or else the Batch of a unary call. NULL if memory
+ * runs out. */
+server_request *server_request_begin(server_rpc *rpc, server_session *session, server_plans *plans,
+                                     grpc_byte_buffer *message);
 
 /* Moves it on as far as it can go without the client, at most to SERVER_ENDED. */
 void server_request_advance(server_request *request);

@@ -16,7 +16,7 @@ static void take_batch(run_call *self) {
   server_rpc *rpc = &self->rpc;
   grpc_byte_buffer *message = server_rpc_request(rpc);
   if (!message) return;
-  self->request = server_request_begin(rpc, &self->session, message, true);
+  self->request = server_request_begin(rpc, &self->session, NULL, message);
   if (!self->request) server_rpc_refuse(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED, "out of memory");
 }
 

@@ -74,6 +74,7 @@ static void make_amax_tasks(int64_t columns, void *amaxes, int32_t *flag) {
   for (int i = 0; i < TENSORS; i++) {
     tasks[i] = (fp8_task){.op = &amax_op,
                           .range = {0, LENGTH},
+                          .traffic = sizeof(float),
                           .grid = {LENGTH / columns, columns, LENGTH / columns, 1, 1, columns},
                           .data = {[FP8_X] = values[i], [FP8_AMAX] = amaxes, [FP8_FLAG] = flag},
                           .dtype = {[FP8_X] = FP8D_F32, [FP8_AMAX] = FP8D_F32}};

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-void fp8_add_kernels_emulated(cpu_kernels *table);
+void cpu_add_kernels_emulated(cpu_kernels *table);
 
 static cpu_tuning tiers[4];
 static int found;
@@ -21,7 +21,7 @@ static void find_tiers(void) {
 #ifdef FP8_HAVE_EMULATED_TIER
   tiers[found] = tiers[0];
   tiers[found].tier = "emulated";
-  tiers[found++].add_kernels = fp8_add_kernels_emulated;
+  tiers[found++].add_kernels = cpu_add_kernels_emulated;
 #else
   test_skip("emulated avx512", "SIMDe is not installed");
 #endif

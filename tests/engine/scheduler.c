@@ -34,6 +34,13 @@ static fp8d_status gated_launch(fp8_backend *backend, int lane, const fp8_task *
   return real->launch(backend, lane, tasks, count, error);
 }
 
+/* As memory that another tenant has just freed. The system's own would mostly be zeros. */
+static fp8d_status dirty_alloc(fp8_backend *backend, size_t bytes, void **data, fp8d_error *error) {
+  FP8_TRY(real->alloc(backend, bytes, data, error));
+  memset(*data, 0xAB, bytes);
+  return FP8D_OK;
+}
+
 static void open_engine(void) {
   static fp8_backend_methods gated;
   engine_options options = {.device = "cpu", .resident_limit = 1 << 20, .scratch_limit = 1 << 20};
@@ -41,6 +48,7 @@ static void open_engine(void) {
   real = options.cpu->methods;
   gated = *real;
   gated.launch = gated_launch;
+  gated.alloc = dirty_alloc;
   options.cpu->methods = &gated;
   options.cpu->round_bytes = 8 << 20;
   sem_init(&arrived, 0, 0);
@@ -157,8 +165,8 @@ START_TEST(cancelling_stops_all_but_a_change_that_has_begun) {
   submit(&queued);
   late.job.deadline_ns = fp8_now_ns();
   engine_job_submit(queued.link, &late.job);
-  engine_job_cancel(running.link, &running.job);
-  engine_job_cancel(queued.link, &queued.job);
+  engine_job_stop(running.link, &running.job, FP8D_CANCELLED);
+  engine_job_stop(queued.link, &queued.job, FP8D_CANCELLED);
   let_all_end(3);
   ck_assert(in_place || running.job.error.outcome == FP8D_OUTCOME_UNKNOWN);
   ck_assert(queued.job.error.outcome == FP8D_NOT_RUN && late.job.error.outcome == FP8D_NOT_RUN);

@@ -3,14 +3,15 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "client/lib/pieces.h"
+#include "client/lib/remote/device_staging.h"
+#include "client/lib/remote/remote.h"
 #include "tests/support/test.h"
 
 /* Runs each batch on the bytes that its inputs had when it was sent, as a real link does. */
 typedef struct test_wire {
   fp8d_client *client;
   fp8_arena arena;
-  fp8d_op *copies[CLIENT_MAX_DEPTH];
+  fp8d_op *copies[CLIENT_WINDOW];
   int sent, received, most_in_flight, fail_at, cancel_at, rounding;
   int64_t largest;
 } test_wire;
@@ -33,27 +34,34 @@ static void copy_data(const fp8d_op *own, const fp8d_op *copy, bool back) {
   }
 }
 
-static fp8d_status send_batch(void *context, client_call *batch, fp8d_error *error) {
-  (void)context, (void)error;
-  fp8d_op *copy = fp8_ops_copy(batch->ops, batch->count, &wire.arena);
-  copy_data(batch->ops, copy, false);
-  wire.copies[wire.sent++ % CLIENT_MAX_DEPTH] = copy;
+static bool is_connected(client_remote *remote) { return remote != NULL; }
+
+static fp8d_status prepare(client_remote *remote, client_batch *batch, fp8d_error *error) {
+  (void)remote;
+  ck_assert(batch->is_piece);
+  fp8_batch_summary summary;
+  FP8_TRY(fp8_batch_check(&batch->piece.op, 1, &summary, error));
+  fp8d_op *copy = fp8_ops_copy(&batch->piece.op, 1, &wire.arena);
+  copy_data(&batch->piece.op, copy, false);
+  wire.copies[wire.sent++ % CLIENT_WINDOW] = copy;
   wire.most_in_flight = (int)fp8_max(wire.most_in_flight, wire.sent - wire.received);
-  wire.largest = fp8_max(wire.largest, batch->summary.bytes[FP8D_HOST]);
+  wire.largest = fp8_max(wire.largest, summary.bytes[FP8D_HOST]);
   return FP8D_OK;
 }
 
-static fp8d_status receive_batch(void *context, client_call *batch, fp8d_error *error) {
-  (void)context;
-  const fp8d_op *copy = wire.copies[wire.received++ % CLIENT_MAX_DEPTH];
+static void send_all(client_remote *remote) { remote->window.sent = remote->window.queued; }
+
+static void answer_one(client_remote *remote, int64_t wait_ms) {
+  (void)wait_ms;
+  client_batch *batch = client_batch_at(&remote->window, remote->window.answered++);
+  const fp8d_op *copy = wire.copies[wire.received++ % CLIENT_WINDOW];
   if (wire.fail_at && wire.received >= wire.fail_at)
-    return fp8_fail(error, FP8D_LIMIT, "piece %d was refused", wire.received);
+    return fp8_error_set(&batch->error, FP8D_LIMIT, "piece %d was refused", wire.received);
   ck_assert_int_eq(fegetround(), wire.rounding);
   fesetround(FE_TONEAREST);
-  FP8_TRY(fp8d_run(wire.client, copy, batch->count, NULL, error));
+  ASSERT_OK(fp8d_run(wire.client, copy, 1, NULL, &test_error));
   fesetround(wire.rounding);
-  copy_data(batch->ops, copy, true);
-  return FP8D_OK;
+  copy_data(&batch->piece.op, copy, true);
 }
 
 static int interrupted(void *context) {
@@ -62,11 +70,15 @@ static int interrupted(void *context) {
 }
 
 static fp8d_status run_in_pieces(const fp8d_op *ops, size_t count, int64_t piece_bytes) {
-  const client_wire link = {send_batch, receive_batch, NULL, piece_bytes, 4};
-  client_call call = {.ops = ops, .count = count, .interrupted = interrupted};
+  static const client_transport_methods methods = {CLIENT_REMOTE_METHODS};
+  const client_wire link = {is_connected,          .prepare = prepare,         .send = send_all,
+                            .receive = answer_one, .piece_bytes = piece_bytes, .pieces = 4};
+  client_remote remote = {{&methods}, &link};
+  client_call call = {.ops = ops, .count = count, .id = 1, .interrupted = interrupted};
   ASSERT_OK(fp8_batch_check(ops, count, &call.summary, &test_error));
   fesetround(wire.rounding);
-  const fp8d_status status = client_run_in_pieces(&link, &call, &test_error);
+  const fp8d_status status = client_run_to_end(&remote.transport, &call, &test_error);
+  client_remote_destroy(&remote);
   ck_assert_int_eq(wire.sent, wire.received);
   return status;
 }

@@ -1,7 +1,7 @@
 # The daemon with a pretend GPU that SIGUSR1 takes away.
 add_executable(fp8d_faulty faulty_daemon.c ${PROJECT_SOURCE_DIR}/server/main.c)
 target_link_libraries(fp8d_faulty PRIVATE fp8_server_grpc fp8_server)
-target_link_options(fp8d_faulty PRIVATE LINKER:--wrap=fp8_engine_open,--wrap=fp8_engine_gpu)
+target_link_options(fp8d_faulty PRIVATE LINKER:--wrap=engine_open,--wrap=engine_gpu)
 set_target_properties(fp8d_faulty PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 fp8d_test(local_conformance SOURCES conformance.c USES fp8_client fp8_conformance)

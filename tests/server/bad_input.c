@@ -139,14 +139,14 @@ START_TEST(a_region_outlasts_the_batches_sent_before_its_release) {
   ck_assert_int_eq(pwrite(fd, "last", 4, HALF - 4), 4);
   Fp8d__V1__Batch *batch = raw_copy(HALF);
   ASSERT_OK(raw_add_region(raw, fd, 0, 2 * HALF, &batch->region));
-  ck_assert_uint_eq(batch->region, 1);
+  ck_assert_uint_eq(batch->region, 0x11);
   uint8_t *frame;
   const size_t size = raw_frame(raw, batch, &frame);
   for (int i = 0; i < EARLY; i++) raw_write(raw, frame, size);
-  raw_write(raw, "FP8\1\4\0\0\0\x2A\2\x08\1", 12);
+  raw_write(raw, "FP8\1\4\0\0\0\x2A\2\x08\x11", 12);
   raw_write(raw, frame, size);
   for (int i = 0; i <= EARLY; i++) ASSERT_OK(raw_read(raw));
-  ASSERT_FAILS(raw_read(raw), FP8D_NOT_FOUND, "no region 1");
+  ASSERT_FAILS(raw_read(raw), FP8D_NOT_FOUND, "no region 17");
   char last[4];
   ck_assert_int_eq(pread(fd, last, 4, 2 * HALF - 4), 4);
   ck_assert_mem_eq(last, "last", 4);

@@ -47,7 +47,7 @@ START_TEST(a_client_outlives_its_daemon_and_repeats_nothing) {
     ASSERT_OK(copy_bytes(client, batch->to.data, batch->from.data, 1 << 20));
     ck_assert_int_eq(*(char *)batch->to.data, round);
     ck_assert_double_eq(test_daemon_metric(&server, "fp8d_operations_total{kind=\"copy\"}"), 1);
-    ck_assert_double_eq(test_daemon_metric(&server, "fp8d_regions"), 5);
+    ck_assert_double_eq(test_daemon_metric(&server, "fp8d_regions"), 4);
     assert_serves(client);
   }
   fp8d_close(client);

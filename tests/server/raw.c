@@ -37,8 +37,8 @@ bool raw_write(client_local_link *link, const void *bytes, size_t size) {
 }
 
 fp8d_status raw_read(client_local_link *link) {
-  link->unanswered = 1;
-  return client_local_link_receive(link, &unhurried, NULL, &test_error);
+  const Fp8d__V1__Result *result;
+  return client_local_link_await(link, &unhurried, &result, &test_error);
 }
 
 void raw_await_close(client_local_link *link) {

@@ -5,23 +5,27 @@
 #include "cuda/gpu.h"
 #include "engine/engine.h"
 
+/* Each call in flight is looked at in every step, so there are not too many. */
+enum { MAX_IN_FLIGHT = 64 };
+
+typedef struct flight {
+  engine_job job;
+  client_call *call;
+  cuda_event *event; /* the work on the caller's stream that it waits for, or NULL */
+} flight;
+
 typedef struct embedded {
   client_transport transport;
   engine_instance *engine;
   engine_link *link;
-  const client_call *call; /* the one in flight, */
-  cuda_event *event;       /* and what it waits for */
+  flight *flights[MAX_IN_FLIGHT]; /* oldest first */
+  size_t flight_count;
 } embedded;
 
 static bool is_ready(engine_job *job) {
   bool done = false;
-  const embedded *self = job->context;
-  return cuda_event_poll(self->event, &done, &job->error) != FP8D_OK || done;
-}
-
-static bool is_interrupted(engine_job *job) {
-  const client_call *call = ((embedded *)job->context)->call;
-  return call->interrupted(call->context);
+  const flight *own = job->context;
+  return cuda_event_poll(own->event, &done, &job->error) != FP8D_OK || done;
 }
 
 static const void *first_device_pointer(const client_call *call) {
@@ -36,28 +40,68 @@ static const void *first_device_pointer(const client_call *call) {
   return NULL;
 }
 
-static fp8d_status run(client_transport *transport, client_call *call, fp8d_error *error) {
-  embedded *self = (embedded *)transport;
+static fp8d_status prepare(const embedded *self, client_call *call, fp8d_error *error) {
+  flight *own = call->state = fp8_arena_alloc(call->arena, 1, sizeof *own);
+  if (call->kept && !*call->kept) *call->kept = engine_plan_new();
+  if (!own || (call->kept && !*call->kept)) return fp8_fail_memory(error);
+  *own = (flight){.job = {.ops = call->ops,
+                          .count = call->count,
+                          .summary = &call->summary,
+                          .plan = call->kept ? *call->kept : NULL,
+                          .deadline_ns = call->deadline_ns,
+                          .is_attended = call->is_blocking,
+                          .context = own},
+                  .call = call};
   fp8_backend *gpu = engine_gpu(self->engine);
   const void *device_data =
       gpu && call->summary.has[FP8D_DEVICE] ? first_device_pointer(call) : NULL;
-  if (device_data) {
-    FP8_TRY(cuda_check_tensors(gpu, call->ops, call->count, error));
-    FP8_TRY(cuda_event_record(gpu, device_data, call->stream, &self->event, error));
-  }
-  self->call = call;
-  engine_job job = {.ops = call->ops,
-                    .count = call->count,
-                    .summary = &call->summary,
-                    .deadline_ns = call->deadline_ns,
-                    .ready = device_data ? is_ready : NULL,
-                    .interrupted = call->interrupted ? is_interrupted : NULL,
-                    .context = self};
-  const fp8d_status status = engine_job_run(self->link, &job);
-  if (device_data) cuda_event_free(self->event);
-  if (status) *error = job.error;
-  call->report = job.report;
-  return status;
+  if (!device_data) return FP8D_OK;
+  own->job.ready = is_ready;
+  FP8_TRY(cuda_check_tensors(gpu, call->ops, call->count, error));
+  return cuda_event_record(gpu, device_data, call->stream, &own->event, error);
+}
+
+static void complete(embedded *self, const flight *own) {
+  size_t index = 0;
+  while (self->flights[index] != own) index++;
+  for (self->flight_count--; index < self->flight_count; index++)
+    self->flights[index] = self->flights[index + 1];
+  if (own->event) cuda_event_free(own->event);
+  client_call *call = own->call;
+  if (own->job.error.status) call->error = own->job.error;
+  call->report = own->job.report;
+  call->ran_on = own->job.ran_on;
+  call->is_done = true;
+}
+
+static void advance(client_transport *transport, int64_t wait_ms) {
+  embedded *self = (embedded *)transport;
+  for (; self->flight_count && engine_job_wait(self->link, &self->flights[0]->job, wait_ms);
+       wait_ms = 0)
+    complete(self, self->flights[0]);
+}
+
+static bool start(client_transport *transport, client_call *call, bool may_wait) {
+  (void)may_wait;
+  embedded *self = (embedded *)transport;
+  if (self->flight_count == MAX_IN_FLIGHT) return false;
+  call->is_done = prepare(self, call, &call->error) != FP8D_OK;
+  if (call->is_done) return true;
+  flight *own = self->flights[self->flight_count++] = call->state;
+  engine_job_submit(self->link, &own->job);
+  if (own->job.queued.finished) complete(self, own);
+  return true;
+}
+
+static void stop(client_transport *transport, client_call *call, fp8d_status why) {
+  embedded *self = (embedded *)transport;
+  flight *own = call->state;
+  if (engine_job_stop(self->link, &own->job, why)) complete(self, own);
+}
+
+static void forget(client_transport *transport, void *kept) {
+  (void)transport;
+  engine_plan_free(kept);
 }
 
 static void free_device(client_transport *transport, void *data, size_t bytes) {
@@ -99,7 +143,10 @@ static void close_embedded(client_transport *transport) {
 
 fp8d_status client_embedded_open(const fp8d_connect_options *options, client_transport **transport,
                                  fp8d_error *error) {
-  static const client_transport_methods methods = {.run = run,
+  static const client_transport_methods methods = {.start = start,
+                                                   .advance = advance,
+                                                   .stop = stop,
+                                                   .forget = forget,
                                                    .alloc_device = alloc_device,
                                                    .free_device = free_device,
                                                    .pin = pin,

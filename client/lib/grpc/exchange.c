@@ -1,51 +1,69 @@
 #include "client/lib/grpc/exchange.h"
 
-#include "proto/envelope.h"
-
 /* How long a call that is to stop waits for the daemon to say what became of it. */
 #define GRACE_NS ((int64_t)500 * 1000 * 1000)
 enum { FRAMING_BYTES = 16 };
 
-static client_flight *flight_at(client_exchange *exchange, size_t number) {
-  return &exchange->flights[number % CLIENT_MAX_DEPTH];
-}
+typedef struct flight {
+  grpc_byte_buffer *announcement; /* the Batch message, until it goes out */
+  proto_cursor inputs, outputs;
+  bool has_result;
+} flight;
 
-/* Closes the stream and fails the unanswered batches. One that was not sent whole cannot have run.
- */
-static void abandon(client_exchange *exchange, const fp8d_error *cause) {
+/* Closes the stream and fails the unanswered batches. */
+static void abandon(client_exchange *exchange, fp8d_error cause) {
+  client_window *window = exchange->window;
   client_stream_close(&exchange->stream);
-  for (; exchange->answered < exchange->queued; exchange->answered++) {
-    client_flight *flight = flight_at(exchange, exchange->answered);
-    flight->error = *cause;
-    if (exchange->answered >= exchange->sent) flight->error.outcome = FP8D_NOT_RUN;
-    if (flight->has_result) flight->error.outcome = FP8D_OUTCOME_UNKNOWN;
+  for (size_t number = window->answered; number < window->queued; number++) {
+    client_batch *batch = client_batch_at(window, number);
+    const flight *own = batch->state;
+    if (own->announcement) grpc_byte_buffer_destroy(own->announcement);
+    if (own->has_result) batch->error.outcome = FP8D_OUTCOME_UNKNOWN;
   }
-  exchange->sent = exchange->queued;
-  exchange->cancel_due = false;
+  client_window_fail(window, &cause);
 }
 
-static void send_cancel(client_exchange *exchange) {
-  client_stream_send(&exchange->stream, rpc_buffer_of(&proto_cancel_request()->base), false);
-  exchange->cancel_due = false;
+fp8d_status client_exchange_prepare(const client_exchange *exchange, client_batch *batch,
+                                    fp8d_error *error) {
+  const size_t max_message = exchange->stream.max_message;
+  flight *own = batch->state = fp8_arena_alloc(&batch->arena, 1, sizeof *own);
+  if (!own) return fp8_fail_memory(error);
+  *own = (flight){.inputs = proto_cursor_of(&batch->layout.inputs),
+                  .outputs = proto_cursor_of(&batch->layout.outputs)};
+  batch->streams_outputs = true;
+  const size_t size = protobuf_c_message_get_packed_size(&batch->message.base) + FRAMING_BYTES;
+  if (size > max_message)
+    return fp8_fail(error, FP8D_LIMIT,
+                    "describing the batch takes %zu bytes, past the daemon's limit of %zu bytes in "
+                    "a message (--max-message)",
+                    size, max_message);
+  FP8_TRY(proto_take_inline(&own->inputs, fp8_min(RPC_INLINE_BYTES, max_message - size),
+                            &batch->arena, &batch->message.data, error));
+  batch->message.streamed = own->inputs.left;
+  const Fp8d__V1__Request request = proto_batch_request(&batch->message);
+  own->announcement = rpc_buffer_of(&request.base);
+  return FP8D_OK;
 }
 
-static void send_next(client_exchange *exchange) {
+void client_exchange_send(client_exchange *exchange) {
   client_stream *stream = &exchange->stream;
+  client_window *window = exchange->window;
   if (stream->sending || !stream->running) return;
-  if (exchange->cancel_due) return send_cancel(exchange);
-  if (exchange->sent == exchange->queued) return;
-  client_flight *flight = flight_at(exchange, exchange->sent);
-  if (!flight->announced) {
-    const Fp8d__V1__Request request = proto_batch_request(&flight->message);
-    client_stream_send(stream, rpc_buffer_of(&request.base), flight->inputs.left > 0);
-    flight->announced = true;
+  proto_cancel cancel;
+  if (client_window_next_cancel(window, &cancel))
+    return client_stream_send(stream, rpc_buffer_of(&cancel.request.base), false);
+  if (window->sent == window->queued) return;
+  flight *own = client_batch_at(window, window->sent)->state;
+  if (own->announcement) {
+    client_stream_send(stream, own->announcement, own->inputs.left > 0);
+    own->announcement = NULL;
   } else {
     const int64_t room = fp8_max(1, (int64_t)stream->max_message - FRAMING_BYTES);
-    const size_t size = fp8_min(fp8_min(RPC_CHUNK_BYTES, room), flight->inputs.left);
-    client_stream_send(stream, rpc_buffer_with_bytes(NULL, &flight->inputs, size, &stream->loans),
+    const size_t size = fp8_min(fp8_min(RPC_CHUNK_BYTES, room), own->inputs.left);
+    client_stream_send(stream, rpc_buffer_with_bytes(NULL, &own->inputs, size, &stream->loans),
                        false);
   }
-  if (!flight->inputs.left) exchange->sent++;
+  if (!own->inputs.left) window->sent++;
 }
 
 static fp8d_status confused(const client_exchange *exchange, fp8d_error *error) {
@@ -53,42 +71,79 @@ static fp8d_status confused(const client_exchange *exchange, fp8d_error *error) 
                   exchange->stream.route->address);
 }
 
-static fp8d_status take_result(client_exchange *exchange, client_flight *flight,
-                               const grpc_byte_buffer *message, fp8d_error *error) {
+static fp8d_status take_response(client_exchange *exchange, client_batch *batch,
+                                 const grpc_byte_buffer *message, fp8d_error *error) {
+  client_window *window = exchange->window;
+  flight *own = batch->state;
   const Fp8d__V1__Response *response = NULL;
-  FP8_TRY(rpc_buffer_unpack(message, &fp8d__v1__response__descriptor, &flight->arena, &response,
-                            error));
-  if (response->body_case != FP8D__V1__RESPONSE__BODY_RESULT) return confused(exchange, error);
-  const Fp8d__V1__Result *result = response->result;
-  flight->has_result = true;
-  if (result->error) flight->outputs.left = 0;
-  if (result->data.len > flight->outputs.left ||
-      result->streamed != flight->outputs.left - result->data.len ||
-      (!result->error && exchange->answered == exchange->sent))
+  FP8_TRY(
+      rpc_buffer_unpack(message, &fp8d__v1__response__descriptor, &batch->arena, &response, error));
+  if (response->body_case == FP8D__V1__RESPONSE__BODY_WITHDRAWN) {
+    client_window_withdraw(window, response->withdrawn->id);
+    return FP8D_OK;
+  }
+  if (response->body_case != FP8D__V1__RESPONSE__BODY_RESULT || own->has_result)
     return confused(exchange, error);
-  proto_decode_result(result, &flight->batch->report, &flight->error);
-  proto_cursor_write(&flight->outputs, result->data.data, result->data.len);
+  const Fp8d__V1__Result *result = response->result;
+  own->has_result = true;
+  if (result->error) own->outputs.left = 0;
+  if (result->data.len > own->outputs.left ||
+      result->streamed != own->outputs.left - result->data.len ||
+      (!result->error && (window->answered == window->sent || !batch->call)))
+    return confused(exchange, error);
+  client_batch_take_result(batch, result);
+  proto_cursor_write(&own->outputs, result->data.data, result->data.len);
   return FP8D_OK;
+}
+
+/* A refusal can overtake its batch's last chunk, which still lies in the caller's memory. Returns
+ * false if gRPC does not let go of that in time. */
+static bool recall_loans(client_stream *stream) {
+  const int64_t give_up_ns = fp8_now_ns() + GRACE_NS;
+  while (atomic_load(&stream->loans) && fp8_now_ns() < give_up_ns) client_stream_wait(stream, 1);
+  return atomic_load(&stream->loans) == 0;
 }
 
 static fp8d_status take_message(client_exchange *exchange, const grpc_byte_buffer *message,
                                 fp8d_error *error) {
-  client_flight *flight = flight_at(exchange, exchange->answered);
+  client_window *window = exchange->window;
+  client_batch *batch = client_batch_at(window, window->answered);
+  flight *own = batch->state;
   size_t size = 0;
-  if (!flight->has_result)
-    FP8_TRY(take_result(exchange, flight, message, error));
-  else if (rpc_buffer_is_field(message, RPC_FIELD_CHUNK, &size) && size <= flight->outputs.left)
-    rpc_buffer_copy_tail(message, size, &flight->outputs);
+  if (own->has_result && rpc_buffer_is_field(message, RPC_FIELD_CHUNK, &size) &&
+      size <= own->outputs.left)
+    rpc_buffer_copy_tail(message, size, &own->outputs);
   else
-    return confused(exchange, error);
-  if (flight->outputs.left) return FP8D_OK;
+    FP8_TRY(take_response(exchange, batch, message, error));
+  if (!own->has_result || own->outputs.left) return FP8D_OK;
   /* A new connection is quicker than sending the rest of a refused batch. */
-  if (exchange->answered++ == exchange->sent) abandon(exchange, &flight->error);
+  const bool is_half_sent = window->answered++ == window->sent;
+  window->sent += is_half_sent;
+  if (is_half_sent || (batch->error.status && !recall_loans(&exchange->stream))) {
+    fp8d_error cause;
+    fp8_error_set(&cause, FP8D_UNAVAILABLE, "the link was closed after an earlier call failed");
+    cause.outcome = FP8D_OUTCOME_UNKNOWN;
+    abandon(exchange, cause);
+  }
   return FP8D_OK;
 }
 
-/* Does what is due, or else waits a little for the stream. */
-static void step(client_exchange *exchange) {
+/* Gives up on the oldest batch if it is to stop, and the daemon cannot or does not answer. */
+static void give_up_if_due(client_exchange *exchange) {
+  client_window *window = exchange->window;
+  const client_batch *batch = client_batch_at(window, window->answered);
+  const flight *own = batch->state;
+  /* Half of an update in place would be worse than a late one. */
+  if (!batch->stop || !batch->call || (own->has_result && batch->updates_in_place)) return;
+  if (window->answered < window->sent && fp8_now_ns() < batch->stopped_ns + GRACE_NS) return;
+  fp8d_error cause;
+  fp8_fail_stopped(&cause, batch->stop);
+  cause.outcome = FP8D_OUTCOME_UNKNOWN;
+  abandon(exchange, cause);
+}
+
+/* Does what is due, or else waits for the stream. Returns whether anything happened. */
+static bool step(client_exchange *exchange, int64_t wait_ms) {
   client_stream *stream = &exchange->stream;
   fp8d_error error;
   if (!stream->receiving && stream->message) {
@@ -96,87 +151,24 @@ static void step(client_exchange *exchange) {
     stream->message = NULL;
     const fp8d_status status = take_message(exchange, message, &error);
     grpc_byte_buffer_destroy(message);
-    if (status == FP8D_OK) return;
     error.outcome = FP8D_OUTCOME_UNKNOWN;
-    abandon(exchange, &error);
+    if (status != FP8D_OK) abandon(exchange, error);
   } else if (stream->exhausted && !stream->running) {
     client_stream_failure(stream, "lost the link to", &error);
-    abandon(exchange, &error);
+    abandon(exchange, error);
   } else {
     if (!stream->receiving && !stream->exhausted) client_stream_receive(stream);
-    send_next(exchange);
-    client_stream_wait(stream, CLIENT_CHECK_INTERVAL_MS);
+    client_exchange_send(exchange);
+    return client_stream_wait(stream, wait_ms);
   }
+  return true;
 }
 
-static fp8d_status encode(client_flight *flight, size_t max_message, fp8d_error *error) {
-  const client_call *batch = flight->batch;
-  FP8_TRY(
-      proto_layout_batch(batch->ops, batch->count, NULL, &flight->arena, &flight->layout, error));
-  FP8_TRY(proto_encode_batch(batch->ops, batch->count, NULL, &flight->layout, batch->deadline_ns,
-                             &flight->arena, &flight->message, error));
-  flight->inputs = proto_cursor_of(&flight->layout.inputs);
-  flight->outputs = proto_cursor_of(&flight->layout.outputs);
-  const size_t size = protobuf_c_message_get_packed_size(&flight->message.base) + FRAMING_BYTES;
-  if (size > max_message)
-    return fp8_fail(error, FP8D_LIMIT,
-                    "describing the batch takes %zu bytes, past the daemon's limit of %zu bytes in "
-                    "a message (--max-message)",
-                    size, max_message);
-  FP8_TRY(proto_take_inline(&flight->inputs, fp8_min(RPC_INLINE_BYTES, max_message - size),
-                            &flight->arena, &flight->message.data, error));
-  flight->message.streamed = flight->inputs.left;
-  return FP8D_OK;
-}
-
-fp8d_status client_exchange_send(void *context, client_call *batch, fp8d_error *error) {
-  client_exchange *exchange = context;
-  if (!exchange->stream.call) {
-    *error = flight_at(exchange, exchange->queued - 1)->error;
-    error->outcome = FP8D_NOT_RUN;
-    return error->status ? error->status : fp8_fail(error, FP8D_UNAVAILABLE, "the link broke");
-  }
-  client_flight *flight = flight_at(exchange, exchange->queued);
-  fp8_arena_reset(&flight->arena);
-  *flight = (client_flight){.arena = flight->arena, .batch = batch};
-  FP8_TRY(encode(flight, exchange->stream.max_message, error));
-  exchange->queued++;
-  send_next(exchange);
-  return FP8D_OK;
-}
-
-/* A refusal can overtake its batch's last chunk, which still lies in the caller's memory. */
-static void recall_loans(client_stream *stream) {
-  const int64_t give_up_ns = fp8_now_ns() + GRACE_NS;
-  while (atomic_load(&stream->loans) && fp8_now_ns() < give_up_ns) client_stream_wait(stream, 1);
-  if (atomic_load(&stream->loans)) client_stream_close(stream);
-}
-
-fp8d_status client_exchange_receive(void *context, client_call *batch, fp8d_error *error) {
-  client_exchange *exchange = context;
-  const client_flight *flight = flight_at(exchange, exchange->received);
-  fp8d_error stop = {0};
-  int64_t give_up_ns = 0;
-  while (exchange->answered == exchange->received) {
-    if (!stop.status && client_call_check(batch, &stop) != FP8D_OK) {
-      stop.outcome = FP8D_OUTCOME_UNKNOWN;
-      give_up_ns = fp8_now_ns() + (exchange->sent > exchange->received ? GRACE_NS : 0);
-      exchange->cancel_due = stop.status == FP8D_CANCELLED;
-    }
-    /* Half of an update in place would be worse than a late one. */
-    const bool updating = flight->has_result && batch->summary.in_place;
-    if (stop.status && !updating && fp8_now_ns() >= give_up_ns)
-      abandon(exchange, &stop);
-    else
-      step(exchange);
-  }
-  exchange->cancel_due = false;
-  if (++exchange->received == exchange->queued) recall_loans(&exchange->stream);
-  if (flight->error.status) *error = flight->error;
-  return flight->error.status;
-}
-
-void client_exchange_close(client_exchange *exchange) {
-  client_stream_close(&exchange->stream);
-  for (int i = 0; i < CLIENT_MAX_DEPTH; i++) fp8_arena_free(&exchange->flights[i].arena);
+void client_exchange_receive(client_exchange *exchange, int64_t wait_ms) {
+  const client_window *window = exchange->window;
+  const size_t answered = window->answered;
+  const int64_t until_ns = fp8_now_ns() + CLIENT_CHECK_INTERVAL_MS * 1000000LL;
+  while (window->answered == answered && fp8_now_ns() < until_ns && step(exchange, wait_ms))
+    wait_ms = 0;
+  if (window->answered < window->queued) give_up_if_due(exchange);
 }

@@ -11,11 +11,12 @@ static void start(client_stream *stream, const grpc_op *ops, size_t count, bool 
   if (!*flag) grpc_call_cancel(stream->call, NULL);
 }
 
-void client_stream_wait(client_stream *stream, int64_t ms) {
+bool client_stream_wait(client_stream *stream, int64_t ms) {
   const grpc_event event = grpc_completion_queue_next(stream->queue, rpc_after(ms), NULL);
-  if (event.type != GRPC_OP_COMPLETE) return;
+  if (event.type != GRPC_OP_COMPLETE) return false;
   *(bool *)event.tag = false;
   if (event.tag == &stream->receiving && !stream->message) stream->exhausted = true;
+  return true;
 }
 
 void client_stream_send(client_stream *stream, grpc_byte_buffer *message, bool more) {

@@ -51,8 +51,8 @@ bool client_stream_is_usable(client_stream *stream);
 /* Takes the message. With `more`, it may wait for the next one. */
 void client_stream_send(client_stream *stream, grpc_byte_buffer *message, bool more);
 void client_stream_receive(client_stream *stream);
-/* Waits until an operation ends, or for `ms` at most. */
-void client_stream_wait(client_stream *stream, int64_t ms);
+/* Waits until an operation ends, or for `ms` at most. Returns whether one did. */
+bool client_stream_wait(client_stream *stream, int64_t ms);
 
 /* Why the call ended, once `running` is false, with the outcome of its unanswered batches. */
 fp8d_status client_stream_failure(const client_stream *stream, const char *what, fp8d_error *error);

@@ -4,15 +4,16 @@
 
 #include "client/lib/grpc/exchange.h"
 #include "client/lib/grpc_module.h"
+#include "client/lib/remote/remote.h"
 
 /* A piece of bf16 to FP8 then takes one whole chunk up, and its scales still fit. */
 enum { PIECE_BYTES = 7 << 18, PIECES_IN_FLIGHT = 4, WHOLE_BYTES = 4 << 20 };
 
-typedef struct remote {
-  client_transport base;
+typedef struct over_grpc {
+  client_remote remote;
   client_route route;
   client_exchange exchange;
-} remote;
+} over_grpc;
 
 /* gRPC runs while there are clients. Its threads and poller do not survive a fork. */
 static pthread_mutex_t users_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -41,30 +42,44 @@ static void leave_grpc(void) {
   pthread_mutex_unlock(&users_lock);
 }
 
-static fp8d_status run(client_transport *transport, client_call *call, fp8d_error *error) {
-  remote *self = (remote *)transport;
-  client_stream *stream = &self->exchange.stream;
-  if (call->summary.has[FP8D_DEVICE])
-    return fp8_fail(error, FP8D_UNSUPPORTED,
-                    "device tensors cannot travel over gRPC; copy them to the host, or use a "
-                    "local daemon");
-  FP8_TRY(client_call_check(call, error));
-  if (!client_stream_is_usable(stream)) {
-    client_stream_close(stream);
-    FP8_TRY(client_stream_open(stream, &self->route, call, error));
-  }
-  const client_wire wire = {client_exchange_send, client_exchange_receive, &self->exchange,
-                            PIECE_BYTES, PIECES_IN_FLIGHT};
-  if (!call->summary.uses_state && call->summary.bytes[FP8D_HOST] > WHOLE_BYTES)
-    return client_run_in_pieces(&wire, call, error);
-  FP8_TRY(wire.send(wire.context, call, error));
-  return wire.receive(wire.context, call, error);
+static client_exchange *exchange_of(client_remote *remote) {
+  return &((over_grpc *)remote)->exchange;
 }
 
+static bool is_connected(client_remote *remote) {
+  return client_stream_is_usable(&exchange_of(remote)->stream);
+}
+
+static fp8d_status reconnect(client_remote *remote, const client_call *call, fp8d_error *error) {
+  client_stream *stream = &exchange_of(remote)->stream;
+  client_stream_close(stream);
+  return client_stream_open(stream, &((over_grpc *)remote)->route, call, error);
+}
+
+static fp8d_status prepare(client_remote *remote, client_batch *batch, fp8d_error *error) {
+  return client_exchange_prepare(exchange_of(remote), batch, error);
+}
+
+static void send_due(client_remote *remote) { client_exchange_send(exchange_of(remote)); }
+
+static void receive(client_remote *remote, int64_t wait_ms) {
+  client_exchange_receive(exchange_of(remote), wait_ms);
+}
+
+static const client_wire wire = {.is_connected = is_connected,
+                                 .connect = reconnect,
+                                 .prepare = prepare,
+                                 .send = send_due,
+                                 .receive = receive,
+                                 .largest_whole = WHOLE_BYTES,
+                                 .piece_bytes = PIECE_BYTES,
+                                 .pieces = PIECES_IN_FLIGHT};
+
 static void close_remote(client_transport *transport) {
-  remote *self = (remote *)transport;
+  over_grpc *self = (over_grpc *)transport;
   if (owner != getpid()) return; /* the connection is the parent's */
-  client_exchange_close(&self->exchange);
+  client_stream_close(&self->exchange.stream);
+  client_remote_destroy(&self->remote);
   client_route_close(&self->route);
   free(self);
   leave_grpc();
@@ -72,21 +87,23 @@ static void close_remote(client_transport *transport) {
 
 static fp8d_status open_remote(const char *target, const fp8d_connect_options *options,
                                client_transport **transport, fp8d_error *error) {
-  static const client_transport_methods methods = {.run = run, .close = close_remote};
+  static const client_transport_methods methods = {CLIENT_REMOTE_METHODS, .close = close_remote};
   FP8_TRY(join_grpc(error));
-  remote *self = calloc(1, sizeof *self);
+  over_grpc *self = calloc(1, sizeof *self);
   if (!self) {
     leave_grpc();
     return fp8_fail_memory(error);
   }
-  self->base.methods = &methods;
+  self->remote.transport.methods = &methods;
+  self->remote.wire = &wire;
+  self->exchange.window = &self->remote.window;
   fp8d_status status = client_route_open(&self->route, target, options, error);
   if (status == FP8D_OK)
     status = client_stream_open(&self->exchange.stream, &self->route, &(client_call){0}, error);
   if (status == FP8D_OK)
-    *transport = &self->base;
+    *transport = &self->remote.transport;
   else
-    close_remote(&self->base);
+    close_remote(&self->remote.transport);
   return status;
 }
 

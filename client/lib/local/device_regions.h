@@ -2,8 +2,8 @@
  * need a link with no unanswered batch. */
 #pragma once
 
-#include "client/lib/device_calls.h"
 #include "client/lib/local/link.h"
+#include "client/lib/remote/device_calls.h"
 
 /* Set `link`, and zero the rest. */
 typedef struct client_device_regions {

@@ -1,12 +1,10 @@
 #include "client/lib/local/link.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "proto/envelope.h"
-
-/* The socket's own timeouts end each wait in time for client_call_check, which spares a poll. */
 static bool waited_in_vain(void) { return errno == EAGAIN || errno == EINTR; }
 
 void client_local_link_close(client_local_link *link) {
@@ -16,25 +14,24 @@ void client_local_link_close(client_local_link *link) {
     close(link->fd);
   }
   link->fd = -1;
+  link->unsent.size = 0;
   proto_frames_clear(&link->frames);
 }
 
-/* The daemon closes its end only once it has let go of the link's memory. */
-static void close_when_idle(client_local_link *link) {
+void client_local_link_await_close(const client_local_link *link) {
   char ignored[512];
   shutdown(link->fd, SHUT_WR);
   for (ssize_t got; (got = recv(link->fd, ignored, sizeof ignored, 0)) != 0;)
     if (got < 0 && !waited_in_vain()) break;
-  client_local_link_close(link);
 }
 
-static fp8d_status fail_lost(const client_local_link *link, fp8d_error *error) {
+fp8d_status client_local_link_fail_lost(const client_local_link *link, fp8d_error *error) {
   return fp8_fail(error, FP8D_UNAVAILABLE, "the daemon at unix:%s closed the connection",
                   link->address.sun_path);
 }
 
 static ssize_t send_some(int socket, const uint8_t *bytes, size_t size, int fd) {
-  if (fd < 0) return send(socket, bytes, size, MSG_NOSIGNAL);
+  if (fd < 0) return send(socket, bytes, size, MSG_NOSIGNAL | MSG_DONTWAIT);
   union {
     struct cmsghdr header;
     char bytes[CMSG_SPACE(sizeof fd)];
@@ -48,122 +45,93 @@ static ssize_t send_some(int socket, const uint8_t *bytes, size_t size, int fd) 
                                  .msg_iovlen = 1,
                                  .msg_control = &control,
                                  .msg_controllen = sizeof control};
-  return sendmsg(socket, &message, MSG_NOSIGNAL);
+  return sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-static fp8d_status write_frame(client_local_link *link, const uint8_t *frame, size_t size, int fd,
-                               const client_call *call, fp8d_error *error) {
-  for (size_t at = 0; at < size;) {
-    const ssize_t sent = send_some(link->fd, frame + at, size - at, at ? -1 : fd);
-    if (sent < 0 && !waited_in_vain()) return fail_lost(link, error);
-    if (sent > 0) at += (size_t)sent;
-    if (at < size && !link->unanswered) FP8_TRY(client_call_check(call, error));
-  }
+fp8d_status client_local_link_write(client_local_link *link, fp8d_error *error) {
+  client_local_write *unsent = &link->unsent;
+  const ssize_t sent = send_some(link->fd, unsent->bytes, unsent->size, unsent->fd);
+  if (sent < 0) return waited_in_vain() ? FP8D_OK : client_local_link_fail_lost(link, error);
+  *unsent = (client_local_write){unsent->bytes + sent, unsent->size - (size_t)sent, -1};
   return FP8D_OK;
 }
 
-fp8d_status client_local_link_send(client_local_link *link, const Fp8d__V1__Request *request,
-                                   int fd, const client_call *call, fp8d_error *error) {
-  if (link->fd < 0) return fail_lost(link, error);
-  uint8_t *frame;
+fp8d_status client_local_link_read(client_local_link *link, int64_t wait_ms, fp8d_error *error) {
+  const uint8_t *bytes;
   size_t size;
-  fp8_arena_reset(&link->arena);
-  FP8_TRY(proto_frame_pack(&request->base, &link->arena, &frame, &size, error));
-  const fp8d_status status = write_frame(link, frame, size, fd, call, error);
-  if (status == FP8D_OK) {
-    if (!link->unanswered++) link->stop = FP8D_OK;
-  } else if (link->unanswered) {
-    shutdown(link->fd, SHUT_WR); /* nothing may follow half a frame */
-  } else {
-    client_local_link_close(link);
+  if (proto_frames_peek(&link->frames, &bytes, &size) != PROTO_FRAME_INCOMPLETE) {
+    if (link->unsent.size) poll(&(struct pollfd){link->fd, POLLOUT}, 1, (int)wait_ms);
+    return FP8D_OK;
   }
-  return status;
-}
-
-static void cancel_if_due(client_local_link *link, const client_call *call) {
-  if (link->stop) return;
-  link->stop = client_call_check(call, NULL);
-  if (!link->stop) return;
-  if (client_local_link_send(link, proto_cancel_request(), -1, call, NULL) == FP8D_OK)
-    link->unanswered--;
-}
-
-static fp8d_status read_some(client_local_link *link, const client_call *call, bool is_batch,
-                             fp8d_error *error) {
+  /* The socket's own timeout ends the usual wait, which spares a poll. */
+  const bool blocks = wait_ms == CLIENT_CHECK_INTERVAL_MS && !link->unsent.size;
+  if (!blocks && wait_ms)
+    poll(&(struct pollfd){link->fd, link->unsent.size ? POLLIN | POLLOUT : POLLIN}, 1,
+         (int)wait_ms);
   uint8_t *to;
   const size_t room = proto_frames_space(&link->frames, &to);
-  const ssize_t got = recv(link->fd, to, room, 0);
-  if (got > 0)
-    proto_frames_filled(&link->frames, (size_t)got);
-  else if (got == 0 || !waited_in_vain())
-    return fail_lost(link, error);
-  else if (is_batch)
-    cancel_if_due(link, call);
-  else
-    return client_call_check(call, error);
-  return FP8D_OK;
+  const ssize_t got = recv(link->fd, to, room, blocks ? 0 : MSG_DONTWAIT);
+  if (got > 0) proto_frames_filled(&link->frames, (size_t)got);
+  if (got > 0 || (got < 0 && waited_in_vain())) return FP8D_OK;
+  return client_local_link_fail_lost(link, error);
 }
 
-static fp8d_status fail_foreign(const client_local_link *link, fp8d_error *error) {
+fp8d_status client_local_link_fail_foreign(const client_local_link *link, fp8d_error *error) {
   return fp8_fail(error, FP8D_UNAVAILABLE, "what answers at unix:%s is not a compatible fp8d",
                   link->address.sun_path);
 }
 
-static fp8d_status read_result(client_local_link *link, const client_call *call, bool is_batch,
-                               const Fp8d__V1__Result **result, fp8d_error *error) {
-  if (link->fd < 0) return fail_lost(link, error);
+fp8d_status client_local_link_next(client_local_link *link, const Fp8d__V1__Response **response,
+                                   fp8d_error *error) {
   const uint8_t *bytes;
   size_t size;
-  for (proto_frame_state state;
-       (state = proto_frames_peek(&link->frames, &bytes, &size)) != PROTO_FRAME_READY;) {
-    if (state == PROTO_FRAME_FOREIGN) return fail_foreign(link, error);
-    if (state == PROTO_FRAME_INCOMPLETE)
-      FP8_TRY(read_some(link, call, is_batch, error));
-    else if (!proto_frames_accept(&link->frames))
-      return fp8_fail_memory(error);
+  *response = NULL;
+  switch (proto_frames_peek(&link->frames, &bytes, &size)) {
+  case PROTO_FRAME_INCOMPLETE: return FP8D_OK;
+  case PROTO_FRAME_FOREIGN: return client_local_link_fail_foreign(link, error);
+  case PROTO_FRAME_LARGE:
+    return proto_frames_accept(&link->frames) ? FP8D_OK : fp8_fail_memory(error);
+  case PROTO_FRAME_READY: break;
   }
-  Fp8d__V1__Response *response;
   fp8_arena_reset(&link->arena);
-  FP8_TRY(proto_message_unpack(&fp8d__v1__response__descriptor, bytes, size, &link->arena,
-                               &response, error));
+  FP8_TRY(proto_message_unpack(&fp8d__v1__response__descriptor, bytes, size, &link->arena, response,
+                               error));
   proto_frames_pop(&link->frames);
-  if (response->body_case != FP8D__V1__RESPONSE__BODY_RESULT) return fail_foreign(link, error);
+  return FP8D_OK;
+}
+
+static fp8d_status read_result(client_local_link *link, const client_call *call,
+                               const Fp8d__V1__Result **result, fp8d_error *error) {
+  const Fp8d__V1__Response *response = NULL;
+  while (!response) {
+    if (link->unsent.size) FP8_TRY(client_local_link_write(link, error));
+    FP8_TRY(client_local_link_read(link, CLIENT_CHECK_INTERVAL_MS, error));
+    FP8_TRY(client_local_link_next(link, &response, error));
+    if (!response) FP8_TRY(client_call_check(call, error));
+  }
+  if (response->body_case != FP8D__V1__RESPONSE__BODY_RESULT)
+    return client_local_link_fail_foreign(link, error);
   *result = response->result;
   return FP8D_OK;
 }
 
-fp8d_status client_local_link_receive(client_local_link *link, const client_call *call,
-                                      char **report, fp8d_error *error) {
-  const Fp8d__V1__Result *result;
-  fp8d_status status = read_result(link, call, true, &result, error);
-  link->unanswered--;
-  if (status != FP8D_OK) {
-    if (link->fd >= 0) close_when_idle(link);
-    error->outcome = FP8D_OUTCOME_UNKNOWN;
-    return status;
-  }
-  status = proto_decode_result(result, report, error);
-  if (status != FP8D_CANCELLED || link->stop != FP8D_DEADLINE) return status;
-  const fp8d_outcome outcome = error->outcome;
-  fp8_error_set(error, FP8D_DEADLINE, "the deadline passed");
-  error->outcome = outcome;
-  return FP8D_DEADLINE;
-}
-
-static fp8d_status await_result(client_local_link *link, const client_call *call,
-                                const Fp8d__V1__Result **result, fp8d_error *error) {
-  const fp8d_status status = read_result(link, call, false, result, error);
-  if (status == FP8D_OK) return proto_decode_result(*result, NULL, error);
-  client_local_link_close(link);
-  return status;
+fp8d_status client_local_link_await(client_local_link *link, const client_call *call,
+                                    const Fp8d__V1__Result **result, fp8d_error *error) {
+  const fp8d_status status = read_result(link, call, result, error);
+  if (status != FP8D_OK || link->unsent.size) client_local_link_close(link);
+  return status == FP8D_OK ? proto_decode_result(*result, NULL, error) : status;
 }
 
 fp8d_status client_local_link_ask(client_local_link *link, const Fp8d__V1__Request *request, int fd,
                                   const client_call *call, const Fp8d__V1__Result **result,
                                   fp8d_error *error) {
-  FP8_TRY(client_local_link_send(link, request, fd, call, error));
-  link->unanswered--;
-  return await_result(link, call, result, error);
+  if (link->fd < 0) return client_local_link_fail_lost(link, error);
+  uint8_t *frame;
+  size_t size;
+  fp8_arena_reset(&link->arena);
+  FP8_TRY(proto_frame_pack(&request->base, &link->arena, &frame, &size, error));
+  link->unsent = (client_local_write){frame, size, fd};
+  return client_local_link_await(link, call, result, error);
 }
 
 /* Anybody can make a socket under /tmp, so the default one must be this user's or root's. */
@@ -200,7 +168,7 @@ static fp8d_status shake_hands(client_local_link *link, const client_call *call,
   }
   if (link->is_default) FP8_TRY(check_owner(link, error));
   const Fp8d__V1__Result *greeting;
-  FP8_TRY(await_result(link, call, &greeting, error));
+  FP8_TRY(client_local_link_await(link, call, &greeting, error));
   link->has_gpu = greeting->gpu_uuid.len == sizeof link->gpu_uuid;
   if (link->has_gpu) memcpy(link->gpu_uuid, greeting->gpu_uuid.data, sizeof link->gpu_uuid);
   return FP8D_OK;

@@ -1,12 +1,16 @@
-/* The client's end of the local socket. Requests are answered in order.
- *
- * While a batch is unanswered the daemon may write the caller's memory, so such a link is never
- * simply closed: it ends with the answers, or when the daemon has closed its end. */
+/* The client's end of the local socket: a stream of frames each way. */
 #pragma once
 
 #include "client/lib/transport.h"
 #include "proto/address.h"
 #include "proto/frames.h"
+
+/* What is left to write of some frames, and the descriptor that goes with them or -1. */
+typedef struct client_local_write {
+  const uint8_t *bytes;
+  size_t size;
+  int fd;
+} client_local_write;
 
 typedef struct client_local_link {
   struct sockaddr_un address;
@@ -16,28 +20,32 @@ typedef struct client_local_link {
   int fd; /* -1 if it is not connected */
   bool has_gpu;
   uint8_t gpu_uuid[16]; /* of the daemon that greeted last */
-  size_t unanswered;
-  fp8d_status stop; /* why the unanswered batches were cancelled, or FP8D_OK */
-  fp8_arena arena;  /* of the last message */
+  client_local_write unsent;
+  fp8_arena arena; /* of the last message */
   proto_frames frames;
 } client_local_link;
 
 fp8d_status client_local_link_connect(client_local_link *link, const client_call *call,
                                       fp8d_error *error);
+/* Stops writing, and waits until the daemon has closed its end. */
+void client_local_link_await_close(const client_local_link *link);
 void client_local_link_close(client_local_link *link);
 
-/* Sends a request, with the descriptor `fd` unless that is -1. After a failure the daemon has not
- * got it. */
-fp8d_status client_local_link_send(client_local_link *link, const Fp8d__V1__Request *request,
-                                   int fd, const client_call *call, fp8d_error *error);
+/* Writes as much of `unsent` as the socket takes now. */
+fp8d_status client_local_link_write(client_local_link *link, fp8d_error *error);
+/* Reads once. It waits at most that long for bytes, or for room if some are unsent. */
+fp8d_status client_local_link_read(client_local_link *link, int64_t wait_ms, fp8d_error *error);
+/* The next response that has been read whole, or NULL. It lasts until the link's next use. */
+fp8d_status client_local_link_next(client_local_link *link, const Fp8d__V1__Response **response,
+                                   fp8d_error *error);
 
-/* Waits for the oldest unanswered batch. If `call` should stop, it has the daemon cancel, and waits
- * on. `*report` is as for proto_decode_result. */
-fp8d_status client_local_link_receive(client_local_link *link, const client_call *call,
-                                      char **report, fp8d_error *error);
-
-/* Sends a request that is not a batch, when none is unanswered, and waits for its result, which
- * lasts until the link's next use. If `call` should stop, it closes the link. */
+/* Waits for the next result, and returns its status. If `call` should stop, it closes the link. */
+fp8d_status client_local_link_await(client_local_link *link, const client_call *call,
+                                    const Fp8d__V1__Result **result, fp8d_error *error);
+/* Sends a request when none is unanswered, with `fd` unless that is -1, and awaits its result. */
 fp8d_status client_local_link_ask(client_local_link *link, const Fp8d__V1__Request *request, int fd,
                                   const client_call *call, const Fp8d__V1__Result **result,
                                   fp8d_error *error);
+
+fp8d_status client_local_link_fail_lost(const client_local_link *link, fp8d_error *error);
+fp8d_status client_local_link_fail_foreign(const client_local_link *link, fp8d_error *error);

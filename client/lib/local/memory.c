@@ -8,6 +8,7 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include "proto/envelope.h"
 #include "proto/mapping.h"
 
 #ifndef MADV_COLLAPSE
@@ -45,9 +46,7 @@ static fp8d_status share(client_local_memory *memory, client_local_region *regio
   Fp8d__V1__AddRegion addition = FP8D__V1__ADD_REGION__INIT;
   addition.offset = region->offset;
   addition.size = region->size;
-  Fp8d__V1__Request request = FP8D__V1__REQUEST__INIT;
-  request.body_case = FP8D__V1__REQUEST__BODY_ADD_REGION;
-  request.add_region = &addition;
+  const Fp8d__V1__Request request = proto_add_region_request(&addition);
   const Fp8d__V1__Result *result;
   region->number = 0;
   FP8_TRY(client_local_link_ask(memory->link, &request, memory->fd, call, &result, error));
@@ -127,39 +126,51 @@ static bool make_room(client_local_memory *memory) {
   return true;
 }
 
-fp8d_status client_local_region_new(client_local_memory *memory, size_t size,
-                                    const client_call *call, client_local_region **made,
-                                    fp8d_error *error) {
+fp8d_status client_local_region_map(client_local_memory *memory, size_t size,
+                                    client_local_region *region, fp8d_error *error) {
   const size_t page = (size_t)getpagesize();
-  client_local_region *region = calloc(1, sizeof *region);
-  if (region) region->size = (size + page - 1) / page * page;
-  if (!region || !make_room(memory) || !map_region(memory, region)) {
-    fp8_error_set(error, FP8D_NO_MEMORY, "cannot get %zu bytes of shared memory: %s", size,
+  *region = (client_local_region){.size = (size + page - 1) / page * page};
+  if (map_region(memory, region)) return FP8D_OK;
+  region->size = 0;
+  return fp8_fail(error, FP8D_NO_MEMORY, "cannot get %zu bytes of shared memory: %s", size,
                   strerror(errno));
+}
+
+void client_local_region_unmap(const client_local_memory *memory,
+                               const client_local_region *region) {
+  munmap(region->data, region->size);
+  fallocate(memory->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)region->offset,
+            (off_t)((region->size + PROTO_HUGE_PAGE - 1) / PROTO_HUGE_PAGE * PROTO_HUGE_PAGE));
+}
+
+static void free_region(client_local_memory *memory, client_local_region *region) {
+  if (region->number) client_local_unshare(memory->link, region->number);
+  const size_t index = index_at(memory, region->data);
+  memmove(memory->regions + index, memory->regions + index + 1,
+          (--memory->count - index) * sizeof(client_local_region *));
+  client_local_region_unmap(memory, region);
+  free(region);
+}
+
+static fp8d_status add_region(client_local_memory *memory, size_t size, const client_call *call,
+                              client_local_region **made, fp8d_error *error) {
+  client_local_region *region = make_room(memory) ? malloc(sizeof *region) : NULL;
+  if (!region) return fp8_fail_memory(error);
+  fp8d_status status = client_local_region_map(memory, size, region, error);
+  if (status != FP8D_OK) {
     free(region);
-    return FP8D_NO_MEMORY;
+    return status;
   }
   const size_t index = index_at(memory, region->data);
   memmove(memory->regions + index + 1, memory->regions + index,
           (memory->count++ - index) * sizeof(client_local_region *));
   memory->regions[index] = region;
-  const fp8d_status status = share(memory, region, call, error);
+  status = share(memory, region, call, error);
   if (status == FP8D_OK)
     *made = region;
   else
-    client_local_region_free(memory, region);
+    free_region(memory, region);
   return status;
-}
-
-void client_local_region_free(client_local_memory *memory, client_local_region *region) {
-  if (region->number) client_local_unshare(memory->link, region->number);
-  const size_t index = index_at(memory, region->data);
-  memmove(memory->regions + index, memory->regions + index + 1,
-          (--memory->count - index) * sizeof(client_local_region *));
-  munmap(region->data, region->size);
-  fallocate(memory->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)region->offset,
-            (off_t)((region->size + PROTO_HUGE_PAGE - 1) / PROTO_HUGE_PAGE * PROTO_HUGE_PAGE));
-  free(region);
 }
 
 fp8d_status client_local_memory_alloc(client_local_memory *memory, size_t bytes,
@@ -167,7 +178,7 @@ fp8d_status client_local_memory_alloc(client_local_memory *memory, size_t bytes,
   const bool small = bytes <= SMALL_ALLOCATION;
   client_local_region *region = memory->filling;
   if (!small || !region || bytes > region->size - region->used)
-    FP8_TRY(client_local_region_new(memory, small ? PROTO_HUGE_PAGE : bytes, call, &region, error));
+    FP8_TRY(add_region(memory, small ? PROTO_HUGE_PAGE : bytes, call, &region, error));
   if (small) memory->filling = region;
   *data = region->data + region->used;
   region->used += bytes;
@@ -179,7 +190,7 @@ void client_local_memory_free(client_local_memory *memory, void *data) {
   client_local_region *region = memory->regions[index_at(memory, data)];
   if (--region->live) return;
   if (region != memory->filling) {
-    client_local_region_free(memory, region);
+    free_region(memory, region);
     return;
   }
   memset(region->data, 0, region->used);
@@ -187,7 +198,7 @@ void client_local_memory_free(client_local_memory *memory, void *data) {
 }
 
 void client_local_memory_close(client_local_memory *memory) {
-  while (memory->count) client_local_region_free(memory, memory->regions[memory->count - 1]);
+  while (memory->count) free_region(memory, memory->regions[memory->count - 1]);
   free(memory->regions);
   if (memory->fd >= 0) close(memory->fd);
 }

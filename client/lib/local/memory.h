@@ -1,7 +1,7 @@
 /* Memory that a client shares with a local daemon.
  *
  * All regions are parts of one sparse memfd, so any number of them costs one descriptor. Small
- * allocations share a region. These functions need a link with no unanswered batch. */
+ * allocations share a region. */
 #pragma once
 
 #include "client/lib/local/link.h"
@@ -24,11 +24,13 @@ typedef struct client_local_memory {
   client_local_region *filling; /* that takes the next small allocation */
 } client_local_memory;
 
-fp8d_status client_local_region_new(client_local_memory *memory, size_t size,
-                                    const client_call *call, client_local_region **made,
-                                    fp8d_error *error);
-void client_local_region_free(client_local_memory *memory, client_local_region *region);
+/* A part of the memfd that the caller shares and keeps track of itself. */
+fp8d_status client_local_region_map(client_local_memory *memory, size_t size,
+                                    client_local_region *region, fp8d_error *error);
+void client_local_region_unmap(const client_local_memory *memory,
+                               const client_local_region *region);
 
+/* These need a link with no unanswered batch. */
 fp8d_status client_local_memory_alloc(client_local_memory *memory, size_t bytes,
                                       const client_call *call, void **data, fp8d_error *error);
 void client_local_memory_free(client_local_memory *memory, void *data);

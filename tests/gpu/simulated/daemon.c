@@ -158,9 +158,9 @@ static fp8d_status zero_in_region(client_local_link *link, uint32_t number, int6
   Fp8d__V1__Request request = FP8D__V1__REQUEST__INIT;
   request.body_case = FP8D__V1__REQUEST__BODY_BATCH;
   request.batch = &batch;
-  ASSERT_OK(client_local_link_send(link, &request, -1, &call, &test_error));
+  const Fp8d__V1__Result *result;
   fp8_arena_free(&arena);
-  return client_local_link_receive(link, &call, NULL, &test_error);
+  return client_local_link_ask(link, &request, -1, &call, &result, &test_error);
 }
 
 START_TEST(the_daemon_checks_handles_and_offsets_itself) {

@@ -12,4 +12,4 @@ if sh "$(dirname "$0")/spills.sh" "$scratch/report" >"$scratch/verdict"; then
   echo "spills.sh accepted a spill" >&2
   exit 1
 fi
-grep 'fp8_kernel_adam.* spills:' "$scratch/verdict"
+grep 'run_adam.* spills:' "$scratch/verdict"

@@ -1,4 +1,4 @@
-#include "client/lib/device_staging.h"
+#include "client/lib/remote/device_staging.h"
 
 #include <stdlib.h>
 
@@ -14,6 +14,19 @@ fp8d_tensor *client_walk_next(client_tensor_walk *walk) {
     if (walk->index < list->count) return (fp8d_tensor *)&list->tensors[walk->index++];
   }
   return NULL;
+}
+
+fp8d_status client_run_to_end(client_transport *transport, client_call *call, fp8d_error *error) {
+  const client_transport_methods *methods = transport->methods;
+  /* Batches whose calls have ended may still fill the link. */
+  while (!methods->start(transport, call, true))
+    methods->advance(transport, CLIENT_CHECK_INTERVAL_MS);
+  for (fp8d_status why = FP8D_OK; !call->is_done;) {
+    if (!why && (why = client_call_check(call, NULL))) methods->stop(transport, call, why);
+    methods->advance(transport, CLIENT_CHECK_INTERVAL_MS);
+  }
+  if (call->error.status) *error = call->error;
+  return call->error.status;
 }
 
 /* A merged extent may span allocations, which one copy cannot. */
@@ -60,7 +73,7 @@ static fp8d_status run_laid_out(client_device_staging *staging, client_transport
                        : NULL;
   }
   FP8_TRY(fp8_batch_check(call->ops, call->count, &call->summary, error));
-  FP8_TRY(transport->methods->run(transport, call, error));
+  FP8_TRY(client_run_to_end(transport, call, error));
   const fp8d_status status = copy_extents(&layout->outputs, staging->memory, true, error);
   if (status != FP8D_OK) error->outcome = FP8D_OUTCOME_UNKNOWN;
   return status;
@@ -75,6 +88,7 @@ fp8d_status client_run_staged(client_device_staging *staging, client_transport *
   if (!staged.ops) return fp8_fail_memory(error);
   const fp8d_status status = run_laid_out(staging, transport, &staged, marked, &layout, error);
   call->report = staged.report;
+  call->ran_on = staged.ran_on;
   if (staging->bytes > KEPT_BYTES) {
     free(staging->memory);
     staging->memory = NULL;

@@ -1,4 +1,4 @@
-#include "client/lib/device_calls.h"
+#include "client/lib/remote/device_calls.h"
 
 #include <sched.h>
 
@@ -85,12 +85,13 @@ static fp8d_status survey_and_run(survey *found, client_device_staging *staging,
   FP8_TRY(await_stream(found->event, call, error));
   if (found->needs_staging)
     return client_run_staged(staging, found->transport, call, marked, error);
-  return found->transport->methods->run(found->transport, call, error);
+  return client_run_to_end(found->transport, call, error);
 }
 
 fp8d_status client_device_run(client_transport *transport, client_device_staging *staging,
                               client_call *call, fp8d_error *error) {
   survey found = {transport, call};
+  call->kept = NULL; /* the daemon has these tensors for one call only */
   const fp8d_status status = survey_and_run(&found, staging, error);
   for (size_t i = 0; i < found.held_count; i++)
     transport->methods->release_device(transport, found.held[i]);

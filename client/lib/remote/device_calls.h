@@ -2,7 +2,7 @@
  * other memory is staged, so the same call works on every link. */
 #pragma once
 
-#include "client/lib/device_staging.h"
+#include "client/lib/remote/device_staging.h"
 #include "cuda/gpu.h"
 
 typedef struct client_device_hold {

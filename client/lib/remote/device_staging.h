@@ -12,6 +12,9 @@ typedef struct client_device_staging {
 
 void client_device_staging_free(client_device_staging *staging);
 
+/* Runs a call as it is, when no other is in flight. */
+fp8d_status client_run_to_end(client_transport *transport, client_call *call, fp8d_error *error);
+
 /* `marked` is a copy of the call's operations in which the device tensors to stage have the place
  * FP8D_HOST, and no other tensor with bytes has. The work that they wait for must be complete. */
 fp8d_status client_run_staged(client_device_staging *staging, client_transport *transport,

@@ -1,0 +1,24 @@
+/* From a caller's structs, of whichever version, to a checked call, and running or submitting it.
+ */
+#pragma once
+
+#include "client/lib/client.h"
+
+/* Sets a call's operations, in memory of its arena, and their summary. */
+typedef fp8d_status client_filler(client_call *call, const void *source, fp8d_error *error);
+
+/* A source for the filler below. */
+typedef struct client_given_ops {
+  const fp8d_client *client;
+  const fp8d_op *ops;
+  size_t count;
+} client_given_ops;
+
+/* Brings the operations into this version's structs, checks them, and copies their lists. */
+client_filler client_copy_ops;
+
+fp8d_status client_run(fp8d_client *client, client_filler *fill, const void *source,
+                       const fp8d_call_options *options, fp8d_error *error);
+fp8d_status client_submit(fp8d_client *client, client_filler *fill, const void *source,
+                          const fp8d_call_options *options, fp8d_request **request,
+                          fp8d_error *error);
