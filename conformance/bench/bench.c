@@ -51,6 +51,7 @@ typedef struct bench {
   fp8d_error *error;
   bench_floor *floor;
   bench_workspace space;
+  fp8d_plan *plan;   /* of the trial's timed operation, or NULL */
   fp8d_dtype filled; /* what the input holds */
 } bench;
 
@@ -78,10 +79,12 @@ static void fill_input(bench *b, fp8d_dtype dtype) {
 
 static double seconds_since(int64_t start) { return (double)(fp8_now_ns() - start) * 1e-9; }
 
-static fp8d_status time_op(const bench *b, const fp8d_op *op, double *seconds) {
+/* Runs the plan if there is one, else the operation. */
+static fp8d_status time_op(const bench *b, const fp8d_op *op, fp8d_plan *plan, double *seconds) {
   const fp8d_call_options call = {.size = sizeof call, .timeout_ms = b->options->timeout_ms};
   const int64_t start = fp8_now_ns();
-  FP8_TRY(fp8d_run(b->client, op, 1, &call, b->error));
+  FP8_TRY(plan ? fp8d_plan_run(plan, &call, b->error)
+               : fp8d_run(b->client, op, 1, &call, b->error));
   *seconds = seconds_since(start);
   return FP8D_OK;
 }
@@ -119,14 +122,14 @@ static fp8d_status measure(const bench *b, const bench_trial *trial, bench_resul
   double own[BENCH_MAX_RUNS];
   double base[BENCH_MAX_RUNS] = {0};
   int ways[2] = {0};
-  if (trial->prepare.size) FP8_TRY(time_op(b, &trial->prepare, own));
-  FP8_TRY(time_op(b, &trial->timed, own)); /* touches every page */
+  if (trial->prepare.size) FP8_TRY(time_op(b, &trial->prepare, NULL, own));
+  FP8_TRY(time_op(b, &trial->timed, b->plan, own)); /* touches every page */
   const int passes = trial->base.size ? 0 : trial->pass_count;
   for (int i = 0; i < passes; i++) ways[i] = fastest_way(b, &trial->passes[i]);
   for (int run = 0; run < b->options->runs; run++) {
-    if (trial->base.size) FP8_TRY(time_op(b, &trial->base, &base[run]));
+    if (trial->base.size) FP8_TRY(time_op(b, &trial->base, NULL, &base[run]));
     for (int i = 0; i < passes; i++) base[run] += time_pass(b, &trial->passes[i], ways[i]);
-    FP8_TRY(time_op(b, &trial->timed, &own[run]));
+    FP8_TRY(time_op(b, &trial->timed, b->plan, &own[run]));
   }
   result->seconds = median(own, b->options->runs);
   result->base_seconds = median(base, b->options->runs);
@@ -153,7 +156,10 @@ static fp8d_status run_row(bench *b, const bench_row *row) {
                          .against = trial.base.size ? "one tensor" : "floor",
                          .elements = trial.passes[0].count};
   for (int i = first_pass; i < trial.pass_count; i++) result.bytes += bytes_of(&trial.passes[i]);
+  if (trial.is_kept) FP8_TRY(fp8d_plan_create(b->client, &trial.timed, 1, &b->plan, b->error));
   const fp8d_status status = measure(b, &trial, &result);
+  fp8d_plan_free(b->plan);
+  b->plan = NULL;
   if (status == FP8D_OK) {
     b->options->report(b->options->context, &result);
   } else {

@@ -164,6 +164,11 @@ static void small_tensors(const bench_row *row, bench_workspace *space, bench_tr
     op->scale_inv = list_of(space, fp8_vector(FP8D_F32, count, space->scales));
 }
 
+static void kept_small_tensors(const bench_row *row, bench_workspace *space, bench_trial *trial) {
+  small_tensors(row, space, trial);
+  trial->is_kept = true;
+}
+
 /* clang-format off */
 #define SCALINGS(name, build, dtype)                                                               \
   {name, build, dtype, "tensor"}, {name, build, dtype, "row"}, {name, build, dtype, "column"},     \
@@ -187,6 +192,8 @@ const bench_row bench_rows[] = {
     {"adam", adam, FP8D_BF16, "e4m3fn"},
     {"list", small_tensors, FP8D_BF16, "quantize"},
     {"list", small_tensors, FP8D_BF16, "l2norm"},
+    {"plan", kept_small_tensors, FP8D_BF16, "quantize"},
+    {"plan", kept_small_tensors, FP8D_BF16, "l2norm"},
     FOR_ANY_FLOAT(FP8D_F16),
     {"dequantize", dequantize, FP8D_F16, "row"},
     FOR_ANY_FLOAT(FP8D_F32),
@@ -194,5 +201,7 @@ const bench_row bench_rows[] = {
     {"adam", adam, FP8D_F32},
     {"list", small_tensors, FP8D_F32, "l2norm"},
     {"list", small_tensors, FP8D_F32, "scale"},
+    {"plan", kept_small_tensors, FP8D_F32, "quantize"},
+    {"plan", kept_small_tensors, FP8D_F32, "l2norm"},
     {NULL}};
 /* clang-format on */

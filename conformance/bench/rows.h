@@ -21,6 +21,7 @@ typedef struct bench_workspace {
 typedef struct bench_trial {
   fp8d_op prepare; /* runs once, first */
   fp8d_op timed;
+  bool is_kept; /* it runs as a plan */
   fp8d_op base; /* stands in for the floor */
   bench_pass passes[2];
   int pass_count;

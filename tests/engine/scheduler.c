@@ -176,6 +176,43 @@ START_TEST(cancelling_stops_all_but_a_change_that_has_begun) {
 }
 END_TEST
 
+/* Planning asks for its memory first, so this holds up the thread that plans. */
+static fp8d_status reserve_when_allowed(void *context, uint64_t bytes, fp8d_error *error) {
+  (void)context, (void)bytes, (void)error;
+  sem_post(&arrived);
+  sem_wait(&allowed);
+  sem_post(&allowed);
+  return FP8D_OK;
+}
+
+START_TEST(planning_a_long_list_holds_up_no_other_link) {
+  enum { TENSORS = 1000 };
+  static fp8d_tensor list[TENSORS];
+  static char names[TENSORS][8];
+  static float values[TENSORS];
+  stepping = false;
+  client planner;
+  client others[2];
+  prepare(&planner, "t", 1, false);
+  for (int i = 0; i < TENSORS; i++) {
+    snprintf(names[i], sizeof names[i], "%d", i);
+    list[i] = _i ? NEW(U8, names[i], 1) : HOST(F32, &values[i], 1);
+  }
+  planner.op = _i ? OP(CREATE, .out = {list, TENSORS}) : OP(ZERO, .x = {list, TENSORS});
+  planner.job.reserve = reserve_when_allowed;
+  submit(&planner);
+  sem_wait(&arrived);
+  for (int i = 0; i < 2; i++) {
+    prepare(&others[i], i ? "t" : "other", MEDIUM, false);
+    submit(&others[i]);
+    sem_wait(&ended);
+    finish(&others[i], FP8D_OK, 2);
+  }
+  let_all_end(1);
+  finish(&planner, FP8D_OK, 0);
+}
+END_TEST
+
 static fp8d_status run_as(const char *tenant, fp8d_op op) {
   engine_link *link;
   ASSERT_OK(engine_link_open(engine, tenant, &link, &test_error));
@@ -230,6 +267,7 @@ TEST_CASES(scheduler) {
   tcase_add_test(cases, a_small_batch_passes_a_large_one_of_another_link_only);
   tcase_add_test(cases, a_tenant_with_many_links_gets_one_share);
   tcase_add_loop_test(cases, cancelling_stops_all_but_a_change_that_has_begun, 0, 2);
+  tcase_add_loop_test(cases, planning_a_long_list_holds_up_no_other_link, 0, 2);
   tcase_add_test(cases, only_names_that_outlast_their_batch_count);
   tcase_add_test(cases, tenants_have_their_own_names_limits_and_clean_memory);
 }

@@ -132,6 +132,32 @@ START_TEST(a_region_is_bounded_and_belongs_to_its_link) {
 }
 END_TEST
 
+START_TEST(a_plans_run_must_fit_the_plan) {
+  ASSERT_FAILS(raw_run(raw, &(Fp8d__V1__Batch){raw_copy(1)->base, .plan = 3}, NULL), FP8D_NOT_FOUND,
+               "no plan 3");
+  Fp8d__V1__Batch *batch = raw_copy(PROTO_PLAN_MEMORY);
+  batch->keep_plan = 3;
+  ASSERT_FAILS(raw_run(raw, batch, NULL), FP8D_LIMIT, "memory in a plan");
+  batch = raw_copy(4);
+  batch->data = (ProtobufCBinaryData){4, (uint8_t *)"kept"};
+  batch->keep_plan = PROTO_MAX_PLANS + 1;
+  ASSERT_FAILS(raw_run(raw, batch, NULL), FP8D_LIMIT, "256 plans");
+  batch->keep_plan = 3;
+  ASSERT_OK(raw_run(raw, batch, NULL));
+  batch->plan = 3;
+  ASSERT_FAILS(raw_run(raw, batch, NULL), FP8D_INVALID, "the plan's memory and extents");
+  batch->keep_plan = 0;
+  ASSERT_FAILS(raw_run(raw, batch, NULL), FP8D_INVALID, "no lists");
+  batch->n_operations = 0;
+  batch->data = (ProtobufCBinaryData){5, (uint8_t *)"again"};
+  ASSERT_FAILS(raw_run(raw, batch, NULL), FP8D_INVALID, "take 4 bytes");
+  batch->data.len = 4;
+  ProtobufCBinaryData output;
+  ASSERT_OK(raw_run(raw, batch, &output));
+  ck_assert(output.len == 4 && memcmp(output.data, "agai", 4) == 0);
+}
+END_TEST
+
 /* More batches than the daemon reads ahead, the release, and a batch too late, in one go. */
 START_TEST(a_region_outlasts_the_batches_sent_before_its_release) {
   enum { HALF = 8 << 20, EARLY = 40 };
@@ -198,6 +224,7 @@ TEST_CASES(bad_input) {
   tcase_add_test(cases, only_a_sealed_memfd_is_a_region);
   tcase_add_test(cases, a_refused_region_leaves_no_descriptor_for_the_next);
   tcase_add_test(cases, a_region_is_bounded_and_belongs_to_its_link);
+  tcase_add_test(cases, a_plans_run_must_fit_the_plan);
   tcase_add_test(cases, a_region_outlasts_the_batches_sent_before_its_release);
   tcase_add_test(cases, descriptors_that_no_request_takes_do_not_pile_up);
   tcase_add_loop_test(cases, memory_that_was_not_sent_reads_as_zeros, 0, 2);

@@ -57,6 +57,29 @@ START_TEST(memory_that_a_daemon_cannot_reach_is_staged) {
 }
 END_TEST
 
+/* Both calls travel in pieces, each far below the route's size. */
+START_TEST(the_route_follows_the_whole_call_and_the_result_says_so) {
+  enum { BELOW = 17 << 20, ABOVE = 18 << 20 };
+  GPU_DAEMON(&server, "--route", "copy=18M", "--listen", "127.0.0.1:0");
+  fp8d_client *client = gpu_connect(_i ? server.grpc : server.local, NULL);
+  char *bytes = calloc(2, ABOVE);
+  for (int64_t size = BELOW; size <= ABOVE; size += ABOVE - BELOW) {
+    const fp8d_tensor x = fp8_vector(FP8D_U8, size, bytes);
+    const fp8d_tensor out = fp8_vector(FP8D_U8, size, bytes + ABOVE);
+    fp8d_place ran_on = FP8D_TEMP;
+    const fp8d_call_options options = {sizeof options, .ran_on = &ran_on};
+    bytes[size - 1] = 7;
+    ASSERT_OK(fp8d_run(client, &FP8D_OP(FP8D_OP_COPY, .x = {&x, 1}, .out = {&out, 1}), 1, &options,
+                       &test_error));
+    ck_assert_int_eq(ran_on, size == ABOVE ? FP8D_DEVICE : FP8D_HOST);
+    ck_assert_int_eq(bytes[ABOVE + size - 1], 7);
+  }
+  free(bytes);
+  fp8d_close(client);
+  test_daemon_stop(&server);
+}
+END_TEST
+
 START_TEST(only_the_tensors_that_cannot_be_shared_are_staged) {
   enum { COUNT = 40 };
   start_server("cuda:0", NULL, NULL);
@@ -211,6 +234,7 @@ TEST_CASES(daemon) {
   tcase_add_test(cases, devices_are_matched_by_uuid);
   tcase_add_loop_test(cases, a_served_call_waits_for_the_callers_stream, 0, 2);
   tcase_add_test(cases, a_served_call_does_not_run_after_its_stream_failed);
+  tcase_add_loop_test(cases, the_route_follows_the_whole_call_and_the_result_says_so, 0, 2);
   tcase_add_loop_test(cases, a_client_survives_each_call_failing, 0, 2);
   tcase_add_test(cases, the_daemon_checks_handles_and_offsets_itself);
   tcase_add_test(cases, a_daemon_that_loses_its_gpu_says_so_and_exits);

@@ -40,6 +40,27 @@ START_TEST(a_longer_list_takes_no_more_launches_and_no_allocation) {
 }
 END_TEST
 
+START_TEST(a_plan_keeps_its_scratch_on_the_gpu_until_it_is_freed) {
+  fp8d_client *client = gpu_connect("embedded", "cuda:0");
+  float *values = gpu_copy_of(three_four, sizeof three_four);
+  float norm = 0;
+  const fp8d_tensor x = gpu_vector(FP8D_F32, 2, values);
+  const fp8d_tensor total = fp8_vector(FP8D_F32, 1, &norm);
+  const fp8d_op ops[] = {FP8D_OP(FP8D_OP_SCALE, .x = {&x, 1}, .out = {&x, 1}, .factor = 1),
+                         FP8D_OP(FP8D_OP_L2NORM, .x = {&x, 1}, .total = {&total, 1})};
+  fp8d_plan *plan;
+  ASSERT_OK(fp8d_plan_create(client, ops, 2, &plan, &test_error));
+  for (int run = 0; run < 3; run++) {
+    ASSERT_OK(fp8d_plan_run(plan, NULL, &test_error));
+    ck_assert_float_eq(norm, 5 << run);
+    ASSERT_OK(fp8d_plan_set(plan, 0, "factor", 2, &test_error));
+  }
+  fp8d_close(client);
+  cuda_free(values);
+  ck_assert_int_eq(sim_read_counts().live, 0);
+}
+END_TEST
+
 static bool runs_on_gpu(fp8d_client *client, fp8d_tensor x) {
   const int64_t before = sim_read_counts().launches;
   float norm;
@@ -323,6 +344,7 @@ END_TEST
 
 TEST_CASES(engine) {
   tcase_add_loop_test(cases, a_longer_list_takes_no_more_launches_and_no_allocation, 0, 2);
+  tcase_add_test(cases, a_plan_keeps_its_scratch_on_the_gpu_until_it_is_freed);
   tcase_add_test(cases, auto_routes_by_place_operation_and_size);
   tcase_add_test(cases, auto_uses_the_cpu_when_the_gpu_answers_wrongly);
   tcase_add_test(cases, large_allocations_are_pinned);
