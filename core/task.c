@@ -84,8 +84,7 @@ void fp8_task_narrow(fp8_task *task, fp8_range range) {
 
 int64_t fp8_task_next_cut(const fp8_task *task, int64_t position) {
   const int64_t end = task->range.first + task->range.count;
-  if (end <= FP8_GRAIN / 2 && !fp8_task_is_fused(task)) return end; /* spares two divisions */
-  if (fp8_op_info_of(task->op->kind)->indivisible) return end;
+  if (fp8_task_is_one_grain(task) || fp8_op_info_of(task->op->kind)->indivisible) return end;
   return fp8_min(end, fp8_grain_end(&task->grid, fp8_task_is_fused(task), position));
 }
 

@@ -32,17 +32,17 @@
 #define FP8_FUSED_TILE ((int64_t)1 << 16)
 
 typedef struct fp8_task {
-  const fp8d_op *op; /* for the kind and parameters; kernels do not read its lists */
-  fp8_range range;   /* never empty, unless the operation is indivisible */
+  const fp8d_op *op;  /* for the kind and parameters; kernels do not read its lists */
+  fp8_range range;    /* never empty, unless the operation is indivisible */
+  uint32_t traffic;   /* the bytes read plus written for each element of x */
+  uint32_t on_device; /* bit per role */
+  uint8_t dtype[FP8_ROLE_COUNT];
   /* x's shape by the operation's tile. Where neither tiles nor a transpose need the shape, it is
    * one row that is one tile. */
   fp8_grid grid;
   /* At any alignment. Like x: the element at range.first. Tiled: the first scale of
    * fp8_tile_span(grid, range). Transposed: the start of the whole tensor. Else: the value. */
   void *data[FP8_ROLE_COUNT];
-  uint8_t dtype[FP8_ROLE_COUNT];
-  uint32_t on_device; /* bit per role */
-  uint32_t traffic;   /* the bytes read plus written for each element of x */
 } fp8_task;
 
 /* What all tasks of a primitive share, worked out once for a long list. */
@@ -82,6 +82,11 @@ static inline bool fp8_task_keeps_inf(const fp8_task *task) {
 static inline fp8_role fp8_task_sums(const fp8_task *task) {
   if (task->op->kind == FP8D_OP_SUM) return FP8_EACH;
   return task->data[FP8_STATS] ? FP8_STATS : FP8_ROLE_COUNT;
+}
+
+/* A quick test, which spares small tensors two divisions. It may miss a task that is. */
+static inline bool fp8_task_is_one_grain(const fp8_task *task) {
+  return task->range.first + task->range.count <= FP8_GRAIN / 2 && !fp8_task_is_fused(task);
 }
 
 /* The end of the grain that holds `position`, or of the task if that comes first. */

@@ -3,19 +3,28 @@
 
 #include "cpu/worker.h"
 
+/* Returns whether the sum is finite. */
+static bool add_grain(const cpu_worker *worker, const fp8_task *task, const cpu_span *grain) {
+  const double sum = worker->kernels->sum(grain, cpu_task_scalar(task, FP8_UNSCALE, 1),
+                                          task->op->options & FP8D_SQUARES);
+  cpu_put_f64(task->data[FP8_EACH], 0, cpu_get_f64(task->data[FP8_EACH], 0) + sum);
+  return isfinite(sum);
+}
+
 void cpu_drive_sum(cpu_worker *worker, const fp8_task *task) {
   const cpu_span all = cpu_worker_span(worker, task);
-  const float factor = cpu_task_scalar(task, FP8_UNSCALE, 1);
-  cpu_findings findings = {0};
-  for (int64_t done = 0; done < all.count;) {
-    const int64_t end = fp8_task_next_cut(task, task->range.first + done) - task->range.first;
-    const cpu_span grain = cpu_span_part(&all, done, end - done);
-    const double sum = worker->kernels->sum(&grain, factor, task->op->options & FP8D_SQUARES);
-    cpu_task_add(task, &(fp8d_stats){.sum_squares = sum});
-    findings.nonfinite |= !isfinite(sum);
-    done = end;
+  const int64_t first = task->range.first;
+  bool is_finite = true;
+  if (fp8_task_is_one_grain(task)) {
+    is_finite = add_grain(worker, task, &all);
+  } else {
+    for (int64_t done = 0, end; done < all.count; done = end) {
+      end = fp8_task_next_cut(task, first + done) - first;
+      const cpu_span grain = cpu_span_part(&all, done, end - done);
+      is_finite &= add_grain(worker, task, &grain);
+    }
   }
-  cpu_worker_report(worker, task, findings);
+  if (!is_finite) cpu_worker_report(worker, task, (cpu_findings){.nonfinite = true});
 }
 
 void cpu_drive_scale(cpu_worker *worker, const fp8_task *task) {

@@ -15,18 +15,29 @@ typedef struct piece {
   fp8d_stats sums; /* a part that adds to something is one grain, and adds to this instead */
 } piece;
 
+/* A run of a long list's tasks, by number alone. */
+typedef struct stretch {
+  const fp8_task *tasks;
+  size_t count;
+  bool is_left; /* it turned out to hold a task that one thread should not do alone */
+} stretch;
+
+enum { PIECES_PER_THREAD = 8, LONG_LIST = 768 };
+
 struct cpu_launcher {
   cpu_kernels kernels;
   cpu_tuning tuning;
   cpu_pool *pool;
   pthread_mutex_t raising;
+  stretch *stretches;
   int count, capacity;
   piece pieces[];
 };
 
 cpu_launcher *cpu_launcher_new(const cpu_tuning *tuning) {
   const int capacity = 32 * tuning->threads;
-  cpu_launcher *launcher = malloc(sizeof *launcher + capacity * sizeof(piece));
+  cpu_launcher *launcher = malloc(sizeof *launcher + capacity * sizeof(piece) +
+                                  PIECES_PER_THREAD * tuning->threads * sizeof(stretch));
   cpu_pool *pool = launcher ? cpu_pool_new(tuning->threads) : NULL;
   if (!pool) {
     free(launcher);
@@ -34,6 +45,7 @@ cpu_launcher *cpu_launcher_new(const cpu_tuning *tuning) {
   }
   *launcher = (cpu_launcher){
       .kernels = cpu_portable, .tuning = *tuning, .pool = pool, .capacity = capacity};
+  launcher->stretches = (stretch *)(launcher->pieces + capacity);
   if (tuning->add_kernels) tuning->add_kernels(&launcher->kernels);
   pthread_mutex_init(&launcher->raising, NULL);
   return launcher;
@@ -128,7 +140,7 @@ static void share_by_traffic(cpu_launcher *launcher, const fp8_task *tasks, size
   run_pieces(launcher);
 }
 
-void cpu_launcher_run(cpu_launcher *launcher, const fp8_task *tasks, size_t count) {
+static void weigh_and_run(cpu_launcher *launcher, const fp8_task *tasks, size_t count) {
   const cpu_tuning *tuning = &launcher->tuning;
   int64_t total = 0;
   for (size_t i = 0; i < count && tuning->threads > 1; i++) total += fp8_traffic_price(&tasks[i]);
@@ -136,5 +148,36 @@ void cpu_launcher_run(cpu_launcher *launcher, const fp8_task *tasks, size_t coun
     cpu_launcher_run_here(launcher, tasks, count);
   else
     share_by_traffic(launcher, tasks, count,
-                     fp8_max(tuning->share_bytes, total / (8 * tuning->threads)));
+                     fp8_max(tuning->share_bytes, total / (PIECES_PER_THREAD * tuning->threads)));
+}
+
+static void run_stretch(void *context, int index) {
+  cpu_launcher *launcher = context;
+  stretch *mine = &launcher->stretches[index];
+  for (size_t i = 0; i < mine->count; i++)
+    mine->is_left |= fp8_traffic_price(&mine->tasks[i]) > 4 * launcher->tuning.share_bytes;
+  if (mine->is_left) return;
+  cpu_worker worker = worker_of(launcher);
+  worker.raising = &launcher->raising;
+  cpu_worker_run(&worker, mine->tasks, mine->count);
+}
+
+/* Weighing thousands of small tasks on one thread takes a good part of the time that running them
+ * takes on all. So the threads get equal numbers of tasks, and weigh their own. */
+static void share_by_number(cpu_launcher *launcher, const fp8_task *tasks, size_t count) {
+  const size_t stretches = PIECES_PER_THREAD * (size_t)launcher->tuning.threads;
+  for (size_t i = 0; i < stretches; i++) {
+    const size_t first = count * i / stretches;
+    launcher->stretches[i] = (stretch){tasks + first, count * (i + 1) / stretches - first};
+  }
+  cpu_pool_run(launcher->pool, (int)stretches, run_stretch, launcher);
+  for (const stretch *each = launcher->stretches; each < launcher->stretches + stretches; each++)
+    if (each->is_left) weigh_and_run(launcher, each->tasks, each->count);
+}
+
+void cpu_launcher_run(cpu_launcher *launcher, const fp8_task *tasks, size_t count) {
+  if (count >= LONG_LIST && launcher->tuning.threads > 1)
+    share_by_number(launcher, tasks, count);
+  else
+    weigh_and_run(launcher, tasks, count);
 }

@@ -2,6 +2,8 @@
 
 #include "cpu/fpu.h"
 
+enum { TASKS_AHEAD = 6 };
+
 /* Single values wait here, so that threads with many small tasks seldom meet at the lock. An amax
  * is raised as an i32, like a flag: floats that are not negative sort as their bits do. */
 typedef struct cpu_raises {
@@ -91,9 +93,11 @@ cpu_span cpu_worker_span(const cpu_worker *worker, const fp8_task *task) {
                    .saturate = !(task->op->options & FP8D_NO_SATURATE),
                    .keep_inf = fp8_task_keeps_inf(task)};
   span.stream = span.out && span.out != span.x && cpu_worker_streams(worker, task);
-  /* What follows a small tensor in memory is of no use, but the next tensor is. */
-  if (worker->next && span.count * fp8_dtype_bytes(span.from) <= 2 * CPU_AHEAD)
-    span.ahead = (int64_t)((uintptr_t)worker->next->data[FP8_X] - (uintptr_t)span.x);
+  /* What follows a small tensor in memory is of no use, but the next tensors are. */
+  const int64_t bytes = span.count * fp8_dtype_bytes(span.from);
+  const size_t ahead = bytes < CPU_AHEAD ? 2 : 1;
+  if (worker->later_tasks >= ahead && bytes <= 2 * CPU_AHEAD)
+    span.ahead = (int64_t)((uintptr_t)task[ahead].data[FP8_X] - (uintptr_t)span.x);
   return span;
 }
 
@@ -130,7 +134,10 @@ void cpu_worker_run(cpu_worker *worker, const fp8_task *tasks, size_t count) {
   worker->raises = &raises;
   const cpu_fpu_mode mode = cpu_fpu_enter();
   for (size_t i = 0; i < count; i++) {
-    worker->next = i + 1 < count ? &tasks[i + 1] : NULL;
+    /* A kept plan's tasks come from memory, like their data. */
+    for (size_t line = 0; i + TASKS_AHEAD < count && line < sizeof *tasks; line += 64)
+      __builtin_prefetch((const char *)&tasks[i + TASKS_AHEAD] + line);
+    worker->later_tasks = count - 1 - i;
     if (!cpu_task_is_skipped(&tasks[i])) drivers[tasks[i].op->kind](worker, &tasks[i]);
   }
   flush_raises(worker);

@@ -16,7 +16,7 @@ typedef struct cpu_worker {
   int64_t stream_bytes;
   pthread_mutex_t *raising; /* guards what tasks raise; NULL if no other thread works */
 
-  const fp8_task *next; /* the task after this one, if there is one */
+  size_t later_tasks; /* how many follow this one in its array */
   struct cpu_raises *raises;
 } cpu_worker;
 

@@ -201,12 +201,62 @@ static void latency(void) {
   }
 }
 
+/* Creates, describes and frees 100,000 resident tensors. */
+static void *keep_planning(void *client) {
+  const size_t count = 100000 / shrink;
+  fp8d_tensor *tensors = calloc(count, sizeof *tensors);
+  char(*names)[16] = calloc(count, sizeof *names);
+  require(tensors && names, "no memory");
+  for (size_t i = 0; i < count; i++) {
+    snprintf(names[i], sizeof *names, "%u", (unsigned)i);
+    tensors[i] = (fp8d_tensor){FP8D_E4M3FN, 1, FP8D_RESIDENT, .name = names[i], .shape = {16}};
+  }
+  const fp8d_op ops[] = {FP8D_OP(FP8D_OP_CREATE, .out = {tensors, count}),
+                         FP8D_OP(FP8D_OP_DESCRIBE), FP8D_OP(FP8D_OP_FREE, .x = {tensors, count})};
+  for (fp8d_error error; streams;)
+    for (int i = 0; i < 3; i++) require(!fp8d_run(client, &ops[i], 1, NULL, &error), error.message);
+  free(tensors);
+  free(names);
+  return NULL;
+}
+
+static double longest_ms(workload *work) {
+  double longest = 0;
+  for (const double end = seconds_now() + 8.0 / shrink; seconds_now() < end;) {
+    nanosleep(&(struct timespec){0, 300000}, NULL);
+    const double start = seconds_now();
+    run_workload(work);
+    const double seconds = seconds_now() - start;
+    if (seconds > longest) longest = seconds;
+  }
+  return longest * 1e3;
+}
+
+/* The request is of 1 MiB, which is enough to need the lane. */
+static void planning(void) {
+  for (int remote = 0; remote < 2; remote++) {
+    workload medium = open_workload(address_of(&served, remote), 1, 512, SMALL_COLS);
+    workload planner = open_small(address_of(&served, remote));
+    const double alone = longest_ms(&medium);
+    pthread_t thread;
+    streams = true;
+    require(!pthread_create(&thread, NULL, keep_planning, planner.client), "no thread");
+    const double beside = longest_ms(&medium);
+    streams = false;
+    pthread_join(thread, NULL);
+    report("longest beside 100,000 creates / alone", remote, "ms", beside, alone, "value < 200");
+    close_workload(&medium);
+    close_workload(&planner);
+  }
+}
+
 int main(int argc, char **argv) {
   static const struct {
     const char *name;
     void (*run)(void);
   } GROUPS[] = {{"shared", shared_memory}, {"small", small_requests}, {"stream", streaming},
-                {"clients", many_clients}, {"tenfold", tenfold},      {"latency", latency}};
+                {"clients", many_clients}, {"tenfold", tenfold},      {"latency", latency},
+                {"planning", planning}};
   const char *part = "";
   for (int i = 1; i < argc; i++) {
     if (!strcmp(argv[i], "--json"))
@@ -216,8 +266,8 @@ int main(int argc, char **argv) {
     else
       part = argv[i];
   }
-  require(strstr("shared small stream clients tenfold latency", part),
-          "takes [--json] [--small] [shared|small|stream|clients|tenfold|latency]");
+  require(strstr("shared small stream clients tenfold latency planning", part),
+          "takes [--json] [--small] [shared|small|stream|clients|tenfold|latency|planning]");
   unix_echo = start_unix_echo();
   raw_server = start_raw_server();
   served = start_daemon();

@@ -83,6 +83,29 @@ static void make_amax_tasks(int64_t columns, void *amaxes, int32_t *flag) {
   }
 }
 
+START_TEST(a_long_list_runs_each_task_once_whatever_its_size) {
+  enum { COUNT = 2000, LARGE = 1 << 20 };
+  static const fp8d_op advance = {.kind = FP8D_OP_ADVANCE};
+  static fp8_task list[COUNT];
+  static int64_t counters[COUNT + 3 * LARGE];
+  int64_t used = 0;
+  for (int i = 0; i < COUNT; i++) {
+    const int64_t count = i % 900 ? 1 : LARGE;
+    const fp8d_tensor x = fp8_vector(FP8D_I64, count, counters + used);
+    ck_assert(fp8_task_of(&FP8D_OP(FP8D_OP_ADVANCE, .x = {&x, 1}), 0, &list[i]));
+    list[i].op = &advance;
+    used += count;
+  }
+  fp8_backend *cpu;
+  ASSERT_OK(cpu_open(4, &cpu, &test_error));
+  ASSERT_OK(cpu->methods->launch(cpu, 0, list, COUNT, &test_error));
+  cpu->methods->close(cpu);
+  int64_t right = 0;
+  while (right < used && counters[right] == 1) right++;
+  ck_assert_int_eq(right, used);
+}
+END_TEST
+
 START_TEST(tasks_share_what_they_raise) {
   const int64_t columns = _i ? 100 : 1;
   char unaligned[1 + 100 * sizeof(float)] = {0};
@@ -132,6 +155,7 @@ END_TEST
 TEST_CASES(pool) {
   tcase_add_test(cases, each_piece_runs_once);
   tcase_add_test(cases, helpers_wake_and_leave_signals_to_the_caller);
+  tcase_add_test(cases, a_long_list_runs_each_task_once_whatever_its_size);
   tcase_add_loop_test(cases, tasks_share_what_they_raise, 0, 2);
   tcase_add_test(cases, run_here_is_safe_beside_a_launch);
 }

@@ -21,7 +21,11 @@ fp8d_status client_remote_connect(client_remote *remote, const client_call *call
 }
 
 static client_batch *begin_batch(client_remote *remote, client_call *call) {
-  client_batch *batch = client_batch_at(&remote->window, remote->window.queued);
+  client_window *window = &remote->window;
+  /* Starting over keeps a client that makes one call at a time in one batch's warm memory. */
+  if (!batches_in_flight(remote))
+    window->queued = window->sent = window->answered = window->retired = 0;
+  client_batch *batch = client_batch_at(window, window->queued);
   fp8_arena arena = batch->arena;
   fp8_arena_reset(&arena);
   memset(batch, 0, offsetof(client_batch, error.message));
@@ -168,7 +172,7 @@ static fp8d_status lay_out(client_remote *remote, client_call *call, client_batc
                            fp8d_error *error) {
   *batch = client_batch_at(&remote->window, remote->window.queued);
   if (remote->laid_out == call->id) return FP8D_OK;
-  begin_batch(remote, call);
+  *batch = begin_batch(remote, call);
   const proto_layout *kept = call->kept ? client_kept_layout(*call->kept) : NULL;
   if (kept)
     (*batch)->layout = *kept;

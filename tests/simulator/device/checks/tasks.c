@@ -95,7 +95,7 @@ START_TEST(every_grain_of_a_long_sum_counts) {
   for (int grain = 0; grain < GRAINS; grain++) values[grain * (FP8_GRAIN + 801)] = (float)grain + 1;
   const fp8_task task = {&op,
                          {0, count},
-                         {1, count, 1, count, 0, 1},
+                         .grid = {1, count, 1, count, 0, 1},
                          .data = {[FP8_X] = values, [FP8_EACH] = &sum},
                          .dtype = {[FP8_X] = FP8D_F32}};
   launch_now(&task, 1, 0);

@@ -1,0 +1,2 @@
+add_test(NAME layers COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/circles.sh ${PROJECT_SOURCE_DIR}
+                             ${PROJECT_BINARY_DIR})
