@@ -36,11 +36,11 @@ fp8d_status fp8_tiles_of(fp8_expansion *to, const fp8d_op *op, fp8_role role, fp
 /* Such F32 tensors in new scratch memory; with `zeroed`, of zeros. */
 fp8d_status fp8_new_tiles(fp8_expansion *to, const fp8d_op *op, bool zeroed, fp8d_list *list);
 
-/* For a quantize with FP8_FROM_SLOTS. The first settles the scales before the cast, and turns it
- * into one with given scales. The second follows a cast by the slots' own scales, and does it again
- * for the slots that have no history. */
+/* For a quantize with FP8_FROM_SLOTS. Each adds the steps that settle its scales, and changes it
+ * into a cast by given ones. The second is for a cast that Adam's kernel has already made by the
+ * slots' own scales: it then skips all but the slots that have no history. */
 fp8d_status fp8_emit_slot_scales(fp8_expansion *to, fp8d_op *cast);
-fp8d_status fp8_emit_first_casts_again(fp8_expansion *to, fp8d_op cast);
+fp8d_status fp8_emit_first_scales(fp8_expansion *to, fp8d_op *cast);
 void fp8_forget_slots(fp8d_op *op);
 
 /* The parts of a quantize that Adam uses too. `amax` is tiled, with one tensor for each of x; if it

@@ -107,7 +107,10 @@ fp8d_status fp8_expand_adam(const fp8d_op *op, fp8_expansion *to) {
     FP8_TRY(fp8_emit_given_scales(to, &cast));
     fp8d_op again = cast;
     again.transposed_scale_inv = (fp8d_list){0};
-    if (op->options & FP8_FROM_SLOTS) FP8_TRY(fp8_emit_first_casts_again(to, again));
+    if (op->options & FP8_FROM_SLOTS) {
+      FP8_TRY(fp8_emit_first_scales(to, &again));
+      FP8_TRY(fp8_expand_quantize(&again, to));
+    }
   } else {
     FP8_TRY(emit_step_then_cast(to, op, &kernel, cast));
   }

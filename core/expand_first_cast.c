@@ -58,18 +58,18 @@ fp8d_status fp8_emit_slot_scales(fp8_expansion *to, fp8d_op *cast) {
   return FP8D_OK;
 }
 
-fp8d_status fp8_emit_first_casts_again(fp8_expansion *to, fp8d_op cast) {
+fp8d_status fp8_emit_first_scales(fp8_expansion *to, fp8d_op *cast) {
   fp8d_op look;
-  FP8_TRY(look_at_slots(to, &cast, &look));
-  if (cast.skip.count) {
+  FP8_TRY(look_at_slots(to, cast, &look));
+  if (cast->skip.count) {
     /* If the whole operation is skipped, the slots' scales stay there and skip the rest too. */
     FP8_TRY(fp8_emit(to, &FP8D_OP(FP8D_OP_COPY, .x = look.x, .out = look.scale_out)));
-    look.skip = cast.skip;
+    look.skip = cast->skip;
   }
   FP8_TRY(fp8_emit(to, &look));
-  FP8_TRY(as_skips(to, look.scale_out, &cast.skip));
-  FP8_TRY(fp8_new_tiles(to, &cast, false, &cast.scale));
-  FP8_TRY(emit_own_scales(to, &cast, cast.skip, cast.scale));
-  fp8_forget_slots(&cast);
-  return fp8_expand_quantize(&cast, to);
+  FP8_TRY(as_skips(to, look.scale_out, &cast->skip));
+  FP8_TRY(fp8_new_tiles(to, cast, false, &cast->scale));
+  FP8_TRY(emit_own_scales(to, cast, cast->skip, cast->scale));
+  fp8_forget_slots(cast);
+  return FP8D_OK;
 }

@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "proto/envelope.h"
-#include "server/connection.h"
+#include "server/calls.h"
 
 /* Copying more than this into a reply would hold up the loop. */
 enum { LARGEST_INLINE_OUTPUT = 1 << 20 };
@@ -14,7 +14,7 @@ static server_local_call *call_at(server_connection *connection, unsigned index)
 static void note_end(server_work *work) {
   server_local_call *call = work->context;
   call->ended = true;
-  server_connection_advance(call->connection);
+  call->connection->on_progress(call->connection);
 }
 
 static void on_batch_done(server_batch *batch) {
@@ -31,7 +31,7 @@ static fp8d_status find_region(void *batch, uint32_t number, proto_mapping *mapp
 static server_local_call *add_call(server_connection *connection) {
   server_batch *batch = server_batch_new(&connection->session);
   if (!batch) {
-    server_connection_drop(connection, "out of memory");
+    connection->fault = "out of memory";
     return NULL;
   }
   server_local_call *call = call_at(connection, connection->call_count++);
@@ -111,7 +111,7 @@ static void after_region_change(server_work *work) {
   server_connection *connection = work->context;
   connection->busy_call->ended = true;
   connection->busy_call = NULL;
-  server_connection_advance(connection);
+  connection->on_progress(connection);
 }
 
 void server_calls_change_regions(server_connection *connection) {
@@ -177,7 +177,7 @@ static void after_slow_read(server_work *work) {
   server_connection *connection = work->context;
   act_on_request(connection);
   if (connection->closing) server_calls_cancel(connection);
-  server_connection_advance(connection);
+  connection->on_progress(connection);
 }
 
 static void start_request(server_connection *connection, size_t size) {
@@ -228,7 +228,7 @@ bool server_calls_take_next(server_connection *connection) {
   case PROTO_FRAME_INCOMPLETE: return false;
   case PROTO_FRAME_READY: start_request(connection, size); break;
   case PROTO_FRAME_LARGE: start_large_frame(connection, size); break;
-  case PROTO_FRAME_FOREIGN: server_connection_drop(connection, "it does not speak fp8d's framing");
+  case PROTO_FRAME_FOREIGN: connection->fault = "it does not speak fp8d's framing";
   }
   return true;
 }

@@ -39,7 +39,8 @@ static void begin_closing(server_connection *connection) {
   server_calls_cancel(connection);
 }
 
-void server_connection_drop(server_connection *connection, const char *reason) {
+/* Cancels its work, and closes it once nothing can touch the client's memory any more. */
+static void drop(server_connection *connection, const char *reason) {
   SERVER_LOG(WARNING, "connection_dropped", "tenant", connection->session.tenant, "reason", reason);
   begin_closing(connection);
 }
@@ -49,7 +50,7 @@ static bool would_block(void) { return errno == EAGAIN || errno == EINTR; }
 /* Returns false if the socket is full. */
 static bool write_reply(server_connection *connection) {
   if (!connection->reply_left && !server_calls_answer(connection)) {
-    server_connection_drop(connection, "out of memory");
+    drop(connection, "out of memory");
     return true;
   }
   const ssize_t sent =
@@ -68,7 +69,7 @@ static void keep_descriptor(server_connection *connection, struct msghdr *messag
   if (control && control->cmsg_type == SCM_RIGHTS && control->cmsg_len == CMSG_LEN(sizeof(int)))
     memcpy(&connection->fds[connection->fd_count++], CMSG_DATA(control), sizeof(int));
   if (connection->fd_count == SERVER_HELD_FDS)
-    server_connection_drop(connection, "it sent descriptors that no request takes");
+    drop(connection, "it sent descriptors that no request takes");
 }
 
 /* One read for each iteration of the loop, so that no client can keep the others waiting. */
@@ -123,11 +124,13 @@ static void watch(server_connection *connection) {
 }
 
 void server_connection_advance(server_connection *connection) {
-  do {
+  for (bool has_read = true; has_read;) {
     while (server_calls_can_answer(connection) && (connection->closing || write_reply(connection)))
       server_calls_retire(connection);
     server_calls_change_regions(connection);
-  } while (takes_requests(connection) && server_calls_take_next(connection));
+    has_read = takes_requests(connection) && server_calls_take_next(connection);
+    if (has_read && connection->fault) drop(connection, connection->fault);
+  }
 
   if (connection->closing) {
     if (!connection->call_count && !uv_is_closing((uv_handle_t *)&connection->poll))
@@ -149,7 +152,7 @@ void server_connection_check_stall(server_connection *connection) {
   if (!stalled || connection->closing) return;
   fp8d_error error;
   server_refuse_past(options, SERVER_LIMIT_STALL_MS, &error);
-  server_connection_drop(connection, error.message);
+  drop(connection, error.message);
   server_connection_advance(connection);
 }
 
@@ -206,6 +209,7 @@ void server_connection_open(server_connections *list, server_service *service, u
   }
   connection->fd = fd;
   connection->poll.data = connection;
+  connection->on_progress = server_connection_advance;
   connection->regions.session = &connection->session;
   connection->list = list;
   connection->place = &list->first;

@@ -1,60 +1,7 @@
-/* One client of the local socket. All of it runs on the loop's thread, but for its work items.
- *
- * connection.c moves bytes and owns the lifetime; calls.c acts on the requests. */
+/* The lifetime of a client of the local socket, and the bytes that it sends and gets. */
 #pragma once
 
-#include "proto/frames.h"
-#include "server/batch.h"
-#include "server/regions.h"
-
-/* The unanswered requests after which a connection is not read. */
-#define SERVER_CALL_DEPTH 16
-/* Reads end at a descriptor, so only the request being read and the next can each have one. */
-#define SERVER_HELD_FDS 3
-
-typedef struct server_connection server_connection;
-
-typedef struct server_local_call {
-  server_connection *connection;
-  server_batch *batch; /* the arena and the result of any request */
-  uint32_t region;     /* that it added */
-  bool ended;
-  server_work on_end;
-} server_local_call;
-
-typedef struct server_connections {
-  server_connection *first;
-  bool draining;
-} server_connections;
-
-struct server_connection {
-  server_connections *list;
-  server_connection *next, **place;
-  server_session session;
-  server_regions regions;
-  server_plans plans;
-  int fd, watched;
-  uv_poll_t poll;
-  bool closing;
-
-  server_local_call calls[SERVER_CALL_DEPTH]; /* a ring */
-  unsigned first_call, call_count;
-
-  /* The newest call while a work item has it, or it waits for a region to be unused. Nothing is
-   * read then.
-   */
-  server_local_call *busy_call;
-  Fp8d__V1__Request *request; /* its request, unless that was a batch or refused */
-  bool waits_for_region, still_runs;
-  server_work work;
-
-  int fds[SERVER_HELD_FDS], fd_count; /* received, for requests that are still to come */
-  uint64_t frame_budget;              /* taken for a large frame */
-  uint8_t *reply;                     /* what is still to write of the oldest call's answer */
-  size_t reply_left;
-  uint64_t reading_since, writing_since; /* the loop's time when a message began to stall, or 0 */
-  proto_frames frames;
-};
+#include "server/calls.h"
 
 /* Greets or refuses the peer. It owns `fd` from here on. */
 void server_connection_open(server_connections *list, server_service *service, uv_loop_t *loop,
@@ -63,19 +10,5 @@ void server_connection_open(server_connections *list, server_service *service, u
 /* Does all that can be done now. The connection may be gone once the loop runs on. */
 void server_connection_advance(server_connection *connection);
 
-/* Cancels its work, and closes it once nothing can touch the client's memory any more. */
-void server_connection_drop(server_connection *connection, const char *reason);
-
 /* Drops it if a message has been on its way for longer than the limit. */
 void server_connection_check_stall(server_connection *connection);
-
-/* Starts the next request. Returns false if none has arrived whole. */
-bool server_calls_take_next(server_connection *connection);
-/* Starts a change of regions, once no earlier batch uses the region that it releases. */
-void server_calls_change_regions(server_connection *connection);
-void server_calls_cancel(server_connection *connection);
-
-/* These are about the oldest call. Its answer is packed as `reply`, unless memory runs out. */
-bool server_calls_can_answer(server_connection *connection);
-bool server_calls_answer(server_connection *connection);
-void server_calls_retire(server_connection *connection);

@@ -12,19 +12,16 @@ includes() {
     sed 's/:#include "/ /; s/"$//'
 }
 
-# Pairs of an object file and one that defines a symbol which it uses.
+# Pairs of an object file and one that it calls. A table of function pointers calls nothing.
 calls() {
   cd "$1"
-  find "${folders[@]}" -name '*.c.o' -print0 | xargs -0 nm --print-file-name --extern-only |
-    awk '{ sub(/:.*/, "", $1) }
-      $(NF - 1) == "U" { users[$NF] = users[$NF] " " $1; next }
-      { homes[$NF] = homes[$NF] " " $1 }
-      END {
-        for (symbol in users) {
-          if (split(homes[symbol], home) != 1) continue
-          for (i = split(users[symbol], user); i > 0; i--) print user[i], home[1]
-        }
-      }'
+  local objects
+  mapfile -t objects < <(find "${folders[@]}" -name '*.c.o')
+  awk 'NR == FNR { sub(/:.*/, "", $1); if ($2 == "T") home[$3] = seen[$3]++ ? "" : $1; next }
+       / file format / { caller = $1; sub(/:$/, "", caller) }
+       $2 ~ /PLT32|CALL26|JUMP26/ { sub(/[-+].*/, "", $3); if (home[$3]) print caller, home[$3] }' \
+    <(nm --print-file-name --extern-only --defined-only "${objects[@]}") \
+    <(objdump --reloc "${objects[@]}")
 }
 
 pairs=$( (includes "$1") && (calls "$2"))
