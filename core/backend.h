@@ -45,5 +45,5 @@ struct fp8_backend {
   fp8d_place place;      /* of its own memory */
   int lanes;             /* with two, lane 0 has priority and takes the small batches */
   size_t launch_tasks;   /* the most tasks in a launch */
-  int64_t round_bytes;   /* the traffic after which waiting work gets its turn */
+  int64_t round_bytes;   /* the traffic of a round */
 };
