@@ -1,22 +1,72 @@
+#include "core/dtype.h"
+
 #include <string.h>
 
-#include "core/tensor.h"
+/* A dtype that lacks its row leaves its name unused, which the compiler reports. */
+#define X(NAME, number, text, bytes) static const char NAME_OF_##NAME[] = text;
+FP8D_DTYPES(X)
+#undef X
+
+#define ROW(NAME, CLASS, ...) {FP8D_##NAME, NAME_OF_##NAME, FP8_CLASS_##CLASS, __VA_ARGS__},
+#define FILE_ROW(name, bits, npy) {FP8D_DTYPE_UNSET, name, FP8_CLASS_FILE, bits, name, npy},
+
+/* clang-format off */
+const fp8_dtype_info fp8_dtypes[] = {
+    FP8_DTYPE_TABLE(ROW)
+    FILE_ROW("C64", 64, "c8")
+    FILE_ROW("F4", 4, NULL)
+    FILE_ROW("F6_E2M3", 6, NULL)
+    FILE_ROW("F6_E3M2", 6, NULL)
+    {0},
+};
+/* clang-format on */
+
+static bool same_name(const char *a, const char *b) { return a && b && strcmp(a, b) == 0; }
+
+const fp8_dtype_info *fp8_dtype_info_of(fp8d_dtype dtype) {
+  for (const fp8_dtype_info *row = fp8_dtypes; row->dtype; row++)
+    if (row->dtype == dtype) return row;
+  return NULL;
+}
+
+const fp8_dtype_info *fp8_dtype_by_safetensors(const char *name) {
+  for (const fp8_dtype_info *row = fp8_dtypes; row->name; row++)
+    if (same_name(row->safetensors, name)) return row;
+  return NULL;
+}
+
+const fp8_dtype_info *fp8_dtype_by_npy(const char *descr) {
+  for (const fp8_dtype_info *row = fp8_dtypes; row->name; row++)
+    if (same_name(row->npy, descr)) return row;
+  return NULL;
+}
+
+const fp8_dtype_info *fp8_dtype_by_numpy(const char *name) {
+  for (const fp8_dtype_info *row = fp8_dtypes; row->dtype; row++)
+    if (same_name(row->numpy, name)) return row;
+  return NULL;
+}
+
+const fp8_dtype_info *fp8_dtype_by_c10(int scalar_type) {
+  for (const fp8_dtype_info *row = fp8_dtypes; row->dtype; row++)
+    if (row->c10 == scalar_type) return row;
+  return NULL;
+}
+
+const fp8_dtype_info *fp8_dtype_by_dlpack(int code, int bits) {
+  for (const fp8_dtype_info *row = fp8_dtypes; row->dtype; row++)
+    if (row->dlpack == code && row->bits == bits) return row;
+  return NULL;
+}
 
 const char *fp8d_dtype_name(fp8d_dtype dtype) {
-  switch (dtype) {
-#define X(name, number, text, bytes)                                                               \
-  case FP8D_##name: return text;
-    FP8D_DTYPES(X)
-#undef X
-  default: return "unknown";
-  }
+  const fp8_dtype_info *row = fp8_dtype_info_of(dtype);
+  return row ? row->name : "unknown";
 }
 
 fp8d_dtype fp8d_dtype_from_name(const char *name) {
-#define X(NAME, number, text, bytes)                                                               \
-  if (name && strcmp(name, text) == 0) return FP8D_##NAME;
-  FP8D_DTYPES(X)
-#undef X
+  for (const fp8_dtype_info *row = fp8_dtypes; row->dtype; row++)
+    if (same_name(row->name, name)) return row->dtype;
   return FP8D_DTYPE_UNSET;
 }
 

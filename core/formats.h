@@ -3,8 +3,7 @@
 
 #include <string.h>
 
-#include "core/inline.h"
-#include "fp8d.h"
+#include "core/dtype.h"
 
 #define FP8_F32_INF 0x7F800000u
 #define FP8_F32_NAN 0x7FC00000u
@@ -16,11 +15,6 @@ typedef struct fp8_format {
   uint8_t max_code, nan_code;
   bool has_inf, unsigned_zero;
 } fp8_format;
-
-FP8_INLINE bool fp8_is_fp8(fp8d_dtype dtype) {
-  return dtype >= FP8D_E5M2 && dtype <= FP8D_E4M3FNUZ;
-}
-FP8_INLINE bool fp8_is_float(fp8d_dtype dtype) { return dtype >= FP8D_F32 && dtype <= FP8D_BF16; }
 
 FP8_INLINE fp8_format fp8_format_of(fp8d_dtype dtype) {
   const fp8_format e5m2 = {2, 15, 57344.0F, 0x7B, 0x7F, true, false};

@@ -3,8 +3,8 @@
 
 #define ONLY(dtype) ((uint64_t)1 << FP8D_##dtype)
 #define NONE ONLY(DTYPE_UNSET)
-#define FLOATS (ONLY(F32) | ONLY(F16) | ONLY(BF16))
-#define FP8S (ONLY(E5M2) | ONLY(E4M3FN) | ONLY(E5M2FNUZ) | ONLY(E4M3FNUZ))
+#define FLOATS FP8_FLOAT_SET
+#define FP8S FP8_FORMAT_SET
 #define SCALES (ONLY(F32) | ONLY(E8M0))
 #define BYTES (FP8S | ONLY(E8M0) | ONLY(U8) | ONLY(I8) | ONLY(BOOL))
 #define WORDS (ONLY(F32) | ONLY(U32) | ONLY(I32))

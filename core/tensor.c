@@ -60,7 +60,7 @@ static fp8d_status check_place(const fp8d_tensor *tensor, fp8d_error *error) {
 
 fp8d_status fp8_tensor_check(const fp8d_tensor *tensor, fp8d_error *error) {
   const bool as_stored = tensor->place == FP8D_RESIDENT && tensor->dtype == FP8D_DTYPE_UNSET;
-  if (!as_stored && !fp8_dtype_bytes(tensor->dtype)) {
+  if (!as_stored && !fp8_dtype_bits(tensor->dtype)) {
     if (tensor->dtype == FP8D_DTYPE_UNSET) return fp8_fail(error, FP8D_INVALID, "it has no dtype");
     return fp8_fail(error, FP8D_INVALID, "dtype %d is unknown", (int)tensor->dtype);
   }
@@ -73,8 +73,10 @@ fp8d_status fp8_tensor_check(const fp8d_tensor *tensor, fp8d_error *error) {
 fp8d_tensor fp8_tensor_narrow(const fp8d_tensor *tensor, fp8_range range) {
   fp8d_tensor shard = *tensor;
   if (tensor->place <= FP8D_DEVICE && range.count > 0) {
-    const int64_t skipped = range.first - (tensor->is_shard ? tensor->first : 0);
-    shard.data = (char *)tensor->data + skipped * fp8_dtype_bytes(tensor->dtype);
+    const int64_t bits = fp8_dtype_bits(tensor->dtype);
+    const fp8_range held = {tensor->is_shard ? tensor->first : 0, 0};
+    shard.data = (char *)tensor->data +
+                 (fp8_byte_range(bits, range).first - fp8_byte_range(bits, held).first);
   }
   shard.is_shard = true;
   shard.first = range.first;

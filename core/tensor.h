@@ -14,15 +14,6 @@ fp8d_status fp8_tensor_check(const fp8d_tensor *tensor, fp8d_error *error);
 /* Checks a resident tensor's or recipe's name: 1 to FP8D_MAX_NAME bytes of UTF-8. */
 fp8d_status fp8_name_check(const char *name, fp8d_error *error);
 
-static inline int64_t fp8_dtype_bytes(fp8d_dtype dtype) {
-  static const uint8_t bytes[64] = {
-#define X(name, number, text, size) [number] = (size),
-      FP8D_DTYPES(X)
-#undef X
-  };
-  return (uint32_t)dtype < 64 ? bytes[dtype] : 0;
-}
-
 /* A zeroed descriptor, which stands for "none" where a list allows that. */
 static inline bool fp8_tensor_is_none(const fp8d_tensor *tensor) {
   return tensor->dtype == FP8D_DTYPE_UNSET && tensor->place == FP8D_HOST;
@@ -42,11 +33,15 @@ static inline fp8_range fp8_tensor_range(const fp8d_tensor *tensor) {
 }
 
 static inline int64_t fp8_tensor_bytes(const fp8d_tensor *tensor) {
-  return fp8_tensor_range(tensor).count * fp8_dtype_bytes(tensor->dtype);
+  return fp8_byte_range(fp8_dtype_bits(tensor->dtype), fp8_tensor_range(tensor)).count;
 }
 
 static inline bool fp8_tile_is_tensor(fp8d_tile tile) {
   return tile.rows == FP8D_ALL && tile.cols == FP8D_ALL;
+}
+
+static inline bool fp8_same_tile(fp8d_tile a, fp8d_tile b) {
+  return a.rows == b.rows && a.cols == b.cols;
 }
 
 /* A host tensor of rank 1. */
@@ -84,9 +79,6 @@ fp8_range fp8_tensor_tiles(const fp8d_tensor *x, fp8d_tile tile);
 
 /* Whether every tile that `x` touches lies wholly inside it, with no other tile between them. */
 bool fp8_holds_whole_tiles(const fp8d_tensor *x, fp8d_tile tile);
-
-/* "tensor", "row", "column", "group", "block", "mx", or NULL for another tile. */
-const char *fp8_scaling_name(fp8d_tile tile, fp8d_dtype scale_dtype);
 
 typedef struct fp8_shape_text {
   char text[176];

@@ -4,55 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* A .npy has no name for most small floats: ml_dtypes writes V2 for bf16 and f1 for e5m2. */
-static const file_type types[] = {
-    {"F32", "f4", 32, FP8D_F32},
-    {"BF16", "V2", 16, FP8D_BF16},
-    {"F16", "f2", 16, FP8D_F16},
-    {"F8_E4M3", NULL, 8, FP8D_E4M3FN},
-    {"F8_E5M2", "f1", 8, FP8D_E5M2},
-    {"F8_E4M3FNUZ", NULL, 8, FP8D_E4M3FNUZ},
-    {"F8_E5M2FNUZ", NULL, 8, FP8D_E5M2FNUZ},
-    {"F8_E8M0", NULL, 8, FP8D_E8M0},
-    {"BOOL", "b1", 8, FP8D_BOOL},
-    {"U8", "u1", 8, FP8D_U8},
-    {"I8", "i1", 8, FP8D_I8},
-    {"U16", "u2", 16, FP8D_U16},
-    {"I16", "i2", 16, FP8D_I16},
-    {"U32", "u4", 32, FP8D_U32},
-    {"I32", "i4", 32, FP8D_I32},
-    {"U64", "u8", 64, FP8D_U64},
-    {"I64", "i8", 64, FP8D_I64},
-    {"F64", "f8", 64, FP8D_F64},
-    {"C64", "c8", 64, FP8D_DTYPE_UNSET},
-    {"F4", NULL, 4, FP8D_DTYPE_UNSET},
-    {"F6_E2M3", NULL, 6, FP8D_DTYPE_UNSET},
-    {"F6_E3M2", NULL, 6, FP8D_DTYPE_UNSET},
-    {NULL},
-};
-
-const file_type *file_type_named(const char *name) {
-  for (const file_type *type = types; type->name; type++)
-    if (strcmp(type->name, name) == 0) return type;
-  return NULL;
-}
-
-const file_type *file_type_with_descr(const char *descr) {
-  for (const file_type *type = types; type->name; type++)
-    if (type->descr && strcmp(type->descr, descr) == 0) return type;
-  return NULL;
-}
-
-const file_type *file_type_of(fp8d_dtype dtype) {
-  for (const file_type *type = types; dtype && type->name; type++)
-    if (type->dtype == dtype) return type;
-  return NULL;
-}
-
-const char *file_type_text(const file_type *type) {
-  return type->dtype ? fp8d_dtype_name(type->dtype) : type->name;
-}
-
 fp8d_status file_entry_measure(file_entry *entry, fp8d_error *error) {
   int64_t product = 1;
   bool empty = false;
@@ -68,10 +19,10 @@ fp8d_status file_entry_measure(file_entry *entry, fp8d_error *error) {
   }
   entry->dtype = entry->type->dtype;
   entry->elements = empty ? 0 : product;
-  entry->bytes = entry->elements * entry->type->bits / 8;
+  entry->bytes = file_entry_byte_range(entry, (fp8_range){0, entry->elements}).count;
   if (entry->elements * entry->type->bits % 8 == 0) return FP8D_OK;
   return fp8_fail(error, FP8D_BAD_FILE, "shape %s of %s does not fill whole bytes",
-                  file_entry_shape(entry).text, entry->type->name);
+                  file_entry_shape(entry).text, entry->type->safetensors);
 }
 
 fp8d_tensor file_entry_tensor(const file_entry *entry) {
@@ -144,4 +95,22 @@ json_t *file_name_get(const json_t *object, const char *name) {
   json_t *value = json_object_getn(object, json_string_value(key), json_string_length(key));
   json_decref(key);
   return value;
+}
+
+char *file_join(fp8_arena *arena, const char *head, size_t length, const char *tail) {
+  const size_t tail_size = strlen(tail) + 1;
+  char *text = fp8_arena_alloc(arena, length + tail_size, 1);
+  if (text) memcpy(mempcpy(text, head, length), tail, tail_size);
+  return text;
+}
+
+static int compare_names(const void *a, const void *b) {
+  return strcmp((*(const file_entry *const *)a)->name, (*(const file_entry *const *)b)->name);
+}
+
+const char *file_sort_by_name(const file_entry **entries, size_t count) {
+  if (count > 1) qsort((void *)entries, count, sizeof(const file_entry *), compare_names);
+  for (size_t i = 1; i < count; i++)
+    if (compare_names(&entries[i - 1], &entries[i]) == 0) return entries[i]->name;
+  return NULL;
 }

@@ -3,30 +3,15 @@
 
 #include <jansson.h>
 
+#include "core/arena.h"
 #include "core/tensor.h"
 
 #define FILE_MAX_RANK 64
 
-/* An element type as files know it. Some have no fp8d_dtype: they can only be copied. */
-typedef struct file_type {
-  const char *name;  /* in safetensors: "F8_E4M3" */
-  const char *descr; /* in .npy, without the byte order: "f4"; NULL if it has none */
-  int bits;
-  fp8d_dtype dtype; /* unset for C64, F4, F6_E2M3 and F6_E3M2 */
-} file_type;
-
-/* Each gives NULL if there is no such type. */
-const file_type *file_type_named(const char *name);
-const file_type *file_type_with_descr(const char *descr);
-const file_type *file_type_of(fp8d_dtype dtype);
-
-/* For messages: "bf16" as fp8d_dtype_name has it, else "F6_E2M3". */
-const char *file_type_text(const file_type *type);
-
 typedef struct file_entry {
   const char *name; /* UTF-8, with a NUL written as the bytes C0 80 */
-  const file_type *type;
-  fp8d_dtype dtype; /* type->dtype */
+  const fp8_dtype_info *type;
+  fp8d_dtype dtype; /* type->dtype: unset for a type that can only be copied */
   int32_t rank;
   const int64_t *shape;
   int64_t elements, bytes;
@@ -37,6 +22,11 @@ typedef struct file_entry {
 
 /* Sets dtype, elements and bytes from the type and shape, which it checks. */
 fp8d_status file_entry_measure(file_entry *entry, fp8d_error *error);
+
+/* The bytes of the entry's data that hold a range of its elements. */
+static inline fp8_range file_entry_byte_range(const file_entry *entry, fp8_range elements) {
+  return fp8_byte_range(entry->type->bits, elements);
+}
 
 /* A host descriptor without data. Past FP8D_MAX_RANK, leading dimensions are folded into one. */
 fp8d_tensor file_entry_tensor(const file_entry *entry);
@@ -59,3 +49,9 @@ json_t *file_name_json(const char *name);
 /* json_object_set_new and json_object_get with a name as the key. */
 int file_name_set(json_t *object, const char *name, json_t *value);
 json_t *file_name_get(const json_t *object, const char *name);
+
+/* Sorts by name, and returns a name that occurs twice or NULL. */
+const char *file_sort_by_name(const file_entry **entries, size_t count);
+
+/* The first `length` bytes of `head`, then `tail`; NULL if memory runs out. */
+char *file_join(fp8_arena *arena, const char *head, size_t length, const char *tail);

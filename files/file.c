@@ -9,37 +9,6 @@
 #include "files/formats.h"
 #include "files/io.h"
 
-char *file_join(fp8_arena *arena, const char *head, size_t length, const char *tail) {
-  const size_t tail_size = strlen(tail) + 1;
-  char *text = fp8_arena_alloc(arena, length + tail_size, 1);
-  if (text) memcpy(mempcpy(text, head, length), tail, tail_size);
-  return text;
-}
-
-static int compare_names(const void *a, const void *b) {
-  return strcmp((*(const file_entry *const *)a)->name, (*(const file_entry *const *)b)->name);
-}
-
-const char *file_sort_by_name(const file_entry **entries, size_t count) {
-  if (count > 1) qsort((void *)entries, count, sizeof(const file_entry *), compare_names);
-  for (size_t i = 1; i < count; i++)
-    if (compare_names(&entries[i - 1], &entries[i]) == 0) return entries[i]->name;
-  return NULL;
-}
-
-fp8d_status file_check_file_size(const file_reader *file, int64_t needed, fp8d_error *error) {
-  const int64_t size = file->identity.st_size;
-  if (size < needed)
-    return fp8_fail(error, FP8D_BAD_FILE,
-                    "truncated: it has %" PRId64 " of %" PRId64
-                    " bytes; it may be a half-finished download",
-                    size, needed);
-  if (size > needed)
-    return fp8_fail(error, FP8D_BAD_FILE, "%" PRId64 " trailing bytes belong to no tensor",
-                    size - needed);
-  return FP8D_OK;
-}
-
 /* What a file is that starts with no plausible header length. */
 static const char *describe_foreign(const char *start) {
   static const struct {

@@ -2,43 +2,7 @@
  * never mapped, so a file that shrinks gives an error, not a signal. */
 #pragma once
 
-#include <sys/stat.h>
-
-#include "core/arena.h"
-#include "files/entry.h"
-
-#define FILE_MAX_HEADER 100000000 /* bytes */
-
-/* A file whose metadata has a later version is refused. */
-#define FILE_VERSION_KEY "fp8d.version"
-#define FILE_VERSION 1
-
-/* The name of the scaling that `fp8 quantize` used. */
-#define FILE_SCALING_KEY "fp8d.scaling"
-
-/* The scales of T are the tensor T_scale_inv; those of T.npy are in T_scale_inv.npy. */
-#define FILE_SCALE_SUFFIX "_scale_inv"
-
-typedef struct file_open_options {
-  fp8d_dtype npy_format; /* the FP8 format of a .npy of bytes ('|u1' or '<V1') */
-  bool headers_only;     /* data will not be read */
-} file_open_options;
-
-typedef struct file_reader {
-  const char *path;
-  bool is_npy; /* its tensor has the file's name without ".npy"; FP8 brings its scales along */
-  file_entry *entries; /* in the order of their data */
-  size_t count;
-  const file_entry **by_name;  /* the same, sorted */
-  struct file_reader *sibling; /* the scales of a .npy */
-  json_t *metadata;            /* an object of strings, perhaps empty */
-  struct stat identity;
-
-  /* The rest is private to this folder. */
-  int fd;
-  int swap_bytes; /* the width of a big-endian number, or 0 */
-  fp8_arena arena;
-} file_reader;
+#include "files/reader.h"
 
 /* Tells the kind of file by its content. `options` may be NULL. Errors start with the path. */
 fp8d_status file_open(const char *path, const file_open_options *options, file_reader **file,

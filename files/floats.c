@@ -12,10 +12,10 @@ static void widen_codes(fp8d_dtype format, float *values, int64_t count) {
 
 fp8d_status file_entry_read_f32(const file_entry *entry, fp8_range range, float *values,
                                 fp8d_error *error) {
-  const int64_t width = entry->type->bits / 8;
-  FP8_TRY(file_entry_read(entry, range.first * width, values, range.count * width, error));
+  const fp8_range bytes = file_entry_byte_range(entry, range);
+  FP8_TRY(file_entry_read(entry, bytes.first, values, bytes.count, error));
   if (fp8_is_fp8(entry->dtype)) widen_codes(entry->dtype, values, range.count);
-  if (width != 2) return FP8D_OK;
+  if (entry->type->bits != 16) return FP8D_OK;
   const bool is_f16 = entry->dtype == FP8D_F16;
   for (int64_t i = range.count - 1; i >= 0; i--) { /* in place, so from the end */
     uint16_t half;

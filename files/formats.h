@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "files/file.h"
+#include "files/reader.h"
 
 #define FILE_NPY_MAGIC "\x93NUMPY"
 
@@ -27,12 +27,3 @@ fp8d_status file_reorder_columns(int fd, const file_entry *entry, int *reordered
 size_t file_npy_stem_length(const char *path);
 /* Where the scales of the .npy at `path` are, or NULL if memory runs out. */
 char *file_npy_sibling_path(fp8_arena *arena, const char *path);
-
-/* Fails unless the file is `needed` bytes long. */
-fp8d_status file_check_file_size(const file_reader *file, int64_t needed, fp8d_error *error);
-
-/* Sorts by name, and returns a name that occurs twice or NULL. */
-const char *file_sort_by_name(const file_entry **entries, size_t count);
-
-/* The first `length` bytes of `head`, then `tail`; NULL if memory runs out. */
-char *file_join(fp8_arena *arena, const char *head, size_t length, const char *tail);

@@ -125,13 +125,14 @@ static fp8d_status read_header(file_reader *file, header *h, int64_t *data_start
                   *data_start - length + (at - text));
 }
 
-static fp8d_status find_type(const header *h, fp8d_dtype word, const file_type **type,
+static fp8d_status find_type(const header *h, fp8d_dtype word, const fp8_dtype_info **type,
                              fp8d_error *error) {
   const char *code = h->descr + (*h->descr && strchr("<>|=", *h->descr));
   const bool is_void = strcmp(code, "V1") == 0;
-  *type = file_type_with_descr(code);
+  *type = fp8_dtype_by_npy(code);
   if (is_void || strcmp(code, "u1") == 0) {
-    const file_type *meant = *h->stored_type ? file_type_named(h->stored_type) : file_type_of(word);
+    const fp8_dtype_info *meant =
+        *h->stored_type ? fp8_dtype_by_safetensors(h->stored_type) : fp8_dtype_info_of(word);
     if (meant && meant->bits == 8) *type = meant;
   }
   if (*type) return FP8D_OK;
@@ -192,18 +193,19 @@ static char *dump_own_keys(const json_t *metadata) {
 fp8d_status file_npy_print(FILE *out, const file_entry *entry, const json_t *metadata,
                            fp8d_error *error) {
   const bool as_bytes = fp8_is_fp8(entry->dtype) || entry->dtype == FP8D_E8M0;
-  if (!as_bytes && !entry->type->descr)
-    return fp8_fail(error, FP8D_UNSUPPORTED, "a .npy cannot hold %s", entry->type->name);
+  if (!as_bytes && !entry->type->npy)
+    return fp8_fail(error, FP8D_UNSUPPORTED, "a .npy cannot hold %s", entry->type->safetensors);
   char *keys = dump_own_keys(metadata);
   if (!keys) return fp8_fail_memory(error);
   char text[2 * MAX_COMMENT];
   int length = snprintf(text, 64, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-                        entry->type->bits == 8 ? '|' : '<', as_bytes ? "u1" : entry->type->descr);
+                        entry->type->bits == 8 ? '|' : '<', as_bytes ? "u1" : entry->type->npy);
   for (int i = 0; i < entry->rank; i++)
     length += snprintf(text + length, 32, "%s%" PRId64, i ? ", " : "", entry->shape[i]);
   length += snprintf(text + length, 8, "%s), }", entry->rank == 1 ? "," : "");
   if (as_bytes)
-    length += snprintf(text + length, MAX_COMMENT, " " COMMENT "%s %s", entry->type->name, keys);
+    length +=
+        snprintf(text + length, MAX_COMMENT, " " COMMENT "%s %s", entry->type->safetensors, keys);
   free(keys);
   const int padded = (int)fp8_ceil_div(10 + length + 1, ALIGNMENT) * ALIGNMENT - 10;
   fprintf(out, FILE_NPY_MAGIC "%c%c%c%c%-*s\n", 1, 0, padded & 0xFF, padded >> 8, padded - 1, text);

@@ -109,7 +109,7 @@ static fp8d_status fill_entry(parser *p, const json_t *fields, file_entry *entry
   const json_t *dtype = json_object_get(fields, "dtype");
   const char *type = json_string_value(dtype);
   if (!type) return fp8_fail(p->error, FP8D_BAD_FILE, "it has no dtype");
-  entry->type = strlen(type) == json_string_length(dtype) ? file_type_named(type) : NULL;
+  entry->type = strlen(type) == json_string_length(dtype) ? fp8_dtype_by_safetensors(type) : NULL;
   if (!entry->type) return fp8_fail(p->error, FP8D_BAD_FILE, "unknown dtype '%s'", type);
 
   const json_t *dimensions = json_object_get(fields, "shape");
@@ -205,7 +205,7 @@ static bool print_entry(FILE *out, const file_entry *entry) {
   json_t *name = file_name_json(entry->name);
   const bool printed = name && json_dumpf(name, out, JSON_ENCODE_ANY) == 0;
   json_decref(name);
-  fprintf(out, ":{\"dtype\":\"%s\",\"shape\":[", entry->type->name);
+  fprintf(out, ":{\"dtype\":\"%s\",\"shape\":[", entry->type->safetensors);
   for (int i = 0; i < entry->rank; i++) fprintf(out, "%s%" PRId64, i ? "," : "", entry->shape[i]);
   fprintf(out, "],\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", entry->offset,
           entry->offset + entry->bytes);

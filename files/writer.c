@@ -60,7 +60,7 @@ static fp8d_status add(file_writer *writer, file_entry draft, const file_entry *
   return FP8D_OK;
 }
 
-fp8d_status file_writer_add(file_writer *writer, const char *name, const file_type *type,
+fp8d_status file_writer_add(file_writer *writer, const char *name, const fp8_dtype_info *type,
                             int32_t rank, const int64_t *shape, const file_entry **entry,
                             fp8d_error *error) {
   const file_entry draft = {
@@ -70,8 +70,8 @@ fp8d_status file_writer_add(file_writer *writer, const char *name, const file_ty
 
 fp8d_status file_writer_add_like(file_writer *writer, const file_entry *like, fp8d_dtype dtype,
                                  const file_entry **entry, fp8d_error *error) {
-  return file_writer_add(writer, like->name, dtype ? file_type_of(dtype) : like->type, like->rank,
-                         like->shape, entry, error);
+  return file_writer_add(writer, like->name, dtype ? fp8_dtype_info_of(dtype) : like->type,
+                         like->rank, like->shape, entry, error);
 }
 
 fp8d_status file_writer_add_scales(file_writer *writer, const file_entry *x, const char *suffix,
@@ -79,10 +79,19 @@ fp8d_status file_writer_add_scales(file_writer *writer, const file_entry *x, con
                                    fp8d_error *error) {
   int64_t shape[FILE_MAX_RANK];
   const file_entry draft = {.name = file_join(&writer->arena, x->name, strlen(x->name), suffix),
-                            .type = file_type_of(dtype),
+                            .type = fp8_dtype_info_of(dtype),
                             .rank = file_entry_scale_shape(x, tile, shape),
                             .shape = shape};
   return add(writer, draft, entry, error);
+}
+
+fp8d_status file_writer_add_quantized(file_writer *writer, const file_entry *x,
+                                      const fp8_scheme *scheme, const char *suffix,
+                                      file_tensor *quantized, fp8d_error *error) {
+  quantized->scheme = *scheme;
+  FP8_TRY(file_writer_add_like(writer, x, scheme->format, &quantized->data, error));
+  return file_writer_add_scales(writer, x, suffix, scheme->tile, scheme->scale_dtype,
+                                &quantized->scale, error);
 }
 
 fp8d_status file_writer_protect(const file_writer *writer, const file_reader *input,

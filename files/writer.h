@@ -2,7 +2,7 @@
  * Nothing is at the path before the commit; see files/output.h. */
 #pragma once
 
-#include "files/file.h"
+#include "files/tensor.h"
 
 typedef struct file_writer file_writer;
 
@@ -14,7 +14,7 @@ fp8d_status file_writer_new(const char *path, file_writer **writer, fp8d_error *
 void file_writer_close(file_writer *writer);
 
 /* Adds a tensor; the name and shape are copied. `*entry` lasts as long as the writer. */
-fp8d_status file_writer_add(file_writer *writer, const char *name, const file_type *type,
+fp8d_status file_writer_add(file_writer *writer, const char *name, const fp8_dtype_info *type,
                             int32_t rank, const int64_t *shape, const file_entry **entry,
                             fp8d_error *error);
 
@@ -22,7 +22,12 @@ fp8d_status file_writer_add(file_writer *writer, const char *name, const file_ty
 fp8d_status file_writer_add_like(file_writer *writer, const file_entry *like, fp8d_dtype dtype,
                                  const file_entry **entry, fp8d_error *error);
 
-/* Adds the scales of `x` by `tile`, named as x with `suffix` after it. */
+/* Adds the codes and scales of `x` quantized by `scheme`, named as x and as x with `suffix`. */
+fp8d_status file_writer_add_quantized(file_writer *writer, const file_entry *x,
+                                      const fp8_scheme *scheme, const char *suffix,
+                                      file_tensor *quantized, fp8d_error *error);
+
+/* Adds only the scales, stored as `dtype`, for a layout that has its own rules for them. */
 fp8d_status file_writer_add_scales(file_writer *writer, const file_entry *x, const char *suffix,
                                    fp8d_tile tile, fp8d_dtype dtype, const file_entry **entry,
                                    fp8d_error *error);

@@ -22,7 +22,7 @@ static char *fingerprint(const model_rewrite *plan) {
   FILE *out = open_memstream(&text, &size);
   if (!out) return NULL;
   fprintf(out, "fp8 %s %s pow2=%d %s\n", FP8D_VERSION,
-          plan->scheme ? plan->scheme->name : "dequantize", plan->pow2,
+          plan->preset ? plan->preset->name : "dequantize", plan->scheme.pow2,
           fp8d_dtype_name(plan->wide_dtype));
   print_identity(out, model->path, MODEL_CONFIG_NAME);
   if (model->index) print_identity(out, model->path, model->index_name);
@@ -39,9 +39,14 @@ static char *fingerprint(const model_rewrite *plan) {
 fp8d_status model_build_open(model_build *build, model_rewrite *plan, const char *out,
                              fp8d_error *error) {
   const model_checkpoint *model = plan->model;
-  *build = (model_build){.plan = plan,
-                         .finished = calloc(model->shard_count + 1, sizeof(bool)),
-                         .fingerprint = fingerprint(plan)};
+  *build = (model_build){.plan = plan, .out = out};
+  FP8_TRY(model_rewrite_require_work(plan, error));
+  if (model->is_file) {
+    build->work_bytes = model_shard_work(plan, model->shards);
+    return FP8D_OK;
+  }
+  build->finished = calloc(model->shard_count + 1, sizeof(bool));
+  build->fingerprint = fingerprint(plan);
   if (!build->finished || !build->fingerprint) return fp8_fail_memory(error);
   FP8_TRY(model_staging_open(&build->staging, out, model->path, build->fingerprint, error));
   build->staged = true;
@@ -91,6 +96,9 @@ static fp8d_status check_source(const model_build *build, fp8d_error *error) {
 }
 
 fp8d_status model_build_write(model_build *build, pipeline_runner *pipeline, fp8d_error *error) {
+  const model_checkpoint *model = build->plan->model;
+  if (model->is_file)
+    return model_shard_write(build->plan, model->shards, build->out, pipeline, error);
   fp8d_status status = write_files(build, pipeline, error);
   if (status == FP8D_OK) status = check_source(build, error);
   if (status == FP8D_OK || status == FP8D_BAD_FILE || status == FP8D_INVALID) return status;
@@ -105,6 +113,7 @@ fp8d_status model_build_write(model_build *build, pipeline_runner *pipeline, fp8
 }
 
 fp8d_status model_build_publish(model_build *build, fp8d_error *error) {
+  if (build->plan->model->is_file) return FP8D_OK;
   build->staged = false;
   return model_staging_publish(&build->staging, error);
 }

@@ -1,6 +1,8 @@
-/* Carries out a plan for a model directory: open, write, then publish; close in any case. */
+/* Carries out a plan: open, write, then publish; close in any case. A directory appears when it is
+ * published, and the output of a single file as soon as it is written. */
 #pragma once
 
+#include "files/pipeline/pipeline.h"
 #include "models/rewrite.h"
 #include "models/staging.h"
 
@@ -10,12 +12,14 @@ typedef struct model_build {
   int64_t work_bytes;    /* what the others will read */
 
   /* The rest is private. */
+  const char *out;
   model_staging staging;
   bool staged;
   bool *finished; /* for each shard */
   char *fingerprint;
 } model_build;
 
+/* Refuses a plan with nothing to do. `out` must outlast the build. */
 fp8d_status model_build_open(model_build *build, model_rewrite *plan, const char *out,
                              fp8d_error *error);
 

@@ -1,7 +1,7 @@
 /* A model on disk: its config, its index and the headers of its shards. */
 #pragma once
 
-#include "files/pipeline/pipeline.h"
+#include "files/tensor.h"
 #include "models/layout.h"
 #include "models/notes.h"
 
@@ -13,7 +13,7 @@ typedef struct model_shard {
 
 typedef enum model_member_role {
   MODEL_ROLE_PLAIN,
-  MODEL_ROLE_CODES,     /* FP8, with `source.scale` and `source.tile` unless `fault` is set */
+  MODEL_ROLE_CODES,     /* FP8, with `source.scale` and `source.scheme` unless `fault` is set */
   MODEL_ROLE_SCALE,     /* of some codes */
   MODEL_ROLE_ORPHAN,    /* a scale without codes */
   MODEL_ROLE_AUXILIARY, /* an activation scale, zero point or marker, of no use without FP8 */
@@ -21,7 +21,7 @@ typedef enum model_member_role {
 } model_member_role;
 
 typedef struct model_member {
-  pipeline_source source;
+  file_tensor source;
   const char *name;
   const char *module; /* the name without its last part */
   model_member_role role;
@@ -46,9 +46,6 @@ typedef struct model_checkpoint {
   fp8_arena arena;
 } model_checkpoint;
 
-/* Reads a directory or a single file. Missing shards and tensors are only noted; a caller that
- * needs them asks model_require_whole. Close the model in any case. */
-fp8d_status model_open(model_checkpoint *model, const char *path, fp8d_error *error);
 void model_close(model_checkpoint *model);
 
 fp8d_status model_require_whole(const model_checkpoint *model, fp8d_error *error);

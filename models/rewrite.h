@@ -1,9 +1,9 @@
-/* The plan of a new model: what becomes of each tensor and file. Making it reads only headers. */
+/* The plan of a new model: what becomes of each tensor and file. */
 #pragma once
 
 #include "models/extras.h"
 #include "models/model.h"
-#include "models/scheme.h"
+#include "models/preset.h"
 
 typedef enum model_action {
   MODEL_ACTION_KEEP,
@@ -25,15 +25,15 @@ typedef struct model_step {
 } model_step;
 
 typedef struct model_convert_options {
-  const model_scheme *scheme;
+  const model_preset *preset;
   bool pow2;
   const char *const *include, *const *exclude; /* patterns, ended by NULL */
 } model_convert_options;
 
 typedef struct model_rewrite {
   model_checkpoint *model;
-  const model_scheme *scheme; /* NULL when dequantizing */
-  bool pow2;
+  const model_preset *preset; /* NULL when dequantizing */
+  fp8_scheme scheme;          /* the preset's, with the options that were asked for */
   fp8d_dtype wide_dtype;
   model_step *steps; /* one for each of the model's tensors */
   /* Likewise, once the shards are written. Of a widened tensor, `clipped` counts what overflowed,
@@ -46,18 +46,15 @@ typedef struct model_rewrite {
   int64_t input_bytes, output_bytes; /* of all files that are read, and written */
 } model_rewrite;
 
-/* The model must outlast the plan. Free the plan in any case. A conversion with nothing to
- * quantize is a valid plan, so that it can be shown; model_rewrite_require_work refuses it. */
-fp8d_status model_rewrite_plan_convert(model_rewrite *plan, model_checkpoint *model,
-                                       const model_convert_options *options, fp8d_error *error);
-fp8d_status model_rewrite_plan_dequantize(model_rewrite *plan, model_checkpoint *model,
-                                          fp8d_dtype dtype, fp8d_error *error);
 fp8d_status model_rewrite_require_work(const model_rewrite *plan, fp8d_error *error);
 void model_rewrite_free(model_rewrite *plan);
 
 /* The indices of the quantized tensors, largest relative error first, to free(). */
 size_t *model_rewrite_worst_first(const model_rewrite *plan);
 fp8d_stats model_rewrite_total(const model_rewrite *plan);
+
+/* Fails if the relative RMS error of a written tensor is past `limit`. */
+fp8d_status model_rewrite_check_error(const model_rewrite *plan, double limit, fp8d_error *error);
 
 /* Every report says this. */
 #define MODEL_REPORT_CAVEAT                                                                        \

@@ -46,19 +46,19 @@ static model_member *find_scale(const model_checkpoint *model, const model_membe
 /* Without a config that fits, the file's own word counts, and else only a shape that can mean one
  * thing. */
 static fp8d_status find_tile(model_checkpoint *model, model_member *codes, fp8d_error *fault) {
-  pipeline_source *source = &codes->source;
+  file_tensor *source = &codes->source;
   const model_layout_group *group = model_layout_group_of(&model->layout, codes->module);
   if (group && group->is_fp8) {
-    const fp8d_status status = pipeline_source_set_tile(source, group->tile, fault);
+    const fp8d_status status = file_tensor_set_tile(source, group->tile, fault);
     if (status == FP8D_OK || !model_layout_skips(&model->layout, codes->module)) return status;
-    return pipeline_source_infer_tile(source, PIPELINE_INFER_CERTAIN) ? FP8D_OK : status;
+    return file_tensor_infer_tile(source, FILE_INFER_CERTAIN) ? FP8D_OK : status;
   }
   const char *recorded = file_meta(source->data->file, FILE_SCALING_KEY);
   fp8d_tile tile;
   if (recorded && fp8d_scaling_from_name(recorded, &tile, NULL, NULL) == FP8D_OK &&
-      pipeline_source_set_tile(source, tile, NULL) == FP8D_OK)
+      file_tensor_set_tile(source, tile, NULL) == FP8D_OK)
     return FP8D_OK;
-  if (pipeline_source_infer_tile(source, PIPELINE_INFER_CERTAIN)) return FP8D_OK;
+  if (file_tensor_infer_tile(source, FILE_INFER_CERTAIN)) return FP8D_OK;
   return fp8_fail(fault, FP8D_BAD_FILE,
                   "no quantization_config says how a scale of shape %s covers a weight of shape %s",
                   file_entry_shape(source->scale).text, file_entry_shape(source->data).text);
@@ -69,10 +69,10 @@ static fp8d_status pair(model_checkpoint *model, model_member *codes, fp8d_error
   codes->role = MODEL_ROLE_CODES;
   if (scale) {
     scale->role = MODEL_ROLE_SCALE;
-    codes->source.scale = scale->source.data;
+    codes->source = file_tensor_of(codes->source.data, scale->source.data);
   }
   fp8d_error fault;
-  if (pipeline_source_check(&codes->source, &fault) == FP8D_OK &&
+  if (file_tensor_check(&codes->source, &fault) == FP8D_OK &&
       find_tile(model, codes, &fault) == FP8D_OK)
     return FP8D_OK;
   codes->fault = model_text(model, "%s", fault.message);
@@ -114,7 +114,7 @@ fp8d_status model_member_require_readable(const model_member *member, fp8d_error
     return fp8_fail(error, FP8D_UNSUPPORTED,
                     "%s is already quantized, as packed %s and not FP8; use the original model, or "
                     "dequantize it first with the tool that made it",
-                    member->name, file_type_text(member->source.data->type));
+                    member->name, member->source.data->type->name);
   if (member->fault) return fp8_fail(error, FP8D_BAD_FILE, "%s: %s", member->name, member->fault);
   return FP8D_OK;
 }

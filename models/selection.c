@@ -59,7 +59,7 @@ static bool is_expert_stack(const model_member *member) {
 /* Why the scheme cannot take a weight whatever the user says, or NULL. */
 static const char *obstacle(selection *s, const model_member *member) {
   const file_entry *data = member->source.data;
-  const model_scheme *scheme = s->plan->scheme;
+  const model_preset *preset = s->plan->preset;
   if (!fp8_is_float(data->dtype) && !fp8_is_fp8(data->dtype)) return "not f32, f16 or bf16";
   if (data->elements == 0) return "empty";
   if (is_expert_stack(member)) {
@@ -67,14 +67,14 @@ static const char *obstacle(selection *s, const model_member *member) {
       model_tally_add(&s->odd_experts, member->name);
       return "experts in a layout that is not understood";
     }
-    if (scheme->format) {
+    if (preset->format) {
       model_tally_add(&s->stacked_experts, member->name);
       return "stacked experts need --scheme block";
     }
   }
-  if (data->shape[data->rank - 1] % scheme->multiple == 0) return NULL;
+  if (data->shape[data->rank - 1] % preset->multiple == 0) return NULL;
   model_tally_add(&s->odd_width, member->name);
-  return scheme->multiple == 32 ? "K is not a multiple of 32" : "K is not a multiple of 128";
+  return preset->multiple == 32 ? "K is not a multiple of 32" : "K is not a multiple of 128";
 }
 
 static model_step decide(selection *s, const model_member *member) {
@@ -146,7 +146,7 @@ static fp8d_status link_shared_scales(model_rewrite *plan, json_t *firsts, fp8d_
 
 static void warn(selection *s) {
   model_rewrite *plan = s->plan;
-  const int64_t rows = plan->scheme->tile.rows;
+  const int64_t rows = plan->scheme.tile.rows;
   for (size_t i = 0; rows > 1 && i < plan->model->count; i++) {
     const file_entry *data = plan->model->tensors[i].source.data;
     if (plan->steps[i].action != MODEL_ACTION_QUANTIZE) continue;
@@ -160,7 +160,7 @@ static void warn(selection *s) {
   model_note_tally(notes, &s->stacked_experts,
                    "left unquantized: only --scheme block has a layout for stacked experts");
   model_note_tally(notes, &s->odd_width,
-                   plan->scheme->multiple == 32
+                   plan->preset->multiple == 32
                        ? "left unquantized: mx loaders need K to be a multiple of 32"
                        : "left unquantized: block loaders need K to be a multiple of 128");
   model_note_tally(notes, &s->fused,
@@ -185,7 +185,7 @@ static fp8d_status select_with(selection *s, json_t *scratch, fp8d_error *error)
   }
   FP8_TRY(keep_groups_whole(s, scratch, error));
   json_object_clear(scratch);
-  if (fp8_tile_is_tensor(plan->scheme->tile)) FP8_TRY(link_shared_scales(plan, scratch, error));
+  if (fp8_tile_is_tensor(plan->scheme.tile)) FP8_TRY(link_shared_scales(plan, scratch, error));
   warn(s);
   return FP8D_OK;
 }

@@ -116,10 +116,10 @@ static json_t *anchored(const json_t *names, const model_rewrite *plan) {
 json_t *model_selection_config(const model_rewrite *plan, const model_rules *rules) {
   name_set set = {json_array(), json_object()};
   add_kept(&set, plan);
-  if (plan->scheme->format) add_for_renaming_loaders(&set, plan, rules);
-  json_t *prefixes = plan->scheme->format ? NULL : anchored(set.names, plan);
+  if (plan->preset->format) add_for_renaming_loaders(&set, plan, rules);
+  json_t *prefixes = plan->preset->format ? NULL : anchored(set.names, plan);
   json_t *config =
-      set.failed ? NULL : model_scheme_config(plan->scheme, plan->pow2, set.names, prefixes);
+      set.failed ? NULL : model_preset_config(plan->preset, plan->scheme.pow2, set.names, prefixes);
   json_decref(prefixes);
   json_decref(set.names);
   json_decref(set.seen);

@@ -18,22 +18,21 @@ static void free_draft(draft *d) {
 
 static fp8d_status add_quantized(const model_rewrite *plan, file_writer *writer, pipeline_job *job,
                                  fp8d_error *error) {
-  const model_scheme *scheme = plan->scheme;
+  const fp8_scheme *scheme = &plan->scheme;
+  const char *suffix = plan->preset->scale_suffix;
   const file_entry *x = job->x.data;
   job->kind = PIPELINE_JOB_QUANTIZE;
-  job->tile = scheme->tile;
-  job->options = plan->pow2 ? FP8D_POW2 : 0;
+  job->out.scheme = *scheme;
   job->require_finite = true;
-  FP8_TRY(file_writer_add_like(writer, x, FP8D_E4M3FN, &job->out, error));
+  FP8_TRY(file_writer_add_like(writer, x, scheme->format, &job->out.data, error));
+  /* Loaders want mx scales as plain bytes, and a single scale to have the shape [1]. */
+  const fp8d_dtype stored = fp8_scheme_is_mx(scheme) ? FP8D_U8 : scheme->scale_dtype;
   if (!fp8_tile_is_tensor(scheme->tile))
-    return file_writer_add_scales(writer, x, scheme->scale_suffix, scheme->tile,
-                                  scheme->scale_dtype == FP8D_E8M0 ? FP8D_U8 : scheme->scale_dtype,
-                                  &job->out_scale, error);
-  /* Loaders want a single scale to have the shape [1]. */
-  const char *name = model_text(plan->model, "%s%s", x->name, scheme->scale_suffix);
+    return file_writer_add_scales(writer, x, suffix, scheme->tile, stored, &job->out.scale, error);
+  const char *name = model_text(plan->model, "%s%s", x->name, suffix);
   if (!name) return fp8_fail_memory(error);
-  return file_writer_add(writer, name, file_type_of(scheme->scale_dtype), 1, (const int64_t[]){1},
-                         &job->out_scale, error);
+  return file_writer_add(writer, name, fp8_dtype_info_of(stored), 1, (const int64_t[]){1},
+                         &job->out.scale, error);
 }
 
 static fp8d_status add_tensor(const model_rewrite *plan, size_t index, draft *d,
@@ -46,14 +45,14 @@ static fp8d_status add_tensor(const model_rewrite *plan, size_t index, draft *d,
   if (action == MODEL_ACTION_QUANTIZE) return add_quantized(plan, d->writer, job, error);
   if (action == MODEL_ACTION_WIDEN) {
     job->kind = PIPELINE_JOB_DEQUANTIZE;
-    job->require_finite = plan->scheme != NULL;
-    return file_writer_add_like(d->writer, job->x.data, plan->wide_dtype, &job->out, error);
+    job->require_finite = plan->preset != NULL;
+    return file_writer_add_like(d->writer, job->x.data, plan->wide_dtype, &job->out.data, error);
   }
-  if (plan->scheme && model_member_must_be_finite(member)) {
+  if (plan->preset && model_member_must_be_finite(member)) {
     job->kind = PIPELINE_JOB_SCALE; /* by 1: a copy that notices Inf and NaN */
     job->require_finite = true;
   }
-  return file_writer_add_like(d->writer, job->x.data, FP8D_DTYPE_UNSET, &job->out, error);
+  return file_writer_add_like(d->writer, job->x.data, FP8D_DTYPE_UNSET, &job->out.data, error);
 }
 
 /* What the source says about its own quantization is no longer true. */
@@ -94,7 +93,7 @@ fp8d_status model_shard_measure(model_rewrite *plan, const model_shard *shard, j
   json_t *file = file_name_json(shard->name);
   fp8d_status status = make_draft(plan, shard, "shard", &d, error);
   for (size_t i = 0; i < 2 * d.count && status == FP8D_OK; i++)
-    status = list_entry(i % 2 ? d.jobs[i / 2].out_scale : d.jobs[i / 2].out, file, weight_map,
+    status = list_entry(i % 2 ? d.jobs[i / 2].out.scale : d.jobs[i / 2].out.data, file, weight_map,
                         tensor_bytes, error);
   if (status == FP8D_OK) status = file_writer_measure(d.writer, d.metadata, &bytes, error);
   plan->output_bytes += bytes;

@@ -1,6 +1,7 @@
 /* One output shard of a plan. It has the name and the tensors of its source shard. */
 #pragma once
 
+#include "files/pipeline/pipeline.h"
 #include "models/rewrite.h"
 
 /* Adds the shard's tensors to `weight_map`, their bytes to `*tensor_bytes`, and the size of the

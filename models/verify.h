@@ -1,6 +1,7 @@
 /* Checks a checkpoint from any tool. */
 #pragma once
 
+#include "files/pipeline/pipeline.h"
 #include "models/model.h"
 
 /* A zeroed verdict is ready for use. */

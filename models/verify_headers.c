@@ -20,7 +20,7 @@ static void check_index(const model_checkpoint *model, model_verdict *verdict) {
 /* The name under which this layout's loaders look for the scale, if they agree on one. */
 static const char *expected_suffix(const model_checkpoint *model, const model_member *codes) {
   if (model->layout.method == MODEL_METHOD_COMPRESSED_TENSORS) return "_scale";
-  if (model->layout.method == MODEL_METHOD_FP8 && codes->source.tile.rows == 128 &&
+  if (model->layout.method == MODEL_METHOD_FP8 && codes->source.scheme.tile.rows == 128 &&
       model_member_is_matrix(codes) && !model_ends_with(codes->source.scale->name, ".scale"))
     return "_scale_inv";
   return NULL;
@@ -73,7 +73,7 @@ static void check_tensors(model_checkpoint *model, const model_rules *rules,
     if (m->role == MODEL_ROLE_PACKED) model_tally_add(&packed, m->name);
     if (m->role == MODEL_ROLE_PLAIN && !entry && loaders_expect_fp8(model, rules, m))
       model_note(problems, "%s: it is %s, but its module is not in the skip list%s", m->name,
-                 file_type_text(m->source.data->type), by_name ? ", only the tensor" : "");
+                 m->source.data->type->name, by_name ? ", only the tensor" : "");
   }
   model_note_tally(&verdict->warnings, &packed, "packed, not FP8, and so not checked");
 }
@@ -122,7 +122,7 @@ static fp8d_status check_groups(model_checkpoint *model, json_t *firsts, model_v
     const bool mixed = fp8_is_fp8(a->dtype) != fp8_is_fp8(b->dtype);
     if (mixed)
       model_note(&verdict->problems, "%s is %s and %s is %s, but loaders fuse them", a->name,
-                 file_type_text(a->type), b->name, file_type_text(b->type));
+                 a->type->name, b->name, b->type->name);
     if ((mixed || !place) &&
         json_object_set_new_nocheck(firsts, key, mixed ? json_null() : json_integer((json_int_t)i)))
       return fp8_fail_memory(error);

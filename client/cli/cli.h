@@ -37,9 +37,12 @@ typedef struct cli_example {
 
 #define CLI_OPTIONS(...) ((const cli_option[]){__VA_ARGS__, {NULL}})
 #define CLI_EXAMPLES(...) ((const cli_example[]){__VA_ARGS__, {NULL}})
-#define CLI_FORMATS "e4m3fn|e5m2|e4m3fnuz|e5m2fnuz"
-#define CLI_SCALINGS "tensor|row|column|group|block|mx"
-#define CLI_FLOATS "f32|f16|bf16"
+
+/* Values of CLI_CHOICE that follow from core's tables, such as "f32|f16|bf16". */
+typedef struct cli_choice_lists {
+  char formats[128], floats[128], dtypes[256], scalings[128];
+} cli_choice_lists;
+extern cli_choice_lists cli_choices;
 
 /* Options that commands share. */
 enum {

@@ -12,9 +12,10 @@ static const struct {
   cli_option option;
 } shared_options[] = {
     {CLI_READS_FP8,
-     {"input-format", CLI_CHOICE, CLI_FORMATS, "The FP8 format of a .npy that holds plain bytes"}},
+     {"input-format", CLI_CHOICE, cli_choices.formats,
+      "The FP8 format of a .npy that holds plain bytes"}},
     {CLI_READS_FP8,
-     {"input-scaling", CLI_CHOICE, CLI_SCALINGS,
+     {"input-scaling", CLI_CHOICE, cli_choices.scalings,
       "The scaling of FP8 input (default: as recorded, else the one that fits the scales' shape)"}},
     {CLI_JSON, {"json", CLI_SWITCH, NULL, "Print the result as one line of JSON"}},
     {CLI_PROGRESS, {"quiet", CLI_SWITCH, NULL, "Show no progress bar and no closing report"}},

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "client/cli/values.h"
+#include "client/cli/input.h"
 
 enum { SHOWN = 20 };
 
@@ -16,18 +16,18 @@ typedef struct comparison {
 } comparison;
 
 static int by_name(const void *a, const void *b) {
-  return strcmp(((const pipeline_source *)a)->data->name, ((const pipeline_source *)b)->data->name);
+  return strcmp(((const file_tensor *)a)->data->name, ((const file_tensor *)b)->data->name);
 }
 
 static bool has_values(const file_entry *entry) {
   return fp8_is_float(entry->dtype) || fp8_is_fp8(entry->dtype);
 }
 
-static pipeline_job job_of(const pipeline_source *a, const pipeline_source *b) {
+static pipeline_job job_of(const file_tensor *a, const file_tensor *b) {
   return (pipeline_job){.kind = PIPELINE_JOB_COMPARE, .x = *a, .y = *b};
 }
 
-static void add_pair(comparison *all, const pipeline_source *a, const pipeline_source *b) {
+static void add_pair(comparison *all, const file_tensor *a, const file_tensor *b) {
   const file_entry *x = a->data;
   const file_entry *y = b->data;
   if (!file_entry_same_shape(x, y))
@@ -36,8 +36,7 @@ static void add_pair(comparison *all, const pipeline_source *a, const pipeline_s
                                file_entry_shape(y).text));
   else if (x->type != y->type && !(has_values(x) && has_values(y)))
     file_name_set(all->unmatched, x->name,
-                  json_sprintf("has dtype %s in A, but %s in B", file_type_text(x->type),
-                               file_type_text(y->type)));
+                  json_sprintf("has dtype %s in A, but %s in B", x->type->name, y->type->name));
   else
     all->jobs[all->count++] = job_of(a, b);
 }
@@ -60,13 +59,13 @@ static void pair_activation_scales(comparison *all, const model_checkpoint *a,
   }
 }
 
-static fp8d_status pair_up(comparison *all, const cli_values *first, const cli_values *second) {
+static fp8d_status pair_up(comparison *all, const model_input *first, const model_input *second) {
   cli *c = all->c;
-  const pipeline_source *a = first->in.sources;
-  const pipeline_source *b = second->in.sources;
-  const size_t a_count = first->in.count;
-  const size_t b_count = second->in.count;
-  pipeline_source *sorted = fp8_arena_copy(&c->arena, b, b_count, sizeof *b);
+  const file_tensor *a = first->tensors;
+  const file_tensor *b = second->tensors;
+  const size_t a_count = first->count;
+  const size_t b_count = second->count;
+  file_tensor *sorted = fp8_arena_copy(&c->arena, b, b_count, sizeof *b);
   bool *paired = fp8_arena_alloc(&c->arena, b_count, sizeof *paired);
   all->jobs = fp8_arena_alloc(&c->arena, a_count + first->model.count, sizeof *all->jobs);
   if (!sorted || !paired || !all->jobs || !all->unmatched) return fp8_fail_memory(&c->error);
@@ -78,7 +77,7 @@ static fp8d_status pair_up(comparison *all, const cli_values *first, const cli_v
   memset(paired, 0, b_count * sizeof *paired);
   qsort(sorted, b_count, sizeof *sorted, by_name);
   for (size_t i = 0; i < a_count; i++) {
-    const pipeline_source *other = bsearch(&a[i], sorted, b_count, sizeof *sorted, by_name);
+    const file_tensor *other = bsearch(&a[i], sorted, b_count, sizeof *sorted, by_name);
     if (other) {
       paired[other - sorted] = true;
       add_pair(all, &a[i], other);
@@ -222,15 +221,15 @@ static fp8d_status run(cli *c) {
   if (cli_number(c, "max-error", 0) < 0) return cli_usage(c, "--max-error must not be negative");
   FP8_TRY(cli_check_input_scaling(c, 2));
   comparison all = {.c = c, .unmatched = json_object()};
-  cli_values a;
-  cli_values b = {0};
-  fp8d_status status = cli_open_values(c, c->arguments[0], &a);
-  if (status == FP8D_OK) status = cli_open_values(c, c->arguments[1], &b);
+  model_input a;
+  model_input b = {0};
+  fp8d_status status = cli_open_input(c, c->arguments[0], &a);
+  if (status == FP8D_OK) status = cli_open_input(c, c->arguments[1], &b);
   if (status == FP8D_OK) status = pair_up(&all, &a, &b);
   if (status == FP8D_OK) status = compare_pairs(&all);
   json_decref(all.unmatched);
-  cli_close_values(&a);
-  cli_close_values(&b);
+  model_input_close(&a);
+  model_input_close(&b);
   return status;
 }
 

@@ -1,5 +1,6 @@
 /* fp8 convert */
 #include <libgen.h>
+#include <math.h>
 
 #include "client/cli/models.h"
 #include "core/clock.h"
@@ -25,8 +26,8 @@ static fp8d_status read_patterns(cli *c, const char *option, const char *const *
 }
 
 static fp8d_status read_options(cli *c, model_convert_options *options) {
-  *options = (model_convert_options){model_scheme_named(cli_text(c, "scheme", "dynamic")),
-                                     cli_has(c, "pow2")};
+  *options = (model_convert_options){
+      model_preset_named(cli_text(c, "scheme", MODEL_DEFAULT_PRESET)), cli_has(c, "pow2")};
   if (cli_number(c, "max-error", 0) < 0) return cli_usage(c, "--max-error must not be negative");
   if (cli_number(c, "max-error", 0) > 1)
     return cli_usage(c, "--max-error is a fraction: 3%% is 0.03");
@@ -68,29 +69,12 @@ static fp8d_status save_report(cli *c, const cli_conversion *conversion) {
                                 &c->error);
 }
 
-static fp8d_status check_limit(const model_rewrite *plan, double limit, fp8d_error *error) {
-  size_t over = 0, worst = 0;
-  double largest = limit;
-  for (size_t i = 0; limit >= 0 && i < plan->model->count; i++) {
-    const double relative = pipeline_stats_relative_rms(&plan->stats[i]);
-    over += relative > limit;
-    if (relative <= largest) continue;
-    largest = relative;
-    worst = i;
-  }
-  if (over == 0) return FP8D_OK;
-  return fp8_fail(
-      error, FP8D_LIMIT,
-      "%s: its relative RMS error of %.4g is past --max-error %g (%zu tensor%s in all), "
-      "so no model was written",
-      plan->model->tensors[worst].name, largest, limit, over, cli_plural((int64_t)over));
-}
-
 static fp8d_status carry_out(cli *c, model_rewrite *plan, model_build *build) {
   const int64_t start = fp8_now_ns();
   FP8_TRY(cli_build_model(c, plan, build));
   fp8d_error excess;
-  const fp8d_status verdict = check_limit(plan, cli_number(c, "max-error", -1), &excess);
+  const fp8d_status verdict =
+      model_rewrite_check_error(plan, cli_number(c, "max-error", INFINITY), &excess);
   if (verdict == FP8D_OK) FP8_TRY(model_build_publish(build, &c->error));
   const cli_conversion conversion = {.plan = plan,
                                      .written = verdict == FP8D_OK,
@@ -121,7 +105,7 @@ static fp8d_status run(cli *c) {
   model_rewrite plan = {0};
   model_build build = {0};
   fp8d_status status = cli_open_model(c, c->arguments[0], &model);
-  if (status == FP8D_OK) status = model_rewrite_plan_convert(&plan, &model, &options, &c->error);
+  if (status == FP8D_OK) status = model_plan_convert(&plan, &model, &options, &c->error);
   if (status == FP8D_OK)
     status = cli_has(c, "dry-run") ? show_plan(c, &plan) : carry_out(c, &plan, &build);
   model_build_close(&build);

@@ -13,8 +13,8 @@ static json_t *tensor_json(const cli_conversion *conversion, size_t index) {
   for (int32_t i = 0; i < data->rank; i++)
     json_array_append_new(shape, json_integer(data->shape[i]));
   json_t *row = json_pack("{so ss so ss so}", "name", cli_json_text(data->name), "dtype",
-                          file_type_text(data->type), "shape", shape, "fate",
-                          model_action_name(step->action), "reason", cli_json_text(step->reason));
+                          data->type->name, "shape", shape, "fate", model_action_name(step->action),
+                          "reason", cli_json_text(step->reason));
   if (row && !conversion->dry_run && step->action == MODEL_ACTION_QUANTIZE)
     json_object_update_new(row, cli_json_stats(&plan->stats[index]));
   return row;
@@ -44,24 +44,24 @@ static fp8d_status print_json(cli *c, const cli_conversion *conversion, const si
   const model_rewrite *plan = conversion->plan;
   const fp8d_stats total = model_rewrite_total(plan);
   return cli_print_json(
-      c,
-      json_pack("{so so ss sb sb sb sI sI sI sI sI sI sf so* so so so so ss}", "input",
-                cli_json_text(c->arguments[0]), "output", cli_json_text(c->arguments[1]), "scheme",
-                plan->scheme->name, "pow2", plan->pow2, "dry_run", conversion->dry_run, "written",
-                conversion->written, "quantized", (json_int_t)plan->counts[MODEL_ACTION_QUANTIZE],
-                "kept", (json_int_t)plan->counts[MODEL_ACTION_KEEP], "input_bytes",
-                (json_int_t)plan->input_bytes, "output_bytes", (json_int_t)plan->output_bytes,
-                "shards", (json_int_t)plan->model->shard_count, "resumed_shards",
-                (json_int_t)conversion->resumed_shards, "seconds", conversion->seconds, "total",
-                conversion->dry_run ? NULL : cli_json_stats(&total), "tensors",
-                tensors_json(conversion, worst_first), "copied", names_json(plan->extras.copied),
-                "left_out", names_json(plan->extras.left_out), "warnings",
-                model_notes_json(&plan->warnings), "note", MODEL_REPORT_CAVEAT));
+      c, json_pack("{so so ss sb sb sb sI sI sI sI sI sI sf so* so so so so ss}", "input",
+                   cli_json_text(c->arguments[0]), "output", cli_json_text(c->arguments[1]),
+                   "scheme", plan->preset->name, "pow2", plan->scheme.pow2, "dry_run",
+                   conversion->dry_run, "written", conversion->written, "quantized",
+                   (json_int_t)plan->counts[MODEL_ACTION_QUANTIZE], "kept",
+                   (json_int_t)plan->counts[MODEL_ACTION_KEEP], "input_bytes",
+                   (json_int_t)plan->input_bytes, "output_bytes", (json_int_t)plan->output_bytes,
+                   "shards", (json_int_t)plan->model->shard_count, "resumed_shards",
+                   (json_int_t)conversion->resumed_shards, "seconds", conversion->seconds, "total",
+                   conversion->dry_run ? NULL : cli_json_stats(&total), "tensors",
+                   tensors_json(conversion, worst_first), "copied", names_json(plan->extras.copied),
+                   "left_out", names_json(plan->extras.left_out), "warnings",
+                   model_notes_json(&plan->warnings), "note", MODEL_REPORT_CAVEAT));
 }
 
 static void print_summary(const cli *c, const char *verb, const model_rewrite *plan) {
   printf("%s %s: %zu of %zu tensors in FP8 (%s), %s -> %s", verb, cli_safe(c->arguments[1]).text,
-         plan->counts[MODEL_ACTION_QUANTIZE], plan->model->count, plan->scheme->name,
+         plan->counts[MODEL_ACTION_QUANTIZE], plan->model->count, plan->preset->name,
          cli_size(plan->input_bytes).text, cli_size(plan->output_bytes).text);
 }
 
@@ -76,7 +76,7 @@ static fp8d_status print_plan(cli *c, const model_rewrite *plan) {
   for (size_t i = 0; i < model->count; i++) {
     const file_entry *data = model->tensors[order[i]].source.data;
     cli_cell(&table, "%s", data->name);
-    cli_cell(&table, "%s", file_type_text(data->type));
+    cli_cell(&table, "%s", data->type->name);
     cli_cell(&table, "%s", file_entry_shape(data).text);
     cli_cell(&table, "%s", model_action_name(plan->steps[order[i]].action));
     cli_cell(&table, "%s", plan->steps[order[i]].reason);

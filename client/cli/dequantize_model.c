@@ -59,9 +59,9 @@ fp8d_status cli_dequantize_model(cli *c) {
   fp8d_status status = cli_open_model(c, c->arguments[0], &model);
   if (status == FP8D_OK)
     status =
-        model_rewrite_plan_dequantize(&plan, &model, cli_dtype(c, "dtype", FP8D_BF16), &c->error);
+        model_plan_dequantize(&plan, &model, cli_dtype(c, "dtype", FP8D_DTYPE_UNSET), &c->error);
   if (status == FP8D_OK) status = cli_build_model(c, &plan, &build);
-  if (status == FP8D_OK && !model.is_file) status = model_build_publish(&build, &c->error);
+  if (status == FP8D_OK) status = model_build_publish(&build, &c->error);
   if (status == FP8D_OK) status = report(c, &plan, &build);
   model_build_close(&build);
   model_rewrite_free(&plan);

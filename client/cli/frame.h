@@ -5,6 +5,9 @@
 
 enum { CLI_MAX_OPTIONS = 64 };
 
+/* Fills in cli_choices, which must precede any use of an option. */
+void cli_list_choices(void);
+
 /* All commands by section, then by name, with NULL after them. */
 const cli_command *const *cli_commands(void);
 

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "client/cli/values.h"
+#include "client/cli/input.h"
 #include "models/disk.h"
 
 typedef struct row {
@@ -26,7 +26,7 @@ static json_t *row_json(const row *r) {
   const file_entry *entry = r->entry;
   json_t *shape = json_array();
   for (int i = 0; i < entry->rank; i++) json_array_append_new(shape, json_integer(entry->shape[i]));
-  return json_pack("{ss so sI ss*}", "dtype", file_type_text(entry->type), "shape", shape, "bytes",
+  return json_pack("{ss so sI ss*}", "dtype", entry->type->name, "shape", shape, "bytes",
                    (json_int_t)entry->bytes, "scaling", r->scaling);
 }
 
@@ -37,7 +37,7 @@ static fp8d_status print_rows(cli *c, const listing *all) {
   cli_headings(&table, has_fp8 ? "tensor|dtype|shape|size|scaling" : "tensor|dtype|shape|size|");
   for (const row *r = all->rows; r < all->rows + all->count; r++) {
     cli_cell(&table, "%s", r->entry->name);
-    cli_cell(&table, "%s", file_type_text(r->entry->type));
+    cli_cell(&table, "%s", r->entry->type->name);
     cli_cell(&table, "%s", file_entry_shape(r->entry).text);
     cli_cell(&table, "%s", cli_size(r->entry->bytes).text);
     cli_cell(&table, "%s", r->scaling ? r->scaling : "");
@@ -76,10 +76,12 @@ static fp8d_status print_listing(cli *c, const listing *all) {
 
 static const char *scaling_in_file(cli *c, const file_reader *file, const file_entry *entry) {
   if (!fp8_is_fp8(entry->dtype)) return NULL;
-  pipeline_source source = {entry, cli_find_scale(file, entry)};
+  file_tensor source = file_tensor_in(file, entry);
   if (!source.scale) return "missing";
   const char *name;
-  return cli_find_scaling(c, file, &source, &name) == FP8D_OK ? name : "unknown";
+  return file_tensor_find_tile(&source, cli_input_options(c).scaling, &name, NULL) == FP8D_OK
+             ? name
+             : "unknown";
 }
 
 static fp8d_status list_file(cli *c, const file_reader *file) {
@@ -94,8 +96,8 @@ static fp8d_status list_file(cli *c, const file_reader *file) {
 static const char *scaling_in_model(model_checkpoint *model, const model_member *member) {
   if (member->role != MODEL_ROLE_CODES) return NULL;
   if (member->fault) return member->source.scale ? "unknown" : "missing";
-  const fp8d_tile tile = member->source.tile;
-  const char *name = fp8_scaling_name(tile, pipeline_scale_dtype(member->source.scale));
+  const fp8d_tile tile = member->source.scheme.tile;
+  const char *name = fp8_scheme_scaling(&member->source.scheme);
   return name ? name : model_text(model, "%" PRId64 "x%" PRId64, tile.rows, tile.cols);
 }
 
@@ -117,13 +119,14 @@ static fp8d_status list_model(cli *c, model_checkpoint *model) {
 static fp8d_status run(cli *c) {
   FP8_TRY(cli_check_input_scaling(c, 1));
   const char *path = c->arguments[0];
-  cli_values opened = {0};
+  model_input opened = {0};
+  const file_open_options options = {cli_input_options(c).npy_format, .headers_only = true};
   const bool is_model = model_disk_is_directory(path);
   fp8d_status status = is_model ? cli_open_model(c, path, &opened.model)
-                                : cli_open_file(c, path, true, &opened.in.file);
+                                : file_open(path, &options, &opened.file, &c->error);
   if (status == FP8D_OK)
-    status = is_model ? list_model(c, &opened.model) : list_file(c, opened.in.file);
-  cli_close_values(&opened);
+    status = is_model ? list_model(c, &opened.model) : list_file(c, opened.file);
+  model_input_close(&opened);
   return status;
 }
 

@@ -86,6 +86,7 @@ static int report_failure(const cli *c) {
 
 int main(int argc, char **argv) {
   handle_signals();
+  cli_list_choices();
   cli c = {0};
   fp8d_status status = dispatch(&c, argc - 1, argv + 1);
   cli_progress_end();

@@ -1,8 +1,9 @@
 /* What the commands that write or check a model share. */
 #pragma once
 
-#include "client/cli/values.h"
+#include "client/cli/input.h"
 #include "models/build.h"
+#include "models/planner.h"
 
 void cli_print_warnings(const model_notes *warnings);
 

@@ -1,7 +1,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "client/cli/values.h"
+#include "client/cli/input.h"
 
 typedef struct measure {
   const char *name;
@@ -58,17 +58,17 @@ static fp8d_status report(cli *c, measure m, pipeline_job *jobs, size_t count) {
   return cli_print_table(c, &table);
 }
 
-static fp8d_status measure_input(cli *c, const cli_input *in) {
+static fp8d_status measure_input(cli *c, const model_input *in) {
   const measure m = measure_of(c);
   pipeline_job *jobs = fp8_arena_alloc(&c->arena, in->count, sizeof *jobs);
   if (!jobs) return fp8_fail_memory(&c->error);
   size_t count = 0;
-  for (const pipeline_source *source = in->sources; source < in->sources + in->count; source++) {
+  for (const file_tensor *source = in->tensors; source < in->tensors + in->count; source++) {
     if (fp8_is_float(source->data->dtype) || fp8_is_fp8(source->data->dtype))
       jobs[count++] = (pipeline_job){
           .kind = m.kind, .x = *source, .factor = (float)cli_number(c, "unscale", 1)};
     else
-      FP8_TRY(cli_refuse_plain_npy(c, source->data->file, "f32, f16, bf16 or FP8"));
+      FP8_TRY(model_input_pass_over(source->data, "f32, f16, bf16 or FP8", &c->error));
   }
   cli_warn_of_f64(in, "left out");
   FP8_TRY(cli_run_jobs(c, jobs, count));
@@ -80,10 +80,10 @@ static fp8d_status run(cli *c) {
   if (cli_has(c, "amax") && (cli_has(c, "mean") || cli_has(c, "unscale")))
     return cli_usage(c, "--amax cannot go with --mean or --unscale");
   if (isinf((float)cli_number(c, "unscale", 1))) return cli_usage(c, "--unscale must fit f32");
-  cli_values values;
-  fp8d_status status = cli_open_values(c, c->arguments[0], &values);
-  if (status == FP8D_OK) status = measure_input(c, &values.in);
-  cli_close_values(&values);
+  model_input values;
+  fp8d_status status = cli_open_input(c, c->arguments[0], &values);
+  if (status == FP8D_OK) status = measure_input(c, &values);
+  model_input_close(&values);
   return status;
 }
 

@@ -1,21 +1,8 @@
-/* What commands print: sizes, names, tables, JSON and the progress bar. */
+/* What commands print: warnings, tables and JSON. */
 #pragma once
 
-#include "client/cli/cli.h"
-
-/* Text for use within one expression: printf("%s", cli_size(bytes).text) */
-typedef struct cli_short_text {
-  char text[32];
-} cli_short_text;
-
-typedef struct cli_long_text {
-  char text[1024];
-} cli_long_text;
-
-cli_short_text cli_size(int64_t bytes);      /* "512 B", "1.50 GiB" */
-cli_short_text cli_duration(double seconds); /* "12 ms", "3.2 s", "4 min 05 s" */
-cli_long_text cli_safe(const char *text);    /* escaped for a terminal; a long one ends in "..." */
-static inline const char *cli_plural(int64_t count) { return count == 1 ? "" : "s"; }
+#include "client/cli/progress.h"
+#include "client/cli/text.h"
 
 /* One line on standard error, escaped. */
 __attribute__((format(printf, 1, 2))) void cli_warn(const char *format, ...);
@@ -41,13 +28,3 @@ __attribute__((format(printf, 2, 3))) void cli_cell(cli_table *table, const char
 void cli_headings(cli_table *table, const char *headings);
 /* Prints and frees. */
 fp8d_status cli_print_table(cli *c, cli_table *table);
-
-/* The columns that UTF-8 text takes on a terminal. */
-int cli_text_width(const char *text);
-
-/* The one progress bar, on standard error if that is a terminal and --quiet is not given. The
- * frame ends it before it prints an error. */
-void cli_progress_start(const cli *c, int64_t total_bytes);
-void cli_progress_add(int64_t bytes, const char *label);
-void cli_progress_clear(void); /* until it is next drawn */
-void cli_progress_end(void);   /* safe in a signal handler */

@@ -1,4 +1,5 @@
-/* The progress bar. */
+#include "client/cli/progress.h"
+
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,7 +7,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "client/cli/print.h"
+#include "client/cli/text.h"
 #include "core/clock.h"
 #include "core/inline.h"
 

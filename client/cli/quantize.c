@@ -2,7 +2,6 @@
 #include <stdio.h>
 
 #include "client/cli/rewrite.h"
-#include "models/roles.h"
 
 static const char *scaling_of(const cli *c) { return cli_text(c, "scaling", "tensor"); }
 
@@ -23,76 +22,22 @@ static fp8d_status check_options(cli *c) {
   return FP8D_OK;
 }
 
-static fp8d_status check_source(cli *c, const file_reader *file, const pipeline_source *source) {
-  const char *name = source->data->name;
-  if (source->scale && !cli_has(c, "requantize"))
-    return fp8_fail(&c->error, FP8D_INVALID,
-                    "%s: %s is already FP8 with the scale %s: run 'fp8 dequantize' first, or pass "
-                    "--requantize",
-                    file->path, name, source->scale->name);
-  const file_entry *taken = file_find_suffixed(file, name, FILE_SCALE_SUFFIX);
-  if (!taken || taken == source->scale) return FP8D_OK;
-  return fp8_fail(&c->error, FP8D_INVALID,
-                  "%s: the name %s collides with the scale of %s: rename that tensor", file->path,
-                  taken->name, name);
-}
-
-/* The first dtype stands for all tensors that have no key of their own. */
-static fp8d_status record_dtype(cli_rewrite *r, const pipeline_source *source) {
-  cli *c = r->c;
-  fp8d_dtype dtype = source->data->dtype;
-  if (source->scale) dtype = cli_original_dtype(c, r->in.file, source->data);
-  const char *name = fp8d_dtype_name(dtype ? dtype : fp8d_default_dtype(c->client));
-  const char *common = json_string_value(json_object_get(r->metadata, CLI_DTYPE_KEY));
-  if (common && strcmp(common, name) == 0) return FP8D_OK;
-  const char *key = common ? cli_dtype_key(c, source->data) : CLI_DTYPE_KEY;
-  if (!key || file_name_set(r->metadata, key, json_string(name)) != 0)
-    return fp8_fail_memory(&c->error);
-  return FP8D_OK;
-}
-
 static fp8d_status plan(cli_rewrite *r) {
   cli *c = r->c;
-  pipeline_job pattern = {.kind = PIPELINE_JOB_QUANTIZE,
-                          .options = (cli_has(c, "pow2") ? FP8D_POW2 : 0) |
-                                     (cli_has(c, "no-saturate") ? FP8D_NO_SATURATE : 0) |
-                                     (cli_has(c, "mx-floor") ? FP8D_MX_FLOOR : 0),
-                          .given_scale = (float)cli_number(c, "scale", 0),
-                          .require_finite = cli_has(c, "require-finite")};
-  fp8d_dtype scale_dtype;
-  FP8_TRY(fp8d_scaling_from_name(scaling_of(c), &pattern.tile, &scale_dtype, &c->error));
-  if (json_object_set_new(r->metadata, FILE_VERSION_KEY, json_sprintf("%d", FILE_VERSION)) ||
-      json_object_set_new(r->metadata, CLI_SCALING_KEY, json_string(scaling_of(c))))
-    return fp8_fail_memory(&c->error);
-  const bool foreign_scales = model_file_is_comfyui(r->in.file);
-  for (size_t i = 0; i < r->in.count; i++) {
-    const pipeline_source *source = &r->in.sources[i];
-    if (foreign_scales && fp8_is_fp8(source->data->dtype) && !source->scale)
-      return fp8_fail(
-          &c->error, FP8D_INVALID,
-          "%s: %s is already FP8, with another tool's scales: run 'fp8 dequantize' first",
-          r->in.file->path, source->data->name);
-    const bool converts = fp8_is_fp8(source->data->dtype) && cli_has(c, "requantize");
-    if (!fp8_is_float(source->data->dtype) && !source->scale && !converts) {
-      FP8_TRY(cli_refuse_plain_npy(c, r->in.file, "f32, f16 or bf16"));
-      continue;
-    }
-    FP8_TRY(check_source(c, r->in.file, source));
-    FP8_TRY(record_dtype(r, source));
-    pipeline_job *job = &r->jobs[i];
-    *job = pattern;
-    job->x = *source;
-    FP8_TRY(file_writer_add_like(r->writer, source->data, format_of(c), &job->out, &c->error));
-    FP8_TRY(file_writer_add_scales(r->writer, source->data, FILE_SCALE_SUFFIX, job->tile,
-                                   scale_dtype, &job->out_scale, &c->error));
-  }
-  cli_warn_of_f64(&r->in, "copied");
+  model_quantize_options options = {.scheme = cli_scheme(c),
+                                    .given_scale = (float)cli_number(c, "scale", 0),
+                                    .default_dtype = fp8d_default_dtype(c->client),
+                                    .requantize = cli_has(c, "requantize"),
+                                    .require_finite = cli_has(c, "require-finite")};
+  options.scheme.format = format_of(c);
+  FP8_TRY(model_file_plan_quantize(&r->file, &options, &c->error));
+  cli_warn_of_f64(&r->file.in, "copied");
   return FP8D_OK;
 }
 
 static fp8d_stats total_stats(const cli_rewrite *r) {
   fp8d_stats total = {0};
-  for (size_t i = 0; i < r->in.count; i++) fp8_stats_add(&total, &r->jobs[i].stats);
+  for (size_t i = 0; i < r->file.in.count; i++) fp8_stats_add(&total, &r->file.jobs[i].stats);
   return total;
 }
 
@@ -105,9 +50,9 @@ static void print(const cli_rewrite *r) {
   printf("  error   relative RMS %.3g%%, SNR %.1f dB, largest %.3g; %.0f clipped, %.0f flushed\n",
          100 * pipeline_stats_relative_rms(&total), pipeline_stats_snr_db(&total), total.max_error,
          total.clipped, total.flushed);
-  if (r->changed < 2 || total.error_squares == 0) return;
-  const pipeline_job *worst = r->jobs;
-  for (const pipeline_job *job = r->jobs; job < r->jobs + r->in.count; job++)
+  if (r->file.changed < 2 || total.error_squares == 0) return;
+  const pipeline_job *worst = r->file.jobs;
+  for (const pipeline_job *job = r->file.jobs; job < r->file.jobs + r->file.in.count; job++)
     if (pipeline_stats_relative_rms(&job->stats) > pipeline_stats_relative_rms(&worst->stats))
       worst = job;
   printf("  worst   relative RMS %.3g%% in %s\n", 100 * pipeline_stats_relative_rms(&worst->stats),
@@ -120,7 +65,7 @@ static void add_json(const cli_rewrite *r, json_t *report) {
                                            "scaling", scaling_of(r->c)));
   json_object_update_new(report, cli_json_stats(&total));
   json_t *tensors = json_object();
-  for (const pipeline_job *job = r->jobs; job < r->jobs + r->in.count; job++)
+  for (const pipeline_job *job = r->file.jobs; job < r->file.jobs + r->file.in.count; job++)
     if (job->kind == PIPELINE_JOB_QUANTIZE)
       file_name_set(tensors, job->x.data->name, cli_json_stats(&job->stats));
   json_object_set_new(report, "tensors", tensors);
@@ -141,9 +86,9 @@ CLI_COMMAND(
         "For a model directory that vLLM or transformers should load, use 'fp8 convert'.",
     .shared = CLI_READS_FP8 | CLI_JSON | CLI_PROGRESS | CLI_CLIENT,
     .options = CLI_OPTIONS(
-        {"format", CLI_CHOICE, CLI_FORMATS,
+        {"format", CLI_CHOICE, cli_choices.formats,
          "The FP8 format (default: FP8D_DEFAULT_FORMAT, else e4m3fn)"},
-        {"scaling", CLI_CHOICE, CLI_SCALINGS,
+        {"scaling", CLI_CHOICE, cli_choices.scalings,
          "What shares a scale: the tensor (default), a row, a column, 128 values of a row, a "
          "128x128 block, or 32 values of a row with an E8M0 scale"},
         {"pow2", CLI_SWITCH, NULL, "Round scales down to a power of two"},

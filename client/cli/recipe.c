@@ -26,24 +26,24 @@ static fp8d_status run_create(cli *c) {
   return cli_change_state(c, &op, 1);
 }
 
-CLI_COMMAND(recipe_create, .name = "recipe create", .arguments = "NAME", .section = CLI_STATE,
-            .summary = "Create a scaling state", .shared = SHARED, .run = run_create,
-            .options = CLI_OPTIONS(
-                {"slots", CLI_INTEGER, "N", "How many scales it keeps (default: 1)"},
-                {"history", CLI_INTEGER, "N", "The amaxes kept for each slot (default: 1024)"},
-                {"algorithm", CLI_CHOICE, "max|most_recent",
-                 "Which amax sets the scale (default: max)"},
-                {"margin", CLI_SIGNED, "N", "Divide scales by 2^N (default: 0)"},
-                {"format", CLI_CHOICE, CLI_FORMATS,
-                 "The slots' format (default: FP8D_DEFAULT_FORMAT, else e4m3fn)"},
-                {"backward-slots", CLI_INTEGER, "N", "Hybrid: the last N slots are for gradients"},
-                {"backward-format", CLI_CHOICE, CLI_FORMATS, "Their format (default: e5m2)"},
-                {"current", CLI_SWITCH, NULL, "Current scaling: each cast uses its own amax"},
-                {"epsilon", CLI_NUMBER, "X", "With --current: the least amax (default: 0)"},
-                {"pow2", CLI_SWITCH, NULL, "With --current: round scales down to a power of two"}),
-            .examples = CLI_EXAMPLES(
-                {"fp8 recipe create layers --slots 96 --backward-slots 32 --server local",
-                 "Hybrid delayed scaling"}));
+CLI_COMMAND(
+    recipe_create, .name = "recipe create", .arguments = "NAME", .section = CLI_STATE,
+    .summary = "Create a scaling state", .shared = SHARED, .run = run_create,
+    .options = CLI_OPTIONS(
+        {"slots", CLI_INTEGER, "N", "How many scales it keeps (default: 1)"},
+        {"history", CLI_INTEGER, "N", "The amaxes kept for each slot (default: 1024)"},
+        {"algorithm", CLI_CHOICE, "max|most_recent", "Which amax sets the scale (default: max)"},
+        {"margin", CLI_SIGNED, "N", "Divide scales by 2^N (default: 0)"},
+        {"format", CLI_CHOICE, cli_choices.formats,
+         "The slots' format (default: FP8D_DEFAULT_FORMAT, else e4m3fn)"},
+        {"backward-slots", CLI_INTEGER, "N", "Hybrid: the last N slots are for gradients"},
+        {"backward-format", CLI_CHOICE, cli_choices.formats, "Their format (default: e5m2)"},
+        {"current", CLI_SWITCH, NULL, "Current scaling: each cast uses its own amax"},
+        {"epsilon", CLI_NUMBER, "X", "With --current: the least amax (default: 0)"},
+        {"pow2", CLI_SWITCH, NULL, "With --current: round scales down to a power of two"}),
+    .examples =
+        CLI_EXAMPLES({"fp8 recipe create layers --slots 96 --backward-slots 32 --server local",
+                      "Hybrid delayed scaling"}));
 
 static fp8d_status run_list(cli *c) {
   json_t *report;

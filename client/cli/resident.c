@@ -1,15 +1,11 @@
 #include "client/cli/resident.h"
 
 fp8d_op cli_create_op(const cli *c) {
-  fp8d_op op = FP8D_OP(FP8D_OP_CREATE, .format = cli_dtype(c, "format", FP8D_DTYPE_UNSET),
-                       .epsilon = (float)cli_number(c, "epsilon", 0),
-                       .recipe = cli_text(c, "recipe", NULL), .slot = cli_integer(c, "slot", 0));
-  fp8d_dtype scale_dtype = FP8D_F32;
-  fp8d_scaling_from_name(cli_text(c, "scaling", "tensor"), &op.tile, &scale_dtype, NULL);
   const bool keeps = strcmp(cli_text(c, "heuristic", "memory"), "performance") == 0;
-  op.options = (keeps ? FP8D_KEEP_TRANSPOSE : 0) | (scale_dtype == FP8D_E8M0 ? FP8D_MX : 0) |
-               (cli_has(c, "pow2") ? FP8D_POW2 : 0) | (cli_has(c, "mx-floor") ? FP8D_MX_FLOOR : 0) |
-               (cli_has(c, "no-saturate") ? FP8D_NO_SATURATE : 0);
+  fp8d_op op = FP8D_OP(FP8D_OP_CREATE, .options = keeps ? FP8D_KEEP_TRANSPOSE : 0,
+                       .recipe = cli_text(c, "recipe", NULL), .slot = cli_integer(c, "slot", 0));
+  const fp8_scheme scheme = cli_scheme(c);
+  fp8_scheme_to_op(&scheme, &op);
   return op;
 }
 

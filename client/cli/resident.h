@@ -1,14 +1,15 @@
 /* What the commands on resident tensors and recipes share. */
 #pragma once
 
-#include "client/cli/print.h"
+#include "client/cli/tensors.h"
+#include "files/store/record.h"
 #include "files/store/transfer.h"
 
 /* How a new FP8 tensor is kept. */
 #define CLI_STORAGE_OPTIONS                                                                        \
-  {"format", CLI_CHOICE, CLI_FORMATS,                                                              \
+  {"format", CLI_CHOICE, cli_choices.formats,                                                      \
    "The FP8 format (default: FP8D_DEFAULT_FORMAT, else e4m3fn)"},                                  \
-      {"scaling", CLI_CHOICE, CLI_SCALINGS, "What shares a scale (default: tensor)"},              \
+      {"scaling", CLI_CHOICE, cli_choices.scalings, "What shares a scale (default: tensor)"},      \
       {"heuristic", CLI_CHOICE, "memory|performance",                                              \
        "performance keeps a transpose beside the data (default: memory)"},                         \
       {"pow2", CLI_SWITCH, NULL, "Round scales down to a power of two"},                           \

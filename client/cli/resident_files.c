@@ -1,9 +1,9 @@
 /* Resident state from and to files. Each tensor moves whole, in one batch. */
 #include <stdio.h>
 
+#include "client/cli/input.h"
 #include "client/cli/nonfinite.h"
 #include "client/cli/resident.h"
-#include "client/cli/values.h"
 #include "files/floats.h"
 #include "files/writer.h"
 
@@ -24,32 +24,30 @@ static fp8d_status whole_entry(store_transfer *transfer, const file_entry *entry
   return FP8D_OK;
 }
 
-static fp8d_status check_storable(cli *c, const pipeline_source *source) {
+static fp8d_status check_storable(cli *c, const file_tensor *source) {
   const file_entry *data = source->data;
   if (!data->dtype)
     return fp8_fail(&c->error, FP8D_UNSUPPORTED, "%s: %s cannot be resident", data->name,
-                    file_type_text(data->type));
-  if (!fp8_is_fp8(data->dtype) || pipeline_source_check(source, &c->error) == FP8D_OK)
-    return FP8D_OK;
+                    data->type->name);
+  if (!fp8_is_fp8(data->dtype) || file_tensor_check(source, &c->error) == FP8D_OK) return FP8D_OK;
   fp8_error_prefix(&c->error, "%s", data->name);
   return c->error.status;
 }
 
 /* As the engine keeps them: F32 or E8M0, in the shape that the tile gives. */
-static fp8d_status read_scales(store_transfer *transfer, const pipeline_source *source,
+static fp8d_status read_scales(store_transfer *transfer, const file_tensor *source,
                                const fp8d_tensor *codes, fp8d_tensor *scales) {
   const file_entry *entry = source->scale;
-  *scales = (fp8d_tensor){.dtype = pipeline_scale_dtype(entry)};
-  FP8_TRY(fp8d_scale_shape(codes, source->tile, scales, transfer->error));
+  *scales = fp8_part_of(&source->scheme, codes, FP8_PART_SCALE_INV);
   scales->data = fp8_arena_alloc(&transfer->arena, (size_t)fp8_tensor_bytes(scales), 1);
   if (!scales->data) return fp8_fail_memory(transfer->error);
-  if (scales->dtype == FP8D_E8M0)
+  if (fp8_scheme_is_mx(&source->scheme))
     return file_entry_read(entry, 0, scales->data, entry->bytes, transfer->error);
   return file_entry_read_f32(entry, (fp8_range){0, entry->elements}, scales->data, transfer->error);
 }
 
 /* `create` is NULL if the tensor is there already. */
-static fp8d_status put_one(cli *c, store_transfer *transfer, const pipeline_source *source,
+static fp8d_status put_one(cli *c, store_transfer *transfer, const file_tensor *source,
                            const char *name, fp8d_op *create, cli_nonfinite *met) {
   fp8d_tensor x;
   fp8d_tensor inverse;
@@ -67,11 +65,12 @@ static fp8d_status put_one(cli *c, store_transfer *transfer, const pipeline_sour
     made.name = name;
     op.out = (fp8d_list){&made, 1};
     if (source->scale) {
-      op.tile = source->tile;
-      op.options = (op.options & ~FP8D_MX) | (inverse.dtype == FP8D_E8M0 ? FP8D_MX : 0);
-      op.dtype = cli_original_dtype(c, source->data->file, source->data);
       /* It keeps its own format and scaling; the command's are for the file's floats. */
-      op.format = FP8D_DTYPE_UNSET;
+      fp8_scheme scheme = fp8_scheme_of_op(create, &made);
+      scheme.tile = source->scheme.tile;
+      scheme.scale_dtype = source->scheme.scale_dtype;
+      fp8_scheme_to_op(&scheme, &op);
+      op.dtype = file_original_dtype(source->data);
       fp8_op_drop_ignored(&op);
     } else if (fp8_is_float(x.dtype) && !cli_has(c, "plain")) {
       made.dtype = FP8D_DTYPE_UNSET;
@@ -86,21 +85,21 @@ static fp8d_status put_one(cli *c, store_transfer *transfer, const pipeline_sour
                                                .scale_inv = {&inverse, source->scale != NULL}));
 }
 
-static fp8d_status put_all(cli *c, cli_input *input, json_t *existing, store_transfer *transfer) {
+static fp8d_status put_all(cli *c, model_input *input, json_t *existing, store_transfer *transfer) {
   const char *only = c->argument_count > 1 ? c->arguments[1] : NULL;
   size_t count = 0;
   for (size_t i = 0; i < input->count; i++)
-    if (!only || strcmp(only, input->sources[i].data->name) == 0)
-      input->sources[count++] = input->sources[i];
+    if (!only || strcmp(only, input->tensors[i].data->name) == 0)
+      input->tensors[count++] = input->tensors[i];
   if (only && count == 0)
     return fp8_fail(&c->error, FP8D_NOT_FOUND, "%s: it has no tensor '%s'", c->arguments[0], only);
   if (cli_has(c, "as") && count != 1)
     return cli_usage(c, "--as renames one tensor: name it after FILE");
-  for (size_t i = 0; i < count; i++) FP8_TRY(check_storable(c, &input->sources[i]));
+  for (size_t i = 0; i < count; i++) FP8_TRY(check_storable(c, &input->tensors[i]));
 
   fp8d_op create = cli_create_op(c);
   cli_nonfinite met = {0};
-  for (const pipeline_source *source = input->sources; source < input->sources + count; source++) {
+  for (const file_tensor *source = input->tensors; source < input->tensors + count; source++) {
     const char *name = cli_text(c, "as", source->data->name);
     FP8_TRY(
         put_one(c, transfer, source, name, json_object_get(existing, name) ? NULL : &create, &met));
@@ -119,12 +118,12 @@ static fp8d_status run_put(cli *c) {
   for (size_t i = 0; i < json_array_size(tensors); i++)
     json_object_set_new(existing, cli_field(json_array_get(tensors, i), "name"), json_true());
   json_decref(report);
-  cli_values values;
+  model_input values;
   store_transfer transfer = {&(store_runner){run_batch, c}, &c->error};
-  fp8d_status status = cli_open_values(c, c->arguments[0], &values);
-  if (!status) status = put_all(c, &values.in, existing, &transfer);
+  fp8d_status status = cli_open_input(c, c->arguments[0], &values);
+  if (!status) status = put_all(c, &values, existing, &transfer);
   fp8_arena_free(&transfer.arena);
-  cli_close_values(&values);
+  model_input_close(&values);
   json_decref(existing);
   return status;
 }
@@ -142,11 +141,10 @@ CLI_COMMAND(
     .examples = CLI_EXAMPLES({"fp8 tensor put model.safetensors --scaling row --server local",
                               "Every tensor, with one scale for each row"}));
 
-static fp8d_status add_output(file_writer *writer, const char *name, fp8d_tensor shape,
-                              bool transposed, const file_entry **entry, fp8d_error *error) {
-  if (transposed) fp8_tensor_transpose_shape(&shape);
-  return file_writer_add(writer, name, file_type_of(shape.dtype), shape.rank, shape.shape, entry,
-                         error);
+static fp8d_status add_output(file_writer *writer, const char *name, const fp8d_tensor *like,
+                              const file_entry **entry, fp8d_error *error) {
+  return file_writer_add(writer, name, fp8_dtype_info_of(like->dtype), like->rank, like->shape,
+                         entry, error);
 }
 
 /* The values are gone once the transfer has written them. */
@@ -164,7 +162,8 @@ static fp8d_status run_read(void *context, const fp8d_op *ops, size_t count, cha
 
 static fp8d_status get(cli *c, const json_t *record, file_writer *writer,
                        store_transfer *transfer) {
-  const json_t *scaling = json_object_get(json_object_get(record, "storage"), "scaling");
+  const json_t *storage = json_object_get(record, "storage");
+  const json_t *scaling = json_object_get(storage, "scaling");
   const bool scaled = json_is_true(json_object_get(record, "scaled"));
   const bool transposed = cli_has(c, "transposed");
   const bool widens = cli_has(c, "dtype") || (scaled && cli_has(c, "dequantize"));
@@ -175,17 +174,20 @@ static fp8d_status get(cli *c, const json_t *record, file_writer *writer,
   if (widens)
     shape.dtype = cli_dtype(c, "dtype", fp8d_dtype_from_name(cli_field(scaling, "nominal_dtype")));
   const file_entry *entries[2] = {NULL};
-  FP8_TRY(add_output(writer, c->arguments[0], shape, transposed, &entries[0], &c->error));
+  fp8d_tensor data = shape;
+  if (transposed) fp8_tensor_transpose_shape(&data);
+  FP8_TRY(add_output(writer, c->arguments[0], &data, &entries[0], &c->error));
   if (scaled && !widens) {
-    fp8d_tensor scales = {.dtype = fp8d_dtype_from_name(cli_field(scaling, "scale_dtype"))};
-    const fp8d_tile tile = store_read_tile(scaling);
-    FP8_TRY(fp8d_scale_shape(&shape, tile, &scales, &c->error));
+    fp8_scheme scheme;
+    FP8_TRY(store_read_scheme(storage, &scheme, &c->error));
+    const fp8d_tensor scales = fp8_part_of(
+        &scheme, &shape, transposed ? FP8_PART_TRANSPOSED_SCALE_INV : FP8_PART_SCALE_INV);
     char name[FP8D_MAX_NAME + sizeof FILE_SCALE_SUFFIX];
     snprintf(name, sizeof name, "%s" FILE_SCALE_SUFFIX, c->arguments[0]);
-    FP8_TRY(add_output(writer, name, scales, transposed && scales.rank, &entries[1], &c->error));
+    FP8_TRY(add_output(writer, name, &scales, &entries[1], &c->error));
   }
   json_t *metadata =
-      json_pack("{ss*}", CLI_DTYPE_KEY, entries[1] ? cli_field(scaling, "nominal_dtype") : NULL);
+      json_pack("{ss*}", FILE_DTYPE_KEY, entries[1] ? cli_field(scaling, "nominal_dtype") : NULL);
   const fp8d_status begun = file_writer_begin(writer, metadata, &c->error);
   json_decref(metadata);
   FP8_TRY(begun);
@@ -219,15 +221,14 @@ static fp8d_status run_get(cli *c) {
   return status ? status : cli_print_done(c);
 }
 
-CLI_COMMAND(tensor_get, .name = "tensor get", .arguments = "NAME OUT", .section = CLI_STATE,
-            .summary = "Write a resident tensor to a file", .shared = SHARED, .run = run_get,
-            .options = CLI_OPTIONS({"dequantize", CLI_SWITCH, NULL,
-                                    "Write values of the nominal dtype, not codes and scales"},
-                                   {"dtype", CLI_CHOICE, CLI_FLOATS, "Write values of this dtype"},
-                                   {"transposed", CLI_SWITCH, NULL,
-                                    "Swap the last two dimensions of codes and scales"}),
-            .examples = CLI_EXAMPLES({"fp8 tensor get w w.npy --dtype f32 --server local",
-                                      "For NumPy"}));
+CLI_COMMAND(
+    tensor_get, .name = "tensor get", .arguments = "NAME OUT", .section = CLI_STATE,
+    .summary = "Write a resident tensor to a file", .shared = SHARED, .run = run_get,
+    .options = CLI_OPTIONS(
+        {"dequantize", CLI_SWITCH, NULL, "Write values of the nominal dtype, not codes and scales"},
+        {"dtype", CLI_CHOICE, cli_choices.floats, "Write values of this dtype"},
+        {"transposed", CLI_SWITCH, NULL, "Swap the last two dimensions of codes and scales"}),
+    .examples = CLI_EXAMPLES({"fp8 tensor get w w.npy --dtype f32 --server local", "For NumPy"}));
 
 static fp8d_call_options call_options(const cli *c) {
   return (fp8d_call_options){.size = sizeof(fp8d_call_options), .timeout_ms = cli_timeout_ms(c)};

@@ -5,7 +5,6 @@
 #include "client/cli/resident.h"
 
 #define SHARED (CLI_JSON | CLI_CLIENT)
-#define DTYPES "f32|f16|bf16|f64|u8|i8|u16|i16|u32|i32|u64|i64|bool|e8m0|" CLI_FORMATS
 
 /* "4096x1024", or "" for a scalar. */
 static fp8d_status parse_shape(cli *c, const char *text, fp8d_tensor *tensor) {
@@ -73,8 +72,8 @@ CLI_COMMAND(
     tensor_create, .name = "tensor create", .arguments = "NAME SHAPE", .section = CLI_STATE,
     .summary = "Create a resident tensor of zeros", .shared = SHARED, .run = run_create,
     .options = CLI_OPTIONS(
-        {"dtype", CLI_CHOICE, DTYPES, "Its dtype (default: the FP8 format)"},
-        {"nominal", CLI_CHOICE, CLI_FLOATS,
+        {"dtype", CLI_CHOICE, cli_choices.dtypes, "Its dtype (default: the FP8 format)"},
+        {"nominal", CLI_CHOICE, cli_choices.floats,
          "The dtype that an FP8 tensor stands for (default: FP8D_DEFAULT_DTYPE, else f32)"},
         CLI_STORAGE_OPTIONS),
     .examples = CLI_EXAMPLES({"fp8 tensor create w 4096x1024 --scaling block --server local",
@@ -130,7 +129,8 @@ static fp8d_status derive(cli *c, fp8d_op_kind kind, fp8d_dtype dtype) {
 
 static fp8d_status run_bitcast(cli *c) {
   const fp8d_dtype dtype = fp8d_dtype_from_name(c->arguments[2]);
-  if (!dtype) return cli_usage(c, "DTYPE is one of " DTYPES ", not '%s'", c->arguments[2]);
+  if (!dtype)
+    return cli_usage(c, "DTYPE is one of %s, not '%s'", cli_choices.dtypes, c->arguments[2]);
   return derive(c, FP8D_OP_BITCAST, dtype);
 }
 

@@ -34,7 +34,7 @@ static float next_normal(uint64_t *state) {
 /* With `rows` of 0, a vector. */
 static fp8d_status add(sample *s, const char *name, fp8d_dtype dtype, int64_t rows, int64_t cols) {
   const int64_t shape[] = {rows, cols};
-  return file_writer_add(s->writer, name, file_type_of(dtype), rows ? 2 : 1, shape + !rows,
+  return file_writer_add(s->writer, name, fp8_dtype_info_of(dtype), rows ? 2 : 1, shape + !rows,
                          &s->entries[s->count++], &s->c->error);
 }
 

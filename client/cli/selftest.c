@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "client/cli/cases.h"
-#include "client/cli/print.h"
+#include "client/cli/tensors.h"
 #include "conformance/case.h"
 #include "core/tensor.h"
 #include "files/output.h"
@@ -12,6 +12,7 @@
 typedef struct selftest {
   cli *c;
   conf_summary summary;
+  pipeline_devices devices; /* that ran the cases */
   json_t *failures;
   FILE *junit_cases; /* NULL without --junit */
   double seconds;
@@ -23,9 +24,14 @@ typedef struct selftest {
 } selftest;
 
 static fp8d_status run_batch(void *context, const fp8d_op *ops, size_t count, fp8d_error *error) {
-  const cli *c = context;
-  const fp8d_call_options options = {.size = sizeof options, .timeout_ms = cli_timeout_ms(c)};
-  return fp8d_run(c->client, ops, count, &options, error);
+  selftest *t = context;
+  fp8d_place ran_on = FP8D_HOST;
+  const fp8d_call_options options = {
+      .size = sizeof options, .timeout_ms = cli_timeout_ms(t->c), .ran_on = &ran_on};
+  FP8_TRY(fp8d_run(t->c->client, ops, count, &options, error));
+  t->devices.gpu |= ran_on == FP8D_DEVICE;
+  t->devices.cpu |= ran_on == FP8D_HOST;
+  return FP8D_OK;
 }
 
 static fp8d_place place_of(const cli *c) {
@@ -33,11 +39,13 @@ static fp8d_place place_of(const cli *c) {
 }
 
 static fp8d_status allocate(void *context, size_t bytes, void **data, fp8d_error *error) {
-  const cli *c = context;
+  const cli *c = ((selftest *)context)->c;
   return fp8d_alloc(c->client, place_of(c), bytes, data, error);
 }
 
-static void release(void *context, void *data) { fp8d_free(((cli *)context)->client, data); }
+static void release(void *context, void *data) {
+  fp8d_free(((selftest *)context)->c->client, data);
+}
 
 static fp8d_status copy(void *context, void *to, const void *from, size_t bytes, bool to_device,
                         fp8d_error *error) {
@@ -57,8 +65,9 @@ static fp8d_status download(void *context, void *to, const void *from, size_t by
   return copy(context, to, from, bytes, false, error);
 }
 
-static conf_target target_of(cli *c) {
-  conf_target target = {.run = run_batch, .place = place_of(c), .context = c};
+static conf_target target_of(selftest *t) {
+  const cli *c = t->c;
+  conf_target target = {.run = run_batch, .place = place_of(c), .context = t};
   if (strcmp(cli_text(c, "memory", "private"), "private") == 0) return target;
   target.alloc = allocate;
   target.free = release;
@@ -135,7 +144,7 @@ static fp8d_status run_cases(selftest *t) {
   options.max_failures = (int)fp8_min(cli_integer(c, "max-failures", 10), INT32_MAX);
   options.report = report;
   options.context = t;
-  const conf_target target = target_of(c);
+  const conf_target target = target_of(t);
   const fp8d_status status = conf_run(&target, &options, &t->summary, &c->error);
   end_group(t);
   return status;
@@ -180,7 +189,7 @@ static fp8d_status run_with_junit(selftest *t, const char *path) {
   return status;
 }
 
-static fp8d_status conclude(const selftest *t, const char *device) {
+static fp8d_status conclude(const selftest *t, json_t *status_report) {
   cli *c = t->c;
   const conf_summary *summary = &t->summary;
   const json_int_t seed = cli_integer(c, "seed", 0);
@@ -188,9 +197,12 @@ static fp8d_status conclude(const selftest *t, const char *device) {
     FP8_TRY(cli_print_json(
         c,
         json_pack("{so so ss sI sI sI sI sf sO}", "server", cli_json_text(cli_address(c)), "device",
-                  cli_json_text(device), "level", cli_level(c), "seed", seed, "passed",
-                  (json_int_t)summary->passed, "failed", (json_int_t)summary->failed, "elements",
-                  (json_int_t)summary->elements, "seconds", t->seconds, "failures", t->failures)));
+                  cli_json_text(cli_devices_text(status_report, t->devices, false).text), "level",
+                  cli_level(c), "seed", seed, "passed", (json_int_t)summary->passed, "failed",
+                  (json_int_t)summary->failed, "elements", (json_int_t)summary->elements, "seconds",
+                  t->seconds, "failures", t->failures)));
+  else
+    printf("Ran on %s\n", cli_devices_text(status_report, t->devices, true).text);
   if (summary->failed)
     return fp8_fail(&c->error, FP8D_INTERNAL, "%" PRId64 " of %" PRId64 " cases run have failed",
                     summary->failed, summary->passed + summary->failed);
@@ -222,16 +234,14 @@ static fp8d_status run(cli *c) {
   if (cli_has(c, "list")) return list_cases(c);
   json_t *status_report;
   FP8_TRY(cli_run(c, &FP8D_OP(FP8D_OP_STATUS), 1, &status_report));
-  const char *device = "unknown";
-  json_unpack(status_report, "{s?s}", "description", &device);
   if (!c->json)
-    printf("Testing %s (%s) at level %s with seed %" PRId64 "\n", cli_safe(cli_address(c)).text,
-           cli_safe(device).text, cli_level(c), cli_integer(c, "seed", 0));
+    printf("Testing %s at level %s with seed %" PRId64 "\n", cli_safe(cli_address(c)).text,
+           cli_level(c), cli_integer(c, "seed", 0));
   fflush(stdout);
   selftest t = {.c = c, .failures = json_array()};
   const char *junit = cli_text(c, "junit", NULL);
   fp8d_status status = junit ? run_with_junit(&t, junit) : run_cases(&t);
-  if (status == FP8D_OK) status = conclude(&t, device);
+  if (status == FP8D_OK) status = conclude(&t, status_report);
   json_decref(t.failures);
   json_decref(status_report);
   return status;

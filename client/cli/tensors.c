@@ -39,17 +39,39 @@ fp8d_status cli_new_writer(cli *c, const char *path, file_writer **writer) {
   return file_writer_new(path, writer, &c->error);
 }
 
-fp8d_status cli_device(cli *c, cli_long_text *device) {
-  json_t *status;
-  FP8_TRY(cli_run(c, &FP8D_OP(FP8D_OP_STATUS), 1, &status));
-  const char *name = "unknown";
-  const char *description = "";
-  json_unpack(status, "{s?s s?s}", "device", &name, "description", &description);
-  char text[256];
-  snprintf(text, sizeof text, "%s (%s)", name, description);
-  json_decref(status);
-  *device = cli_safe(text);
-  return FP8D_OK;
+fp8_scheme cli_scheme(const cli *c) {
+  fp8_scheme scheme = {.format = cli_dtype(c, "format", FP8D_DTYPE_UNSET),
+                       .epsilon = (float)cli_number(c, "epsilon", 0),
+                       .pow2 = cli_has(c, "pow2"),
+                       .mx_floor = cli_has(c, "mx-floor"),
+                       .no_saturate = cli_has(c, "no-saturate")};
+  /* The parser has checked the name. */
+  fp8_scheme_set_scaling(&scheme, cli_text(c, "scaling", "tensor"), NULL);
+  return scheme;
+}
+
+static cli_long_text device_text(const char *name, const char *description, bool with_name) {
+  cli_long_text out;
+  if (with_name)
+    snprintf(out.text, sizeof out.text, "%s (%s)", name, description);
+  else
+    snprintf(out.text, sizeof out.text, "%s", description);
+  return out;
+}
+
+cli_long_text cli_devices_text(json_t *status, pipeline_devices used, bool with_names) {
+  const char *cpu = "unknown";
+  const char *gpu = "unknown";
+  const char *gpu_name = "gpu";
+  json_unpack(status, "{s?s}", "cpu", &cpu);
+  json_unpack(json_object_get(status, "gpu"), "{s?s s?s}", "name", &gpu_name, "description", &gpu);
+  const cli_long_text on_cpu = device_text("cpu", cpu, with_names);
+  const cli_long_text on_gpu = device_text(gpu_name, gpu, with_names);
+  if (!used.gpu) return cli_safe(on_cpu.text);
+  if (!used.cpu) return cli_safe(on_gpu.text);
+  char both[2 * sizeof(cli_long_text) + 8];
+  snprintf(both, sizeof both, "%s and %s", on_gpu.text, on_cpu.text);
+  return cli_safe(both);
 }
 
 json_t *cli_json_stats(const fp8d_stats *stats) {

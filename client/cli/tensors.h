@@ -14,8 +14,14 @@ fp8d_status cli_run_jobs(cli *c, pipeline_job *jobs, size_t count);
 fp8d_status cli_check_output_name(cli *c, const char *path);
 fp8d_status cli_new_writer(cli *c, const char *path, file_writer **writer);
 
-/* "cpu (avx2, 2 threads)", from the engine's status. */
-fp8d_status cli_device(cli *c, cli_long_text *device);
+/* The scheme that --format, --scaling, --epsilon, --pow2, --mx-floor and --no-saturate describe.
+ * Without --format, its format is unset. */
+fp8_scheme cli_scheme(const cli *c);
+
+/* The devices that did some work, as the engine's `status` describes them: "cpu (avx2, 2 threads)",
+ * or without names "avx2, 2 threads"; for both, the GPU and then the CPU. The status alone does not
+ * tell, since an engine with a GPU leaves most work on host memory to its CPU. */
+cli_long_text cli_devices_text(json_t *status, pipeline_devices used, bool with_names);
 
 /* The error figures as a JSON object: relative_rms, snr_db, max_error, clipped, flushed and
  * nonfinite. */

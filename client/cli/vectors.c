@@ -119,8 +119,8 @@ static fp8d_status add_entry(vectors *v, const char *case_name, const char *when
   if (fp8_tensor_elements(&tensor) != elements) tensor = fp8_vector(tensor.dtype, elements, NULL);
   char name[sizeof(conf_case_text) + 64];
   snprintf(name, sizeof name, "%s/%s/%s", case_name, when, buffer->name);
-  return file_writer_add(v->writer, name, file_type_of(tensor.dtype), tensor.rank, tensor.shape,
-                         entry, error);
+  return file_writer_add(v->writer, name, fp8_dtype_info_of(tensor.dtype), tensor.rank,
+                         tensor.shape, entry, error);
 }
 
 static fp8d_status declare_case(void *context, const conf_case *spec, fp8d_error *error) {

@@ -101,3 +101,15 @@ fp8d_status resident_for_each(resident_transaction *t, const resident_bound *bou
   }
   return FP8D_OK;
 }
+
+fp8d_status resident_check_paired(const fp8d_op *op, fp8_role role, fp8d_error *error) {
+  const size_t count = fp8_op_list(op, role)->count;
+  if (count == op->x.count) return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID, "%s has %zu tensors, but x has %zu", fp8_role_name(role),
+                  count, op->x.count);
+}
+
+fp8d_status resident_check_whole(const fp8d_tensor *tensor, fp8d_error *error) {
+  if (!tensor->is_shard && tensor->part == FP8D_PART_DATA) return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID, "it must be a whole tensor, not a shard or a part");
+}

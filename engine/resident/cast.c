@@ -77,10 +77,10 @@ static fp8d_status merge_with_old_values(resident_transaction *t, const resident
 fp8d_status resident_cast_into(resident_transaction *t, const resident_view *view,
                                fp8d_op request) {
   resident_storage *storage = view->storage;
-  const resident_scaling *scaling = &storage->scaling;
+  const resident_settings *settings = &storage->settings;
   fp8d_tensor out = resident_storage_shard(storage, request.out.tensors);
   fp8d_tensor x = shaped_like(request.x.tensors, &out);
-  if (request.scale.count && !fp8_tile_is_tensor(scaling->tile))
+  if (request.scale.count && !fp8_tile_is_tensor(settings->scheme.tile))
     return fp8_fail(t->error, FP8D_INVALID, "a given scale needs tensor scaling");
   FP8_TRY(resident_group_writes(t, storage));
 
@@ -89,15 +89,14 @@ fp8d_status resident_cast_into(resident_transaction *t, const resident_view *vie
               .amax = request.amax, .stats = request.stats, .flag = request.flag,
               .skip = request.skip, .scale_out = list_of(storage->scale),
               .scale_inv = list_of(storage->scale_inv), .transposed = list_of(storage->transposed),
-              .transposed_scale_inv = list_of(storage->transposed_scale_inv), .tile = scaling->tile,
-              .epsilon = scaling->epsilon,
-              .options = (scaling->options & ~FP8D_MX) |
-                         (request.options & (FP8D_ACCUMULATE | FP8D_KEEP_INF)));
-  if (!fp8_holds_whole_tiles(&out, scaling->tile))
+              .transposed_scale_inv = list_of(storage->transposed_scale_inv),
+              .options = request.options & (FP8D_ACCUMULATE | FP8D_KEEP_INF));
+  fp8_scheme_to_op(&settings->scheme, &cast);
+  if (!fp8_holds_whole_tiles(&out, settings->scheme.tile))
     FP8_TRY(merge_with_old_values(t, storage, &cast, &x, &out));
-  if (request.recipe || (scaling->recipe && !request.scale.count)) {
-    cast.recipe = request.recipe ? request.recipe : scaling->recipe;
-    cast.slot = request.recipe ? request.slot : scaling->slot;
+  if (request.recipe || (settings->recipe && !request.scale.count)) {
+    cast.recipe = request.recipe ? request.recipe : settings->recipe;
+    cast.slot = request.recipe ? request.slot : settings->slot;
     FP8_TRY(raise_amax_apart(t, &cast));
     FP8_TRY(resident_recipe_apply(t, &cast));
   }
@@ -112,7 +111,7 @@ fp8d_status resident_cast_from(resident_transaction *t, const resident_view *vie
   return resident_group_add(t, RESIDENT_FIRST,
                             &FP8D_OP(FP8D_OP_DEQUANTIZE, .x = {&x, 1}, .out = {&floats, 1},
                                      .scale_inv = list_of(storage->scale_inv),
-                                     .tile = storage->scaling.tile, .skip = skip));
+                                     .tile = storage->settings.scheme.tile, .skip = skip));
 }
 
 static fp8d_status transpose_last(resident_transaction *t, const fp8d_tensor *from,

@@ -1,5 +1,7 @@
 /* Claims. Each storage queues its holds in the order of planning, which is one order for the whole
  * tenant, so batches that wait for each other cannot form a cycle. */
+#include "engine/resident/claim.h"
+
 #include "engine/resident/transaction.h"
 
 typedef struct resident_hold {

@@ -10,12 +10,13 @@ static void take_entry(const resident_bound *bound, fp8_role role, size_t index,
 }
 
 /* A resident tensor is cast by its own settings, so the operation may at most repeat them. */
-static fp8d_status check_own_settings(const fp8d_op *op, const resident_scaling *own,
+static fp8d_status check_own_settings(const fp8d_op *op, const fp8_scheme *scheme,
                                       fp8d_error *error) {
-  fp8_settings others =
-      op->options & (FP8D_POW2 | FP8D_MX_FLOOR | FP8D_NO_SATURATE) & ~own->options;
-  if (op->epsilon != 0 && op->epsilon != own->epsilon) others |= FP8_SETTING(EPSILON);
-  if (!fp8_tile_is_tensor(op->tile) && memcmp(&op->tile, &own->tile, sizeof op->tile) != 0)
+  fp8d_op own = FP8D_OP(FP8D_OP_QUANTIZE);
+  fp8_scheme_to_op(scheme, &own);
+  fp8_settings others = op->options & (FP8D_POW2 | FP8D_MX_FLOOR | FP8D_NO_SATURATE) & ~own.options;
+  if (op->epsilon != 0 && op->epsilon != own.epsilon) others |= FP8_SETTING(EPSILON);
+  if (!fp8_tile_is_tensor(op->tile) && !fp8_same_tile(op->tile, own.tile))
     others |= FP8_SETTING(TILE);
   if (!others) return FP8D_OK;
   return fp8_fail(error, FP8D_INVALID,
@@ -28,7 +29,8 @@ static fp8d_status store_one(resident_transaction *t, const resident_bound *boun
   if (!view) return FP8D_OK;
   const fp8d_op *op = &bound->op;
   /* With scale_inv, the settings are for Adam's other FP8 weights. */
-  if (!op->scale_inv.count) FP8_TRY(check_own_settings(op, &view->storage->scaling, t->error));
+  if (!op->scale_inv.count)
+    FP8_TRY(check_own_settings(op, &view->storage->settings.scheme, t->error));
   fp8d_op request = {.x = {&op->x.tensors[index], 1},
                      .out = {&op->out.tensors[index], 1},
                      .flag = op->flag,
@@ -46,7 +48,7 @@ static fp8d_status store_one(resident_transaction *t, const resident_bound *boun
 static fp8d_status load_one(resident_transaction *t, const resident_bound *bound, size_t index) {
   const fp8d_op *op = &bound->op;
   const resident_view *view = resident_scaled_view(bound, FP8_X, index);
-  FP8_TRY(check_own_settings(op, &view->storage->scaling, t->error));
+  FP8_TRY(check_own_settings(op, &view->storage->settings.scheme, t->error));
   return resident_cast_from(t, view, &op->x.tensors[index], &op->out.tensors[index], op->skip);
 }
 

@@ -1,4 +1,5 @@
 /* The report of FP8D_OP_DESCRIBE; docs/state.md lists its fields. */
+#include <jansson.h>
 #include <stdlib.h>
 
 #include "engine/resident/transaction.h"
@@ -43,20 +44,20 @@ static double finite_epsilon(float epsilon) { return fp8_is_finite(epsilon) ? ep
 
 /* clang-format off */
 static json_t *scaling_json(const resident_storage *storage) {
-  const resident_scaling *scaling = &storage->scaling;
-  const fp8d_dtype scale_dtype = storage->scale_inv->tensor.dtype;
+  const resident_settings *settings = &storage->settings;
+  const fp8_scheme *scheme = &settings->scheme;
   return json_pack("{ss? s[II] ss ss ss sb sb sb sf ss? sI}",
-      "name", fp8_scaling_name(scaling->tile, scale_dtype),
-      "tile", (json_int_t)scaling->tile.rows, (json_int_t)scaling->tile.cols,
-      "scale_dtype", fp8d_dtype_name(scale_dtype),
-      "nominal_dtype", fp8d_dtype_name(scaling->nominal),
+      "name", fp8_scheme_scaling(scheme),
+      "tile", (json_int_t)scheme->tile.rows, (json_int_t)scheme->tile.cols,
+      "scale_dtype", fp8d_dtype_name(scheme->scale_dtype),
+      "nominal_dtype", fp8d_dtype_name(settings->nominal),
       "heuristic", storage->transposed ? "performance" : "memory",
-      "pow2", (scaling->options & FP8D_POW2) != 0,
-      "mx_floor", (scaling->options & FP8D_MX_FLOOR) != 0,
-      "saturate", !(scaling->options & FP8D_NO_SATURATE),
-      "epsilon", finite_epsilon(scaling->epsilon),
-      "recipe", scaling->recipe,
-      "slot", (json_int_t)scaling->slot);
+      "pow2", scheme->pow2,
+      "mx_floor", scheme->mx_floor,
+      "saturate", !scheme->no_saturate,
+      "epsilon", finite_epsilon(scheme->epsilon),
+      "recipe", settings->recipe,
+      "slot", (json_int_t)settings->slot);
 }
 
 static json_t *tensor_json(const char *name, const resident_view *view) {

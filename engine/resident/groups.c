@@ -1,4 +1,4 @@
-/* Each resident tensor has a scaling of its own, while an operation has one for its whole list. So
+/* Each resident tensor has a scheme of its own, while an operation has one for its whole list. So
  * work is added tensor by tensor, and what is alike becomes one operation. */
 #include "engine/resident/transaction.h"
 

@@ -2,12 +2,10 @@
 #include "core/op_rules.h"
 #include "engine/resident/transaction.h"
 
-static fp8d_status add_transposed(resident_transaction *t, const resident_buffer *of,
-                                  resident_buffer **place) {
-  fp8d_tensor shape = of->tensor;
-  fp8_tensor_transpose_shape(&shape);
+static fp8d_status add_part(resident_transaction *t, const resident_storage *storage,
+                            fp8_scheme_part part, resident_buffer **place) {
   resident_buffer *buffer;
-  FP8_TRY(resident_buffer_new(t->state, RESIDENT_USE_TRANSPOSE, &shape, &buffer, t->error));
+  FP8_TRY(resident_part_new(storage, part, &buffer, t->error));
   return resident_claim_replace(t, place, buffer, resident_buffer_free);
 }
 
@@ -16,8 +14,8 @@ static fp8d_status keep_transpose(resident_transaction *t, resident_storage *sto
     return fp8_fail(t->error, FP8D_INVALID, "only an FP8 tensor keeps a transpose");
   if (storage->transposed) return FP8D_OK;
   FP8_TRY(resident_claim_hold(t, storage, RESIDENT_TO_FILL));
-  FP8_TRY(add_transposed(t, storage->data, &storage->transposed));
-  FP8_TRY(add_transposed(t, storage->scale_inv, &storage->transposed_scale_inv));
+  FP8_TRY(add_part(t, storage, FP8_PART_TRANSPOSED, &storage->transposed));
+  FP8_TRY(add_part(t, storage, FP8_PART_TRANSPOSED_SCALE_INV, &storage->transposed_scale_inv));
   FP8_TRY(resident_refresh_transposed_scales(t, storage));
   return resident_refresh_transpose(t, storage, &storage->data->tensor);
 }
@@ -30,14 +28,16 @@ static fp8d_status drop_transpose(resident_transaction *t, resident_storage *sto
 }
 
 static fp8d_status check_recipe(resident_transaction *t, const fp8d_op *op,
-                                const resident_scaling *scaling, fp8d_dtype format) {
+                                const resident_settings *settings) {
+  const fp8_scheme *scheme = &settings->scheme;
   resident_storage *recipe;
-  FP8_TRY(resident_find_recipe(t, scaling->recipe, &recipe));
-  FP8_TRY(resident_recipe_check_slots(scaling->recipe, recipe, scaling->slot, 1, t->error));
-  if (recipe->recipe.history && (!fp8_tile_is_tensor(scaling->tile) || scaling->options & FP8D_MX))
+  FP8_TRY(resident_find_recipe(t, settings->recipe, &recipe));
+  FP8_TRY(resident_recipe_check_slots(settings->recipe, recipe, settings->slot, 1, t->error));
+  if (recipe->recipe.history && (!fp8_tile_is_tensor(scheme->tile) || fp8_scheme_is_mx(scheme)))
     return fp8_fail(t->error, FP8D_INVALID, "a delayed recipe needs tensor scaling");
   FP8_TRY(resident_recipe_check_rule(op, recipe, t->error));
-  return resident_recipe_check_format(scaling->recipe, recipe, scaling->slot, format, t->error);
+  return resident_recipe_check_format(settings->recipe, recipe, settings->slot, scheme->format,
+                                      t->error);
 }
 
 static fp8d_status create_one(resident_transaction *t, const resident_bound *bound, size_t index) {
@@ -46,16 +46,14 @@ static fp8d_status create_one(resident_transaction *t, const resident_bound *bou
   FP8_TRY(resident_check_whole(&shape, t->error));
   if (!shape.dtype) shape.dtype = op->format ? op->format : FP8D_E4M3FN;
   const bool scaled = fp8_is_fp8(shape.dtype) && !(op->options & FP8D_NO_SCALES);
-  const resident_scaling scaling = {.tile = op->tile,
-                                    .options = op->options & ~FP8D_KEEP_TRANSPOSE,
-                                    .epsilon = op->epsilon,
-                                    .nominal = op->dtype ? op->dtype : FP8D_F32,
-                                    .recipe = op->recipe,
-                                    .slot = op->recipe ? op->slot + (int64_t)index : 0};
-  if (op->recipe && scaled) FP8_TRY(check_recipe(t, op, &scaling, shape.dtype));
+  const resident_settings settings = {.scheme = fp8_scheme_of_op(op, &shape),
+                                      .nominal = op->dtype ? op->dtype : FP8D_F32,
+                                      .recipe = op->recipe,
+                                      .slot = op->recipe ? op->slot + (int64_t)index : 0};
+  if (op->recipe && scaled) FP8_TRY(check_recipe(t, op, &settings));
 
   resident_storage *storage;
-  FP8_TRY(resident_storage_new(t->state, &shape, scaled ? &scaling : NULL, &storage, t->error));
+  FP8_TRY(resident_storage_new(t->state, &shape, scaled ? &settings : NULL, &storage, t->error));
   FP8_TRY(resident_name_storage(t, shape.name, storage));
   FP8_TRY(resident_group_add(t, RESIDENT_FIRST,
                              &FP8D_OP(FP8D_OP_ZERO, .x = {&storage->data->tensor, 1})));
@@ -111,7 +109,7 @@ static fp8d_status clone_one(resident_transaction *t, const resident_bound *boun
   if (source->groups_serial == t->groups_serial) FP8_TRY(resident_groups_flush(t));
   FP8_TRY(resident_claim_hold(t, source, RESIDENT_TO_READ));
   resident_storage *clone;
-  FP8_TRY(resident_storage_new(t->state, &view->tensor, view->scaled ? &source->scaling : NULL,
+  FP8_TRY(resident_storage_new(t->state, &view->tensor, view->scaled ? &source->settings : NULL,
                                &clone, t->error));
   FP8_TRY(resident_name_storage(t, out->name, clone));
   FP8_TRY(resident_group_copy(t, &view->tensor, &clone->data->tensor));

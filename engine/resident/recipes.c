@@ -180,7 +180,7 @@ typedef struct binding {
 
 static void find_binding(void *context, const char *name, const resident_view *view) {
   binding *found = context;
-  const char *recipe = view->storage->scaling.recipe;
+  const char *recipe = view->storage->settings.recipe;
   if (!found->tensor && recipe && strcmp(recipe, found->recipe) == 0) found->tensor = name;
 }
 

@@ -1,4 +1,6 @@
 /* A tenant's state, and the transaction that plans a batch against it. */
+#include "engine/resident/state.h"
+
 #include <stdlib.h>
 
 #include "engine/resident/transaction.h"
@@ -24,11 +26,7 @@ bool resident_state_is_empty(resident_state *state) {
   return state->tensors == 0 && state->recipes == 0;
 }
 
-int64_t resident_state_bytes(resident_state *state) {
-  int64_t bytes = 0;
-  for (int use = 0; use < RESIDENT_USE_COUNT; use++) bytes += state->bytes[use];
-  return bytes;
-}
+int64_t resident_state_bytes(resident_state *state) { return resident_buffer_bytes(state); }
 
 void resident_state_add_status(resident_state *state, json_t *status) {
   /* clang-format off */
@@ -40,18 +38,6 @@ void resident_state_add_status(resident_state *state, json_t *status) {
       "transpose_bytes", (json_int_t)state->bytes[RESIDENT_USE_TRANSPOSE],
       "recipe_bytes", (json_int_t)state->bytes[RESIDENT_USE_RECIPE]));
   /* clang-format on */
-}
-
-fp8d_status resident_check_paired(const fp8d_op *op, fp8_role role, fp8d_error *error) {
-  const size_t count = fp8_op_list(op, role)->count;
-  if (count == op->x.count) return FP8D_OK;
-  return fp8_fail(error, FP8D_INVALID, "%s has %zu tensors, but x has %zu", fp8_role_name(role),
-                  count, op->x.count);
-}
-
-fp8d_status resident_check_whole(const fp8d_tensor *tensor, fp8d_error *error) {
-  if (!tensor->is_shard && tensor->part == FP8D_PART_DATA) return FP8D_OK;
-  return fp8_fail(error, FP8D_INVALID, "it must be a whole tensor, not a shard or a part");
 }
 
 static fp8d_status plan_op(resident_transaction *t, const fp8d_op *op) {

@@ -4,8 +4,14 @@
 
 enum { NAME_OVERHEAD = 1024 };
 
+int64_t resident_buffer_bytes(const resident_state *state) {
+  int64_t bytes = 0;
+  for (int use = 0; use < RESIDENT_USE_COUNT; use++) bytes += state->bytes[use];
+  return bytes;
+}
+
 fp8d_status resident_check_resident_limit(resident_state *state, int64_t bytes, fp8d_error *error) {
-  const int64_t held = resident_state_bytes(state) + state->name_bytes;
+  const int64_t held = resident_buffer_bytes(state) + state->name_bytes;
   if (!state->limit || bytes <= state->limit - held) return FP8D_OK;
   return fp8_fail(
       error, FP8D_LIMIT,
@@ -17,8 +23,8 @@ static size_t allocated_bytes(const fp8d_tensor *tensor) {
   return (size_t)fp8_max(fp8_tensor_bytes(tensor), 1);
 }
 
-fp8d_status resident_buffer_new(resident_state *state, resident_use use, const fp8d_tensor *like,
-                                resident_buffer **buffer, fp8d_error *error) {
+static fp8d_status new_buffer(resident_state *state, resident_use use, const fp8d_tensor *like,
+                              resident_buffer **buffer, fp8d_error *error) {
   fp8_backend *backend = state->backend;
   fp8d_tensor tensor = {.dtype = like->dtype, .rank = like->rank, .place = backend->place};
   memcpy(tensor.shape, like->shape, (size_t)like->rank * sizeof *like->shape);
@@ -44,27 +50,30 @@ void resident_buffer_free(void *buffer) {
   free(self);
 }
 
-static fp8d_status add_scales(resident_storage *storage, const resident_scaling *scaling,
+fp8d_status resident_part_new(const resident_storage *storage, fp8_scheme_part part,
+                              resident_buffer **buffer, fp8d_error *error) {
+  const fp8d_tensor like = fp8_part_of(&storage->settings.scheme, &storage->data->tensor, part);
+  const bool is_transpose = part == FP8_PART_TRANSPOSED || part == FP8_PART_TRANSPOSED_SCALE_INV;
+  return new_buffer(storage->state, is_transpose ? RESIDENT_USE_TRANSPOSE : RESIDENT_USE_TENSOR,
+                    &like, buffer, error);
+}
+
+static fp8d_status add_scales(resident_storage *storage, const resident_settings *settings,
                               fp8d_error *error) {
-  storage->scaling = *scaling;
-  storage->scaling.recipe = scaling->recipe ? strdup(scaling->recipe) : NULL;
-  if (scaling->recipe && !storage->scaling.recipe) return fp8_fail_memory(error);
+  storage->settings = *settings;
+  storage->settings.recipe = settings->recipe ? strdup(settings->recipe) : NULL;
+  if (settings->recipe && !storage->settings.recipe) return fp8_fail_memory(error);
   storage->whole.scaled = true;
-  fp8d_tensor scales = {.dtype = FP8D_F32};
-  fp8_scale_shape(&storage->data->tensor, scaling->tile, &scales);
-  FP8_TRY(
-      resident_buffer_new(storage->state, RESIDENT_USE_TENSOR, &scales, &storage->scale, error));
-  if (scaling->options & FP8D_MX) scales.dtype = FP8D_E8M0;
-  return resident_buffer_new(storage->state, RESIDENT_USE_TENSOR, &scales, &storage->scale_inv,
-                             error);
+  FP8_TRY(resident_part_new(storage, FP8_PART_SCALE, &storage->scale, error));
+  return resident_part_new(storage, FP8_PART_SCALE_INV, &storage->scale_inv, error);
 }
 
 static fp8d_status add_slots(resident_storage *storage, const resident_recipe *recipe,
                              fp8d_error *error) {
   storage->recipe = *recipe;
   const fp8d_tensor slots = fp8_vector(FP8D_F32, recipe->slots, NULL);
-  FP8_TRY(resident_buffer_new(storage->state, RESIDENT_USE_RECIPE, &slots, &storage->scale, error));
-  return resident_buffer_new(storage->state, RESIDENT_USE_RECIPE, &slots, &storage->maxima, error);
+  FP8_TRY(new_buffer(storage->state, RESIDENT_USE_RECIPE, &slots, &storage->scale, error));
+  return new_buffer(storage->state, RESIDENT_USE_RECIPE, &slots, &storage->maxima, error);
 }
 
 static void free_storage(resident_storage *storage) {
@@ -74,22 +83,22 @@ static void free_storage(resident_storage *storage) {
   resident_buffer_free(storage->transposed);
   resident_buffer_free(storage->transposed_scale_inv);
   resident_buffer_free(storage->maxima);
-  free((char *)storage->scaling.recipe);
+  free((char *)storage->settings.recipe);
   free(storage);
 }
 
 static fp8d_status new_storage(resident_state *state, const fp8d_tensor *like,
-                               const resident_scaling *scaling, const resident_recipe *recipe,
+                               const resident_settings *settings, const resident_recipe *recipe,
                                resident_storage **storage, fp8d_error *error) {
   resident_storage *made = calloc(1, sizeof *made);
   if (!made) return fp8_fail_memory(error);
   made->state = state;
   made->references = 1;
   made->id = ++state->serial;
-  fp8d_status status = resident_buffer_new(
-      state, recipe ? RESIDENT_USE_RECIPE : RESIDENT_USE_TENSOR, like, &made->data, error);
+  fp8d_status status = new_buffer(state, recipe ? RESIDENT_USE_RECIPE : RESIDENT_USE_TENSOR, like,
+                                  &made->data, error);
   if (!status) made->whole = (resident_view){made, made->data->tensor};
-  if (!status && scaling) status = add_scales(made, scaling, error);
+  if (!status && settings) status = add_scales(made, settings, error);
   if (!status && recipe) status = add_slots(made, recipe, error);
   if (status)
     free_storage(made);
@@ -99,9 +108,9 @@ static fp8d_status new_storage(resident_state *state, const fp8d_tensor *like,
 }
 
 fp8d_status resident_storage_new(resident_state *state, const fp8d_tensor *like,
-                                 const resident_scaling *scaling, resident_storage **storage,
+                                 const resident_settings *settings, resident_storage **storage,
                                  fp8d_error *error) {
-  return new_storage(state, like, scaling, NULL, storage, error);
+  return new_storage(state, like, settings, NULL, storage, error);
 }
 
 fp8d_status resident_storage_new_recipe(resident_state *state, const resident_recipe *recipe,
@@ -125,7 +134,7 @@ static atomic_llong *count_of(const resident_storage *storage) {
 fp8d_status resident_view_new(const resident_view *like, const char *name, resident_view **view,
                               fp8d_error *error) {
   resident_storage *storage = like->storage;
-  const char *recipe = storage->scaling.recipe;
+  const char *recipe = storage->settings.recipe;
   const int64_t name_bytes =
       NAME_OVERHEAD + (int64_t)(strlen(name) + (recipe ? strlen(recipe) : 0));
   resident_view *made = malloc(sizeof *made);
@@ -153,7 +162,7 @@ fp8d_tensor resident_storage_shard(const resident_storage *storage, const fp8d_t
 }
 
 fp8d_tensor resident_view_scales(const resident_view *view, const resident_buffer *scales) {
-  const fp8d_tile tile = view->storage->scaling.tile;
+  const fp8d_tile tile = view->storage->settings.scheme.tile;
   const fp8d_tensor shard = resident_storage_shard(view->storage, &view->tensor);
   fp8d_tensor own = fp8_tensor_narrow(&scales->tensor, fp8_tensor_tiles(&shard, tile));
   own.is_shard = false;

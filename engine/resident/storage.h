@@ -4,7 +4,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "engine/resident/state.h"
+#include "core/backend.h"
+#include "core/scheme.h"
 
 typedef enum resident_use {
   RESIDENT_USE_TENSOR,
@@ -13,7 +14,7 @@ typedef enum resident_use {
   RESIDENT_USE_COUNT
 } resident_use;
 
-struct resident_state {
+typedef struct resident_state {
   fp8_backend *backend;
   int64_t limit;
   atomic_llong bytes[RESIDENT_USE_COUNT];
@@ -24,7 +25,7 @@ struct resident_state {
   int64_t name_bytes;       /* bookkeeping counts against the limit too */
   int64_t serial;
   pthread_mutex_t holding; /* guards every storage's holds and `unfilled` */
-};
+} resident_state;
 
 typedef struct resident_buffer {
   resident_state *state;
@@ -39,15 +40,13 @@ typedef struct resident_view {
   int64_t name_bytes;
 } resident_view;
 
-/* How an FP8 tensor is quantized. */
-typedef struct resident_scaling {
-  fp8d_tile tile;
-  uint32_t options;
-  float epsilon;
-  fp8d_dtype nominal;
-  const char *recipe; /* a name, or NULL */
+/* What an FP8 tensor was created with. */
+typedef struct resident_settings {
+  fp8_scheme scheme;
+  fp8d_dtype nominal; /* the float dtype that it stands for */
+  const char *recipe; /* the name of one that gives its scale, or NULL */
   int64_t slot;
-} resident_scaling;
+} resident_settings;
 
 typedef struct resident_recipe {
   int64_t slots, backward_slots, history;
@@ -57,8 +56,9 @@ typedef struct resident_recipe {
   float epsilon;
 } resident_recipe;
 
-/* A plain tensor has data alone. An FP8 tensor also has scale and scale_inv, and perhaps both
- * transposes. A recipe has its history as data, scale and maxima. */
+/* A plain tensor has data alone. An FP8 tensor has the parts of its scheme: codes as data,
+ * scale and scale_inv, and perhaps both transposes. A recipe has its history as data, scale and
+ * maxima. */
 typedef struct resident_storage {
   resident_state *state;
   atomic_int references; /* views and holds */
@@ -66,7 +66,7 @@ typedef struct resident_storage {
   int64_t version; /* changes with every batch that writes it */
   resident_buffer *data, *scale, *scale_inv, *transposed, *transposed_scale_inv, *maxima;
   resident_view whole;
-  resident_scaling scaling;
+  resident_settings settings;
   resident_recipe recipe;
   bool is_fresh; /* a recipe whose scales nothing has set since it was created or reset */
 
@@ -89,17 +89,20 @@ static inline bool resident_is_recipe(const resident_storage *storage) {
   return storage->maxima != NULL;
 }
 
+/* Of all uses together. */
+int64_t resident_buffer_bytes(const resident_state *state);
+
 /* Fails unless the tenant may have that many more bytes. */
 fp8d_status resident_check_resident_limit(resident_state *state, int64_t bytes, fp8d_error *error);
 
-/* Uninitialized memory for the dtype and shape of `like`. */
-fp8d_status resident_buffer_new(resident_state *state, resident_use use, const fp8d_tensor *like,
-                                resident_buffer **buffer, fp8d_error *error);
+/* Uninitialized memory for a part of an FP8 tensor. */
+fp8d_status resident_part_new(const resident_storage *storage, fp8_scheme_part part,
+                              resident_buffer **buffer, fp8d_error *error);
 void resident_buffer_free(void *buffer);
 
-/* With one reference, and uninitialized buffers. `scaling` is NULL for a plain tensor. */
+/* With one reference, and uninitialized buffers. `settings` is NULL for a plain tensor. */
 fp8d_status resident_storage_new(resident_state *state, const fp8d_tensor *like,
-                                 const resident_scaling *scaling, resident_storage **storage,
+                                 const resident_settings *settings, resident_storage **storage,
                                  fp8d_error *error);
 fp8d_status resident_storage_new_recipe(resident_state *state, const resident_recipe *recipe,
                                         resident_storage **storage, fp8d_error *error);

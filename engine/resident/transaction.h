@@ -3,6 +3,8 @@
  * when the plan runs. */
 #pragma once
 
+#include "core/plan.h"
+#include "engine/resident/budget.h"
 #include "engine/resident/storage.h"
 
 enum { RESIDENT_MAX_GROUPS = 32 };
@@ -11,7 +13,7 @@ typedef struct resident_transaction {
   resident_state *state;
   fp8_plan *plan;
   resident_budget *budget;
-  resident_claim *claim;
+  struct resident_claim *claim;
   fp8d_error *error;
   resident_name *touched;
   char *report;
@@ -37,8 +39,8 @@ fp8d_status resident_claim_hold(resident_transaction *t, resident_storage *stora
  * batch ends, after all earlier users. */
 fp8d_status resident_claim_replace(resident_transaction *t, void *place, void *value,
                                    void (*destroy)(void *value));
-void resident_claim_commit(resident_claim *claim);
-void resident_claim_undo(resident_claim *claim);
+void resident_claim_commit(struct resident_claim *claim);
+void resident_claim_undo(struct resident_claim *claim);
 
 /* ---- names.c --------------------------------------------------------------------------------- */
 
@@ -81,6 +83,11 @@ typedef fp8d_status resident_each(resident_transaction *t, const resident_bound 
                                   size_t index);
 fp8d_status resident_for_each(resident_transaction *t, const resident_bound *bound, fp8_role role,
                               resident_each *each);
+
+/* Fails unless `role` has as many tensors as x. */
+fp8d_status resident_check_paired(const fp8d_op *op, fp8_role role, fp8d_error *error);
+/* Fails unless the descriptor names a whole tensor: no shard, no part. */
+fp8d_status resident_check_whole(const fp8d_tensor *tensor, fp8d_error *error);
 
 /* ---- groups.c: like work on many tensors, gathered into few operations ----------------------- */
 
@@ -142,8 +149,3 @@ resident_planner resident_plan_view;
 resident_planner resident_plan_describe;
 resident_planner resident_plan_recipe_create, resident_plan_recipe_update,
     resident_plan_recipe_reset, resident_plan_recipe_free;
-
-/* Fails unless `role` has as many tensors as x. */
-fp8d_status resident_check_paired(const fp8d_op *op, fp8_role role, fp8d_error *error);
-/* Fails unless the descriptor names a whole tensor: no shard, no part. */
-fp8d_status resident_check_whole(const fp8d_tensor *tensor, fp8d_error *error);

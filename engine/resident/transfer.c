@@ -44,7 +44,7 @@ static fp8d_tensor scales_of(const resident_view *view, const fp8d_tensor *codes
                              const resident_buffer *buffer) {
   const fp8d_tensor scales = resident_view_scales(view, buffer);
   if (!codes->is_shard) return scales;
-  return fp8_tensor_narrow(&scales, fp8_tensor_tiles(codes, view->storage->scaling.tile));
+  return fp8_tensor_narrow(&scales, fp8_tensor_tiles(codes, view->storage->settings.scheme.tile));
 }
 
 static fp8d_status move_plain(resident_transaction *t, const fp8d_tensor *from,
@@ -96,7 +96,7 @@ static fp8d_status write_scales(resident_transaction *t, const resident_bound *b
                     "scales are written as scale_inv, with FP8 codes, to an FP8 tensor");
   const resident_storage *storage = view->storage;
   const fp8d_tensor shard = resident_storage_shard(storage, out);
-  if (!fp8_holds_whole_tiles(&shard, storage->scaling.tile))
+  if (!fp8_holds_whole_tiles(&shard, storage->settings.scheme.tile))
     return fp8_fail(t->error, FP8D_INVALID, "new scales need a write of whole tiles");
 
   const fp8d_tensor inverse = scales_of(view, out, storage->scale_inv);

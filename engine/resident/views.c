@@ -15,7 +15,7 @@ static bool rows_keep_tiles(const fp8_grid *whole, const fp8_grid *own, fp8d_til
 
 /* Whether the view's own tiles meet the storage's scales one for one, in order. */
 static bool keeps_tiles(const resident_storage *storage, const fp8d_tensor *view) {
-  const fp8d_tile tile = storage->scaling.tile;
+  const fp8d_tile tile = storage->settings.scheme.tile;
   const fp8d_tensor *data = &storage->data->tensor;
   if (fp8_tile_is_tensor(tile) || fp8_same_shape(view, data)) return true;
   const fp8_range range = {(char *)view->data - (char *)data->data, fp8_tensor_elements(view)};
@@ -39,8 +39,8 @@ static fp8d_status reshape(const fp8d_tensor *x, const fp8d_tensor *out, fp8d_te
 }
 
 static fp8d_status bitcast(const fp8d_tensor *x, fp8d_tensor *view, fp8d_error *error) {
-  const int64_t from = fp8_dtype_bytes(x->dtype);
-  const int64_t to = (int64_t)fp8d_dtype_size(view->dtype);
+  const int64_t from = fp8_dtype_bits(x->dtype);
+  const int64_t to = fp8_dtype_bits(view->dtype);
   if (x->is_shard) return fp8_fail(error, FP8D_INVALID, "a shard has no shape: make a view first");
   if (from == to) return FP8D_OK;
   if (x->rank == 0)
@@ -48,7 +48,7 @@ static fp8d_status bitcast(const fp8d_tensor *x, fp8d_tensor *view, fp8d_error *
   int64_t *last = &view->shape[view->rank - 1];
   if (*last * from % to)
     return fp8_fail(error, FP8D_INVALID, "its rows of %lld bytes are no whole number of %s values",
-                    (long long)(*last * from), fp8d_dtype_name(view->dtype));
+                    (long long)(*last * from / 8), fp8d_dtype_name(view->dtype));
   *last = *last * from / to;
   return fp8_tensor_check(view, error);
 }
@@ -68,7 +68,7 @@ static fp8d_status view_one(resident_transaction *t, const resident_bound *bound
   const resident_view *whole = &view.storage->whole;
   view.scaled = whole->scaled && view.tensor.dtype == whole->tensor.dtype;
   if (view.scaled && !keeps_tiles(view.storage, &view.tensor)) {
-    const fp8_grid grid = fp8_grid_of(&whole->tensor, view.storage->scaling.tile);
+    const fp8_grid grid = fp8_grid_of(&whole->tensor, view.storage->settings.scheme.tile);
     return fp8_fail(
         t->error, FP8D_INVALID,
         "this view as %s would not line up with the %lldx%lld tiles of %s, so it cannot "

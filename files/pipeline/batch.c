@@ -16,8 +16,6 @@ void pipeline_batch_clear(pipeline_batch *batch) {
   batch->bytes = aligned(sizeof(pipeline_batch_head));
 }
 
-static bool same_tile(fp8d_tile a, fp8d_tile b) { return a.rows == b.rows && a.cols == b.cols; }
-
 /* Whether both can be in the lists of the same operations. */
 static bool are_alike(const pipeline_window *left, const pipeline_window *right) {
   for (int part = 0; part < PIPELINE_WINDOW_PARTS; part++) {
@@ -27,9 +25,12 @@ static bool are_alike(const pipeline_window *left, const pipeline_window *right)
   }
   const pipeline_job *a = left->job;
   const pipeline_job *b = right->job;
-  return left->step == right->step && a->kind == b->kind && a->options == b->options &&
-         fp8_bits(a->factor) == fp8_bits(b->factor) && same_tile(a->tile, b->tile) &&
-         same_tile(a->x.tile, b->x.tile) && same_tile(a->y.tile, b->y.tile);
+  return left->step == right->step && a->kind == b->kind &&
+         fp8_bits(a->factor) == fp8_bits(b->factor) &&
+         (a->given_amax == 0) == (b->given_amax == 0) &&
+         fp8_same_scheme(&a->out.scheme, &b->out.scheme) &&
+         fp8_same_tile(a->x.scheme.tile, b->x.scheme.tile) &&
+         fp8_same_tile(a->y.scheme.tile, b->y.scheme.tile);
 }
 
 bool pipeline_batch_add(pipeline_batch *batch, const pipeline_window *window) {
@@ -60,11 +61,11 @@ void pipeline_batch_place(pipeline_batch *batch) {
 static fp8d_status read_part(const file_entry *entry, const fp8d_tensor *part, fp8d_error *error) {
   const fp8_range range = fp8_tensor_range(part);
   if (part->dtype == FP8D_F32) return file_entry_read_f32(entry, range, part->data, error);
-  const int64_t width = entry->type->bits / 8;
-  return file_entry_read(entry, range.first * width, part->data, range.count * width, error);
+  const fp8_range bytes = file_entry_byte_range(entry, range);
+  return file_entry_read(entry, bytes.first, part->data, bytes.count, error);
 }
 
-static fp8d_status read_source(const pipeline_source *source, const pipeline_window *window,
+static fp8d_status read_source(const file_tensor *source, const pipeline_window *window,
                                pipeline_window_part part, fp8d_error *error) {
   const fp8d_tensor *parts = &window->parts[part];
   if (!parts->dtype) return FP8D_OK;
@@ -141,21 +142,22 @@ static void find_overflow(pipeline_window *window) {
 static void fill_empty_scales(const pipeline_window *window) {
   const pipeline_job *job = window->job;
   void *data = window->parts[PIPELINE_WINDOW_X].data;
-  const float maximum = fp8_format_of(job->out->dtype).max;
-  if (pipeline_scale_dtype(job->out_scale) == FP8D_E8M0) {
+  const fp8_scheme *scheme = &job->out.scheme;
+  const float maximum = fp8_format_of(scheme->format).max;
+  if (fp8_scheme_is_mx(scheme)) {
     memset(data, fp8_mx_byte(0, maximum, false), (size_t)window->range.count);
     return;
   }
   float scale = job->given_scale;
   if (scale == 0)
-    scale = fp8_scale_from_amax(job->given_amax, maximum, 0, job->options & FP8D_POW2);
+    scale = fp8_scale_from_amax(job->given_amax, maximum, scheme->epsilon, scheme->pow2);
   for (int64_t i = 0; i < window->range.count / 4; i++) ((float *)data)[i] = 1 / scale;
 }
 
 static fp8d_status write_part(const file_entry *entry, const fp8d_tensor *part, fp8d_error *error) {
   if (!part->dtype) return FP8D_OK;
-  return file_entry_write(entry, fp8_tensor_range(part).first * fp8_dtype_bytes(part->dtype),
-                          part->data, fp8_tensor_bytes(part), error);
+  const fp8_range bytes = file_entry_byte_range(entry, fp8_tensor_range(part));
+  return file_entry_write(entry, bytes.first, part->data, bytes.count, error);
 }
 
 static fp8d_status write_window(pipeline_window *window, fp8d_error *error) {
@@ -165,17 +167,17 @@ static fp8d_status write_window(pipeline_window *window, fp8d_error *error) {
   case PIPELINE_STEP_COMPARE: compare_values(window); return FP8D_OK;
   case PIPELINE_STEP_COMPARE_BYTES: compare_bytes(window); return FP8D_OK;
   case PIPELINE_STEP_COPY:
-    return file_entry_write(job->out, window->range.first, bytes, window->range.count, error);
+    return file_entry_write(job->out.data, window->range.first, bytes, window->range.count, error);
   case PIPELINE_STEP_EMPTY_SCALES:
     fill_empty_scales(window);
-    return file_entry_write(job->out_scale, window->range.first, bytes, window->range.count, error);
+    return file_entry_write(job->out.scale, window->range.first, bytes, window->range.count, error);
   case PIPELINE_STEP_DEQUANTIZE:
   case PIPELINE_STEP_SCALE:
     find_overflow(window);
-    return write_part(job->out, &window->parts[PIPELINE_WINDOW_OUT], error);
+    return write_part(job->out.data, &window->parts[PIPELINE_WINDOW_OUT], error);
   default:
-    FP8_TRY(write_part(job->out, &window->parts[PIPELINE_WINDOW_OUT], error));
-    return write_part(job->out_scale, &window->parts[PIPELINE_WINDOW_OUT_SCALE], error);
+    FP8_TRY(write_part(job->out.data, &window->parts[PIPELINE_WINDOW_OUT], error));
+    return write_part(job->out.scale, &window->parts[PIPELINE_WINDOW_OUT_SCALE], error);
   }
 }
 

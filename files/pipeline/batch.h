@@ -17,6 +17,7 @@ typedef struct pipeline_batch {
   pipeline_window windows[PIPELINE_BATCH_WINDOWS];
   size_t count;
   const pipeline_window *lead; /* the first window that needs the engine; the others are like it */
+  fp8d_place ran_on;           /* once a batch with a lead is computed: FP8D_DEVICE for the GPU */
   int64_t bytes;
   pipeline_batch_head *head; /* from fp8d_alloc */
   int64_t capacity;

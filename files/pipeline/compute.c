@@ -1,7 +1,7 @@
 /* The engine's side of a batch: a few operations, each over a list with all of its windows. */
 #include <math.h>
 
-#include "core/ops.h"
+#include "core/two_pass.h"
 #include "files/pipeline/batch.h"
 
 enum { MAX_OPS = 4 };
@@ -63,40 +63,47 @@ static fp8d_op *add_sum(call *c, bool squares) {
 }
 
 static void add_quantize(call *c) {
-  const pipeline_job *job = c->job;
-  const fp8d_list scale_inv = c->lists[PIPELINE_WINDOW_OUT_SCALE];
+  const fp8_scheme *scheme = &c->job->out.scheme;
   const fp8d_list multiplier = c->lists[PIPELINE_WINDOW_MULTIPLIER];
-  const fp8d_dtype scale_dtype = pipeline_scale_dtype(job->out_scale);
-  const uint32_t rule = job->options & (scale_dtype == FP8D_E8M0 ? FP8D_MX_FLOOR : FP8D_POW2);
+  fp8d_op quantize =
+      FP8D_OP(FP8D_OP_QUANTIZE, .x = c->values, .out = c->lists[PIPELINE_WINDOW_OUT],
+              .scale_inv = c->lists[PIPELINE_WINDOW_OUT_SCALE], .stats = {&c->stats, 1});
+  /* Windows of the first pass have no outputs, but their dtypes decide what it looks for. */
+  const fp8d_tensor codes = {.dtype = scheme->format};
+  const fp8d_tensor scale_inv = {.dtype = scheme->scale_dtype};
   if (c->step == PIPELINE_STEP_FIND_AMAX) {
-    add(c,
-        FP8D_OP(FP8D_OP_AMAX, .x = c->values, .amax = c->lists[PIPELINE_WINDOW_AMAX],
-                .tile = job->tile, .options = FP8D_ACCUMULATE | fp8_amax_option_for(scale_dtype)));
+    quantize.out = (fp8d_list){&codes, 1};
+    quantize.scale_inv = (fp8d_list){&scale_inv, 1};
+  }
+  if (c->step == PIPELINE_STEP_FROM_SCALE) quantize.scale = multiplier;
+  fp8_scheme_to_op(scheme, &quantize);
+  fp8_op_drop_ignored(&quantize);
+  if (c->step == PIPELINE_STEP_QUANTIZE || c->step == PIPELINE_STEP_FROM_SCALE) {
+    add(c, quantize);
     return;
   }
-  if (c->step == PIPELINE_STEP_FROM_AMAX)
-    add(c,
-        FP8D_OP(FP8D_OP_COMPUTE_SCALE, .x = c->lists[PIPELINE_WINDOW_AMAX], .scale_out = multiplier,
-                .scale_inv = scale_inv, .format = job->out->dtype, .options = rule));
-  fp8d_op *op =
-      add(c, FP8D_OP(FP8D_OP_QUANTIZE, .x = c->values, .out = c->lists[PIPELINE_WINDOW_OUT],
-                     .scale = multiplier, .stats = {&c->stats, 1}, .tile = job->tile,
-                     .options = job->options & FP8D_NO_SATURATE));
-  if (c->step != PIPELINE_STEP_FROM_AMAX) op->scale_inv = scale_inv;
-  if (c->step == PIPELINE_STEP_FROM_AMAX && job->given_amax == 0) op->options |= FP8D_KEEP_INF;
-  if (c->step == PIPELINE_STEP_QUANTIZE) op->options |= rule;
+  fp8_two_pass passes =
+      fp8_two_pass_of(&quantize, c->lists[PIPELINE_WINDOW_AMAX], multiplier, quantize.scale_inv);
+  if (c->step == PIPELINE_STEP_FIND_AMAX) {
+    add(c, passes.find_amax);
+    return;
+  }
+  /* Under a given amax, as under a given scale, Inf saturates. */
+  if (c->job->given_amax != 0) passes.cast.options &= ~(uint32_t)FP8D_KEEP_INF;
+  add(c, passes.compute_scale);
+  add(c, passes.cast);
 }
 
 static void add_operations(call *c) {
   const pipeline_job *job = c->job;
-  add_dequantize(c, PIPELINE_WINDOW_X, job->x.tile, PIPELINE_WINDOW_X_WIDE);
+  add_dequantize(c, PIPELINE_WINDOW_X, job->x.scheme.tile, PIPELINE_WINDOW_X_WIDE);
   switch (job->kind) {
   case PIPELINE_JOB_QUANTIZE: add_quantize(c); break;
   case PIPELINE_JOB_DEQUANTIZE:
-    add_dequantize(c, PIPELINE_WINDOW_X, job->x.tile, PIPELINE_WINDOW_OUT);
+    add_dequantize(c, PIPELINE_WINDOW_X, job->x.scheme.tile, PIPELINE_WINDOW_OUT);
     break;
   case PIPELINE_JOB_COMPARE:
-    add_dequantize(c, PIPELINE_WINDOW_Y, job->y.tile, PIPELINE_WINDOW_Y_WIDE);
+    add_dequantize(c, PIPELINE_WINDOW_Y, job->y.scheme.tile, PIPELINE_WINDOW_Y_WIDE);
     break;
   case PIPELINE_JOB_SCALE:
     add(c, FP8D_OP(FP8D_OP_SCALE, .x = c->values, .out = c->lists[PIPELINE_WINDOW_OUT],
@@ -162,9 +169,12 @@ fp8d_status pipeline_batch_compute(pipeline_batch *batch, fp8d_client *client, i
   if (!gather(batch, &c)) return fp8_fail_memory(error);
   for (size_t i = 0; i < c.count; i++) set_inputs(c.windows[i], section);
   add_operations(&c);
-  const fp8d_call_options options = {.size = sizeof options, .timeout_ms = timeout_ms};
+  batch->ran_on = FP8D_HOST; /* also with no operations: the host compares floats itself */
+  fp8d_call_options options = {
+      .size = sizeof options, .timeout_ms = timeout_ms, .ran_on = &batch->ran_on};
   if (c.op_count) FP8_TRY(fp8d_run(client, c.ops, c.op_count, &options, error));
   /* The flag does not say which tensor raised it, but their sums do. */
+  options.ran_on = NULL;
   if (batch->head->flag) FP8_TRY(fp8d_run(client, add_sum(&c, false), 1, &options, error));
   for (size_t i = 0; i < c.count; i++) take_results(c.windows[i], batch->head, i, section);
   return FP8D_OK;

@@ -1,6 +1,8 @@
 /* Each worker takes the next batch, reads it, has it computed and writes it, so while one computes
  * the others read and write. They compute, and hand in their results, in the order of the batches.
  */
+#include "files/pipeline/pipeline.h"
+
 #include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -20,6 +22,7 @@ struct pipeline_runner {
   pipeline_options options;
   worker workers[WORKERS];
   float section[PIPELINE_SECTION_TILES]; /* belongs to the batch that computes */
+  pipeline_devices devices;              /* belongs to the batch that hands in its results */
 
   pthread_mutex_t lock; /* for the rest */
   pthread_cond_t turned;
@@ -104,8 +107,9 @@ static fp8d_status load(const pipeline_runner *p, pipeline_batch *batch, fp8d_er
   return pipeline_batch_read(batch, error);
 }
 
-static fp8d_status hand_in(const pipeline_runner *p, const pipeline_batch *batch,
-                           fp8d_error *error) {
+static fp8d_status hand_in(pipeline_runner *p, const pipeline_batch *batch, fp8d_error *error) {
+  if (batch->lead && batch->ran_on == FP8D_DEVICE) p->devices.gpu = true;
+  if (batch->lead && batch->ran_on == FP8D_HOST) p->devices.cpu = true;
   int64_t progress = 0;
   for (const pipeline_window *window = batch->windows; window < batch->windows + batch->count;
        window++) {
@@ -177,4 +181,8 @@ fp8d_status pipeline_run(pipeline_runner *pipeline, pipeline_job *jobs, size_t c
   for (int i = 1; i < started; i++) pthread_join(p->workers[i].thread, NULL);
   if (error && p->error.status != FP8D_OK) *error = p->error;
   return p->error.status;
+}
+
+pipeline_devices pipeline_devices_used(const pipeline_runner *pipeline) {
+  return pipeline->devices;
 }

@@ -1,7 +1,7 @@
 /* Cutting jobs into windows that fit a buffer. */
 #pragma once
 
-#include "files/pipeline/pipeline.h"
+#include "files/pipeline/job.h"
 
 /* Batches are about this large, so that their data is still in the cache for the next stage. Only
  * a window that would otherwise be read twice takes more. */
@@ -65,8 +65,6 @@ typedef struct pipeline_window {
 static inline bool pipeline_step_needs_engine(pipeline_window_step step) {
   return step >= PIPELINE_STEP_QUANTIZE;
 }
-
-fp8d_status pipeline_job_check(const pipeline_job *job, fp8d_error *error);
 
 /* Set the first three fields, and zero the rest. */
 typedef struct pipeline_window_cursor {

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "core/parameters.h"
+#include "files/store/record.h"
 #include "files/store/transfer.h"
 
 /* Storage is made under these names, which go again within the same batch. */
@@ -25,33 +26,10 @@ typedef struct loader {
   size_t name_count;
 } loader;
 
-#define UNPACK(l, record, ...)                                                                     \
-  do {                                                                                             \
-    json_error_t problem;                                                                          \
-    if (json_unpack_ex((json_t *)(record), &problem, 0, __VA_ARGS__) != 0)                         \
-      return fp8_fail((l)->error, FP8D_BAD_FILE, STORE_STATE_KEY " is damaged: %s", problem.text); \
-  } while (0)
-
-fp8d_status store_read_shape(const json_t *record, fp8d_tensor *tensor, fp8d_error *error) {
-  const json_t *shape = json_object_get(record, "shape");
-  fp8d_tensor read = {.place = FP8D_TEMP, .rank = (int32_t)fp8_min(json_array_size(shape), 99)};
-  read.dtype = fp8d_dtype_from_name(json_string_value(json_object_get(record, "dtype")));
-  for (int i = 0; i < read.rank && i < FP8D_MAX_RANK; i++) {
-    const json_t *length = json_array_get(shape, (size_t)i);
-    read.shape[i] = json_is_integer(length) ? json_integer_value(length) : -1;
-  }
-  if (!json_is_array(shape) || fp8_tensor_check(&read, NULL) != FP8D_OK)
-    return fp8_fail(error, FP8D_BAD_FILE, STORE_STATE_KEY " has a wrong dtype or shape");
-  tensor->dtype = read.dtype;
-  tensor->rank = read.rank;
-  memcpy(tensor->shape, read.shape, sizeof read.shape);
-  return FP8D_OK;
-}
-
 static fp8d_status find_entry(loader *l, const json_t *record, const char *key, fp8d_dtype dtype,
                               int64_t elements, const file_entry **entry) {
   const char *name;
-  UNPACK(l, record, "{ss}", key, &name);
+  FP8_TRY(store_unpack(l->error, record, "{ss}", key, &name));
   *entry = file_find(l->file, name);
   if (*entry && dtype && (*entry)->dtype == dtype && (*entry)->elements == elements) return FP8D_OK;
   return fp8_fail(l->error, FP8D_BAD_FILE, "%s: it is missing, or not %lld values of %s", name,
@@ -64,11 +42,6 @@ static fp8d_status add(loader *l, const fp8d_op *op, const char *name, bool is_r
   return store_transfer_add(&l->transfer, op);
 }
 
-static fp8d_status read_format(loader *l, const char *name, fp8d_dtype *dtype) {
-  *dtype = fp8d_dtype_from_name(name);
-  return *dtype ? FP8D_OK : fp8_fail(l->error, FP8D_BAD_FILE, "the dtype '%s' is unknown", name);
-}
-
 static fp8d_status create_recipe(loader *l, const json_t *record) {
   fp8d_op op = FP8D_OP(FP8D_OP_RECIPE_CREATE);
   const char *formats[2];
@@ -76,17 +49,17 @@ static fp8d_status create_recipe(loader *l, const json_t *record) {
   json_int_t slots[3];
   int pow2;
   double epsilon;
-  UNPACK(l, record, "{ss sI sI sI ss ss ss si sb sF}", "name", &op.recipe, "slots", &slots[0],
-         "backward_slots", &slots[1], "history", &slots[2], "format", &formats[0],
-         "backward_format", &formats[1], "algorithm", &algorithm, "margin", &op.margin, "pow2",
-         &pow2, "epsilon", &epsilon);
+  FP8_TRY(store_unpack(l->error, record, "{ss sI sI sI ss ss ss si sb sF}", "name", &op.recipe,
+                       "slots", &slots[0], "backward_slots", &slots[1], "history", &slots[2],
+                       "format", &formats[0], "backward_format", &formats[1], "algorithm",
+                       &algorithm, "margin", &op.margin, "pow2", &pow2, "epsilon", &epsilon));
   op.slots = slots[0];
   op.backward_slots = slots[1];
   op.history = slots[2];
   op.epsilon = (float)epsilon;
   op.options = (pow2 ? FP8D_POW2 : 0) | (strcmp(algorithm, "max") != 0 ? FP8D_MOST_RECENT : 0);
-  FP8_TRY(read_format(l, formats[0], &op.format));
-  FP8_TRY(read_format(l, formats[1], &op.backward_format));
+  FP8_TRY(store_read_dtype(formats[0], &op.format, l->error));
+  FP8_TRY(store_read_dtype(formats[1], &op.backward_format, l->error));
 
   store_tensor *item = &l->items[l->item_count++];
   *item = (store_tensor){op.recipe, true};
@@ -101,46 +74,43 @@ static fp8d_status create_recipe(loader *l, const json_t *record) {
   return add(l, &op, op.recipe, true);
 }
 
-static fp8d_status read_scaling(loader *l, const json_t *record, fp8d_op *create,
-                                store_tensor *item) {
+static fp8d_status find_part(loader *l, const json_t *record, const char *key,
+                             const fp8d_tensor *part, const file_entry **entry) {
+  return find_entry(l, record, key, part->dtype, fp8_tensor_elements(part), entry);
+}
+
+/* Sets the parameters that create an FP8 storage, and finds the entries of its scales. */
+static fp8d_status read_settings(loader *l, const json_t *record, fp8d_op *create,
+                                 store_tensor *item) {
+  fp8_scheme scheme;
+  FP8_TRY(store_read_scheme(record, &scheme, l->error));
   const json_t *scaling = json_object_get(record, "scaling");
-  const char *dtypes[2];
-  const char *heuristic;
-  json_int_t numbers[3];
-  int switches[3];
-  double epsilon;
-  UNPACK(l, scaling, "{s[II] ss ss ss sb sb sb sF sI}", "tile", &numbers[0], &numbers[1],
-         "scale_dtype", &dtypes[0], "nominal_dtype", &dtypes[1], "heuristic", &heuristic, "pow2",
-         &switches[0], "mx_floor", &switches[1], "saturate", &switches[2], "epsilon", &epsilon,
-         "slot", &numbers[2]);
-  fp8d_tensor scales = {0};
-  FP8_TRY(read_format(l, dtypes[0], &scales.dtype));
-  FP8_TRY(read_format(l, dtypes[1], &create->dtype));
-  create->tile = (fp8d_tile){numbers[0], numbers[1]};
-  create->slot = numbers[2];
-  create->epsilon = (float)epsilon;
+  const char *nominal, *heuristic;
+  json_int_t slot;
+  FP8_TRY(store_unpack(l->error, scaling, "{ss ss sI}", "nominal_dtype", &nominal, "heuristic",
+                       &heuristic, "slot", &slot));
+  FP8_TRY(store_read_dtype(nominal, &create->dtype, l->error));
+  create->slot = slot;
   create->recipe = json_string_value(json_object_get(scaling, "recipe"));
-  create->options = (switches[0] ? FP8D_POW2 : 0) | (switches[1] ? FP8D_MX_FLOOR : 0) |
-                    (switches[2] ? 0 : FP8D_NO_SATURATE) |
-                    (scales.dtype == FP8D_E8M0 ? FP8D_MX : 0) |
-                    (strcmp(heuristic, "performance") == 0 ? FP8D_KEEP_TRANSPOSE : 0);
+  create->options = strcmp(heuristic, "performance") == 0 ? FP8D_KEEP_TRANSPOSE : 0;
   /* Format version 1 may hold settings that have no effect, which creating refuses. */
   if (create->recipe && json_object_get(l->delayed, create->recipe)) {
-    create->options &= ~FP8D_POW2;
-    create->epsilon = 0;
+    scheme.pow2 = false;
+    scheme.epsilon = 0;
   }
+  fp8_scheme_to_op(&scheme, create);
   fp8_op_drop_ignored(create);
-  FP8_TRY(fp8d_scale_shape(create->out.tensors, create->tile, &scales, l->error));
-  const int64_t tiles = fp8_tensor_elements(&scales);
-  FP8_TRY(find_entry(l, record, "scale", FP8D_F32, tiles, &item->scale));
-  return find_entry(l, record, "scale_inv", scales.dtype, tiles, &item->scale_inv);
+  const fp8d_tensor scale = fp8_part_of(&scheme, create->out.tensors, FP8_PART_SCALE);
+  const fp8d_tensor scale_inv = fp8_part_of(&scheme, create->out.tensors, FP8_PART_SCALE_INV);
+  FP8_TRY(find_part(l, record, "scale", &scale, &item->scale));
+  return find_part(l, record, "scale_inv", &scale_inv, &item->scale_inv);
 }
 
 /* Names one view of the storage that `source` is in, by way of its bytes. */
 static fp8d_status create_view(loader *l, const json_t *record, const char *source, int64_t bytes) {
   fp8d_tensor view = store_resident(NULL, FP8D_PART_DATA);
   json_int_t offset;
-  UNPACK(l, record, "{ss sI}", "name", &view.name, "offset", &offset);
+  FP8_TRY(store_unpack(l->error, record, "{ss sI}", "name", &view.name, "offset", &offset));
   FP8_TRY(store_read_shape(record, &view, l->error));
   const fp8d_tensor storage = store_resident(source, FP8D_PART_STORAGE);
   const fp8d_tensor all = {FP8D_U8, 1, FP8D_RESIDENT, .name = BYTES, .shape = {bytes}};
@@ -156,11 +126,11 @@ static fp8d_status create_storage(loader *l, const json_t *record) {
   fp8d_op create = FP8D_OP(FP8D_OP_CREATE, .out = {&whole, 1});
   store_tensor *item = &l->items[l->item_count++];
   const json_t *views = json_object_get(record, "views");
-  UNPACK(l, views, "[{ss}]", "name", &item->name);
+  FP8_TRY(store_unpack(l->error, views, "[{ss}]", "name", &item->name));
   FP8_TRY(store_read_shape(record, &whole, l->error));
-  FP8_TRY(find_entry(l, record, "data", whole.dtype, fp8_tensor_elements(&whole), &item->data));
-  if (json_is_object(json_object_get(record, "scaling")))
-    FP8_TRY(read_scaling(l, record, &create, item));
+  FP8_TRY(find_part(l, record, "data", &whole, &item->data));
+  if (store_has_scheme(record))
+    FP8_TRY(read_settings(l, record, &create, item));
   else if (fp8_is_fp8(whole.dtype))
     create.options = FP8D_NO_SCALES;
 

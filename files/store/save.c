@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "files/store/record.h"
 #include "files/store/transfer.h"
 #include "files/writer.h"
 
@@ -44,8 +45,8 @@ static fp8d_status add_entry(saver *s, json_t *record, const char *key, const ch
   if (json_object_set_new(s->taken, name, json_true()) ||
       json_object_set_new(record, key, json_string(name)))
     return fp8_fail_memory(s->error);
-  return file_writer_add(s->writer, name, file_type_of(like->dtype), like->rank, like->shape, entry,
-                         s->error);
+  return file_writer_add(s->writer, name, fp8_dtype_info_of(like->dtype), like->rank, like->shape,
+                         entry, s->error);
 }
 
 static store_tensor *next_item(saver *s, const char *name, json_t *record) {
@@ -84,14 +85,14 @@ static fp8d_status add_storage(saver *s, json_t *storage) {
   fp8d_tensor data = {0};
   FP8_TRY(store_read_shape(storage, &data, s->error));
   FP8_TRY(add_entry(s, storage, "data", item->name, whole ? "" : "_storage", &data, &item->data));
-  const json_t *scaling = json_object_get(storage, "scaling");
-  if (!json_is_object(scaling)) return FP8D_OK;
+  if (!store_has_scheme(storage)) return FP8D_OK;
 
-  fp8d_tensor scales = {.dtype = FP8D_F32};
-  fp8_scale_shape(&data, store_read_tile(scaling), &scales);
-  FP8_TRY(add_entry(s, storage, "scale", item->name, "_scale", &scales, &item->scale));
-  scales.dtype = fp8d_dtype_from_name(text_at(scaling, "scale_dtype"));
-  return add_entry(s, storage, "scale_inv", item->name, FILE_SCALE_SUFFIX, &scales,
+  fp8_scheme scheme;
+  FP8_TRY(store_read_scheme(storage, &scheme, s->error));
+  const fp8d_tensor scale = fp8_part_of(&scheme, &data, FP8_PART_SCALE);
+  const fp8d_tensor scale_inv = fp8_part_of(&scheme, &data, FP8_PART_SCALE_INV);
+  FP8_TRY(add_entry(s, storage, "scale", item->name, "_scale", &scale, &item->scale));
+  return add_entry(s, storage, "scale_inv", item->name, FILE_SCALE_SUFFIX, &scale_inv,
                    &item->scale_inv);
 }
 

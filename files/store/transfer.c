@@ -41,13 +41,12 @@ fp8d_status store_transfer_add(store_transfer *transfer, const fp8d_op *op) {
 
 fp8d_status store_transfer_tensor(store_transfer *transfer, const file_entry *entry,
                                   fp8_range range, fp8d_tensor *tensor) {
-  const int64_t size = fp8_dtype_bytes(entry->dtype);
-  void *data = fp8_arena_alloc(&transfer->arena, (size_t)range.count, (size_t)size);
+  const fp8_range bytes = file_entry_byte_range(entry, range);
+  void *data = fp8_arena_alloc(&transfer->arena, (size_t)bytes.count, 1);
   struct store_pending_write *write = fp8_arena_alloc(&transfer->arena, 1, sizeof *write);
   if (!data || !write) return fp8_fail_memory(transfer->error);
   *tensor = fp8_vector(entry->dtype, range.count, data);
-  *write = (struct store_pending_write){transfer->writes, entry, range.first * size,
-                                        range.count * size, data};
+  *write = (struct store_pending_write){transfer->writes, entry, bytes.first, bytes.count, data};
   transfer->bytes += write->bytes;
   if (entry->file)
     return file_entry_read(entry, write->offset, data, write->bytes, transfer->error);
@@ -57,10 +56,9 @@ fp8d_status store_transfer_tensor(store_transfer *transfer, const file_entry *en
 
 static fp8d_status move_bytes(store_transfer *transfer, const char *name, fp8d_part part,
                               const file_entry *entry) {
-  const int64_t size = (int64_t)fp8d_dtype_size(entry->dtype);
   for (fp8_range range = {0}; range.first < entry->elements; range.first += range.count) {
-    range.count = fp8_min(entry->elements - range.first, STORE_WINDOW / size);
-    FP8_TRY(store_transfer_reserve(transfer, 1, range.count * size));
+    range.count = fp8_min(entry->elements - range.first, STORE_WINDOW * 8 / entry->type->bits);
+    FP8_TRY(store_transfer_reserve(transfer, 1, file_entry_byte_range(entry, range).count));
     fp8d_tensor host;
     FP8_TRY(store_transfer_tensor(transfer, entry, range, &host));
     /* With a dtype and size, a name that has come to mean another tensor is refused. */

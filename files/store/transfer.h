@@ -48,13 +48,3 @@ int64_t store_stored_bytes(const store_tensor *stored);
 static inline fp8d_tensor store_resident(const char *name, fp8d_part part) {
   return (fp8d_tensor){.place = FP8D_RESIDENT, .part = part, .name = name};
 }
-
-/* Sets the dtype and shape of `tensor` from a record of a report or manifest. */
-fp8d_status store_read_shape(const json_t *record, fp8d_tensor *tensor, fp8d_error *error);
-
-/* The tile of a record's "scaling". */
-static inline fp8d_tile store_read_tile(const json_t *scaling) {
-  const json_t *sides = json_object_get(scaling, "tile");
-  return (fp8d_tile){json_integer_value(json_array_get(sides, 0)),
-                     json_integer_value(json_array_get(sides, 1))};
-}

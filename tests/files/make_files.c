@@ -41,7 +41,7 @@ void test_save(const char *path, const test_tensor *tensors) {
   file_writer *writer;
   ASSERT_OK(file_writer_new(path, &writer, &test_error));
   for (size_t i = 0; i < count; i++)
-    ASSERT_OK(file_writer_add(writer, tensors[i].name, file_type_of(tensors[i].dtype),
+    ASSERT_OK(file_writer_add(writer, tensors[i].name, fp8_dtype_info_of(tensors[i].dtype),
                               tensors[i].rank, tensors[i].shape, &entries[i], &test_error));
   ASSERT_OK(file_writer_begin(writer, NULL, &test_error));
   for (size_t i = 0; i < count; i++)
@@ -81,7 +81,7 @@ void *test_data(const file_entry *entry) {
 void *test_expect(const char *path, const char *name, const char *description) {
   const file_entry *entry = test_entry(test_open(path), name);
   char found[256];
-  snprintf(found, sizeof found, "%s%s", file_type_text(entry->type), file_entry_shape(entry).text);
+  snprintf(found, sizeof found, "%s%s", entry->type->name, file_entry_shape(entry).text);
   ck_assert_str_eq(found, description);
   return test_data(entry);
 }

@@ -84,7 +84,7 @@ START_TEST(every_dtype_passes_through_and_comes_out_aligned) {
   ck_assert_str_eq(file_meta(out, "format"), "pt");
   for (int i = 0, start = 0; i < COUNT; start += 12 * types[i++].bits / 8) {
     const file_entry *entry = test_entry(out, types[i].name);
-    ck_assert_str_eq(entry->type->name, types[i].name);
+    ck_assert_str_eq(entry->type->safetensors, types[i].name);
     ck_assert_int_eq(entry->offset % fp8_ceil_div(types[i].bits, 8), 0);
     ck_assert_mem_eq(test_data(entry), data + start, 12 * types[i].bits / 8);
   }
@@ -200,7 +200,8 @@ START_TEST(the_writer_refuses_a_name_twice) {
   const file_entry *entry;
   ASSERT_OK(file_writer_new("out", &writer, &test_error));
   for (int i = 0; i < 2; i++)
-    ASSERT_OK(file_writer_add(writer, "a", file_type_of(FP8D_U8), 0, NULL, &entry, &test_error));
+    ASSERT_OK(
+        file_writer_add(writer, "a", fp8_dtype_info_of(FP8D_U8), 0, NULL, &entry, &test_error));
   ASSERT_FAILS(file_writer_begin(writer, NULL, &test_error), FP8D_INVALID, "named 'a'");
   file_writer_close(writer);
   ck_assert_int_eq(test_count_files(), 0);

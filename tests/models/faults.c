@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "fixture.h"
-#include "models/model.h"
+#include "models/open.h"
 
 #define W LAYER "fc.weight"
 

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "models/model.h"
+#include "models/open.h"
 #include "tests/support/daemon.h"
 
 const char *server = "embedded";
@@ -44,7 +44,7 @@ static int64_t elements_of(const spec *s) {
 }
 
 static void write_data(FILE *file, const spec *s) {
-  const fp8d_dtype dtype = file_type_named(s->dtype)->dtype;
+  const fp8d_dtype dtype = fp8_dtype_by_safetensors(s->dtype)->dtype;
   const int64_t width = fp8_dtype_bytes(dtype), elements = elements_of(s);
   if (s->sparse) {
     fseeko(file, elements * width, SEEK_CUR);
@@ -70,7 +70,7 @@ void make_file(const char *path, const spec *specs, int shard) {
     json_t *shape = json_array();
     for (const int64_t *size = s->shape; *size; size++)
       json_array_append_new(shape, json_integer(*size));
-    const json_int_t end = offset + elements_of(s) * file_type_named(s->dtype)->bits / 8;
+    const json_int_t end = offset + elements_of(s) * fp8_dtype_by_safetensors(s->dtype)->bits / 8;
     json_object_set_new(
         header, s->name,
         json_pack("{ss so s[II]}", "dtype", s->dtype, "shape", shape, "data_offsets", offset, end));
@@ -169,7 +169,7 @@ const char *type_of(const char *path, const char *name) {
   static char text[256];
   model_checkpoint model;
   const file_entry *entry = locate(&model, path, name);
-  snprintf(text, sizeof text, "%s%s", entry ? entry->type->name : "absent",
+  snprintf(text, sizeof text, "%s%s", entry ? entry->type->safetensors : "absent",
            entry ? file_entry_shape(entry).text : "");
   model_close(&model);
   return text;

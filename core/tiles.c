@@ -1,37 +1,5 @@
-/* Scalings: their names, and the scale shapes and grids that they give a tensor. */
+/* The scale shapes and grids that a tile gives a tensor. */
 #include "core/tensor.h"
-
-static const struct {
-  const char *name;
-  fp8d_tile tile;
-  fp8d_dtype scale_dtype;
-} scalings[] = {
-    {"tensor", FP8D_TILE_TENSOR, FP8D_F32}, {"row", FP8D_TILE_ROW, FP8D_F32},
-    {"column", FP8D_TILE_COLUMN, FP8D_F32}, {"group", FP8D_TILE_GROUP, FP8D_F32},
-    {"block", FP8D_TILE_BLOCK, FP8D_F32},   {"mx", FP8D_TILE_MX, FP8D_E8M0},
-};
-enum { SCALING_COUNT = sizeof scalings / sizeof *scalings };
-
-fp8d_status fp8d_scaling_from_name(const char *name, fp8d_tile *tile, fp8d_dtype *scale_dtype,
-                                   fp8d_error *error) {
-  for (int i = 0; name && i < SCALING_COUNT; i++) {
-    if (strcmp(name, scalings[i].name) != 0) continue;
-    if (tile) *tile = scalings[i].tile;
-    if (scale_dtype) *scale_dtype = scalings[i].scale_dtype;
-    return FP8D_OK;
-  }
-  return fp8_fail(error, FP8D_INVALID,
-                  "unknown scaling '%s': use tensor, row, column, group, block or mx",
-                  name ? name : "");
-}
-
-const char *fp8_scaling_name(fp8d_tile tile, fp8d_dtype scale_dtype) {
-  for (int i = 0; i < SCALING_COUNT; i++)
-    if (tile.rows == scalings[i].tile.rows && tile.cols == scalings[i].tile.cols &&
-        (scale_dtype == FP8D_E8M0) == (scalings[i].scale_dtype == FP8D_E8M0))
-      return scalings[i].name;
-  return NULL;
-}
 
 static int64_t rows_of(const fp8d_tensor *x) { return x->rank >= 2 ? x->shape[x->rank - 2] : 1; }
 static int64_t cols_of(const fp8d_tensor *x) { return x->rank >= 1 ? x->shape[x->rank - 1] : 1; }

@@ -1,10 +1,11 @@
 /* A window is whole rows or a part of one row, so its scales are one short run. Where a scale
  * depends on more than a buffer holds, the tensor is taken in sections (a band of tiles, or a strip
  * of a very wide band), each in two passes. */
-#include "core/slicer.h"
 #include "files/pipeline/window.h"
 
-static bool has_values(const pipeline_source *source) {
+#include "core/slicer.h"
+
+static bool has_values(const file_tensor *source) {
   return fp8_is_fp8(source->data->dtype) || fp8_is_float(source->data->dtype);
 }
 
@@ -33,25 +34,20 @@ static fp8d_tensor shard_of(fp8d_tensor whole, fp8d_dtype dtype, fp8_range range
   return whole;
 }
 
-static fp8d_tensor scales_of(const fp8d_tensor *x, fp8d_tile tile, fp8d_dtype dtype) {
-  fp8d_tensor scales = {0};
-  fp8_scale_shape(x, tile, &scales);
-  return shard_of(scales, dtype, fp8_tensor_tiles(x, tile));
-}
-
 /* Sets three parts. The host compares F32, so what has no scales is widened as it is read. */
-static void describe_source(const pipeline_source *source, const pipeline_window *window,
+static void describe_source(const file_tensor *source, const pipeline_window *window,
                             fp8d_tensor *parts) {
   const fp8d_tensor whole = file_entry_tensor(source->data);
   const bool widened = window->step == PIPELINE_STEP_COMPARE && !source->scale;
   parts[0] = shard_of(whole, widened ? FP8D_F32 : whole.dtype, window->range);
   if (!source->scale) return;
-  parts[1] = scales_of(&parts[0], source->tile, pipeline_scale_dtype(source->scale));
+  parts[1] = fp8_part_of(&source->scheme, &parts[0], FP8_PART_SCALE_INV);
   if (window->step != PIPELINE_STEP_DEQUANTIZE) parts[2] = shard_of(whole, FP8D_F32, window->range);
 }
 
 static void describe_parts(pipeline_window *window) {
   const pipeline_job *job = window->job;
+  const fp8_scheme *scheme = &job->out.scheme;
   const pipeline_window_step step = window->step;
   fp8d_tensor *parts = window->parts;
   const fp8d_tensor *x = &parts[PIPELINE_WINDOW_X];
@@ -64,15 +60,14 @@ static void describe_parts(pipeline_window *window) {
   if (step == PIPELINE_STEP_COMPARE) describe_source(&job->y, window, &parts[PIPELINE_WINDOW_Y]);
   if (step == PIPELINE_STEP_AMAX) parts[PIPELINE_WINDOW_AMAX].dtype = FP8D_F32;
   if (step == PIPELINE_STEP_FIND_AMAX || step == PIPELINE_STEP_FROM_AMAX)
-    parts[PIPELINE_WINDOW_AMAX] = scales_of(x, job->tile, FP8D_F32);
+    parts[PIPELINE_WINDOW_AMAX] = fp8_part_of(scheme, x, FP8_PART_SCALE);
   if (step == PIPELINE_STEP_FROM_AMAX || step == PIPELINE_STEP_FROM_SCALE)
-    parts[PIPELINE_WINDOW_MULTIPLIER] = scales_of(x, job->tile, FP8D_F32);
+    parts[PIPELINE_WINDOW_MULTIPLIER] = fp8_part_of(scheme, x, FP8_PART_SCALE);
   if (step == PIPELINE_STEP_FIND_AMAX || step >= PIPELINE_STEP_AMAX) return;
   parts[PIPELINE_WINDOW_OUT] = *x;
-  parts[PIPELINE_WINDOW_OUT].dtype = job->out->dtype;
+  parts[PIPELINE_WINDOW_OUT].dtype = job->out.data->dtype;
   if (job->kind == PIPELINE_JOB_QUANTIZE)
-    parts[PIPELINE_WINDOW_OUT_SCALE] =
-        scales_of(x, job->tile, pipeline_scale_dtype(job->out_scale));
+    parts[PIPELINE_WINDOW_OUT_SCALE] = fp8_part_of(scheme, x, FP8_PART_SCALE_INV);
 }
 
 /* The most scales that a window has for each of its elements. */
@@ -83,8 +78,9 @@ static double scales_per_element(const file_entry *entry, fp8d_tile tile) {
   return (double)grid.tiles_across / (double)grid.cols;
 }
 
-static double source_bytes(const pipeline_source *source, bool widened) {
-  if (source->scale) return 1 + 4 * scales_per_element(source->data, source->tile) + 4 * widened;
+static double source_bytes(const file_tensor *source, bool widened) {
+  if (source->scale)
+    return 1 + 4 * scales_per_element(source->data, source->scheme.tile) + 4 * widened;
   return widened ? 4 : source->data->type->bits / 8.0;
 }
 
@@ -93,9 +89,10 @@ static double bytes_per_element(const pipeline_job *job) {
     return source_bytes(&job->x, true) + source_bytes(&job->y, true);
   const double x = source_bytes(&job->x, job->x.scale && job->kind != PIPELINE_JOB_DEQUANTIZE);
   switch (job->kind) {
-  case PIPELINE_JOB_QUANTIZE: return x + 1 + 12 * scales_per_element(job->x.data, job->tile);
+  case PIPELINE_JOB_QUANTIZE:
+    return x + 1 + 12 * scales_per_element(job->x.data, job->out.scheme.tile);
   case PIPELINE_JOB_DEQUANTIZE:
-  case PIPELINE_JOB_SCALE: return x + job->out->type->bits / 8.0;
+  case PIPELINE_JOB_SCALE: return x + job->out.data->type->bits / 8.0;
   default: return x;
   }
 }
@@ -132,10 +129,10 @@ static void start_job(pipeline_window_cursor *c, pipeline_job *job) {
   fp8d_tensor tensor = file_entry_tensor(data);
   fp8d_tile tile = FP8D_TILE_TENSOR;
   if (pipeline_step_needs_engine(c->step)) {
-    if (job->kind == PIPELINE_JOB_QUANTIZE) tile = job->tile;
+    if (job->kind == PIPELINE_JOB_QUANTIZE) tile = job->out.scheme.tile;
     c->longest = (int64_t)((double)room / bytes_per_element(job));
   } else {
-    const file_entry *moved = c->step == PIPELINE_STEP_EMPTY_SCALES ? job->out_scale : data;
+    const file_entry *moved = c->step == PIPELINE_STEP_EMPTY_SCALES ? job->out.scale : data;
     tensor = fp8_vector(FP8D_U8, moved->bytes, NULL);
     c->longest = room / 2;
   }
@@ -183,7 +180,8 @@ static void leave_run(pipeline_window_cursor *c, bool was_last) {
 static int64_t progress_of(const pipeline_window_cursor *c, int64_t count) {
   if (c->step == PIPELINE_STEP_EMPTY_SCALES) return 0;
   if (!pipeline_step_needs_engine(c->step)) return count;
-  const int64_t bytes = count * c->job->x.data->type->bits / 8;
+  const int64_t bytes =
+      file_entry_byte_range(c->job->x.data, (fp8_range){c->position, count}).count;
   if (!c->two_passes) return bytes;
   return c->step == PIPELINE_STEP_FIND_AMAX ? bytes / 2 : bytes - bytes / 2;
 }

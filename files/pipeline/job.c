@@ -1,10 +1,16 @@
-/* What makes a job valid, and the figures that follow from its results. */
+#include "files/pipeline/job.h"
+
 #include <math.h>
 
-#include "files/pipeline/window.h"
-
-static fp8d_status check_scale_count(const file_entry *data, const file_entry *scale,
-                                     fp8d_tile tile, fp8d_error *error) {
+/* Whether its parts are those that its scheme gives a tensor with the shape of `data`. */
+static fp8d_status check_scales(const file_tensor *quantized, const file_entry *data,
+                                fp8d_error *error) {
+  const file_entry *scale = quantized->scale;
+  const fp8d_tile tile = quantized->scheme.tile;
+  const fp8_scheme stored = file_tensor_of(quantized->data, scale).scheme;
+  if (stored.format != quantized->scheme.format ||
+      stored.scale_dtype != quantized->scheme.scale_dtype)
+    return fp8_fail(error, FP8D_INVALID, "its codes or scales lack the dtypes of its scheme");
   if (tile.rows < 0 || tile.cols < 0) return fp8_fail(error, FP8D_INVALID, "the tile is negative");
   const fp8d_tensor tensor = file_entry_tensor(data);
   if (scale->elements == fp8_tensor_tiles(&tensor, tile).count) return FP8D_OK;
@@ -14,19 +20,20 @@ static fp8d_status check_scale_count(const file_entry *data, const file_entry *s
                   file_entry_shape(scale).text, file_dimensions_text(rank, shape).text);
 }
 
-static fp8d_status check_source(const pipeline_source *source, fp8d_error *error) {
-  FP8_TRY(pipeline_source_check(source, error));
+static fp8d_status check_source(const file_tensor *source, fp8d_error *error) {
+  FP8_TRY(file_tensor_check(source, error));
   if (!source->scale) return FP8D_OK;
-  return check_scale_count(source->data, source->scale, source->tile, error);
+  return check_scales(source, source->data, error);
 }
 
 static fp8d_status check_quantize(const pipeline_job *job, fp8d_error *error) {
-  const file_entry *scale = job->out_scale;
-  if (!scale || (scale->dtype != FP8D_F32 && pipeline_scale_dtype(scale) != FP8D_E8M0))
+  const file_entry *scale = job->out.scale;
+  if (!scale || (scale->dtype != FP8D_F32 && !fp8_scheme_is_mx(&job->out.scheme)))
     return fp8_fail(error, FP8D_INVALID, "its output needs scales of f32 or e8m0");
-  FP8_TRY(check_scale_count(job->x.data, scale, job->tile, error));
+  /* The output may have another shape, but the tiles are those of x. */
+  FP8_TRY(check_scales(&job->out, job->x.data, error));
   if (job->given_scale == 0 && job->given_amax == 0) return FP8D_OK;
-  if (!fp8_tile_is_tensor(job->tile) || scale->dtype != FP8D_F32)
+  if (!fp8_tile_is_tensor(job->out.scheme.tile) || scale->dtype != FP8D_F32)
     return fp8_fail(error, FP8D_INVALID,
                     "a given scale or amax needs one f32 scale for the tensor");
   if (job->given_scale >= 0 && isfinite(job->given_scale) && job->given_amax >= 0) return FP8D_OK;
@@ -47,14 +54,14 @@ static fp8d_status check_compare(const pipeline_job *job, const file_entry **cul
 
 static fp8d_status check(const pipeline_job *job, fp8d_error *error) {
   const file_entry *x = job->x.data;
-  const file_entry *out = job->out;
+  const file_entry *out = job->out.data;
   if (job->kind != PIPELINE_JOB_COPY) FP8_TRY(check_source(&job->x, error));
   bool fits = out && out->output && out->elements == x->elements;
   switch (job->kind) {
   case PIPELINE_JOB_COPY: fits = out && out->output && out->bytes == x->bytes; break;
   case PIPELINE_JOB_QUANTIZE:
-    FP8_TRY(check_quantize(job, error));
     fits = fits && fp8_is_fp8(out->dtype);
+    if (fits) FP8_TRY(check_quantize(job, error));
     break;
   case PIPELINE_JOB_DEQUANTIZE: fits = fits && job->x.scale && fp8_is_float(out->dtype); break;
   case PIPELINE_JOB_SCALE: fits = fits && fp8_is_float(out->dtype); break;

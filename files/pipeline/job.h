@@ -1,0 +1,47 @@
+/* What the pipeline does with one tensor, and what comes of it. */
+#pragma once
+
+#include "files/writer.h"
+
+typedef enum pipeline_job_kind {
+  PIPELINE_JOB_COPY,        /* the bytes of x.data, of any type, to `out` */
+  PIPELINE_JOB_QUANTIZE,    /* x to `out`, by its scheme; from FP8, it converts. Gives `stats`. */
+  PIPELINE_JOB_DEQUANTIZE,  /* x (FP8) to `out` (float). Gives `overflowed`. */
+  PIPELINE_JOB_SCALE,       /* x times `factor` to `out` (float). Gives `overflowed`. */
+  PIPELINE_JOB_AMAX,        /* gives `amax` */
+  PIPELINE_JOB_SUM,         /* gives `sum`, of x times `factor` */
+  PIPELINE_JOB_SUM_SQUARES, /* likewise of the squares */
+  /* Gives `differing`, and of `stats` all but clipped and flushed, for y as an estimate of x;
+   * stats.nonfinite counts where an Inf or NaN has no like on the other side. FP8 tensors of one
+   * format may both lack scales. Tensors of any one other type give only their differing bytes. */
+  PIPELINE_JOB_COMPARE
+} pipeline_job_kind;
+
+typedef struct pipeline_job {
+  pipeline_job_kind kind;
+  file_tensor x, y;
+  file_tensor out; /* of a writer that has begun, with as many elements as x */
+
+  /* With FP8D_TILE_TENSOR, either may stand in for the tensor's own amax; 0 is not given. */
+  float given_scale, given_amax;
+  float factor;        /* must be set for the kinds that use it: 1 leaves the values alone */
+  bool require_finite; /* `nonfinite` or `overflowed` fails the run, with the tensor's name */
+
+  /* Results. */
+  bool nonfinite; /* x holds Inf or NaN (or, quantized, comes back so); not for copy */
+  float amax;
+  double sum;
+  int64_t differing;
+  int64_t overflowed; /* finite values that became Inf */
+  fp8d_stats stats;
+} pipeline_job;
+
+/* Errors name the file and the tensor. */
+fp8d_status pipeline_job_check(const pipeline_job *job, fp8d_error *error);
+
+/* The bytes of the jobs' x.data. */
+int64_t pipeline_jobs_bytes(const pipeline_job *jobs, size_t count);
+
+/* Error figures. The relative RMS error is 0 and the SNR infinite where nothing was lost. */
+double pipeline_stats_relative_rms(const fp8d_stats *stats);
+double pipeline_stats_snr_db(const fp8d_stats *stats);

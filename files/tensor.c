@@ -1,0 +1,156 @@
+#include "files/tensor.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct scale_shape {
+  int32_t rank;
+  int64_t sizes[FILE_MAX_RANK], elements;
+} scale_shape;
+
+static scale_shape shape_for(const file_entry *data, fp8d_tile tile) {
+  scale_shape shape = {.elements = 1};
+  shape.rank = file_entry_scale_shape(data, tile, shape.sizes);
+  for (int32_t i = 0; i < shape.rank; i++) shape.elements *= shape.sizes[i];
+  return shape;
+}
+
+file_tensor file_tensor_of(const file_entry *data, const file_entry *scale) {
+  if (!scale) return (file_tensor){data};
+  const bool mx = scale->dtype == FP8D_E8M0 || scale->dtype == FP8D_U8;
+  return (file_tensor){data, scale, {data->dtype, FP8D_TILE_TENSOR, mx ? FP8D_E8M0 : FP8D_F32}};
+}
+
+file_tensor file_tensor_in(const file_reader *file, const file_entry *data) {
+  if (!fp8_is_fp8(data->dtype)) return file_tensor_of(data, NULL);
+  const file_entry *scale = file_find_suffixed(file, data->name, FILE_SCALE_SUFFIX);
+  if (!scale) scale = file_find_suffixed(file, data->name, "_scale");
+  return file_tensor_of(data, scale && !fp8_is_fp8(scale->dtype) ? scale : NULL);
+}
+
+fp8d_status file_tensor_check(const file_tensor *tensor, fp8d_error *error) {
+  const file_entry *data = tensor->data;
+  const file_entry *scale = tensor->scale;
+  if (fp8_is_float(data->dtype) && !scale) return FP8D_OK;
+  if (!fp8_is_fp8(data->dtype))
+    return fp8_fail(error, FP8D_INVALID, "its dtype %s is not %s", data->type->name,
+                    scale ? "FP8, so it takes no scale" : "f32, f16, bf16 or FP8");
+  if (!scale) return fp8_fail(error, FP8D_BAD_FILE, "it is FP8, but its scale is missing");
+  if (fp8_is_float(scale->dtype) || fp8_scheme_is_mx(&tensor->scheme)) return FP8D_OK;
+  return fp8_fail(error, FP8D_BAD_FILE, "its scale has dtype %s, not f32, f16, bf16 or e8m0",
+                  scale->type->name);
+}
+
+/* Tools write a single scale with any rank, drop trailing ones, and flatten one row of scales that
+ * belongs to a vector or to columns. */
+static bool fits(const file_tensor *tensor, fp8d_tile tile) {
+  const file_entry *scale = tensor->scale;
+  const scale_shape wanted = shape_for(tensor->data, tile);
+  if (scale->elements != wanted.elements) return false;
+  if (wanted.elements == 1) return true;
+  const bool one_row = tensor->data->rank < 2 || tile.rows == FP8D_ALL;
+  if (one_row && wanted.rank >= 2 && scale->rank == wanted.rank - 1 &&
+      memcmp(scale->shape, wanted.sizes, (scale->rank - 1) * sizeof *scale->shape) == 0)
+    return true;
+  return scale->rank <= wanted.rank &&
+         memcmp(scale->shape, wanted.sizes, scale->rank * sizeof *scale->shape) == 0;
+}
+
+static fp8d_tile whole_matrices(const file_entry *data) {
+  if (data->rank != 3) return (fp8d_tile)FP8D_TILE_TENSOR;
+  return (fp8d_tile){fp8_max(data->shape[1], 1), fp8_max(data->shape[2], 1)};
+}
+
+static bool take(file_tensor *tensor, fp8d_tile tile) {
+  tensor->scheme.tile = tile;
+  return fits(tensor, tile);
+}
+
+fp8d_status file_tensor_set_tile(file_tensor *tensor, fp8d_tile tile, fp8d_error *error) {
+  if (take(tensor, tile)) return FP8D_OK;
+  if (fp8_tile_is_tensor(tile) && take(tensor, whole_matrices(tensor->data))) return FP8D_OK;
+  char need[96];
+  if (tile.cols == FP8D_ALL)
+    snprintf(need, sizeof need, "scaling by %s needs", tile.rows ? "row" : "tensor");
+  else if (tile.rows == FP8D_ALL)
+    snprintf(need, sizeof need, "scaling by column needs");
+  else
+    snprintf(need, sizeof need, "%lldx%lld blocks need", (long long)tile.rows,
+             (long long)tile.cols);
+  const scale_shape wanted = shape_for(tensor->data, tile);
+  return fp8_fail(error, FP8D_BAD_FILE, "its scale has shape %s, but %s %s",
+                  file_entry_shape(tensor->scale).text, need,
+                  file_dimensions_text(wanted.rank, wanted.sizes).text);
+}
+
+static bool is_ambiguous(const file_tensor *tensor) {
+  const file_entry *data = tensor->data;
+  if (data->rank < 2 || tensor->scale->rank != data->rank - 1) return false;
+  const int64_t cols = data->shape[data->rank - 1];
+  return cols > 1 && cols == data->shape[data->rank - 2] && fits(tensor, (fp8d_tile)FP8D_TILE_ROW);
+}
+
+/* Where two of the scalings give the same shape, they also give the same tiles. */
+const char *file_tensor_infer_tile(file_tensor *tensor, file_inference inference) {
+  if (is_ambiguous(tensor)) return NULL;
+  for (const fp8_scaling *scaling = fp8_scalings; scaling->name; scaling++) {
+    const fp8d_tile tile = scaling->tile;
+    if (inference == FILE_INFER_CERTAIN && tile.cols != FP8D_ALL) continue;
+    /* Flat scales of a matrix could be for any of its parts. */
+    const bool has_blocks = tile.rows != FP8D_ALL && tile.cols != FP8D_ALL;
+    if (has_blocks && tensor->scale->rank < tensor->data->rank) continue;
+    if (take(tensor, tile)) return scaling->name;
+  }
+  return take(tensor, whole_matrices(tensor->data)) ? "matrix" : NULL;
+}
+
+static fp8d_status find_tile(file_tensor *tensor, const char **name, fp8d_error *error) {
+  if (*name) {
+    fp8d_tile tile;
+    FP8_TRY(fp8d_scaling_from_name(*name, &tile, NULL, error));
+    return file_tensor_set_tile(tensor, tile, error);
+  }
+  if ((*name = file_tensor_infer_tile(tensor, FILE_INFER_USUAL))) return FP8D_OK;
+  if (is_ambiguous(tensor))
+    return fp8_fail(error, FP8D_BAD_FILE,
+                    "its scale has shape %s, which could be by row or by column: say which with "
+                    "--input-scaling",
+                    file_entry_shape(tensor->scale).text);
+  return fp8_fail(error, FP8D_BAD_FILE, "its scale has shape %s, which fits no scaling of %s",
+                  file_entry_shape(tensor->scale).text, file_entry_shape(tensor->data).text);
+}
+
+fp8d_status file_tensor_find_tile(file_tensor *tensor, const char *given, const char **found,
+                                  fp8d_error *error) {
+  const file_reader *file = tensor->data->file;
+  *found = given ? given : file_meta(file, FILE_SCALING_KEY);
+  const fp8d_status status = find_tile(tensor, found, error);
+  if (status != FP8D_OK) fp8_error_prefix(error, "%s: %s", file->path, tensor->data->name);
+  return status;
+}
+
+/* To free(); NULL if memory runs out. */
+static char *own_dtype_key(const char *name) {
+  char *key;
+  return asprintf(&key, FILE_DTYPE_KEY ".%s", name) < 0 ? NULL : key;
+}
+
+fp8d_dtype file_original_dtype(const file_entry *codes) {
+  char *key = own_dtype_key(codes->name);
+  const char *name = key ? file_meta(codes->file, key) : NULL;
+  free(key);
+  const fp8d_dtype dtype =
+      fp8d_dtype_from_name(name ? name : file_meta(codes->file, FILE_DTYPE_KEY));
+  return fp8_is_float(dtype) ? dtype : FP8D_DTYPE_UNSET;
+}
+
+/* The first dtype stands for all tensors that have no key of their own. */
+fp8d_status file_record_original_dtype(json_t *metadata, const char *name, fp8d_dtype dtype,
+                                       fp8d_error *error) {
+  const char *common = json_string_value(json_object_get(metadata, FILE_DTYPE_KEY));
+  if (fp8d_dtype_from_name(common) == dtype) return FP8D_OK;
+  char *key = common ? own_dtype_key(name) : strdup(FILE_DTYPE_KEY);
+  const bool set = key && file_name_set(metadata, key, json_string(fp8d_dtype_name(dtype))) == 0;
+  free(key);
+  return set ? FP8D_OK : fp8_fail_memory(error);
+}

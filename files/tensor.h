@@ -1,0 +1,49 @@
+/* Values in a file, and how the scales of FP8 ones cover their codes. */
+#pragma once
+
+#include "core/scheme.h"
+#include "files/file.h"
+
+/* A plain tensor, or a quantized one: a scheme and the entries of its parts. */
+typedef struct file_tensor {
+  const file_entry *data;
+  /* The scale_inv of FP8 codes, from any file and of any shape with one element per tile. F32 may
+   * be stored as F16 or BF16, and E8M0 as U8. */
+  const file_entry *scale;
+  fp8_scheme scheme; /* zeroed without `scale` */
+} file_tensor;
+
+/* With the format and the scale dtype that the entries hold, and the whole tensor as its tile.
+ * `scale` may be NULL. */
+file_tensor file_tensor_of(const file_entry *data, const file_entry *scale);
+
+/* An entry of `file` with its scales, if it is FP8 and the file has T_scale_inv or T_scale. */
+file_tensor file_tensor_in(const file_reader *file, const file_entry *data);
+
+/* Whether its values can be read. No message here names the tensor. */
+fp8d_status file_tensor_check(const file_tensor *tensor, fp8d_error *error);
+
+/* Sets the tile, and fails if the scales' shape does not fit it. For a stack of matrices,
+ * FP8D_TILE_TENSOR also takes one scale for each. */
+fp8d_status file_tensor_set_tile(file_tensor *tensor, fp8d_tile tile, fp8d_error *error);
+
+typedef enum file_inference {
+  FILE_INFER_CERTAIN, /* a scale for each tensor, matrix or row: blocks could be of any size */
+  FILE_INFER_USUAL    /* any of the six scalings */
+} file_inference;
+
+/* Sets the tile from the scales' shape, and gives the name of the scaling or NULL. A flat scale
+ * that fits both rows and columns gives NULL. */
+const char *file_tensor_infer_tile(file_tensor *tensor, file_inference inference);
+
+/* Sets the tile from `given`, the name of a scaling; if that is NULL, from the file's metadata or
+ * else the scales' shape. `*found` names the scaling. Errors name the file and the tensor. */
+fp8d_status file_tensor_find_tile(file_tensor *tensor, const char *given, const char **found,
+                                  fp8d_error *error);
+
+/* The float dtype that the metadata says FP8 codes were made from, or unset. */
+fp8d_dtype file_original_dtype(const file_entry *codes);
+
+/* Says so in the metadata of a new file. */
+fp8d_status file_record_original_dtype(json_t *metadata, const char *name, fp8d_dtype dtype,
+                                       fp8d_error *error);

@@ -1,0 +1,12 @@
+/* Making the plan of a new model, which reads only headers. */
+#pragma once
+
+#include "models/rewrite.h"
+
+/* The model must outlast the plan. Free the plan in any case. A conversion with nothing to
+ * quantize is a valid plan, so that it can be shown; model_rewrite_require_work refuses it. */
+fp8d_status model_plan_convert(model_rewrite *plan, model_checkpoint *model,
+                               const model_convert_options *options, fp8d_error *error);
+/* An unset `dtype` means BF16. */
+fp8d_status model_plan_dequantize(model_rewrite *plan, model_checkpoint *model, fp8d_dtype dtype,
+                                  fp8d_error *error);

@@ -1,0 +1,59 @@
+#include "models/preset.h"
+
+#include <string.h>
+
+static const model_preset presets[] = {
+    {"dynamic",
+     {FP8D_E4M3FN, FP8D_TILE_ROW, FP8D_F32},
+     "_scale",
+     1,
+     "float-quantized",
+     "channel",
+     "token"},
+    {"tensor",
+     {FP8D_E4M3FN, FP8D_TILE_TENSOR, FP8D_F32},
+     "_scale",
+     1,
+     "float-quantized",
+     "tensor",
+     "token"},
+    {"mx",
+     {FP8D_E4M3FN, FP8D_TILE_MX, FP8D_E8M0},
+     "_scale",
+     32,
+     "mxfp8-quantized",
+     "group",
+     "group"},
+    {"block", {FP8D_E4M3FN, FP8D_TILE_BLOCK, FP8D_F32}, "_scale_inv", 128},
+};
+
+const model_preset *model_preset_named(const char *name) {
+  for (size_t i = 0; i < sizeof presets / sizeof *presets; i++)
+    if (strcmp(presets[i].name, name) == 0) return &presets[i];
+  return NULL;
+}
+
+/* Only the keys that matter: older versions of compressed-tensors refuse those they do not know. */
+static json_t *arguments(const model_preset *preset, const char *strategy, bool dynamic) {
+  const bool mx = fp8_scheme_is_mx(&preset->scheme);
+  return json_pack("{si ss ss sb sb so* ss*}", "num_bits", 8, "type", "float", "strategy", strategy,
+                   "symmetric", true, "dynamic", dynamic, "group_size",
+                   mx ? json_integer(preset->scheme.tile.cols) : NULL, "scale_dtype",
+                   mx ? "torch.uint8" : NULL);
+}
+
+json_t *model_preset_config(const model_preset *preset, bool pow2, json_t *skip_names,
+                            json_t *skip_prefixes) {
+  if (!preset->format)
+    return json_pack("{ss ss ss s[II] ss* sO sO}", "quant_method", "fp8", "fmt", "e4m3",
+                     "activation_scheme", "dynamic", "weight_block_size",
+                     (json_int_t)preset->scheme.tile.rows, (json_int_t)preset->scheme.tile.cols,
+                     "scale_fmt", pow2 ? "ue8m0" : NULL, "ignored_layers", skip_names,
+                     "modules_to_not_convert", skip_prefixes);
+  json_t *group = json_pack("{s[s] so so}", "targets", "Linear", "weights",
+                            arguments(preset, preset->weight_strategy, false), "input_activations",
+                            arguments(preset, preset->input_strategy, true));
+  return json_pack("{ss ss ss s{so} sO}", "quant_method", "compressed-tensors", "format",
+                   preset->format, "quantization_status", "compressed", "config_groups", "group_0",
+                   group, "ignore", skip_names);
+}
