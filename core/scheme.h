@@ -5,8 +5,8 @@
 #include "core/tensor.h"
 
 typedef struct fp8_scheme {
-  fp8d_dtype format;      /* of the codes */
   fp8d_tile tile;         /* the elements that share a scale */
+  fp8d_dtype format;      /* of the codes */
   fp8d_dtype scale_dtype; /* of scale_inv: F32, or E8M0, which selects the mx rule */
 
   /* How a tile's scale follows from its amax. Reading codes back needs nothing from here on. */

@@ -18,7 +18,7 @@ static scale_shape shape_for(const file_entry *data, fp8d_tile tile) {
 file_tensor file_tensor_of(const file_entry *data, const file_entry *scale) {
   if (!scale) return (file_tensor){data};
   const bool mx = scale->dtype == FP8D_E8M0 || scale->dtype == FP8D_U8;
-  return (file_tensor){data, scale, {data->dtype, FP8D_TILE_TENSOR, mx ? FP8D_E8M0 : FP8D_F32}};
+  return (file_tensor){data, scale, {FP8D_TILE_TENSOR, data->dtype, mx ? FP8D_E8M0 : FP8D_F32}};
 }
 
 file_tensor file_tensor_in(const file_reader *file, const file_entry *data) {

@@ -4,27 +4,27 @@
 
 static const model_preset presets[] = {
     {"dynamic",
-     {FP8D_E4M3FN, FP8D_TILE_ROW, FP8D_F32},
+     {FP8D_TILE_ROW, FP8D_E4M3FN, FP8D_F32},
      "_scale",
      1,
      "float-quantized",
      "channel",
      "token"},
     {"tensor",
-     {FP8D_E4M3FN, FP8D_TILE_TENSOR, FP8D_F32},
+     {FP8D_TILE_TENSOR, FP8D_E4M3FN, FP8D_F32},
      "_scale",
      1,
      "float-quantized",
      "tensor",
      "token"},
     {"mx",
-     {FP8D_E4M3FN, FP8D_TILE_MX, FP8D_E8M0},
+     {FP8D_TILE_MX, FP8D_E4M3FN, FP8D_E8M0},
      "_scale",
      32,
      "mxfp8-quantized",
      "group",
      "group"},
-    {"block", {FP8D_E4M3FN, FP8D_TILE_BLOCK, FP8D_F32}, "_scale_inv", 128},
+    {"block", {FP8D_TILE_BLOCK, FP8D_E4M3FN, FP8D_F32}, "_scale_inv", 128},
 };
 
 const model_preset *model_preset_named(const char *name) {

@@ -7,7 +7,7 @@
 #include "files/pipeline/pipeline.h"
 #include "tests/files/make_files.h"
 
-static const fp8_scheme E4M3_BY_TENSOR = {FP8D_E4M3FN, FP8D_TILE_TENSOR, FP8D_F32};
+static const fp8_scheme E4M3_BY_TENSOR = {FP8D_TILE_TENSOR, FP8D_E4M3FN, FP8D_F32};
 
 static fp8d_client *client;
 static int64_t progressed, cancel_at = INT64_MAX;
@@ -159,7 +159,7 @@ START_TEST(windows_give_what_one_call_gives) {
   const fp8d_tensor whole = in_memory(x.data, true);
 
   const uint32_t options = layouts[_i].options;
-  const fp8_scheme scheme = {FP8D_E4M3FN, layouts[_i].tile, layouts[_i].mx ? FP8D_E8M0 : FP8D_F32,
+  const fp8_scheme scheme = {layouts[_i].tile, FP8D_E4M3FN, layouts[_i].mx ? FP8D_E8M0 : FP8D_F32,
                              .pow2 = options & FP8D_POW2, .mx_floor = options & FP8D_MX_FLOOR};
   pipeline_job job = {PIPELINE_JOB_QUANTIZE, x, .out.scheme = scheme};
   ASSERT_OK(run_into("q", &job, 1));
@@ -177,7 +177,7 @@ START_TEST(windows_give_what_one_call_gives) {
   check_reductions(&x, &q, values, back.data);
 
   job = (pipeline_job){PIPELINE_JOB_QUANTIZE, .x = q,
-                       .out.scheme = {FP8D_E5M2, layouts[_i].second_tile, FP8D_F32}};
+                       .out.scheme = {layouts[_i].second_tile, FP8D_E5M2, FP8D_F32}};
   ASSERT_OK(run_into("converted", &job, 1));
   const file_tensor converted = source_in("converted", "w", layouts[_i].second_tile);
   expect_quantized(&back, &converted, 0);
@@ -201,7 +201,7 @@ START_TEST(many_small_tensors_keep_their_own_results) {
     for (int i = 0; i < COUNT; i++)
       jobs[i] =
           (pipeline_job){i % 3 ? kind : PIPELINE_JOB_COPY, .x = {x->by_name[i]},
-                         .out.scheme = {FP8D_E5M2, {i < 2000, FP8D_ALL}, FP8D_F32}, .factor = 1};
+                         .out.scheme = {{i < 2000, FP8D_ALL}, FP8D_E5M2, FP8D_F32}, .factor = 1};
     ASSERT_OK(run_into("out", jobs, COUNT));
     const file_reader *out = test_open("out");
     for (int i = 0; i < COUNT; i++) {

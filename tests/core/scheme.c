@@ -51,19 +51,19 @@ START_TEST(a_scaling_keeps_its_name) {
     const fp8_scheme scheme = scheme_named(scaling->name);
     ck_assert_str_eq(fp8_scheme_scaling(&scheme), scaling->name);
   }
-  ck_assert_ptr_null(fp8_scheme_scaling(&(fp8_scheme){FP8D_E5M2, FP8D_TILE_MX, FP8D_F32}));
+  ck_assert_ptr_null(fp8_scheme_scaling(&(fp8_scheme){FP8D_TILE_MX, FP8D_E5M2, FP8D_F32}));
 }
 END_TEST
 
 static const fp8_scheme schemes[] = {
-    {FP8D_E4M3FN, FP8D_TILE_ROW, FP8D_F32},
-    {FP8D_E4M3FN, FP8D_TILE_ROW, FP8D_F32, .epsilon = 0.5F},
-    {FP8D_E4M3FN, FP8D_TILE_ROW, FP8D_F32, .pow2 = true},
-    {FP8D_E4M3FN, FP8D_TILE_ROW, FP8D_F32, .no_saturate = true},
-    {FP8D_E4M3FN, FP8D_TILE_ROW, FP8D_E8M0},
-    {FP8D_E4M3FN, FP8D_TILE_ROW, FP8D_E8M0, .mx_floor = true},
-    {FP8D_E4M3FN, {3, 7}, FP8D_F32},
-    {FP8D_E5M2, FP8D_TILE_ROW, FP8D_F32},
+    {FP8D_TILE_ROW, FP8D_E4M3FN, FP8D_F32},
+    {FP8D_TILE_ROW, FP8D_E4M3FN, FP8D_F32, .epsilon = 0.5F},
+    {FP8D_TILE_ROW, FP8D_E4M3FN, FP8D_F32, .pow2 = true},
+    {FP8D_TILE_ROW, FP8D_E4M3FN, FP8D_F32, .no_saturate = true},
+    {FP8D_TILE_ROW, FP8D_E4M3FN, FP8D_E8M0},
+    {FP8D_TILE_ROW, FP8D_E4M3FN, FP8D_E8M0, .mx_floor = true},
+    {{3, 7}, FP8D_E4M3FN, FP8D_F32},
+    {FP8D_TILE_ROW, FP8D_E5M2, FP8D_F32},
 };
 enum { SCHEMES = sizeof schemes / sizeof *schemes };
 

@@ -46,7 +46,7 @@ START_TEST(it_quantizes_a_file) {
   make_file("in", SPECS({"w", "BF16", {4, 64}}, {"b", "F32", {64}}, {"n", "U8", {3}, 7}), 0);
   ASSERT_OK(model_disk_make_parents("direct/q", &test_error));
   ASSERT_OK(model_disk_make_parents("out/q", &test_error));
-  const model_quantize_options options = {{FP8D_E5M2, FP8D_TILE_MX, FP8D_E8M0, .mx_floor = true}};
+  const model_quantize_options options = {{FP8D_TILE_MX, FP8D_E5M2, FP8D_E8M0, .mx_floor = true}};
   model_file_rewrite rewrite;
   ASSERT_OK(model_file_open(&rewrite, "in", "direct/q", &(model_input_options){0}, &test_error));
   ASSERT_OK(model_file_plan_quantize(&rewrite, &options, &test_error));
