@@ -34,8 +34,7 @@ static fp8d_status check_tensor(const fp8_operand *operand, const fp8d_tensor *t
   if (operand->form == FP8_FORM_BY_STATE && tensor->place != FP8D_RESIDENT)
     return fp8_fail(error, FP8D_INVALID, "it must be a resident tensor");
   /* All of a temporary is made and zeroed, however small the shard. */
-  *bytes = tensor->place == FP8D_TEMP ? fp8_tensor_elements(tensor) * fp8_dtype_bytes(tensor->dtype)
-                                      : fp8_tensor_bytes(tensor);
+  *bytes = tensor->place == FP8D_TEMP ? fp8_whole_bytes(tensor) : fp8_tensor_bytes(tensor);
   return FP8D_OK;
 }
 

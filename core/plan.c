@@ -90,14 +90,14 @@ static void count_temp(temps *all, fp8d_tensor *tensor) {
 }
 
 static void measure_temp(temps *all, fp8d_tensor *tensor) {
-  const int64_t bytes = fp8_tensor_elements(tensor) * fp8_dtype_bytes(tensor->dtype);
+  const int64_t bytes = fp8_whole_bytes(tensor);
   all->bytes[tensor->temp] = fp8_max(all->bytes[tensor->temp], bytes);
 }
 
 static void bind_temp(temps *all, fp8d_tensor *tensor) {
   tensor->place = all->memory.place;
   tensor->data = (char *)all->memory.data + all->bytes[tensor->temp] +
-                 fp8_tensor_range(tensor).first * fp8_dtype_bytes(tensor->dtype);
+                 fp8_byte_range(fp8_dtype_bits(tensor->dtype), fp8_tensor_range(tensor)).first;
 }
 
 static void visit_temps(fp8d_op *ops, size_t count, temps *all,

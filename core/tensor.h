@@ -36,6 +36,12 @@ static inline int64_t fp8_tensor_bytes(const fp8d_tensor *tensor) {
   return fp8_byte_range(fp8_dtype_bits(tensor->dtype), fp8_tensor_range(tensor)).count;
 }
 
+/* The bytes of the whole shape, also for a shard. */
+static inline int64_t fp8_whole_bytes(const fp8d_tensor *tensor) {
+  return fp8_byte_range(fp8_dtype_bits(tensor->dtype), (fp8_range){0, fp8_tensor_elements(tensor)})
+      .count;
+}
+
 static inline bool fp8_tile_is_tensor(fp8d_tile tile) {
   return tile.rows == FP8D_ALL && tile.cols == FP8D_ALL;
 }

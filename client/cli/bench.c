@@ -4,17 +4,21 @@
 #include <string.h>
 
 #include "client/cli/print.h"
+#include "client/cli/tensors.h"
 #include "conformance/bench/bench.h"
 
 typedef struct results {
   cli_table table;
   json_t *rows;
+  pipeline_devices devices;
   bool failed;
 } results;
 
 static void add_row(void *context, const bench_result *result) {
   results *all = context;
   const double ratio = result->base_seconds / result->seconds;
+  all->devices.gpu |= result->ran_on == FP8D_DEVICE;
+  all->devices.cpu |= result->ran_on == FP8D_HOST;
   if (all->rows) {
     json_t *row = json_pack("{ss sI sI sf ss sf sf}", "name", result->name, "elements",
                             (json_int_t)result->elements, "bytes", (json_int_t)result->bytes,
@@ -33,31 +37,29 @@ static void add_row(void *context, const bench_result *result) {
 
 /* The number in "avx2, 8 threads"; 0 if the server describes no CPU. */
 static int threads_in(const char *description) {
-  const char *comma = strrchr(description, ',');
+  const char *comma = description ? strrchr(description, ',') : NULL;
   return comma && strstr(comma, " thread") ? (int)strtol(comma + 1, NULL, 10) : 0;
 }
 
-static fp8d_status measure(cli *c, bench_options *options, const json_t *status) {
-  const char *description = json_string_value(json_object_get(status, "description"));
-  if (!description) description = "";
+static fp8d_status measure(cli *c, bench_options *options, json_t *status) {
   results all = {.table = {.align = "lrrlrr"}, .rows = c->json ? json_array() : NULL};
   if (c->json && !all.rows) return fp8_fail_memory(&c->error);
   if (!c->json) cli_headings(&all.table, "operation|ms|GB/s|against|ms|speed");
-  options->threads = threads_in(description);
+  options->threads = threads_in(json_string_value(json_object_get(status, "cpu")));
   options->report = add_row;
   options->context = &all;
   fp8d_status result = bench_run(c->client, options, &c->error);
   if (result == FP8D_OK && all.failed) result = fp8_fail_memory(&c->error);
+  const cli_long_text devices = cli_devices_text(status, all.devices, false);
   if (c->json && result == FP8D_OK)
     result = cli_print_json(
         c, json_pack("{so ss s[II] si sO}", "server", cli_json_text(cli_address(c)), "description",
-                     description, "shape", (json_int_t)options->rows, (json_int_t)options->cols,
+                     devices.text, "shape", (json_int_t)options->rows, (json_int_t)options->cols,
                      "runs", options->runs, "rows", all.rows));
   json_decref(all.rows);
   if (c->json) return result;
-  printf("%s (%s), %lld x %lld, medians of %d\n", cli_safe(cli_address(c)).text,
-         cli_safe(description).text, (long long)options->rows, (long long)options->cols,
-         options->runs);
+  printf("%s (%s), %lld x %lld, medians of %d\n", cli_safe(cli_address(c)).text, devices.text,
+         (long long)options->rows, (long long)options->cols, options->runs);
   const fp8d_status printed = cli_print_table(c, &all.table); /* also the rows before a failure */
   return result != FP8D_OK ? result : printed;
 }
@@ -88,7 +90,8 @@ CLI_COMMAND(
         "the passes that the operation cannot avoid. It runs in this process, on as many threads "
         "as the server has. Runs of the two alternate, and speed is the ratio of their medians.\n"
         "A list row gives 10,000 tensors of 1,024 elements to one call, and is set against one "
-        "tensor of that size. Adam takes a quarter of the matrix. Tensors are in host memory, "
+        "tensor of that size; a plan row runs the same call as a kept plan. Adam takes a quarter "
+        "of the matrix. Tensors are in host memory, "
         "10 bytes for each element in all, and the FP8 format is e4m3fn.",
     .options = CLI_OPTIONS(
         {"filter", CLI_TEXT, "PARTS", "Only rows whose name holds one of these: amax,bf16/row"},

@@ -52,6 +52,7 @@ typedef struct bench {
   bench_floor *floor;
   bench_workspace space;
   fp8d_plan *plan;   /* of the trial's timed operation, or NULL */
+  fp8d_place ran_on; /* of the last call */
   fp8d_dtype filled; /* what the input holds */
 } bench;
 
@@ -80,8 +81,9 @@ static void fill_input(bench *b, fp8d_dtype dtype) {
 static double seconds_since(int64_t start) { return (double)(fp8_now_ns() - start) * 1e-9; }
 
 /* Runs the plan if there is one, else the operation. */
-static fp8d_status time_op(const bench *b, const fp8d_op *op, fp8d_plan *plan, double *seconds) {
-  const fp8d_call_options call = {.size = sizeof call, .timeout_ms = b->options->timeout_ms};
+static fp8d_status time_op(bench *b, const fp8d_op *op, fp8d_plan *plan, double *seconds) {
+  const fp8d_call_options call = {
+      .size = sizeof call, .timeout_ms = b->options->timeout_ms, .ran_on = &b->ran_on};
   const int64_t start = fp8_now_ns();
   FP8_TRY(plan ? fp8d_plan_run(plan, &call, b->error)
                : fp8d_run(b->client, op, 1, &call, b->error));
@@ -118,7 +120,7 @@ static int fastest_way(const bench *b, const bench_pass *pass) {
   return best;
 }
 
-static fp8d_status measure(const bench *b, const bench_trial *trial, bench_result *result) {
+static fp8d_status measure(bench *b, const bench_trial *trial, bench_result *result) {
   double own[BENCH_MAX_RUNS];
   double base[BENCH_MAX_RUNS] = {0};
   int ways[2] = {0};
@@ -131,6 +133,7 @@ static fp8d_status measure(const bench *b, const bench_trial *trial, bench_resul
     for (int i = 0; i < passes; i++) base[run] += time_pass(b, &trial->passes[i], ways[i]);
     FP8_TRY(time_op(b, &trial->timed, b->plan, &own[run]));
   }
+  result->ran_on = b->ran_on;
   result->seconds = median(own, b->options->runs);
   result->base_seconds = median(base, b->options->runs);
   return FP8D_OK;

@@ -9,6 +9,7 @@ typedef struct bench_result {
   int64_t elements;
   int64_t bytes;                /* that cannot avoid being read or written */
   double seconds, base_seconds; /* the medians of the operation, and of what it is set against */
+  fp8d_place ran_on;
 } bench_result;
 
 typedef struct bench_options {
