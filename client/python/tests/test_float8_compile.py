@@ -117,3 +117,19 @@ def test_an_exported_program_is_saved_with_its_codes(strict):
     program = torch.export.load(file)
     assert isinstance(program.state_dict["weight"], Float8Tensor)
     assert torch.equal(program.module()(x + 1), layer(x + 1))
+
+
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_an_assignment_to_data_is_not_lost(fullgraph):
+    def double(t):
+        t.data = t * 2
+        return t + 0
+
+    t = random_float8()
+    wanted = double(t.clone())
+    try:
+        got = compiled(double, fullgraph=fullgraph)(t)
+    except RuntimeError as refusal:
+        assert "Float8Tensor" in str(refusal)
+    else:
+        assert torch.equal(got, wanted) and torch.equal(t, wanted)

@@ -112,7 +112,10 @@ class AdamW(torch.optim.AdamW):
         return self._skipped
 
     def quantized(self, param: torch.Tensor) -> Quantized:
-        """The codes and scales of an FP8 weight, which each step overwrites."""
+        """The codes and scales of an FP8 weight, which each step overwrites.
+
+        Those of a plain parameter are the last step's, whatever was written to it since.
+        """
         if isinstance(param, Float8Tensor) and param._is_whole():
             parts: Quantized = param._storage.parts
             return parts

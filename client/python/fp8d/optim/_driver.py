@@ -9,6 +9,7 @@ import torch.distributed as dist
 
 from .._client import Client
 from ..tensor import Float8Tensor
+from ._edits import restore_scales
 from ._entries import PLACEMENT, TENSORS, Entry, Store, check, check_operands, is_ready
 from ._layout import Kind, Weight, form_of
 from ._lone import LoneRank
@@ -169,6 +170,9 @@ class Driver:
         if fp8:
             self.ranks.recast(fp8)
             _mark_cast(fp8)
+        for weight, _ in fp8:
+            if weight.kind.is_float8:
+                restore_scales(weight)
 
         old = [(w, saved[w.param]) for w, _ in entries if restores_parameter(saved[w.param])]
         wholes = self.ranks.exchange_state(old, whole=["master"])

@@ -44,6 +44,8 @@ def rate_of(group: Group) -> float:
 
 
 def check_group(group: Group) -> None:
+    if "max_norm" in group:
+        raise ValueError("max_norm clips all groups together: give it to AdamW, not to a group")
     for name in ("lr", "eps", "weight_decay"):
         if not (rate_of(group) if name == "lr" else float(group[name])) >= 0:
             raise ValueError(f"{name} is {group[name]}, but must be 0 or more")

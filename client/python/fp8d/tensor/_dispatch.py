@@ -30,6 +30,8 @@ def dispatch(func: Any, args: Any, kwargs: Any) -> Any:
         result = handler(*args, **kwargs)
         if result is not NotImplemented:
             return result
+    if func._schema.name == "aten::shallow_copy_data_":  # `t.data = x`, as torch.compile puts it
+        raise TypeError("assign to a Float8Tensor's data outside of a compiled function")
     if func in _REINTERPRETING or torch.Tag.inplace_view in func.tags:
         raise TypeError(f"a Float8Tensor has no {func.__name__}: use its dequantize() or its codes")
     if func.is_view or func.overloadpacket in _UNDECLARED_VIEWS:
