@@ -7,7 +7,7 @@ static cpu_span tail_of(const cpu_span *span) {
 
 CPU_SPECIALIZED bool multiply_loop(fp8d_dtype to, fp8d_dtype from, const cpu_span span,
                                    float factor) {
-  const way_out way = way_out_of(&span);
+  const store_mode stores = store_mode_of(&span);
   vi32 peak = {0};
   for (int64_t at = 0; at + BLOCK <= span.count; at += BLOCK) {
     prefetch(span.x + at * float_bytes(from), span.ahead, BLOCK * float_bytes(from));
@@ -16,34 +16,35 @@ CPU_SPECIALIZED bool multiply_loop(fp8d_dtype to, fp8d_dtype from, const cpu_spa
       const vf32 x = v_load_floats(from, span.x, at + i * LANES);
       peak = v_max_i32(peak, v_magnitude(x));
       block[i] = x * factor;
-      if (to == FP8D_BF16) {
+      if (to == FP8D_BF16) { /* v_pack_bf16 needs the low word of a NaN cleared */
         const vi32 is_nan = block[i] != block[i]; /* NOLINT(misc-redundant-expression) */
         block[i] = (vf32)((vi32)block[i] & ~(is_nan & 0xFFFF));
       }
     }
     vi32 out[4];
     v_round_block(to, block, out);
-    v_write(span.out + at * float_bytes(to), out, (int)float_bytes(to), way);
+    v_write(span.out + at * float_bytes(to), out, (int)float_bytes(to), stores);
   }
   return v_highest(peak) >= FP8_F32_INF;
 }
 
-/* From bf16 to bf16, zipping and packing undo each other, and the search stays in 16-bit lanes. */
+/* From bf16 to bf16, the pack undoes the zips that widen, so nothing moves between segments. The
+ * search for Inf and NaN is on words, twice as many at a time. */
 static bool multiply_bf16(const cpu_span *given, float factor) {
   const cpu_span span = *given;
-  const way_out way = way_out_of(&span);
+  const store_mode stores = store_mode_of(&span);
   vi32 peak = {0};
   for (int64_t at = 0; at + BLOCK <= span.count; at += BLOCK) {
     prefetch(span.x + at * 2, span.ahead, BLOCK * 2);
     vi32 out[2];
     EACH(i, 2) {
       const vi32 x = v_load(span.x + at * 2 + i * VECTOR_BYTES);
-      peak = v_max_u16(peak, x & v_all_halves(0x7FFF));
+      peak = v_max_u16(peak, x & v_all_u16(0x7FFF));
       out[i] = v_pack_bf16(v_widen_bf16(x, false) * factor, v_widen_bf16(x, true) * factor);
     }
-    v_write(span.out + at * 2, out, 2, way);
+    v_write(span.out + at * 2, out, 2, stores);
   }
-  return v_highest_half(FP8D_BF16, peak) >= FP8_F32_INF;
+  return v_highest_16_bit(FP8D_BF16, peak) >= FP8_F32_INF;
 }
 
 CPU_SPECIALIZED bool multiply_from(fp8d_dtype from, const cpu_span *span, float factor) {
@@ -52,16 +53,19 @@ CPU_SPECIALIZED bool multiply_from(fp8d_dtype from, const cpu_span *span, float 
 }
 
 static bool multiply(const cpu_span *span, float factor) {
-  if (cpu_magnitude(factor) > FP8_F32_INF)
-    factor = fp8_from_bits(FP8_F32_NAN); /* see v_pack_bf16 */
+  /* A NaN factor passes its payload on to the products, and v_pack_bf16 needs a low word of 0. */
+  if (cpu_magnitude(factor) > FP8_F32_INF) factor = fp8_from_bits(FP8_F32_NAN);
   const bool nonfinite = CPU_BY_FLOAT(span->from, multiply_from, span, factor);
   if (span->count % BLOCK == 0) return nonfinite;
   const cpu_span tail = tail_of(span);
   return cpu_portable.multiply(&tail, factor) || nonfinite;
 }
 
-/* Sums in f32 first, where each term meets at most ten roundings: within 6e-7. */
+/* f32 adds twice as many terms at a time as f64, but its error grows with their number. So a lane
+ * sums only eight, four such sums are added in pairs, and the rest is f64. A term meets at most ten
+ * roundings of 2^-24, which is within 6e-7. */
 CPU_SPECIALIZED double quick_sum(fp8d_dtype from, const cpu_span span, float factor, bool squares) {
+  PRECONDITION(span.count % BLOCK == 0);
   vf64 total = {0};
   for (int64_t at = 0; at < span.count;) {
     vf32 sums[4] = {{0}};
@@ -77,7 +81,9 @@ CPU_SPECIALIZED double quick_sum(fp8d_dtype from, const cpu_span span, float fac
   return v_total(total);
 }
 
+/* All in f64, for terms whose sum overflows or underflows in f32. */
 CPU_SPECIALIZED double wide_sum(fp8d_dtype from, const cpu_span span, float factor, bool squares) {
+  PRECONDITION(span.count % (2 * LANES) == 0);
   const vf64 ones = (vf64){0} + 1;
   vf64 sums[4] = {{0}};
   for (int64_t at = 0; at < span.count; at += 2 * LANES) {
@@ -115,7 +121,7 @@ CPU_SPECIALIZED vi32 differ(fp8d_dtype dtype, vf32 values, vf32 copies) {
   if (dtype == FP8D_F16) return v_widen_f16(v_to_f16(values, values), false) != copies;
   const vu32 bits = (vu32)values;
   const vf32 rounded = (vf32)((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000);
-  /* That sum can carry a NaN over to 0. */
+  /* Rounding can turn a NaN into a zero, so NaN is tested apart. */
   return (rounded != copies) | (values != values); /* NOLINT(misc-redundant-expression) */
 }
 
@@ -175,8 +181,9 @@ CPU_SPECIALIZED void update_weights(const cpu_adam_rule *rule, const cpu_adam_sp
   v_store(span->weights + at * 4, (vi32)(weights - rule->lr * update));
 }
 
-/* One element's chain of operations is too long for the processor to overlap with the next ones.
- * So each round does a different third of the chain on three different vectors. */
+/* A software pipeline. One vector's divisions and square root depend on each other, in a chain too
+ * long for the processor to overlap with the next vector's. So round n updates the moments of
+ * vector n, takes the estimate of vector n - 2, and updates the weights of vector n - 4. */
 CPU_SPECIALIZED void adam_loop(fp8d_dtype grad_dtype, const cpu_adam_rule rule,
                                const cpu_adam_span span) {
   enum { AHEAD = 512, LAG = 2 * LANES }; /* in elements */

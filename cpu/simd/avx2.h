@@ -1,4 +1,5 @@
-/* What the AVX2 tier cannot say through vector.h. A quarter is 128 bits, as in avx512.h. */
+/* The operations of the AVX2 tier that vector.h cannot spell by INTRINSIC or by C's operators.
+ * Every tier's header defines the same ones, and this one says what they do. */
 #pragma once
 
 #include <immintrin.h>
@@ -14,30 +15,31 @@ CPU_SPECIALIZED __m128i load_16_bytes(const char *from) {
   return _mm_loadu_si128((const __m128i_u *)from);
 }
 
-CPU_SPECIALIZED vi32 v_load_to_quarters(const char *from) {
+/* The same 16 bytes in every segment. */
+CPU_SPECIALIZED vi32 v_load_to_segments(const char *from) {
   return (vi32)_mm256_broadcastsi128_si256(load_16_bytes(from));
 }
 
-/* A load that fills both halves is free, and leaves one shuffle to do. */
+/* LANES bf16, as f32. Loading to both segments costs nothing, and leaves one shuffle to do. */
 CPU_SPECIALIZED vf32 v_load_bf16(const char *from) {
   const vu32 places = {0x0100FFFF, 0x0302FFFF, 0x0504FFFF, 0x0706FFFF,
                        0x0908FFFF, 0x0B0AFFFF, 0x0D0CFFFF, 0x0F0EFFFF};
-  return (vf32)_mm256_shuffle_epi8((__m256i)v_load_to_quarters(from), (__m256i)places);
+  return (vf32)_mm256_shuffle_epi8((__m256i)v_load_to_segments(from), (__m256i)places);
 }
 
 CPU_SPECIALIZED vf32 v_load_f16(const char *from) {
   return (vf32)_mm256_cvtph_ps(load_16_bytes(from));
 }
 
-/* Half a vector of signed bytes, each in 16 bits. */
+/* Half a vector of signed bytes, each widened to a word. */
 CPU_SPECIALIZED vi32 v_load_i8(const char *from) {
   return (vi32)_mm256_cvtepi8_epi16(load_16_bytes(from));
 }
 
 /* One half of a vector of f16, as f32. */
-CPU_SPECIALIZED vf32 v_widen_f16(vi32 halves, bool high) {
-  return (vf32)_mm256_cvtph_ps(high ? _mm256_extracti128_si256((__m256i)halves, 1)
-                                    : _mm256_castsi256_si128((__m256i)halves));
+CPU_SPECIALIZED vf32 v_widen_f16(vi32 words, bool high) {
+  return (vf32)_mm256_cvtph_ps(high ? _mm256_extracti128_si256((__m256i)words, 1)
+                                    : _mm256_castsi256_si128((__m256i)words));
 }
 
 CPU_SPECIALIZED vi32 v_to_f16(vf32 first, vf32 second) {
@@ -57,12 +59,13 @@ CPU_SPECIALIZED vf64 v_fma_f64(vf64 a, vf64 b, vf64 c) {
   return (vf64)_mm256_fmadd_pd((__m256d)a, (__m256d)b, (__m256d)c);
 }
 
+/* Lane i is v[places[i]], across segments. A tier of one segment does without it. */
 CPU_SPECIALIZED vi32 v_pick_lanes(vi32 v, vi32 places) {
   return (vi32)_mm256_permutevar8x32_epi32((__m256i)v, (__m256i)places);
 }
 
-/* Packing works within quarters. These restore the order after one round of it, and after two. */
-CPU_SPECIALIZED vi32 v_order_halves(vi32 v) {
+/* From packed order to that of memory: after one round of packing, and after two. */
+CPU_SPECIALIZED vi32 v_order_u16(vi32 v) {
   return (vi32)_mm256_permute4x64_epi64((__m256i)v, 0xD8);
 }
 
@@ -70,26 +73,24 @@ CPU_SPECIALIZED vi32 v_order_bytes(vi32 v) {
   return v_pick_lanes(v, (vi32){0, 4, 1, 5, 2, 6, 3, 7});
 }
 
-/* Their inverses, for before one round of zipping, and before two. */
-CPU_SPECIALIZED vi32 v_spread_halves(vi32 v) { return v_order_halves(v); }
-CPU_SPECIALIZED vi32 v_spread_bytes(vi32 v) {
-  return v_pick_lanes(v, (vi32){0, 2, 4, 6, 1, 3, 5, 7});
-}
+/* The inverse of v_order_u16, for before a round of zips. */
+CPU_SPECIALIZED vi32 v_spread_u16(vi32 v) { return v_order_u16(v); }
 
-/* Moves each quarter down by one, and the first to the top. */
-CPU_SPECIALIZED vi32 v_rotate_quarters(vi32 v) {
+/* Moves each segment down by one, and the first to the top. */
+CPU_SPECIALIZED vi32 v_rotate_segments(vi32 v) {
   return (vi32)_mm256_permute2x128_si256((__m256i)v, (__m256i)v, 1);
 }
 
-CPU_SPECIALIZED void v_store_quarters(char *to, int64_t stride, vi32 v) {
+/* Segment i goes to `to + i * stride`. */
+CPU_SPECIALIZED void v_store_segments(char *to, int64_t stride, vi32 v) {
   _mm_storeu_si128((__m128i_u *)to, _mm256_castsi256_si128((__m256i)v));
   _mm_storeu_si128((__m128i_u *)(to + stride), _mm256_extracti128_si256((__m256i)v, 1));
 }
 
-/* Past the caches, to an address that is a multiple of what each store writes. */
+/* Non-temporal stores. `to` must be aligned for a vector, or for a segment. */
 CPU_SPECIALIZED void v_stream(char *to, vi32 v) { _mm256_stream_si256((__m256i *)to, (__m256i)v); }
 
-CPU_SPECIALIZED void v_stream_quarters(char *to, vi32 v) {
+CPU_SPECIALIZED void v_stream_segments(char *to, vi32 v) {
   _mm_stream_si128((__m128i *)to, _mm256_castsi256_si128((__m256i)v));
   _mm_stream_si128((__m128i *)to + 1, _mm256_extracti128_si256((__m256i)v, 1));
 }

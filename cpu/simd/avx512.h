@@ -1,4 +1,4 @@
-/* What the AVX-512 tier (F, BW, DQ, VL) cannot say through vector.h. avx2.h says what each does. */
+/* The operations of the AVX-512 tier (F, BW, DQ, VL). avx2.h says what each does. */
 #pragma once
 
 #ifndef CPU_EMULATED_INTRINSICS
@@ -18,7 +18,7 @@ CPU_SPECIALIZED __m256i load_32_bytes(const char *from) {
   return bytes;
 }
 
-CPU_SPECIALIZED vi32 v_load_to_quarters(const char *from) {
+CPU_SPECIALIZED vi32 v_load_to_segments(const char *from) {
   __m128i bytes;
   memcpy(&bytes, from, sizeof bytes);
   return (vi32)_mm512_broadcast_i32x4(bytes);
@@ -36,9 +36,9 @@ CPU_SPECIALIZED vi32 v_load_i8(const char *from) {
   return (vi32)_mm512_cvtepi8_epi16(load_32_bytes(from));
 }
 
-CPU_SPECIALIZED vf32 v_widen_f16(vi32 halves, bool high) {
-  return (vf32)_mm512_cvtph_ps(high ? _mm512_extracti64x4_epi64((__m512i)halves, 1)
-                                    : _mm512_castsi512_si256((__m512i)halves));
+CPU_SPECIALIZED vf32 v_widen_f16(vi32 words, bool high) {
+  return (vf32)_mm512_cvtph_ps(high ? _mm512_extracti64x4_epi64((__m512i)words, 1)
+                                    : _mm512_castsi512_si256((__m512i)words));
 }
 
 CPU_SPECIALIZED vi32 v_to_f16(vf32 first, vf32 second) {
@@ -63,7 +63,7 @@ CPU_SPECIALIZED vi32 v_pick_lanes(vi32 v, vi32 places) {
   return (vi32)_mm512_permutexvar_epi32((__m512i)places, (__m512i)v);
 }
 
-CPU_SPECIALIZED vi32 v_order_halves(vi32 v) {
+CPU_SPECIALIZED vi32 v_order_u16(vi32 v) {
   return v_pick_lanes(v, (vi32){0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15});
 }
 
@@ -71,31 +71,29 @@ CPU_SPECIALIZED vi32 v_order_bytes(vi32 v) {
   return v_pick_lanes(v, (vi32){0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15});
 }
 
-CPU_SPECIALIZED vi32 v_spread_halves(vi32 v) {
+CPU_SPECIALIZED vi32 v_spread_u16(vi32 v) {
   return v_pick_lanes(v, (vi32){0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15});
 }
 
-CPU_SPECIALIZED vi32 v_spread_bytes(vi32 v) { return v_order_bytes(v); }
-
-CPU_SPECIALIZED vi32 v_rotate_quarters(vi32 v) {
+CPU_SPECIALIZED vi32 v_rotate_segments(vi32 v) {
   return v_pick_lanes(v, (vi32){4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3});
 }
 
-#define QUARTER(v, index) _mm512_extracti32x4_epi32((__m512i)(v), index)
+#define SEGMENT(v, index) _mm512_extracti32x4_epi32((__m512i)(v), index)
 
-CPU_SPECIALIZED void v_store_quarters(char *to, int64_t stride, vi32 v) {
-  const __m128i quarters[] = {QUARTER(v, 0), QUARTER(v, 1), QUARTER(v, 2), QUARTER(v, 3)};
+CPU_SPECIALIZED void v_store_segments(char *to, int64_t stride, vi32 v) {
+  const __m128i segments[] = {SEGMENT(v, 0), SEGMENT(v, 1), SEGMENT(v, 2), SEGMENT(v, 3)};
 #pragma GCC unroll 4
-  for (int i = 0; i < 4; i++) memcpy(to + i * stride, &quarters[i], 16);
+  for (int i = 0; i < 4; i++) memcpy(to + i * stride, &segments[i], 16);
 }
 
 CPU_SPECIALIZED void v_stream(char *to, vi32 v) { _mm512_stream_si512((__m512i *)to, (__m512i)v); }
 
-CPU_SPECIALIZED void v_stream_quarters(char *to, vi32 v) {
-  _mm_stream_si128((__m128i *)to, QUARTER(v, 0));
-  _mm_stream_si128((__m128i *)to + 1, QUARTER(v, 1));
-  _mm_stream_si128((__m128i *)to + 2, QUARTER(v, 2));
-  _mm_stream_si128((__m128i *)to + 3, QUARTER(v, 3));
+CPU_SPECIALIZED void v_stream_segments(char *to, vi32 v) {
+  _mm_stream_si128((__m128i *)to, SEGMENT(v, 0));
+  _mm_stream_si128((__m128i *)to + 1, SEGMENT(v, 1));
+  _mm_stream_si128((__m128i *)to + 2, SEGMENT(v, 2));
+  _mm_stream_si128((__m128i *)to + 3, SEGMENT(v, 3));
 }
 
 CPU_SPECIALIZED vi32 v_equal_bytes(vi32 a, vi32 b) {

@@ -9,7 +9,8 @@ static void cast_portably(const cpu_span *span, reports to) {
   }
 }
 
-/* Casts up to a step from `first` on, whatever its tiles, as a copy padded with zeros. */
+/* Casts up to a step from `first` on, whatever its tiles: as a copy that is padded with zeros, and
+ * has a scale for each element. */
 static void cast_padded(const cpu_span *span, int64_t first, step_cast *cast, reports to) {
   cpu_span part = cpu_span_part(span, first, fp8_min(STEP, span->count - first));
   float scales[STEP];
@@ -37,7 +38,7 @@ static void cast_padded(const cpu_span *span, int64_t first, step_cast *cast, re
   }
 }
 
-/* For one tile, or tiles that the loops can follow. */
+/* For a span that is regular but for its length. */
 CPU_SPECIALIZED void cast_regular(const cpu_span *span, step_cast *cast, reports to) {
   cpu_span steps = *span;
   steps.count -= span->count % STEP;
@@ -46,25 +47,27 @@ CPU_SPECIALIZED void cast_regular(const cpu_span *span, step_cast *cast, reports
 }
 
 void TIERED(cpu_cast_span)(const cpu_span *span, step_cast *cast, reports to) {
-  const bool even = span->width % LEAST_TILE == 0;
-  if (span->width >= span->count || span->width == 1 || (even && span->width < LONG_TILE)) {
+  const bool aligned = span->width % LEAST_TILE == 0;
+  if (span->width >= span->count || span->width == 1 || (aligned && span->width < LONG_TILE)) {
     cast_regular(span, cast, to);
   } else if (span->width < STEP) {
     for (int64_t first = 0; first < span->count; first += STEP) cast_padded(span, first, cast, to);
   } else {
     for (int64_t first = 0; first < span->count; first += span->width) {
       cpu_span tile = cpu_span_part(span, first, fp8_min(span->width, span->count - first));
-      tile.stream &= span->width % STEP == 0; /* or lines would be written in two ways */
+      /* A cache line that gets both streamed and plain stores is slower than with either. */
+      tile.stream &= span->width % STEP == 0;
       cast_regular(&tile, cast, to);
     }
   }
 }
 
-bool TIERED(cpu_scales_are_tame)(const cpu_span *span, uint32_t same) {
+bool TIERED(cpu_scales_in_range)(const cpu_span *span, uint32_t same) {
   const uint32_t least = fp8_bits(0x1p-90F);
   const uint32_t range = fp8_bits(0x1p90F) - least;
   const uint32_t first = cpu_get_i32(span->scales, 0);
   const int64_t tiles = span->width >= span->count ? 1 : fp8_ceil_div(span->count, span->width);
+  /* The difference is unsigned, so a scale below `least` wraps around and fails the same test. */
   int64_t tile = 0;
   for (; tile + LANES <= tiles; tile += LANES) {
     const vu32 bits = (vu32)v_load(span->scales + tile * 4);

@@ -1,5 +1,6 @@
-/* What casts to and from FP8 share. Their loops take whole steps of finite values. They notice
- * anything else, and then the portable kernel does the span again. */
+/* What casts to and from FP8 share. Their loops are fast because they handle only the usual case:
+ * whole steps of finite values, in regular tiles. cast.c cuts or pads any span to that shape. A
+ * loop that meets Inf or NaN says so at its end, and the portable kernel does the span again. */
 #pragma once
 
 #include "cpu/simd/vector.h"
@@ -10,57 +11,77 @@
 /* From this many elements on, a tile repays a loop set up for its scale alone. */
 #define LONG_TILE 1024
 
+_Static_assert(STEP % LEAST_TILE == 0, "scales change at the same places in every step");
+_Static_assert(LEAST_TILE % (BLOCK / 2) == 0, "a vector of 16-bit floats has one scale");
+
+/* Whether the loops can take the span as it is. */
+CPU_SPECIALIZED bool is_regular(const cpu_span *span) {
+  return span->count > 0 && span->count % STEP == 0 &&
+         (span->width >= span->count || span->width == 1 ||
+          (span->width % LEAST_TILE == 0 && span->width < LONG_TILE));
+}
+
 /* What an encoding reports to; zeros for a decoding. */
 typedef struct reports {
   cpu_findings *findings;
   fp8d_stats *stats;
 } reports;
 
-/* Returns false, and reports nothing, if the portable kernel must do these steps. */
+/* Casts a regular span. Returns false, and reports nothing, if the portable kernel must do it. */
 typedef bool step_cast(const cpu_span *span, reports to);
 
 /* Casts a span of any length and tile width. */
 void TIERED(cpu_cast_span)(const cpu_span *span, step_cast *cast, reports to);
 
-/* Whether the scales of a span all lie within 2^-90 to 2^90 and agree in the bits of `same`. No
- * product with an FP8 value then comes near the ends of f32's range. */
-bool TIERED(cpu_scales_are_tame)(const cpu_span *span, uint32_t same);
+/* Whether all scales of a span lie from 2^-90 to 2^90, and agree in the bits of the mask `same`.
+ * Their products with FP8 values are then normal numbers, far from the ends of f32's range, so a
+ * loop may multiply by adding exponents. */
+bool TIERED(cpu_scales_in_range)(const cpu_span *span, uint32_t same);
 
 #define MANTISSA 0x7FFFFFU
 
-/* A scale cut down to bf16, in every half. */
-CPU_SPECIALIZED vi32 upper_halves(float scale) {
-  return v_look_up((vi32)v_all_f32(scale), v_all_halves(0x0302));
+/* The upper 16 bits of the scale, in every word. */
+CPU_SPECIALIZED vi32 truncated_to_bf16(float scale) {
+  return v_look_up((vi32)v_all_f32(scale), v_all_u16(0x0302));
 }
 
 typedef enum scale_pattern { ONE_SCALE, SCALE_PER_TILE, SCALE_PER_ELEMENT } scale_pattern;
 
-/* Counts tiles in units of 2^-32, which spares a loop both division and branch. */
+/* Follows the scales along a span, with neither a division nor a branch in the loop. `tile` is a
+ * 32.32 fixed-point index that grows every LEAST_TILE elements. For tiles of 96, `increment` is a
+ * third, rounded up, so the integer part goes 0, 0, 0, 1, 1, 1, 2. */
 typedef struct scale_reader {
   const char *scales;
-  uint64_t tile, pace;
+  uint64_t tile, increment;
   float scale;
 } scale_reader;
 
 CPU_SPECIALIZED scale_reader start_scales(const cpu_span *span, scale_pattern pattern) {
   const bool moves = pattern == SCALE_PER_TILE && span->width < span->count;
-  const uint64_t pace = moves ? UINT32_MAX / (uint32_t)(span->width / LEAST_TILE) + UINT64_C(1) : 0;
-  return (scale_reader){span->scales, 0, pace, cpu_get_f32(span->scales, 0)};
+  const uint64_t increment =
+      moves ? UINT32_MAX / (uint32_t)(span->width / LEAST_TILE) + UINT64_C(1) : 0;
+  return (scale_reader){span->scales, 0, increment, cpu_get_f32(span->scales, 0)};
 }
 
-/* The one scale of the elements from `offset` in a block on. Ask for a block's parts in order. */
-CPU_SPECIALIZED float next_scale(scale_reader *reader, scale_pattern pattern, int offset) {
-  if (pattern == ONE_SCALE || offset % LEAST_TILE != 0) return reader->scale;
+/* The scale of the vector that starts `offset` elements into block number `index` of a step. Ask
+ * for every vector, in order. Both are constants once the loops are unrolled, so the test is free.
+ */
+CPU_SPECIALIZED float next_scale(scale_reader *reader, scale_pattern pattern, int index,
+                                 int offset) {
+  const int place = index * BLOCK % LEAST_TILE + offset;
+  if (pattern == ONE_SCALE || place % LEAST_TILE != 0) return reader->scale;
   reader->scale = cpu_get_f32(reader->scales, (int64_t)(reader->tile >> 32));
-  reader->tile += reader->pace;
+  reader->tile += reader->increment;
   return reader->scale;
 }
 
-/* The scales of the next block. */
-CPU_SPECIALIZED void next_scales(scale_reader *reader, scale_pattern pattern, vf32 scales[4]) {
+/* The scales of block number `index` of a step. */
+CPU_SPECIALIZED void next_scales(scale_reader *reader, scale_pattern pattern, int index,
+                                 vf32 scales[4]) {
   EACH(i, 4) {
-    scales[i] = pattern == SCALE_PER_ELEMENT ? v_load_floats(FP8D_F32, reader->scales, i * LANES)
-                                             : v_all_f32(next_scale(reader, pattern, i * LANES));
+    scales[i] = pattern == SCALE_PER_ELEMENT
+                    ? v_load_floats(FP8D_F32, reader->scales, i * LANES)
+                    : v_all_f32(next_scale(reader, pattern, index, i * LANES));
   }
   if (pattern == SCALE_PER_ELEMENT) reader->scales += BLOCK * 4;
 }

@@ -1,80 +1,93 @@
-/* FP8 to floats. A code is the upper bits of an f16 but for its bias, so the processor's own
- * conversion widens it, subnormal or not. */
+/* FP8 to floats. This is the general loop; decode_table.c is faster for most casts to bf16.
+ *
+ * A code that is shifted to line up with an f16's mantissa is an f16 of the same value, but for a
+ * power of two from the difference of the biases. That holds for subnormal codes too, so the
+ * processor's f16 conversion does all the work. For e4m3, 1.0 is 0x38. Shifted by 7 it is 0x1C00,
+ * the f16 2^-8, and the factor 2^8 makes it 1 again. */
 #include "cpu/simd/decoder.h"
 
-typedef struct widener {
-  vi32 place, kept; /* a multiplier and a mask, from a signed byte to an f16 */
-  float factor;     /* from that f16 to the code's value */
-  bool too_large;   /* the format has numbers where f16 has Inf */
-} widener;
+typedef struct f16_mapping {
+  vi32 place;     /* words: the shift, as a multiplier */
+  vi32 kept;      /* words: clears the copies of the sign below the top bit */
+  float factor;   /* from that f16 to the code's value */
+  bool too_large; /* e5m2fnuz: the bias is 16, and its top exponent would read as Inf or NaN */
+} f16_mapping;
 
-CPU_SPECIALIZED widener widener_of(fp8d_dtype dtype) {
+CPU_SPECIALIZED f16_mapping f16_mapping_of(fp8d_dtype dtype) {
   const fp8_format format = fp8_format_of(dtype);
   const int shift = 10 - format.mantissa_bits;
-  return (widener){.place = v_all_halves(1 << shift),
-                   .kept = v_all_halves(0x8000 | 0x7F << shift),
-                   .factor = (float)(1 << fp8_max(0, 15 - format.bias)),
-                   .too_large = format.bias > 15};
+  return (f16_mapping){.place = v_all_u16(1 << shift),
+                       .kept = v_all_u16(0x8000 | 0x7F << shift),
+                       .factor = (float)(1 << fp8_max(0, 15 - format.bias)),
+                       .too_large = format.bias > 15};
 }
 
-/* A step's values, over `factor`. */
-CPU_SPECIALIZED void widen_step(const widener *from, const char *codes, vi32 halves[2 * BLOCKS]) {
+/* A step's values, divided by `factor`, as f16. */
+CPU_SPECIALIZED void step_to_f16(const f16_mapping *from, const char *codes,
+                                 vi32 words[2 * BLOCKS]) {
   EACH(i, 2 * BLOCKS)
-  halves[i] = v_low_product_u16(v_load_i8(codes + i * BLOCK / 2), from->place) & from->kept;
+  words[i] = v_low_product_u16(v_load_i8(codes + i * BLOCK / 2), from->place) & from->kept;
   if (__builtin_expect(!from->too_large, true)) return;
+  /* Halves each f16: by one less in the exponent, or by half its bits if the result is subnormal.
+   */
   EACH(i, 2 * BLOCKS) {
-    const vi32 half = (vi32)((vu16)halves[i] >> 1 & 0x3FFF);
-    halves[i] = v_minus_u16(halves[i], v_min_u16(half, v_all_halves(0x400)));
+    const vi32 half = (vi32)((vu16)words[i] >> 1 & 0x3FFF);
+    words[i] = v_minus_u16(words[i], v_min_u16(half, v_all_u16(0x400)));
   }
 }
 
-/* x * factor as bf16. Veltkamp's split rounds to nearest even, far from the ends of f32's range. */
-CPU_SPECIALIZED void round_tame_block(const vf32 x[4], float factor, vi32 out[2]) {
+/* x * factor as bf16, where `factor` is a power of two. This is Veltkamp's splitting: with
+ * c = y * (2^16 + 1), c - (c - y) is y rounded to its top 8 bits, ties to even. It takes fewer
+ * instructions than v_to_bf16, but c must not overflow, nor y be subnormal. */
+CPU_SPECIALIZED void round_by_splitting(const vf32 x[4], float factor, vi32 out[2]) {
   vi32 rounded[4];
   EACH(i, 4) {
     const vf32 large = x[i] * (factor * 65537);
     rounded[i] = (vi32)((vu32)(large - v_fma(x[i], v_all_f32(-factor), large)) >> 16);
   }
-  EACH(i, 2) out[i] = v_order_halves(v_pack_u16(rounded[2 * i], rounded[2 * i + 1]));
+  EACH(i, 2) out[i] = v_order_u16(v_pack_u16(rounded[2 * i], rounded[2 * i + 1]));
 }
 
-/* Returns whether all codes are finite. `tame` is for bf16 under tame scales. */
+/* Returns whether all codes are finite. */
 CPU_SPECIALIZED bool decode_loop(fp8d_dtype to, const cpu_span span, scale_pattern pattern,
-                                 bool tame) {
+                                 bool by_splitting) {
+  PRECONDITION(is_regular(&span));
+  PRECONDITION(!by_splitting || (to == FP8D_BF16 && TIERED(cpu_scales_in_range)(&span, 0)));
   const int size = (int)float_bytes(to);
-  const widener from = widener_of(span.from);
-  const way_out way = way_out_of(&span);
+  const f16_mapping from = f16_mapping_of(span.from);
+  const store_mode stores = store_mode_of(&span);
   scale_reader reader = start_scales(&span, pattern);
-  code_watch watch = watch_codes(span.from);
+  finite_check check = start_finite_check(span.from);
   for (int64_t at = 0; at < span.count; at += STEP) {
-    vi32 halves[2 * BLOCKS];
+    vi32 words[2 * BLOCKS];
     vi32 out[4 * BLOCKS];
     prefetch(span.x + at, span.ahead, STEP);
-    widen_step(&from, span.x + at, halves);
+    step_to_f16(&from, span.x + at, words);
     EACH(block, BLOCKS) {
       vf32 products[4];
-      load_codes(&watch, span.x + at + block * BLOCK);
-      next_scales(&reader, pattern, products);
+      load_codes(&check, span.x + at + block * BLOCK);
+      next_scales(&reader, pattern, block, products);
       EACH(i, 4) {
-        const vf32 values = v_widen_f16(halves[2 * block + i / 2], i % 2);
-        products[i] *= tame ? values : values * from.factor;
+        const vf32 values = v_widen_f16(words[2 * block + i / 2], i % 2);
+        products[i] *= by_splitting ? values : values * from.factor;
       }
-      if (tame) {
-        round_tame_block(products, from.factor, out + block * size);
+      if (by_splitting) {
+        round_by_splitting(products, from.factor, out + block * size);
       } else {
         v_round_block(to, products, out + block * size);
       }
     }
-    v_write(span.out + at * size, out, BLOCKS * size, way);
+    v_write(span.out + at * size, out, BLOCKS * size, stores);
   }
-  return all_were_finite(&watch);
+  return all_were_finite(&check);
 }
 
-static bool has_tame_scales(const cpu_span *span) {
+/* The rows of a tall tile share their scales, so the cache keeps the answer. */
+static bool scales_in_range(const cpu_span *span) {
   cpu_scale_cache *cache = span->cache;
-  if (!cache) return TIERED(cpu_scales_are_tame)(span, 0);
+  if (!cache) return TIERED(cpu_scales_in_range)(span, 0);
   if (cache->state == CPU_CACHE_EMPTY)
-    cache->state = TIERED(cpu_scales_are_tame)(span, 0) ? CPU_CACHE_READY : CPU_CACHE_USELESS;
+    cache->state = TIERED(cpu_scales_in_range)(span, 0) ? CPU_CACHE_READY : CPU_CACHE_USELESS;
   return cache->state == CPU_CACHE_READY;
 }
 
@@ -82,11 +95,11 @@ static bool decode_steps(const cpu_span *span, reports to) {
   (void)to;
   const bool one_tile = span->width >= span->count;
   if (span->to == FP8D_BF16 && span->width == 1) {
-    if (has_tame_scales(span)) return decode_loop(FP8D_BF16, *span, SCALE_PER_ELEMENT, true);
+    if (scales_in_range(span)) return decode_loop(FP8D_BF16, *span, SCALE_PER_ELEMENT, true);
   } else if (span->to == FP8D_BF16) {
-    if (!one_tile && TIERED(cpu_scales_are_tame)(span, MANTISSA))
+    if (!one_tile && TIERED(cpu_scales_in_range)(span, MANTISSA))
       return TIERED(cpu_decode_with_one_table)(span);
-    if ((one_tile || span->width % STEP == 0) && has_tame_scales(span))
+    if ((one_tile || span->width % STEP == 0) && scales_in_range(span))
       return TIERED(cpu_decode_with_table_per_tile)(span);
   }
   return span->width == 1 ? CPU_BY_FLOAT(span->to, decode_loop, *span, SCALE_PER_ELEMENT, false)

@@ -1,10 +1,31 @@
-/* f16 and bf16 to FP8 without leaving 16-bit lanes, wherever many elements meet one scale's
- * mantissa: in long or tall tiles, and for bf16 under powers of two.
+/* f16 and bf16 to FP8 by a table lookup, in 16-bit lanes.
  *
- * Where input and result are normal numbers, the rounding then depends on the input's mantissa
- * alone. Within a sixteenth of the mantissas the code rises at most once. So for each such bucket
- * there is a nudge that makes (bits + nudge) >> shift rise at that very place, and the 16 nudges
- * fit one byte lookup. A step with a subnormal input or result takes the usual way. */
+ * The general loop (encode.c) widens to f32 to multiply by the scale, so a vector holds half as
+ * many elements. This one never multiplies. The bits of a float are close to its logarithm, so
+ * adding the bits of the scale comes close to the product, and a shift then gives the code:
+ *
+ *   code = (bits of |x| + correction - subtrahend) >> shift
+ *
+ * `subtrahend` holds the scale and the difference of the exponent biases. `correction` makes the
+ * result exact, rounding included. As long as x and the result are normal numbers, it depends only
+ * on the mantissas of x and of the scale. Sort x's mantissas into 16 buckets by their top four
+ * bits: within a bucket the code rises at most once, so one correction can put that rise at the
+ * right input. The 16 corrections are one byte shuffle.
+ *
+ * An example: bf16 to e4m3 (shift 4), under a scale of 1.5. Bucket 3 holds the mantissas 24 to 31.
+ * Its correction is 14, and the subtrahend is 15289.
+ *
+ *   x        bits   x * 1.5  rounds to  by the table
+ *   1.20313  16282  1.80469  1.75       (16282 + 14 - 15289) >> 4 = 1007 >> 4 = 0x3E
+ *   1.21094  16283  1.81641  1.875      (16283 + 14 - 15289) >> 4 = 1008 >> 4 = 0x3F
+ *
+ * Subnormal inputs and results do not follow the formula. To notice them, it is evaluated with
+ * EXTRA_BINADES more exponents at the bottom (so the example's table really holds 15289 - 4 * 128).
+ * Such an "extended code" is 0 where the true code surely is, and right from `first_exact` on. A
+ * step with one in between is a miss, and is done again in f32.
+ *
+ * A table serves one mantissa of the scale, so it pays where many elements share that: in long
+ * tiles, in tall ones, and for bf16 under scales that differ by powers of two, as mx's do. */
 #include <stddef.h>
 
 #include "cpu/simd/encoder.h"
@@ -12,21 +33,24 @@
 enum {
   BUCKET_BITS = 4,
   BUCKETS = 1 << BUCKET_BITS,
-  SPARE_BINADES = 4,   /* below the subnormal ones, where everything becomes 0 */
+  EXTRA_BINADES = 4,   /* enough that whatever lies below them rounds to 0 in every format */
   TABLE_ELEMENTS = 512 /* from this many on, a table repays its making */
 };
 
-/* The lookup gives a code that is raised by the spare binades. Each word holds its value in every
- * half or byte, so that one load fills a vector. */
+/* Each uint32_t repeats its value in all its 16-bit words or bytes, so one load fills a vector. */
 typedef struct table {
-  uint8_t nudges[BUCKETS];
-  uint32_t down;        /* halves, taken from the nudged bits */
-  uint32_t up;          /* bytes, added after the shift: f16 has too few binades to only go down */
-  uint32_t first_exact; /* bytes: the least raised code, but for 0, that is right; plus 127 */
+  uint8_t corrections[BUCKETS];
+  uint32_t subtrahend; /* words */
+  /* Bytes, added after the shift. f16 has so few exponents that a large scale would make the
+   * subtrahend negative, which a saturating subtraction cannot take. This is the rest. */
+  uint32_t addend;
+  uint32_t first_exact; /* bytes, in the form that zero_last gives */
 } table;
 
+_Static_assert((int)BUCKETS == SEGMENT_BYTES, "one byte shuffle looks up a correction");
+_Static_assert(BUCKETS % LANES == 0, "find_corrections takes whole vectors of buckets");
 _Static_assert(sizeof(table) <= sizeof((cpu_scale_cache){0}.tiles[0]),
-               "a cache holds a table a tile");
+               "the cache has room for each tile's table");
 
 CPU_SPECIALIZED int mantissa_bits(fp8d_dtype from) { return from == FP8D_BF16 ? 7 : 10; }
 
@@ -34,103 +58,129 @@ CPU_SPECIALIZED int shift_of(fp8d_dtype from, const encoder *to) {
   return mantissa_bits(from) - to->format.mantissa_bits;
 }
 
-/* The f32 bits of each product, rounded to a multiple of `step`. */
-CPU_SPECIALIZED vi32 round_product(vi32 x, float factor, int32_t step) {
+/* ---- Making a table -------------------------------------------------------------------------- */
+
+/* The f32 bits of each product, rounded to a multiple of `code_ulp` with ties to even. */
+CPU_SPECIALIZED vi32 round_product(vi32 x, float factor, int32_t code_ulp) {
   const vi32 product = (vi32)((vf32)x * factor);
-  return (product + v_min_i32(product & step, v_all(1)) + (step / 2 - 1)) & -step;
+  return (product + v_min_i32(product & code_ulp, v_all(1)) + (code_ulp / 2 - 1)) & -code_ulp;
 }
 
-/* The nudges leave out the scale's own bits and just under half a step. What is left of them is
- * at most 0.18 of a binade, which fits a byte for f16 too. */
-CPU_SPECIALIZED void find_nudges(fp8d_dtype from, const encoder *to, float scale, table *into) {
-  const int unused = 23 - mantissa_bits(from);
-  const int32_t unit = 1 << unused;
+/* One lane works on one bucket, with inputs from 1 to 2 as the bits of f32. It finds the first
+ * input that has the bucket's highest code. The distance from that input to its rounded product is
+ * what must be added for the code to rise just there.
+ *
+ * The part of that distance that all buckets share, the scale's mantissa and just under half a code
+ * for rounding, goes into the subtrahend. The rest is at most 0.18 of a binade, so it fits a byte
+ * even in f16's units. In the example: 1.875 has the mantissa 112, and 112 - 27 - (64 + 7) = 14. */
+CPU_SPECIALIZED void find_corrections(fp8d_dtype from, const encoder *to, float scale,
+                                      table *into) {
+  const int unused_bits = 23 - mantissa_bits(from);
+  const int32_t input_ulp = 1 << unused_bits;
   const int32_t bucket = 1 << (23 - BUCKET_BITS);
-  const int32_t step = 1 << (23 - to->format.mantissa_bits);
+  const int32_t code_ulp = 1 << (23 - to->format.mantissa_bits);
   const int32_t one = (int32_t)fp8_bits(1);
   const int32_t fraction = (int32_t)(fp8_bits(scale) & MANTISSA);
   const float factor = fp8_from_bits(one | fraction);
   EACH(part, BUCKETS / LANES) {
     const vi32 first = (v_lane_numbers() + part * LANES) * bucket + one;
-    const vi32 last = first + (bucket - unit);
-    /* The code of `last` begins at the input nearest to this edge, or at the next. */
-    const vf32 edge = (vf32)(round_product(last, factor, step) - step / 2) / factor;
-    const vi32 nearest = v_max_i32(((vi32)edge + unit / 2) & -unit, first);
-    vi32 nudge = v_all(0);
+    const vi32 last = first + (bucket - input_ulp);
+    /* `edge` is the real number whose product lies halfway between the highest code and the one
+     * below. The rise is at the input nearest to it, or at the next; the right one of the two has
+     * the larger distance. A bucket with only one code has its edge before `first`. */
+    const vf32 edge = (vf32)(round_product(last, factor, code_ulp) - code_ulp / 2) / factor;
+    const vi32 nearest = v_max_i32(((vi32)edge + input_ulp / 2) & -input_ulp, first);
+    vi32 distance = v_all(0);
     EACH(i, 2) {
-      const vi32 x = v_min_i32(nearest + i * unit, last);
-      nudge = v_max_i32(nudge, round_product(x, factor, step) - x);
+      const vi32 x = v_min_i32(nearest + i * input_ulp, last);
+      distance = v_max_i32(distance, round_product(x, factor, code_ulp) - x);
     }
-    nudge = (nudge - ((fraction & -unit) + step / 2 - unit)) >> unused;
-    const vi32 bytes = v_order_bytes(v_pack_lanes(nudge));
-    memcpy(into->nudges + part * LANES, &bytes, LANES);
+    const int32_t shared = (fraction & -input_ulp) + code_ulp / 2 - input_ulp;
+    const vi32 bytes = v_order_bytes(v_pack_lanes((distance - shared) >> unused_bits));
+    memcpy(into->corrections + part * LANES, &bytes, LANES);
   }
 }
 
-/* Returns false if the scale is too large for a table. */
+/* Returns false if the scale is so large that no input would be exact. */
 CPU_SPECIALIZED bool make_table(fp8d_dtype from, const encoder *to, float scale, table *into) {
   const int bits = mantissa_bits(from);
   const int shift = shift_of(from, to);
-  const int binades = (from == FP8D_BF16 ? 127 : 15) + 127 - to->format.bias - SPARE_BINADES;
-  const int32_t down =
-      (binades << bits) - (int32_t)(fp8_bits(scale) >> (23 - bits)) - (1 << (shift - 1)) + 1;
-  find_nudges(from, to, scale, into);
-  const int64_t up = fp8_max(0, -(down >> shift));
-  const int64_t first_exact = fp8_max((SPARE_BINADES + 1) << to->format.mantissa_bits,
-                                      (((1 << bits) + into->nudges[0] - down) >> shift) + 1);
-  /* The lookup also puts the first nudge in the upper byte of every half. */
-  into->down = fp8_min(down + (up << shift) + (into->nudges[0] << 8), 0xFFFF) * 0x00010001U;
-  into->up = (uint8_t)up * 0x01010101U;
+  /* A sum of bits carries the biases of x and of the scale, and should carry the code's. */
+  const int biases = (from == FP8D_BF16 ? 127 : 15) + 127 - to->format.bias - EXTRA_BINADES;
+  const int32_t subtrahend =
+      (biases << bits) - (int32_t)(fp8_bits(scale) >> (23 - bits)) - (1 << (shift - 1)) + 1;
+  find_corrections(from, to, scale, into);
+  const int64_t addend = fp8_max(0, -(subtrahend >> shift));
+  /* The least normal result, or the code after that of the least normal input. */
+  const int64_t first_exact =
+      fp8_max((EXTRA_BINADES + 1) << to->format.mantissa_bits,
+              (((1 << bits) + into->corrections[0] - subtrahend) >> shift) + 1);
+  /* The shuffle also looks up the upper byte of each bucket number, which is 0. So each word gets
+   * corrections[0] << 8 too much, and the subtrahend takes that away again. */
+  into->subtrahend =
+      fp8_min(subtrahend + (addend << shift) + (into->corrections[0] << 8), 0xFFFF) * 0x00010001U;
+  into->addend = (uint8_t)addend * 0x01010101U;
   into->first_exact = (uint8_t)(first_exact + 127) * 0x01010101U;
   return first_exact <= UINT8_MAX;
 }
 
+/* ---- Casting with a table -------------------------------------------------------------------- */
+
 /* A table in registers. */
 typedef struct lookup {
-  vi32 nudges, down, up, first_exact;
+  vi32 corrections, subtrahend, addend, first_exact;
 } lookup;
 
 CPU_SPECIALIZED lookup lookup_of(const char *kept) {
-  return (lookup){v_load_to_quarters(kept), v_all(cpu_get_i32(kept + offsetof(table, down), 0)),
-                  v_all(cpu_get_i32(kept + offsetof(table, up), 0)),
+  return (lookup){v_load_to_segments(kept),
+                  v_all(cpu_get_i32(kept + offsetof(table, subtrahend), 0)),
+                  v_all(cpu_get_i32(kept + offsetof(table, addend), 0)),
                   v_all(cpu_get_i32(kept + offsetof(table, first_exact), 0))};
 }
 
-/* Raised codes. With a scale for each tile, `by->down` is that of a scale of no bits. */
+/* The extended codes of block number `index` of a step. With a scale for each tile,
+ * `by->subtrahend` leaves out the scale's bits, and they are put in here. */
 CPU_SPECIALIZED vi32 look_up_block(fp8d_dtype from, const encoder *to, const lookup *by,
                                    const vi32 magnitudes[2], scale_reader *reader,
-                                   scale_pattern pattern) {
-  vi32 halves[2];
+                                   scale_pattern pattern, int index) {
+  vi32 words[2];
   EACH(i, 2) {
     const vu16 buckets = (vu16)magnitudes[i] >> (mantissa_bits(from) - BUCKET_BITS) & (BUCKETS - 1);
-    const vu16 nudged = (vu16)magnitudes[i] + (vu16)v_look_up(by->nudges, (vi32)buckets);
-    vu16 down = (vu16)by->down;
+    const vu16 corrected = (vu16)magnitudes[i] + (vu16)v_look_up(by->corrections, (vi32)buckets);
+    vu16 subtrahend = (vu16)by->subtrahend;
     if (pattern != ONE_SCALE)
-      down -= (vu16)upper_halves(next_scale(reader, pattern, i * BLOCK / 2));
-    halves[i] = v_minus_u16((vi32)nudged, (vi32)down);
+      subtrahend -= (vu16)truncated_to_bf16(next_scale(reader, pattern, index, i * BLOCK / 2));
+    words[i] = v_minus_u16((vi32)corrected, (vi32)subtrahend);
   }
-  const vi32 raised = pack_codes(halves, shift_of(from, to));
-  if (from == FP8D_BF16) return raised;
-  return v_min_u8(v_plus_u8(raised, by->up), v_pack_u8(magnitudes[0], magnitudes[1])); /* zeros */
+  const vi32 extended = pack_codes(words, shift_of(from, to));
+  if (from == FP8D_BF16) return extended;
+  /* The addend must not lift a zero. The packed magnitude is 0 there, and 255 for a normal x. */
+  return v_min_u8(v_plus_u8(extended, by->addend), v_pack_u8(magnitudes[0], magnitudes[1]));
 }
 
-/* The usual way, with the codes in the order of a lookup's. */
-CPU_SPECIALIZED void round_step(fp8d_dtype from, const encoder *to, const char *x,
-                                scale_reader reader, scale_pattern pattern, vi32 codes[BLOCKS]) {
+/* As signed bytes the results sort 1, 2, ..., 255, 0, so one comparison finds the codes that are
+ * small but not 0. */
+CPU_SPECIALIZED vi32 zero_last(vi32 extended) { return (vi32)((vu8)extended + 127); }
+
+/* A step by the general loop's arithmetic, with its codes in the order of a lookup's. */
+CPU_SPECIALIZED void round_step_in_f32(fp8d_dtype from, const encoder *to, const char *x,
+                                       scale_reader reader, scale_pattern pattern,
+                                       vi32 codes[BLOCKS]) {
   EACH(i, BLOCKS) {
     vf32 scales[4];
     vf32 values[4];
     vi32 peak = {0};
-    next_scales(&reader, pattern, scales);
+    next_scales(&reader, pattern, i, scales);
     const block in = load_block(from, from == FP8D_BF16, x + i * BLOCK * 2, &peak);
     codes[i] = round_block(to, &in, scales, values);
-    if (from != FP8D_BF16) codes[i] = v_spread_halves(v_order_bytes(codes[i]));
+    if (from != FP8D_BF16) codes[i] = v_spread_u16(v_order_bytes(codes[i]));
   }
 }
 
 typedef struct progress {
-  vi32 peak;
-  int64_t at, misses;
+  vi32 peak;      /* the largest magnitude so far, in each word */
+  int64_t at;     /* elements done */
+  int64_t misses; /* steps done again in f32 */
 } progress;
 
 /* Past one step in twelve, misses cost more than lookups save. Small f16 weights get there. */
@@ -138,11 +188,13 @@ CPU_SPECIALIZED bool misses_too_often(const progress *now) {
   return (now->misses - 2) * 12 * STEP > now->at;
 }
 
-/* Returns false if it gives up. */
+/* Casts from `now->at` up to `end`. Returns false if it stops before, for too many misses. */
 CPU_SPECIALIZED bool encode_until(fp8d_dtype from, const encoder *to, const cpu_span *span,
-                                  way_out way, lookup by, scale_reader reader,
+                                  store_mode stores, lookup by, scale_reader reader,
                                   scale_pattern pattern, int64_t end, progress *now) {
-  const vi32 spare_codes = v_all_bytes(SPARE_BINADES << to->format.mantissa_bits);
+  PRECONDITION(now->at < end && (end - now->at) % STEP == 0);
+  PRECONDITION(pattern == ONE_SCALE || from == FP8D_BF16);
+  const vi32 extra_codes = v_all_bytes(EXTRA_BINADES << to->format.mantissa_bits);
   do {
     const char *x = span->x + now->at * 2;
     const scale_reader before = reader;
@@ -152,26 +204,29 @@ CPU_SPECIALIZED bool encode_until(fp8d_dtype from, const encoder *to, const cpu_
     vi32 least = {0};
     EACH(i, BLOCKS) {
       vi32 magnitudes[2];
-      signs[i] = load_halves(x + i * BLOCK * 2, false, magnitudes, &now->peak);
-      const vi32 raised = look_up_block(from, to, &by, magnitudes, &reader, pattern);
-      codes[i] = v_minus_u8(raised, spare_codes);
-      /* Adding 127 makes 1 the least signed byte, and 0 the largest. */
-      const vi32 turned = (vi32)((vu8)raised + 127);
-      least = i == 0 ? turned : v_min_i8(least, turned);
+      signs[i] = load_16_bit_block(x + i * BLOCK * 2, false, magnitudes, &now->peak);
+      const vi32 extended = look_up_block(from, to, &by, magnitudes, &reader, pattern, i);
+      codes[i] = v_minus_u8(extended, extra_codes);
+      const vi32 sorted = zero_last(extended);
+      least = i == 0 ? sorted : v_min_i8(least, sorted);
     }
     if (__builtin_expect(v_any_less_i8(least, by.first_exact), false)) {
       now->misses++;
       if (misses_too_often(now)) return false;
-      __asm__("" : "+r"(x)); /* loading again beats keeping the input in registers */
-      round_step(from, to, x, before, pattern, codes);
+      /* Hides that x was loaded before, or the compiler would hold registers for this rare case. */
+      __asm__("" : "+r"(x));
+      round_step_in_f32(from, to, x, before, pattern, codes);
     }
     finish_codes(to, true, codes, signs);
-    v_write(span->out + now->at, codes, BLOCKS, way);
+    v_write(span->out + now->at, codes, BLOCKS, stores);
     now->at += STEP;
   } while (now->at < end);
   return true;
 }
 
+/* ---- Choosing the tables for a span ---------------------------------------------------------- */
+
+/* For one tile, or tiles whose scales share a mantissa. */
 CPU_SPECIALIZED void with_one_table(fp8d_dtype from, const cpu_span span, scale_pattern pattern,
                                     progress *now) {
   const encoder to = encoder_of(&span);
@@ -179,12 +234,13 @@ CPU_SPECIALIZED void with_one_table(fp8d_dtype from, const cpu_span span, scale_
   table only;
   if (!make_table(from, &to, reader.scale, &only)) return;
   lookup by = lookup_of((const char *)&only);
-  if (pattern != ONE_SCALE) by.down = (vi32)((vu16)by.down + (vu16)upper_halves(reader.scale));
-  encode_until(from, &to, &span, way_out_of(&span), by, reader, pattern, span.count, now);
+  if (pattern != ONE_SCALE)
+    by.subtrahend = (vi32)((vu16)by.subtrahend + (vu16)truncated_to_bf16(reader.scale));
+  encode_until(from, &to, &span, store_mode_of(&span), by, reader, pattern, span.count, now);
 }
 
 CPU_SPECIALIZED bool fill_cache(fp8d_dtype from, const encoder *to, const cpu_span *span) {
-  if (!TIERED(cpu_scales_are_tame)(span, 0)) return false;
+  if (!TIERED(cpu_scales_in_range)(span, 0)) return false;
   for (int64_t tile = 0; tile * span->width < span->count; tile++) {
     table made;
     if (!make_table(from, to, cpu_get_f32(span->scales, tile), &made)) return false;
@@ -193,11 +249,12 @@ CPU_SPECIALIZED bool fill_cache(fp8d_dtype from, const encoder *to, const cpu_sp
   return true;
 }
 
-/* Tall tiles repay a table each, which the first of their rows makes. */
+/* For tall tiles, such as 128 x 128: their first row makes a table for each, and the cache keeps
+ * those for the other rows. */
 CPU_SPECIALIZED void with_cache(fp8d_dtype from, const cpu_span *given, progress *now) {
   const cpu_span span = *given;
   const encoder to = encoder_of(&span);
-  const way_out way = way_out_of(&span);
+  const store_mode stores = store_mode_of(&span);
   if (span.cache->state == CPU_CACHE_EMPTY)
     span.cache->state = fill_cache(from, &to, given) ? CPU_CACHE_READY : CPU_CACHE_USELESS;
   if (span.cache->state != CPU_CACHE_READY) return;
@@ -205,7 +262,7 @@ CPU_SPECIALIZED void with_cache(fp8d_dtype from, const cpu_span *given, progress
     const lookup by = lookup_of(span.cache->tiles[tile]);
     const scale_reader reader = {.scale = cpu_get_f32(span.scales, tile)};
     const int64_t end = fp8_min(span.count, now->at + span.width);
-    if (!encode_until(from, &to, &span, way, by, reader, ONE_SCALE, end, now)) return;
+    if (!encode_until(from, &to, &span, stores, by, reader, ONE_SCALE, end, now)) return;
   }
 }
 
@@ -216,14 +273,15 @@ CPU_SPECIALIZED int64_t by_table(fp8d_dtype from, const cpu_span *span, uint32_t
   if (span->cache && (one_tile || fits_cache)) {
     with_cache(from, span, &now);
   } else if (span->count < TABLE_ELEMENTS || (from == FP8D_F16 && !one_tile) ||
-             !TIERED(cpu_scales_are_tame)(span, MANTISSA)) {
+             !TIERED(cpu_scales_in_range)(span, MANTISSA)) {
     return 0;
   } else if (one_tile) {
     with_one_table(from, *span, ONE_SCALE, &now);
   } else {
     with_one_table(FP8D_BF16, *span, SCALE_PER_TILE, &now);
   }
-  *peak = v_highest_half(from, now.peak);
+  *peak = v_highest_16_bit(from, now.peak);
+  /* The general loop goes on at the start of both a tile and a step. Two tiles are whole steps. */
   return one_tile || now.at == span->count ? now.at : now.at - now.at % (2 * span->width);
 }
 
@@ -232,7 +290,9 @@ CPU_SPECIALIZED int64_t by_dtype(const cpu_span *span, uint32_t *peak) {
 }
 
 int64_t TIERED(cpu_encode_by_table)(const cpu_span *span, uint32_t *peak) {
+  _Static_assert(2 * LEAST_TILE % STEP == 0, "by_table takes two tiles for whole steps");
+  PRECONDITION(is_regular(span));
   if (span->from == FP8D_F32 || span->width == 1) return 0;
-  uint32_t unread; /* so the compiler drops the search for it */
+  uint32_t unread; /* a peak that nobody reads lets the compiler drop the search for it */
   return span->scanned ? by_dtype(span, &unread) : by_dtype(span, peak);
 }

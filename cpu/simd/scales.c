@@ -1,7 +1,10 @@
-/* The amax of tiles, and their scales. */
+/* The amax of tiles, and their scales.
+ *
+ * Without their signs, floats sort as their bits do, with NaN above Inf. So every maximum here is
+ * one of integers, and f16 and bf16 are compared as they lie in memory ("packed", two to a lane).
+ * Only each tile's result is widened to f32. */
 #include "cpu/simd/vector.h"
 
-/* Magnitudes sort as integers do, so 16-bit floats are compared as they lie, two to a lane. */
 CPU_SPECIALIZED vi32 load_packed(fp8d_dtype dtype, const char *x) {
   return v_load(x) & v_all(dtype == FP8D_F32 ? FP8_F32_ABS : 0x7FFF7FFF);
 }
@@ -14,8 +17,10 @@ CPU_SPECIALIZED vi32 raise_packed(fp8d_dtype dtype, vi32 peaks, const char *x) {
   return max_packed(dtype, peaks, load_packed(dtype, x));
 }
 
-/* Packed magnitudes, of which the largest is the tile's. The tile has a vector or more. */
+/* Packed magnitudes, of which the largest is the tile's. Reading an element twice changes no
+ * maximum, so the ragged end needs no mask: it is one vector that ends where the tile does. */
 CPU_SPECIALIZED vi32 scan_tile(fp8d_dtype dtype, const char *x, int64_t bytes, int64_t ahead) {
+  PRECONDITION(bytes >= VECTOR_BYTES);
   vi32 peaks = load_packed(dtype, x + bytes - VECTOR_BYTES);
   int64_t at = 0;
 #pragma GCC unroll 8
@@ -27,7 +32,12 @@ CPU_SPECIALIZED vi32 scan_tile(fp8d_dtype dtype, const char *x, int64_t bytes, i
     peaks = max_packed(dtype, peaks, line);
   }
   prefetch(x + at, ahead, LINE);
-  return at + VECTOR_BYTES < bytes ? raise_packed(dtype, peaks, x + at) : peaks;
+  /* At most a line is left, and its last vector has been read. */
+  EACH(i, LINE / VECTOR_BYTES - 1) {
+    const int64_t place = at + i * VECTOR_BYTES;
+    if (place + VECTOR_BYTES < bytes) peaks = raise_packed(dtype, peaks, x + place);
+  }
+  return peaks;
 }
 
 /* The f32 bits of the larger magnitude in each lane. */
@@ -35,6 +45,8 @@ CPU_SPECIALIZED vi32 peaks_as_f32(fp8d_dtype dtype, vi32 packed) {
   if (dtype == FP8D_F32) return packed;
   const vi32 peaks = v_max_u16(packed, (vi32)((vu32)packed << 16));
   if (dtype == FP8D_BF16) return peaks & ~0xFFFF;
+  /* An f16 that is moved to an f32's mantissa is 2^112 too small, subnormal or not. Inf and NaN
+   * need all their exponent bits set besides. */
   const vi32 moved = (peaks & ~0xFFFF) >> 3;
   return (vi32)((vf32)moved * 0x1p112F) | ((moved >= FP8_F16_INF << 13) & (int32_t)FP8_F32_INF);
 }
@@ -43,9 +55,12 @@ CPU_SPECIALIZED vi32 zip_maxima(fp8d_dtype dtype, vi32 a, vi32 b) {
   return max_packed(dtype, v_zip_low_lanes(a, b), v_zip_high_lanes(a, b));
 }
 
-/* Four tiles share the shuffles that find the largest lane of each. */
+/* Finding the largest lane of a vector costs more than scanning a short tile. So four tiles do it
+ * together: two rounds of zips transpose their vectors, and leave tile i's maximum in lane i of
+ * each segment. */
 CPU_SPECIALIZED uint32_t raise_fours(fp8d_dtype dtype, const cpu_span span, int64_t width,
                                      int64_t tiles, char *peaks) {
+  PRECONDITION(tiles % 4 == 0);
   const int64_t bytes = width * float_bytes(dtype);
   vi32 highest = {0};
   for (int64_t tile = 0; tile < tiles; tile += 4) {
@@ -53,16 +68,18 @@ CPU_SPECIALIZED uint32_t raise_fours(fp8d_dtype dtype, const cpu_span span, int6
     EACH(i, 4) lanes[i] = scan_tile(dtype, span.x + (tile + i) * bytes, bytes, span.ahead);
     const vi32 four = zip_maxima(dtype, zip_maxima(dtype, lanes[0], lanes[2]),
                                  zip_maxima(dtype, lanes[1], lanes[3]));
-    const vi32 found = v_max_of_quarters(peaks_as_f32(dtype, four));
+    const vi32 found = v_max_of_segments(peaks_as_f32(dtype, four));
     highest = v_max_i32(highest, found);
-    const vi32 raised = v_max_i32(found, v_load_to_quarters(peaks + tile * 4));
-    memcpy(peaks + tile * 4, &raised, 16);
+    const vi32 raised = v_max_i32(found, v_load_to_segments(peaks + tile * 4));
+    memcpy(peaks + tile * 4, &raised, SEGMENT_BYTES);
   }
   return v_highest(highest);
 }
 
+/* For tiles that are one element wide, as with a scale for each column. */
 CPU_SPECIALIZED uint32_t raise_each(fp8d_dtype dtype, const cpu_span span, int64_t count,
                                     char *peaks) {
+  PRECONDITION(count % (2 * LANES) == 0);
   vi32 highest = {0};
   for (int64_t at = 0; at < count; at += 2 * LANES) {
     prefetch(span.x + at * float_bytes(dtype), span.ahead, 2 * LANES * float_bytes(dtype));
@@ -98,7 +115,7 @@ CPU_SPECIALIZED uint32_t raise_peaks_of(fp8d_dtype dtype, const cpu_span *span, 
       return (uint32_t)fp8_max(highest, cpu_portable.raise_peaks(&rest, peaks + tile * 4));
     }
     const vi32 lanes = scan_tile(dtype, span->x + at * size, bytes, span->ahead);
-    const uint32_t peak = dtype == FP8D_F32 ? v_highest(lanes) : v_highest_half(dtype, lanes);
+    const uint32_t peak = dtype == FP8D_F32 ? v_highest(lanes) : v_highest_16_bit(dtype, lanes);
     cpu_raise_i32(peaks, tile, (int32_t)peak);
     highest = fp8_max(highest, peak);
   }
@@ -109,9 +126,10 @@ static uint32_t raise_peaks(const cpu_span *span, void *peaks) {
   return CPU_BY_FLOAT(span->from, raise_peaks_of, span, peaks);
 }
 
-/* Several rows at once keep several streams from memory going, and share the update of `out`. */
+/* Several rows at once keep several reads from memory in flight, and share the update of `out`. */
 CPU_SPECIALIZED void fold_some(fp8d_dtype dtype, const char *x, int rows, int64_t stride,
                                int64_t ahead, int64_t bytes, char *out) {
+  PRECONDITION(bytes % LINE == 0);
   for (int64_t at = 0; at < bytes; at += LINE) {
     EACH(row, rows) prefetch(x + row * stride + at, ahead, LINE);
     EACH(i, LINE / VECTOR_BYTES) {
@@ -152,8 +170,10 @@ CPU_SPECIALIZED vf32 scales_from_amaxes(const cpu_scale_rule *rule, vf32 given) 
   return (vf32)v_select(usable, scales & v_all(rule->pow2 ? 0xFF800000 : ~0U), (vi32)v_all_f32(1));
 }
 
-/* fp8_mx_byte, lane by lane. Subtracting the maximum borrows from the exponent just where the
- * rule does not round up. */
+/* fp8_mx_byte, lane by lane. `edge` is the least amax that needs the byte 128: for e4m3 the float
+ * after 448, or 512 under the floor rule. The bits of amax less those of `edge`, shifted down,
+ * count the whole binades between them. An amax of 448 gives -1 and so the byte 127, and 449 gives
+ * 128. */
 CPU_SPECIALIZED vi32 mx_bytes(const cpu_scale_rule *rule, vf32 amaxes) {
   const uint32_t maximum = fp8_bits(rule->maximum);
   const int32_t edge = (int32_t)(rule->mx_floor ? maximum | 0x7FFFFF : maximum) + 1;
@@ -170,6 +190,7 @@ CPU_SPECIALIZED vi32 mx_scales(vi32 bytes) {
 
 CPU_SPECIALIZED void derive_whole(const cpu_scale_rule rule, bool mx, const char *amaxes,
                                   int64_t count, char *scales, char *inverses) {
+  PRECONDITION(count % LANES == 0);
   for (int64_t at = 0; at < count; at += LANES) {
     const vf32 some = v_load_floats(FP8D_F32, amaxes, at);
     vi32 found;

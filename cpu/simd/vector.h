@@ -1,5 +1,21 @@
-/* The vocabulary of the SIMD kernels. Each file of this folder is compiled once for each tier, with
- * CPU_TIER naming it and CPU_TIER_HEADER its header. */
+/* What the SIMD kernels are written in. Each file of this folder is compiled once for each tier,
+ * with CPU_TIER naming it and CPU_TIER_HEADER its header.
+ *
+ *   lane     32 bits of a vector; a word is 16 bits
+ *   segment  16 bytes of a vector. Packs, zips and byte shuffles work within each segment
+ *   block    the elements whose FP8 codes fill one vector: two vectors of bf16, or four of f32
+ *   step     the 64 elements whose codes fill a cache line, and one round of a cast loop. It is
+ *            four blocks with 16-byte vectors, two with AVX2 and one with AVX-512
+ *
+ * With several segments, packing interleaves its arguments. For AVX2, packing the lanes a0..a7 and
+ * b0..b7 gives the words a0..a3 b0..b3 a4..a7 b4..b7. Moves between segments are slow, so kernels
+ * leave elements in that "packed order" for as long as they can, and call v_order_u16 or
+ * v_order_bytes once at the end.
+ *
+ * Beyond the static assertions below, the kernels assume that:
+ * - v_fma rounds once, and nothing else is fused (-ffp-contract=off);
+ * - the FPU rounds to nearest even and keeps subnormal numbers, which cpu/fpu.h sees to;
+ * - loads and plain stores take any alignment. */
 #pragma once
 
 #include CPU_TIER_HEADER
@@ -17,15 +33,28 @@ void TIERED(cpu_add_scales)(cpu_kernels *table);
 void TIERED(cpu_add_arithmetic)(cpu_kernels *table);
 void TIERED(cpu_add_transpose)(cpu_kernels *table);
 
-/* A block is four vectors of f32, which is one vector of FP8 codes. Loops go by steps of a cache
- * line of codes, over which they spread the cost of their branches. */
 enum {
+  SEGMENT_BYTES = 16,
+  LINE = 64, /* bytes of a cache line */
   LANES = VECTOR_BYTES / 4,
-  BLOCK = VECTOR_BYTES,
-  LINE = 64,
-  STEP = LINE,
-  BLOCKS = STEP / BLOCK
+  BLOCK = VECTOR_BYTES, /* elements */
+  STEP = LINE,          /* elements */
+  BLOCKS = STEP / BLOCK /* in a step */
 };
+
+_Static_assert(VECTOR_BYTES % SEGMENT_BYTES == 0, "a vector is whole segments");
+_Static_assert(LINE % VECTOR_BYTES == 0, "a cache line is whole vectors, of 16, 32 or 64 bytes");
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a lane's low word and byte come first");
+_Static_assert(FLT_EVAL_METHOD == 0, "arithmetic on floats rounds to f32 at every operation");
+
+/* What a fast path needs of its caller. The tiers that are built for tests/cpu check it. The
+ * shipped ones do not, since the library never aborts. */
+#ifdef CPU_CHECK_PRECONDITIONS
+#include <assert.h>
+#define PRECONDITION(condition) assert(condition)
+#else
+#define PRECONDITION(condition) ((void)sizeof(condition))
+#endif
 
 /* Unrolled, so that arrays of vectors stay in registers. */
 #define EACH(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++) /* NOLINT */
@@ -46,17 +75,18 @@ ON_INTEGERS(v_minus_u8, subs_epu8)
 ON_INTEGERS(v_plus_u8, adds_epu8) /* a + b, or 255 */
 ON_INTEGERS(v_high_product_u16, mulhi_epu16)
 ON_INTEGERS(v_low_product_u16, mullo_epi16)
-ON_INTEGERS(v_dot_i16, madd_epi16) /* of the two halves of each lane */
-/* These work within each quarter. Packing saturates. */
+ON_INTEGERS(v_dot_i16, madd_epi16) /* in each lane, low * low + high * high word */
+/* These work within each segment. A pack narrows a and then b, and saturates. A zip interleaves the
+ * low or the high half of a with that of b. */
 ON_INTEGERS(v_pack_i16, packs_epi32)
 ON_INTEGERS(v_pack_u16, packus_epi32)
 ON_INTEGERS(v_pack_i8, packs_epi16)
 ON_INTEGERS(v_pack_u8, packus_epi16)
 ON_INTEGERS(v_zip_low_bytes, unpacklo_epi8)
 ON_INTEGERS(v_zip_high_bytes, unpackhi_epi8)
-ON_INTEGERS(v_zip_low_halves, unpacklo_epi16)
-ON_INTEGERS(v_zip_high_halves, unpackhi_epi16)
-ON_INTEGERS(v_look_up, shuffle_epi8) /* the bytes of a at the places in b */
+ON_INTEGERS(v_zip_low_u16, unpacklo_epi16)
+ON_INTEGERS(v_zip_high_u16, unpackhi_epi16)
+ON_INTEGERS(v_look_up, shuffle_epi8) /* byte i is a[b[i]] */
 ON_INTEGERS(v_zip_low_lanes, unpacklo_epi32)
 ON_INTEGERS(v_zip_high_lanes, unpackhi_epi32)
 
@@ -69,12 +99,12 @@ CPU_SPECIALIZED vf32 v_sqrt(vf32 v) { return (vf32)INTRINSIC(sqrt_ps)((native_fl
 CPU_SPECIALIZED vi32 v_all(uint32_t bits) { return (vi32){0} + (int32_t)bits; }
 CPU_SPECIALIZED vf32 v_all_f32(float value) { return (vf32)v_all(fp8_bits(value)); }
 CPU_SPECIALIZED vi32 v_all_bytes(uint32_t byte) { return v_all(byte * 0x01010101U); }
-CPU_SPECIALIZED vi32 v_all_halves(uint32_t half) { return v_all(half * 0x00010001U); }
+CPU_SPECIALIZED vi32 v_all_u16(uint32_t word) { return v_all(word * 0x00010001U); }
 
-CPU_SPECIALIZED vi32 v_all_quarters(int32_t a, int32_t b, int32_t c, int32_t d) {
-  const int32_t quarter[] = {a, b, c, d};
+CPU_SPECIALIZED vi32 v_all_segments(int32_t a, int32_t b, int32_t c, int32_t d) {
+  const int32_t segment[] = {a, b, c, d};
   vi32 v = {0};
-  EACH(i, LANES) v[i] = quarter[i % 4];
+  EACH(i, LANES) v[i] = segment[i % 4];
   return v;
 }
 
@@ -84,34 +114,34 @@ CPU_SPECIALIZED vi32 v_lane_numbers(void) {
   return v;
 }
 
-/* The bf16 of one half of each quarter, as f32. Packing two such vectors restores the order. */
-CPU_SPECIALIZED vf32 v_widen_bf16(vi32 halves, bool high) {
-  return (vf32)(high ? v_zip_high_halves(v_all(0), halves) : v_zip_low_halves(v_all(0), halves));
+/* The bf16 of one half of each segment, as f32. Packing two such vectors restores the order. */
+CPU_SPECIALIZED vf32 v_widen_bf16(vi32 words, bool high) {
+  return (vf32)(high ? v_zip_high_u16(v_all(0), words) : v_zip_low_u16(v_all(0), words));
 }
 
 CPU_SPECIALIZED vi32 v_magnitude(vf32 v) { return (vi32)v & (int32_t)FP8_F32_ABS; }
 CPU_SPECIALIZED bool v_any(vi32 mask) { return v_any_less_i8(mask, v_all(0)); }
 CPU_SPECIALIZED vi32 v_select(vi32 mask, vi32 yes, vi32 no) { return (mask & yes) | (~mask & no); }
 
-/* The low byte of each lane, or 255 for a larger one; within quarters, like the other packs. */
+/* The low byte of each lane, or 255 for a larger one; within segments, like the other packs. */
 CPU_SPECIALIZED vi32 v_pack_lanes(vi32 v) { return v_pack_u8(v_pack_i16(v, v), v_pack_i16(v, v)); }
 
-/* In the first quarter, the lane-wise maximum of all quarters. */
-CPU_SPECIALIZED vi32 v_max_of_quarters(vi32 v) {
+/* In the first segment, the lane-wise maximum of all segments. */
+CPU_SPECIALIZED vi32 v_max_of_segments(vi32 v) {
   vi32 most = v;
-  EACH(i, VECTOR_BYTES / 16 - 1) most = v_max_i32(v, v_rotate_quarters(most));
+  EACH(i, VECTOR_BYTES / SEGMENT_BYTES - 1) most = v_max_i32(v, v_rotate_segments(most));
   return most;
 }
 
 /* The largest lane of lanes that are not negative. */
 CPU_SPECIALIZED uint32_t v_highest(vi32 v) {
-  v = v_max_of_quarters(v);
+  v = v_max_of_segments(v);
   EACH(i, 2) v = v_max_i32(v_zip_low_lanes(v, v), v_zip_high_lanes(v, v));
   return (uint32_t)v[0];
 }
 
-/* The f32 bits of the largest of f16 or bf16 magnitudes. */
-CPU_SPECIALIZED uint32_t v_highest_half(fp8d_dtype dtype, vi32 v) {
+/* The largest of a vector of f16 or bf16 magnitudes, as the bits of an f32. */
+CPU_SPECIALIZED uint32_t v_highest_16_bit(fp8d_dtype dtype, vi32 v) {
   const uint32_t highest = v_highest(v_max_u16(v, (vi32)((vu32)v << 16)));
   return dtype == FP8D_BF16 ? highest & 0xFFFF0000 : fp8_bits(fp8_from_f16(highest >> 16));
 }
@@ -134,20 +164,22 @@ CPU_SPECIALIZED vi32 v_load(const void *from) {
 
 CPU_SPECIALIZED void v_store(void *to, vi32 v) { memcpy(to, &v, sizeof v); }
 
-typedef enum way_out { CACHED, STREAMED, STREAMED_BY_QUARTERS } way_out;
+/* Large outputs are streamed: written with non-temporal stores, which spare the read of each line
+ * but need alignment. Memory from malloc is aligned for segments only. */
+typedef enum store_mode { CACHED, STREAMED, STREAMED_BY_SEGMENTS } store_mode;
 
-CPU_SPECIALIZED way_out way_out_of(const cpu_span *span) {
-  if (!span->stream || (uintptr_t)span->out % 16 != 0) return CACHED;
-  return (uintptr_t)span->out % VECTOR_BYTES == 0 ? STREAMED : STREAMED_BY_QUARTERS;
+CPU_SPECIALIZED store_mode store_mode_of(const cpu_span *span) {
+  if (!span->stream || (uintptr_t)span->out % SEGMENT_BYTES != 0) return CACHED;
+  return (uintptr_t)span->out % VECTOR_BYTES == 0 ? STREAMED : STREAMED_BY_SEGMENTS;
 }
 
-CPU_SPECIALIZED void v_write(char *to, const vi32 *vectors, int count, way_out way) {
-  if (__builtin_expect(way == STREAMED, true)) {
+CPU_SPECIALIZED void v_write(char *to, const vi32 *vectors, int count, store_mode stores) {
+  if (__builtin_expect(stores == STREAMED, true)) {
     EACH(i, count) v_stream(to + i * VECTOR_BYTES, vectors[i]);
-  } else if (way == CACHED) {
+  } else if (stores == CACHED) {
     EACH(i, count) v_store(to + i * VECTOR_BYTES, vectors[i]);
   } else {
-    EACH(i, count) v_stream_quarters(to + i * VECTOR_BYTES, vectors[i]);
+    EACH(i, count) v_stream_segments(to + i * VECTOR_BYTES, vectors[i]);
   }
 }
 
@@ -159,18 +191,20 @@ CPU_SPECIALIZED vf32 v_load_floats(fp8d_dtype dtype, const char *array, int64_t 
   return dtype == FP8D_BF16 ? v_load_bf16(from) : v_load_f16(from);
 }
 
-/* A NaN must have no bits in its lower half, or rounding could carry it away. */
+/* Rounds to nearest even, in packed order. A NaN's low word must be 0, or the carry out of it could
+ * turn the NaN into a zero. */
 CPU_SPECIALIZED vi32 v_pack_bf16(vf32 first, vf32 second) {
   vu32 bits[] = {(vu32)first, (vu32)second};
   EACH(i, 2) {
-    const vi32 odd = v_min_i32((vi32)bits[i] & 0x10000, v_all(1)); /* shifts are scarcer */
+    /* Bit 16, by a minimum: fewer of the processor's ports can shift. */
+    const vi32 odd = v_min_i32((vi32)bits[i] & 0x10000, v_all(1));
     bits[i] = (bits[i] + 0x7FFF + (vu32)odd) >> 16;
   }
   return v_pack_u16((vi32)bits[0], (vi32)bits[1]);
 }
 
 CPU_SPECIALIZED vi32 v_to_bf16(vf32 first, vf32 second) {
-  return v_order_halves(v_pack_bf16(first, second));
+  return v_order_u16(v_pack_bf16(first, second));
 }
 
 /* Sets the `float_bytes(dtype)` vectors that a block becomes. */
@@ -185,15 +219,15 @@ CPU_SPECIALIZED void v_round_block(fp8d_dtype dtype, const vf32 block[4], vi32 *
   }
 }
 
-/* Asks for `bytes` at a distance from `near`. That is no access, so it may lie anywhere. */
+/* Prefetches `bytes` at a distance from `near`. That never faults, so they may lie anywhere. */
 CPU_SPECIALIZED void prefetch(const char *near, int64_t distance, int bytes) {
   const uintptr_t far = (uintptr_t)near + (uintptr_t)distance;
   EACH(i, (bytes + LINE - 1) / LINE)
   __builtin_prefetch((const void *)(far + i * LINE), 0, 3); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-/* Whether f32 has kept a sum of squares well: nothing overflowed, and what vanished is too little
- * to matter. */
+/* Whether a sum that was taken in f32 can be trusted: nothing overflowed, and terms that
+ * underflowed (below 2^-126) are too small against it to matter. */
 CPU_SPECIALIZED bool is_safe_in_f32(double sum) {
   return __builtin_fabs(sum) >= 0x1p-100 && __builtin_fabs(sum) <= DBL_MAX;
 }

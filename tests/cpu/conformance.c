@@ -1,5 +1,5 @@
-/* The case list on what the plain runs of it leave out: the emulated tier, and every tier with
- * streaming and threads forced on small tensors. */
+/* The case list on what the plain runs of it leave out: the test-only tiers, and every tier
+ * with streaming and threads forced on small tensors. */
 #include "conformance/conformance.h"
 #include "tests/cpu/support.h"
 

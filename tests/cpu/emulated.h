@@ -50,9 +50,9 @@ static inline void stream_64_bytes(void *to, simde__m512i v) {
 }
 
 static inline simde__m512i high_products(simde__m512i a, simde__m512i b) {
-  typedef uint16_t halves __attribute__((vector_size(64)));
-  halves high;
-  for (int i = 0; i < 32; i++) high[i] = (uint32_t)((halves)a)[i] * ((halves)b)[i] >> 16;
+  typedef uint16_t words __attribute__((vector_size(64)));
+  words high;
+  for (int i = 0; i < 32; i++) high[i] = (uint32_t)((words)a)[i] * ((words)b)[i] >> 16;
   return (simde__m512i)high;
 }
 

@@ -27,7 +27,7 @@ START_TEST(every_input_encodes_alike) {
 END_TEST
 
 /* Long spans, under one scale or under tiles whose scales may share a mantissa. */
-START_TEST(every_half_encodes_alike_by_table) {
+START_TEST(every_16_bit_float_encodes_alike_by_table) {
   enum { LONG = 1024 };
   const cpu_kernels tier = tier_kernels(1 + _i / 2);
   const fp8d_dtype from = _i % 2 ? FP8D_F16 : FP8D_BF16;
@@ -116,7 +116,7 @@ END_TEST
 
 TEST_CASES(encode) {
   tcase_add_loop_test(cases, every_input_encodes_alike, 1, tier_count());
-  tcase_add_loop_test(cases, every_half_encodes_alike_by_table, 0, 2 * (tier_count() - 1));
+  tcase_add_loop_test(cases, every_16_bit_float_encodes_alike_by_table, 0, 2 * (tier_count() - 1));
   tcase_add_loop_test(cases, a_span_goes_on_where_the_table_gives_up, 1, tier_count());
   tcase_add_loop_test(cases, the_table_knows_where_it_ends, 1, tier_count());
 }

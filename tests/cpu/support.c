@@ -3,9 +3,16 @@
 #include <stdlib.h>
 
 void cpu_add_kernels_emulated(cpu_kernels *table);
+void cpu_add_kernels_narrow(cpu_kernels *table);
 
-static cpu_tuning tiers[4];
+static cpu_tuning tiers[5];
 static int found;
+
+static inline void add_test_tier(const char *name, void (*add_kernels)(cpu_kernels *table)) {
+  tiers[found] = tiers[0];
+  tiers[found].tier = name;
+  tiers[found++].add_kernels = add_kernels;
+}
 
 static void find_tiers(void) {
   static const char *const names[] = {"scalar", "avx2", "avx512"};
@@ -18,10 +25,16 @@ static void find_tiers(void) {
     }
   }
   unsetenv("FP8D_ISA");
+#ifdef __x86_64__
+  /* It needs FMA and F16C, as the AVX2 tier does. */
+  if (found > 1) {
+    add_test_tier("narrow", cpu_add_kernels_narrow);
+  } else {
+    test_skip("16-byte vectors", "this processor cannot run the avx2 tier");
+  }
+#endif
 #ifdef FP8_HAVE_EMULATED_TIER
-  tiers[found] = tiers[0];
-  tiers[found].tier = "emulated";
-  tiers[found++].add_kernels = cpu_add_kernels_emulated;
+  add_test_tier("emulated", cpu_add_kernels_emulated);
 #else
   test_skip("emulated avx512", "SIMDe is not installed");
 #endif
