@@ -1,6 +1,6 @@
 /* Holds anything that runs batches to a plain reference, on one list of seeded cases.
  *
- *   conf_target target = conf_client_target(client, false);
+ *   conf_target target = {.run = run_on_client, .context = client};
  *   conf_options options = {.level = CONF_LEVEL_STANDARD};
  *   ck_assert_msg(conf_check(&target, &options, &error) == FP8D_OK, error.message);
  *
@@ -64,25 +64,3 @@ fp8d_status conf_run(const conf_target *target, const conf_options *options, con
 
 /* Runs them until one fails, which is FP8D_INTERNAL with the case, seed and difference. */
 fp8d_status conf_check(const conf_target *target, const conf_options *options, fp8d_error *error);
-
-/* ---- A client as the target; inline, because only its callers link the client library -------- */
-
-static inline fp8d_status conf_client_target_run(void *client, const fp8d_op *ops, size_t count,
-                                                 fp8d_error *error) {
-  return fp8d_run(client, ops, count, NULL, error);
-}
-
-static inline fp8d_status conf_client_target_alloc(void *client, size_t bytes, void **data,
-                                                   fp8d_error *error) {
-  return fp8d_alloc(client, FP8D_HOST, bytes, data, error);
-}
-
-static inline void conf_client_target_free(void *client, void *data) { fp8d_free(client, data); }
-
-/* With `shared`, tensors live in host memory from fp8d_alloc. */
-static inline conf_target conf_client_target(fp8d_client *client, bool shared) {
-  return (conf_target){.run = conf_client_target_run,
-                       .alloc = shared ? conf_client_target_alloc : NULL,
-                       .free = shared ? conf_client_target_free : NULL,
-                       .context = client};
-}

@@ -1,4 +1,4 @@
-/* Fixtures, and the lists in them. */
+/* The lists and operations of a fixture. */
 #include "conformance/cases/build.h"
 
 #include <inttypes.h>
@@ -236,28 +236,3 @@ void conf_add(conf_fixture *fixture, fp8d_op op) {
     op.skip = conf_new_value(fixture, FP8D_I32, conf_has(fixture, CONF_WITH_SKIP_SET) ? 256 : 0);
   conf_add_for(fixture, CONF_BOTH_SIDES, op);
 }
-
-fp8d_status conf_fixture_build(conf_fixture *fixture, const conf_case *spec, fp8d_error *error) {
-  static void (*const builders[CONF_CASE_KINDS])(conf_fixture *) = {
-#define X(kind, name) [kind] = conf_build_##name,
-      CONF_BUILDERS(X)
-#undef X
-  };
-  ref_prepare();
-  fp8_arena_reset(&fixture->arena);
-  *fixture = (conf_fixture){.arena = fixture->arena, .spec = *spec, .random = spec->seed};
-  if (setjmp(fixture->out_of_memory)) return fp8_fail_memory(error);
-  conf_new_vector(fixture, FP8D_U8, 0); /* takes index 0, which stands for none */
-  builders[spec->kind](fixture);
-  return FP8D_OK;
-}
-
-fp8d_status conf_fixture_solve(conf_fixture *fixture, const ref_sum_judge *judge,
-                               fp8d_error *error) {
-  for (int i = 0; i < fixture->op_count; i++)
-    if (fixture->ops[i].side != CONF_TARGET_ONLY)
-      FP8_TRY(ref_run(&fixture->ops[i].op, judge, error));
-  return FP8D_OK;
-}
-
-void conf_fixture_free(conf_fixture *fixture) { fp8_arena_free(&fixture->arena); }

@@ -1,8 +1,7 @@
 /* What builders make fixtures from. None of it fails: a lack of memory jumps out of the builder. */
 #pragma once
 
-#include "conformance/fixture.h"
-#include "conformance/reference/numbers.h"
+#include "conformance/cases/fill.h"
 
 #define CONF_NO_LIST ((fp8d_list){0})
 
@@ -12,11 +11,6 @@ static inline bool conf_has(const conf_fixture *fixture, int extras) {
 
 static inline const conf_scaling *conf_scaling_of(const conf_fixture *fixture) {
   return &conf_case_scalings[fixture->spec.scaling];
-}
-
-/* A seeded number from 0 to `limit` - 1. */
-static inline int64_t conf_pick(conf_fixture *fixture, int64_t limit) {
-  return (int64_t)(conf_case_random(&fixture->random) % (uint64_t)limit);
 }
 
 /* ---- Lists. New ones hold stale bytes, which a result must replace. -------------------------- */
@@ -68,24 +62,6 @@ fp8d_list conf_as_temps(conf_fixture *fixture, fp8d_list list);
 /* Adds a copy of temporaries to memory that is compared. */
 void conf_add_witness(conf_fixture *fixture, fp8d_list temps);
 
-/* ---- Content. Each returns its list. --------------------------------------------------------- */
-
-fp8d_list conf_fill_with(conf_fixture *fixture, fp8d_list list, conf_fill fill);
-fp8d_list conf_fill_value(fp8d_list list, double value);
-/* Clears the sign bits of F32 tensors. */
-fp8d_list conf_make_positive(fp8d_list list);
-/* The case's `scale` in F32 or E8M0 tensors. */
-fp8d_list conf_fill_scales(conf_fixture *fixture, fp8d_list list, bool powers_of_two);
-/* Puts the case's `plant` at its spot in the whole list. */
-fp8d_list conf_plant_in(const conf_fixture *fixture, fp8d_list list);
-
-/* Leaves the tensor of a training step as it is, or makes it idle or a spike. */
-void conf_disturb(conf_fixture *fixture, const fp8d_tensor *x, int step);
-
-static inline char *conf_element_of(const fp8d_tensor *tensor, int64_t index) {
-  return (char *)tensor->data + index * fp8_dtype_bytes(tensor->dtype);
-}
-
 /* ---- Operations ------------------------------------------------------------------------------ */
 
 void conf_add_for(conf_fixture *fixture, conf_side side, fp8d_op op);
@@ -94,48 +70,3 @@ void conf_add(conf_fixture *fixture, fp8d_op op);
 
 /* The target runs `op`; the reference gets there by `model`, which needs no state. */
 void conf_add_modelled(conf_fixture *fixture, fp8d_op op, fp8d_op model);
-
-/* Completes a cast of op->x, with the scales and optional lists that the case names. */
-void conf_complete_cast(conf_fixture *fixture, fp8d_op *op);
-/* An Adam step on gradients `grad`, without unscale and total. */
-fp8d_op conf_adam_of(conf_fixture *fixture, fp8d_list grad);
-/* How x may be sharded for the case's cast. */
-int conf_cast_shard_unit(const conf_fixture *fixture);
-
-#define CONF_BUILDERS(X)                                                                           \
-  X(FP8D_OP_QUANTIZE, quantize)                                                                    \
-  X(FP8D_OP_DEQUANTIZE, dequantize)                                                                \
-  X(FP8D_OP_AMAX, amax)                                                                            \
-  X(FP8D_OP_L2NORM, norm)                                                                          \
-  X(FP8D_OP_SCALE, scale)                                                                          \
-  X(FP8D_OP_MEAN, mean)                                                                            \
-  X(FP8D_OP_CLIP, clip)                                                                            \
-  X(FP8D_OP_COMPUTE_SCALE, compute_scale)                                                          \
-  X(FP8D_OP_CONVERT, convert)                                                                      \
-  X(FP8D_OP_TRANSPOSE, transpose)                                                                  \
-  X(FP8D_OP_COPY, copy)                                                                            \
-  X(FP8D_OP_ZERO, zero)                                                                            \
-  X(FP8D_OP_SUM, sum)                                                                              \
-  X(FP8D_OP_FINISH_SUMS, finish_sums)                                                              \
-  X(FP8D_OP_ADAM, adam)                                                                            \
-  X(FP8D_OP_ADVANCE, advance)                                                                      \
-  X(FP8D_OP_UPDATE_SCALES, update_scales)                                                          \
-  X(FP8D_OP_RECONCILE, reconcile)                                                                  \
-  X(CONF_CASE_WORKED, worked)                                                                      \
-  X(CONF_CASE_ALL_CASTS, all_casts)                                                                \
-  X(CONF_CASE_SHARDED, sharded)                                                                    \
-  X(CONF_CASE_DELAYED, delayed)                                                                    \
-  X(CONF_CASE_REALIGNED, realigned)                                                                \
-  X(CONF_CASE_OPTIMIZER, optimizer)                                                                \
-  X(CONF_CASE_CLIP_CHAIN, clip_chain)                                                              \
-  X(CONF_CASE_ROUND_TRIP, round_trip)                                                              \
-  X(CONF_CASE_SPLIT_NORM, split_norm)                                                              \
-  X(CONF_CASE_RESIDENT, resident)                                                                  \
-  X(CONF_CASE_RECIPE, recipe)
-
-#define X(kind, name) void conf_build_##name(conf_fixture *fixture);
-CONF_BUILDERS(X)
-#undef X
-
-/* The variants of CONF_CASE_WORKED. */
-extern const int conf_worked_count;

@@ -1,5 +1,5 @@
 /* Builders of the operations that have scales. */
-#include "conformance/cases/build.h"
+#include "conformance/cases/builders.h"
 
 enum {
   SCALE_OPTIONS = FP8D_POW2 | FP8D_MX_FLOOR,

@@ -1,5 +1,5 @@
 /* Builders of delayed scaling. The case's `variant` is the margin. */
-#include "conformance/cases/build.h"
+#include "conformance/cases/builders.h"
 
 static fp8d_list new_maxima(conf_fixture *fixture, int64_t slots) {
   if (!conf_has(fixture, CONF_WITH_MAXIMA)) return CONF_NO_LIST;

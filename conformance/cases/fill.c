@@ -1,5 +1,5 @@
 /* Seeded content. Values are made as bits, which is quick and reaches every one of them. */
-#include "conformance/cases/build.h"
+#include "conformance/cases/fill.h"
 
 typedef struct encoding {
   int size, mantissa_bits;

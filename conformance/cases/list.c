@@ -1,40 +1,10 @@
 /* The one list of cases. */
-#include "conformance/cases/build.h"
+#include "conformance/cases/builders.h"
 #include "conformance/cases/lister.h"
+#include "conformance/cases/shapes.h"
 #include "core/task.h"
 
-const conf_listed_shape conf_listed_shapes[] = {
-    /* small, ragged and empty */
-    [1] = {0},
-    {1, {0}},
-    {1, {1}},
-    {1, {333}},
-    {2, {0, 5}},
-    {2, {5, 0}},
-    {2, {7, 1}},
-    {2, {3, 129}},
-    {2, {4, 256}},
-    {2, {131, 33}},
-    {3, {0, 2, 3}},
-    {3, {3, 5, 47}},
-    {4, {2, 3, 4, 65}},
-    /* several blocks */
-    [14] = {2, {128, 256}},
-    {2, {130, 259}},
-    {3, {2, 129, 131}},
-    /* several grains */
-    [17] = {2, {515, 1030}},
-    {3, {3, 300, 301}},
-    {2, {2, FP8_GRAIN + 37}},
-    {2, {70001, 5}},
-    {2, {4, FP8_FUSED_TILE + 1}},
-    {2, {256, 2048}},
-};
-
 /* clang-format off */
-#define SMALL_SHAPES 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13
-#define MEDIUM_SHAPES 14, 15, 16
-#define LARGE_SHAPES 17, 18, 19, 20, 21, 22
 #define FLOATS FP8D_F32, FP8D_F16, FP8D_BF16
 #define FORMATS FP8D_E4M3FN, FP8D_E5M2, FP8D_E4M3FNUZ, FP8D_E5M2FNUZ
 #define SIX_SCALINGS CONF_BY_TENSOR, CONF_BY_ROW, CONF_BY_COLUMN, CONF_BY_GROUP, CONF_BY_BLOCK, CONF_BY_MX
@@ -356,7 +326,13 @@ static void giant(conf_lister *lister) {
   ALL(base, AXIS(kind, FP8D_OP_L2NORM, FP8D_OP_DEQUANTIZE), AXIS(out, FP8D_BF16));
 }
 
-const conf_group conf_groups[] = {
+typedef struct conf_group {
+  const char *name;
+  void (*list)(conf_lister *lister);
+  conf_level from;
+} conf_group;
+
+static const conf_group groups[] = {
     {"worked", worked},
     {"every-input", every_input},
     {"every-code", every_code},
@@ -378,3 +354,21 @@ const conf_group conf_groups[] = {
     {"giant", giant, CONF_LEVEL_FULL},
     {NULL},
 };
+
+fp8d_status conf_cases_visit(const conf_options *options, conf_case_visitor visit, void *context,
+                             fp8d_error *error) {
+  conf_lister lister = {options, visit, context, error};
+  for (const conf_group *group = groups; group->name && lister.status == FP8D_OK; group++) {
+    if (options->level < group->from) continue;
+    lister.group = group->name;
+    lister.index = 0;
+    /* From the name, so that a new group changes no other's cases. */
+    lister.random = options->seed;
+    for (const char *letter = group->name; *letter; letter++)
+      lister.random = conf_case_random(&lister.random) + (uint8_t)*letter;
+    group->list(&lister);
+  }
+  if (lister.status == FP8D_OK && lister.chosen == 0)
+    return fp8_fail(error, FP8D_NOT_FOUND, "no case matches the filter '%s'", options->filter);
+  return lister.status;
+}

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "conformance/cases/shapes.h"
+
 static bool passes(const char *filter, const char *name) {
   bool wanted = false, any_wanted = false;
   for (const char *part = filter ? filter : ""; *part; part += *part == ',') {
@@ -123,22 +125,4 @@ void conf_list_all(conf_lister *lister, conf_case base, const conf_axis *axes, i
     for (carried = 0; carried < count && ++row[carried] == axes[carried].count; carried++)
       row[carried] = 0;
   }
-}
-
-fp8d_status conf_cases_visit(const conf_options *options, conf_case_visitor visit, void *context,
-                             fp8d_error *error) {
-  conf_lister lister = {options, visit, context, error};
-  for (const conf_group *group = conf_groups; group->name && lister.status == FP8D_OK; group++) {
-    if (options->level < group->from) continue;
-    lister.group = group->name;
-    lister.index = 0;
-    /* From the name, so that a new group changes no other's cases. */
-    lister.random = options->seed;
-    for (const char *letter = group->name; *letter; letter++)
-      lister.random = conf_case_random(&lister.random) + (uint8_t)*letter;
-    group->list(&lister);
-  }
-  if (lister.status == FP8D_OK && lister.chosen == 0)
-    return fp8_fail(error, FP8D_NOT_FOUND, "no case matches the filter '%s'", options->filter);
-  return lister.status;
 }

@@ -35,20 +35,3 @@ void conf_list_one(conf_lister *lister, conf_case spec);
 void conf_list_pairs(conf_lister *lister, conf_case base, const conf_axis *axes, int count);
 /* Every combination; at the quick level, as conf_list_pairs. */
 void conf_list_all(conf_lister *lister, conf_case base, const conf_axis *axes, int count);
-
-typedef struct conf_group {
-  const char *name;
-  void (*list)(conf_lister *lister);
-  conf_level from;
-} conf_group;
-
-/* Ends with a NULL name. */
-extern const conf_group conf_groups[];
-
-/* By conf_case.listed_shape, from 1. */
-typedef struct conf_listed_shape {
-  int rank;
-  int64_t shape[CONF_CASE_RANK];
-} conf_listed_shape;
-
-extern const conf_listed_shape conf_listed_shapes[];

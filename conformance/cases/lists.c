@@ -1,5 +1,5 @@
 /* Builders of sums, scaling and moves. */
-#include "conformance/cases/build.h"
+#include "conformance/cases/builders.h"
 
 static fp8d_list new_x(conf_fixture *fixture) {
   return conf_new_inputs(fixture, conf_case_shapes(fixture, CONF_ANY_SHARDS), fixture->spec.in);

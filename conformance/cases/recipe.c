@@ -1,6 +1,6 @@
 /* A recipe with a slot for each of the case's tensors: delayed scaling with a `history`, else
  * current scaling. With CONF_WITH_MAXIMA, the last slot is a backward one. */
-#include "conformance/cases/build.h"
+#include "conformance/cases/builders.h"
 
 typedef struct recipe {
   conf_fixture *fixture;

@@ -1,6 +1,6 @@
 /* A resident FP8 tensor, changed in every way and read back whole after each. The reference follows
  * it with casts and copies on tensors of its own. */
-#include "conformance/cases/build.h"
+#include "conformance/cases/builders.h"
 #include "conformance/reference/operands.h"
 
 typedef struct resident {

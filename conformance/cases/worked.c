@@ -2,7 +2,7 @@
  * as well. */
 #include <float.h>
 
-#include "conformance/cases/build.h"
+#include "conformance/cases/builders.h"
 
 static fp8d_list new_floats(conf_fixture *fixture, const float *values, size_t bytes) {
   const fp8d_list list = conf_new_vector(fixture, FP8D_F32, (int64_t)(bytes / sizeof(float)));

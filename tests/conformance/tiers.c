@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "conformance/conformance.h"
+#include "tests/support/client_target.h"
 #include "tests/support/test.h"
 
 #ifdef __x86_64__
@@ -40,7 +40,7 @@ static fp8d_client *connect_to(int tier) {
 
 START_TEST(tier_matches_the_reference) {
   fp8d_client *client = connect_to(_i);
-  const conf_target target = conf_client_target(client, false);
+  const conf_target target = test_client_target(client, false);
   const conf_options options = {.level = test_full() ? CONF_LEVEL_FULL : CONF_LEVEL_STANDARD};
   ASSERT_OK(conf_check(&target, &options, &test_error));
   fp8d_close(client);
@@ -68,7 +68,7 @@ static fp8d_status run_disturbed(void *client, const fp8d_op *ops, size_t count,
 START_TEST(results_ignore_the_callers_rounding_mode) {
   disturb_environment();
   fp8d_client *client = connect_to(_i);
-  conf_target target = conf_client_target(client, true);
+  conf_target target = test_client_target(client, true);
   target.run = run_disturbed;
   const conf_options options = {.seed = 1, .level = CONF_LEVEL_QUICK};
   ASSERT_OK(conf_check(&target, &options, &test_error));

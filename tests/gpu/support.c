@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "conformance/conformance.h"
+#include "tests/support/client_target.h"
 
 #ifdef SIMULATED_GPU
 #define DEFAULT_LEVEL CONF_LEVEL_QUICK
@@ -89,7 +89,7 @@ static fp8d_status download(void *context, void *to, const void *from, size_t by
 
 void gpu_assert_conformance(fp8d_client *client, fp8d_place place, const char *filter, int part,
                             int parts) {
-  conf_target target = conf_client_target(client, false);
+  conf_target target = test_client_target(client, false);
   if (place == FP8D_DEVICE)
     target = (conf_target){target.run, alloc, release, upload, download, place, client};
   conf_options options = {.filter = filter, .part = part, .parts = parts};

@@ -4,12 +4,12 @@
 #include <unistd.h>
 
 #include "common.h"
-#include "conformance/conformance.h"
+#include "tests/support/client_target.h"
 
 START_TEST(the_conformance_cases_pass) {
   SERVE(NULL);
   fp8d_client *client = connect_plainly();
-  const conf_target target = conf_client_target(client, false);
+  const conf_target target = test_client_target(client, false);
   const conf_options options = {.level = test_full() ? CONF_LEVEL_STANDARD : CONF_LEVEL_QUICK};
   ASSERT_OK(conf_check(&target, &options, &test_error));
   fp8d_close(client);

@@ -1,5 +1,5 @@
 /* The conformance cases through a daemon's socket. */
-#include "conformance/conformance.h"
+#include "tests/support/client_target.h"
 #include "tests/support/daemon.h"
 #include "tests/support/test.h"
 
@@ -8,7 +8,7 @@ START_TEST(cases_pass_with_staged_and_with_shared_memory) {
   TEST_DAEMON(&daemon, NULL);
   fp8d_client *client;
   ASSERT_OK(fp8d_connect("local", NULL, &client, &test_error));
-  const conf_target target = conf_client_target(client, _i);
+  const conf_target target = test_client_target(client, _i);
   const conf_options options = {.seed = (uint64_t)_i,
                                 .level = test_full() ? CONF_LEVEL_STANDARD : CONF_LEVEL_QUICK};
   ASSERT_OK(conf_check(&target, &options, &test_error));
