@@ -22,6 +22,18 @@ add_custom_target(threaded_tests DEPENDS programs)
 # The simulator, and the suites that use it, need CUDA's headers.
 find_path(FP8D_CUDA_INCLUDE cuda_fp8.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
           PATH_SUFFIXES include)
+option(FP8D_REQUIRE_SIMULATOR "Fail if the CUDA simulator is not built, or skips a test" OFF)
+if(FP8D_REQUIRE_SIMULATOR AND NOT FP8D_CUDA_INCLUDE)
+  message(FATAL_ERROR "FP8D_REQUIRE_SIMULATOR is on, but CUDA's headers were not found: set "
+                      "FP8D_CUDA_INCLUDE to the folder that holds cuda_fp8.h")
+endif()
+
+# fp8d_simulator_tests(TESTS...): with FP8D_REQUIRE_SIMULATOR, they fail if they skip anything.
+function(fp8d_simulator_tests)
+  if(FP8D_REQUIRE_SIMULATOR)
+    set_tests_properties(${ARGN} PROPERTIES SKIP_RETURN_CODE -1 FAIL_REGULAR_EXPRESSION "skipped: ")
+  endif()
+endfunction()
 
 add_subdirectory(support)
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)

@@ -47,3 +47,4 @@ set_target_properties(gpu_speed_simulated PROPERTIES SIMULATED_GPU ON)
 add_test(NAME gpu_simulated_software_fp8 COMMAND test_gpu_simulated)
 set_tests_properties(gpu_simulated_software_fp8 PROPERTIES TIMEOUT 3600
   ENVIRONMENT "FP8D_SIM_SOFTWARE_FP8=1;CK_RUN_CASE=conformance_device")
+fp8d_simulator_tests(gpu_simulated gpu_simulated_software_fp8)

@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c *.cpp)
 fp8d_test(kernels SOURCES ${sources} USES fp8_sim_device fp8_cpu)
+fp8d_simulator_tests(kernels)
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cuda/kernels/*.cu*)
 list(JOIN kernel_sources ":" kernel_sources)
 set_source_files_properties(catches.c PROPERTIES
