@@ -27,7 +27,7 @@ void rpc_init(void);
 /* No compression, because gRPC inflates a message before it checks its size. */
 #define RPC_COMMON_ARGS                                                                            \
   RPC_INT(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE),            \
-      RPC_INT(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0), RPC_INT(GRPC_ARG_ENABLE_CHANNELZ, 0), \
+      RPC_INT(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0),                                       \
       RPC_INT(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20),                                             \
       RPC_INT(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),                                           \
       RPC_INT(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20000)

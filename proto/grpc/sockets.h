@@ -1,21 +1,23 @@
-/* Seeing the sockets that gRPC opens, since it can neither limit them nor break off a write. */
+/* A handle on a socket that gRPC owns. gRPC cannot break off a write to a peer that does not read,
+ * nor limit its connections, so both ends do that to the socket itself. */
 #pragma once
 
-#include <grpc/grpc.h>
 #include <stdbool.h>
+#include <sys/types.h>
 
-/* The open connections of one channel or server. Safe from any thread. */
-typedef struct rpc_sockets rpc_sockets;
+/* gRPC may close it at any time. The inode tells it from a later socket with the same number. A
+ * zeroed one is no socket, and counts as closed. */
+typedef struct rpc_socket {
+  int fd;
+  ino_t inode;
+} rpc_socket;
 
-/* A connection that finds `limit` others open is broken at once. NULL if memory runs out. */
-rpc_sockets *rpc_sockets_new(size_t limit);
-/* The channel or server may outlive this. NULL is allowed. */
-void rpc_sockets_release(rpc_sockets *sockets);
+/* The socket that has this number now. */
+rpc_socket rpc_socket_at(int fd);
 
-/* The channel argument that makes gRPC report to `sockets`. */
-grpc_arg rpc_sockets_arg(rpc_sockets *sockets);
-
-/* Whether a connection is open, and not closed by its peer. */
-bool rpc_sockets_connected(rpc_sockets *sockets);
-/* Ends the connections, so that all of gRPC's reads and writes on them fail. */
-void rpc_sockets_break(rpc_sockets *sockets);
+/* Whether gRPC still holds it. */
+bool rpc_socket_is_open(rpc_socket known);
+/* Whether it is open, and its peer has not closed it either. */
+bool rpc_socket_is_connected(rpc_socket known);
+/* Ends the connection, so that all of gRPC's reads and writes on it fail. */
+void rpc_socket_break(rpc_socket known);

@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "proto/grpc/accepted.h"
+
 /* gRPC does not say why it cannot listen, so this asks the kernel. Returns an errno or 0. */
 static int try_binding(const struct addrinfo *at, int port) {
   struct sockaddr_in6 address; /* the port lies at the same place in both families */
@@ -48,6 +50,7 @@ static fp8d_status add_ports(grpc_server *server, const struct addrinfo *list,
     if (*port <= 0)
       return fp8_fail(error, FP8D_INVALID,
                       "the TLS certificate and key are not valid, or do not belong together");
+    rpc_accepted_add_port(*port);
     listening = true;
   }
   return listening ? FP8D_OK : fp8_fail(error, FP8D_UNAVAILABLE, "%s", strerror(absent));

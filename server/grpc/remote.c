@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "core/clock.h"
-#include "proto/grpc/sockets.h"
+#include "proto/grpc/accepted.h"
 #include "server/grpc/listen.h"
 #include "server/grpc/rpc.h"
 #include "server/log.h"
@@ -29,7 +29,6 @@ struct server_remote {
   grpc_completion_queue *queue;
   pthread_t thread;
   char address[PROTO_ADDRESS_BYTES];
-  rpc_sockets *sockets;
   atomic_bool stop_due;
   int64_t close_at_ns, trim_at_ns;
   bool closed;
@@ -96,11 +95,11 @@ static void tick(server_remote *remote, int64_t now_ns) {
   if (!calls->stopping_since_ns || remote->closed) return;
   if (!busy && !remote->close_at_ns) remote->close_at_ns = now_ns + LINGER_MS * 1000000LL;
   if (!remote->close_at_ns) return;
-  if (now_ns < remote->close_at_ns && rpc_sockets_connected(remote->sockets)) return;
+  if (now_ns < remote->close_at_ns && rpc_accepted_any_connected()) return;
   remote->closed = remote->shutting_down = true;
   grpc_server_shutdown_and_notify(remote->server, remote->queue, &remote->shutting_down);
   grpc_server_cancel_all_calls(remote->server);
-  rpc_sockets_break(remote->sockets);
+  rpc_accepted_break_all();
 }
 
 static void *serve(void *context) {
@@ -119,13 +118,13 @@ static void *serve(void *context) {
 }
 
 /* gRPC buffers a whole message before it checks its size, so only its quota bounds that. */
-static grpc_server *make_server(const int64_t *limits, rpc_sockets *sockets) {
+static grpc_server *make_server(const int64_t *limits) {
   grpc_resource_quota *quota = grpc_resource_quota_create("fp8d");
   grpc_resource_quota_resize(quota, fp8_max(LEAST_QUOTA + 4 * limits[SERVER_LIMIT_MESSAGE],
                                             limits[SERVER_LIMIT_IN_FLIGHT] / 8));
   grpc_arg args[] = {
       RPC_COMMON_ARGS,
-      rpc_sockets_arg(sockets),
+      RPC_INT(GRPC_ARG_ENABLE_CHANNELZ, 0),
       {GRPC_ARG_POINTER,
        GRPC_ARG_RESOURCE_QUOTA,
        {.pointer = {quota, grpc_resource_quota_arg_vtable()}}},
@@ -176,7 +175,7 @@ static fp8d_status open_ports(server_remote *remote, const server_options *optio
 static void destroy(server_remote *remote) {
   grpc_server_destroy(remote->server);
   grpc_completion_queue_destroy(remote->queue);
-  rpc_sockets_release(remote->sockets);
+  rpc_accepted_close();
   server_access_close(&remote->calls.access);
   free(remote);
   grpc_shutdown_blocking();
@@ -193,12 +192,8 @@ fp8d_status server_remote_start(server_service *service, server_remote **remote,
                                 fp8d_error *error) {
   const server_options *options = server_service_options(service);
   server_remote *self = calloc(1, sizeof *self);
-  rpc_sockets *sockets =
-      self ? rpc_sockets_new(options->limits[SERVER_LIMIT_CONNECTIONS] + SPARE_CONNECTIONS) : NULL;
-  if (!sockets) {
-    free(self);
-    return fp8_fail_memory(error);
-  }
+  if (!self) return fp8_fail_memory(error);
+  rpc_accepted_open(options->limits[SERVER_LIMIT_CONNECTIONS] + SPARE_CONNECTIONS);
   self->calls.service = service;
   self->calls.stall_ns = options->limits[SERVER_LIMIT_STALL_MS] * 1000000;
   snprintf(self->calls.max_message, sizeof self->calls.max_message, "%" PRId64,
@@ -209,8 +204,7 @@ fp8d_status server_remote_start(server_service *service, server_remote **remote,
   mallopt(M_TRIM_THRESHOLD, WARM_HEAP_BYTES);
   rpc_init();
   self->queue = grpc_completion_queue_create_for_next(NULL);
-  self->server = make_server(options->limits, sockets);
-  self->sockets = sockets;
+  self->server = make_server(options->limits);
   grpc_server_register_completion_queue(self->server, self->queue, NULL);
   fp8d_status status = open_ports(self, options, error);
   grpc_server_start(self->server);

@@ -50,6 +50,19 @@ START_TEST(callers_without_identity_share_a_tenant) {
 }
 END_TEST
 
+START_TEST(a_stream_finds_its_socket_under_tls) {
+  write_credentials();
+  SERVE(TLS);
+  raw_link link = {0};
+  rpc_init();
+  ASSERT_OK(client_route_open(&link.route, served.grpc, &AS(.tls_ca = "ca.pem"), &test_error));
+  ASSERT_OK(client_stream_open(&link.stream, &link.route, &(client_call){0}, &test_error));
+  ck_assert(rpc_socket_is_connected(link.stream.socket));
+  raw_close(&link);
+  test_daemon_stop(&served);
+}
+END_TEST
+
 START_TEST(each_token_name_is_a_tenant) {
   SERVE("--token-file", "tokens");
   ASSERT_OK(create(AS(.token = ADA)));
@@ -187,6 +200,7 @@ END_TEST
 TEST_CASES(access) {
   tcase_add_checked_fixture(cases, write_credentials, NULL);
   tcase_add_test(cases, callers_without_identity_share_a_tenant);
+  tcase_add_test(cases, a_stream_finds_its_socket_under_tls);
   tcase_add_test(cases, each_token_name_is_a_tenant);
   tcase_add_test(cases, each_certificate_name_is_a_tenant);
   tcase_add_test(cases, a_certificate_is_named_by_its_spiffe_id_then_subject_then_alternative_name);

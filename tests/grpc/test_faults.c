@@ -89,6 +89,26 @@ START_TEST(a_frozen_daemon_cannot_hold_a_call) {
 }
 END_TEST
 
+/* Without its socket a stream still works, but waits out a frozen daemon for 20 s. */
+START_TEST(each_stream_finds_its_own_socket) {
+  SERVE(NULL);
+  /* localhost is a list of addresses, of which the daemon listens on the second. */
+  char by_name[sizeof served.grpc];
+  snprintf(by_name, sizeof by_name, "localhost%s", strrchr(served.grpc, ':'));
+  raw_link links[3];
+  for (int i = 0; i < 3; i++) {
+    if (i == 2) memcpy(served.grpc, by_name, sizeof by_name);
+    raw_open(&links[i]);
+    ck_assert(rpc_socket_is_connected(links[i].stream.socket));
+  }
+  rpc_socket_break(links[1].stream.socket);
+  ck_assert_int_eq(raw_end(&links[1]), FP8D_UNAVAILABLE);
+  for (int i = 0; i < 3; i++) ck_assert(client_stream_is_usable(&links[i].stream) == (i != 1));
+  for (int i = 0; i < 3; i++) raw_close(&links[i]);
+  test_daemon_stop(&served);
+}
+END_TEST
+
 START_TEST(a_refused_upload_changes_nothing) {
   enum { COUNT = 8 << 20 };
   float *values = calloc(COUNT, sizeof *values);
@@ -228,6 +248,7 @@ TEST_CASES(faults) {
   tcase_add_test(cases, a_client_reconnects_after_a_restart);
   tcase_add_test(cases, a_killed_daemon_leaves_the_outcome_unknown);
   tcase_add_loop_test(cases, a_frozen_daemon_cannot_hold_a_call, 0, 2);
+  tcase_add_test(cases, each_stream_finds_its_own_socket);
   tcase_add_test(cases, a_refused_upload_changes_nothing);
   tcase_add_loop_test(cases, a_slow_client_cannot_hold_memory, 0, 3);
   tcase_add_loop_test(cases, a_vanished_client_leaks_nothing, 0, 2);

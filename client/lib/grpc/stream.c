@@ -3,7 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { KEEPALIVE_MS = 10000, MAX_SOCKETS = 64, WINDOW_BYTES = 4 << 20 };
+#include "proto/grpc/channelz.h"
+
+enum { KEEPALIVE_MS = 10000, WINDOW_BYTES = 4 << 20 };
 
 /* An operation's tag is its flag. */
 static void start(client_stream *stream, const grpc_op *ops, size_t count, bool *flag) {
@@ -32,9 +34,9 @@ void client_stream_receive(client_stream *stream) {
   if (!stream->receiving) stream->exhausted = true;
 }
 
-static grpc_channel *make_channel(const client_route *route, rpc_sockets *sockets) {
+static grpc_channel *make_channel(const client_route *route, const char *target) {
   grpc_arg args[] = {RPC_COMMON_ARGS,
-                     rpc_sockets_arg(sockets),
+                     RPC_INT(GRPC_ARG_ENABLE_CHANNELZ, 1),
                      {GRPC_ARG_STRING, GRPC_ARG_DEFAULT_AUTHORITY, {(char *)route->address}},
                      RPC_INT(GRPC_ARG_ENABLE_RETRIES, 0),
                      RPC_INT(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1),
@@ -43,7 +45,7 @@ static grpc_channel *make_channel(const client_route *route, rpc_sockets *socket
                      RPC_INT(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, -1),
                      RPC_INT(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, WINDOW_BYTES),
                      RPC_INT(GRPC_ARG_KEEPALIVE_TIME_MS, KEEPALIVE_MS)};
-  return grpc_channel_create(route->target, route->credentials,
+  return grpc_channel_create(target, route->credentials,
                              &(grpc_channel_args){sizeof args / sizeof *args, args});
 }
 
@@ -95,13 +97,19 @@ static fp8d_status await_acceptance(client_stream *stream, const client_call *ca
 
 fp8d_status client_stream_open(client_stream *stream, const client_route *route,
                                const client_call *call, fp8d_error *error) {
-  *stream = (client_stream){.route = route, .sockets = rpc_sockets_new(MAX_SOCKETS)};
-  if (!stream->sockets) return fp8_fail_memory(error);
+  *stream = (client_stream){.route = route};
+  /* Resolvers ignore the query. It tells this channel from the process's others in channelz. */
+  char target[sizeof route->target + 64];
+  snprintf(target, sizeof target, "%s?stream=%p-%lld", route->target, (void *)stream,
+           (long long)fp8_now_ns());
   stream->queue = grpc_completion_queue_create_for_next(NULL);
-  stream->channel = make_channel(route, stream->sockets);
+  stream->channel = make_channel(route, target);
   start_call(stream);
   const fp8d_status status = await_acceptance(stream, call, error);
-  if (status == FP8D_OK) return FP8D_OK;
+  if (status == FP8D_OK) {
+    stream->socket = rpc_channel_socket(target);
+    return FP8D_OK;
+  }
   error->outcome = FP8D_NOT_RUN;
   client_stream_close(stream);
   return status;
@@ -111,7 +119,7 @@ void client_stream_close(client_stream *stream) {
   if (!stream->call) return;
   grpc_call_cancel(stream->call, NULL);
   /* Cancelling alone would wait for a write that a frozen daemon never reads. */
-  rpc_sockets_break(stream->sockets);
+  rpc_socket_break(stream->socket);
   while (stream->greeting || stream->sending || stream->receiving || stream->running)
     client_stream_wait(stream, CLIENT_CHECK_INTERVAL_MS);
   if (stream->message) grpc_byte_buffer_destroy(stream->message);
@@ -122,12 +130,12 @@ void client_stream_close(client_stream *stream) {
   grpc_channel_destroy(stream->channel);
   while (atomic_load(&stream->loans)) client_stream_wait(stream, 1);
   grpc_completion_queue_destroy(stream->queue);
-  rpc_sockets_release(stream->sockets);
   *stream = (client_stream){0};
 }
 
 bool client_stream_is_usable(client_stream *stream) {
-  return stream->running && !stream->exhausted && rpc_sockets_connected(stream->sockets);
+  return stream->running && !stream->exhausted &&
+         (!stream->socket.inode || rpc_socket_is_connected(stream->socket));
 }
 
 static fp8d_status status_of(grpc_status_code code) {

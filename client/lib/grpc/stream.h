@@ -26,7 +26,7 @@ void client_route_close(client_route *route);
 typedef struct client_stream {
   const client_route *route;
   grpc_completion_queue *queue;
-  rpc_sockets *sockets;
+  rpc_socket socket; /* zeroed if it could not be found */
   grpc_channel *channel;
   grpc_call *call;
   bool greeting, sending, receiving, running;
