@@ -184,6 +184,8 @@ static void greet(int fd, fp8_backend *gpu, const fp8d_error *error) {
   if (gpu) result.message.gpu_uuid = (ProtobufCBinaryData){sizeof gpu->uuid, gpu->uuid};
   if (proto_frame_result(&result.message, &arena, &frame, &size, NULL) == FP8D_OK)
     send(fd, frame, size, MSG_NOSIGNAL);
+  else
+    shutdown(fd, SHUT_RDWR); /* or the client would wait for a greeting until it times out */
   fp8_arena_free(&arena);
 }
 
