@@ -1,20 +1,8 @@
-/* Fails each of the library's allocations in turn. Under ASan, this also shows that none leaks. */
-#include <search.h>
-
+/* Fails each allocation of the embedded library in turn. Under ASan, this also shows that none
+ * leaks.
+ */
+#include "tests/allocations/failing.h"
 #include "tests/support/batch.h"
-
-static long until_failure = -1;
-
-#define WRAP(name, parameters, arguments)                                                          \
-  void *__real_##name parameters;                                                                  \
-  void *__wrap_##name parameters;                                                                  \
-  void *__wrap_##name parameters { return until_failure-- == 0 ? NULL : __real_##name arguments; }
-
-WRAP(malloc, (size_t size), (size))
-WRAP(calloc, (size_t count, size_t size), (count, size))
-WRAP(strdup, (const char *text), (text))
-WRAP(aligned_alloc, (size_t alignment, size_t size), (alignment, size))
-WRAP(tsearch, (const void *key, void **root, __compar_fn_t compare), (key, root, compare))
 
 static fp8d_status connect_and_work(float *norm) {
   static const float values[] = {3, 0, 0, 4};
@@ -34,10 +22,9 @@ static fp8d_status connect_and_work(float *norm) {
 START_TEST(running_out_of_memory_anywhere_changes_nothing) {
   for (long allocations = 0;; allocations++) {
     float norm = 0;
-    until_failure = allocations;
+    failing_start(allocations);
     const fp8d_status status = connect_and_work(&norm);
-    const bool none_failed = until_failure >= 0;
-    until_failure = -1;
+    const bool none_failed = !failing_stop();
     if (status == FP8D_OK) {
       ck_assert(norm == 5);
     } else {
@@ -54,4 +41,4 @@ START_TEST(running_out_of_memory_anywhere_changes_nothing) {
 }
 END_TEST
 
-TEST_CASES(allocations) { tcase_add_test(cases, running_out_of_memory_anywhere_changes_nothing); }
+TEST_CASES(embedded) { tcase_add_test(cases, running_out_of_memory_anywhere_changes_nothing); }
