@@ -56,6 +56,11 @@ static int convert(const char *scheme, const char *to) {
                   "--device", "cpu", "--threads", "1");
 }
 
+/* A sanitizer's report also ends with the status 1, and speaks of memory. */
+static bool says_out_of_memory(void) {
+  return fp8.status == 1 && strstr(fp8.err, "memory") && !strstr(fp8.err, "Sanitizer");
+}
+
 START_TEST(in_the_converter) {
   const char *scheme = _i ? "block" : "dynamic"; /* one for each layout of config.json */
   write_model();
@@ -67,7 +72,7 @@ START_TEST(in_the_converter) {
     const int status = convert(scheme, "out");
     failed = failing_stop();
     errors += status != 0;
-    ck_assert_msg(status == 0 || (failed && status == 1 && strstr(fp8.err, "memory")),
+    ck_assert_msg(status == 0 || (failed && says_out_of_memory()),
                   "allocation %ld: status %d: %.2000s", count, status, fp8.err);
     /* A failure after the model is in place, as in printing the report, leaves it there. */
     if (status != 0 && access("out", F_OK) != 0)
