@@ -1,7 +1,7 @@
 # Whatever links this can have one of its allocations failed: see failing.h.
-fp8d_folder(fp8_failing_allocations SOURCES failing.c)
-file(STRINGS failing.c wrapped REGEX "^WRAP\\(")
-list(TRANSFORM wrapped REPLACE "^WRAP\\(([a-z_]+),.*" "LINKER:--wrap=\\1")
+fp8d_folder(fp8_failing_allocations SOURCES failing.c USES PkgConfig::jansson)
+file(STRINGS failing.c wrapped REGEX "^WRAP[A-Z_]*\\(")
+list(TRANSFORM wrapped REPLACE "^WRAP[A-Z_]*\\(([a-z_]+),.*" "LINKER:--wrap=\\1")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS failing.c)
 target_link_options(fp8_failing_allocations INTERFACE ${wrapped} LINKER:--wrap=asprintf
   LINKER:--undefined=__wrap_malloc)

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <jansson.h>
 #include <limits.h>
 #include <search.h>
 #include <stdarg.h>
@@ -94,3 +95,33 @@ int __wrap_asprintf(char **to, const char *format, ...) {
   va_end(values);
   return length;
 }
+
+/* The JSON values that the project builds can fail too. jansson's own parser and printer are left
+ * alone, since they do not check all their allocations. */
+static __thread bool inside_jansson;
+
+static void *allocate_json(size_t size) {
+  return inside_jansson ? __real_malloc(size) : __wrap_malloc(size);
+}
+
+__attribute__((constructor)) static void count_json(void) {
+  json_set_alloc_funcs(allocate_json, free);
+}
+
+#define WRAP_JANSSON(name, type, parameters, arguments)                                            \
+  type __real_##name parameters;                                                                   \
+  type __wrap_##name parameters;                                                                   \
+  type __wrap_##name parameters {                                                                  \
+    inside_jansson = true;                                                                         \
+    __typeof__(type) result = __real_##name arguments;                                             \
+    inside_jansson = false;                                                                        \
+    return result;                                                                                 \
+  }
+
+WRAP_JANSSON(json_loads, json_t *, (const char *text, size_t flags, json_error_t *error),
+             (text, flags, error))
+WRAP_JANSSON(json_loadb, json_t *,
+             (const char *text, size_t size, size_t flags, json_error_t *error),
+             (text, size, flags, error))
+WRAP_JANSSON(json_dumps, char *, (const json_t *value, size_t flags), (value, flags))
+WRAP_JANSSON(json_dumpf, int, (const json_t *value, FILE *to, size_t flags), (value, to, flags))

@@ -1,7 +1,7 @@
 /* Makes one allocation fail, in this process or in a program that is linked with failing.c.
  *
  * The linker's --wrap reaches only code that is linked statically, so the project's allocations
- * count and those of gRPC, libuv, jansson and the C library do not. Check's count too: make no
+ * count and those of gRPC, libuv and the C library do not. Check's count too: make no
  * assertion between failing_start and failing_stop in the same process. */
 #pragma once
 
