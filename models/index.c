@@ -69,7 +69,11 @@ json_t *model_index_shards(const json_t *index) {
 
 json_t *model_index_make(const json_t *source, json_t *weight_map, int64_t total_size) {
   json_t *metadata = json_object();
-  json_object_update(metadata, json_object_get(source, "metadata"));
-  json_object_set_new(metadata, "total_size", json_integer(total_size));
+  json_t *inherited = json_object_get(source, "metadata");
+  if ((json_is_object(inherited) && json_object_update(metadata, inherited) != 0) ||
+      json_object_set_new(metadata, "total_size", json_integer(total_size)) != 0) {
+    json_decref(metadata);
+    return NULL;
+  }
   return json_pack("{so so}", "metadata", metadata, "weight_map", sorted_copy(weight_map));
 }

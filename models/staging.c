@@ -20,12 +20,15 @@ typedef struct stamp {
   int64_t bytes, seconds, nanoseconds;
 } stamp;
 
-static bool is_empty_directory(const char *path) {
+/* What is no directory, or cannot be read, is not empty. Only a lack of memory is an error. */
+static fp8d_status is_empty_directory(const char *path, bool *empty, fp8d_error *error) {
   model_listing listing;
-  if (model_listing_read(&listing, path, NULL) != FP8D_OK) return false;
-  const bool empty = listing.count == 0;
+  *empty = false;
+  if (model_listing_read(&listing, path, NULL) != FP8D_OK)
+    return errno == ENOMEM ? fp8_fail_memory(error) : FP8D_OK;
+  *empty = listing.count == 0;
   model_listing_free(&listing);
-  return empty;
+  return FP8D_OK;
 }
 
 static fp8d_status fail_exists(const char *out, fp8d_error *error) {
@@ -48,7 +51,9 @@ static fp8d_status locate(model_staging *staging, const char *out, const char *s
 
   struct stat self, parent;
   if (lstat(staging->out.text, &self) != 0) return FP8D_OK;
-  if (!is_empty_directory(staging->out.text)) return fail_exists(out, error);
+  bool empty;
+  FP8_TRY(is_empty_directory(staging->out.text, &empty, error));
+  if (!empty) return fail_exists(out, error);
   if (stat(model_path_of(staging->out.text, "..").text, &parent) == 0 &&
       parent.st_dev != self.st_dev)
     return fp8_fail(error, FP8D_INVALID, "%s is a mount point; name a new directory inside it",
@@ -65,9 +70,11 @@ static fp8d_status take_lock(model_staging *staging, fp8d_error *error) {
   const char *root = staging->root.text;
   const model_path path = model_path_of(root, fingerprint_name);
   FP8_TRY(model_disk_make_parents(path.text, error));
+  bool empty;
+  FP8_TRY(is_empty_directory(root, &empty, error));
   struct stat held, named;
   if (lstat(root, &named) != 0 || !S_ISDIR(named.st_mode) ||
-      (!is_empty_directory(root) && !model_disk_exists(path.text)))
+      (!empty && !model_disk_exists(path.text)))
     return fp8_fail(error, FP8D_EXISTS, "%s is in the way, and is not from this program", root);
   staging->lock = open(path.text, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
   if (staging->lock < 0) return model_disk_fail(error, "write", path.text);
