@@ -36,7 +36,8 @@ FP8_INLINE float fp8_delayed_scale(float scale, float amax, float maximum, int32
 
 /* An option that only the engine sets. On a cast: `scale` is that of delayed-scaling slots, and
  * [maxima] has the last amax that entered their histories. On a compute-scale primitive: x is such
- * scales, and scale_out takes fp8_slot_scale of them. */
+ * scales, and scale_out takes fp8_slot_scale of them. On an update: an infinite amax does not start
+ * a history, since the slot would keep its scale of 1 for as long as that amax stays in it. */
 #define FP8_FROM_SLOTS (1U << 31)
 
 /* A slot's scale, or 0 if no history and no caller has set it yet. */

@@ -91,8 +91,20 @@ static void update_slots(const cpu_worker *worker, const fp8_task *task, fp8_ran
   }
 }
 
+static void drop_first_overflows(const fp8_task *task, int64_t slots) {
+  char *history = task->data[FP8_X];
+  const int64_t last_row = (task->grid.rows - 1) * slots;
+  for (int64_t slot = 0; slot < slots; slot++) {
+    if (fp8_is_finite(cpu_get_f32(history, slot))) continue;
+    const float last_amax = last_row ? cpu_get_f32(history, last_row + slot) : 0;
+    if (fp8_slot_scale(cpu_get_f32(task->data[FP8_SCALE], slot), last_amax) == 0)
+      cpu_put_f32(history, slot, 0);
+  }
+}
+
 void cpu_drive_update_scales(cpu_worker *worker, const fp8_task *task) {
   const int64_t slots = task->range.count ? task->grid.cols : 0;
+  if (task->op->options & FP8_FROM_SLOTS) drop_first_overflows(task, slots);
   for (int64_t first = 0; first < slots;) {
     const int64_t limit = fp8_min(slots, first + SLOT_GROUP);
     int64_t end = first;

@@ -48,27 +48,52 @@ static void cast_through_a_tensor(const recipe *r, const fp8d_op *cast) {
   for (int i = 0; i < CONF_COUNT_OF(ops); i++) conf_add_for(fixture, CONF_TARGET_ONLY, ops[i]);
 }
 
-/* The slot's scale, or that of x's own amax if the slot has no history. */
-static fp8d_list model_slot_scale(const recipe *r, fp8d_list x, int64_t slot) {
-  conf_fixture *fixture = r->fixture;
-  const fp8d_list stored = at_slot(r, r->scale, slot);
-  const fp8d_list last = at_slot(r, r->history, (r->rules.history - 1) * r->rules.slots + slot);
-  fp8d_list own[4];
-  for (int i = 0; i < 4; i++)
-    own[i] = conf_as_model(fixture, conf_new_vector(fixture, FP8D_F32, 1), i == 0);
-  const fp8d_list one = own[0], has_history = own[1], amax = own[2], scale = own[3];
-  fp8d_tensor *skip = conf_new_descriptors(fixture, 1);
+static fp8d_list new_model_scalar(const recipe *r, float value) {
+  return conf_as_model(r->fixture, conf_new_vector(r->fixture, FP8D_F32, 1), value);
+}
+
+static void add_to_model(const recipe *r, fp8d_op op) {
+  conf_add_for(r->fixture, CONF_REFERENCE_ONLY, op);
+}
+
+/* A skip for the operations that only a slot with no history runs. It takes the slot's scale if
+ * that is not 1, and is then raised to the last amax. */
+static fp8d_list model_has_history(const recipe *r, int64_t slot) {
+  const fp8d_list has_history = new_model_scalar(r, 0);
+  add_to_model(r, FP8D_OP(FP8D_OP_RECONCILE, .x = new_model_scalar(r, 1),
+                          .weight = at_slot(r, r->scale, slot), .out = has_history));
+  const int64_t last = (r->rules.history - 1) * r->rules.slots + slot;
+  if (r->rules.history > 1)
+    add_to_model(r, FP8D_OP(FP8D_OP_AMAX, .x = at_slot(r, r->history, last), .amax = has_history,
+                            .options = FP8D_ACCUMULATE));
+  fp8d_tensor *skip = conf_new_descriptors(r->fixture, 1);
   *skip = *has_history.tensors;
   skip->dtype = FP8D_I32;
-  const fp8d_op ops[] = {FP8D_OP(FP8D_OP_RECONCILE, .x = one, .weight = stored, .out = has_history),
-                         FP8D_OP(FP8D_OP_AMAX, .x = r->rules.history > 1 ? last : amax,
-                                 .amax = has_history, .options = FP8D_ACCUMULATE),
-                         FP8D_OP(FP8D_OP_COPY, .x = stored, .out = scale),
-                         FP8D_OP(FP8D_OP_AMAX, .x = x, .amax = amax, .options = FP8D_FINITE),
-                         FP8D_OP(FP8D_OP_COMPUTE_SCALE, .x = amax, .scale_out = scale,
-                                 .format = format_of(r, slot), .skip = {skip, 1})};
-  for (int i = 0; i < CONF_COUNT_OF(ops); i++) conf_add_for(fixture, CONF_REFERENCE_ONLY, ops[i]);
+  return (fp8d_list){skip, 1};
+}
+
+static fp8d_list model_finite_amax(const recipe *r, fp8d_list x) {
+  const fp8d_list amax = new_model_scalar(r, 0);
+  add_to_model(r, FP8D_OP(FP8D_OP_AMAX, .x = x, .amax = amax, .options = FP8D_FINITE));
+  return amax;
+}
+
+/* The slot's scale, or that of x's own amax if the slot has no history. */
+static fp8d_list model_slot_scale(const recipe *r, fp8d_list x, int64_t slot) {
+  const fp8d_list has_history = model_has_history(r, slot);
+  const fp8d_list amax = model_finite_amax(r, x), scale = new_model_scalar(r, 0);
+  add_to_model(r, FP8D_OP(FP8D_OP_COPY, .x = at_slot(r, r->scale, slot), .out = scale));
+  add_to_model(r, FP8D_OP(FP8D_OP_COMPUTE_SCALE, .x = amax, .scale_out = scale,
+                          .format = format_of(r, slot), .skip = has_history));
   return scale;
+}
+
+/* An infinite amax does not start a history. */
+static void model_first_overflow(const recipe *r, int64_t slot) {
+  const fp8d_list has_history = model_has_history(r, slot);
+  const fp8d_list newest = at_slot(r, r->history, slot);
+  const fp8d_list finite = model_finite_amax(r, newest);
+  add_to_model(r, FP8D_OP(FP8D_OP_COPY, .x = finite, .out = newest, .skip = has_history));
 }
 
 static void cast_with_slot(const recipe *r, fp8d_list x, int64_t slot) {
@@ -94,9 +119,11 @@ static void cast_with_slot(const recipe *r, fp8d_list x, int64_t slot) {
 static void model_delayed_update(const recipe *r) {
   conf_fixture *fixture = r->fixture;
   const fp8d_list maxima = conf_as_model(fixture, conf_new_like(fixture, r->scale, FP8D_F32), 0);
-  for (int64_t slot = 0; slot < r->rules.slots; slot++)
+  for (int64_t slot = 0; slot < r->rules.slots; slot++) {
     ref_write(FP8D_F32, conf_element_of(maxima.tensors, slot),
               ref_format_of(format_of(r, slot))->max);
+    model_first_overflow(r, slot);
+  }
   conf_add_for(fixture, CONF_REFERENCE_ONLY,
                FP8D_OP(FP8D_OP_UPDATE_SCALES, .x = r->history, .scale = r->scale, .maxima = maxima,
                        .margin = r->rules.margin, .options = r->rules.options));

@@ -47,11 +47,12 @@ static void adam_step(const fp8d_op *op, size_t i, ref_view weights) {
   for (int64_t at = weights.first; at < weights.end; at++) {
     const float p = ref_view_get(weights, at);
     float g = ref_view_get(grad, at) * unscale * clip;
-    if (l2) g += op->weight_decay * p;
+    const float decay = isinf(p) ? 0 : op->weight_decay * p;
+    if (l2) g += decay;
     const float m = beta1 * ref_view_get(first, at) + rest1 * g;
     const float v = beta2 * ref_view_get(second, at) + rest2 * g * g;
     float u = (m / c1) / (sqrtf(v / c2) + op->adam_epsilon);
-    if (!l2) u += op->weight_decay * p;
+    if (!l2) u += decay;
     ref_view_set(first, at, m);
     ref_view_set(second, at, v);
     ref_view_set(weights, at, p - op->lr * u);

@@ -144,6 +144,12 @@ static void reconcile(const cpu_span *span, const char *copy, fp8d_dtype dtype) 
   cpu_portable.reconcile(&tail, copy + (span->count - tail.count) * float_bytes(dtype), dtype);
 }
 
+/* 0 for an infinite weight, such as one of an attention mask, which would otherwise become NaN. */
+CPU_SPECIALIZED vf32 decay_of(const cpu_adam_rule *rule, vf32 weights) {
+  const vi32 is_infinite = v_magnitude(weights) == v_all(FP8_F32_INF);
+  return (vf32)(~is_infinite & (vi32)(rule->decay * weights));
+}
+
 CPU_SPECIALIZED void update_moments(fp8d_dtype grad_dtype, const cpu_adam_rule *rule,
                                     const cpu_adam_span *span, int64_t at) {
   if (span->copy && span->copy_dtype == FP8D_BF16)
@@ -151,7 +157,7 @@ CPU_SPECIALIZED void update_moments(fp8d_dtype grad_dtype, const cpu_adam_rule *
   else if (span->copy)
     reconcile_vector(FP8D_F16, span->weights, span->copy, span->weights, at);
   vf32 grad = v_load_floats(grad_dtype, span->grad, at) * rule->unscale * rule->clip;
-  if (rule->l2_decay) grad += rule->decay * v_load_floats(FP8D_F32, span->weights, at);
+  if (rule->l2_decay) grad += decay_of(rule, v_load_floats(FP8D_F32, span->weights, at));
   const vf32 m = v_load_floats(FP8D_F32, span->m, at);
   const vf32 v = v_load_floats(FP8D_F32, span->v, at);
   v_store(span->m + at * 4, (vi32)(rule->first.keep * m + rule->first.take * grad));
@@ -177,7 +183,7 @@ CPU_SPECIALIZED void update_weights(const cpu_adam_rule *rule, const cpu_adam_sp
                                     int64_t at, estimate from) {
   const vf32 weights = v_load_floats(FP8D_F32, span->weights, at);
   vf32 update = from.mean / (from.deviation + rule->epsilon);
-  if (!rule->l2_decay) update += rule->decay * weights;
+  if (!rule->l2_decay) update += decay_of(rule, weights);
   v_store(span->weights + at * 4, (vi32)(weights - rule->lr * update));
 }
 

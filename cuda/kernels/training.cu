@@ -35,7 +35,7 @@ struct Adam {
 
   KERNEL_DEVICE void update(const kernel_job &job, float grad, float &p, float &m, float &v) const {
     const bool l2 = job.options & FP8D_L2_DECAY;
-    const float decay = job.adam.weight_decay * p;
+    const float decay = fabsf(p) == INFINITY ? 0 : job.adam.weight_decay * p;
     float g = grad * unscale * clip;
     if (l2) g += decay;
     m = first.keep * m + first.take * g;
@@ -171,10 +171,16 @@ KERNEL_KERNEL(update_scales, 2) {
     float *column = global((float *)job.x + slot);
     const float newest = *column;
     if (newest == 0) return;
-    const float largest = shift_history(history, column, newest);
-    column[(history.length - 1) * history.slots] = newest;
-    *column = 0;
+    float *last = column + (history.length - 1) * history.slots;
     float *scale = global((float *)job.scale + slot);
+    if (job.options & FP8_FROM_SLOTS && !fp8_is_finite(newest) &&
+        fp8_slot_scale(*scale, history.length > 1 ? *last : 0) == 0) {
+      *column = 0;
+      return;
+    }
+    const float largest = shift_history(history, column, newest);
+    *last = newest;
+    *column = 0;
     *scale = fp8_delayed_scale(*scale, job.options & FP8D_MOST_RECENT ? newest : largest,
                                history.maxima ? *global(history.maxima + slot) : history.maximum,
                                history.margin);

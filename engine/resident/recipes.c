@@ -164,7 +164,7 @@ fp8d_status resident_plan_recipe_update(resident_transaction *t, const fp8d_op *
   const fp8d_op update =
       FP8D_OP(FP8D_OP_UPDATE_SCALES, .x = history, .scale = {&recipe->scale->tensor, 1},
               .maxima = {&recipe->maxima->tensor, 1}, .margin = rules->margin,
-              .options = rules->options & FP8D_MOST_RECENT);
+              .options = FP8_FROM_SLOTS | (rules->options & FP8D_MOST_RECENT));
   return fp8_plan_add(t->plan, &update, t->error);
 }
 

@@ -1,4 +1,6 @@
 /* A delayed slot that has no history casts by the tensor's own amax. */
+#include <math.h>
+
 #include "tests/support/batch.h"
 
 #ifndef MODEL_DEVICE
@@ -28,6 +30,17 @@ START_TEST(each_cast_has_its_own_scale_until_the_slot_is_updated) {
   ck_assert(scale_for(7, 1) == 64); /* that slot was idle */
   ASSERT_OK(RUN(RECIPE_RESET, .recipe = "r"));
   ck_assert(scale_for(7, 0) == 64);
+}
+END_TEST
+
+START_TEST(an_overflow_does_not_start_a_history) {
+  scale_for(INFINITY, 0);
+  ASSERT_OK(RUN(RECIPE_UPDATE, .recipe = "r"));
+  ck_assert(scale_for(7, 0) == 64);
+  ASSERT_OK(RUN(RECIPE_UPDATE, .recipe = "r"));
+  ck_assert(scale_for(INFINITY, 0) == 64);
+  ASSERT_OK(RUN(RECIPE_UPDATE, .recipe = "r"));
+  ck_assert(scale_for(14, 0) == 64);
 }
 END_TEST
 
@@ -92,6 +105,7 @@ END_TEST
 TEST_CASES(first_cast) {
   tcase_add_checked_fixture(cases, connect_with_a_recipe, test_disconnect);
   tcase_add_test(cases, each_cast_has_its_own_scale_until_the_slot_is_updated);
+  tcase_add_test(cases, an_overflow_does_not_start_a_history);
   tcase_add_test(cases, a_scale_that_was_earned_or_set_holds);
   tcase_add_loop_test(cases, adam_casts_by_the_new_weights, 0, 4);
   tcase_add_test(cases, a_shard_needs_a_slot_with_a_scale);

@@ -356,3 +356,15 @@ def test_eps_and_max_norm_may_be_0():
     torch.testing.assert_close(params, expected)
     train(AdamW(params, max_norm=0, weight_decay=0), params, [2])
     torch.testing.assert_close(params, expected)
+
+
+def test_a_group_cannot_have_its_own_max_norm():
+    with pytest.raises(ValueError, match="all groups together"):
+        AdamW([{"params": parameters(), "max_norm": 1.0}])
+
+
+@pytest.mark.parametrize("weight_decay", [0, 0.1])
+def test_an_infinite_parameter_stays_as_it_is(weight_decay):
+    mask = torch.nn.Parameter(torch.tensor([1, -torch.inf, torch.inf]))
+    train(AdamW([mask], weight_decay=weight_decay), [mask], [1])
+    assert mask[0] != 1 and mask[1:].tolist() == [-torch.inf, torch.inf]

@@ -259,3 +259,46 @@ def test_torch_distributed_checkpoint(resident, tmp_path):
     train(optimizer, params, [3])
     train(resumed, fresh, [3])
     assert snapshot(resumed) == snapshot(optimizer)
+
+
+def float8_training(dtype, scaling):
+    torch.manual_seed(0)
+    values = fp8d.Float8Tensor.quantize(torch.randn(64, 200).to(dtype), "e4m3fn", scaling)
+    params = [torch.nn.Parameter(values)]
+    return params, AdamW(params)
+
+
+@pytest.mark.parametrize("scaling", ["tensor", "row", "group", "mx"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_a_write_that_leaves_the_amax_costs_the_other_masters_nothing(dtype, scaling):
+    (param,), optimizer = float8_training(dtype, scaling)
+    train(optimizer, [param], [1, 2])
+    pruned = param.data.abs() < 0.1
+    wanted = masters(optimizer)[0].masked_fill(pruned & (param != 0), 0)
+    param.data.masked_fill_(pruned, 0)
+    optimizer.param_groups[0]["lr"] = 1e-30
+    train(optimizer, [param], [3])
+    torch.testing.assert_close(masters(optimizer)[0], wanted, rtol=0, atol=1e-20)
+
+
+@pytest.mark.parametrize("scaling", ["tensor", "row", "group"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_a_float8_weight_that_was_saved_as_values_resumes_exactly(dtype, scaling):
+    params, optimizer = float8_training(dtype, scaling)
+    train(optimizer, params, [1, 2])
+    fresh, resumed = float8_training(dtype, scaling)
+    fresh[0].data.copy_(params[0].data.dequantize())
+    resumed.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+    assert snapshot(resumed) == snapshot(optimizer)
+    train(optimizer, params, [3])
+    train(resumed, fresh, [3])
+    assert snapshot(resumed) == snapshot(optimizer)
+
+
+def test_a_small_rescaling_of_a_float8_weight_survives():
+    (param,), optimizer = float8_training(torch.float32, "row")
+    train(optimizer, [param], [1])
+    wanted = param.data.mul_(0.9999).dequantize()
+    optimizer.param_groups[0]["lr"] = 1e-30
+    train(optimizer, [param], [2])
+    torch.testing.assert_close(masters(optimizer)[0], wanted, rtol=0, atol=1e-20)

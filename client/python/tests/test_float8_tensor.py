@@ -142,3 +142,11 @@ def test_saved_views_stay_views():
     whole, row = saved_and_loaded([t, t[1]])
     whole.mul_(7)
     assert row.tolist() == [7, 7, 7]
+
+
+def test_single_elements_take_tensors():
+    t = fp8d.Float8Tensor.quantize(torch.tensor([[1.0, 2], [4, 448]]))
+    t[0, 0] *= 8
+    t[0, 1] = t[1, 0]
+    t[1, 0] = torch.tensor(-3.0)
+    assert t.tolist() == [[8, 4], [-3, 448]]

@@ -142,6 +142,11 @@ class Float8Tensor(Wrapper):
 
     # The methods of a tensor that reach its memory with no operator.
 
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if isinstance(value, torch.Tensor) and value.ndim == 0:
+            value = value[None]  # PyTorch would store a scalar straight into memory
+        super().__setitem__(index, value)
+
     def __repr__(self, *, tensor_contents: Any = None) -> str:
         rule = self._storage.rule
         contents = f"size={tuple(self.shape)}" if is_fake(self._whole_codes) else self._values()
