@@ -1,6 +1,6 @@
-/* The table of operations: which parameters and lists each takes, in what form, and whether it
- * writes them. Validation, the codec, staging and cutting all work from this table, not from the
- * kind. */
+/* The table of operations: which lists each takes, in what form, and whether it writes them.
+ * Validation, the codec, staging and cutting all work from this table, not from the kind.
+ * parameters.h says which parameters and options each takes. */
 #pragma once
 
 #include "core/arena.h"
@@ -65,11 +65,11 @@ typedef struct fp8_expansion fp8_expansion;
 
 typedef struct fp8_op_info {
   const char *name;
+  const char *summary;         /* for docs/operations.md */
   const fp8_operand *operands; /* x comes first in an operation that computes */
   size_t operand_count;
-  fp8_settings takes, needs; /* those that it may have, and those that it must */
-  bool computes;             /* false for operations on the engine's state */
-  bool indivisible;          /* x is one tensor that is never cut, and runs even if it is empty */
+  bool computes;    /* false for operations on the engine's state */
+  bool indivisible; /* x is one tensor that is never cut, and runs even if it is empty */
   bool out_may_be_x;
   void (*narrow)(const fp8d_op *op, fp8_usage *usage); /* which settings this very one ignores */
   fp8d_status (*check)(const fp8d_op *op, fp8d_error *error);  /* what the table cannot say */

@@ -4,21 +4,50 @@
 
 #define DEFAULTED (FP8_SETTING(FORMAT) | FP8_SETTING(DTYPE))
 
-/* A warm-up starts from an lr of 0, and a beta1 of 0 is RMSprop. Neither harms the weights, so a
- * struct that has a zero there is taken at its word. */
-#define OFTEN_ZERO (FP8_SETTING(LR) | FP8_SETTING(BETA1))
+_Static_assert(FP8_KIND_LIMIT <= 8 * sizeof(fp8_kinds), "a kind has no bit in fp8_kinds");
+_Static_assert(FP8_OPTION_COUNT <= 32 && FP8_PARAMETER_COUNT <= 32, "fp8_settings is full");
 
 const fp8_parameter_info fp8_parameter_table[FP8_PARAMETER_COUNT] = {
-#define X(NAME, field, TYPE)                                                                       \
-  {#field, FP8_PARAMETER_IS_##TYPE, offsetof(fp8d_op, field), sizeof((fp8d_op){0}.field)},
+#define X(NAME, field, TYPE, ...)                                                                  \
+  {#field, FP8_PARAMETER_IS_##TYPE, offsetof(fp8d_op, field), sizeof((fp8d_op){0}.field),          \
+   __VA_ARGS__},
     FP8_PARAMETERS(X)
 #undef X
 };
 
-const char *const fp8_option_names[FP8_OPTION_COUNT] = {
-    "pow2",      "no_saturate", "mx_floor",  "accumulate",  "nan_is_inf",     "from_scale",
-    "squares",   "l2_decay",    "keep_step", "most_recent", "keep_transpose", "mx",
-    "no_scales", "reconcile",   "finite",    "keep_inf",    "allow_zero"};
+#define X(NAME, ...) _Static_assert(FP8D_##NAME == 1 << FP8_OPTION_BIT_##NAME, "out of order");
+FP8_OPTIONS(X)
+#undef X
+
+#define X(NAME, name, taken_by) #name,
+const char *const fp8_option_names[FP8_OPTION_COUNT] = {FP8_OPTIONS(X)};
+#undef X
+
+#define X(NAME, name, taken_by) taken_by,
+static const fp8_kinds option_taken_by[FP8_OPTION_COUNT] = {FP8_OPTIONS(X)};
+#undef X
+
+/* Every call asks this. Unrolled, the table's constants fold into a few comparisons. */
+fp8_settings fp8_settings_needed(fp8d_op_kind kind) {
+  fp8_settings needed = 0;
+#pragma GCC unroll 32
+  for (fp8_parameter i = 0; i < FP8_PARAMETER_COUNT; i++)
+    if (fp8_parameter_table[i].needed_by & (fp8_kinds)1 << kind) needed |= FP8_SETTING_AT(i);
+  return needed;
+}
+
+fp8_settings fp8_settings_taken(fp8d_op_kind kind, fp8_settings settings) {
+  fp8_settings taken =
+      settings & FP8D_ALLOW_ZERO && fp8_settings_needed(kind) ? FP8D_ALLOW_ZERO : 0;
+  for (; settings; settings &= settings - 1) {
+    const int bit = __builtin_ctzll(settings);
+    fp8_kinds kinds = bit < FP8_OPTION_COUNT ? option_taken_by[bit] : 0;
+    if (bit >= 32 && bit - 32 < FP8_PARAMETER_COUNT)
+      kinds = fp8_parameter_table[bit - 32].taken_by | fp8_parameter_table[bit - 32].needed_by;
+    taken |= (fp8_settings)(kinds >> kind & 1) << bit;
+  }
+  return taken;
+}
 
 const char *fp8_setting_name(fp8_settings settings) {
   const int bit = __builtin_ctzll(settings);
@@ -27,8 +56,8 @@ const char *fp8_setting_name(fp8_settings settings) {
 }
 
 void fp8_op_copy_scalars(fp8d_op *to, const fp8d_op *from) {
-#define X(NAME, field, TYPE)                                                                       \
-  if (FP8_SCALARS & FP8_SETTING(NAME)) to->field = from->field;
+#define X(NAME, field, ...)                                                                        \
+  if (fp8_parameter_table[FP8_PARAMETER_##NAME].is_scalar) to->field = from->field;
   FP8_PARAMETERS(X)
 #undef X
 }
@@ -36,7 +65,7 @@ void fp8_op_copy_scalars(fp8d_op *to, const fp8d_op *from) {
 static fp8_settings given_settings(const fp8d_op *op) {
   static const fp8d_op none;
   fp8_settings given = op->options;
-#define X(NAME, field, TYPE)                                                                       \
+#define X(NAME, field, ...)                                                                        \
   if (memcmp(&op->field, &none.field, sizeof none.field) != 0) given |= FP8_SETTING(NAME);
   FP8_PARAMETERS(X) /* NOLINT(bugprone-suspicious-memory-comparison) */
 #undef X
@@ -45,9 +74,8 @@ static fp8_settings given_settings(const fp8d_op *op) {
 
 static fp8_usage usage_of(const fp8d_op *op, fp8_settings given) {
   const fp8_op_info *info = fp8_op_info_of(op->kind);
-  const fp8_settings taken = info->takes | info->needs | (info->needs ? FP8D_ALLOW_ZERO : 0);
-  fp8_usage usage = {.given = given, .needed = info->needs};
-  fp8_usage_ignore(&usage, ~taken, NULL);
+  fp8_usage usage = {.given = given, .needed = fp8_settings_needed(op->kind)};
+  if (given) fp8_usage_ignore(&usage, given & ~fp8_settings_taken(op->kind, given), NULL);
   if (!op->recipe) fp8_usage_ignore(&usage, FP8_SETTING(SLOT), "without a recipe");
   if (info->narrow) info->narrow(op, &usage);
   return usage;
@@ -64,10 +92,12 @@ static fp8d_status refuse_ignored(const fp8_usage *usage, fp8d_error *error) {
 fp8d_status fp8_op_check_settings(const fp8d_op *op, fp8d_error *error) {
   const fp8_usage usage = fp8_op_usage(op);
   if (usage.ignored) return refuse_ignored(&usage, error);
-  const fp8_settings missing = usage.needed & ~usage.given & ~OFTEN_ZERO;
-  if (!missing || op->options & FP8D_ALLOW_ZERO) return FP8D_OK;
-  return fp8_fail(error, FP8D_INVALID, "it needs %s (if 0 is meant, add the option allow_zero)",
-                  fp8_setting_name(missing));
+  if (op->options & FP8D_ALLOW_ZERO) return FP8D_OK;
+  for (fp8_settings missing = usage.needed & ~usage.given; missing; missing &= missing - 1)
+    if (!fp8_parameter_table[__builtin_ctzll(missing) - 32].is_often_zero)
+      return fp8_fail(error, FP8D_INVALID, "it needs %s (if 0 is meant, add the option allow_zero)",
+                      fp8_setting_name(missing));
+  return FP8D_OK;
 }
 
 /* Whether the list has tensors, and all are of this dtype. */

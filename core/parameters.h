@@ -8,31 +8,71 @@
 
 #include "fp8d.h"
 
-/* Each parameter's constant, its field in fp8d_op and on the wire, and its type. */
+/* A set of operation kinds. */
+typedef unsigned __int128 fp8_kinds;
+#define FP8_KIND(NAME) ((fp8_kinds)1 << FP8D_OP_##NAME)
+
+/* The kinds that quantize, that make FP8 codes in any way, and that derive scales from an amax. */
+#define FP8_QUANTIZERS (FP8_KIND(QUANTIZE) | FP8_KIND(CONVERT))
+#define FP8_CASTERS (FP8_QUANTIZERS | FP8_KIND(ADAM) | FP8_KIND(CREATE))
+#define FP8_DERIVERS (FP8_CASTERS | FP8_KIND(COMPUTE_SCALE))
+
+/* clang-format off */
+
+/* A row for each parameter: its constant, its field in fp8d_op and on the wire, its type, and then
+ * fields of fp8_parameter_info. */
 #define FP8_PARAMETERS(X)                                                                          \
-  X(TILE, tile, TILE)                                                                              \
-  X(X_TILE, x_tile, TILE)                                                                          \
-  X(FORMAT, format, DTYPE)                                                                         \
-  X(DTYPE, dtype, DTYPE)                                                                           \
-  X(BACKWARD_FORMAT, backward_format, DTYPE)                                                       \
-  X(EPSILON, epsilon, FLOAT)                                                                       \
-  X(MAXIMUM, maximum, FLOAT)                                                                       \
-  X(FACTOR, factor, FLOAT)                                                                         \
-  X(MAX_NORM, max_norm, FLOAT)                                                                     \
-  X(LR, lr, FLOAT)                                                                                 \
-  X(ADAM_EPSILON, adam_epsilon, FLOAT)                                                             \
-  X(WEIGHT_DECAY, weight_decay, FLOAT)                                                             \
-  X(MARGIN, margin, INT32)                                                                         \
-  X(BETA1, beta1, DOUBLE)                                                                          \
-  X(BETA2, beta2, DOUBLE)                                                                          \
-  X(RECIPE, recipe, TEXT)                                                                          \
-  X(SLOT, slot, INT64)                                                                             \
-  X(SLOTS, slots, INT64)                                                                           \
-  X(BACKWARD_SLOTS, backward_slots, INT64)                                                         \
-  X(HISTORY, history, INT64)
+  X(TILE, tile, TILE,                                                                              \
+    .taken_by = FP8_CASTERS | FP8_KIND(DEQUANTIZE) | FP8_KIND(AMAX) | FP8_KIND(RECONCILE))         \
+  X(X_TILE, x_tile, TILE, .taken_by = FP8_KIND(CONVERT))                                           \
+  X(FORMAT, format, DTYPE,                                                                         \
+    .taken_by = FP8_KIND(COMPUTE_SCALE) | FP8_KIND(UPDATE_SCALES) | FP8_KIND(CREATE) |             \
+                FP8_KIND(RECIPE_CREATE))                                                           \
+  X(DTYPE, dtype, DTYPE, .taken_by = FP8_KIND(CREATE))                                             \
+  X(BACKWARD_FORMAT, backward_format, DTYPE, .taken_by = FP8_KIND(RECIPE_CREATE))                  \
+  X(EPSILON, epsilon, FLOAT, .taken_by = FP8_DERIVERS | FP8_KIND(RECIPE_CREATE))                   \
+  X(MAXIMUM, maximum, FLOAT, .taken_by = FP8_KIND(COMPUTE_SCALE))                                  \
+  X(FACTOR, factor, FLOAT, .needed_by = FP8_KIND(SCALE), .is_scalar = true)                        \
+  X(MAX_NORM, max_norm, FLOAT, .needed_by = FP8_KIND(CLIP) | FP8_KIND(ADAM), .is_scalar = true)    \
+  X(LR, lr, FLOAT, .needed_by = FP8_KIND(ADAM), .is_scalar = true, .is_often_zero = true)          \
+  X(ADAM_EPSILON, adam_epsilon, FLOAT, .needed_by = FP8_KIND(ADAM), .is_scalar = true)             \
+  X(WEIGHT_DECAY, weight_decay, FLOAT, .taken_by = FP8_KIND(ADAM), .is_scalar = true)              \
+  X(MARGIN, margin, INT32, .taken_by = FP8_KIND(UPDATE_SCALES) | FP8_KIND(RECIPE_CREATE))          \
+  X(BETA1, beta1, DOUBLE, .needed_by = FP8_KIND(ADAM), .is_scalar = true, .is_often_zero = true)   \
+  X(BETA2, beta2, DOUBLE, .needed_by = FP8_KIND(ADAM), .is_scalar = true)                          \
+  X(RECIPE, recipe, TEXT,                                                                          \
+    .taken_by = FP8_CASTERS | FP8_KIND(DESCRIBE) | FP8_KIND(RECIPE_CREATE) |                       \
+                FP8_KIND(RECIPE_UPDATE) | FP8_KIND(RECIPE_RESET) | FP8_KIND(RECIPE_FREE))          \
+  X(SLOT, slot, INT64, .taken_by = FP8_CASTERS)                                                    \
+  X(SLOTS, slots, INT64, .taken_by = FP8_KIND(RECIPE_CREATE))                                      \
+  X(BACKWARD_SLOTS, backward_slots, INT64, .taken_by = FP8_KIND(RECIPE_CREATE))                    \
+  X(HISTORY, history, INT64, .taken_by = FP8_KIND(RECIPE_CREATE))
+
+/* A row for each option, in the order of their bits: its constant in enum fp8d_option, its name,
+ * and the kinds that take it. */
+#define FP8_OPTIONS(X)                                                                             \
+  X(POW2, pow2, FP8_DERIVERS | FP8_KIND(RECIPE_CREATE))                                            \
+  X(NO_SATURATE, no_saturate, FP8_CASTERS)                                                         \
+  X(MX_FLOOR, mx_floor, FP8_DERIVERS)                                                              \
+  X(ACCUMULATE, accumulate, FP8_QUANTIZERS | FP8_KIND(AMAX))                                       \
+  X(NAN_IS_INF, nan_is_inf, FP8_KIND(AMAX))                                                        \
+  X(FROM_SCALE, from_scale, FP8_KIND(COMPUTE_SCALE))                                               \
+  X(SQUARES, squares, FP8_KIND(SUM))                                                               \
+  X(L2_DECAY, l2_decay, FP8_KIND(ADAM))                                                            \
+  X(KEEP_STEP, keep_step, FP8_KIND(ADAM))                                                          \
+  X(MOST_RECENT, most_recent, FP8_KIND(UPDATE_SCALES) | FP8_KIND(RECIPE_CREATE))                   \
+  X(KEEP_TRANSPOSE, keep_transpose, FP8_KIND(CREATE) | FP8_KIND(SET_LAYOUT))                       \
+  X(MX, mx, FP8_KIND(CREATE))                                                                      \
+  X(NO_SCALES, no_scales, FP8_KIND(CREATE))                                                        \
+  X(RECONCILE, reconcile, FP8_KIND(ADAM))                                                          \
+  X(FINITE, finite, FP8_KIND(AMAX) | FP8_KIND(ADAM))                                               \
+  X(KEEP_INF, keep_inf, FP8_QUANTIZERS)                                                            \
+  X(ALLOW_ZERO, allow_zero, 0) /* every kind that needs a parameter takes it */
+
+/* clang-format on */
 
 typedef enum fp8_parameter {
-#define FP8_X(NAME, field, TYPE) FP8_PARAMETER_##NAME,
+#define FP8_X(NAME, ...) FP8_PARAMETER_##NAME,
   FP8_PARAMETERS(FP8_X)
 #undef FP8_X
       FP8_PARAMETER_COUNT
@@ -52,12 +92,24 @@ typedef struct fp8_parameter_info {
   const char *name;
   fp8_parameter_type type;
   uint16_t offset, size; /* in fp8d_op */
+  /* A FLOAT or DOUBLE that does not shape a plan, and so may change from run to run. */
+  bool is_scalar;
+  /* A needed one whose 0 is common and harmless, and so is taken at its word: a warm-up starts from
+   * an lr of 0, and a beta1 of 0 is RMSprop. */
+  bool is_often_zero;
+  fp8_kinds taken_by, needed_by; /* those that may have it, and those that must */
 } fp8_parameter_info;
 
 extern const fp8_parameter_info fp8_parameter_table[FP8_PARAMETER_COUNT];
 
+enum {
+#define FP8_X(NAME, ...) FP8_OPTION_BIT_##NAME,
+  FP8_OPTIONS(FP8_X)
+#undef FP8_X
+      FP8_OPTION_COUNT
+};
+
 /* By bit of enum fp8d_option. */
-#define FP8_OPTION_COUNT 17
 extern const char *const fp8_option_names[FP8_OPTION_COUNT];
 
 /* A set of options and parameters. The options are its low bits, as in fp8d_op. */
@@ -65,10 +117,11 @@ typedef uint64_t fp8_settings;
 #define FP8_SETTING_AT(parameter) ((fp8_settings)1 << (32 + (parameter)))
 #define FP8_SETTING(NAME) FP8_SETTING_AT(FP8_PARAMETER_##NAME)
 
-/* The scalars: parameters that do not shape a plan, and so may change from run to run. */
-#define FP8_SCALARS                                                                                \
-  (FP8_SETTING(FACTOR) | FP8_SETTING(MAX_NORM) | FP8_SETTING(LR) | FP8_SETTING(ADAM_EPSILON) |     \
-   FP8_SETTING(WEIGHT_DECAY) | FP8_SETTING(BETA1) | FP8_SETTING(BETA2))
+/* The parameters that an operation of this kind must have, unless its other fields undo them. */
+fp8_settings fp8_settings_needed(fp8d_op_kind kind);
+
+/* Those of `settings` that an operation of this kind may have, or must. */
+fp8_settings fp8_settings_taken(fp8d_op_kind kind, fp8_settings settings);
 
 void fp8_op_copy_scalars(fp8d_op *to, const fp8d_op *from);
 

@@ -149,7 +149,7 @@ fp8d_status fp8_op_set_scalars(fp8d_op *op, const fp8d_op *from, fp8d_error *err
   fp8d_op changed = *op;
   fp8_op_copy_scalars(&changed, from);
   /* Whoever changes a scalar has not left it out. */
-  if (fp8_op_info_of(op->kind)->needs) changed.options |= FP8D_ALLOW_ZERO;
+  if (fp8_settings_needed(op->kind)) changed.options |= FP8D_ALLOW_ZERO;
   FP8_TRY(fp8_op_check_settings(&changed, error));
   FP8_TRY(fp8_check_scalars(&changed, error));
   *op = changed;

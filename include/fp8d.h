@@ -2,12 +2,16 @@
  *
  * Describe tensors, put them in operations, and run an array of operations as one batch:
  *
- *   fp8d_tensor x = {.dtype = FP8D_BF16, .rank = 2, .shape = {rows, cols}, .data = weights};
- *   fp8d_tensor q = {.dtype = FP8D_E4M3FN, .rank = 2, .shape = {rows, cols}, .data = codes};
- *   fp8d_tensor s = {.dtype = FP8D_F32, .rank = 2, .shape = {rows, 1}, .data = scales};
- *   fp8d_op op = FP8D_OP(FP8D_OP_QUANTIZE, .x = {&x, 1}, .out = {&q, 1}, .scale_inv = {&s, 1},
- *                        .tile = FP8D_TILE_ROW);
- *   if (fp8d_run(client, &op, 1, NULL, &error) != FP8D_OK) puts(error.message);
+ *   static fp8d_status quantize_rows(fp8d_client *client, float *weights, uint8_t *codes,
+ *                                    float *scales, int rows, int cols, fp8d_error *error) {
+ *     const fp8d_tensor x = fp8d_tensor_matrix(FP8D_F32, weights, rows, cols);
+ *     const fp8d_tensor q = fp8d_tensor_matrix(FP8D_E4M3FN, codes, rows, cols);
+ *     const fp8d_tensor s = fp8d_tensor_matrix(FP8D_F32, scales, rows, 1);
+ *     const fp8d_tile tile = FP8D_TILE_ROW;
+ *     const fp8d_op op =
+ *         fp8d_op_quantize(fp8d_list_of(&x, 1), fp8d_list_of(&q, 1), fp8d_list_of(&s, 1), tile);
+ *     return fp8d_run(client, &op, 1, NULL, error);
+ *   }
  *
  * Every function is safe from several threads, and none prints, exits or aborts. `error` may be
  * NULL, and is written only on failure. The caller owns what it passes in unless a function says
@@ -347,7 +351,10 @@ typedef struct fp8d_op {
   fp8d_list weight;
 } fp8d_op;
 
+/* Any operation, by its fields: FP8D_OP(FP8D_OP_ZERO, .x = {tensors, count}). */
 #define FP8D_OP(...) ((fp8d_op){.size = sizeof(fp8d_op), .kind = __VA_ARGS__})
+
+#include "fp8d_constructors.h"
 
 /* ---- Clients --------------------------------------------------------------------------------- */
 

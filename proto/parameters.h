@@ -7,7 +7,7 @@
 #define PROTO_WIRE_FIELDS()                                                                        \
   MOVE(kind, kind) MOVE(options, options) FP8_PARAMETERS(PROTO_WIRE_PARAMETER)
 
-#define PROTO_WIRE_PARAMETER(NAME, field, TYPE) PROTO_WIRE_##TYPE(field)
+#define PROTO_WIRE_PARAMETER(NAME, field, TYPE, ...) PROTO_WIRE_##TYPE(field)
 #define PROTO_WIRE_TILE(field) MOVE(field.rows, field##_rows) MOVE(field.cols, field##_cols)
 #define PROTO_WIRE_TEXT(field)
 #define PROTO_WIRE_DTYPE(field) MOVE(field, field)

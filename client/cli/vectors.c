@@ -71,12 +71,26 @@ static void describe_parameters(json_t *to, const fp8d_op *op) {
        each < fp8_parameter_table + FP8_PARAMETER_COUNT; each++) {
     const void *field = (const char *)op + each->offset;
     double value = 0;
-    if (each->type == FP8_PARAMETER_IS_FLOAT) value = *(const float *)field;
-    if (each->type == FP8_PARAMETER_IS_DOUBLE) value = *(const double *)field;
-    if (each->type == FP8_PARAMETER_IS_INT32) value = *(const int32_t *)field;
+    switch (each->type) {
+    case FP8_PARAMETER_IS_FLOAT: value = *(const float *)field; break;
+    case FP8_PARAMETER_IS_DOUBLE: value = *(const double *)field; break;
+    case FP8_PARAMETER_IS_INT32: value = *(const int32_t *)field; break;
+    case FP8_PARAMETER_IS_INT64: value = (double)*(const int64_t *)field; break;
+    case FP8_PARAMETER_IS_TILE: {
+      const fp8d_tile *tile = field;
+      json_object_set_new(to, each->name,
+                          json_pack("[II]", (json_int_t)tile->rows, (json_int_t)tile->cols));
+      break;
+    }
+    case FP8_PARAMETER_IS_DTYPE: {
+      const fp8d_dtype *dtype = field;
+      if (*dtype) json_object_set_new(to, each->name, json_string(fp8d_dtype_name(*dtype)));
+      break;
+    }
+    case FP8_PARAMETER_IS_TEXT: break; /* it names resident state, which vectors do not use */
+    }
     if (value != 0) json_object_set_new(to, each->name, json_real(value));
   }
-  if (op->format) json_object_set_new(to, "format", json_string(fp8d_dtype_name(op->format)));
   json_t *options = json_array();
   for (int bit = 0; op->options >> bit; bit++)
     if (op->options >> bit & 1) json_array_append_new(options, json_string(fp8_option_names[bit]));
@@ -85,9 +99,7 @@ static void describe_parameters(json_t *to, const fp8d_op *op) {
 
 static json_t *describe_op(stored *buffers, const fp8d_op *op, int number) {
   const fp8_op_info *info = fp8_op_info_of(op->kind);
-  json_t *to = json_pack("{ss s[II] s[II]}", "kind", info->name, "tile", (json_int_t)op->tile.rows,
-                         (json_int_t)op->tile.cols, "x_tile", (json_int_t)op->x_tile.rows,
-                         (json_int_t)op->x_tile.cols);
+  json_t *to = json_pack("{ss}", "kind", info->name);
   describe_parameters(to, op);
   for (size_t i = 0; i < info->operand_count; i++) {
     const fp8_operand *operand = &info->operands[i];

@@ -74,7 +74,7 @@ fp8d_status fp8d_plan_create(fp8d_client *client, const fp8d_op *ops, size_t cou
 static fp8d_status set_scalar(fp8d_op *op, const char *name, double value, fp8d_error *error) {
   for (fp8_parameter i = 0; name && i < FP8_PARAMETER_COUNT; i++) {
     const fp8_parameter_info *parameter = &fp8_parameter_table[i];
-    if (!(FP8_SCALARS & FP8_SETTING_AT(i)) || strcmp(name, parameter->name) != 0) continue;
+    if (!parameter->is_scalar || strcmp(name, parameter->name) != 0) continue;
     fp8d_op changed = *op;
     void *field = (char *)&changed + parameter->offset;
     if (parameter->type == FP8_PARAMETER_IS_FLOAT)

@@ -75,9 +75,9 @@ START_TEST(every_kind_refuses_every_setting_outside_its_row) {
     const fp8_op_info *info = fp8_op_info_of(kind);
     for (int bit = 0; info && bit < 32 + FP8_PARAMETER_COUNT; bit++) {
       const fp8_settings setting = (fp8_settings)1 << bit;
-      if (setting & (info->takes | info->needs | FP8D_ALLOW_ZERO)) continue;
-      fp8d_op op =
-          FP8D_OP(kind, .options = (uint32_t)setting | (info->needs ? FP8D_ALLOW_ZERO : 0));
+      if (setting == FP8D_ALLOW_ZERO || fp8_settings_taken(kind, setting)) continue;
+      fp8d_op op = FP8D_OP(kind, .options = (uint32_t)setting |
+                                            (fp8_settings_needed(kind) ? FP8D_ALLOW_ZERO : 0));
       if (setting == FP8_SETTING(RECIPE))
         op.recipe = "r";
       else if (bit >= 32)

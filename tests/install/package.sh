@@ -13,7 +13,7 @@ unset FP8D_SERVER
 
 check_files() {
   local file
-  for file in include/fp8d.h share/fp8d/proto/fp8d.proto share/man/man1/{fp8,fp8d}.1 \
+  for file in include/fp8d{,_constructors}.h share/fp8d/proto/fp8d.proto share/man/man1/{fp8,fp8d}.1 \
     share/bash-completion/completions/fp8; do
     test -s "$1/$file"
   done

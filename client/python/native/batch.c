@@ -151,12 +151,12 @@ static bool read_named(python_batch *batch, fp8d_op *op, PyObject *name, PyObjec
 
 /* Unlike a C struct, keywords tell a parameter that is 0 from one that was left out. */
 static bool settle_needs(fp8d_op *op, fp8_settings named) {
-  const fp8_op_info *info = fp8_op_info_of(op->kind);
-  if (!info->needs) return true;
+  if (!fp8_settings_needed(op->kind)) return true;
   const fp8_usage usage = fp8_op_usage(op);
   if (usage.needed & ~named && !usage.ignored) {
     fp8d_error error;
-    fp8_error_set(&error, FP8D_INVALID, "the operation %s needs %s", info->name,
+    fp8_error_set(&error, FP8D_INVALID, "the operation %s needs %s",
+                  fp8_op_info_of(op->kind)->name,
                   fp8_setting_name(usage.needed & ~named));
     python_raise(&error);
     return false;
