@@ -11,6 +11,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS native/*.c)
 add_library(fp8d_python MODULE ${sources})
 fp8d_export_headers(fp8d_python PRIVATE)
+target_include_directories(fp8d_python SYSTEM PRIVATE ${PROJECT_SOURCE_DIR}/third_party/dlpack)
 target_compile_definitions(fp8d_python PRIVATE Py_LIMITED_API=0x030B0000)
 target_compile_options(fp8d_python PRIVATE -fno-plt) # a small call makes dozens of library calls
 target_link_libraries(fp8d_python PRIVATE Python::Module fp8d_shared fp8_core)

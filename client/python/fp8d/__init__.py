@@ -11,6 +11,7 @@ from ._default import default_client, set_default_client
 from ._errors import DeadlineError, Error, InvalidError, NotFoundError, UnavailableError
 from ._library import native as _native
 from ._operands import Quantized, Resident, Shard, Temp, op, scale_shape
+from ._plan import Plan
 
 if TYPE_CHECKING:
     from . import optim as optim
@@ -24,6 +25,7 @@ __all__ = [
     "Error",
     "InvalidError",
     "NotFoundError",
+    "Plan",
     "Quantized",
     "Resident",
     "Shard",

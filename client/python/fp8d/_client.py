@@ -12,6 +12,7 @@ from ._library import native
 from ._memory import allocate, as_scalar, new_like, shape_of
 from ._operands import (
     Array,
+    Op,
     Quantized,
     Resident,
     Scaling,
@@ -22,6 +23,7 @@ from ._operands import (
     scale_shape,
     swapped,
 )
+from ._plan import Plan
 from ._staging import Staging, check_has_memory, current_stream, is_torch
 from ._state import StateCalls, milliseconds
 
@@ -57,6 +59,10 @@ class Client(StateCalls):
 
     def __reduce__(self) -> Any:
         raise TypeError("an fp8d client cannot be copied or pickled: connect again instead")
+
+    def plan(self, ops: Op | Iterable[Op]) -> Plan:
+        """Checks and compiles a batch once, to run it often. It refuses what `run` would."""
+        return Plan(self._link, ops, self._timeout_ms)
 
     def empty(self, shape: int | Sequence[int], dtype: DType = None, device: Any = "cpu") -> Array:
         """An array of zeros that a local daemon uses with no copy.

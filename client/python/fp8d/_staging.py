@@ -44,7 +44,8 @@ def use_torch() -> bool:
     torch = sys.modules["torch"]
     exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
     bump = torch._C._increment_version  # the public function costs as much as a small call
-    questions = (torch.Tensor.is_neg, torch.Tensor.storage_offset)
+    storage_address = getattr(torch._C, "_storage_address", None)  # only a hint for prefetching
+    questions = (torch.Tensor.is_neg, torch.Tensor.storage_offset, storage_address)
     return bool(native.use_torch(torch.Tensor, torch.nn.Parameter, bump, *questions, exchange))
 
 
@@ -102,10 +103,11 @@ def _describe_held(operand: Resident | Temp) -> Descriptor:
 
 
 class Staging:
-    """The contiguous copies of one call. Operands that view the same elements share one."""
+    """The contiguous copies of one call or plan. Operands that view the same elements share one."""
 
     def __init__(self) -> None:
         self._copies: dict[tuple[Any, ...], Array] = {}
+        self._sources: list[tuple[Array, Array]] = []  # each copy, and what it is a copy of
         self._outputs: dict[tuple[Any, ...], Array] = {}
         self._written: list[Array] = []
         self._originals: dict[int, View] = {}  # by the address of the copy
@@ -151,6 +153,7 @@ class Staging:
         if key not in self._copies:
             in_order = sys.modules["torch"].contiguous_format
             copy = self._copies[key] = tensor.clone(memory_format=in_order)
+            self._sources.append((copy, tensor))
             if tensor.numel() and not tensor._is_zerotensor():
                 item = tensor.element_size()
                 steps = [stride * item for stride in strides]
@@ -171,6 +174,7 @@ class Staging:
             if array.size and copy is not array:
                 view = View.of(array.ctypes.data, array.shape, array.strides, array.itemsize)
                 self._originals[copy.ctypes.data] = view
+                self._sources.append((copy, array))
         if writes and self._copies[key] is not array:
             self._add_output(key, array, _may_overlap(array.shape, array.strides, array.itemsize))
         return Descriptor(number, HOST, self._copies[key].ctypes.data, array.shape)
@@ -196,9 +200,18 @@ class Staging:
         ]
         check_writes_are_seen(uses)
 
+    def refresh(self) -> None:
+        """Gives the copies their originals' values again, before a plan's run."""
+        for copy, original in self._sources:
+            if is_torch(copy):
+                with sys.modules["torch"].inference_mode():  # in which the copy may have been made
+                    copy.copy_(original)
+            else:
+                copy[...] = original
+
     def publish(self) -> None:
         """Makes the results visible, after the call."""
         for key, output in self._outputs.items():
             output[...] = self._copies[key]
-        for tensor in self._written:
-            sys.modules["torch"].autograd.graph.increment_version(tensor)
+        if self._written:
+            sys.modules["torch"].autograd.graph.increment_version(self._written)

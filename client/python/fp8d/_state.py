@@ -20,6 +20,10 @@ def milliseconds(seconds: float | None) -> int:
     return math.ceil(seconds * 1000)
 
 
+def parse_report(result: str | float | None) -> Any:
+    return json.loads(result) if isinstance(result, str) else result
+
+
 class StateCalls:
     """The base of `Client`."""
 
@@ -34,7 +38,7 @@ class StateCalls:
         The type `float` as an operand is one f32, whose value is returned instead.
         """
         report = self._link.run(self._timeout_ms if timeout is None else milliseconds(timeout), ops)
-        return json.loads(report) if isinstance(report, str) else report
+        return parse_report(report)
 
     def create(
         self,

@@ -66,19 +66,6 @@ static inline long look_up(index_of_names *names, PyObject *name) {
   return found;
 }
 
-bool python_batch_keep(python_batch *batch, PyObject *object) {
-  if (!object) return false;
-  python_kept *node = fp8_arena_alloc(&batch->arena, 1, sizeof *node);
-  if (!node) {
-    Py_DECREF(object);
-    PyErr_NoMemory();
-    return false;
-  }
-  *node = (python_kept){object, batch->kept};
-  batch->kept = node;
-  return true;
-}
-
 /* A list or tuple as a tuple that the batch keeps, which no other thread can change. */
 static PyObject *freeze(python_batch *batch, PyObject *sequence) {
   PyObject *tuple = PySequence_Tuple(sequence);
@@ -155,8 +142,7 @@ static bool settle_needs(fp8d_op *op, fp8_settings named) {
   const fp8_usage usage = fp8_op_usage(op);
   if (usage.needed & ~named && !usage.ignored) {
     fp8d_error error;
-    fp8_error_set(&error, FP8D_INVALID, "the operation %s needs %s",
-                  fp8_op_info_of(op->kind)->name,
+    fp8_error_set(&error, FP8D_INVALID, "the operation %s needs %s", fp8_op_info_of(op->kind)->name,
                   fp8_setting_name(usage.needed & ~named));
     python_raise(&error);
     return false;
@@ -217,9 +203,17 @@ bool python_batch_read_keywords(python_batch *batch, PyObject *names, PyObject *
   return settle_needs(batch->ops, named);
 }
 
+int python_batch_traverse(const python_batch *batch, visitproc visit, void *arg) {
+  for (const python_kept *node = batch->kept; node; node = node->next) Py_VISIT(node->object);
+  Py_VISIT(batch->staging);
+  Py_VISIT(batch->written_tuple);
+  return 0;
+}
+
 void python_batch_free(python_batch *batch) {
   for (python_kept *node = batch->kept; node; node = node->next) Py_DECREF(node->object);
   Py_XDECREF(batch->staging);
+  Py_XDECREF(batch->written_tuple);
   fp8_arena_reset(&batch->arena);
   fp8_arena_free(&spare_arena);
   spare_arena = batch->arena;
