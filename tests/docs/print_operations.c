@@ -14,6 +14,7 @@ static const char INTRODUCTION[] =
     "An operation refuses a parameter or option that is not listed for it, or that its other\n"
     "fields leave without effect. A needed parameter may be left out only where it has no effect.\n"
     "A plan can change the parameters marked \\* between its runs.\n\n"
+    "A needed list may be left out only where the description says so.\n"
     "The list `flag` becomes 1 on Inf or NaN, and the caller zeroes it. An operation does nothing\n"
     "if its `skip` is not 0. Outputs must not overlap the operation's other operands, except as\n"
     "noted. The dtype `none` is an entry that is left out: None, or a zeroed descriptor.\n";
