@@ -41,24 +41,6 @@ const fp8_dtype_info *fp8_dtype_by_npy(const char *descr) {
   return NULL;
 }
 
-const fp8_dtype_info *fp8_dtype_by_numpy(const char *name) {
-  for (const fp8_dtype_info *row = fp8_dtypes; row->dtype; row++)
-    if (same_name(row->numpy, name)) return row;
-  return NULL;
-}
-
-const fp8_dtype_info *fp8_dtype_by_c10(int scalar_type) {
-  for (const fp8_dtype_info *row = fp8_dtypes; row->dtype; row++)
-    if (row->c10 == scalar_type) return row;
-  return NULL;
-}
-
-const fp8_dtype_info *fp8_dtype_by_dlpack(int code, int bits) {
-  for (const fp8_dtype_info *row = fp8_dtypes; row->dtype; row++)
-    if (row->dlpack == code && row->bits == bits) return row;
-  return NULL;
-}
-
 const char *fp8d_dtype_name(fp8d_dtype dtype) {
   const fp8_dtype_info *row = fp8_dtype_info_of(dtype);
   return row ? row->name : "unknown";

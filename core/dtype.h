@@ -15,25 +15,25 @@ typedef enum fp8_dtype_class {
  * class are the fields of fp8_dtype_info from `bits` on. Help texts list dtypes in this order. */
 /* clang-format off */
 #define FP8_DTYPE_TABLE(X)                                                                         \
-  /*          class  bits safetensors   .npy  NumPy, PyTorch     c10 DLPack */                     \
-  X(F32,      FLOAT, 32, "F32",         "f4", "float32",          6,  2)                           \
-  X(F16,      FLOAT, 16, "F16",         "f2", "float16",          5,  2)                           \
-  X(BF16,     FLOAT, 16, "BF16",        "V2", "bfloat16",        15,  4)                           \
-  X(F64,      OTHER, 64, "F64",         "f8", "float64",          7,  2)                           \
-  X(U8,       OTHER,  8, "U8",          "u1", "uint8",            0,  1)                           \
-  X(I8,       OTHER,  8, "I8",          "i1", "int8",             1,  0)                           \
-  X(U16,      OTHER, 16, "U16",         "u2", "uint16",          27,  1)                           \
-  X(I16,      OTHER, 16, "I16",         "i2", "int16",            2,  0)                           \
-  X(U32,      OTHER, 32, "U32",         "u4", "uint32",          28,  1)                           \
-  X(I32,      OTHER, 32, "I32",         "i4", "int32",            3,  0)                           \
-  X(U64,      OTHER, 64, "U64",         "u8", "uint64",          29,  1)                           \
-  X(I64,      OTHER, 64, "I64",         "i8", "int64",            4,  0)                           \
-  X(BOOL,     OTHER,  8, "BOOL",        "b1", "bool",            11,  6)                           \
-  X(E8M0,     OTHER,  8, "F8_E8M0",     NULL, "float8_e8m0fnu",  44, 14)                           \
-  X(E4M3FN,   FP8,    8, "F8_E4M3",     NULL, "float8_e4m3fn",   24, 10)                           \
-  X(E5M2,     FP8,    8, "F8_E5M2",     "f1", "float8_e5m2",     23, 12)                           \
-  X(E4M3FNUZ, FP8,    8, "F8_E4M3FNUZ", NULL, "float8_e4m3fnuz", 26, 11)                           \
-  X(E5M2FNUZ, FP8,    8, "F8_E5M2FNUZ", NULL, "float8_e5m2fnuz", 25, 13)
+  /*          class  bits safetensors   .npy  NumPy, PyTorch     DLPack */                         \
+  X(F32,      FLOAT, 32, "F32",         "f4", "float32",              2)                           \
+  X(F16,      FLOAT, 16, "F16",         "f2", "float16",              2)                           \
+  X(BF16,     FLOAT, 16, "BF16",        "V2", "bfloat16",             4)                           \
+  X(F64,      OTHER, 64, "F64",         "f8", "float64",              2)                           \
+  X(U8,       OTHER,  8, "U8",          "u1", "uint8",                1)                           \
+  X(I8,       OTHER,  8, "I8",          "i1", "int8",                 0)                           \
+  X(U16,      OTHER, 16, "U16",         "u2", "uint16",               1)                           \
+  X(I16,      OTHER, 16, "I16",         "i2", "int16",                0)                           \
+  X(U32,      OTHER, 32, "U32",         "u4", "uint32",               1)                           \
+  X(I32,      OTHER, 32, "I32",         "i4", "int32",                0)                           \
+  X(U64,      OTHER, 64, "U64",         "u8", "uint64",               1)                           \
+  X(I64,      OTHER, 64, "I64",         "i8", "int64",                0)                           \
+  X(BOOL,     OTHER,  8, "BOOL",        "b1", "bool",                 6)                           \
+  X(E8M0,     OTHER,  8, "F8_E8M0",     NULL, "float8_e8m0fnu",      14)                           \
+  X(E4M3FN,   FP8,    8, "F8_E4M3",     NULL, "float8_e4m3fn",       10)                           \
+  X(E5M2,     FP8,    8, "F8_E5M2",     "f1", "float8_e5m2",         12)                           \
+  X(E4M3FNUZ, FP8,    8, "F8_E4M3FNUZ", NULL, "float8_e4m3fnuz",     11)                           \
+  X(E5M2FNUZ, FP8,    8, "F8_E5M2FNUZ", NULL, "float8_e5m2fnuz",     13)
 /* clang-format on */
 
 typedef struct fp8_dtype_info {
@@ -46,7 +46,6 @@ typedef struct fp8_dtype_info {
    * floats: V2 and f1 are what ml_dtypes writes for bf16 and e5m2. */
   const char *npy;
   const char *numpy; /* in NumPy with ml_dtypes, and after "torch."; NULL for FP8_CLASS_FILE */
-  int c10;           /* c10::ScalarType */
   int dlpack;        /* DLDataTypeCode, which names a dtype together with `bits` */
 } fp8_dtype_info;
 
@@ -58,9 +57,6 @@ extern const fp8_dtype_info fp8_dtypes[];
 const fp8_dtype_info *fp8_dtype_info_of(fp8d_dtype dtype);
 const fp8_dtype_info *fp8_dtype_by_safetensors(const char *name);
 const fp8_dtype_info *fp8_dtype_by_npy(const char *descr);
-const fp8_dtype_info *fp8_dtype_by_numpy(const char *name);
-const fp8_dtype_info *fp8_dtype_by_c10(int scalar_type);
-const fp8_dtype_info *fp8_dtype_by_dlpack(int code, int bits);
 
 /* The dtypes of a class as a constant, with bit d set for dtype d. */
 #define FP8_BIT_IF(NAME, holds) | (uint64_t)(holds) << FP8D_##NAME

@@ -44,8 +44,8 @@ static size_t count_tensors(const fp8d_op *ops, size_t count) {
   return tensors;
 }
 
-static size_t collect_uses(const fp8d_op *op, size_t index, const proto_locator *locator,
-                           use *uses) {
+static size_t collect_uses(const fp8d_op *op, size_t index, const proto_locator *locator, use *uses,
+                           bool *writes_shared) {
   const fp8_op_info *info = fp8_op_info_of(op->kind);
   size_t count = 0;
   for (size_t i = 0; i < info->operand_count; i++) {
@@ -55,11 +55,16 @@ static size_t collect_uses(const fp8d_op *op, size_t index, const proto_locator 
     const uint32_t order = 2 * (uint32_t)index + (access == FP8_WRITE);
     for (const fp8d_tensor *tensor = list->tensors; tensor < list->tensors + list->count;
          tensor++) {
+      const bool writes = access & FP8_WRITE;
+      if (tensor->place == FP8D_DEVICE) *writes_shared |= writes;
       if (tensor->place != FP8D_HOST || fp8_tensor_is_none(tensor)) continue;
       const int64_t bytes = fp8_tensor_bytes(tensor);
       uint64_t offset;
-      if (!bytes || (locator && locator->find(locator->context, tensor, &offset))) continue;
-      uses[count++] = (use){tensor->data, (char *)tensor->data + bytes, order, access & FP8_WRITE};
+      if (!bytes) continue;
+      if (locator && locator->find(locator->context, tensor, &offset))
+        *writes_shared |= writes;
+      else
+        uses[count++] = (use){tensor->data, (char *)tensor->data + bytes, order, writes};
     }
   }
   return count;
@@ -122,7 +127,8 @@ fp8d_status proto_layout_batch(const fp8d_op *ops, size_t count, const proto_loc
   use *uses = fp8_arena_alloc(arena, count_tensors(ops, count), sizeof *uses);
   if (!uses) return fp8_fail_memory(error);
   size_t used = 0;
-  for (size_t i = 0; i < count; i++) used += collect_uses(&ops[i], i, locator, uses + used);
+  for (size_t i = 0; i < count; i++)
+    used += collect_uses(&ops[i], i, locator, uses + used, &layout->writes_shared);
   if (!used) return FP8D_OK;
   qsort(uses, used, sizeof *uses, compare_starts);
 

@@ -23,6 +23,7 @@ typedef struct proto_layout {
   proto_extents blocks;  /* the merged address ranges of the tensors */
   proto_extents inputs;  /* what is read before it is written */
   proto_extents outputs; /* what is written */
+  bool writes_shared;    /* the other side writes a tensor where it lies, with no copy */
 } proto_layout;
 
 /* Finds host or device tensors that the other side can already reach. */

@@ -20,9 +20,6 @@ START_TEST(every_name_leads_back_to_its_row) {
     if (row->npy) ck_assert_ptr_eq(fp8_dtype_by_npy(row->npy), row);
     if (row->dtype_class == FP8_CLASS_FILE) continue;
     ck_assert_ptr_eq(fp8_dtype_info_of(row->dtype), row);
-    ck_assert_ptr_eq(fp8_dtype_by_numpy(row->numpy), row);
-    ck_assert_ptr_eq(fp8_dtype_by_c10(row->c10), row);
-    ck_assert_ptr_eq(fp8_dtype_by_dlpack(row->dlpack, row->bits), row);
     ck_assert_int_eq(fp8_is_float(row->dtype), row->dtype_class == FP8_CLASS_FLOAT);
     ck_assert_int_eq(fp8_is_fp8(row->dtype), row->dtype_class == FP8_CLASS_FP8);
   }
@@ -37,7 +34,6 @@ START_TEST(what_is_no_dtype_has_no_row) {
     ck_assert(!fp8_is_float(dtype) && !fp8_is_fp8(dtype));
   }
   ck_assert_int_eq(fp8d_dtype_from_name("F4"), FP8D_DTYPE_UNSET);
-  ck_assert(!fp8_dtype_by_dlpack(0, 4) && !fp8_dtype_by_c10(9) && !fp8_dtype_by_numpy(NULL));
 }
 END_TEST
 

@@ -1,7 +1,5 @@
 #include "client/lib/grpc/exchange.h"
 
-/* How long a call that is to stop waits for the daemon to say what became of it. */
-#define GRACE_NS ((int64_t)500 * 1000 * 1000)
 enum { FRAMING_BYTES = 16 };
 
 typedef struct flight {
@@ -99,7 +97,7 @@ static fp8d_status take_response(client_exchange *exchange, client_batch *batch,
 /* A refusal can overtake its batch's last chunk, which still lies in the caller's memory. Returns
  * false if gRPC does not let go of that in time. */
 static bool recall_loans(client_stream *stream) {
-  const int64_t give_up_ns = fp8_now_ns() + GRACE_NS;
+  const int64_t give_up_ns = fp8_now_ns() + CLIENT_GRACE_NS;
   while (atomic_load(&stream->loans) && fp8_now_ns() < give_up_ns) client_stream_wait(stream, 1);
   return atomic_load(&stream->loans) == 0;
 }
@@ -135,7 +133,7 @@ static void give_up_if_due(client_exchange *exchange) {
   const flight *own = batch->state;
   /* Half of an update in place would be worse than a late one. */
   if (!batch->stop || !batch->call || (own->has_result && batch->updates_in_place)) return;
-  if (window->answered < window->sent && fp8_now_ns() < batch->stopped_ns + GRACE_NS) return;
+  if (window->answered < window->sent && fp8_now_ns() < batch->stopped_ns + CLIENT_GRACE_NS) return;
   fp8d_error cause;
   fp8_fail_stopped(&cause, batch->stop);
   cause.outcome = FP8D_OUTCOME_UNKNOWN;

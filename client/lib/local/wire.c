@@ -98,14 +98,36 @@ fp8d_status client_local_wire_prepare(client_local_wire *wire, client_batch *bat
   return FP8D_OK;
 }
 
-/* While a batch is unanswered the daemon may write the caller's memory. It closes its end only once
- * it has let go of that, so a link with such a batch waits for it. */
-static void fail_link(client_local_wire *wire, fp8d_error cause) {
-  if (wire->window->answered < wire->window->sent) client_local_link_await_close(wire->link);
+static void abandon_link(client_local_wire *wire, fp8d_error cause) {
   client_local_link_close(wire->link);
   client_local_wire_reset(wire);
   cause.outcome = FP8D_OUTCOME_UNKNOWN;
   client_window_fail(wire->window, &cause);
+}
+
+/* While a batch is unanswered the daemon may write the caller's memory. It closes its end only once
+ * it has let go of that, so a link with such a batch waits for it. */
+static void fail_link(client_local_wire *wire, fp8d_error cause) {
+  if (wire->window->answered < wire->window->sent) client_local_link_await_close(wire->link);
+  abandon_link(wire, cause);
+}
+
+/* Gives up on a daemon that does not answer the batches that are to stop, if nothing that it may
+ * still do to them can be seen: they write only staging regions, which are never used again. */
+static void give_up_if_due(client_local_wire *wire) {
+  client_window *window = wire->window;
+  fp8d_status why = FP8D_OK;
+  for (size_t number = window->answered; number < window->queued; number++) {
+    const client_batch *batch = client_batch_at(window, number);
+    if (batch->is_withdrawn) continue;
+    if (!batch->stop || fp8_now_ns() < batch->stopped_ns + CLIENT_GRACE_NS) return;
+    if (batch->layout.writes_shared || batch->call->summary.uses_state) return;
+    if (!why) why = batch->stop;
+  }
+  if (!why) return;
+  fp8d_error cause;
+  fp8_fail_stopped(&cause, why);
+  abandon_link(wire, cause);
 }
 
 /* Returns false if there is nothing to write. */
@@ -213,10 +235,12 @@ void client_local_wire_receive(client_local_wire *wire, int64_t wait_ms) {
     if (status != FP8D_OK || !response) break;
     if (!take_response(wire, response)) status = client_local_link_fail_foreign(wire->link, &error);
   }
-  if (status != FP8D_OK)
+  if (status != FP8D_OK) {
     fail_link(wire, error);
-  else if (window->answered < window->queued)
+  } else if (window->answered < window->queued) {
     client_local_wire_send(wire);
+    give_up_if_due(wire);
+  }
 }
 
 void client_local_wire_reset(client_local_wire *wire) {

@@ -11,6 +11,9 @@
 /* A daemon stops reading at 16 unanswered batches, and would then not see a cancellation. */
 #define CLIENT_WINDOW 15
 
+/* How long a call that is to stop waits for the daemon to say what became of it. */
+#define CLIENT_GRACE_NS ((int64_t)500 * 1000 * 1000)
+
 typedef struct client_batch {
   fp8_arena arena;   /* the wire may use it too */
   client_call *call; /* NULL once that has ended ahead of the batch's answer */

@@ -251,6 +251,9 @@ class Client(StateCalls):
         **fields: Any,
     ) -> None:
         """One AdamW step on lists of f32 master weights. `step` (i64) counts the steps so far."""
+        for name, keyword in (("beta1", "betas"), ("beta2", "betas"), ("adam_epsilon", "eps")):
+            if name in fields:
+                raise TypeError(f"adam() takes {keyword}, not {name}")
         fields.update(lr=lr, beta1=betas[0], beta2=betas[1], adam_epsilon=eps)
         self.run(op("adam", x=masters, grad=grads, m=m, v=v, step=step, **fields))
 

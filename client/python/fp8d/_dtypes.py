@@ -1,4 +1,4 @@
-"""One table between fp8d's dtypes and those of PyTorch and NumPy, which load only when used."""
+"""Converts between fp8d's dtypes and those of PyTorch and NumPy, which load only when used."""
 
 import functools
 import importlib
@@ -9,16 +9,8 @@ from ._library import native
 DType: TypeAlias = Any
 """A name such as "bf16" or "e4m3fn", or a dtype of PyTorch, NumPy or ml_dtypes."""
 
-# All three libraries spell them alike.
-_LONG_NAMES = {
-    "bf16": "bfloat16",
-    "bool": "bool",
-    "e8m0": "float8_e8m0fnu",
-    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-    **{name: f"float8_{name}" for name in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz")},
-}
+# PyTorch, NumPy and ml_dtypes spell them alike.
+_LONG_NAMES = {name: long for name, (_, _, long) in native.dtypes.items()}
 _SHORT_NAMES = {long: short for short, long in _LONG_NAMES.items()}
 
 
@@ -51,12 +43,12 @@ class _Numbers(dict[DType, int]):
         return number
 
 
-NUMBERS = _Numbers({name: number for name, (number, _) in native.dtypes.items()})
+NUMBERS = _Numbers({name: number for name, (number, _, _) in native.dtypes.items()})
 """A dtype's number in fp8d.h; 0 for None."""
 
 
 def size_of(dtype: DType) -> int:
-    return int(native.dtypes[name_of(dtype)][1])
+    return int(native.dtypes[name_of(dtype)][1]) // 8
 
 
 @functools.cache

@@ -44,10 +44,15 @@ static bool add(PyObject *module, const char *name, PyObject *value) {
   return added;
 }
 
+/* By fp8d's name: the number, the bits, and the name in NumPy and PyTorch. */
 static PyObject *dtype_table(void) {
-#define FORMAT(name, number, text, bytes) "s(ii)"
-#define VALUES(name, number, text, bytes) , text, number, bytes
-  return Py_BuildValue("{" FP8D_DTYPES(FORMAT) "}" FP8D_DTYPES(VALUES));
+  PyObject *table = PyDict_New();
+  for (const fp8_dtype_info *row = fp8_dtypes; table && row->dtype; row++) {
+    PyObject *facts = Py_BuildValue("(iis)", (int)row->dtype, row->bits, row->numpy);
+    if (!facts || PyDict_SetItemString(table, row->name, facts) != 0) Py_CLEAR(table);
+    Py_XDECREF(facts);
+  }
+  return table;
 }
 
 PyMODINIT_FUNC PyInit_fp8d_native(void);

@@ -21,21 +21,14 @@ PyObject *python_use_torch(PyObject *module, PyObject *args) {
 }
 
 static fp8d_dtype dtype_of(DLDataType type) {
-  /* By DLPack's type code, and the logarithm of the size in bytes. */
-  static const uint8_t dtypes[][4] = {[kDLInt] = {FP8D_I8, FP8D_I16, FP8D_I32, FP8D_I64},
-                                      [kDLUInt] = {FP8D_U8, FP8D_U16, FP8D_U32, FP8D_U64},
-                                      [kDLFloat] = {0, FP8D_F16, FP8D_F32, FP8D_F64},
-                                      [kDLBfloat] = {0, FP8D_BF16},
-                                      [kDLBool] = {FP8D_BOOL},
-                                      [kDLFloat8_e4m3fn] = {FP8D_E4M3FN},
-                                      [kDLFloat8_e4m3fnuz] = {FP8D_E4M3FNUZ},
-                                      [kDLFloat8_e5m2] = {FP8D_E5M2},
-                                      [kDLFloat8_e5m2fnuz] = {FP8D_E5M2FNUZ},
-                                      [kDLFloat8_e8m0fnu] = {FP8D_E8M0}};
-  if (type.lanes != 1 || type.code >= sizeof dtypes / sizeof *dtypes) return FP8D_DTYPE_UNSET;
-  for (int size = 0; size < 4; size++)
-    if (type.bits == 8 << size) return dtypes[type.code][size];
-  return FP8D_DTYPE_UNSET;
+  if (type.lanes != 1) return FP8D_DTYPE_UNSET;
+  switch (type.code << 8 | type.bits) {
+#define X(NAME, CLASS, bits, safetensors, npy, numpy, dlpack)                                      \
+  case (dlpack) << 8 | (bits): return FP8D_##NAME;
+    FP8_DTYPE_TABLE(X)
+#undef X
+  default: return FP8D_DTYPE_UNSET;
+  }
 }
 
 /* A tensor with no storage, such as a zero tensor or one whose storage was freed, has an address

@@ -232,3 +232,10 @@ def test_adam_casts_with_a_delayed_scale(client):
         seen.append((float(codes[0]), float(scale_inv)))
     client.free_recipe("weights")
     assert seen == [(448, 1 / 64)] * 2
+
+
+@pytest.mark.parametrize("name", ["beta1", "beta2", "adam_epsilon"])
+def test_adam_refuses_a_field_that_its_keywords_would_override(name):
+    lists = [[np.ones(1, "f4")] for _ in range(4)]
+    with pytest.raises(TypeError, match=f"not {name}"):
+        fp8d.connect("embedded").adam(*lists, np.zeros(1, "i8"), **{name: 0.5})

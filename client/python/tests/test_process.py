@@ -98,6 +98,7 @@ print(os.wait()[1], client.l2norm([x, shared]))
 def test_a_stalled_daemon_times_out_and_a_dead_one_raises(own_daemon, transport):
     address, x = getattr(own_daemon, transport), np.ones(4, "f4")
     client = fp8d.connect(address, timeout=0.2)
+    client.run(fp8d.op("copy", x=x, out=x.copy()), timeout=60)
     own_daemon.process.send_signal(signal.SIGSTOP)
     os.waitpid(own_daemon.process.pid, os.WUNTRACED)
     with pytest.raises(TimeoutError):
