@@ -161,12 +161,13 @@ static void adam(const cpu_adam_rule *rule, const cpu_adam_span *span) {
   for (int64_t i = 0; i < span->count; i++) {
     const float weight = cpu_get_f32(span->weights, i);
     float grad = cpu_get_float(span->grad_dtype, span->grad, i) * rule->unscale * rule->clip;
-    if (rule->l2_decay) grad += rule->decay * weight;
+    const float decay = isinf(weight) ? 0 : rule->decay * weight;
+    if (rule->l2_decay) grad += decay;
     const float m = rule->first.keep * cpu_get_f32(span->m, i) + rule->first.take * grad;
     const float v = rule->second.keep * cpu_get_f32(span->v, i) + rule->second.take * grad * grad;
     float update =
         m / rule->first.correction / (sqrtf(v / rule->second.correction) + rule->epsilon);
-    if (!rule->l2_decay) update += rule->decay * weight;
+    if (!rule->l2_decay) update += decay;
     cpu_put_f32(span->m, i, m);
     cpu_put_f32(span->v, i, v);
     cpu_put_f32(span->weights, i, weight - rule->lr * update);

@@ -202,7 +202,7 @@ fp8d_op conf_adam_of(conf_fixture *fixture, fp8d_list grad) {
   op.kind = FP8D_OP_ADAM;
   op.options = spec->options & (FP8D_L2_DECAY | FP8D_KEEP_STEP | FP8D_FINITE);
   op.grad = grad;
-  op.x = conf_fill_with(fixture, conf_new_like(fixture, grad, FP8D_F32), CONF_FILL_TYPICAL);
+  op.x = conf_fill_with(fixture, conf_new_like(fixture, grad, FP8D_F32), spec->fill);
   op.m = conf_fill_with(fixture, conf_new_like(fixture, grad, FP8D_F32), spec->fill);
   op.v = conf_make_positive(
       conf_fill_with(fixture, conf_new_like(fixture, grad, FP8D_F32), spec->fill));

@@ -4,7 +4,7 @@ file(STRINGS failing.c wrapped REGEX "^WRAP[A-Z_]*\\(")
 list(TRANSFORM wrapped REPLACE "^WRAP[A-Z_]*\\(([a-z_]+),.*" "LINKER:--wrap=\\1")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS failing.c)
 target_link_options(fp8_failing_allocations INTERFACE ${wrapped} LINKER:--wrap=asprintf
-  LINKER:--undefined=__wrap_malloc)
+  LINKER:--wrap=main LINKER:--undefined=__wrap_malloc)
 
 foreach(program fp8 fp8d)
   get_target_property(libraries ${program} LINK_LIBRARIES)

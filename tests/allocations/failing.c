@@ -32,9 +32,14 @@ static atomic_long *map_countdown(const char *path) {
   return shared;
 }
 
-__attribute__((constructor)) static void obey_the_test(void) {
+int __real_main(int count, char **arguments);
+int __wrap_main(int count, char **arguments);
+
+/* Not before main: the CUDA runtime starts up earlier, and does not check its allocations. */
+int __wrap_main(int count, char **arguments) {
   const char *path = getenv(COUNTDOWN_VARIABLE);
   if (path) obeyed = map_countdown(path);
+  return __real_main(count, arguments);
 }
 
 void failing_choose(failing_side side) {

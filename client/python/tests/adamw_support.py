@@ -93,6 +93,16 @@ EDITS = {
 }
 
 
+def _unchanged(param, new, old):
+    """A write sees a tile's amax in the Float8Tensor's dtype, which moves the scale a little."""
+    if not isinstance(param, fp8d.Float8Tensor):
+        return new == old
+    rounding = {"rtol": max(torch.finfo(param.dtype).eps / 2, 2**-21), "atol": 0}
+    tile = (1,) if param.scaling == "row" else (0, 1)
+    amaxes = (values.abs().amax(tile, keepdim=True) for values in (new, old))
+    return (new == old) | (torch.isclose(*amaxes, **rounding) & torch.isclose(new, old, **rounding))
+
+
 def check_edit(edit, device="cpu", **options):
     """The masters take the edited elements, and keep their low bits in all others."""
     params, optimizer = mixed(device, **options)
@@ -107,8 +117,8 @@ def check_edit(edit, device="cpu", **options):
         group["lr"] = 1e-30  # a step in full, which moves nothing but zeros
     train(optimizer, params, [3])
     wanted = [
-        torch.where(new == old, master, new)
-        for new, old, master in zip(edited, before, old_masters, strict=True)
+        torch.where(_unchanged(param, new, old), master, new)
+        for param, new, old, master in zip(params, edited, before, old_masters, strict=True)
     ]
     torch.testing.assert_close(masters(optimizer), wanted, rtol=0, atol=1e-20)
     for index, (param, value) in enumerate(zip(params, edited, strict=True)):
