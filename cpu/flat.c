@@ -4,7 +4,8 @@
 #include "cpu/worker.h"
 
 /* Returns whether the sum is finite. */
-static bool add_grain(const cpu_worker *worker, const fp8_task *task, const cpu_span *grain) {
+static inline bool add_grain(const cpu_worker *worker, const fp8_task *task,
+                             const cpu_span *grain) {
   const double sum = worker->kernels->sum(grain, cpu_task_scalar(task, FP8_UNSCALE, 1),
                                           task->op->options & FP8D_SQUARES);
   cpu_put_f64(task->data[FP8_EACH], 0, cpu_get_f64(task->data[FP8_EACH], 0) + sum);
@@ -12,7 +13,7 @@ static bool add_grain(const cpu_worker *worker, const fp8_task *task, const cpu_
 }
 
 void cpu_drive_sum(cpu_worker *worker, const fp8_task *task) {
-  const cpu_span all = cpu_worker_span(worker, task);
+  const cpu_span all = cpu_worker_input(worker, task);
   const int64_t first = task->range.first;
   bool is_finite = true;
   if (fp8_task_is_one_grain(task)) {

@@ -83,21 +83,12 @@ bool cpu_worker_streams(const cpu_worker *worker, const fp8_task *task) {
 }
 
 cpu_span cpu_worker_span(const cpu_worker *worker, const fp8_task *task) {
-  cpu_span span = {.x = task->data[FP8_X],
-                   .out = task->data[FP8_OUT],
-                   .from = task->dtype[FP8_X],
-                   .to = task->dtype[FP8_OUT],
-                   .count = task->range.count,
-                   .width = task->range.count,
-                   .ahead = CPU_AHEAD,
-                   .saturate = !(task->op->options & FP8D_NO_SATURATE),
-                   .keep_inf = fp8_task_keeps_inf(task)};
+  cpu_span span = cpu_worker_input(worker, task);
+  span.out = task->data[FP8_OUT];
+  span.to = task->dtype[FP8_OUT];
+  span.saturate = !(task->op->options & FP8D_NO_SATURATE);
+  span.keep_inf = fp8_task_keeps_inf(task);
   span.stream = span.out && span.out != span.x && cpu_worker_streams(worker, task);
-  /* What follows a small tensor in memory is of no use, but the next tensors are. */
-  const int64_t bytes = span.count * fp8_dtype_bytes(span.from);
-  const size_t ahead = bytes < CPU_AHEAD ? 2 : 1;
-  if (worker->later_tasks >= ahead && bytes <= 2 * CPU_AHEAD)
-    span.ahead = (int64_t)((uintptr_t)task[ahead].data[FP8_X] - (uintptr_t)span.x);
   return span;
 }
 

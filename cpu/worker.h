@@ -40,6 +40,21 @@ bool cpu_worker_streams(const cpu_worker *worker, const fp8_task *task);
 /* All of the task's x as one tile, and its out if it has one. */
 cpu_span cpu_worker_span(const cpu_worker *worker, const fp8_task *task);
 
+/* The same for a task with no `out`. */
+static inline cpu_span cpu_worker_input(const cpu_worker *worker, const fp8_task *task) {
+  cpu_span span = {.x = task->data[FP8_X],
+                   .from = task->dtype[FP8_X],
+                   .count = task->range.count,
+                   .width = task->range.count,
+                   .ahead = CPU_AHEAD};
+  /* What follows a small tensor in memory is of no use, but the next tensors are. */
+  const int64_t bytes = span.count * fp8_dtype_bytes(span.from);
+  const size_t ahead = bytes < CPU_AHEAD ? 2 : 1;
+  if (worker->later_tasks >= ahead && bytes <= 2 * CPU_AHEAD)
+    span.ahead = (int64_t)((uintptr_t)task[ahead].data[FP8_X] - (uintptr_t)span.x);
+  return span;
+}
+
 /* The table that can encode or decode with these f32 scales. */
 const cpu_kernels *cpu_worker_kernels_for(const cpu_worker *worker, const char *scales,
                                           int64_t count);

@@ -164,9 +164,12 @@ static bool step(client_exchange *exchange, int64_t wait_ms) {
 
 void client_exchange_receive(client_exchange *exchange, int64_t wait_ms) {
   const client_window *window = exchange->window;
-  const size_t answered = window->answered;
-  const int64_t until_ns = fp8_now_ns() + CLIENT_CHECK_INTERVAL_MS * 1000000LL;
-  while (window->answered == answered && fp8_now_ns() < until_ns && step(exchange, wait_ms))
-    wait_ms = 0;
+  const size_t answered = window->answered, sent = window->sent;
+  const int64_t begun_ns = fp8_now_ns();
+  for (int64_t past_ms = 0; window->answered == answered && past_ms < CLIENT_CHECK_INTERVAL_MS;
+       past_ms = (fp8_now_ns() - begun_ns) / 1000000) {
+    /* Once a batch has gone out, the caller may have the next. */
+    if (!step(exchange, window->sent == sent ? fp8_max(wait_ms - past_ms, 0) : 0)) break;
+  }
   if (window->answered < window->queued) give_up_if_due(exchange);
 }
