@@ -55,11 +55,20 @@ const char *fp8_setting_name(fp8_settings settings) {
   return bit < FP8_OPTION_COUNT ? fp8_option_names[bit] : "such option";
 }
 
-void fp8_op_copy_scalars(fp8d_op *to, const fp8d_op *from) {
+static bool copy_field(void *to, const void *from, size_t size) {
+  if (memcmp(to, from, size) == 0) return false;
+  memcpy(to, from, size);
+  return true;
+}
+
+bool fp8_op_copy_scalars(fp8d_op *to, const fp8d_op *from) {
+  bool has_changed = false;
 #define X(NAME, field, ...)                                                                        \
-  if (fp8_parameter_table[FP8_PARAMETER_##NAME].is_scalar) to->field = from->field;
+  if (fp8_parameter_table[FP8_PARAMETER_##NAME].is_scalar)                                         \
+    has_changed |= copy_field(&to->field, &from->field, sizeof to->field);
   FP8_PARAMETERS(X)
 #undef X
+  return has_changed;
 }
 
 static fp8_settings given_settings(const fp8d_op *op) {

@@ -123,7 +123,8 @@ fp8_settings fp8_settings_needed(fp8d_op_kind kind);
 /* Those of `settings` that an operation of this kind may have, or must. */
 fp8_settings fp8_settings_taken(fp8d_op_kind kind, fp8_settings settings);
 
-void fp8_op_copy_scalars(fp8d_op *to, const fp8d_op *from);
+/* Returns whether any of them has changed. */
+bool fp8_op_copy_scalars(fp8d_op *to, const fp8d_op *from);
 
 /* The name of the set's first member. */
 const char *fp8_setting_name(fp8_settings settings);

@@ -158,8 +158,11 @@ fp8d_status fp8_plan_compile(fp8_plan *plan, const fp8d_op *ops, size_t count,
 }
 
 /* Only the step of the operation's own kind uses its scalars. */
-void fp8_plan_bind_scalars(fp8_plan *plan, const fp8d_op *ops, size_t count) {
+bool fp8_plan_bind_scalars(fp8_plan *plan, const fp8d_op *ops, size_t count) {
+  bool has_changed = false;
   for (size_t i = 0; i < count; i++)
     for (size_t step = plan->first_steps[i]; step < plan->first_steps[i + 1]; step++)
-      if (plan->steps[step].kind == ops[i].kind) fp8_op_copy_scalars(&plan->steps[step], &ops[i]);
+      if (plan->steps[step].kind == ops[i].kind)
+        has_changed |= fp8_op_copy_scalars(&plan->steps[step], &ops[i]);
+  return has_changed;
 }

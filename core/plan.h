@@ -27,8 +27,9 @@ typedef struct fp8_plan {
 fp8d_status fp8_plan_compile(fp8_plan *plan, const fp8d_op *ops, size_t count,
                              const fp8_batch_summary *summary, fp8d_error *error);
 
-/* Gives the steps of a compiled batch the scalars that its operations have now. */
-void fp8_plan_bind_scalars(fp8_plan *plan, const fp8d_op *ops, size_t count);
+/* Gives the steps of a compiled batch the scalars that its operations have now. Returns whether any
+ * has changed. */
+bool fp8_plan_bind_scalars(fp8_plan *plan, const fp8d_op *ops, size_t count);
 
 /* The rest is for batches with state, whose operations are added one by one. */
 

@@ -83,16 +83,18 @@ static const fp8_backend_methods methods = {.launch = launch,
                                             .unpin = unpin,
                                             .close = close_gpu};
 
-static fp8d_status open_lanes(cuda_backend *gpu, int multiprocessors, fp8d_error *error) {
+static fp8d_status open_lanes(cuda_backend *gpu, fp8d_error *error) {
   cuda_visit visit;
   FP8_TRY(cuda_device_enter(gpu->ordinal, &visit, error));
   int priorities[FP8_MAX_LANES];
   fp8d_status status =
       cuda_driver_status((cudaError_t)kernel_launch_load(), "loading the kernels", error);
+  gpu->context = cuda_driver_context_of(cudaStreamLegacy);
+  if (status == FP8D_OK) status = cuda_pool_open(&gpu->pool, error);
   if (status == FP8D_OK)
     status = CUDA_CALL(error, cudaDeviceGetStreamPriorityRange, &priorities[1], &priorities[0]);
   for (int lane = 0; lane < FP8_MAX_LANES && status == FP8D_OK; lane++)
-    status = cuda_lane_open(&gpu->lanes[lane], &gpu->pool, multiprocessors, priorities[lane],
+    status = cuda_lane_open(&gpu->lanes[lane], &gpu->pool, gpu->multiprocessors, priorities[lane],
                             staging_bytes[lane], error);
   cuda_device_leave(&visit);
   return status;
@@ -111,12 +113,14 @@ static fp8d_status describe_device(int ordinal, struct cudaDeviceProp *device, f
                   device->name, device->major, device->minor, OLDEST_MAJOR);
 }
 
-fp8d_status cuda_open(int ordinal, fp8_backend **backend, fp8d_error *error) {
+fp8d_status cuda_open(int ordinal, const fp8d_allocator *allocator, fp8_backend **backend,
+                      fp8d_error *error) {
   struct cudaDeviceProp device;
   FP8_TRY(describe_device(ordinal, &device, error));
   cuda_backend *gpu = calloc(1, sizeof *gpu);
   if (!gpu) return fp8_fail_memory(error);
   gpu->ordinal = ordinal;
+  gpu->multiprocessors = device.multiProcessorCount;
   gpu->backend = (fp8_backend){.methods = &methods,
                                .place = FP8D_DEVICE,
                                .lanes = FP8_MAX_LANES,
@@ -125,10 +129,10 @@ fp8d_status cuda_open(int ordinal, fp8_backend **backend, fp8d_error *error) {
   snprintf(gpu->backend.name, sizeof gpu->backend.name, "cuda:%d", ordinal);
   snprintf(gpu->backend.description, sizeof gpu->backend.description, "%.100s", device.name);
   memcpy(gpu->backend.uuid, &device.uuid, sizeof gpu->backend.uuid);
-  cuda_pool_init(&gpu->pool, ordinal, device.totalGlobalMem);
+  cuda_pool_init(&gpu->pool, ordinal, device.totalGlobalMem, allocator);
   cuda_pins_init(&gpu->pins, ordinal);
 
-  fp8d_status status = open_lanes(gpu, device.multiProcessorCount, error);
+  fp8d_status status = open_lanes(gpu, error);
   if (status == FP8D_OK) status = cuda_check_known_answers(&gpu->backend, error);
   if (status != FP8D_OK) {
     fp8_error_prefix(error, "cuda:%d (%s, sm_%d%d) cannot be used", ordinal, device.name,
@@ -139,3 +143,5 @@ fp8d_status cuda_open(int ordinal, fp8_backend **backend, fp8d_error *error) {
   *backend = &gpu->backend;
   return FP8D_OK;
 }
+
+int cuda_ordinal(fp8_backend *backend) { return cuda_of(backend)->ordinal; }

@@ -9,7 +9,8 @@
 
 typedef struct cuda_backend {
   fp8_backend backend;
-  int ordinal;
+  int ordinal, multiprocessors;
+  cuda_context context;
   atomic_bool lost;
   cuda_pool pool;
   cuda_pins pins;

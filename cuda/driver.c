@@ -7,6 +7,7 @@
 static struct {
   CUresult (*get_context)(CUcontext *context);
   CUresult (*set_context)(CUcontext context);
+  CUresult (*get_stream_context)(CUstream stream, CUcontext *context);
   CUresult (*swap_capture_mode)(CUstreamCaptureMode *mode);
   CUresult (*get_attributes)(unsigned count, CUpointer_attribute *names, void **values,
                              CUdeviceptr data);
@@ -53,6 +54,11 @@ fp8d_status cuda_driver_status(cudaError_t result, const char *call, fp8d_error 
   return fp8_fail(error, FP8D_UNAVAILABLE, "the GPU refused %s: %s", call, reason);
 }
 
+fp8d_status cuda_fail_foreign_stream(int ordinal, fp8d_error *error) {
+  return fp8_fail(error, FP8D_INVALID, "the stream is not one of cuda:%d, which holds the tensors",
+                  ordinal);
+}
+
 static fp8d_status find(const char *name, void *function, fp8d_error *error) {
   enum cudaDriverEntryPointQueryResult found = cudaDriverEntryPointSuccess;
 #if CUDART_VERSION >= 12050
@@ -85,6 +91,7 @@ static fp8d_status start(fp8d_error *error) {
   if (result != cudaSuccess || count == 0) return explain_absence(result, error);
   FP8_TRY(find("cuCtxGetCurrent", &driver.get_context, error));
   FP8_TRY(find("cuCtxSetCurrent", &driver.set_context, error));
+  FP8_TRY(find("cuStreamGetCtx", &driver.get_stream_context, error));
   FP8_TRY(find("cuThreadExchangeStreamCaptureMode", &driver.swap_capture_mode, error));
   FP8_TRY(find("cuPointerGetAttributes", &driver.get_attributes, error));
   FP8_TRY(find("cuMemGetAddressRange", &driver.get_range, error));
@@ -106,7 +113,7 @@ fp8d_status cuda_driver_start(int *device_count, fp8d_error *error) {
 /* The context is restored, not the ordinal: a thread that had none reports device 0, and setting
  * that would create a context there. */
 fp8d_status cuda_device_enter(int ordinal, cuda_visit *visit, fp8d_error *error) {
-  *visit = (cuda_visit){.capture_mode = -1};
+  *visit = (cuda_visit){.has_switched = true, .capture_mode = -1};
   driver.get_context(&visit->previous);
   FP8_TRY(CUDA_CALL(error, cudaSetDevice, ordinal));
   /* By default, while any thread captures a graph, waits and allocations fail and ruin it. */
@@ -115,10 +122,23 @@ fp8d_status cuda_device_enter(int ordinal, cuda_visit *visit, fp8d_error *error)
   return FP8D_OK;
 }
 
+fp8d_status cuda_device_enter_to_queue(int ordinal, cuda_context context, cuda_visit *visit,
+                                       fp8d_error *error) {
+  *visit = (cuda_visit){.capture_mode = -1};
+  driver.get_context(&visit->previous);
+  visit->has_switched = visit->previous != context;
+  return visit->has_switched ? CUDA_CALL(error, cudaSetDevice, ordinal) : FP8D_OK;
+}
+
 void cuda_device_leave(const cuda_visit *visit) {
   if (visit->capture_mode >= 0)
     driver.swap_capture_mode(&(CUstreamCaptureMode){(CUstreamCaptureMode)visit->capture_mode});
-  driver.set_context(visit->previous);
+  if (visit->has_switched) driver.set_context(visit->previous);
+}
+
+cuda_context cuda_driver_context_of(void *stream) {
+  cuda_context context = NULL;
+  return driver.get_stream_context(stream, &context) == CUDA_SUCCESS ? context : NULL;
 }
 
 cuda_memory_range cuda_driver_range_of(const void *data) {

@@ -16,9 +16,17 @@ bool cuda_driver_is_fatal(cudaError_t result);
 fp8d_status cuda_driver_status(cudaError_t result, const char *call, fp8d_error *error);
 #define CUDA_CALL(error, call, ...) cuda_driver_status(call(__VA_ARGS__), #call, error)
 
+fp8d_status cuda_fail_foreign_stream(int ordinal, fp8d_error *error);
+
+typedef struct CUctx_st *cuda_context;
+
+/* The context of a stream, or NULL. That of a default stream is the thread's current one. */
+cuda_context cuda_driver_context_of(void *stream);
+
 /* What the calling thread had before cuda_device_enter. */
 typedef struct cuda_visit {
-  struct CUctx_st *previous;
+  cuda_context previous;
+  bool has_switched;
   int capture_mode; /* -1 if it is unchanged */
 } cuda_visit;
 
@@ -26,6 +34,10 @@ typedef struct cuda_visit {
  * If it succeeds, cuda_device_leave must follow; if not, it may. Waiting for events and releasing
  * things work from any device, so they go on regardless. */
 fp8d_status cuda_device_enter(int ordinal, cuda_visit *visit, fp8d_error *error);
+/* The same for calls that a graph can capture. If the device's `context` is current, as it mostly
+ * is on a caller's thread, this and leaving take one call of the driver together. */
+fp8d_status cuda_device_enter_to_queue(int ordinal, cuda_context context, cuda_visit *visit,
+                                       fp8d_error *error);
 void cuda_device_leave(const cuda_visit *visit);
 
 typedef enum cuda_memory_kind {

@@ -2,25 +2,33 @@
  * without nvcc, or a run without a driver, all that can fail is FP8D_UNAVAILABLE and says which. */
 #pragma once
 
-#include "core/backend.h"
+#include "cuda/queue.h"
 
-fp8d_status cuda_open(int ordinal, fp8_backend **backend, fp8d_error *error);
+/* `allocator` may be NULL or zeroed, for CUDA's own. */
+fp8d_status cuda_open(int ordinal, const fp8d_allocator *allocator, fp8_backend **backend,
+                      fp8d_error *error);
+int cuda_ordinal(fp8_backend *backend);
 
-/* A point in a caller's stream. */
+/* Refuses a checked batch that has a device tensor which the driver does not know as memory of GPU
+ * `*ordinal`, or that runs past its allocation. A kernel would poison the context with it. -1
+ * allows any one GPU, and becomes its number: the thread's current one, if no tensor tells. */
+fp8d_status cuda_check_tensors(const fp8d_op *ops, size_t count, int *ordinal, fp8d_error *error);
+
+/* ---- Points in callers' streams ---- */
+
 typedef struct cuda_event cuda_event;
 
-/* Marks the work queued so far on `stream` of the device that holds `device_data`. If `backend` is
- * not NULL, memory of another GPU is refused. */
-fp8d_status cuda_event_record(fp8_backend *backend, const void *device_data, void *stream,
-                              cuda_event **event, fp8d_error *error);
+/* A new event behind the work queued so far on `stream`, for the host to poll. */
+fp8d_status cuda_event_record(int ordinal, void *stream, cuda_event **event, fp8d_error *error);
+/* Moves `*event` behind the work queued so far, or makes it there if it is NULL. */
+fp8d_status cuda_event_set(const cuda_queue *queue, cuda_event **event, fp8d_error *error);
+/* Makes the work that is queued from now on wait for the event. */
+fp8d_status cuda_event_follow(const cuda_queue *queue, const cuda_event *event, fp8d_error *error);
 /* Never blocks. After a failure, the stream's work may never have run. */
 fp8d_status cuda_event_poll(cuda_event *event, bool *done, fp8d_error *error);
+/* These two allow NULL. */
+void cuda_event_wait(cuda_event *event);
 void cuda_event_free(cuda_event *event);
-
-/* Refuses a checked batch that has a device tensor which the driver does not know as memory of this
- * GPU, or that runs past its allocation. A kernel would poison the context with it. */
-fp8d_status cuda_check_tensors(fp8_backend *backend, const fp8d_op *ops, size_t count,
-                               fp8d_error *error);
 
 /* ---- Device memory of a process that has no back end ---- */
 

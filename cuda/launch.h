@@ -30,7 +30,7 @@ typedef struct kernel_launch {
   const void *table;
   uint32_t jobs, counts[24];
   int blocks_per_multiprocessor;
-  int64_t partial_bytes; /* how much of the workspace a kernel fills before its sums are added */
+  int64_t partial_bytes; /* the workspace that it needs, which a kernel fills with sums to add */
 } kernel_launch;
 
 /* Where a launch runs. The calling thread's current device is the stream's. */
@@ -55,6 +55,10 @@ int kernel_launch_load(void);
  * its own elements of `transposed` and its own tiles' scales. `on_device` is not read. */
 void kernel_launch_pack(const struct fp8_task *tasks, size_t count, void *table,
                         kernel_launch *launch);
+
+/* Queues a copy of `bytes`, a multiple of 4, to the device. `from` is free on return, also if a
+ * graph captures the copy. Returns a cudaError_t. */
+int kernel_launch_upload(void *to, const void *from, size_t bytes, void *stream);
 
 /* Queues the kernels on the site's stream. Returns a cudaError_t; after a failure, some of them may
  * still have been queued. */

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "cuda/driver.h"
-
 enum {
   LEAST_BYTES = 512,
   STEP_BITS = 4,  /* 16 sizes for each doubling, so a large block wastes at most a sixteenth */
@@ -27,15 +25,50 @@ static size_class class_of(size_t bytes) {
   return (size_class){(shift << STEP_BITS) + steps, ((steps + 1) << shift) * LEAST_BYTES};
 }
 
-void cuda_pool_init(cuda_pool *pool, int ordinal, size_t device_bytes) {
+void cuda_pool_init(cuda_pool *pool, int ordinal, size_t device_bytes,
+                    const fp8d_allocator *allocator) {
   *pool = (cuda_pool){.ordinal = ordinal, .use.total = (int64_t)device_bytes};
+  if (allocator) pool->allocator = *allocator;
   pthread_mutex_init(&pool->lock, NULL);
+}
+
+fp8d_status cuda_pool_open(cuda_pool *pool, fp8d_error *error) {
+  if (!pool->allocator.alloc) return FP8D_OK;
+  return CUDA_CALL(error, cudaStreamCreateWithPriority, &pool->stream, cudaStreamNonBlocking, 0);
+}
+
+cudaError_t cuda_pool_alloc_on(const cuda_pool *pool, void *stream, size_t bytes, void **data) {
+  const fp8d_allocator *own = &pool->allocator;
+  if (!own->alloc) return cudaMallocAsync(data, bytes, stream);
+  *data = own->alloc(own->context, pool->ordinal, bytes, stream);
+  return *data ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+void cuda_pool_free_on(const cuda_pool *pool, void *stream, void *data) {
+  const fp8d_allocator *own = &pool->allocator;
+  if (own->free)
+    own->free(own->context, pool->ordinal, data, stream);
+  else
+    CUDA_CALL(NULL, cudaFreeAsync, data, stream);
+}
+
+/* Memory that any stream can use at once. */
+static cudaError_t allocate(const cuda_pool *pool, size_t bytes, void **data) {
+  if (!pool->stream) return cudaMalloc(data, bytes);
+  cudaError_t result = cuda_pool_alloc_on(pool, pool->stream, bytes, data);
+  if (result != cudaSuccess) return result;
+  result = cudaStreamSynchronize(pool->stream);
+  if (result != cudaSuccess) cuda_pool_free_on(pool, pool->stream, *data);
+  return result;
 }
 
 static void give_back(const cuda_pool *pool, void *data) {
   cuda_visit visit;
   cuda_device_enter(pool->ordinal, &visit, NULL);
-  CUDA_CALL(NULL, cudaFree, data);
+  if (pool->stream)
+    cuda_pool_free_on(pool, pool->stream, data);
+  else
+    CUDA_CALL(NULL, cudaFree, data);
   cuda_device_leave(&visit);
 }
 
@@ -64,16 +97,17 @@ static bool release_idle(cuda_pool *pool) {
 
 void cuda_pool_destroy(cuda_pool *pool) {
   release_idle(pool);
+  if (pool->stream) CUDA_CALL(NULL, cudaStreamDestroy, pool->stream);
   pthread_mutex_destroy(&pool->lock);
 }
 
 static fp8d_status take_from_device(cuda_pool *pool, size_t bytes, void **data, fp8d_error *error) {
   cuda_visit visit;
   FP8_TRY(cuda_device_enter(pool->ordinal, &visit, error));
-  cudaError_t result = cudaMalloc(data, bytes);
+  cudaError_t result = allocate(pool, bytes, data);
   if (result == cudaErrorMemoryAllocation && release_idle(pool)) {
     cudaGetLastError();
-    result = cudaMalloc(data, bytes);
+    result = allocate(pool, bytes, data);
   }
   const fp8d_status status = cuda_driver_status(result, "cudaMalloc", error);
   cuda_device_leave(&visit);
@@ -108,7 +142,7 @@ fp8d_status cuda_pool_alloc(cuda_pool *pool, size_t bytes, void **data, fp8d_err
 void cuda_pool_free(cuda_pool *pool, void *data, size_t bytes) {
   if (!data) return;
   const size_class size = class_of(bytes);
-  idle_block *block = malloc(sizeof *block);
+  idle_block *block = pool->stream ? NULL : malloc(sizeof *block);
   pthread_mutex_lock(&pool->lock);
   pool->use.used -= (int64_t)size.bytes;
   const bool keep = block && pool->use.pooled + (int64_t)size.bytes <= pool->use.total / IDLE_SHARE;

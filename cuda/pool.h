@@ -1,22 +1,32 @@
 /* Device memory that is kept for reuse, since cudaMalloc is slow and cudaFree waits for the whole
- * device. Safe from several threads. */
+ * device. A caller's allocator keeps its own, so with one, the pool keeps nothing. Safe from
+ * several threads. */
 #pragma once
 
 #include <pthread.h>
 
-#include "core/backend.h"
+#include "cuda/driver.h"
 
 #define CUDA_POOL_CLASSES 768
 
 typedef struct cuda_pool {
   int ordinal;
+  fp8d_allocator allocator; /* zeroed for CUDA's own */
+  cudaStream_t stream;      /* that the allocator is given, which never has work */
   pthread_mutex_t lock;
   fp8_memory_use use;
   struct cuda_idle_block *idle[CUDA_POOL_CLASSES];
 } cuda_pool;
 
-void cuda_pool_init(cuda_pool *pool, int ordinal, size_t device_bytes);
+void cuda_pool_init(cuda_pool *pool, int ordinal, size_t device_bytes,
+                    const fp8d_allocator *allocator);
+/* These need the pool's device to be current. Destroying is also due if opening fails. */
+fp8d_status cuda_pool_open(cuda_pool *pool, fp8d_error *error);
 void cuda_pool_destroy(cuda_pool *pool);
+
+/* Memory in the order of a stream, which the pool neither keeps nor counts. Likewise. */
+cudaError_t cuda_pool_alloc_on(const cuda_pool *pool, void *stream, size_t bytes, void **data);
+void cuda_pool_free_on(const cuda_pool *pool, void *stream, void *data);
 
 /* When the device runs out, the idle blocks go back to it before this gives up. */
 fp8d_status cuda_pool_alloc(cuda_pool *pool, size_t bytes, void **data, fp8d_error *error);

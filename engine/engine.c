@@ -1,54 +1,17 @@
 /* Opening and closing the engine and its back ends. */
-#include <ctype.h>
 #include <stdlib.h>
 
 #include "core/clock.h"
 #include "cpu/cpu.h"
-#include "cuda/gpu.h"
-#include "engine/internal.h"
-
-static fp8d_status open_gpu(engine_instance *engine, const char *device, fp8d_error *error) {
-  if (strcmp(device, "cpu") == 0) {
-    fp8_error_set(&engine->no_gpu, FP8D_UNAVAILABLE, "the device is set to cpu");
-    return FP8D_OK;
-  }
-  if (strcmp(device, "auto") == 0) {
-    if (cuda_open(0, &engine->gpu, &engine->no_gpu) != FP8D_OK) engine->gpu = NULL;
-    return FP8D_OK;
-  }
-  char *rest = NULL;
-  const bool numbered = strncmp(device, "cuda:", 5) == 0 && isdigit((unsigned char)device[5]);
-  const long ordinal = numbered ? strtol(device + 5, &rest, 10) : 0;
-  if (!numbered || *rest || ordinal > INT16_MAX)
-    return fp8_fail(error, FP8D_INVALID, "unknown device '%s': use auto, cpu or cuda:N", device);
-  engine->route.always = true;
-  const fp8d_status status = cuda_open((int)ordinal, &engine->gpu, error);
-  if (status) {
-    engine->gpu = NULL;
-    fp8_error_prefix(error, "cannot use %s", device);
-  }
-  return status;
-}
-
-static fp8d_status add_lanes(engine_instance *engine, fp8_backend *backend, fp8d_error *error) {
-  for (int i = 0; backend && i < backend->lanes; i++) {
-    engine_lane *lane = &engine->lanes[engine->lane_count++];
-    *lane = (engine_lane){.engine = engine, .backend = backend, .index = i};
-    engine_condition_init(&lane->changed);
-    lane->tasks = malloc(backend->launch_tasks * sizeof *lane->tasks);
-    if (!lane->tasks) return fp8_fail_memory(error);
-  }
-  return FP8D_OK;
-}
+#include "engine/gpus.h"
 
 static fp8d_status open_backends(engine_instance *engine, fp8d_error *error) {
   const engine_options *options = &engine->options;
-  FP8_TRY(engine_route_parse(options->route ? options->route : ENGINE_DEFAULT_ROUTE, &engine->route,
-                             error));
   if (!engine->cpu) FP8_TRY(cpu_open(options->threads, &engine->cpu, error));
-  FP8_TRY(open_gpu(engine, options->device ? options->device : "auto", error));
-  FP8_TRY(add_lanes(engine, engine->cpu, error));
-  return add_lanes(engine, engine->gpu, error);
+  FP8_TRY(engine_add_backend(engine, engine->cpu, error));
+  const char *usual_route = options->opens_gpus_on_need ? "none" : ENGINE_DEFAULT_ROUTE;
+  FP8_TRY(engine_route_parse(options->route ? options->route : usual_route, &engine->route, error));
+  return engine_open_first_gpu(engine, error);
 }
 
 fp8d_status engine_open(const engine_options *options, engine_instance **engine,
@@ -75,24 +38,22 @@ void engine_close(engine_instance *engine) {
   pthread_cond_broadcast(&engine->workers.called);
   pthread_mutex_unlock(&engine->lock);
   for (int i = 0; i < engine->workers.count; i++) pthread_join(engine->workers.threads[i], NULL);
-  for (int i = 0; i < engine->lane_count; i++) {
-    pthread_cond_destroy(&engine->lanes[i].changed);
-    free(engine->lanes[i].tasks);
-  }
   for (engine_tenant *tenant = engine->tenants, *next; tenant; tenant = next) {
     next = tenant->next;
+    engine_fence_clear(&tenant->fence);
     resident_state_free(tenant->state);
     free(tenant);
   }
-  if (engine->gpu) engine->gpu->methods->close(engine->gpu);
-  if (engine->cpu) engine->cpu->methods->close(engine->cpu);
+  for (engine_lane *lane = engine->lanes; lane < engine->lanes + engine->lane_count; lane++) {
+    pthread_cond_destroy(&lane->changed);
+    free(lane->tasks);
+    if (lane->index == 0) lane->backend->methods->close(lane->backend);
+  }
   pthread_cond_destroy(&engine->workers.called);
   pthread_cond_destroy(&engine->progress);
   pthread_mutex_destroy(&engine->lock);
   free(engine);
 }
-
-fp8_backend *engine_gpu(const engine_instance *engine) { return engine->gpu; }
 
 json_t *engine_tenants(engine_instance *engine) {
   json_t *names = json_array();

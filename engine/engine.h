@@ -4,8 +4,8 @@
 #include <jansson.h>
 #include <stdatomic.h>
 
-#include "core/backend.h"
 #include "core/validate.h"
+#include "cuda/gpu.h"
 
 typedef struct engine_instance engine_instance;
 typedef struct engine_link engine_link;
@@ -14,6 +14,10 @@ typedef struct engine_link engine_link;
 typedef struct engine_options {
   const char *device; /* "auto", "cpu" or "cuda:N" */
   int threads;
+  /* With "auto": it serves any GPU, and opens each once a batch has tensors there. Resident state
+   * starts on the host. Without a `route`, host operations stay there too. */
+  bool opens_gpus_on_need;
+  fp8d_allocator allocator; /* of device memory */
   /* With "auto": the host operations that go to the GPU and from which size, as in
    * "quantize=256M,transpose=16M", or "none". */
   const char *route;
@@ -33,7 +37,7 @@ fp8d_status engine_open(const engine_options *options, engine_instance **engine,
 /* All links must be closed. */
 void engine_close(engine_instance *engine);
 
-/* NULL without a GPU. */
+/* The first GPU that was opened, or NULL. */
 fp8_backend *engine_gpu(const engine_instance *engine);
 
 /* A link's jobs take effect in the order of their submission. Links with the same `tenant` share
@@ -42,6 +46,18 @@ fp8d_status engine_link_open(engine_instance *engine, const char *tenant, engine
                              fp8d_error *error);
 /* All its jobs must be done; `done` of the last one may call this. */
 void engine_link_close(engine_link *link);
+
+/* The GPU of a checked batch's device tensors, after cuda_check_tensors has passed them. With no
+ * operations, it is the engine's one GPU, or the thread's current one. */
+fp8d_status engine_locate(engine_instance *engine, const fp8d_op *ops, size_t count, int *ordinal,
+                          fp8d_error *error);
+/* That GPU if it is open and, `with_state`, holds the link's resident state. Otherwise NULL. */
+fp8_backend *engine_link_gpu(const engine_link *link, int ordinal, bool with_state);
+/* Makes that so, or fails. The engine must have no job. */
+fp8d_status engine_link_open_gpu(engine_link *link, int ordinal, bool with_state,
+                                 fp8d_error *error);
+/* NULL if the link's resident state is on the host. */
+fp8_backend *engine_link_state_gpu(const engine_link *link);
 
 /* The names of all tenants that have links or state, as a new array, or NULL. */
 json_t *engine_tenants(engine_instance *engine);
@@ -55,6 +71,12 @@ engine_plan *engine_plan_new(void); /* NULL if memory runs out */
 /* Before the engine closes, and when no job uses it. NULL is allowed. */
 void engine_plan_free(engine_plan *plan);
 
+/* The GPU on which an ordered job has run the plan, or NULL. */
+fp8_backend *engine_plan_ordered_on(const engine_plan *plan);
+
+/* Whether a checked batch can be an ordered job. */
+bool engine_can_order(const fp8d_op *ops, size_t count);
+
 /* One batch. The caller owns it, zeroes it, and keeps it and all it points at until it is done. */
 typedef struct engine_job {
   const fp8d_op *ops;
@@ -65,6 +87,11 @@ typedef struct engine_job {
   /* If the batch is a piece of a call, what the whole call reads; the route follows that. */
   const fp8_input_sizes *whole_call;
   int64_t deadline_ns;
+  /* `gpu` holds its device tensors; NULL stands for the engine's first. An ordered job is queued on
+   * the stream, and is done once it is. If it has a plan or uses resident state, the queue must
+   * have been through cuda_queue_look, and one that is captured allows no plan. */
+  cuda_queue queue;
+  bool is_ordered;
   /* Called when the jobs before it are done, with the engine locked. May be NULL. */
   void (*on_start)(struct engine_job *job);
   /* The job starts only once this says so, or ends if it also sets `error`. It is polled with the
@@ -114,7 +141,7 @@ typedef struct engine_histogram {
 } engine_histogram;
 
 typedef struct engine_counters {
-  uint64_t batches, failed;
+  uint64_t batches, failed, ordered;
   uint64_t operations[FP8_KIND_LIMIT];
   uint64_t bytes;                  /* read plus written by kernels */
   uint64_t overflows;              /* batches that ended with a host flag raised */

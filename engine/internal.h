@@ -11,8 +11,9 @@
 #include "engine/run.h"
 #include "engine/thread.h"
 
-/* The CPU's, then the GPU's. */
-#define ENGINE_LANES (1 + FP8_MAX_LANES)
+#define ENGINE_MAX_GPUS 16
+/* The CPU's, then each GPU's. */
+#define ENGINE_LANES (1 + ENGINE_MAX_GPUS * FP8_MAX_LANES)
 /* The most workers that are busy aside at once. */
 #define ENGINE_ASIDE_WORKERS 16
 
@@ -27,6 +28,7 @@ typedef struct engine_share {
 typedef struct engine_tenant {
   struct engine_tenant *next;
   resident_state *state;
+  engine_fence fence; /* of the state */
   size_t links;
   bool is_binding; /* one of its batches is being planned against the state */
   engine_share shares[ENGINE_LANES];
@@ -71,7 +73,8 @@ typedef struct engine_workers {
 
 struct engine_instance {
   engine_options options;
-  fp8_backend *cpu, *gpu;
+  fp8_backend *cpu, *gpu; /* the lanes have all GPUs, and this is the first */
+  bool follows_tensors;   /* it opens GPUs as batches need them */
   engine_route route;
   fp8d_error no_gpu; /* why there is none, or how it was lost */
   bool faulted;

@@ -1,6 +1,8 @@
 /* Submitting jobs, waiting for them, and stopping them. */
 #include "core/clock.h"
+#include "engine/lane.h"
 #include "engine/links.h"
+#include "engine/ordered.h"
 #include "engine/workers.h"
 
 enum {
@@ -15,6 +17,20 @@ static bool is_tiny(const engine_link *link) {
   return run->backend == link->engine->cpu && run->is_ready && !run->summary.uses_state &&
          run->summary.tensors <= TINY_TENSORS &&
          run->summary.bytes[FP8D_HOST] + run->summary.bytes[FP8D_TEMP] <= TINY_BYTES;
+}
+
+/* Queueing waits for nothing, so it needs a lane only to take its place among claims. */
+static bool can_queue_here(const engine_link *link) {
+  const engine_run *run = &link->run;
+  return run->job->is_ordered && run->is_ready && !run->summary.uses_state &&
+         !link->engine->faulted && (run->job->is_attended || engine_run_plans_quickly(run));
+}
+
+static void queue_here(engine_link *link) {
+  const fp8d_error *error = &link->run.job->error;
+  engine_run_plan(link);
+  if (!engine_run_is_over(&link->run)) engine_ordered_run(link);
+  if (error->status == FP8D_DEVICE_FAULT) engine_note_fault(link->engine, error);
 }
 
 static void run_here(engine_link *link) {
@@ -54,7 +70,7 @@ void engine_job_submit(engine_link *link, engine_job *job) {
   engine_run *run = &link->run;
   engine_run_begin(link, job);
   const bool ends_here = engine_run_is_over(run) || engine_run_stop_if_asked(run) ||
-                         is_tiny(link) ||
+                         is_tiny(link) || can_queue_here(link) ||
                          (!job->is_attended && engine_workers_start(engine, &job->error));
   if (!ends_here) {
     engine_link_enqueue(link);
@@ -62,7 +78,7 @@ void engine_job_submit(engine_link *link, engine_job *job) {
   }
   pthread_mutex_unlock(&engine->lock);
   if (!ends_here) return;
-  if (!engine_run_is_over(run)) run_here(link);
+  if (!engine_run_is_over(run)) (job->is_ordered ? queue_here : run_here)(link);
   const bool may_have_successor = job->done != NULL; /* `done` can submit one */
   engine_link_complete(link);
   if (!may_have_successor) return;

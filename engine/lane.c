@@ -4,6 +4,7 @@
 
 #include "core/clock.h"
 #include "engine/links.h"
+#include "engine/ordered.h"
 
 /* A caller's event is usually microseconds away, so it is polled eagerly at first. */
 enum { EAGER_POLLS = 2000, POLL_NS = 100000 };
@@ -11,19 +12,28 @@ enum { EAGER_POLLS = 2000, POLL_NS = 100000 };
 /* A kept launch of more tasks runs by itself, from where it lies. */
 enum { MERGED_TASKS = 64 };
 
+/* Or has failed to. An ordered job leaves the waiting to its stream. */
+static bool has_passed_fence(engine_link *link) {
+  engine_job *job = link->run.job;
+  cuda_event *fence = job->is_ordered ? NULL : engine_ordered_fence(link);
+  bool is_done = false;
+  return !fence || cuda_event_poll(fence, &is_done, &job->error) != FP8D_OK || is_done;
+}
+
 /* Whether a link has something to do now, if only to end. */
-static bool can_move(engine_lane *lane, engine_run *run) {
+static bool can_move(engine_lane *lane, engine_link *link) {
+  engine_run *run = &link->run;
   if (run->job->error.status != FP8D_OK) return true;
-  if (lane->engine->faulted && lane->backend == lane->engine->gpu) {
+  if (lane->engine->faulted && lane->backend != lane->engine->cpu) {
     run->job->error = lane->engine->no_gpu;
     return true;
   }
   if (engine_run_stop_if_asked(run)) return true;
   if (!run->is_ready) run->is_ready = run->job->ready(run->job);
   if (!run->is_planned) return run->is_ready;
-  if (!run->claim || run->started_ns) return true;
-  if (!resident_claim_ready(run->claim)) return false;
-  resident_claim_check(run->claim, &run->job->error);
+  if (run->started_ns) return true;
+  if ((run->claim && !resident_claim_ready(run->claim)) || !has_passed_fence(link)) return false;
+  if (run->claim) resident_claim_check(run->claim, &run->job->error);
   return true;
 }
 
@@ -31,9 +41,10 @@ static bool can_move(engine_lane *lane, engine_run *run) {
 static void sort_out(engine_lane *lane, engine_link_queue links, engine_link_queue *round) {
   for (engine_link *link; (link = engine_queue_pop(&links));) {
     engine_run *run = &link->run;
-    if (run->is_planned && !run->plan->is_small && lane->index + 1 < lane->backend->lanes)
+    const bool is_large = run->is_planned && !run->plan->is_small && !run->job->is_ordered;
+    if (is_large && lane->index + 1 < lane->backend->lanes)
       engine_link_to_lane(link, lane + 1);
-    else if (!can_move(lane, run))
+    else if (!can_move(lane, link))
       engine_queue_push(&lane->waiting, link);
     else if (!run->is_planned && !engine_run_is_over(run) && !engine_run_plans_quickly(run))
       engine_link_to_aside(link);
@@ -95,7 +106,7 @@ static bool gather(engine_lane *lane, engine_link_queue round, engine_launch *al
   return kind != 0;
 }
 
-static void note_fault(engine_instance *engine, const fp8d_error *error) {
+void engine_note_fault(engine_instance *engine, const fp8d_error *error) {
   pthread_mutex_lock(&engine->lock);
   const bool first = !engine->faulted;
   if (first) engine->no_gpu = *error;
@@ -110,6 +121,8 @@ static void launch_round(engine_lane *lane, engine_link_queue round) {
   fp8d_error error;
   fp8d_status status = FP8D_OK;
   bool launched = false;
+  for (engine_link *link = round.first; link; link = link->next)
+    if (link->run.job->is_ordered && !engine_run_is_over(&link->run)) engine_ordered_run(link);
   share_budget(lane, round);
   engine_launch next;
   for (size_t batches; !status && gather(lane, round, &next, &batches);) {
@@ -135,7 +148,7 @@ static void launch_round(engine_lane *lane, engine_link_queue round) {
   for (engine_link *link = round.first; link; link = link->next) {
     fp8d_error *result = &link->run.job->error;
     if (spoils_round ? link->run.is_served : status && link->run.is_launched) *result = error;
-    if (result->status == FP8D_DEVICE_FAULT) note_fault(engine, result);
+    if (result->status == FP8D_DEVICE_FAULT) engine_note_fault(engine, result);
   }
 }
 

@@ -8,3 +8,6 @@
  * it meanwhile. `leave_rest` is called whenever work has come up that this thread will not do
  * soon. */
 void engine_lane_drive(engine_lane *lane, void (*leave_rest)(engine_instance *engine));
+
+/* Fails all later work on GPUs with `error`, and tells the owner. Without the lock. */
+void engine_note_fault(engine_instance *engine, const fp8d_error *error);

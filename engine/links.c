@@ -10,8 +10,8 @@ static engine_tenant *find_or_add_tenant(engine_instance *engine, const char *na
   engine_tenant *tenant = calloc(1, sizeof *tenant + size);
   if (!tenant) return NULL;
   memcpy(tenant->name, name, size);
-  tenant->state =
-      resident_state_new(engine->gpu ? engine->gpu : engine->cpu, engine->options.resident_limit);
+  fp8_backend *home = engine->gpu && !engine->follows_tensors ? engine->gpu : engine->cpu;
+  tenant->state = resident_state_new(home, engine->options.resident_limit);
   if (!tenant->state) {
     free(tenant);
     return NULL;
@@ -43,6 +43,7 @@ static void destroy_link(engine_link *link) {
     engine_tenant **place = &link->engine->tenants;
     while (*place != tenant) place = &(*place)->next;
     *place = tenant->next;
+    cuda_event_free(tenant->fence); /* the job that emptied the state has passed it */
     resident_state_free(tenant->state);
     free(tenant);
   }
@@ -75,14 +76,20 @@ void engine_link_to_aside(engine_link *link) {
     engine_queue_push(&link->engine->aside, link);
 }
 
+static engine_lane *first_lane_of(engine_instance *engine, const fp8_backend *backend) {
+  engine_lane *lane = engine->lanes;
+  while (lane->backend != backend) lane++;
+  return lane;
+}
+
 void engine_link_enqueue(engine_link *link) {
   engine_instance *engine = link->engine;
   const engine_run *run = &link->run;
   const bool is_unplanned = !run->is_planned && !engine_run_is_over(run);
   if (is_unplanned && run->is_ready && !engine_run_plans_quickly(run))
     engine_link_to_aside(link);
-  else /* The GPU's first lane passes a large batch on to its second. */
-    engine_link_to_lane(link, &engine->lanes[run->backend == engine->gpu]);
+  else /* A GPU's first lane passes a large batch on to its second. */
+    engine_link_to_lane(link, first_lane_of(engine, run->backend));
 }
 
 static bool raised_a_host_flag(const engine_job *job) {
@@ -108,6 +115,7 @@ static void count_job(engine_counters *counters, const engine_run *run) {
     return;
   }
   for (size_t i = 0; i < job->count; i++) counters->operations[job->ops[i].kind]++;
+  counters->ordered += job->is_ordered;
   counters->overflows += raised_a_host_flag(job);
 }
 

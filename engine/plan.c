@@ -23,7 +23,9 @@ static fp8d_status carve_device_scratch(engine_plan *plan, size_t bytes, void **
     if (!block) return fp8_fail_memory(error);
     const size_t size = bytes > SCRATCH_BLOCK ? bytes : SCRATCH_BLOCK;
     void *memory;
-    FP8_TRY(plan->backend->methods->alloc(plan->backend, size, &memory, error));
+    FP8_TRY(plan->scratch_queue.gpu
+                ? cuda_queue_alloc(&plan->scratch_queue, size, &memory, error)
+                : plan->backend->methods->alloc(plan->backend, size, &memory, error));
     *block = (struct engine_scratch_block){plan->scratch, memory, size, 0};
     plan->scratch = block;
   }
@@ -55,6 +57,7 @@ fp8d_status engine_plan_begin(engine_plan *plan, const engine_job *job, size_t t
   plan->steps = (fp8_plan){&plan->arena, {backend->place, alloc_scratch, plan}};
   plan->budget = (resident_budget){job->reserve, job->context};
   plan->scratch_limit = scratch_limit;
+  if (job->is_ordered && plan != job->plan) plan->scratch_queue = job->queue;
   const size_t bytes = job->count * RESIDENT_PLAN_OP_BYTES + tensors * RESIDENT_PLAN_TENSOR_BYTES;
   return resident_budget_charge(&plan->budget, bytes, error);
 }
@@ -91,7 +94,7 @@ engine_launch engine_plan_slice(const engine_plan *plan, fp8_slicer *slicer, int
 
 /* Appends the step's launches at `*last`. `buffer` has room for one of them. */
 static fp8d_status keep_step(engine_plan *plan, const fp8d_op *step, fp8_task *buffer,
-                             const engine_launch ***last, fp8d_error *error) {
+                             engine_launch ***last, fp8d_error *error) {
   const fp8_backend *backend = plan->backend;
   fp8_slicer slicer;
   fp8_slicer_start(&slicer, step);
@@ -110,30 +113,53 @@ static fp8d_status keep_step(engine_plan *plan, const fp8d_op *step, fp8_task *b
   return FP8D_OK;
 }
 
-fp8d_status engine_plan_keep(engine_plan *plan, fp8d_error *error) {
+size_t engine_plan_longest_launch(const engine_plan *plan) {
   const fp8_plan *steps = &plan->steps;
   int64_t longest = 1;
   for (size_t i = 0; i < steps->count; i++)
     longest = fp8_max(longest, (int64_t)steps->steps[i].x.count);
-  fp8_task *buffer =
-      malloc((size_t)fp8_min(longest, (int64_t)plan->backend->launch_tasks) * sizeof *buffer);
+  return (size_t)fp8_min(longest, (int64_t)plan->backend->launch_tasks);
+}
+
+fp8d_status engine_plan_keep(engine_plan *plan, fp8d_error *error) {
+  const fp8_plan *steps = &plan->steps;
+  fp8_task *buffer = malloc(engine_plan_longest_launch(plan) * sizeof *buffer);
   if (!buffer) return fp8_fail_memory(error);
   fp8d_status status = FP8D_OK;
-  const engine_launch **last = &plan->launches;
+  engine_launch **last = &plan->launches;
   for (size_t i = 0; !status && i < steps->count; i++)
     status = keep_step(plan, &steps->steps[i], buffer, &last, error);
   free(buffer);
   return status;
 }
 
+void engine_fence_clear(engine_fence *fence) {
+  cuda_event *event = *fence;
+  if (!event) return;
+  cuda_event_wait(event);
+  cuda_event_free(event);
+  *fence = NULL;
+}
+
 void engine_plan_clear(engine_plan *plan) {
-  for (const struct engine_scratch_block *block = plan->scratch; block; block = block->older)
-    plan->backend->methods->free(plan->backend, block->data, block->size);
+  engine_fence_clear(&plan->fence);
+  for (const engine_launch *launch = plan->launches; launch; launch = launch->next)
+    cuda_kept_launch_free(plan->backend, launch->on_device);
+  for (const struct engine_scratch_block *block = plan->scratch; block; block = block->older) {
+    if (plan->scratch_queue.gpu)
+      cuda_queue_free(&plan->scratch_queue, block->data);
+    else
+      plan->backend->methods->free(plan->backend, block->data, block->size);
+  }
   fp8_arena_reset(&plan->arena);
   *plan = (engine_plan){.arena = plan->arena};
 }
 
 engine_plan *engine_plan_new(void) { return calloc(1, sizeof(engine_plan)); }
+
+fp8_backend *engine_plan_ordered_on(const engine_plan *plan) {
+  return plan->fence ? plan->backend : NULL;
+}
 
 void engine_plan_free(engine_plan *plan) {
   if (!plan) return;

@@ -37,9 +37,15 @@ fp8d_status engine_route_parse(const char *text, engine_route *route, fp8d_error
                   "the route '%s' is neither 'none' nor like '" ENGINE_DEFAULT_ROUTE "'", text);
 }
 
+bool engine_route_is_set(const engine_route *route) {
+  for (int kind = 0; kind < FP8_COMPUTING_KINDS; kind++)
+    if (route->from_bytes[kind]) return true;
+  return false;
+}
+
 bool engine_route_to_gpu(const engine_route *route, const engine_job *job,
                          const fp8_batch_summary *summary) {
-  if (route->always || summary->has[FP8D_DEVICE] || summary->uses_state) return true;
+  if (route->always || summary->has[FP8D_DEVICE]) return true;
   const fp8_input_sizes sizes =
       job->whole_call ? *job->whole_call : fp8_input_sizes_of(job->ops, job->count);
   for (int kind = 0; kind < FP8_COMPUTING_KINDS; kind++)

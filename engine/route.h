@@ -12,6 +12,9 @@ typedef struct engine_route {
 
 fp8d_status engine_route_parse(const char *text, engine_route *route, fp8d_error *error);
 
-/* For an engine that has a GPU. */
+/* Whether it sends any host operation to a GPU. */
+bool engine_route_is_set(const engine_route *route);
+
+/* For an engine that has a GPU, and a batch that uses no state. */
 bool engine_route_to_gpu(const engine_route *route, const engine_job *job,
                          const fp8_batch_summary *summary);

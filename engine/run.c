@@ -3,6 +3,17 @@
 
 enum { QUICK_OPS = 16, QUICK_TENSORS = 256 };
 
+static fp8_backend *backend_for(const engine_link *link) {
+  const engine_instance *engine = link->engine;
+  const engine_run *run = &link->run;
+  if (run->plan->is_compiled) return run->plan->backend;
+  if (run->job->queue.gpu) return run->job->queue.gpu;
+  if (run->summary.uses_state) return resident_state_backend(link->tenant->state);
+  const bool is_routed =
+      engine->gpu && engine_route_to_gpu(&engine->route, run->job, &run->summary);
+  return is_routed ? engine->gpu : engine->cpu;
+}
+
 void engine_run_begin(engine_link *link, engine_job *job) {
   const engine_instance *engine = link->engine;
   engine_run *run = &link->run;
@@ -19,11 +30,8 @@ void engine_run_begin(engine_link *link, engine_job *job) {
   if (job->plan && !run->summary.uses_state) run->plan = job->plan;
   run->is_snapshot =
       engine->options.on_snapshot && job->count && job->ops->kind == FP8D_OP_SNAPSHOT;
-  if (run->plan->is_compiled)
-    run->backend = run->plan->backend;
-  else if (engine->gpu && engine_route_to_gpu(&engine->route, job, &run->summary))
-    run->backend = engine->gpu;
-  else if (run->summary.has[FP8D_DEVICE])
+  run->backend = backend_for(link);
+  if (run->summary.has[FP8D_DEVICE] && run->backend == engine->cpu)
     fp8_error_set(&job->error, FP8D_UNAVAILABLE, "device tensors need a GPU, but %s",
                   engine->no_gpu.message);
   job->ran_on = run->backend->place;
@@ -93,7 +101,7 @@ void engine_run_plan(engine_link *link) {
   if (!run->plan->is_compiled && compile(link, &job->error) != FP8D_OK) return;
   run->is_planned = true;
   if (run->plan != job->plan) return enter_step(run, 0);
-  fp8_plan_bind_scalars(&run->plan->steps, job->ops, job->count);
+  run->plan->scalars_version += fp8_plan_bind_scalars(&run->plan->steps, job->ops, job->count);
   run->launch = run->plan->launches;
 }
 

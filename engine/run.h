@@ -11,7 +11,7 @@ typedef struct engine_run {
   resident_claim *claim;
 
   /* What comes next: a kept plan's launch, or else a place in a step. */
-  const engine_launch *launch;
+  engine_launch *launch;
   const fp8d_op *step;
 
   int64_t started_ns, bytes;

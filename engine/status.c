@@ -70,7 +70,7 @@ json_t *engine_status(engine_instance *engine, engine_tenant *tenant) {
   const fp8_backend *home = engine->gpu ? engine->gpu : engine->cpu;
   /* clang-format off */
   json_t *status = json_pack(
-      "{ss ss ss ss so ss* ss sf sI sI sI sI sI so so so so s{sI sI sI} so}",
+      "{ss ss ss ss so ss* ss sf sI sI sI sI sI sI so so so so s{sI sI sI} so}",
       "version", FP8D_VERSION,
       "device", home->name,
       "description", home->description,
@@ -81,6 +81,7 @@ json_t *engine_status(engine_instance *engine, engine_tenant *tenant) {
       "uptime_seconds", (double)(fp8_now_ns() - engine->opened_ns) / 1e9,
       "batches", (json_int_t)counters.batches,
       "failed", (json_int_t)counters.failed,
+      "ordered", (json_int_t)counters.ordered,
       "waiting", (json_int_t)counters.waiting - 1, /* but for the one that asks */
       "overflows", (json_int_t)counters.overflows,
       "bytes", (json_int_t)counters.bytes,

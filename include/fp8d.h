@@ -363,6 +363,17 @@ typedef struct fp8d_op {
 typedef struct fp8d_client fp8d_client;
 
 /* Zero or NULL picks the default everywhere. */
+/* Where an embedded engine gets its device memory, such as from a framework's cache. The functions
+ * act as cudaMallocAsync and cudaFreeAsync do, also while `stream` is being captured. They are
+ * called from any thread, with `device` current. */
+typedef struct fp8d_allocator {
+  /* NULL if there is no room. The memory is aligned to 64 bytes or more. */
+  void *(*alloc)(void *context, int device, size_t bytes, void *stream);
+  /* `stream` is the one that `alloc` was given. */
+  void (*free)(void *context, int device, void *data, void *stream);
+  void *context;
+} fp8d_allocator;
+
 typedef struct fp8d_connect_options {
   uint32_t size;             /* sizeof(fp8d_connect_options) */
   int32_t threads;           /* embedded: CPU threads (all that the process may use) */
@@ -374,6 +385,7 @@ typedef struct fp8d_connect_options {
   const char *tls_cert;      /* gRPC: a PEM file with the client's certificate (FP8D_TLS_CERT) */
   const char *tls_key;       /* and one with its key (FP8D_TLS_KEY) */
   const char *token;         /* gRPC: a bearer token (FP8D_TOKEN) */
+  fp8d_allocator allocator;  /* embedded (CUDA's own) */
 } fp8d_connect_options;
 
 /* Opens "embedded", "local", "unix:PATH" or "HOST:PORT"; NULL means FP8D_SERVER, else "embedded".
@@ -409,7 +421,7 @@ typedef struct fp8d_call_options {
   uint32_t size;      /* sizeof(fp8d_call_options) */
   int64_t timeout_ms; /* from now; 0 for none */
   /* The cudaStream_t whose earlier work the batch's device tensors wait for; NULL is the default
-   * stream. The call ends when its results are complete, so later work needs no wait. */
+   * stream. Unless the call is `ordered`, it ends when its results are complete. */
   void *stream;
   /* Asked every few milliseconds while the call lasts; an answer other than 0 cancels it. */
   int (*interrupted)(void *context);
@@ -419,6 +431,10 @@ typedef struct fp8d_call_options {
   /* If set, takes where a batch that succeeds ran: FP8D_HOST for the CPU, FP8D_DEVICE for the GPU.
    */
   fp8d_place *ran_on;
+  /* Lets a call on the GPU end as soon as its work is queued on `stream`, like a kernel's launch:
+   * its results are there for later work on that stream. A call that writes a host tensor, or that
+   * cannot be queued for another reason, waits all the same. */
+  int64_t ordered;
 } fp8d_call_options;
 
 /* Runs a batch, in order. It is validated whole first: a refused batch changes nothing. A deadline

@@ -57,6 +57,7 @@ static fp8d_status begin_entry(client_entry *entry, fp8_arena *arena,
   client_call *call = &entry->call;
   call->arena = arena;
   call->stream = whole.stream;
+  call->is_ordered = whole.ordered != 0;
   call->interrupted = whole.interrupted;
   call->context = whole.context;
   if (whole.timeout_ms)

@@ -22,6 +22,8 @@ static fp8d_status choose_default(fp8d_dtype *dtype, const char *variable, fp8d_
 
 static fp8d_status apply_defaults(fp8d_connect_options *options, fp8d_error *error) {
   if (options->threads < 0) return fp8_fail(error, FP8D_INVALID, "the thread count is negative");
+  if (!options->allocator.alloc != !options->allocator.free)
+    return fp8_fail(error, FP8D_INVALID, "an allocator needs both alloc and free");
   if (options->timeout_ms <= 0) options->timeout_ms = DEFAULT_CONNECT_MS;
   options->timeout_ms = fp8_min(options->timeout_ms, INT32_MAX);
   options->tls_ca = or_environment(options->tls_ca, "FP8D_TLS_CA");

@@ -19,6 +19,7 @@ typedef struct client_call {
   uint64_t id;          /* not 0, and no other call of the client has it */
   int64_t deadline_ns;
   void *stream;
+  bool is_ordered;              /* it may end once its work is queued on `stream` */
   const atomic_bool *cancelled; /* may be NULL, like the next */
   int (*interrupted)(void *context);
   void *context;

@@ -58,7 +58,7 @@ int kernel_launch_load(void) {
     if (const int error = load_kernel(kernel.function, kernel.name)) return error;
   for (const Kernel &kernel : adders)
     if (const int error = load_kernel(kernel.function, kernel.name)) return error;
-  return 0;
+  return kernel_upload_load();
 }
 
 int kernel_launch_start(const kernel_launch *launch, const kernel_launch_site *site) {

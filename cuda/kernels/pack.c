@@ -291,8 +291,7 @@ void kernel_launch_pack(const fp8_task *tasks, size_t count, void *table, kernel
   }
   *launch = (kernel_launch){.table = table,
                             .jobs = (uint32_t)count,
-                            .blocks_per_multiprocessor = BLOCKS_PER_MULTIPROCESSOR,
-                            .partial_bytes = KERNEL_LAUNCH_WORKSPACE_BYTES};
+                            .blocks_per_multiprocessor = BLOCKS_PER_MULTIPROCESSOR};
   kernel_entry *entry = (kernel_entry *)(jobs + count);
   for (kernel_pass pass = 0; pass < KERNEL_PASS_COUNT; pass++) {
     if (!(passes >> pass & 1)) continue;
@@ -303,6 +302,9 @@ void kernel_launch_pack(const fp8_task *tasks, size_t count, void *table, kernel
       *entry++ = items << KERNEL_JOB_BITS | i;
       launch->counts[pass]++;
     }
+    const int64_t sum_bytes = pass == KERNEL_PASS_STATS ? sizeof(fp8d_stats) : sizeof(double);
+    if (pass == KERNEL_PASS_STATS || pass == KERNEL_PASS_SUM)
+      launch->partial_bytes = fp8_min((int64_t)items * sum_bytes, KERNEL_LAUNCH_WORKSPACE_BYTES);
   }
   if (count > 1) launch->upload_bytes = (char *)entry - (char *)table;
 }

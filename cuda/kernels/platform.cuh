@@ -27,14 +27,17 @@ template <class T> static KERNEL_DEVICE T *global(T *pointer) {
   return pointer;
 }
 
-static inline int load_kernel(void (*kernel)(kernel_work), const char *) {
+#define KERNEL_PARAMETER_BYTES (CUDART_VERSION >= 12010 ? 32760 : 4096)
+
+template <class Parameter> static int load_kernel(void (*kernel)(Parameter), const char *) {
   cudaFuncAttributes attributes;
   return cudaFuncGetAttributes(&attributes, (const void *)kernel);
 }
 
-static inline int start_kernel(void (*kernel)(kernel_work), const char *, unsigned blocks,
-                               kernel_work work, void *stream) {
-  void *parameters[] = {&work};
+template <class Parameter>
+static int start_kernel(void (*kernel)(Parameter), const char *, unsigned blocks,
+                        const Parameter &parameter, void *stream) {
+  void *parameters[] = {(void *)&parameter};
   return cudaLaunchKernel((const void *)kernel, dim3(blocks), dim3(KERNEL_THREADS), parameters, 0,
                           (cudaStream_t)stream);
 }
@@ -52,3 +55,5 @@ static inline int start_kernel(void (*kernel)(kernel_work), const char *, unsign
 KERNEL_PASSES(KERNEL_DECLARE_KERNEL)
 KERNEL_DECLARE_KERNEL(, add_sums)
 KERNEL_DECLARE_KERNEL(, add_stats)
+
+int kernel_upload_load(void);

@@ -22,6 +22,8 @@ void resident_state_free(resident_state *state) {
   free(state);
 }
 
+fp8_backend *resident_state_backend(const resident_state *state) { return state->backend; }
+
 bool resident_state_is_empty(resident_state *state) {
   return state->tensors == 0 && state->recipes == 0;
 }

@@ -14,6 +14,15 @@ typedef struct resident_state resident_state;
 resident_state *resident_state_new(fp8_backend *backend, int64_t limit);
 void resident_state_free(resident_state *state);
 
+fp8_backend *resident_state_backend(const resident_state *state);
+
+typedef fp8d_status resident_upload(void *to, const void *from, size_t bytes, fp8d_error *error);
+
+/* Gives state that is on the host, or is empty, to a GPU. No batch may be using it. After a failure
+ * it is where it was. */
+fp8d_status resident_state_move(resident_state *state, fp8_backend *to, resident_upload *upload,
+                                fp8d_error *error);
+
 /* These two never wait for a batch that is being planned. */
 bool resident_state_is_empty(resident_state *state);
 int64_t resident_state_bytes(resident_state *state);

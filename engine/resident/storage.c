@@ -19,20 +19,16 @@ fp8d_status resident_check_resident_limit(resident_state *state, int64_t bytes, 
       (long long)bytes, (long long)held, (long long)state->limit);
 }
 
-static size_t allocated_bytes(const fp8d_tensor *tensor) {
-  return (size_t)fp8_max(fp8_tensor_bytes(tensor), 1);
-}
-
 static fp8d_status new_buffer(resident_state *state, resident_use use, const fp8d_tensor *like,
                               resident_buffer **buffer, fp8d_error *error) {
   fp8_backend *backend = state->backend;
   fp8d_tensor tensor = {.dtype = like->dtype, .rank = like->rank, .place = backend->place};
   memcpy(tensor.shape, like->shape, (size_t)like->rank * sizeof *like->shape);
   FP8_TRY(resident_check_resident_limit(state, fp8_tensor_bytes(&tensor), error));
-  FP8_TRY(backend->methods->alloc(backend, allocated_bytes(&tensor), &tensor.data, error));
+  FP8_TRY(backend->methods->alloc(backend, resident_allocated_bytes(&tensor), &tensor.data, error));
   resident_buffer *made = malloc(sizeof *made);
   if (!made) {
-    backend->methods->free(backend, tensor.data, allocated_bytes(&tensor));
+    backend->methods->free(backend, tensor.data, resident_allocated_bytes(&tensor));
     return fp8_fail_memory(error);
   }
   *made = (resident_buffer){state, use, tensor};
@@ -45,7 +41,7 @@ void resident_buffer_free(void *buffer) {
   resident_buffer *self = buffer;
   if (!self) return;
   fp8_backend *backend = self->state->backend;
-  backend->methods->free(backend, self->tensor.data, allocated_bytes(&self->tensor));
+  backend->methods->free(backend, self->tensor.data, resident_allocated_bytes(&self->tensor));
   self->state->bytes[self->use] -= fp8_tensor_bytes(&self->tensor);
   free(self);
 }

@@ -31,6 +31,7 @@ typedef struct resident_buffer {
   resident_state *state;
   resident_use use;
   fp8d_tensor tensor;
+  void *copy; /* on the GPU, while the state moves there */
 } resident_buffer;
 
 typedef struct resident_view {
@@ -87,6 +88,10 @@ typedef struct resident_name {
 
 static inline bool resident_is_recipe(const resident_storage *storage) {
   return storage->maxima != NULL;
+}
+
+static inline size_t resident_allocated_bytes(const fp8d_tensor *tensor) {
+  return (size_t)fp8_max(fp8_tensor_bytes(tensor), 1);
 }
 
 /* Of all uses together. */

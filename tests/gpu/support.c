@@ -41,7 +41,7 @@ fp8d_client *gpu_connect(const char *address, const char *device) {
 
 fp8_backend *gpu_open(void) {
   fp8_backend *backend = NULL;
-  ASSERT_OK(cuda_open(0, &backend, &test_error));
+  ASSERT_OK(cuda_open(0, NULL, &backend, &test_error));
   return backend;
 }
 

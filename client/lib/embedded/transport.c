@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "client/lib/transport.h"
-#include "cuda/gpu.h"
 #include "engine/engine.h"
 
 /* Each call in flight is looked at in every step, so there are not too many. */
@@ -28,16 +27,51 @@ static bool is_ready(engine_job *job) {
   return cuda_event_poll(own->event, &done, &job->error) != FP8D_OK || done;
 }
 
-static const void *first_device_pointer(const client_call *call) {
-  for (const fp8d_op *op = call->ops; op < call->ops + call->count; op++) {
-    for (fp8_role role = 0; role < FP8_ROLE_COUNT; role++) {
-      const fp8d_list *list = fp8_op_list(op, role);
-      for (const fp8d_tensor *tensor = list->tensors; tensor != list->tensors + list->count;
-           tensor++)
-        if (tensor->place == FP8D_DEVICE && fp8_tensor_bytes(tensor)) return tensor->data;
-    }
+/* Sets the GPU of a job that has device tensors, and opens it if need be. It leaves it NULL if that
+ * must wait for the calls in flight. */
+static fp8d_status find_gpu(const embedded *self, engine_job *job, fp8d_error *error) {
+  const bool with_state = job->summary->uses_state;
+  int ordinal;
+  FP8_TRY(engine_locate(self->engine, job->ops, job->count, &ordinal, error));
+  job->queue.gpu = engine_link_gpu(self->link, ordinal, with_state);
+  if (job->queue.gpu || self->flight_count) return FP8D_OK;
+  FP8_TRY(engine_link_open_gpu(self->link, ordinal, with_state, error));
+  job->queue.gpu = engine_link_gpu(self->link, ordinal, with_state);
+  return FP8D_OK;
+}
+
+/* A graph has temporaries and tables of its own, so it never depends on a plan. */
+static fp8d_status order(engine_job *job, fp8d_error *error) {
+  if (job->plan || job->summary->uses_state) FP8_TRY(cuda_queue_look(&job->queue, error));
+  if (job->queue.is_captured) job->plan = NULL;
+  job->is_ordered = true;
+  return FP8D_OK;
+}
+
+static bool can_order(const client_call *call) {
+  return call->is_ordered && call->is_blocking && engine_can_order(call->ops, call->count);
+}
+
+/* Says where and when the job runs. */
+static fp8d_status place(const embedded *self, flight *own, fp8d_error *error) {
+  engine_job *job = &own->job;
+  const client_call *call = own->call;
+  const bool may_order = call->is_ordered && call->is_blocking;
+  /* An earlier run has checked the tensors, which must last as long as the plan. */
+  if (may_order && job->plan && (job->queue.gpu = engine_plan_ordered_on(job->plan)))
+    return order(job, error);
+  if (!call->summary.has[FP8D_DEVICE]) {
+    fp8_backend *gpu = call->summary.uses_state ? engine_link_state_gpu(self->link) : NULL;
+    job->queue.gpu = gpu;
+    /* With no tensor to tell, the stream may be another GPU's. The call then waits. */
+    if (gpu && can_order(call)) order(job, NULL);
+    return FP8D_OK;
   }
-  return NULL;
+  FP8_TRY(find_gpu(self, job, error));
+  if (!job->queue.gpu) return FP8D_OK;
+  if (can_order(call)) return order(job, error);
+  job->ready = is_ready;
+  return cuda_event_record(cuda_ordinal(job->queue.gpu), call->stream, &own->event, error);
 }
 
 static fp8d_status prepare(const embedded *self, client_call *call, fp8d_error *error) {
@@ -49,16 +83,11 @@ static fp8d_status prepare(const embedded *self, client_call *call, fp8d_error *
                           .summary = &call->summary,
                           .plan = call->kept ? *call->kept : NULL,
                           .deadline_ns = call->deadline_ns,
+                          .queue.stream = call->stream,
                           .is_attended = call->is_blocking,
                           .context = own},
                   .call = call};
-  fp8_backend *gpu = engine_gpu(self->engine);
-  const void *device_data =
-      gpu && call->summary.has[FP8D_DEVICE] ? first_device_pointer(call) : NULL;
-  if (!device_data) return FP8D_OK;
-  own->job.ready = is_ready;
-  FP8_TRY(cuda_check_tensors(gpu, call->ops, call->count, error));
-  return cuda_event_record(gpu, device_data, call->stream, &own->event, error);
+  return place(self, own, error);
 }
 
 static void complete(embedded *self, const flight *own) {
@@ -87,7 +116,9 @@ static bool start(client_transport *transport, client_call *call, bool may_wait)
   if (self->flight_count == MAX_IN_FLIGHT) return false;
   call->is_done = prepare(self, call, &call->error) != FP8D_OK;
   if (call->is_done) return true;
-  flight *own = self->flights[self->flight_count++] = call->state;
+  flight *own = call->state;
+  if (call->summary.has[FP8D_DEVICE] && !own->job.queue.gpu) return false;
+  self->flights[self->flight_count++] = own;
   engine_job_submit(self->link, &own->job);
   if (own->job.queued.finished) complete(self, own);
   return true;
@@ -105,19 +136,24 @@ static void forget(client_transport *transport, void *kept) {
 }
 
 static void free_device(client_transport *transport, void *data, size_t bytes) {
-  fp8_backend *gpu = engine_gpu(((embedded *)transport)->engine);
+  const embedded *self = (embedded *)transport;
+  fp8_backend *gpu = engine_gpu(self->engine);
+  cuda_allocation allocation;
+  if (cuda_locate(data, bytes, &allocation, NULL) == FP8D_OK)
+    gpu = engine_link_gpu(self->link, allocation.ordinal, false);
   gpu->methods->free(gpu, data, bytes);
 }
 
 static fp8d_status alloc_device(client_transport *transport, size_t bytes, void **data,
                                 fp8d_error *error) {
   embedded *self = (embedded *)transport;
-  fp8_backend *gpu = engine_gpu(self->engine);
-  if (!gpu) return fp8_fail(error, FP8D_UNAVAILABLE, "device memory needs a GPU, and none is open");
+  engine_job job = {.summary = &(fp8_batch_summary){0}};
+  FP8_TRY(find_gpu(self, &job, error));
+  fp8_backend *gpu = job.queue.gpu;
   FP8_TRY(gpu->methods->alloc(gpu, bytes, data, error));
   fp8d_tensor memory = fp8_vector(FP8D_U8, (int64_t)bytes, *data);
   memory.place = FP8D_DEVICE;
-  engine_job job = {.ops = &FP8D_OP(FP8D_OP_ZERO, .x = {&memory, 1}), .count = 1};
+  job = (engine_job){.ops = &FP8D_OP(FP8D_OP_ZERO, .x = {&memory, 1}), .count = 1, .queue = {gpu}};
   if (engine_job_run(self->link, &job) == FP8D_OK) return FP8D_OK;
   free_device(transport, *data, bytes);
   *error = job.error;
@@ -155,8 +191,11 @@ fp8d_status client_embedded_open(const fp8d_connect_options *options, client_tra
   embedded *self = calloc(1, sizeof *self);
   if (!self) return fp8_fail_memory(error);
   self->transport.methods = &methods;
-  const engine_options engine = {
-      .device = options->device, .threads = options->threads, .route = getenv("FP8D_ROUTE")};
+  const engine_options engine = {.device = options->device,
+                                 .threads = options->threads,
+                                 .opens_gpus_on_need = true,
+                                 .allocator = options->allocator,
+                                 .route = getenv("FP8D_ROUTE")};
   fp8d_status status = engine_open(&engine, &self->engine, error);
   if (!status) status = engine_link_open(self->engine, "embedded", &self->link, error);
   if (status)

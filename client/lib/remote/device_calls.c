@@ -23,7 +23,7 @@ static fp8d_status visit(survey *found, const fp8d_tensor *tensor, fp8d_error *e
   const int ordinal = allocation->ordinal;
   FP8_TRY(cuda_locate(tensor->data, bytes, allocation, error));
   if (!found->event)
-    FP8_TRY(cuda_event_record(NULL, tensor->data, found->call->stream, &found->event, error));
+    FP8_TRY(cuda_event_record(allocation->ordinal, found->call->stream, &found->event, error));
   else if (allocation->ordinal != ordinal)
     return fp8_fail(error, FP8D_INVALID, "it is on cuda:%d, but earlier tensors are on cuda:%d",
                     allocation->ordinal, ordinal);

@@ -18,7 +18,7 @@ static const struct {
 START_TEST(a_gpu_that_cannot_be_used_says_why) {
   setenv(absences[_i].variable, absences[_i].value, 1);
   fp8_backend *backend = NULL;
-  ASSERT_FAILS(cuda_open(absences[_i].ordinal, &backend, &test_error), FP8D_UNAVAILABLE,
+  ASSERT_FAILS(cuda_open(absences[_i].ordinal, NULL, &backend, &test_error), FP8D_UNAVAILABLE,
                absences[_i].message);
 }
 END_TEST
@@ -28,7 +28,7 @@ START_TEST(each_wrong_answer_keeps_a_gpu_from_being_used) {
   for (int64_t question = 1; question <= QUESTIONS; question++) {
     sim_corrupt_download(question);
     fp8_backend *backend = NULL;
-    ASSERT_FAILS(cuda_open(0, &backend, &test_error), FP8D_UNAVAILABLE,
+    ASSERT_FAILS(cuda_open(0, NULL, &backend, &test_error), FP8D_UNAVAILABLE,
                  "cuda:0 (Simulated GPU, sm_90) cannot be used: it differs from the CPU in");
     ck_assert_int_eq(sim_read_counts().live, 0);
   }
@@ -41,7 +41,7 @@ START_TEST(opening_survives_each_call_failing) {
     nth++;
     gpu_fail_call(nth);
     fp8_backend *backend = NULL;
-    if (cuda_open(0, &backend, &test_error) == FP8D_OK)
+    if (cuda_open(0, NULL, &backend, &test_error) == FP8D_OK)
       backend->methods->close(backend);
     else
       ck_assert_ptr_nonnull(sim_failed_call());

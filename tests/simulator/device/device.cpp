@@ -19,13 +19,10 @@ __thread sim::Index threadIdx;
 __thread sim::Index blockIdx;
 
 struct sim_kernel {
-  void (*function)(kernel_work);
+  std::function<void()> thread; /* the kernel with its parameter */
   const char *name;
   unsigned blocks;
-  kernel_work work;
 };
-
-static_assert(sizeof(kernel_work) <= 4096, "the limit on a kernel's parameters");
 
 namespace {
 
@@ -98,7 +95,7 @@ uint64_t wait_at(Wait wait, const char *site, uint64_t offered) {
 }
 
 SIM_UNINSTRUMENTED void thread_main() {
-  running->kernel->function(running->kernel->work);
+  running->kernel->thread();
   Thread &thread = running->threads[threadIdx.x];
   thread.wait = Wait::end;
   thread.site = "the kernel's end";
@@ -182,12 +179,11 @@ uint64_t sim::shuffle(unsigned mask, uint64_t value, unsigned from_lane, const c
 
 bool has_hardware_fp8() { return hardware_fp8.load(std::memory_order_relaxed); }
 
-int load_kernel(void (*)(kernel_work), const char *name) { return sim_runtime_load(name); }
+int sim::load(const char *name) { return sim_runtime_load(name); }
 
-int start_kernel(void (*kernel)(kernel_work), const char *name, unsigned blocks, kernel_work work,
-                 void *stream) {
+int sim::start(std::function<void()> thread, const char *name, unsigned blocks, void *stream) {
   if (blocks == 0 || blocks > INT32_MAX) sim::fault("a grid of an invalid size for ", name);
-  return sim_runtime_launch(stream, new sim_kernel{kernel, name, blocks, work});
+  return sim_runtime_launch(stream, new sim_kernel{std::move(thread), name, blocks});
 }
 
 void sim_kernel_run(sim_kernel *kernel, uint64_t seed) {

@@ -1,6 +1,7 @@
 /* The part of CUDA C++ that the kernels use, for a host compiler. */
 #pragma once
 
+#include <functional>
 #include <math.h>
 #include <stddef.h>
 
@@ -104,9 +105,24 @@ inline void atomicMax(int *word, int value) {
 }
 
 bool has_hardware_fp8();
-int load_kernel(void (*kernel)(kernel_work), const char *name);
-int start_kernel(void (*kernel)(kernel_work), const char *name, unsigned blocks, kernel_work work,
-                 void *stream);
+
+#define KERNEL_PARAMETER_BYTES 32760
+
+namespace sim {
+int load(const char *name);
+int start(std::function<void()> thread, const char *name, unsigned blocks, void *stream);
+} // namespace sim
+
+template <class Parameter> int load_kernel(void (*)(Parameter), const char *name) {
+  return sim::load(name);
+}
+
+template <class Parameter>
+int start_kernel(void (*kernel)(Parameter), const char *name, unsigned blocks,
+                 const Parameter &parameter, void *stream) {
+  static_assert(sizeof parameter <= KERNEL_PARAMETER_BYTES, "the limit on a kernel's parameters");
+  return sim::start([kernel, parameter] { kernel(parameter); }, name, blocks, stream);
+}
 
 /* cuda/kernels/convert.cuh, which is built by itself because CUDA's headers clash with this one. */
 float fp8_from_f16(uint32_t bits);

@@ -47,6 +47,7 @@ static void unlock(void) { pthread_mutex_unlock(&sim.lock); }
 static bool ruins_capture(const char *call) {
   static const char *const unsafe[] = {"Malloc", "Free", "Host", "Synchronize", "Query", "Ipc"};
   if (!sim.capture_is_strict || capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return false;
+  if (strstr(call, "Async")) return false;
   for (size_t i = 0; i < sizeof unsafe / sizeof *unsafe; i++)
     if (strstr(call, unsafe[i])) return true;
   return false;
@@ -54,6 +55,7 @@ static bool ruins_capture(const char *call) {
 
 cudaError_t sim_begin(const char *call) {
   lock();
+  sim.counts.traced++;
   if (ruins_capture(call)) sim_abort("a call ruins the capture of a graph");
   if (!has_driver) return cudaErrorInsufficientDriver;
   if (sim.device_count == 0) return cudaErrorNoDevice;
@@ -73,6 +75,11 @@ cudaError_t sim_end(cudaError_t result) {
 void sim_abort(const char *rule) {
   fprintf(stderr, "simulated CUDA runtime: %s\n", rule);
   abort();
+}
+
+void sim_note_host_wait(void) {
+  if (sim.forbids_host_waits) sim_abort("the host waits for the GPU");
+  sim.counts.host_waits++;
 }
 
 uint64_t sim_random(void) {
@@ -95,6 +102,7 @@ int sim_current_device(void) {
   } while (0)
 
 void sim_seed(uint64_t seed) { LOCKED(sim.seed = seed); }
+void sim_forbid_host_waits(bool forbidden) { LOCKED(sim.forbids_host_waits = forbidden); }
 void sim_poison(void) { LOCKED(sim.poison_next = true); }
 void sim_corrupt_download(int64_t nth) { LOCKED(sim.corrupt_in = nth); }
 void sim_limit_free_memory(int64_t bytes) {
@@ -186,16 +194,25 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int *leastPriority, int *greatestPr
 }
 
 static CUresult get_context(CUcontext *current) {
+  LOCKED(sim.counts.traced++);
   *current = (CUcontext)context;
   return CUDA_SUCCESS;
 }
 
 static CUresult set_context(CUcontext current) {
+  LOCKED(sim.counts.traced++);
   context = (char *)current;
   return CUDA_SUCCESS;
 }
 
+static CUresult get_stream_context(CUstream stream, CUcontext *owner) {
+  if (!context && (uintptr_t)stream <= 2) return CUDA_ERROR_INVALID_CONTEXT;
+  LOCKED(sim.counts.traced++; *owner = (CUcontext)&sim.identities[sim_device_of(stream)]);
+  return CUDA_SUCCESS;
+}
+
 static CUresult swap_capture_mode(CUstreamCaptureMode *mode) {
+  LOCKED(sim.counts.traced++);
   const CUstreamCaptureMode previous = capture_mode;
   capture_mode = *mode;
   *mode = previous;
@@ -242,6 +259,7 @@ static void give_attribute(const sim_memory *memory, CUdeviceptr address, CUpoin
 static CUresult get_attributes(unsigned count, CUpointer_attribute *names, void **values,
                                CUdeviceptr address) {
   lock();
+  sim.counts.traced++;
   const CUresult result = (CUresult)sim.fault;
   const sim_memory *memory = result ? NULL : memory_at(address);
   for (unsigned i = 0; memory && i < count; i++)
@@ -253,6 +271,7 @@ static CUresult get_attributes(unsigned count, CUpointer_attribute *names, void 
 static CUresult get_range(CUdeviceptr *base, size_t *bytes, CUdeviceptr address) {
   if (!context) return CUDA_ERROR_INVALID_CONTEXT;
   lock();
+  sim.counts.traced++;
   const sim_memory *memory = memory_at(address);
   if (memory) {
     *base = (uintptr_t)memory->base;
@@ -267,6 +286,7 @@ static cudaError_t find_entry(const char *name, void **function,
   *function = NULL;
   if (strcmp(name, "cuCtxGetCurrent") == 0) *function = (void *)get_context;
   if (strcmp(name, "cuCtxSetCurrent") == 0) *function = (void *)set_context;
+  if (strcmp(name, "cuStreamGetCtx") == 0) *function = (void *)get_stream_context;
   if (strcmp(name, "cuThreadExchangeStreamCaptureMode") == 0) *function = (void *)swap_capture_mode;
   if (strcmp(name, "cuPointerGetAttributes") == 0) *function = (void *)get_attributes;
   if (strcmp(name, "cuMemGetAddressRange") == 0) *function = (void *)get_range;

@@ -17,8 +17,8 @@ typedef struct sim_state {
   char identities[SIM_MAX_DEVICES + 1]; /* by ordinal */
   cudaError_t fault;                    /* sticky */
   bool poison_next;
-  cudaStream_t captured; /* into a graph, which takes none of its work */
-  bool capture_is_strict;
+  cudaStream_t captured; /* as its caller named it */
+  bool capture_is_strict, forbids_host_waits;
   int64_t corrupt_in, first_dropped_wait, dropped_wait_period;
   int64_t memory_limit;
 } sim_state;
@@ -75,6 +75,14 @@ static inline bool sim_is_on_device(const sim_memory *memory) {
 sim_memory *sim_memory_at(const void *data);
 /* Device memory can be addressed only while it is exposed. */
 void sim_expose_memory(bool exposed);
+
+void sim_release_pooled(sim_memory *memory);
+
+/* For every call by which the host waits for the GPU, or asks whether it would have to. */
+void sim_note_host_wait(void);
+
+/* The GPU that a stream belongs to. */
+int sim_device_of(cudaStream_t stream);
 
 /* Aborts if a copy that is still queued uses this memory. */
 void sim_check_unused(const sim_memory *memory);

@@ -104,6 +104,7 @@ static cudaError_t release(void *data, sim_memory_kind first, sim_memory_kind la
     if (first == SIM_REGISTERED) return cudaErrorHostMemoryNotRegistered;
     sim_abort("memory is released that was not allocated that way");
   }
+  sim_note_host_wait();
   sim_check_unused(memory);
   if (memory->kind == SIM_IMPORTED && --memory->opened > 0) return cudaSuccess;
   if (memory->kind == SIM_DEVICE && memory->fd >= 0 && flock(memory->fd, LOCK_EX | LOCK_NB) != 0)
@@ -125,6 +126,12 @@ void sim_unmap_end(void *data, size_t bytes) {
   pthread_mutex_lock(&sim.lock);
   sim_memory_at(data)->unmapped = bytes;
   pthread_mutex_unlock(&sim.lock);
+}
+
+void sim_release_pooled(sim_memory *memory) {
+  sim.counts.device_bytes -= (int64_t)memory->bytes;
+  sim.counts.allocations++;
+  forget(memory);
 }
 
 cudaError_t cudaFree(void *devPtr) { SIM_RELEASE(release(devPtr, SIM_DEVICE, SIM_POOLED)); }

@@ -2,7 +2,8 @@
  *
  * Stream work is deferred, and runs in a seeded order that respects only streams and events. Host
  * code that touches device memory crashes. A call that breaks a rule of the real runtime fails as
- * it would there, or prints one line and aborts where the real one is undefined.
+ * it would there, or prints one line and aborts where the real one is undefined. A stream can be
+ * captured in a graph and replayed, and memory can be freed in its order.
  *
  * These variables let a test set up another process:
  *
@@ -24,6 +25,8 @@ void sim_seed(uint64_t seed);
 
 typedef struct sim_counts {
   int64_t calls;        /* that could have been failed */
+  int64_t traced;       /* all calls of the runtime and the driver */
+  int64_t host_waits;   /* calls that wait for the GPU, or poll it */
   int64_t launches;     /* of kernels */
   int64_t copies;       /* between any memories */
   int64_t pinned_bytes; /* copied to or from memory of cudaHostRegister */
@@ -50,6 +53,9 @@ void sim_poison(void);
 void sim_corrupt_download(int64_t nth);
 /* Acts as if the host code had left out every `period`th wait, starting with number `first`. */
 void sim_drop_waits(int64_t first, int64_t period);
+
+/* Makes such a call abort. */
+void sim_forbid_host_waits(bool forbidden);
 
 /* Makes cudaMalloc fail beyond this many more bytes. */
 void sim_limit_free_memory(int64_t bytes);

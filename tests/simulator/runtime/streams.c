@@ -4,63 +4,25 @@
 #include <unistd.h>
 
 #include "core/clock.h"
-#include "tests/simulator/device/device.h"
-#include "tests/simulator/runtime/internal.h"
-
-/* Reached once that many items of the stream have run. */
-typedef struct point {
-  cudaStream_t stream;
-  int64_t items;
-} point;
-
-typedef struct work {
-  struct work *next;
-  point after;
-  sim_kernel *kernel;
-  cudaEvent_t stamped;
-  /* A copy, or without `from` a fill. */
-  char *to;
-  const char *from;
-  char *snapshot; /* of a pageable source */
-  size_t to_pitch, from_pitch, width, height;
-  int value;
-  bool download;
-} work;
-
-/* Neither is ever freed, since work may refer to them, and so that a late use is seen. */
-struct CUstream_st {
-  cudaStream_t next;
-  work *first, *last;
-  int64_t queued, done;
-  int ordinal;
-  bool held, destroyed;
-};
-
-struct CUevent_st {
-  cudaEvent_t next;
-  point recorded;
-  int64_t time_ns;
-  int ordinal;
-  bool timed, destroyed;
-};
+#include "tests/simulator/runtime/streams.h"
 
 static cudaStream_t streams;
 static cudaEvent_t events;
 static cudaStream_t default_streams[SIM_MAX_DEVICES][2];
 
-static void *must(void *allocated) {
+void *sim_must(void *allocated) {
   if (!allocated) sim_abort("the host is out of memory");
   return allocated;
 }
 
 static cudaStream_t new_stream(void) {
-  cudaStream_t stream = must(calloc(1, sizeof *stream));
+  cudaStream_t stream = sim_must(calloc(1, sizeof *stream));
   stream->next = streams;
   stream->ordinal = sim_current_device();
   return streams = stream;
 }
 
-static cudaStream_t resolve(cudaStream_t stream) {
+cudaStream_t sim_resolve(cudaStream_t stream) {
   if ((uintptr_t)stream <= 2) {
     cudaStream_t *implicit = &default_streams[sim_current_device()][(uintptr_t)stream / 2];
     if (!*implicit) *implicit = new_stream();
@@ -70,10 +32,11 @@ static cudaStream_t resolve(cudaStream_t stream) {
   return stream;
 }
 
-static bool reached(point place) { return !place.stream || place.stream->done >= place.items; }
-static point end_of(cudaStream_t stream) { return (point){stream, stream->queued}; }
+int sim_device_of(cudaStream_t stream) { return sim_resolve(stream)->ordinal; }
 
-static void perform(const work *item) {
+static bool reached(sim_point place) { return !place.stream || place.stream->done >= place.items; }
+
+static void perform(const sim_work *item) {
   if (item->kernel) {
     const char *poison = getenv("FP8D_SIM_POISON");
     if (sim.poison_next || (poison && access(poison, F_OK) == 0))
@@ -105,11 +68,12 @@ static bool step(void) {
   }
   if (!chosen) return false;
   sim.counts.overlaps += busy >= 3;
-  work *item = chosen->first;
+  sim_work *item = chosen->first;
   chosen->first = item->next;
   if (!sim.fault) perform(item);
   chosen->done++;
-  if (item->kernel) sim_kernel_free(item->kernel);
+  if (item->kernel && !item->is_replayed) sim_kernel_free(item->kernel);
+  if (item->released) sim_release_pooled(item->released);
   free(item->snapshot);
   free(item);
   return true;
@@ -122,7 +86,8 @@ static void run_some(uint64_t steps) {
 }
 
 /* Runs no more than it takes, so that work which nobody waits for stays undone. */
-static cudaError_t await(point place) {
+static cudaError_t await(sim_point place) {
+  sim_note_host_wait();
   while (!reached(place)) {
     sim_expose_memory(true);
     while ((!reached(place) || sim.fault) && step()) continue;
@@ -132,8 +97,12 @@ static cudaError_t await(point place) {
   return sim.fault;
 }
 
-static cudaError_t enqueue(cudaStream_t stream, work content) {
-  work *item = must(malloc(sizeof *item));
+cudaError_t sim_enqueue(cudaStream_t stream, sim_work content) {
+  if (stream->graph) {
+    sim_graph_add(stream->graph, content);
+    return cudaSuccess;
+  }
+  sim_work *item = sim_must(malloc(sizeof *item));
   *item = content;
   *(stream->first ? &stream->last->next : &stream->first) = item;
   stream->last = item;
@@ -144,14 +113,14 @@ static cudaError_t enqueue(cudaStream_t stream, work content) {
 
 void sim_check_unused(const sim_memory *memory) {
   for (cudaStream_t stream = streams; stream; stream = stream->next)
-    for (const work *item = stream->first; item; item = item->next)
+    for (const sim_work *item = stream->first; item; item = item->next)
       if (sim_memory_at(item->to) == memory || sim_memory_at(item->from) == memory)
         sim_abort("memory is released while a queued copy uses it");
 }
 
 void sim_hold_stream(cudaStream_t stream, bool held) {
   pthread_mutex_lock(&sim.lock);
-  resolve(stream)->held = held;
+  sim_resolve(stream)->held = held;
   pthread_cond_broadcast(&sim.released);
   pthread_mutex_unlock(&sim.lock);
 }
@@ -174,7 +143,7 @@ int sim_runtime_load(const char *name) { SIM_CALL(load(name)); }
 
 int sim_runtime_launch(void *stream, sim_kernel *kernel) {
   cudaError_t result = sim_begin("cudaLaunchKernel");
-  if (!result && resolve(stream)->ordinal != sim_current_device())
+  if (!result && sim_resolve(stream)->ordinal != sim_current_device())
     result = cudaErrorInvalidResourceHandle;
   if (!result) result = load(sim_kernel_name(kernel));
   if (result) {
@@ -182,17 +151,18 @@ int sim_runtime_launch(void *stream, sim_kernel *kernel) {
     return sim_end(result);
   }
   sim.counts.launches++;
-  return sim_end(enqueue(resolve(stream), (work){.kernel = kernel}));
+  return sim_end(sim_enqueue(sim_resolve(stream), (sim_work){.kernel = kernel}));
 }
 
-static bool overruns(const sim_memory *memory, const char *data, size_t pitch, const work *copy) {
+static bool overruns(const sim_memory *memory, const char *data, size_t pitch,
+                     const sim_work *copy) {
   const size_t span = (copy->height - 1) * pitch + copy->width;
   return memory && span > memory->bytes - (size_t)(data - memory->base);
 }
 
 /* As in the real runtime, a pageable source is read, and a pageable target written, by the time
  * that the call returns. */
-static cudaError_t enqueue_copy(cudaStream_t stream, work copy) {
+static cudaError_t enqueue_copy(cudaStream_t stream, sim_work copy) {
   const sim_memory *target = sim_memory_at(copy.to);
   const sim_memory *source = sim_memory_at(copy.from);
   if (copy.width > copy.to_pitch || copy.width > copy.from_pitch ||
@@ -203,44 +173,45 @@ static cudaError_t enqueue_copy(cudaStream_t stream, work copy) {
   if ((target && target->kind == SIM_REGISTERED) || (source && source->kind == SIM_REGISTERED))
     sim.counts.pinned_bytes += (int64_t)(copy.width * copy.height);
   copy.download = sim_is_on_device(source) && !sim_is_on_device(target);
-  if (copy.from && !source) {
-    copy.snapshot = must(malloc(copy.width * copy.height));
+  if (stream->graph && !target) sim_abort("a graph captures a copy to pageable memory");
+  if (copy.from && !source && !stream->graph) { /* a graph reads it at each replay */
+    copy.snapshot = sim_must(malloc(copy.width * copy.height));
     for (size_t row = 0; row < copy.height; row++)
       memcpy(copy.snapshot + row * copy.width, copy.from + row * copy.from_pitch, copy.width);
     copy.from = copy.snapshot;
     copy.from_pitch = copy.width;
   }
-  enqueue(stream, copy);
-  return target ? cudaSuccess : await(end_of(stream));
+  sim_enqueue(stream, copy);
+  return target ? cudaSuccess : await(sim_end_of(stream));
 }
 
-static work copy_of(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width,
-                    size_t height) {
-  return (work){.to = to,
-                .from = from,
-                .to_pitch = to_pitch,
-                .from_pitch = from_pitch,
-                .width = width,
-                .height = height};
+static sim_work copy_of(void *to, size_t to_pitch, const void *from, size_t from_pitch,
+                        size_t width, size_t height) {
+  return (sim_work){.to = to,
+                    .from = from,
+                    .to_pitch = to_pitch,
+                    .from_pitch = from_pitch,
+                    .width = width,
+                    .height = height};
 }
 
 cudaError_t cudaMemcpy2DAsync(void *dst, size_t dpitch, const void *src, size_t spitch,
                               size_t width, size_t height, enum cudaMemcpyKind kind,
                               cudaStream_t stream) {
   (void)kind;
-  SIM_CALL(enqueue_copy(resolve(stream), copy_of(dst, dpitch, src, spitch, width, height)));
+  SIM_CALL(enqueue_copy(sim_resolve(stream), copy_of(dst, dpitch, src, spitch, width, height)));
 }
 
 cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaMemcpyKind kind,
                             cudaStream_t stream) {
   (void)kind;
-  SIM_CALL(enqueue_copy(resolve(stream), copy_of(dst, count, src, count, count, 1)));
+  SIM_CALL(enqueue_copy(sim_resolve(stream), copy_of(dst, count, src, count, count, 1)));
 }
 
 cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t stream) {
-  work fill = copy_of(devPtr, count, NULL, count, count, 1);
+  sim_work fill = copy_of(devPtr, count, NULL, count, count, 1);
   fill.value = value;
-  SIM_CALL(enqueue_copy(resolve(stream), fill));
+  SIM_CALL(enqueue_copy(sim_resolve(stream), fill));
 }
 
 static cudaError_t create_stream(cudaStream_t *stream, unsigned flags) {
@@ -264,38 +235,32 @@ static cudaError_t destroy(bool *destroyed) {
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) { SIM_RELEASE(destroy(&stream->destroyed)); }
 
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) { SIM_CALL(await(end_of(resolve(stream)))); }
-
-static cudaError_t set_capture(cudaStream_t stream, bool strict) {
-  sim.captured = stream;
-  sim.capture_is_strict = strict;
-  return cudaSuccess;
+static cudaError_t synchronize(cudaStream_t stream) {
+  if (stream->graph) sim_abort("the host waits for a stream that is being captured");
+  return await(sim_end_of(stream));
 }
 
-cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {
-  SIM_CALL(set_capture(stream, mode != cudaStreamCaptureModeRelaxed));
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  SIM_CALL(synchronize(sim_resolve(stream)));
 }
 
-cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph) {
-  *pGraph = NULL;
-  SIM_CALL(stream == sim.captured ? set_capture(NULL, false) : cudaErrorIllegalState);
+/* Memory that a graph allocates is the graph's, and holds rubbish again after each replay. */
+static cudaError_t free_in_order(void *data, cudaStream_t stream) {
+  sim_memory *memory = sim_memory_at(data);
+  if (!memory || memory->base != data || memory->kind != SIM_POOLED)
+    sim_abort("memory is released that was not allocated that way");
+  sim_work fill = copy_of(data, memory->bytes, NULL, memory->bytes, memory->bytes, 1);
+  fill.value = 0xCD;
+  fill.released = memory;
+  return sim_enqueue(stream, fill);
 }
 
-static cudaError_t capture_status(cudaStream_t stream, enum cudaStreamCaptureStatus *status) {
-  const bool legacy = stream == NULL || stream == cudaStreamLegacy;
-  if (legacy && sim.captured == cudaStreamPerThread) return cudaErrorStreamCaptureImplicit;
-  *status = !legacy && stream == sim.captured ? cudaStreamCaptureStatusActive
-                                              : cudaStreamCaptureStatusNone;
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamIsCapturing(cudaStream_t stream,
-                                  enum cudaStreamCaptureStatus *pCaptureStatus) {
-  SIM_CALL(capture_status(stream, pCaptureStatus));
+cudaError_t cudaFreeAsync(void *devPtr, cudaStream_t hStream) {
+  SIM_RELEASE(free_in_order(devPtr, sim_resolve(hStream)));
 }
 
 static cudaError_t create_event(cudaEvent_t *event, unsigned flags) {
-  *event = must(malloc(sizeof **event));
+  *event = sim_must(malloc(sizeof **event));
   **event = (struct CUevent_st){
       .next = events, .ordinal = sim_current_device(), .timed = !(flags & cudaEventDisableTiming)};
   events = *event;
@@ -309,7 +274,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) { SIM_RELEASE(destroy(&event->destroyed)); }
 
-static point point_of(cudaEvent_t event) {
+static sim_point point_of(cudaEvent_t event) {
   if (event->destroyed) sim_abort("a destroyed event is used");
   sim_current_device();
   return event->recorded;
@@ -317,35 +282,50 @@ static point point_of(cudaEvent_t event) {
 
 static cudaError_t record(cudaEvent_t event, cudaStream_t stream) {
   point_of(event);
-  if (sim.captured && stream == resolve(sim.captured)) sim_abort("an event is captured in a graph");
+  if (stream->graph) sim_abort("an event is captured in a graph");
   if (event->ordinal != stream->ordinal) return cudaErrorInvalidResourceHandle;
-  if (event->timed && reached(end_of(stream)))
+  if (event->timed && reached(sim_end_of(stream)))
     event->time_ns = fp8_now_ns();
   else if (event->timed)
-    enqueue(stream, (work){.stamped = event});
-  event->recorded = end_of(stream);
+    sim_enqueue(stream, (sim_work){.stamped = event});
+  event->recorded = sim_end_of(stream);
   return cudaSuccess;
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  SIM_CALL(record(event, resolve(stream)));
+  SIM_CALL(record(event, sim_resolve(stream)));
 }
 
-static cudaError_t wait_for(cudaStream_t stream, point place) {
+static cudaError_t record_outside(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
+  if (flags != cudaEventRecordExternal) return record(event, stream);
+  if (!stream->graph) return cudaErrorIllegalState;
+  return sim_enqueue(stream, (sim_work){.recorded = event});
+}
+
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
+  SIM_CALL(record_outside(event, sim_resolve(stream), flags));
+}
+
+static cudaError_t wait_for(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
+  const sim_point place = point_of(event);
+  const bool is_external = flags == cudaEventWaitExternal;
+  if (is_external != (stream->graph != NULL))
+    return is_external ? cudaErrorIllegalState : cudaErrorStreamCaptureIsolation;
   const int64_t past_first = ++sim.counts.waits - sim.first_dropped_wait;
   if (sim.dropped_wait_period && past_first >= 0 && past_first % sim.dropped_wait_period == 0)
     return cudaSuccess;
-  return enqueue(stream, (work){.after = place});
+  return sim_enqueue(stream,
+                     is_external ? (sim_work){.awaited = event} : (sim_work){.after = place});
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
-  (void)flags;
-  SIM_CALL(wait_for(resolve(stream), point_of(event)));
+  SIM_CALL(wait_for(sim_resolve(stream), event, flags));
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { SIM_CALL(await(point_of(event))); }
 
-static cudaError_t query(point place) {
+static cudaError_t query(sim_point place) {
+  sim_note_host_wait();
   if (!reached(place)) run_some(sim_random() % 4);
   if (sim.fault) return sim.fault;
   return reached(place) ? cudaSuccess : cudaErrorNotReady;

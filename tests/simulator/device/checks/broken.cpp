@@ -31,7 +31,7 @@ void too_much_shared_memory(kernel_work) {
 void run_broken_kernel(int index) {
 #define FUNCTION(name, message) name,
   void (*const kernels[])(kernel_work) = {BROKEN_KERNELS(FUNCTION)};
-  start_kernel(kernels[index], "broken", 1, {}, nullptr);
+  start_kernel(kernels[index], "broken", 1, kernel_work{}, nullptr);
 }
 
 float least_fresh_shared_float(void) {
@@ -42,6 +42,6 @@ float least_fresh_shared_float(void) {
     least = fminf(least, value);
     value = 0;
   };
-  start_kernel(kernel, "reader", 2, {}, nullptr);
+  start_kernel(+kernel, "reader", 2, kernel_work{}, nullptr);
   return least;
 }
