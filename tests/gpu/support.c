@@ -87,13 +87,21 @@ static fp8d_status download(void *context, void *to, const void *from, size_t by
   return cuda_download(to, from, bytes, error);
 }
 
-void gpu_assert_conformance(fp8d_client *client, fp8d_place place, const char *filter, int part,
-                            int parts) {
-  conf_target target = test_client_target(client, false);
-  if (place == FP8D_DEVICE)
-    target = (conf_target){target.run, alloc, release, upload, download, place, client};
+conf_target gpu_device_target(fp8d_client *client) {
+  return (conf_target){
+      test_client_target_run, alloc, release, upload, download, FP8D_DEVICE, client};
+}
+
+void gpu_assert_target_conforms(conf_target target, const char *filter, int part, int parts) {
   conf_options options = {.filter = filter, .part = part, .parts = parts};
   options.level = test_full() ? FULL_LEVEL : DEFAULT_LEVEL;
   if (getenv("FP8D_TEST_QUICK")) options.level = CONF_LEVEL_QUICK;
   ASSERT_OK(conf_check(&target, &options, &test_error));
+}
+
+void gpu_assert_conformance(fp8d_client *client, fp8d_place place, const char *filter, int part,
+                            int parts) {
+  const conf_target target =
+      place == FP8D_DEVICE ? gpu_device_target(client) : test_client_target(client, false);
+  gpu_assert_target_conforms(target, filter, part, parts);
 }

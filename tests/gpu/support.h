@@ -1,6 +1,7 @@
 /* Helpers for tests that run on the simulated GPU and on a real one. */
 #pragma once
 
+#include "conformance/conformance.h"
 #include "cuda/gpu.h"
 #include "tests/support/daemon.h"
 #include "tests/support/test.h"
@@ -28,3 +29,6 @@ fp8d_status gpu_norm(fp8d_client *client, const fp8d_tensor *x, size_t count, fl
 /* Runs the conformance cases that `filter` picks, part `part` of `parts`. */
 void gpu_assert_conformance(fp8d_client *client, fp8d_place place, const char *filter, int part,
                             int parts);
+/* The same in two steps, for a test that runs the batches in a way of its own. */
+conf_target gpu_device_target(fp8d_client *client);
+void gpu_assert_target_conforms(conf_target target, const char *filter, int part, int parts);

@@ -1,9 +1,5 @@
 /* Callers that use CUDA themselves: their kinds of memory, and their graph captures. */
-#include <cuda_runtime_api.h>
-
-#include "tests/gpu/support.h"
-
-#define ASSERT_CUDA(call) ck_assert_int_eq(call, cudaSuccess)
+#include "tests/gpu/runtime/ordered_support.h"
 
 static const float three_four[] = {3, 4};
 static test_daemon server;
@@ -49,7 +45,7 @@ static void end_capture(cudaStream_t stream) {
   ASSERT_CUDA(cudaStreamEndCapture(stream, &graph));
 }
 
-START_TEST(a_call_is_refused_in_a_capture_and_harmless_beside_one) {
+START_TEST(a_call_that_waits_is_refused_in_a_capture_and_harmless_beside_one) {
   fp8d_client *client = start(_i);
   void *data = gpu_copy_of(three_four, sizeof three_four);
   cudaStream_t stream = NULL;
@@ -75,5 +71,6 @@ END_TEST
 TEST_CASES(callers) {
   if (!gpu_present("callers")) return;
   tcase_add_loop_test(cases, pooled_and_pinned_memory_serve_as_device_tensors, 0, 2);
-  tcase_add_loop_test(cases, a_call_is_refused_in_a_capture_and_harmless_beside_one, 0, 2);
+  tcase_add_loop_test(cases, a_call_that_waits_is_refused_in_a_capture_and_harmless_beside_one, 0,
+                      2);
 }

@@ -52,7 +52,7 @@ static void assert_results(json_t *report, const char *expected) {
 }
 
 /* The steps up to `ipc`. Then come python, torch, speed, memcheck and racecheck. */
-#define FIRST_STEPS "passed passed passed passed passed passed passed "
+#define FIRST_STEPS "passed passed passed passed passed passed passed passed "
 
 static const json_t *speed_of(const json_t *report, const char *name) {
   const json_t *rows = json_object_get(report, "speed");
@@ -107,8 +107,9 @@ END_TEST
 START_TEST(slow_steps_cannot_hold_the_check_past_its_time) {
   const char *slow = "exec sleep 1000";
   const stand_ins with = {slow, slow, slow, slow, .seconds = "1"};
-  assert_results(run_check(with, 4), "incomplete: passed passed partial partial partial partial "
-                                     "partial skipped skipped partial partial partial");
+  assert_results(run_check(with, 4),
+                 "incomplete: passed passed partial partial partial partial partial "
+                 "partial skipped skipped partial partial partial");
 }
 END_TEST
 
@@ -118,8 +119,9 @@ START_TEST(a_failed_step_fails_the_check_and_the_others_still_run) {
                           .sanitizer =
                               "[ $2 = memcheck ] && echo '========= Invalid read' && exit 124\n"
                               "echo '========= Error: Device not supported'; exit 1"};
-  assert_results(run_check(with, 1), "failed: passed passed passed passed passed failed failed "
-                                     "passed failed passed failed skipped");
+  assert_results(run_check(with, 1),
+                 "failed: passed passed passed passed passed passed failed failed "
+                 "passed failed passed failed skipped");
 }
 END_TEST
 

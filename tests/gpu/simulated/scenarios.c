@@ -1,5 +1,8 @@
 #include "tests/gpu/simulated/scenarios.h"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "tests/simulator/runtime/runtime.h"
 
 void gpu_assert_waits_for_stream(fp8d_client *client) {
@@ -65,4 +68,15 @@ void gpu_fail_each_call(workload *work, workload_home home, fp8_backend *backend
     if (!call) break;
   }
   ck_assert_int_gt(refused, 3);
+}
+
+bool gpu_survives(bool (*action)(int), int argument) {
+  const pid_t child = fork();
+  if (child == 0) {
+    close(STDERR_FILENO);
+    _exit(!action(argument));
+  }
+  int status = 0;
+  ck_assert_int_eq(waitpid(child, &status, 0), child);
+  return status == 0;
 }

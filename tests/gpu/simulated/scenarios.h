@@ -16,3 +16,6 @@ void gpu_fail_call(int64_t nth);
  * NULL, to launch without an engine. */
 void gpu_fail_each_call(workload *work, workload_home home, fp8_backend *backend,
                         fp8d_client *client);
+
+/* Whether `action` returns true in a child, whose crash is expected and so kept quiet. */
+bool gpu_survives(bool (*action)(int), int argument);

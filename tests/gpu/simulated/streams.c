@@ -1,10 +1,9 @@
 /* The order of stream work, and what the back end asks of the runtime. */
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/gpu/workload.h"
+#include "tests/gpu/simulated/scenarios.h"
 #include "tests/simulator/runtime/runtime.h"
 
 static fp8_backend *backend;
@@ -32,18 +31,6 @@ START_TEST(any_stream_order_gives_the_same_bytes) {
 }
 END_TEST
 
-/* Whether `action` returns true in a child, whose crash is expected and so kept quiet. */
-static bool survives(bool (*action)(int), int argument) {
-  const pid_t child = fork();
-  if (child == 0) {
-    close(STDERR_FILENO);
-    _exit(!action(argument));
-  }
-  int status = 0;
-  ck_assert_int_eq(waitpid(child, &status, 0), child);
-  return status == 0;
-}
-
 /* Each staging buffer waits twice: its kernels for the upload, then its download for the kernels.
  */
 static bool is_right_without_wait(int first) {
@@ -58,16 +45,18 @@ static bool is_right_without_wait(int first) {
 
 START_TEST(a_removed_event_wait_is_caught) {
   start(WORKLOAD_SUM);
-  ck_assert(survives(is_right_without_wait, 0));
-  ck_assert(!survives(is_right_without_wait, 1));
-  ck_assert(!survives(is_right_without_wait, 2));
+  ck_assert(gpu_survives(is_right_without_wait, 0));
+  ck_assert(!gpu_survives(is_right_without_wait, 1));
+  ck_assert(!gpu_survives(is_right_without_wait, 2));
   stop();
 }
 END_TEST
 
 static bool reads_device_memory(int value) { return *(volatile int *)gpu_copy_of(&value, 4) || 1; }
 
-START_TEST(host_code_cannot_read_device_memory) { ck_assert(!survives(reads_device_memory, 7)); }
+START_TEST(host_code_cannot_read_device_memory) {
+  ck_assert(!gpu_survives(reads_device_memory, 7));
+}
 END_TEST
 
 static bool allocates_in_a_capture(int mode) {
@@ -77,8 +66,8 @@ static bool allocates_in_a_capture(int mode) {
 }
 
 START_TEST(a_call_that_ruins_a_capture_is_caught) {
-  ck_assert(survives(allocates_in_a_capture, cudaStreamCaptureModeRelaxed));
-  ck_assert(!survives(allocates_in_a_capture, cudaStreamCaptureModeGlobal));
+  ck_assert(gpu_survives(allocates_in_a_capture, cudaStreamCaptureModeRelaxed));
+  ck_assert(!gpu_survives(allocates_in_a_capture, cudaStreamCaptureModeGlobal));
 }
 END_TEST
 
