@@ -8,12 +8,12 @@
 #include "cpu/worker.h"
 
 /* Several whole tasks, or a part of one. */
-typedef struct piece {
+typedef struct portion {
   const fp8_task *tasks;
   size_t count;
   fp8_range part;  /* empty for whole tasks */
   fp8d_stats sums; /* a part that adds to something is one grain, and adds to this instead */
-} piece;
+} portion;
 
 /* A run of a long list's tasks, by number alone. */
 typedef struct stretch {
@@ -22,7 +22,7 @@ typedef struct stretch {
   bool is_left; /* it turned out to hold a task that one thread should not do alone */
 } stretch;
 
-enum { PIECES_PER_THREAD = 8, LONG_LIST = 768 };
+enum { PORTIONS_PER_THREAD = 8, LONG_LIST = 768 };
 
 struct cpu_launcher {
   cpu_kernels kernels;
@@ -31,13 +31,13 @@ struct cpu_launcher {
   pthread_mutex_t raising;
   stretch *stretches;
   int count, capacity;
-  piece pieces[];
+  portion portions[];
 };
 
 cpu_launcher *cpu_launcher_new(const cpu_tuning *tuning) {
   const int capacity = 32 * tuning->threads;
-  cpu_launcher *launcher = malloc(sizeof *launcher + capacity * sizeof(piece) +
-                                  PIECES_PER_THREAD * tuning->threads * sizeof(stretch));
+  cpu_launcher *launcher = malloc(sizeof *launcher + capacity * sizeof(portion) +
+                                  PORTIONS_PER_THREAD * tuning->threads * sizeof(stretch));
   cpu_pool *pool = launcher ? cpu_pool_new(tuning->threads) : NULL;
   if (!pool) {
     free(launcher);
@@ -45,7 +45,7 @@ cpu_launcher *cpu_launcher_new(const cpu_tuning *tuning) {
   }
   *launcher = (cpu_launcher){
       .kernels = cpu_portable, .tuning = *tuning, .pool = pool, .capacity = capacity};
-  launcher->stretches = (stretch *)(launcher->pieces + capacity);
+  launcher->stretches = (stretch *)(launcher->portions + capacity);
   if (tuning->add_kernels) tuning->add_kernels(&launcher->kernels);
   pthread_mutex_init(&launcher->raising, NULL);
   return launcher;
@@ -66,9 +66,9 @@ void cpu_launcher_run_here(const cpu_launcher *launcher, const fp8_task *tasks, 
   cpu_worker_run(&worker, tasks, count);
 }
 
-static void run_piece(void *context, int index) {
+static void run_portion(void *context, int index) {
   cpu_launcher *launcher = context;
-  piece *mine = &launcher->pieces[index];
+  portion *mine = &launcher->portions[index];
   cpu_worker worker = worker_of(launcher);
   worker.raising = &launcher->raising;
   if (mine->part.count == 0) {
@@ -82,12 +82,12 @@ static void run_piece(void *context, int index) {
   cpu_worker_run(&worker, &task, 1);
 }
 
-/* Runs the pieces so far, then adds up their grains in order. */
-static void run_pieces(cpu_launcher *launcher) {
-  cpu_pool_run(launcher->pool, launcher->count, run_piece, launcher);
+/* Runs the portions so far, then adds up their grains in order. */
+static void run_portions(cpu_launcher *launcher) {
+  cpu_pool_run(launcher->pool, launcher->count, run_portion, launcher);
   const cpu_fpu_mode mode = cpu_fpu_enter();
   for (int i = 0; i < launcher->count; i++) {
-    const piece *done = &launcher->pieces[i];
+    const portion *done = &launcher->portions[i];
     if (done->part.count > 0 && fp8_task_sums(done->tasks) != FP8_ROLE_COUNT)
       cpu_task_add(done->tasks, &done->sums);
   }
@@ -95,10 +95,10 @@ static void run_pieces(cpu_launcher *launcher) {
   launcher->count = 0;
 }
 
-static void add_piece(cpu_launcher *launcher, piece next) {
+static void add_portion(cpu_launcher *launcher, portion next) {
   if (next.count == 0) return;
-  launcher->pieces[launcher->count++] = next;
-  if (launcher->count == launcher->capacity) run_pieces(launcher);
+  launcher->portions[launcher->count++] = next;
+  if (launcher->count == launcher->capacity) run_portions(launcher);
 }
 
 /* Shares one task among the threads, in parts of about `bytes` of traffic. */
@@ -114,15 +114,15 @@ static void add_parts(cpu_launcher *launcher, const fp8_task *task, int64_t byte
   do {
     part = rest;
     fp8_task_slice(&part, fp8_traffic_price, bytes + 2 * FP8_TASK_BYTES);
-    add_piece(launcher, (piece){.tasks = task, .count = 1, .part = part.range});
+    add_portion(launcher, (portion){.tasks = task, .count = 1, .part = part.range});
   } while (fp8_task_pass(&rest, &part));
 }
 
-/* Gives each thread a piece of about `share` bytes at a time: neighbouring small tasks, or a part
+/* Gives each thread a portion of about `share` bytes at a time: neighbouring small tasks, or a part
  * of a large one. */
 static void share_by_traffic(cpu_launcher *launcher, const fp8_task *tasks, size_t count,
                              int64_t share) {
-  piece group = {.tasks = tasks};
+  portion group = {.tasks = tasks};
   int64_t grouped = 0;
   for (size_t i = 0; i < count; i++) {
     const int64_t price = fp8_traffic_price(&tasks[i]);
@@ -131,13 +131,13 @@ static void share_by_traffic(cpu_launcher *launcher, const fp8_task *tasks, size
       grouped += price;
       if (grouped < share) continue;
     }
-    add_piece(launcher, group);
+    add_portion(launcher, group);
     if (price > share) add_parts(launcher, &tasks[i], share);
-    group = (piece){.tasks = &tasks[i + 1]};
+    group = (portion){.tasks = &tasks[i + 1]};
     grouped = 0;
   }
-  add_piece(launcher, group);
-  run_pieces(launcher);
+  add_portion(launcher, group);
+  run_portions(launcher);
 }
 
 static void weigh_and_run(cpu_launcher *launcher, const fp8_task *tasks, size_t count) {
@@ -148,7 +148,7 @@ static void weigh_and_run(cpu_launcher *launcher, const fp8_task *tasks, size_t 
     cpu_launcher_run_here(launcher, tasks, count);
   else
     share_by_traffic(launcher, tasks, count,
-                     fp8_max(tuning->share_bytes, total / (PIECES_PER_THREAD * tuning->threads)));
+                     fp8_max(tuning->share_bytes, total / (PORTIONS_PER_THREAD * tuning->threads)));
 }
 
 static void run_stretch(void *context, int index) {
@@ -165,7 +165,7 @@ static void run_stretch(void *context, int index) {
 /* Weighing thousands of small tasks on one thread takes a good part of the time that running them
  * takes on all. So the threads get equal numbers of tasks, and weigh their own. */
 static void share_by_number(cpu_launcher *launcher, const fp8_task *tasks, size_t count) {
-  const size_t stretches = PIECES_PER_THREAD * (size_t)launcher->tuning.threads;
+  const size_t stretches = PORTIONS_PER_THREAD * (size_t)launcher->tuning.threads;
   for (size_t i = 0; i < stretches; i++) {
     const size_t first = count * i / stretches;
     launcher->stretches[i] = (stretch){tasks + first, count * (i + 1) / stretches - first};

@@ -19,7 +19,7 @@ static bool is_tiny(const engine_link *link) {
          run->summary.bytes[FP8D_HOST] + run->summary.bytes[FP8D_TEMP] <= TINY_BYTES;
 }
 
-/* Queueing waits for nothing, so it needs a lane only to take its place among claims. */
+/* An ordered job only launches on a CUDA stream, so it needs a lane only if it has a claim. */
 static bool can_queue_here(const engine_link *link) {
   const engine_run *run = &link->run;
   return run->job->is_ordered && run->is_ready && !run->summary.uses_state &&
@@ -69,9 +69,10 @@ void engine_job_submit(engine_link *link, engine_job *job) {
   link->busy = true;
   engine_run *run = &link->run;
   engine_run_begin(link, job);
-  const bool ends_here = engine_run_is_over(run) || engine_run_stop_if_asked(run) ||
-                         is_tiny(link) || can_queue_here(link) ||
-                         (!job->is_attended && engine_workers_start(engine, &job->error));
+  bool ends_here = engine_run_is_over(run) || engine_run_stop_if_asked(run) || is_tiny(link) ||
+                   can_queue_here(link);
+  if (!ends_here && !job->is_attended)
+    ends_here = engine_workers_start(engine, &job->error) != FP8D_OK;
   if (!ends_here) {
     engine_link_enqueue(link);
     engine_workers_call(engine);

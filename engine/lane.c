@@ -12,7 +12,8 @@ enum { EAGER_POLLS = 2000, POLL_NS = 100000 };
 /* A kept launch of more tasks runs by itself, from where it lies. */
 enum { MERGED_TASKS = 64 };
 
-/* Or has failed to. An ordered job leaves the waiting to its stream. */
+/* Whether the fence has passed, or polling it has failed. An ordered job leaves the waiting to its
+ * stream. */
 static bool has_passed_fence(engine_link *link) {
   engine_job *job = link->run.job;
   cuda_event *fence = job->is_ordered ? NULL : engine_ordered_fence(link);

@@ -447,11 +447,12 @@ typedef struct fp8d_request fp8d_request;
 
 /* Starts what fp8d_run does and returns at once. Operations, descriptors and names are copied;
  * tensor data, and what `options` points at, must stay until the request is done. Every request
- * that is given out needs one fp8d_wait. */
+ * that is given out needs one fp8d_wait. A descriptor or parameter that is wrong in itself fails
+ * here, and all else in fp8d_wait. A request that fails does not stop later ones. */
 FP8D_API fp8d_status fp8d_submit(fp8d_client *client, const fp8d_op *ops, size_t count,
                                  const fp8d_call_options *options, fp8d_request **request,
                                  fp8d_error *error);
-/* Returns 1 if the request is done within `timeout_ms`, else 0. */
+/* Returns 1 if the request is done within `timeout_ms`, else 0. With 0 or less it does not wait. */
 FP8D_API int fp8d_poll(fp8d_request *request, int64_t timeout_ms);
 /* Asks the request to stop; it may still succeed. */
 FP8D_API void fp8d_cancel(fp8d_request *request);
@@ -464,9 +465,9 @@ FP8D_API fp8d_status fp8d_wait(fp8d_request *request, fp8d_error *error);
  * long lists of small tensors, where deciding what to do takes as long as doing it. */
 typedef struct fp8d_plan fp8d_plan;
 
-/* Copies the operations, and refuses what fp8d_run would, as far as that needs no resident state.
- * Every run works on the same addresses, so the tensors' memory must stay until the plan is freed.
- * Resident names are looked up anew in each run. */
+/* Copies the operations, and refuses what fp8d_run would; if the batch has resident names, its
+ * runs find the rest. Every run works on the same addresses, so the tensors' memory must stay until
+ * the plan is freed. Resident names are looked up anew in each run. */
 FP8D_API fp8d_status fp8d_plan_create(fp8d_client *client, const fp8d_op *ops, size_t count,
                                       fp8d_plan **plan, fp8d_error *error);
 /* Changes a scalar of one operation, for the runs that start later: "factor", "max_norm", "lr",
@@ -478,7 +479,7 @@ FP8D_API fp8d_status fp8d_plan_run(fp8d_plan *plan, const fp8d_call_options *opt
                                    fp8d_error *error);
 FP8D_API fp8d_status fp8d_plan_submit(fp8d_plan *plan, const fp8d_call_options *options,
                                       fp8d_request **request, fp8d_error *error);
-/* Waits for earlier calls, then frees. NULL is allowed. */
+/* Waits for earlier calls, then frees. NULL is allowed. Not after fp8d_close, which frees plans. */
 FP8D_API void fp8d_plan_free(fp8d_plan *plan);
 
 /* ---- Saved state ----------------------------------------------------------------------------- */

@@ -1,9 +1,9 @@
 /* Typed constructors for tensors and the common operations. This is a part of fp8d.h.
  *
- * Each takes all that its operation needs, so a missing argument does not compile, and a parameter
- * that is passed as 0 means 0. The rest is optional: set it in the result, and add options with |=.
- * An operation points at its tensors, so they must last until it has been run, submitted or
- * planned.
+ * Each takes all that its operation needs, so a missing argument does not compile. The rest is
+ * optional: set it in the result, and add options with |=. In C, a tile is
+ * (fp8d_tile)FP8D_TILE_ROW. An operation points at its tensors, so they must last until it has been
+ * run, submitted or planned.
  *
  *   static fp8d_status clip_norm(fp8d_client *client, fp8d_list grads, float max_norm,
  *                                float *norm, int32_t *overflow, fp8d_error *error) {
@@ -145,6 +145,7 @@ static inline fp8d_op fp8d_op_clip(fp8d_list x, const fp8d_tensor *total, float 
   return op;
 }
 
+/* If beta2 or adam_epsilon really is 0, add FP8D_ALLOW_ZERO, which also allows a max_norm of 0. */
 static inline fp8d_op fp8d_op_adam(fp8d_list x, fp8d_list grad, fp8d_list m, fp8d_list v,
                                    fp8d_list step, float lr, double beta1, double beta2,
                                    float adam_epsilon) {
@@ -157,7 +158,6 @@ static inline fp8d_op fp8d_op_adam(fp8d_list x, fp8d_list grad, fp8d_list m, fp8
   op.beta1 = beta1;
   op.beta2 = beta2;
   op.adam_epsilon = adam_epsilon;
-  if (FP8D_IS_ZERO(beta2) || FP8D_IS_ZERO(adam_epsilon)) op.options = FP8D_ALLOW_ZERO;
   return op;
 }
 

@@ -7,7 +7,8 @@
 
 enum { SMALL_MEMORY = 32 << 10, LARGE_ARENA = 16 << 20, CACHE_LINE = 64 };
 
-/* Whichever of the submitter and the engine moves on from SUBMITTING second reports the end. */
+/* The job may end before engine_job_submit returns. Whichever thread comes second reports the end.
+ */
 enum { FRESH, ADMITTED, SUBMITTING, RUNNING, ENDED };
 
 server_batch *server_batch_new(server_session *session) {
@@ -222,7 +223,7 @@ static void on_job_done(engine_job *job) {
   if (atomic_exchange(&batch->stage, ENDED) == RUNNING) batch->done(batch);
 }
 
-/* Every transport's batches reach the engine here. */
+/* Every transport's batches reach the engine here. Returns whether it has already ended. */
 bool server_batch_submit(server_batch *batch) {
   if (batch->inputs.left && batch->job.error.status == FP8D_OK)
     fp8_error_set(&batch->job.error, FP8D_INVALID, "the batch's input ended early");

@@ -50,7 +50,7 @@ static fp8d_status begin_entry(client_entry *entry, fp8_arena *arena,
   FP8_TRY(client_adopt_struct(&whole, sizeof whole, options, "fp8d_call_options", error));
   if (whole.report) *whole.report = NULL;
   if (whole.timeout_ms < 0) return fp8_fail(error, FP8D_INVALID, "the timeout is negative");
-  /* Clearing the error's message would be a tenth of a small call. */
+  /* Clearing the error's message would take a tenth of a small call's time. */
   memset(entry, 0, offsetof(client_entry, call.error.message));
   entry->report = whole.report;
   entry->ran_on = whole.ran_on;
@@ -123,17 +123,25 @@ fp8d_status fp8d_submit(fp8d_client *client, const fp8d_op *ops, size_t count,
   return client_submit(client, client_copy_ops, &batch, options, request, error);
 }
 
+/* A child of fork shares the parent's socket, and would take the parent's answer from it. */
+static fp8d_status check_request(const fp8d_request *request, fp8d_error *error) {
+  if (!request) return fp8_fail(error, FP8D_INVALID, "the request is NULL");
+  return client_check(request->client, error);
+}
+
 int fp8d_poll(fp8d_request *request, int64_t timeout_ms) {
+  if (check_request(request, NULL) != FP8D_OK) return 1; /* so that fp8d_wait can say why */
   return client_queue_poll(&request->client->queue, &request->entry,
                            fp8_min(fp8_max(timeout_ms, 0), INT32_MAX));
 }
 
 void fp8d_cancel(fp8d_request *request) {
+  if (check_request(request, NULL) != FP8D_OK) return;
   client_queue_cancel(&request->client->queue, &request->cancelled);
 }
 
 fp8d_status fp8d_wait(fp8d_request *request, fp8d_error *error) {
-  if (!request) return fp8_fail(error, FP8D_INVALID, "the request is NULL");
+  FP8_TRY(check_request(request, error));
   while (!fp8d_poll(request, INT32_MAX)) continue;
   const fp8d_status status = result_of(&request->entry, error);
   free_request(request);

@@ -7,7 +7,7 @@
 /* Sets a call's operations, in memory of its arena, and their summary. */
 typedef fp8d_status client_filler(client_call *call, const void *source, fp8d_error *error);
 
-/* A source for the filler below. */
+/* fp8d_run's arguments, as the `source` of client_copy_ops. */
 typedef struct client_given_ops {
   const fp8d_client *client;
   const fp8d_op *ops;

@@ -42,8 +42,8 @@ void client_queue_init(client_queue *queue, client_transport *transport);
 void client_queue_drain(client_queue *queue);
 void client_queue_destroy(client_queue *queue);
 
-/* A blocking call is these three. The first waits until the entry is next and this thread drives,
- * or else fails if the call is late or cancelled. */
+/* A blocking call uses enter, run and leave, in that order. The first waits until the entry is next
+ * and this thread drives, or else fails if the call is late or cancelled. */
 fp8d_status client_queue_enter(client_queue *queue, client_entry *entry);
 void client_queue_run(client_queue *queue, client_entry *entry);
 void client_queue_leave(client_queue *queue);

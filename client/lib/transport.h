@@ -12,7 +12,8 @@ typedef struct client_call {
   const fp8d_op *ops;
   size_t count;
   fp8_batch_summary summary;
-  /* If it is a run of a plan: where the transport may keep something, which starts as NULL. */
+  /* If it is a run of a plan: where the transport keeps its compiled or encoded form; at first
+   * NULL. */
   void **kept;
   bool has_new_scalars; /* they may differ from those of the plan's first run */
   fp8_arena *arena;     /* lasts as long as the call */

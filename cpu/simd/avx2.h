@@ -69,6 +69,7 @@ CPU_SPECIALIZED vi32 v_order_u16(vi32 v) {
   return (vi32)_mm256_permute4x64_epi64((__m256i)v, 0xD8);
 }
 
+/* Sorts the bytes that two rounds of packs have left in packed order. */
 CPU_SPECIALIZED vi32 v_order_bytes(vi32 v) {
   return v_pick_lanes(v, (vi32){0, 4, 1, 5, 2, 6, 3, 7});
 }

@@ -67,6 +67,7 @@ CPU_SPECIALIZED vi32 v_order_u16(vi32 v) {
   return v_pick_lanes(v, (vi32){0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15});
 }
 
+/* Sorts the bytes that two rounds of packs have left in packed order. */
 CPU_SPECIALIZED vi32 v_order_bytes(vi32 v) {
   return v_pick_lanes(v, (vi32){0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15});
 }

@@ -1,31 +1,37 @@
 /* f16 and bf16 to FP8 by a table lookup, in 16-bit lanes.
  *
+ * The entry point, cpu_encode_by_table, is at the end, and encoder.h has its contract. Inf and NaN
+ * come out wrong here: encode.c sees them in the peak, and does such a span again.
+ *
  * The general loop (encode.c) widens to f32 to multiply by the scale, so a vector holds half as
- * many elements. This one never multiplies. The bits of a float are close to its logarithm, so
- * adding the bits of the scale comes close to the product, and a shift then gives the code:
+ * many elements. This one does without that product. The bits of a float are close to its
+ * logarithm, so adding the bits of the scale comes close to it, and a shift then gives the code:
  *
  *   code = (bits of |x| + correction - subtrahend) >> shift
  *
- * `subtrahend` holds the scale and the difference of the exponent biases. `correction` makes the
- * result exact, rounding included. As long as x and the result are normal numbers, it depends only
- * on the mantissas of x and of the scale. Sort x's mantissas into 16 buckets by their top four
- * bits: within a bucket the code rises at most once, so one correction can put that rise at the
- * right input. The 16 corrections are one byte shuffle.
+ * `shift` is x's mantissa bits less the format's. `subtrahend` holds the exponent biases, the
+ * scale, and just under half a code for rounding. `correction` makes the result exact. As long as x
+ * and the result are normal numbers, it depends only on the mantissas of x and of the scale. Sort
+ * x's mantissas into 16 buckets by their top four bits: within a bucket the code rises at most
+ * once, so one correction can put that rise at the right input. The 16 corrections are one byte
+ * shuffle.
  *
  * An example: bf16 to e4m3 (shift 4), under a scale of 1.5. Bucket 3 holds the mantissas 24 to 31.
- * Its correction is 14, and the subtrahend is 15289.
+ * Its correction is 14. The biases are 127 for x, 127 for the scale and 7 for the code, and the
+ * scale's bits are 16320, so the subtrahend is (127 + 127 - 7) * 128 - 16320 - 7 = 15289.
  *
  *   x        bits   x * 1.5  rounds to  by the table
  *   1.20313  16282  1.80469  1.75       (16282 + 14 - 15289) >> 4 = 1007 >> 4 = 0x3E
  *   1.21094  16283  1.81641  1.875      (16283 + 14 - 15289) >> 4 = 1008 >> 4 = 0x3F
  *
  * Subnormal inputs and results do not follow the formula. To notice them, it is evaluated with
- * EXTRA_BINADES more exponents at the bottom (so the example's table really holds 15289 - 4 * 128).
- * Such an "extended code" is 0 where the true code surely is, and right from `first_exact` on. A
- * step with one in between is a miss, and is done again in f32.
+ * EXTRA_BINADES more exponents at the bottom, which takes 4 * 128 from the example's subtrahend.
+ * Such an "extended code" of 0 means that the true code is 0, and from `first_exact` up it is
+ * exact. A step with one in between is a miss, and is done again in f32.
  *
- * A table serves one mantissa of the scale, so it pays where many elements share that: in long
- * tiles, in tall ones, and for bf16 under scales that differ by powers of two, as mx's do. */
+ * A table serves one mantissa of the scale, so it pays where many elements share that: in tiles
+ * with hundreds of elements in a row, in tiles of many rows, and for bf16 under scales that differ
+ * by powers of two, as mx's do. */
 #include <stddef.h>
 
 #include "cpu/simd/encoder.h"
@@ -34,6 +40,7 @@ enum {
   BUCKET_BITS = 4,
   BUCKETS = 1 << BUCKET_BITS,
   EXTRA_BINADES = 4,   /* enough that whatever lies below them rounds to 0 in every format */
+  ZERO_LAST = 127,     /* see zero_last */
   TABLE_ELEMENTS = 512 /* from this many on, a table repays its making */
 };
 
@@ -71,8 +78,12 @@ CPU_SPECIALIZED vi32 round_product(vi32 x, float factor, int32_t code_ulp) {
  * what must be added for the code to rise just there.
  *
  * The part of that distance that all buckets share, the scale's mantissa and just under half a code
- * for rounding, goes into the subtrahend. The rest is at most 0.18 of a binade, so it fits a byte
- * even in f16's units. In the example: 1.875 has the mantissa 112, and 112 - 27 - (64 + 7) = 14. */
+ * for rounding, goes into the subtrahend. The rest is the error of taking a product for a sum of
+ * bits. That is at most 3 - 2 * sqrt(2), or 0.18 of a binade, so it fits a byte even in f16's
+ * units.
+ *
+ * In the example, the mantissas are 112 for 1.875, 27 for the input and 64 for the scale, and just
+ * under half a code is 7. So the correction is 112 - 27 - (64 + 7) = 14. */
 CPU_SPECIALIZED void find_corrections(fp8d_dtype from, const encoder *to, float scale,
                                       table *into) {
   const int unused_bits = 23 - mantissa_bits(from);
@@ -86,8 +97,9 @@ CPU_SPECIALIZED void find_corrections(fp8d_dtype from, const encoder *to, float 
     const vi32 first = (v_lane_numbers() + part * LANES) * bucket + one;
     const vi32 last = first + (bucket - input_ulp);
     /* `edge` is the real number whose product lies halfway between the highest code and the one
-     * below. The rise is at the input nearest to it, or at the next; the right one of the two has
-     * the larger distance. A bucket with only one code has its edge before `first`. */
+     * below. The rise is at the input nearest to it, or at the next. One before the rise has the
+     * lower code, and one after it a larger input, so the rise has the larger distance. A bucket
+     * with only one code has its edge before `first`. */
     const vf32 edge = (vf32)(round_product(last, factor, code_ulp) - code_ulp / 2) / factor;
     const vi32 nearest = v_max_i32(((vi32)edge + input_ulp / 2) & -input_ulp, first);
     vi32 distance = v_all(0);
@@ -120,7 +132,7 @@ CPU_SPECIALIZED bool make_table(fp8d_dtype from, const encoder *to, float scale,
   into->subtrahend =
       fp8_min(subtrahend + (addend << shift) + (into->corrections[0] << 8), 0xFFFF) * 0x00010001U;
   into->addend = (uint8_t)addend * 0x01010101U;
-  into->first_exact = (uint8_t)(first_exact + 127) * 0x01010101U;
+  into->first_exact = (uint8_t)(first_exact + ZERO_LAST) * 0x01010101U;
   return first_exact <= UINT8_MAX;
 }
 
@@ -154,13 +166,14 @@ CPU_SPECIALIZED vi32 look_up_block(fp8d_dtype from, const encoder *to, const loo
   }
   const vi32 extended = pack_codes(words, shift_of(from, to));
   if (from == FP8D_BF16) return extended;
-  /* The addend must not lift a zero. The packed magnitude is 0 there, and 255 for a normal x. */
+  /* The addend must not lift a zero. Saturated to a byte, a magnitude is 0 there, and 255 for a
+   * normal x. */
   return v_min_u8(v_plus_u8(extended, by->addend), v_pack_u8(magnitudes[0], magnitudes[1]));
 }
 
 /* As signed bytes the results sort 1, 2, ..., 255, 0, so one comparison finds the codes that are
  * small but not 0. */
-CPU_SPECIALIZED vi32 zero_last(vi32 extended) { return (vi32)((vu8)extended + 127); }
+CPU_SPECIALIZED vi32 zero_last(vi32 extended) { return (vi32)((vu8)extended + ZERO_LAST); }
 
 /* A step by the general loop's arithmetic, with its codes in the order of a lookup's. */
 CPU_SPECIALIZED void round_step_in_f32(fp8d_dtype from, const encoder *to, const char *x,
@@ -171,9 +184,11 @@ CPU_SPECIALIZED void round_step_in_f32(fp8d_dtype from, const encoder *to, const
     vf32 values[4];
     vi32 peak = {0};
     next_scales(&reader, pattern, i, scales);
-    const block in = load_block(from, from == FP8D_BF16, x + i * BLOCK * 2, &peak);
+    const bool shuffled = from == FP8D_BF16;
+    const block in = load_block(from, shuffled, x + i * BLOCK * 2, &peak);
     codes[i] = round_block(to, &in, scales, values);
-    if (from != FP8D_BF16) codes[i] = v_spread_u16(v_order_bytes(codes[i]));
+    /* f16 is widened in its own order, so its codes are sorted, and then put in packed order. */
+    if (!shuffled) codes[i] = v_spread_u16(v_order_bytes(codes[i]));
   }
 }
 
@@ -183,7 +198,8 @@ typedef struct progress {
   int64_t misses; /* steps done again in f32 */
 } progress;
 
-/* Past one step in twelve, misses cost more than lookups save. Small f16 weights get there. */
+/* Past one step in twelve, misses cost more than lookups save; the first two are let off as chance.
+ * Weights of about 0.02 and below get there in f16, since many of them are subnormal. */
 CPU_SPECIALIZED bool misses_too_often(const progress *now) {
   return (now->misses - 2) * 12 * STEP > now->at;
 }
@@ -204,7 +220,7 @@ CPU_SPECIALIZED bool encode_until(fp8d_dtype from, const encoder *to, const cpu_
     vi32 least = {0};
     EACH(i, BLOCKS) {
       vi32 magnitudes[2];
-      signs[i] = load_16_bit_block(x + i * BLOCK * 2, false, magnitudes, &now->peak);
+      signs[i] = load_16_bit_block(x + i * BLOCK * 2, /*spread=*/false, magnitudes, &now->peak);
       const vi32 extended = look_up_block(from, to, &by, magnitudes, &reader, pattern, i);
       codes[i] = v_minus_u8(extended, extra_codes);
       const vi32 sorted = zero_last(extended);
@@ -217,7 +233,7 @@ CPU_SPECIALIZED bool encode_until(fp8d_dtype from, const encoder *to, const cpu_
       __asm__("" : "+r"(x));
       round_step_in_f32(from, to, x, before, pattern, codes);
     }
-    finish_codes(to, true, codes, signs);
+    finish_codes(to, /*shuffled=*/true, codes, signs);
     v_write(span->out + now->at, codes, BLOCKS, stores);
     now->at += STEP;
   } while (now->at < end);
@@ -281,7 +297,8 @@ CPU_SPECIALIZED int64_t by_table(fp8d_dtype from, const cpu_span *span, uint32_t
     with_one_table(FP8D_BF16, *span, SCALE_PER_TILE, &now);
   }
   *peak = v_highest_16_bit(from, now.peak);
-  /* The general loop goes on at the start of both a tile and a step. Two tiles are whole steps. */
+  /* The general loop goes on at the start of both a tile and a step. Widths are multiples of 32, so
+   * an even number of tiles is a whole number of steps. */
   return one_tile || now.at == span->count ? now.at : now.at - now.at % (2 * span->width);
 }
 

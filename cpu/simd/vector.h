@@ -1,5 +1,6 @@
 /* What the SIMD kernels are written in. Each file of this folder is compiled once for each tier,
- * with CPU_TIER naming it and CPU_TIER_HEADER its header.
+ * with CPU_TIER naming it and CPU_TIER_HEADER its header: avx2.h, avx512.h, or for 16-byte vectors
+ * tests/cpu/narrow.h. The vector types are in types.h; a vi32 also carries bytes and words.
  *
  *   lane     32 bits of a vector; a word is 16 bits
  *   segment  16 bytes of a vector. Packs, zips and byte shuffles work within each segment
@@ -70,9 +71,9 @@ ON_INTEGERS(v_min_u16, min_epu16)
 ON_INTEGERS(v_min_i8, min_epi8)
 ON_INTEGERS(v_max_u8, max_epu8)
 ON_INTEGERS(v_min_u8, min_epu8)
-ON_INTEGERS(v_minus_u16, subs_epu16) /* a - b, or 0 */
+ON_INTEGERS(v_minus_u16, subs_epu16) /* saturating: a - b, or 0 */
 ON_INTEGERS(v_minus_u8, subs_epu8)
-ON_INTEGERS(v_plus_u8, adds_epu8) /* a + b, or 255 */
+ON_INTEGERS(v_plus_u8, adds_epu8) /* saturating: a + b, or 255 */
 ON_INTEGERS(v_high_product_u16, mulhi_epu16)
 ON_INTEGERS(v_low_product_u16, mullo_epi16)
 ON_INTEGERS(v_dot_i16, madd_epi16) /* in each lane, low * low + high * high word */
@@ -86,7 +87,7 @@ ON_INTEGERS(v_zip_low_bytes, unpacklo_epi8)
 ON_INTEGERS(v_zip_high_bytes, unpackhi_epi8)
 ON_INTEGERS(v_zip_low_u16, unpacklo_epi16)
 ON_INTEGERS(v_zip_high_u16, unpackhi_epi16)
-ON_INTEGERS(v_look_up, shuffle_epi8) /* byte i is a[b[i]] */
+ON_INTEGERS(v_look_up, shuffle_epi8) /* byte i is a[b[i]], or 0 if b[i]'s top bit is set */
 ON_INTEGERS(v_zip_low_lanes, unpacklo_epi32)
 ON_INTEGERS(v_zip_high_lanes, unpackhi_epi32)
 

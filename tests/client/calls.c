@@ -120,6 +120,27 @@ START_TEST(a_child_is_told_to_connect_again) {
 }
 END_TEST
 
+START_TEST(a_child_leaves_the_parents_requests_alone) {
+  fp8d_request *request = submit(FP8D_OP(FP8D_OP_STATUS), NULL);
+  const pid_t child = fork();
+  if (child == 0) {
+    fp8d_cancel(request);
+    _exit(fp8d_poll(request, 0) && fp8d_wait(request, NULL) == FP8D_INVALID ? 7 : 1);
+  }
+  int status;
+  waitpid(child, &status, 0);
+  ck_assert_int_eq(WEXITSTATUS(status), 7);
+  ASSERT_OK(fp8d_wait(request, &test_error));
+}
+END_TEST
+
+START_TEST(a_request_that_was_never_given_out_is_done_and_invalid) {
+  fp8d_cancel(NULL);
+  ck_assert(fp8d_poll(NULL, 0));
+  ASSERT_FAILS(fp8d_wait(NULL, &test_error), FP8D_INVALID, "NULL");
+}
+END_TEST
+
 START_TEST(structs_of_older_and_newer_headers_work) {
   int64_t counter = 0;
   struct {
@@ -160,6 +181,8 @@ TEST_CASES(calls) {
   tcase_add_test(cases, a_cancelled_request_runs_once_or_not_at_all);
   tcase_add_test(cases, threads_can_share_a_client);
   tcase_add_test(cases, a_child_is_told_to_connect_again);
+  tcase_add_test(cases, a_child_leaves_the_parents_requests_alone);
+  tcase_add_test(cases, a_request_that_was_never_given_out_is_done_and_invalid);
   tcase_add_test(cases, structs_of_older_and_newer_headers_work);
   tcase_add_test(cases, wrong_addresses_and_devices_are_refused);
 }

@@ -71,9 +71,12 @@ static void test_adam(void) {
   const fp8d_tensor step = fp8d_tensor_scalar(FP8D_I64, &steps);
   const fp8d_list x = only(t), grad = only(t + 1), m = only(t + 2), v = only(t + 3);
 
-  EXPECT(runs(fp8d_op_adam(x, grad, m, v, only(&step), 0.25F, 0.5, 0.75, 0)));
+  fp8d_op adam = fp8d_op_adam(x, grad, m, v, only(&step), 0.25F, 0.5, 0.75, 0);
+  EXPECT(!runs(adam) && error.status == FP8D_INVALID);
+  adam.options |= FP8D_ALLOW_ZERO;
+  EXPECT(runs(adam));
   EXPECT(state[0] == 0.75F && state[2] == 2 && state[3] == 4 && steps == 1);
-  EXPECT(runs(fp8d_op_adam(x, grad, m, v, only(&step), 0.5F, 0, 0, 4)) && state[0] == 0.5F);
+  EXPECT(runs(fp8d_op_adam(x, grad, m, v, only(&step), 0.5F, 0, 1e-300, 4)) && state[0] == 0.5F);
 
   /* What is added afterwards is still checked: this norm lacks its max_norm. */
   fp8d_op clipped = fp8d_op_adam(x, grad, m, v, only(&step), 0.25F, 0.5, 0.75, 1e-8F);

@@ -13,6 +13,7 @@ static const char INTRODUCTION[] =
     "the options and the special cases, and [numerics.md](numerics.md) defines every result.\n\n"
     "An operation refuses a parameter or option that is not listed for it, or that its other\n"
     "fields leave without effect. A needed parameter may be left out only where it has no effect.\n"
+    "In C and on the wire, 0 is a value for `lr` and `beta1`, and leaves any other out.\n"
     "A plan can change the parameters marked \\* between its runs.\n\n"
     "A needed list may be left out only where the description says so.\n"
     "The list `flag` becomes 1 on Inf or NaN, and the caller zeroes it. An operation does nothing\n"

@@ -10,20 +10,22 @@ typedef struct flight {
   fp8d_error *region_error;      /* if that was a refusal */
 } flight;
 
-static int free_staging(const client_local_wire *wire) {
+static int idle_staging_index(const client_local_wire *wire) {
   for (int i = 0; i < CLIENT_LOCAL_STAGINGS; i++)
     if (!wire->stagings[i].is_busy) return i;
   return -1;
 }
 
-/* A kept plan has its memory in the daemon, since staging regions come and go. */
+/* A kept plan has its memory in the daemon, since staging regions come and go. A client that makes
+ * one call at a time always finds the first region idle; small batches behind it spare the others.
+ */
 static bool travels_inline(const client_local_wire *wire, const client_batch *batch) {
   if (batch->message.plan || batch->message.keep_plan) return true;
   return batch->layout.size <= INLINE_BYTES && wire->stagings[0].is_busy;
 }
 
 bool client_local_wire_has_room(const client_local_wire *wire, const client_batch *batch) {
-  return batch->layout.size <= INLINE_BYTES || free_staging(wire) >= 0;
+  return batch->layout.size <= INLINE_BYTES || idle_staging_index(wire) >= 0;
 }
 
 static void unmap_staging(client_local_wire *wire, client_local_staging *staging) {
@@ -34,7 +36,7 @@ static void unmap_staging(client_local_wire *wire, client_local_staging *staging
 /* Gives the batch a staging region, and `addition` a size if the daemon lacks that. */
 static fp8d_status take_staging(client_local_wire *wire, client_batch *batch,
                                 Fp8d__V1__AddRegion *addition, fp8d_error *error) {
-  const int index = free_staging(wire);
+  const int index = idle_staging_index(wire);
   client_local_staging *staging = &wire->stagings[index];
   client_local_region *region = &staging->region;
   const size_t needed = batch->layout.size;
@@ -151,7 +153,7 @@ static bool choose_next_write(client_local_wire *wire) {
 void client_local_wire_send(client_local_wire *wire) {
   client_window *window = wire->window;
   while (!wire->is_write_closed && (wire->writes || choose_next_write(wire))) {
-    /* A daemon that stops reads no more, but still answers what it has. */
+    /* A daemon that is shutting down stops reading, but still answers what it has. */
     wire->is_write_closed = client_local_link_write(wire->link, NULL) != FP8D_OK;
     if (wire->is_write_closed) wire->link->unsent.size = 0;
     if (wire->is_write_closed || wire->link->unsent.size) break;

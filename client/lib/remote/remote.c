@@ -158,6 +158,7 @@ static void retire_answered(client_remote *remote) {
   }
 }
 
+/* Whether the link would stall unless someone goes on reading or writing it. */
 static bool may_stall(client_remote *remote, const client_call *call) {
   client_window *window = &remote->window;
   uint64_t bytes = 0;

@@ -33,7 +33,7 @@ typedef struct client_wire {
 struct client_remote {
   client_transport transport;
   const client_wire *wire;
-  const proto_locator *locator; /* may be NULL */
+  const proto_locator *locator; /* finds tensors in shared memory; NULL if there is none */
 
   client_window window;
   uint64_t laid_out; /* the call whose layout the window's next batch has already, or 0 */

@@ -27,7 +27,7 @@ typedef struct client_batch {
 
   /* The wire sets the rest. */
   void *state;
-  bool streams_outputs; /* they come back in messages, not in shared memory */
+  bool streams_outputs; /* they come back in messages, whole or in chunks, not in shared memory */
   bool is_withdrawn;    /* the daemon has said that it will not run */
   char *report;
   fp8d_place ran_on;
