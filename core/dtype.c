@@ -7,8 +7,9 @@
 FP8D_DTYPES(X)
 #undef X
 
-#define ROW(NAME, CLASS, ...) {FP8D_##NAME, NAME_OF_##NAME, FP8_CLASS_##CLASS, __VA_ARGS__},
-#define FILE_ROW(name, bits, npy) {FP8D_DTYPE_UNSET, name, FP8_CLASS_FILE, bits, name, npy},
+#define ROW(NAME, CLASS, bits, safetensors, npy, numpy, dlpack)                                    \
+  {FP8D_##NAME, FP8_CLASS_##CLASS, bits, dlpack, NAME_OF_##NAME, safetensors, npy, numpy},
+#define FILE_ROW(name, bits, npy) {FP8D_DTYPE_UNSET, FP8_CLASS_FILE, bits, 0, name, name, npy},
 
 /* clang-format off */
 const fp8_dtype_info fp8_dtypes[] = {

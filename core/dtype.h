@@ -11,8 +11,8 @@ typedef enum fp8_dtype_class {
   FP8_CLASS_FILE = 8   /* it has no fp8d_dtype, so it can only be copied from file to file */
 } fp8_dtype_class;
 
-/* One row for each dtype of FP8D_DTYPES, which gives its number and our name. The columns after the
- * class are the fields of fp8_dtype_info from `bits` on. Help texts list dtypes in this order. */
+/* One row for each dtype of FP8D_DTYPES, which gives its number and our name. The other columns are
+ * fields of fp8_dtype_info. Help texts list dtypes in this order. */
 /* clang-format off */
 #define FP8_DTYPE_TABLE(X)                                                                         \
   /*          class  bits safetensors   .npy  NumPy, PyTorch     DLPack */                         \
@@ -38,15 +38,15 @@ typedef enum fp8_dtype_class {
 
 typedef struct fp8_dtype_info {
   fp8d_dtype dtype; /* unset for FP8_CLASS_FILE */
-  const char *name; /* ours, "bf16"; for FP8_CLASS_FILE, that of safetensors */
   fp8_dtype_class dtype_class;
   int bits;
+  int dlpack;       /* DLDataTypeCode, which names a dtype together with `bits` */
+  const char *name; /* ours, "bf16"; for FP8_CLASS_FILE, that of safetensors */
   const char *safetensors;
   /* The `descr` of a .npy, without the byte order; NULL if it has none. NumPy knows no small
    * floats: V2 and f1 are what ml_dtypes writes for bf16 and e5m2. */
   const char *npy;
   const char *numpy; /* in NumPy with ml_dtypes, and after "torch."; NULL for FP8_CLASS_FILE */
-  int dlpack;        /* DLDataTypeCode, which names a dtype together with `bits` */
 } fp8_dtype_info;
 
 /* The rows in the table's order, then those of FP8_CLASS_FILE, then one without a name. */

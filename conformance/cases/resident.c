@@ -84,10 +84,11 @@ static int64_t row_length(const resident *r) {
 }
 
 static void write_part_of_a_tile(resident *r) {
-  if (!row_length(r)) return;
+  const int64_t row = row_length(r);
+  if (!row) return;
   conf_fixture *fixture = r->fixture;
   /* Tiles of several rows are written by whole rows. */
-  const int64_t unit = r->tile.rows == 1 || fp8_tile_is_tensor(r->tile) ? 1 : row_length(r);
+  const int64_t unit = r->tile.rows == 1 || fp8_tile_is_tensor(r->tile) ? 1 : row;
   const int64_t units = fp8_tensor_elements(r->shape.tensors) / unit;
   const fp8_range range = {unit, unit * (1 + conf_pick(fixture, units - 1))};
   const fp8d_list x = conf_shard_of(fixture, new_values(r).tensors, range);

@@ -59,7 +59,7 @@ typedef struct scale_reader {
 CPU_SPECIALIZED scale_reader start_scales(const cpu_span *span, scale_pattern pattern) {
   const bool moves = pattern == SCALE_PER_TILE && span->width < span->count;
   const uint64_t increment =
-      moves ? UINT32_MAX / (uint32_t)(span->width / LEAST_TILE) + UINT64_C(1) : 0;
+      moves ? UINT32_MAX / (uint32_t)fp8_max(span->width / LEAST_TILE, 1) + UINT64_C(1) : 0;
   return (scale_reader){span->scales, 0, increment, cpu_get_f32(span->scales, 0)};
 }
 

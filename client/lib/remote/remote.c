@@ -208,7 +208,7 @@ static bool send_call(client_remote *remote, client_call *call, bool may_wait) {
   }
   const bool is_large = !batch || batch->layout.size > (uint64_t)wire->largest_whole;
   if (is_large && (!may_wait || batches_in_flight(remote))) return false;
-  if (is_large && can_be_cut) {
+  if (!batch || (is_large && can_be_cut)) {
     remote->laid_out = 0;
     call->needs_attention = true;
     client_pieces_begin(&remote->pieces, call, &call->error);
