@@ -29,7 +29,7 @@ def name_of(dtype: DType) -> str:
     text = str(dtype.newbyteorder() if is_swapped(dtype) else dtype).removeprefix("torch.")
     if isinstance(dtype, type) and dtype.__module__ in ("numpy", "ml_dtypes"):
         text = dtype.__name__
-    name = _SHORT_NAMES.get(text, text)
+    name: str = _SHORT_NAMES.get(text, text)
     if name not in native.dtypes:
         raise ValueError(f"fp8d has no dtype {dtype!r}: use one of {', '.join(native.dtypes)}")
     return name
