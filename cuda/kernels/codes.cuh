@@ -37,13 +37,22 @@ static KERNEL_DEVICE uint32_t encode_four(const float *values, const kernel_enco
   return codes | (signs & ((codes + 0x7F7F7F7FU) | encoding.zero_signs) & 0x80808080U);
 }
 
-static KERNEL_DEVICE uint2 encode(const Floats &values, const kernel_job &job) {
+/* Calls `body(encoder)`, where `encoder(values)` gives a pack's codes in the job's format. */
+template <class Body> static KERNEL_DEVICE auto with_encoder(const kernel_job &job, Body body) {
   if (has_hardware_fp8() && !(job.options & FP8D_NO_SATURATE)) {
-    if (job.out_dtype == FP8D_E4M3FN) return encode_in_hardware<false>(values);
-    if (job.out_dtype == FP8D_E5M2) return encode_in_hardware<true>(values);
+    if (job.out_dtype == FP8D_E4M3FN)
+      return body([](const Floats &values) { return encode_in_hardware<false>(values); });
+    if (job.out_dtype == FP8D_E5M2)
+      return body([](const Floats &values) { return encode_in_hardware<true>(values); });
   }
-  forget_job();
-  return {encode_four(values.at, job.encoding), encode_four(values.at + 4, job.encoding)};
+  return body([&](const Floats &values) {
+    forget_job();
+    return uint2{encode_four(values.at, job.encoding), encode_four(values.at + 4, job.encoding)};
+  });
+}
+
+static KERNEL_DEVICE uint2 encode(const Floats &values, const kernel_job &job) {
+  return with_encoder(job, [&](auto encoder) { return encoder(values); });
 }
 
 /* Gives each Inf of `x` the code that it has without saturation. Only e5m2 has an Inf: the code

@@ -8,22 +8,30 @@
 #include "core/grid.h"
 
 enum {
-  KERNEL_THREADS = 256, /* in every block */
-  KERNEL_PACK = 8,      /* the elements that a thread moves at once */
-  KERNEL_DEPTH = 4,     /* the packs that it keeps in flight */
-  KERNEL_STEP_ELEMENTS =
-      KERNEL_THREADS * KERNEL_PACK * KERNEL_DEPTH, /* an item of the flat kernels */
-  KERNEL_SHORT_STRIP = 32 * KERNEL_PACK,           /* the longest tile that a warp loads at once */
-  KERNEL_PATCH = 128,                              /* the side of what a block holds in 2D */
-  KERNEL_WORD_PATCH = 64,                          /* and when it transposes 4-byte elements */
-  KERNEL_PANEL_TILES = 1024,                       /* the most tiles that a panel touches */
+  KERNEL_THREADS = 256,  /* in every block */
+  KERNEL_PACK = 8,       /* the elements that a thread moves at once */
+  KERNEL_DEPTH = 4,      /* the packs that it keeps in flight */
+  KERNEL_WIDE_DEPTH = 8, /* and in the aligned kernels, where a pack takes half the registers */
+  /* An item of the flat kernels, of the aligned ones among them, and of sums. */
+  KERNEL_STEP_ELEMENTS = KERNEL_THREADS * KERNEL_PACK * KERNEL_DEPTH,
+  KERNEL_WIDE_STEP_ELEMENTS = KERNEL_THREADS * KERNEL_PACK * KERNEL_WIDE_DEPTH,
+  KERNEL_CHUNK = 4 * KERNEL_STEP_ELEMENTS,
+  KERNEL_SHORT_STRIP = 32 * KERNEL_PACK, /* the longest tile that a warp loads at once */
+  KERNEL_PATCH = 128,                    /* the side of what a block holds in 2D */
+  KERNEL_WORD_PATCH = 64,                /* and when it transposes 4-byte elements */
+  KERNEL_PANEL_TILES = 1024,             /* the most tiles that a panel touches */
   KERNEL_STATS_SUMS = sizeof(fp8d_stats) / sizeof(double)
 };
 
 /* In the order that they run: a pass may read what an earlier one wrote. */
 #define KERNEL_PASSES(X)                                                                           \
   X(CAST, cast)                                                                                    \
+  X(ALIGNED_CAST, aligned_cast)                                                                    \
   X(CAST_TRANSPOSE, cast_transpose)                                                                \
+  X(CAST_COLUMNS, cast_columns)                                                                    \
+  X(ALIGNED_GROUPS, aligned_groups)                                                                \
+  X(ALIGNED_ROWS, aligned_rows)                                                                    \
+  X(ALIGNED_BLOCKS, aligned_blocks)                                                                \
   X(SHORT_STRIPS, short_strips)                                                                    \
   X(LONG_STRIPS, long_strips)                                                                      \
   X(PANELS, panels)                                                                                \
@@ -32,7 +40,9 @@ enum {
   X(STATS, stats)                                                                                  \
   X(DEQUANTIZE, dequantize)                                                                        \
   X(AMAX, amax)                                                                                    \
+  X(ALIGNED_AMAX, aligned_amax)                                                                    \
   X(AMAX_PANELS, amax_panels)                                                                      \
+  X(AMAX_COLUMNS, amax_columns)                                                                    \
   X(SUM, sum)                                                                                      \
   X(FINISH_SUMS, finish_sums)                                                                      \
   X(SCALE, scale)                                                                                  \
@@ -236,7 +246,7 @@ FP8_INLINE kernel_grains kernel_grains_of(const kernel_job *job) {
   grains.count = kernel_grain_at(&grains, job->first + job->count - 1) - grains.first + 1;
   /* Chunks grow with a giant grain, so that the sums of one always fit the workspace. */
   const int64_t longest = grains.units * grains.stride;
-  grains.chunk = (int64_t)4 * KERNEL_STEP_ELEMENTS * ((longest >> 31) + 1);
+  grains.chunk = (int64_t)KERNEL_CHUNK * ((longest >> 31) + 1);
   grains.chunks = fp8_ceil_div(fp8_min(longest, job->count), grains.chunk);
   return grains;
 }

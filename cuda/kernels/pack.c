@@ -100,16 +100,53 @@ static void cut_panels_at_tiles(kernel_job *job, int64_t tile_rows) {
   cut_panels(job, down * tile_rows, across * tile_cols);
 }
 
+/* What the aligned kernels need: x has 2-byte elements, and all packs of x and of any codes are
+ * whole vectors. */
+static bool is_aligned(const kernel_job *job) {
+  return fp8_dtype_bytes(job->x_dtype) == 2 && (uintptr_t)job->x % 16 == 0 &&
+         (uintptr_t)job->out % KERNEL_PACK == 0 && job->count % KERNEL_PACK == 0;
+}
+
+static bool is_one_aligned_tile(const kernel_job *job) {
+  return job->layout == KERNEL_ONE_TILE && is_aligned(job);
+}
+
+/* In two dimensions, each pack must also lie within a row. */
+static bool has_aligned_rows(const kernel_job *job) {
+  const int64_t cols = job->tiling.grid.cols;
+  return is_aligned(job) && (job->first | cols) % KERNEL_PACK == 0 && cols <= KERNEL_NEAR;
+}
+
+/* Whether the tiles are columns, in matrices that are high enough to cut into patches. */
+static bool has_aligned_columns(const kernel_job *job) {
+  const fp8_grid *grid = &job->tiling.grid;
+  return has_aligned_rows(job) && grid->tile_cols == 1 && grid->tiles_down == 1 &&
+         grid->rows >= KERNEL_PATCH / 4;
+}
+
+static uint32_t strips_for(const kernel_job *job) {
+  const int64_t length = job->layout == KERNEL_ONE_TILE ? job->count : job->tiling.grid.tile_cols;
+  const bool aligned = job->layout == KERNEL_EQUAL_RUNS && is_aligned(job);
+  if (length <= KERNEL_SHORT_STRIP) {
+    const bool fills_a_team =
+        length >= (int64_t)KERNEL_DEPTH * KERNEL_PACK && (length & (length - 1)) == 0;
+    return aligned && fills_a_team ? PASS(ALIGNED_GROUPS) : PASS(SHORT_STRIPS);
+  }
+  const bool fits_a_block = length <= KERNEL_WIDE_STEP_ELEMENTS;
+  return aligned && length % KERNEL_PACK == 0 && fits_a_block ? PASS(ALIGNED_ROWS)
+                                                              : PASS(LONG_STRIPS);
+}
+
 static uint32_t plan_derived(kernel_job *job) {
   const fp8_grid *grid = &job->tiling.grid;
   const bool transposes = job->tiling.transposed;
   const bool fills_patches = grid->tile_cols <= KERNEL_PATCH && grid->rows >= KERNEL_PATCH / 4;
   if (job->layout != KERNEL_ONE_TILE && (grid->tile_rows > 1 || (transposes && fills_patches))) {
     cut_panels_at_tiles(job, grid->tile_rows);
-    return PASS(PANELS);
+    const bool is_patch = grid->tile_rows == KERNEL_PATCH && grid->tile_cols == KERNEL_PATCH;
+    return is_patch && has_aligned_rows(job) ? PASS(ALIGNED_BLOCKS) : PASS(PANELS);
   }
-  const int64_t length = job->layout == KERNEL_ONE_TILE ? job->count : grid->tile_cols;
-  const uint32_t strips = length <= KERNEL_SHORT_STRIP ? PASS(SHORT_STRIPS) : PASS(LONG_STRIPS);
+  const uint32_t strips = strips_for(job);
   if (!transposes) return strips;
   cut_panels(job, KERNEL_PATCH, KERNEL_PATCH);
   return strips | PASS(TRANSPOSE_BYTES);
@@ -124,18 +161,26 @@ static uint32_t plan_quantize(kernel_job *job, const fp8_task *task) {
   job->tiling.sums = task->data[FP8_STATS];
   const uint32_t stats = job->tiling.sums ? PASS(STATS) : 0;
   if (job->derives) return plan_derived(job) | stats;
-  if (!job->tiling.transposed) return PASS(CAST) | stats;
+  const bool by_column = has_aligned_columns(job) && job->scale_dtype == FP8D_F32;
+  if (!by_column && !job->tiling.transposed)
+    return (is_one_aligned_tile(job) ? PASS(ALIGNED_CAST) : PASS(CAST)) | stats;
   cut_panels(job, KERNEL_PATCH, KERNEL_PATCH);
-  return PASS(CAST_TRANSPOSE) | stats;
+  return (by_column ? PASS(CAST_COLUMNS) : PASS(CAST_TRANSPOSE)) | stats;
 }
 
 /* Tall, narrow tiles would cost the flat kernel an atomic for nearly every element. */
 static uint32_t plan_amax(kernel_job *job, const fp8_task *task) {
   const fp8_grid *grid = &task->grid;
   take_tiling(job, task);
+  if (is_one_aligned_tile(job)) return PASS(ALIGNED_AMAX);
   if (job->layout == KERNEL_ONE_TILE || grid->tile_rows == 1 || grid->tile_cols >= KERNEL_PACK)
     return PASS(AMAX);
-  cut_panels_at_tiles(job, fp8_min(grid->tile_rows, (int64_t)4 * KERNEL_PATCH));
+  const int64_t panel_rows = fp8_min(grid->tile_rows, (int64_t)4 * KERNEL_PATCH);
+  if (has_aligned_columns(job)) {
+    cut_panels(job, panel_rows, KERNEL_PATCH);
+    return PASS(AMAX_COLUMNS);
+  }
+  cut_panels_at_tiles(job, panel_rows);
   return PASS(AMAX_PANELS);
 }
 
@@ -262,6 +307,16 @@ static int64_t items_of(const kernel_job *job, kernel_pass pass) {
   case KERNEL_PASS_LONG_STRIPS:
     return fp8_ceil_div(tiling->span.count,
                         KERNEL_THREADS >> kernel_strip_team_bits(job, KERNEL_DEPTH * KERNEL_PACK));
+  case KERNEL_PASS_ALIGNED_AMAX:
+  case KERNEL_PASS_ALIGNED_CAST: return fp8_ceil_div(job->count, KERNEL_WIDE_STEP_ELEMENTS);
+  case KERNEL_PASS_ALIGNED_GROUPS: return fp8_ceil_div(job->count, KERNEL_STEP_ELEMENTS);
+  case KERNEL_PASS_ALIGNED_ROWS:
+    return fp8_ceil_div(tiling->span.count,
+                        KERNEL_THREADS >>
+                            kernel_strip_team_bits(job, KERNEL_WIDE_DEPTH * KERNEL_PACK));
+  case KERNEL_PASS_ALIGNED_BLOCKS:
+  case KERNEL_PASS_AMAX_COLUMNS:
+  case KERNEL_PASS_CAST_COLUMNS:
   case KERNEL_PASS_CAST_TRANSPOSE:
   case KERNEL_PASS_PANELS:
   case KERNEL_PASS_TRANSPOSE_BYTES:

@@ -134,6 +134,10 @@ static KERNEL_DEVICE Floats times(const Floats &values, float factor) {
   return floats_from([&](int i) { return values.at[i] * factor; });
 }
 
+static KERNEL_DEVICE Floats times(const Floats &values, const Floats &factors) {
+  return floats_from([&](int i) { return values.at[i] * factors.at[i]; });
+}
+
 /* For rolled loops over a pack: a run-time index would move it out of registers. */
 static KERNEL_DEVICE Floats shift_in(const Floats &values, float last) {
   const float *at = values.at;

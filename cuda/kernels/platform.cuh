@@ -27,6 +27,13 @@ template <class T> static KERNEL_DEVICE T *global(T *pointer) {
   return pointer;
 }
 
+/* Returns `value`, but the compiler cannot tell, nor move the call. What follows from the result is
+ * worked out here, and not early on to be kept in registers. */
+static KERNEL_DEVICE uint32_t opaque(uint32_t value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 #define KERNEL_PARAMETER_BYTES (CUDART_VERSION >= 12010 ? 32760 : 4096)
 
 template <class Parameter> static int load_kernel(void (*kernel)(Parameter), const char *) {

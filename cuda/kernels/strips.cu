@@ -71,14 +71,6 @@ struct Stash {
   }
 };
 
-/* Returns the amax that the pack gives its tile. The watch's, which the job records, counts Inf. */
-KERNEL_DEVICE float see_pack(const kernel_job &job, const Floats &values, Watch &watch) {
-  Watch pack;
-  pack.see(values);
-  watch.see(pack);
-  return pack.largest(values, job.options);
-}
-
 KERNEL_DEVICE void quantize_long(const kernel_job &job, int64_t tile, int team, Stash &stash,
                                  Watch &watch) {
   const Strip strip = strip_of(job, tile);
@@ -90,7 +82,7 @@ KERNEL_DEVICE void quantize_long(const kernel_job &job, int64_t tile, int team, 
     load_x(job, round_of(strip, team, round), raw);
     KERNEL_UNROLL
     for (const RawPack &pack : raw)
-      amax = fmaxf(amax, see_pack(job, floats_of(pack, job.x_dtype), watch));
+      amax = fmaxf(amax, watch.see_for_tile(floats_of(pack, job.x_dtype), job.options));
     if (round == last) break;
     if (Stash::holds(round, wide)) stash.put(round, wide, raw);
   }
@@ -129,7 +121,8 @@ KERNEL_KERNEL(short_strips, 3) {
       KERNEL_UNROLL
       for (int k = 0; k < KERNEL_DEPTH; k++) {
         const Floats values = floats_of(raw[k], job.x_dtype);
-        const float amax = warp_reduce(see_pack(job, values, watch), 1 << team_bits, Larger());
+        const float amax =
+            warp_reduce(watch.see_for_tile(values, job.options), 1 << team_bits, Larger());
         if (!mask_of(packs, k)) continue;
         const Derived derived = derive(job, amax);
         store_bytes(job.out, packs.index(k), mask_of(packs, k),

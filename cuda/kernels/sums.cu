@@ -1,6 +1,7 @@
 /* Sums in two stages. First a block sums each chunk of a grain, in an order fixed by the index
  * within the chunk. Then one block per job adds up each grain's chunks, and adds the grains to the
  * output one after another. So neither cuts, nor other jobs, nor alignment change a bit. */
+#include "cuda/kernels/aligned.cuh"
 #include "cuda/kernels/codes.cuh"
 #include "cuda/kernels/tiles.cuh"
 #include "cuda/kernels/watch.cuh"
@@ -19,7 +20,7 @@ struct ByField {
   }
 };
 
-/* Calls `add(step, sums)` for every step of every chunk, and stores each chunk's sums. */
+/* Calls `add(begin, end, sums)` for the elements of every chunk, and stores each chunk's sums. */
 template <int fields, class Add>
 KERNEL_DEVICE void sum_chunks(const kernel_work &work, const kernel_job &job, const Run &run,
                               Add add) {
@@ -34,7 +35,7 @@ KERNEL_DEVICE void sum_chunks(const kernel_work &work, const kernel_job &job, co
       const int64_t begin = start + chunk * grains.chunk;
       const int64_t end = fp8_min(begin + grains.chunk, stop);
       double sums[fields] = {};
-      for (int64_t at = begin; at < end; at += KERNEL_STEP_ELEMENTS) add(flat_step(at, end), sums);
+      add(begin, end, sums);
       double *partials = work.partials + (run.base + item - work.begin) * fields;
       KERNEL_UNROLL
       for (int field = 0; field < fields; field++) {
@@ -45,30 +46,58 @@ KERNEL_DEVICE void sum_chunks(const kernel_work &work, const kernel_job &job, co
   }
 }
 
-template <int fields> struct GrainSums {
-  double at[2][KERNEL_THREADS][fields]; /* one round is added while the next is gathered */
-};
+/* The grains must be added one after another, so that chain of additions is the least time that
+ * the second stage can take. The first warp does nothing else: while it adds one round of grains,
+ * each thread of the other warps gathers a grain of the next. */
+constexpr int round_grains = KERNEL_THREADS - warp_lanes;
+
+template <int fields> struct GrainSums { double at[2][fields][round_grains]; };
+
+/* Adds up a grain's chunks, which lie `fields` apart. All loads of a batch are in flight at once.
+ */
+template <int fields>
+KERNEL_DEVICE double grain_sum(const double *partials, int64_t chunks, ByField add) {
+  constexpr int batch = FP8_GRAIN / KERNEL_CHUNK;
+  double sum = 0;
+  KERNEL_ROLLED
+  for (int64_t left = chunks; left > 0; left -= batch, partials += (int64_t)batch * fields) {
+    double parts[batch];
+    KERNEL_UNROLL
+    for (int i = 0; i < batch; i++)
+      parts[i] = i < left ? *global(partials + (int64_t)i * fields) : 0;
+    KERNEL_UNROLL
+    for (const double part : parts) sum = add(sum, part);
+  }
+  return sum;
+}
 
 template <int fields>
 KERNEL_DEVICE void add_run(const kernel_work &work, const kernel_job &job, const Run &run) {
   KERNEL_SHARED(GrainSums<fields>, grains);
   const int64_t chunks = kernel_grains_of(&job).chunks;
   const int64_t count = (run.end - run.begin) / chunks;
-  const double *partials = global(work.partials + (run.base + run.begin - work.begin) * fields);
-  const int own = thread_index(); /* a grain of each round, and for the first threads a field */
+  const double *partials = work.partials + (run.base + run.begin - work.begin) * fields;
+  const int own = thread_index(); /* the first threads each add a field */
+  const int gathered = own - warp_lanes;
   double total = own < fields ? *global(job.tiling.sums + own) : 0;
-  for (int64_t first = 0; first < count; first += KERNEL_THREADS) {
-    const int round = (int)fp8_min(count - first, KERNEL_THREADS);
-    auto &sums = grains.at[first / KERNEL_THREADS % 2];
-    for (int field = 0; own < round && field < fields; field++) {
-      double sum = 0;
-      for (int64_t chunk = 0; chunk < chunks; chunk++)
-        sum = ByField{field}(sum, partials[((first + own) * chunks + chunk) * fields + field]);
-      sums[own][field] = sum;
-    }
+  for (int64_t first = 0, turn = 0; first < count; first += round_grains, turn ^= 1) {
+    const int round = (int)fp8_min(count - first, round_grains);
+    auto &sums = grains.at[turn];
+    /* Past the last grain are zeros, so the additions go in whole batches. */
+    KERNEL_ROLLED
+    for (int field = 0; gathered >= 0 && field < fields; field++)
+      sums[field][gathered] =
+          gathered < round
+              ? grain_sum<fields>(partials + (first + gathered) * chunks * fields + field, chunks,
+                                  {field})
+              : 0;
     __syncthreads();
-    for (int grain = 0; own < fields && grain < round; grain++)
-      total = ByField{fields == 1 ? 0 : own}(total, sums[grain][own]);
+    KERNEL_ROLLED
+    for (int batch = 0; own < fields && batch < round; batch += warp_lanes) {
+      KERNEL_UNROLL
+      for (int i = 0; i < warp_lanes; i++)
+        total = ByField{fields == 1 ? 0 : own}(total, sums[own][batch + i]);
+    }
   }
   if (own < fields) *global(job.tiling.sums + own) = total;
 }
@@ -114,22 +143,57 @@ KERNEL_DEVICE void tally_pack(const kernel_job &job, int64_t index, uint32_t mas
     if (mask >> i & 1) tally(job, values.at[i], codes.at[i], stored.at[i], sums);
 }
 
+KERNEL_DEVICE void add_pack(const kernel_job &job, Floats values, uint32_t mask, float unscale,
+                            double &sum) {
+  const bool squares = job.options & FP8D_SQUARES;
+  if (job.scale) values = masked(times(values, unscale), mask);
+  KERNEL_UNROLL
+  for (const double value : values.at) sum = fma(value, squares ? value : 1.0, sum);
+}
+
+/* This thread's part of the elements [begin, end). */
+KERNEL_DEVICE double sum_steps(const kernel_job &job, int64_t begin, int64_t end, float unscale) {
+  double sum = 0;
+  for (int64_t at = begin; at < end; at += KERNEL_STEP_ELEMENTS) {
+    const Step step = flat_step(at, end);
+    RawPack raw[KERNEL_DEPTH];
+    load_x(job, step, raw);
+    KERNEL_UNROLL
+    for (int k = 0; k < KERNEL_DEPTH && step.mask(k); k++)
+      add_pack(job, floats_of(raw[k], job.x_dtype), step.mask(k), unscale, sum);
+  }
+  return sum;
+}
+
+/* The same additions in the same order, for the aligned case. */
+template <int dtype>
+KERNEL_DEVICE double sum_wide_steps(const kernel_job &job, int64_t begin, int64_t end,
+                                    float unscale) {
+  double sum = 0;
+  for (int64_t at = begin; at < end; at += KERNEL_WIDE_STEP_ELEMENTS) {
+    const AlignedPacks packs = wide_step(at, end);
+    uint4 raw[KERNEL_WIDE_DEPTH];
+    packs.load(job.x, raw);
+    KERNEL_UNROLL
+    for (int k = 0; k < KERNEL_WIDE_DEPTH; k++)
+      if (packs.has(k)) add_pack(job, floats_of({raw[k], {}}, dtype), whole_pack, unscale, sum);
+  }
+  return sum;
+}
+
 } // namespace
 
 KERNEL_KERNEL(sum, 3) {
   for_each_run(work, [&](const kernel_job &job, const Run &run) {
     const float unscale = value_or((const float *)job.scale, 1);
-    const bool squares = job.options & FP8D_SQUARES;
-    sum_chunks<1>(work, job, run, [&](const Step &step, double *sum) {
-      RawPack raw[KERNEL_DEPTH];
-      load_x(job, step, raw);
-      KERNEL_UNROLL
-      for (int k = 0; k < KERNEL_DEPTH && step.mask(k); k++) {
-        Floats values = floats_of(raw[k], job.x_dtype);
-        if (job.scale) values = masked(times(values, unscale), step.mask(k));
-        KERNEL_UNROLL
-        for (const double value : values.at) *sum = fma(value, squares ? value : 1.0, *sum);
-      }
+    sum_chunks<1>(work, job, run, [&](int64_t begin, int64_t end, double *sum) {
+      const bool is_aligned = (uintptr_t)job.x % 16 == 0 && (begin | end) % KERNEL_PACK == 0;
+      if (is_aligned && job.x_dtype == FP8D_BF16)
+        *sum = sum_wide_steps<FP8D_BF16>(job, begin, end, unscale);
+      else if (is_aligned && job.x_dtype == FP8D_F16)
+        *sum = sum_wide_steps<FP8D_F16>(job, begin, end, unscale);
+      else
+        *sum = sum_steps(job, begin, end, unscale);
       /* In f64, finite values cannot add up to anything else. */
       if (job.flag && !(fabs(*sum) <= DBL_MAX)) atomicExch(global(job.flag), 1);
     });
@@ -139,10 +203,13 @@ KERNEL_KERNEL(sum, 3) {
 /* Compares x with the codes and scales that an earlier pass wrote. */
 KERNEL_KERNEL(stats, 2) {
   for_each_run(work, [&](const kernel_job &job, const Run &run) {
-    sum_chunks<KERNEL_STATS_SUMS>(work, job, run, [&](const Step &step, double *sums) {
-      KERNEL_ROLLED
-      for (int k = 0; k < KERNEL_DEPTH && step.mask(k); k++)
-        tally_pack(job, step.index(k), step.mask(k), sums);
+    sum_chunks<KERNEL_STATS_SUMS>(work, job, run, [&](int64_t begin, int64_t end, double *sums) {
+      for (int64_t at = begin; at < end; at += KERNEL_STEP_ELEMENTS) {
+        const Step step = flat_step(at, end);
+        KERNEL_ROLLED
+        for (int k = 0; k < KERNEL_DEPTH && step.mask(k); k++)
+          tally_pack(job, step.index(k), step.mask(k), sums);
+      }
     });
   });
 }

@@ -80,8 +80,7 @@ struct PackScales {
   KERNEL_DEVICE Floats apply(const kernel_job &job, int64_t index, uint32_t mask,
                              const Floats &values) const {
     if (is_one) return times(values, scale_value(job, bits));
-    const Floats scales = one_by_one(job, index, mask);
-    return floats_from([&](int i) { return values.at[i] * scales.at[i]; });
+    return times(values, one_by_one(job, index, mask));
   }
 
 private:

@@ -54,6 +54,14 @@ struct Watch {
     return pack.amax;
   }
 
+  /* Like `see`, so the watch's amax counts Inf. Returns the amax of `values` by these options. */
+  KERNEL_DEVICE float see_for_tile(const Floats &values, uint32_t options) {
+    Watch pack;
+    pack.see(values);
+    see(pack);
+    return pack.largest(values, options);
+  }
+
   KERNEL_DEVICE void raise_flag(const kernel_job &job) const {
     if (job.flag && !all_finite()) atomicExch(global(job.flag), 1);
   }

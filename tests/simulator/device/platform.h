@@ -68,6 +68,8 @@ extern __thread sim::Index blockIdx __attribute__((tls_model("initial-exec")));
 #define __syncthreads_or(value) sim::barrier_or(value, SIM_SITE)
 #define __shfl_xor_sync(mask, value, bits)                                                         \
   sim::shuffle_as(mask, value, threadIdx.x % 32 ^ (bits), SIM_SITE)
+#define __shfl_sync(mask, value, lane, width)                                                      \
+  sim::shuffle_as(mask, value, threadIdx.x % 32 / (width) * (width) + (lane), SIM_SITE)
 #define __shfl_down_sync(mask, value, distance)                                                    \
   sim::shuffle_as(mask, value, threadIdx.x % 32 + (distance), SIM_SITE)
 
@@ -82,6 +84,11 @@ inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return (uint64_t)((__uint12
 #define __uint_as_float fp8_from_bits
 #define __float_as_uint fp8_bits
 
+inline uint32_t __vmaxu2(uint32_t a, uint32_t b) {
+  return (uint32_t)max((int)(a >> 16), (int)(b >> 16)) << 16 |
+         (uint32_t)max((int)(a & 0xFFFF), (int)(b & 0xFFFF));
+}
+
 inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selectors) {
   const uint64_t bytes = (uint64_t)high << 32 | low;
   uint32_t result = 0;
@@ -94,6 +101,8 @@ template <class T> T *global(T *pointer) {
   if ((uintptr_t)pointer % alignof(T) != 0) sim::fault("misaligned access");
   return pointer;
 }
+
+inline uint32_t opaque(uint32_t value) { return value; }
 
 /* Really atomic, as kernels on other threads may raise the same word. */
 inline void atomicExch(int *word, int value) { __atomic_store_n(word, value, __ATOMIC_RELAXED); }

@@ -29,7 +29,10 @@ static bool succeeds_apart(bool (*body)(int), int argument) {
 
 static bool matches_the_cpu(int seed) {
   static const fp8d_op_kind kinds[] = {FP8D_OP_QUANTIZE, FP8D_OP_TRANSPOSE, FP8D_OP_AMAX};
-  test_fixture *fixture = fixture_new(kinds[seed % 3], FIXTURE_TASKS, 20000, seed);
+  static const fixture_model columns = {FP8D_OP_AMAX, 40, 1024, 40, 1};
+  test_fixture *fixture = seed == 0
+                              ? fixture_of_model(&columns, 4, seed)
+                              : fixture_new(kinds[(seed - 1) % 3], FIXTURE_TASKS, 20000, seed - 1);
   const bool matches = !fixture_difference(fixture);
   fixture_free(fixture);
   return matches;
@@ -46,7 +49,7 @@ static int barriers_in_the_sources(void) {
 }
 
 START_TEST(no_barrier_can_be_removed_unnoticed) {
-  enum { SEEDS = 9 };
+  enum { SEEDS = 10 };
   for (int seed = 0; seed < SEEDS; seed++) ck_assert(matches_the_cpu(seed));
   const clock_t so_far = clock();
   patience.it_value = (struct timeval){so_far / CLOCKS_PER_SEC, so_far % CLOCKS_PER_SEC};

@@ -38,7 +38,8 @@ static void fill(test_fixture *fixture, char *data, fp8d_dtype dtype, int64_t co
 static void *give(test_fixture *fixture, fp8_role role, fp8d_dtype dtype, int64_t count) {
   const size_t index = fixture->count;
   const int64_t size = fp8_dtype_bytes(dtype);
-  const int64_t offset = one_in(fixture, 4) ? below(fixture, 8) * size : 0;
+  const bool must_align = fixture->model && (role == FP8_X || role == FP8_OUT);
+  const int64_t offset = one_in(fixture, 4) && !must_align ? below(fixture, 8) * size : 0;
   char *copies[2];
   for (int i = 0; i < 2; i++) {
     copies[i] = fixture->blocks[fixture->block_count++] = malloc(fp8_max(offset + count * size, 1));
@@ -60,10 +61,26 @@ static void maybe_give(test_fixture *fixture, fp8_role role, fp8d_dtype dtype, i
   if (one_in(fixture, 2)) give(fixture, role, dtype, count);
 }
 
-static fp8d_dtype any_float(test_fixture *fixture) { return FP8D_F32 + below(fixture, 3); }
+static fp8d_dtype any_float(test_fixture *fixture) {
+  return fixture->model ? PICK(fixture, FP8D_F16, FP8D_BF16) : FP8D_F32 + below(fixture, 3);
+}
+
 static fp8d_dtype any_fp8(test_fixture *fixture) { return FP8D_E5M2 + below(fixture, 4); }
 
+static fp8_grid grid_of(const fixture_model *model) {
+  const int64_t rows = model->rows;
+  const int64_t cols = model->cols;
+  if (!model->tile_rows) return (fp8_grid){rows, cols, rows, cols, 0, 1};
+  return (fp8_grid){rows,
+                    cols,
+                    model->tile_rows,
+                    model->tile_cols,
+                    fp8_ceil_div(rows, model->tile_rows),
+                    fp8_ceil_div(cols, model->tile_cols)};
+}
+
 static fp8_grid any_grid(test_fixture *fixture, int64_t elements, bool tiled) {
+  if (fixture->model) return grid_of(fixture->model);
   fp8_grid grid;
   grid.cols = PICK(fixture, 1, 5, 32, 100, 128, 256, 264, 555, 1024, 8200, 16392, 24584, 33000);
   grid.cols = fp8_min(grid.cols, elements);
@@ -98,6 +115,10 @@ static fp8_range any_range(test_fixture *fixture, const fp8_grid *grid, int64_t 
     else if (tile_edge_before(grid, cut) > first)
       end = tile_edge_before(grid, cut);
   }
+  if (fixture->model) {
+    first -= first % 8;
+    end = fp8_ceil_div(end, 8) * 8;
+  }
   const int64_t limit = PICK(fixture, FP8_MAX_ELEMENTS, (int64_t)1 << 30, (int64_t)1 << 32);
   const int64_t shift =
       far && one_in(fixture, 3) ? (limit - end) / matrix - below(fixture, 1000) : 0;
@@ -110,7 +131,7 @@ static int64_t whole_matrices(const fp8_task *task) {
 }
 
 static void add_quantize(test_fixture *fixture, fp8d_op *op, fp8_task *task, int64_t elements) {
-  const bool derives = !one_in(fixture, 3);
+  const bool derives = fixture->model ? !fixture->model->has_given_scales : !one_in(fixture, 3);
   const bool transposes = one_in(fixture, 3);
   task->grid = any_grid(fixture, elements, derives || one_in(fixture, 2));
   task->range = any_range(fixture, &task->grid, elements, derives, !transposes);
@@ -127,6 +148,7 @@ static void add_quantize(test_fixture *fixture, fp8d_op *op, fp8_task *task, int
     maybe_give(fixture, FP8_SCALE_OUT, FP8D_F32, tiles);
   } else {
     give_magnitudes(fixture, FP8_SCALE, tiles, 1);
+    if (one_in(fixture, 2)) op->options |= FP8D_KEEP_INF;
   }
   if (transposes) give(fixture, FP8_TRANSPOSED, format, whole_matrices(task));
   if (one_in(fixture, 2)) give_magnitudes(fixture, FP8_AMAX, 1, 0.1F);
@@ -167,7 +189,7 @@ static void add_other(test_fixture *fixture, fp8d_op *op, fp8_task *task, int64_
     give(fixture, FP8_SCALE_INV, PICK(fixture, FP8D_F32, FP8D_E8M0), tiles);
     break;
   case FP8D_OP_AMAX:
-    op->options = one_in(fixture, 2) ? FP8D_NAN_IS_INF : 0;
+    op->options = PICK(fixture, 0, FP8D_NAN_IS_INF, FP8D_FINITE);
     give(fixture, FP8_X, any_float(fixture), count);
     give_magnitudes(fixture, FP8_AMAX, tiles, 0.01F);
     break;
@@ -191,6 +213,39 @@ static void add_other(test_fixture *fixture, fp8d_op *op, fp8_task *task, int64_
   }
 }
 
+/* Gives each tile of a 2-byte x a character. Most have about two outliers, so that an amax that
+ * misses any one element is likely to be wrong in some tile. */
+static void vary_tiles(test_fixture *fixture, const fp8_task *task) {
+  enum { ZEROS, SUBNORMAL, ALL_INF, SOME_INF, SOME_NAN, SOME_LARGEST, CHARACTERS = 12 };
+  const bool bf16 = task->dtype[FP8_X] == FP8D_BF16;
+  const uint16_t infinity = bf16 ? 0x7F80 : 0x7C00;
+  const uint16_t above_the_rest = bf16 ? 0x4300 : 0x4000;
+  const int64_t tile_elements = task->grid.tile_rows * task->grid.tile_cols;
+  const uint64_t salt = test_random(&fixture->random);
+  uint16_t *x = task->data[FP8_X];
+  for (int64_t i = 0; i < task->range.count; i++) {
+    uint64_t tile = salt + (uint64_t)fp8_tile_of(&task->grid, task->range.first + i);
+    const uint64_t character = test_random(&tile) % CHARACTERS;
+    const uint16_t sign = x[i] & 0x8000;
+    if (character == ZEROS)
+      x[i] = sign;
+    else if (character == SUBNORMAL)
+      x[i] &= 0x807F;
+    else if (character == ALL_INF)
+      x[i] = sign | infinity;
+    else if (!one_in(fixture, tile_elements / 2))
+      continue;
+    else if (character == SOME_INF)
+      x[i] = sign | infinity;
+    else if (character == SOME_NAN)
+      x[i] = sign | (infinity + 1 + below(fixture, 0x7F));
+    else if (character == SOME_LARGEST)
+      x[i] = sign | (infinity - 1);
+    else
+      x[i] = sign | (above_the_rest + below(fixture, 0x200));
+  }
+}
+
 static void complete_twin(test_fixture *fixture) {
   const fp8_task *task = &fixture->tasks[fixture->count];
   fp8_task twin = *task;
@@ -203,9 +258,11 @@ static void complete_twin(test_fixture *fixture) {
   fixture->twins[fixture->count] = twin;
 }
 
-test_fixture *fixture_new(fp8d_op_kind kind, size_t count, int64_t elements, uint64_t seed) {
+static test_fixture *make(fp8d_op_kind kind, const fixture_model *model, size_t count,
+                          int64_t elements, uint64_t seed) {
   test_fixture *fixture = calloc(1, sizeof *fixture);
   if (!fixture) abort();
+  fixture->model = model;
   for (fixture->random = seed; fixture->count < count; fixture->count++) {
     fp8d_op *op = &fixture->ops[fixture->count];
     fp8_task *task = &fixture->tasks[fixture->count];
@@ -219,9 +276,18 @@ test_fixture *fixture_new(fp8d_op_kind kind, size_t count, int64_t elements, uin
         kind == FP8D_OP_SCALE)
       maybe_give(fixture, FP8_FLAG, FP8D_I32, 1);
     if (one_in(fixture, 4)) *(int32_t *)give(fixture, FP8_SKIP, FP8D_I32, 1) = one_in(fixture, 3);
+    if (model) vary_tiles(fixture, task);
     complete_twin(fixture);
   }
   return fixture;
+}
+
+test_fixture *fixture_new(fp8d_op_kind kind, size_t count, int64_t elements, uint64_t seed) {
+  return make(kind, NULL, count, elements, seed);
+}
+
+test_fixture *fixture_of_model(const fixture_model *model, size_t count, uint64_t seed) {
+  return make(model->kind, model, count, 2 * model->rows * model->cols, seed);
 }
 
 void fixture_free(test_fixture *fixture) {

@@ -5,7 +5,16 @@
 
 enum { FIXTURE_TASKS = 48 };
 
+/* Tasks as models have them: x is bf16 or f16, and operands and shards are aligned. */
+typedef struct fixture_model {
+  fp8d_op_kind kind;
+  int64_t rows, cols;
+  int64_t tile_rows, tile_cols; /* 0 for one tile in all */
+  bool has_given_scales;
+} fixture_model;
+
 typedef struct test_fixture {
+  const fixture_model *model; /* or NULL */
   uint64_t random;
   size_t count;
   fp8d_op ops[FIXTURE_TASKS];
@@ -17,6 +26,8 @@ typedef struct test_fixture {
 
 /* `count` tasks of about `elements` elements at most: any shape, tile, shard and alignment. */
 test_fixture *fixture_new(fp8d_op_kind kind, size_t count, int64_t elements, uint64_t seed);
+/* Likewise, but of one shape and tile. Some tiles are zeros or subnormal, or have Inf or NaN. */
+test_fixture *fixture_of_model(const fixture_model *model, size_t count, uint64_t seed);
 void fixture_free(test_fixture *fixture);
 
 /* Runs the tasks as one launch and their twins on the CPU. Returns the first difference, or NULL.
@@ -28,3 +39,6 @@ void launch_now(const fp8_task *tasks, size_t count, int64_t partial_bytes);
 
 /* How many kernels have run. */
 extern int64_t kernels_run;
+
+/* Whether a kernel of that name has run. */
+bool kernel_has_run(const char *name);

@@ -7,11 +7,22 @@
 #include "tests/support/test.h"
 
 int64_t kernels_run;
+static const char *names_run[64];
+
+/* The name's place in `names_run`, or the first free one. */
+static const char **place_of(const char *name) {
+  const char **place = names_run;
+  while (*place && strcmp(*place, name) != 0) place++;
+  return place;
+}
+
+bool kernel_has_run(const char *name) { return *place_of(name); }
 
 int sim_runtime_launch(void *stream, sim_kernel *kernel) {
   static uint64_t random;
   (void)stream;
   sim_kernel_run(kernel, test_random(&random));
+  *place_of(sim_kernel_name(kernel)) = sim_kernel_name(kernel);
   sim_kernel_free(kernel);
   kernels_run++;
   return 0;

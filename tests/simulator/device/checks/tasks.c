@@ -23,6 +23,53 @@ START_TEST(mixed_lists_match_the_cpu) {
 }
 END_TEST
 
+#define ROWS(rows, cols)                                                                           \
+  { FP8D_OP_QUANTIZE, rows, cols, 1, cols }
+
+/* The shapes of models, and those on either side of what each aligned kernel takes. */
+static const struct {
+  const char *kernel;
+  fixture_model model;
+} models[] = {{"aligned_rows", ROWS(7, 3072)},
+              {"aligned_rows", ROWS(5, 4096)},
+              {"aligned_rows", ROWS(5, 5120)},
+              {"aligned_rows", ROWS(5, 7168)},
+              {"aligned_rows", ROWS(3, 11008)},
+              {"aligned_rows", ROWS(3, 14336)},
+              {"aligned_rows", ROWS(3, 16384)},
+              {"aligned_rows", ROWS(70, 264)},
+              {"aligned_rows", {FP8D_OP_QUANTIZE, 5, 3072, 1, 1024}},
+              {"long_strips", ROWS(3, 16392)},
+              {"aligned_groups", {FP8D_OP_QUANTIZE, 5, 5120, 1, 32}},
+              {"aligned_groups", {FP8D_OP_QUANTIZE, 7, 3072, 1, 64}},
+              {"aligned_groups", {FP8D_OP_QUANTIZE, 3, 11008, 1, 128}},
+              {"aligned_groups", {FP8D_OP_QUANTIZE, 3, 7168, 1, 256}},
+              {"short_strips", {FP8D_OP_QUANTIZE, 3, 3072, 1, 16}},
+              {"short_strips", {FP8D_OP_QUANTIZE, 3, 3072, 1, 96}},
+              {"aligned_blocks", {FP8D_OP_QUANTIZE, 129, 3072, 128, 128}},
+              {"aligned_blocks", {FP8D_OP_QUANTIZE, 261, 264, 128, 128}},
+              {"amax_columns", {FP8D_OP_AMAX, 33, 5120, 33, 1}},
+              {"amax_columns", {FP8D_OP_AMAX, 650, 136, 650, 1}},
+              {"cast_columns", {FP8D_OP_QUANTIZE, 33, 3072, 33, 1, true}},
+              {"cast_columns", {FP8D_OP_QUANTIZE, 261, 136, 261, 1, true}},
+              {"aligned_amax", {FP8D_OP_AMAX, 5, 14336}},
+              {"aligned_cast", {FP8D_OP_QUANTIZE, 5, 11008, .has_given_scales = true}},
+              {"sum", {FP8D_OP_SUM, 7, 7168}}};
+
+START_TEST(the_shapes_of_models_match_the_cpu) {
+  for (int round = 0; round < (test_full() ? 60 : 3); round++) {
+    sim_device_set_hardware_fp8(round % 3 != 1);
+    const fixture_model *model = &models[_i].model;
+    const int64_t count = fp8_min(16, 1000000 / (model->rows * model->cols));
+    test_fixture *fixture = fixture_of_model(model, round % 3 == 2 ? 1 : count, 1000 * _i + round);
+    const char *difference = fixture_difference(fixture);
+    ck_assert_msg(!difference, "round %d: %s", round, difference);
+    fixture_free(fixture);
+  }
+  ck_assert_msg(kernel_has_run(models[_i].kernel), "%s did not run", models[_i].kernel);
+}
+END_TEST
+
 enum { ELEMENTS = 600000 };
 
 /* A grid of each form of grain, with whole tiles if scales are derived. */
@@ -84,6 +131,26 @@ START_TEST(sums_keep_their_bits) {
 }
 END_TEST
 
+/* Aligned 2-byte elements take a path of their own. */
+START_TEST(a_sum_of_halves_keeps_its_bits_at_any_alignment) {
+  static _Alignas(16) uint16_t halves[ELEMENTS + 1];
+  const fp8d_op op = FP8D_OP(FP8D_OP_SUM, .options = FP8D_SQUARES);
+  double sums[2] = {0};
+  for (int offset = 0; offset < 2; offset++) {
+    uint64_t random = 5;
+    for (int i = 0; i < ELEMENTS; i++) halves[offset + i] = test_random(&random) & 0xBFFF;
+    const fp8_task task = {&op,
+                           {0, ELEMENTS},
+                           .grid = {1, ELEMENTS, 1, ELEMENTS, 0, 1},
+                           .data = {[FP8_X] = halves + offset, [FP8_EACH] = &sums[offset]},
+                           .dtype = {[FP8_X] = _i ? FP8D_F16 : FP8D_BF16}};
+    launch_now(&task, 1, 0);
+  }
+  ck_assert_double_gt(sums[0], 0);
+  ck_assert_mem_eq(&sums[0], &sums[1], sizeof *sums);
+}
+END_TEST
+
 /* More grains than the second stage takes in one round. Pages that stay 0 cost no memory. */
 START_TEST(every_grain_of_a_long_sum_counts) {
   enum { GRAINS = 300 };
@@ -125,6 +192,8 @@ END_TEST
 
 TEST_CASES(tasks) {
   tcase_add_loop_test(cases, mixed_lists_match_the_cpu, 0, sizeof kinds / sizeof *kinds);
+  tcase_add_loop_test(cases, the_shapes_of_models_match_the_cpu, 0, sizeof models / sizeof *models);
+  tcase_add_loop_test(cases, a_sum_of_halves_keeps_its_bits_at_any_alignment, 0, 2);
   tcase_add_loop_test(cases, sums_keep_their_bits, 0, sizeof summed / sizeof *summed);
   tcase_add_test(cases, every_grain_of_a_long_sum_counts);
   tcase_add_test(cases, the_longest_list_is_one_kernel);
