@@ -8,7 +8,7 @@ fp8d_test(gpu SOURCES ${shared} USES ${uses})
 target_include_directories(test_gpu PRIVATE ${PROJECT_SOURCE_DIR})
 
 function(add_speed_program name)
-  add_executable(${name} check/gpu_speed.c check/speed_cases.c)
+  add_executable(${name} check/gpu_speed.c check/speed_cases.c check/speed_report.c)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PRIVATE fp8_client ${FP8D_GPU})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

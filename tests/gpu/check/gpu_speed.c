@@ -1,18 +1,18 @@
-/* Times each case by events, in turns with a copy of as many bytes. Prints a table, and writes it
- * as JSON. A missed target is reported, not an error. */
+/* Times each case by events, in turns with a copy, and small calls by the host's clock. A missed
+ * target is reported, not an error. */
 #include <cuda_runtime_api.h>
 #include <getopt.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
-#include "tests/gpu/check/speed_cases.h"
+#include "tests/gpu/check/speed_report.h"
 
-enum { WARM_UPS = 2, MAX_RUNS = 11, PATTERN_BYTES = 8 << 20 };
+enum { WARM_UPS = 2, MAX_RUNS = 11, BURST_CALLS = 100, PATTERN_BYTES = 8 << 20 };
 
 static fp8d_error error;
 static int runs = MAX_RUNS;
-static cudaEvent_t began, ended, downloaded;
+static cudaEvent_t downloaded;
 static cudaStream_t download_stream;
 
 static void fail(const char *what, const char *why) {
@@ -49,9 +49,7 @@ static void fill(char *to, int64_t bytes, uint16_t mask, uint16_t set) {
 }
 
 static speed_memory prepare(fp8d_client *client, bool small) {
-  speed_memory memory = {.bytes = small ? 1 << 18 : 1 << 30,
-                         .cols = small ? 512 : 8192,
-                         .list_length = small ? 10 : 1000};
+  speed_memory memory = {.bytes = small ? 1 << 18 : 1 << 30, .list_length = small ? 10 : 1000};
   memory.host_bytes = memory.bytes / 2;
   for (int i = 0; i < SPEED_BUFFERS; i++)
     memory.device[i] = allocate(client, FP8D_DEVICE, memory.bytes);
@@ -65,31 +63,44 @@ static speed_memory prepare(fp8d_client *client, bool small) {
   return memory;
 }
 
-static void start_clock(void) { need_cuda(cudaEventRecord(began, NULL)); }
+/* Two events on the default stream. */
+typedef struct stopwatch {
+  cudaEvent_t began, ended;
+} stopwatch;
 
-static double stop_clock(void) {
+static stopwatch copy_watch, call_watch;
+
+static stopwatch new_stopwatch(void) {
+  stopwatch watch;
+  need_cuda(cudaEventCreateWithFlags(&watch.began, cudaEventDefault));
+  need_cuda(cudaEventCreateWithFlags(&watch.ended, cudaEventDefault));
+  return watch;
+}
+
+static void mark(cudaEvent_t event) { need_cuda(cudaEventRecord(event, NULL)); }
+
+static double wait_for_seconds(stopwatch watch) {
   float ms = 0;
-  need_cuda(cudaEventRecord(ended, NULL));
-  need_cuda(cudaEventSynchronize(ended));
-  need_cuda(cudaEventElapsedTime(&ms, began, ended));
+  need_cuda(cudaEventSynchronize(watch.ended));
+  need_cuda(cudaEventElapsedTime(&ms, watch.began, watch.ended));
   return ms * 1e-3;
 }
 
-/* In bytes a second. Over the bus, a bf16 tensor goes up while its codes come down. */
-static double time_copy(const speed_memory *memory, char *pinned, speed_group group) {
+/* Returns the bytes that it moves. Over the bus, a bf16 tensor goes up while its codes come down.
+ */
+static double queue_copy(const speed_memory *memory, char *pinned, speed_group group) {
   const size_t up = (size_t)memory->host_bytes;
-  start_clock();
   if (group != SPEED_HOST) {
     need_cuda(cudaMemcpyAsync(memory->device[2], memory->device[0], (size_t)memory->bytes,
                               cudaMemcpyDefault, NULL));
-    return 2.0 * (double)memory->bytes / stop_clock();
+    return 2.0 * (double)memory->bytes;
   }
   need_cuda(cudaMemcpyAsync(memory->device[2], pinned, up, cudaMemcpyDefault, NULL));
   need_cuda(
       cudaMemcpyAsync(pinned + up, memory->device[1], up / 2, cudaMemcpyDefault, download_stream));
   need_cuda(cudaEventRecord(downloaded, download_stream));
   need_cuda(cudaStreamWaitEvent(NULL, downloaded, 0));
-  return 1.5 * (double)up / stop_clock();
+  return 1.5 * (double)up;
 }
 
 static int compare(const void *a, const void *b) {
@@ -101,34 +112,87 @@ static double median(double *values) {
   return values[runs / 2];
 }
 
-typedef struct figures {
-  double seconds, rate, copy_rate;
-} figures;
-
-/* The copy between two runs also pushes the input out of the cache. */
-static figures measure(fp8d_client *client, const speed_case *test, const speed_memory *memory,
-                       char *pinned) {
-  fp8_arena arena = {0};
+/* A case as an ordered call, ready to be made. */
+typedef struct call {
+  const char *name;
+  fp8d_client *client;
+  fp8_arena arena;
   fp8d_op op;
-  const int64_t elements = speed_build(test, memory, &arena, &op);
-  if (elements == 0) fail(test->name, "out of memory");
+  fp8d_plan *plan; /* or NULL */
+  int64_t elements;
+} call;
+
+static void build_call(fp8d_client *client, const speed_case *test, const speed_memory *memory,
+                       bool is_kept, call *built) {
+  *built = (call){test->name, client};
+  built->elements = speed_build(test, memory, &built->arena, &built->op);
+  if (built->elements == 0) fail(test->name, "out of memory");
+  if (is_kept) need(fp8d_plan_create(client, &built->op, 1, &built->plan, &error), test->name);
+}
+
+static void make_call(const call *built) {
+  const fp8d_call_options options = {.size = sizeof options, .ordered = 1};
+  need(built->plan ? fp8d_plan_run(built->plan, &options, &error)
+                   : fp8d_run(built->client, &built->op, 1, &options, &error),
+       built->name);
+}
+
+static void free_call(call *built) {
+  fp8d_plan_free(built->plan);
+  fp8_arena_free(&built->arena);
+}
+
+static int first_run(void) { return runs > 1 ? -WARM_UPS : 0; }
+
+/* The copy before each call pushes the input out of the cache. The call is queued while the copy
+ * still runs, so its events time the GPU's work and not the host's. */
+static speed_figures measure(fp8d_client *client, const speed_case *test,
+                             const speed_memory *memory, char *pinned) {
+  call built;
+  build_call(client, test, memory, test->group == SPEED_LIST, &built);
   /* Other cases leave any bits there, and NaN would take other paths than real moments do. */
   for (int i = 3; test->kind == FP8D_OP_ADAM && i < SPEED_BUFFERS; i++)
     need_cuda(cudaMemsetAsync(memory->device[i], 0, (size_t)memory->bytes, NULL));
   double seconds[MAX_RUNS];
   double copy_rates[MAX_RUNS];
-  for (int run = runs > 1 ? -WARM_UPS : 0; run < runs; run++) {
-    copy_rates[fp8_max(run, 0)] = time_copy(memory, pinned, test->group);
-    start_clock();
-    need(fp8d_run(client, &op, 1, NULL, &error), test->name);
-    seconds[fp8_max(run, 0)] = stop_clock();
+  for (int run = first_run(); run < runs; run++) {
+    mark(copy_watch.began);
+    const double copied = queue_copy(memory, pinned, test->group);
+    mark(copy_watch.ended);
+    /* A call on host tensors would not wait for the stream. */
+    if (test->group == SPEED_HOST) need_cuda(cudaStreamSynchronize(NULL));
+    mark(call_watch.began);
+    make_call(&built);
+    mark(call_watch.ended);
+    seconds[fp8_max(run, 0)] = wait_for_seconds(call_watch);
+    copy_rates[fp8_max(run, 0)] = copied / wait_for_seconds(copy_watch);
   }
-  fp8_arena_free(&arena);
-  const double time = median(seconds);
-  return (figures){time, (double)elements * test->traffic / time, median(copy_rates)};
+  free_call(&built);
+  return (speed_figures){(double)built.elements, median(seconds), median(copy_rates)};
 }
 
-static void measure_all(const char *address, bool small, figures *results) {
+static double host_clock(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+/* For one small call. A burst is too short to fill the driver's queue, which would make it wait. */
+static double measure_host_time(fp8d_client *client, const speed_memory *memory, bool is_kept) {
+  call built;
+  build_call(client, &speed_small_call, memory, is_kept, &built);
+  double seconds[MAX_RUNS];
+  for (int run = first_run(); run < runs; run++) {
+    const double began = host_clock();
+    for (int i = 0; i < BURST_CALLS; i++) make_call(&built);
+    seconds[fp8_max(run, 0)] = (host_clock() - began) / BURST_CALLS;
+    need_cuda(cudaStreamSynchronize(NULL));
+  }
+  free_call(&built);
+  return median(seconds);
+}
+
+static void measure_all(const char *address, bool small, speed_results *results) {
   const fp8d_connect_options options = {.size = sizeof options, .device = "cuda:0"};
   fp8d_client *client = NULL;
   need(fp8d_connect(address, &options, &client, &error), address);
@@ -136,57 +200,11 @@ static void measure_all(const char *address, bool small, figures *results) {
   void *pinned = NULL;
   need_cuda(cudaHostAlloc(&pinned, (size_t)memory.host_bytes * 3 / 2, cudaHostAllocDefault));
   for (size_t i = 0; i < speed_case_count; i++)
-    results[i] = measure(client, &speed_cases[i], &memory, pinned);
+    results->cases[i] = measure(client, &speed_cases[i], &memory, pinned);
+  results->call_seconds = measure_host_time(client, &memory, false);
+  results->plan_seconds = measure_host_time(client, &memory, true);
   need_cuda(cudaFreeHost(pinned));
   fp8d_close(client);
-}
-
-static void print_cell(bool known, double value, const char *unit) {
-  if (known)
-    printf(" %8.*f%s", *unit == 'x' ? 2 : 0, value, unit);
-  else
-    printf(" %9s", "-");
-}
-
-static json_t *number_if(bool known, double value) { return known ? json_real(value) : NULL; }
-
-static json_t *report(const speed_case *test, figures own, figures served, double torch_seconds) {
-  const double share = own.rate / own.copy_rate;
-  const double gain = torch_seconds / own.seconds;
-  const bool met = share >= test->copy_share && (torch_seconds == 0 || gain >= test->torch_gain);
-  const char *verdict = met ? "met" : "missed";
-  if (test->copy_share == 0) verdict = "-";
-  printf("%-24s %8.0f", test->name, own.rate * 1e-9);
-  print_cell(true, 100 * share, "%");
-  print_cell(test->copy_share > 0, 100 * test->copy_share, "%");
-  print_cell(torch_seconds > 0, gain, "x");
-  print_cell(served.seconds > 0, served.seconds > 0 ? 100 * served.rate / served.copy_rate : 0,
-             "%");
-  printf("  %s\n", verdict);
-  return json_pack("{ss sf sf sf so* so* so* so* ss}", "name", test->name, "seconds", own.seconds,
-                   "bytes_per_second", own.rate, "copy_bytes_per_second", own.copy_rate,
-                   "target_share_of_copy", number_if(test->copy_share > 0, test->copy_share),
-                   "torch_seconds", number_if(torch_seconds > 0, torch_seconds),
-                   "target_gain_over_torch", number_if(test->torch_gain > 0, test->torch_gain),
-                   "daemon_seconds", number_if(served.seconds > 0, served.seconds), "target",
-                   verdict);
-}
-
-static void report_all(const figures *own, const figures *served, const char *torch_path,
-                       const char *json_path) {
-  json_error_t problem;
-  json_t *torch = torch_path ? json_load_file(torch_path, 0, &problem) : json_object();
-  if (!torch) fail(torch_path, problem.text);
-  json_t *rows = json_array();
-  printf("%-24s %8s %9s %9s %9s %9s\n", "case", "GB/s", "of copy", "target", "PyTorch", "daemon");
-  for (size_t i = 0; i < speed_case_count; i++) {
-    const double torch_seconds = json_number_value(json_object_get(torch, speed_cases[i].name));
-    json_array_append_new(rows, report(&speed_cases[i], own[i], served[i], torch_seconds));
-  }
-  if (json_path && json_dump_file(rows, json_path, JSON_INDENT(2) | JSON_REAL_PRECISION(5)) != 0)
-    fail(json_path, "cannot be written");
-  json_decref(rows);
-  json_decref(torch);
 }
 
 int main(int argc, char **argv) {
@@ -203,16 +221,18 @@ int main(int argc, char **argv) {
     given[option] = optarg ? optarg : "";
   }
   if (given[SMALL]) runs = 1;
-  need_cuda(cudaEventCreateWithFlags(&began, cudaEventDefault));
-  need_cuda(cudaEventCreateWithFlags(&ended, cudaEventDefault));
+  copy_watch = new_stopwatch();
+  call_watch = new_stopwatch();
   need_cuda(cudaEventCreateWithFlags(&downloaded, cudaEventDisableTiming));
   need_cuda(cudaStreamCreateWithPriority(&download_stream, cudaStreamNonBlocking, 0));
 
-  figures *results = calloc(2 * speed_case_count, sizeof *results);
-  if (!results) fail("starting", "out of memory");
-  measure_all("embedded", given[SMALL], results);
-  if (given[SERVER]) measure_all(given[SERVER], given[SMALL], results + speed_case_count);
-  report_all(results, results + speed_case_count, given[TORCH], given[JSON]);
-  free(results);
-  return 0;
+  speed_figures *figures = calloc(2 * speed_case_count, sizeof *figures);
+  if (!figures) fail("starting", "out of memory");
+  speed_results embedded = {figures};
+  speed_results served = {figures + speed_case_count};
+  measure_all("embedded", given[SMALL], &embedded);
+  if (given[SERVER]) measure_all(given[SERVER], given[SMALL], &served);
+  const bool is_reported = speed_report(&embedded, &served, given[TORCH], given[JSON]);
+  free(figures);
+  return !is_reported;
 }

@@ -2,44 +2,48 @@
 
 #include <math.h>
 
-#define LARGE(name, kind, scaling, traffic, ...)                                                   \
+#define ONE(name, kind, scaling, traffic, ...)                                                     \
   { name, SPEED_DEVICE, FP8D_OP_##kind, scaling, traffic, __VA_ARGS__ }
 
-/* The one-pass scalings at a shape of real models, which suits the kernels less than 8,192 columns.
- */
-#define SHAPED(shape, ...)                                                                         \
-  LARGE("quantize row " shape, QUANTIZE, "row", 3, __VA_ARGS__),                                   \
-      LARGE("quantize group " shape, QUANTIZE, "group", 3, __VA_ARGS__),                           \
-      LARGE("quantize block " shape, QUANTIZE, "block", 3, __VA_ARGS__),                           \
-      LARGE("quantize mx " shape, QUANTIZE, "mx", 3, __VA_ARGS__)
+/* What follows the shape's name is the targets and the shape. */
+#define EACH_SCALING(shape, ...)                                                                   \
+  ONE("quantize given scale " shape, QUANTIZE, "tensor", 3, __VA_ARGS__, .given_scale = true),     \
+      ONE("quantize tensor " shape, QUANTIZE, "tensor", 5, __VA_ARGS__),                           \
+      ONE("quantize row " shape, QUANTIZE, "row", 3, __VA_ARGS__),                                 \
+      ONE("quantize column " shape, QUANTIZE, "column", 5, __VA_ARGS__),                           \
+      ONE("quantize group " shape, QUANTIZE, "group", 3, __VA_ARGS__),                             \
+      ONE("quantize block " shape, QUANTIZE, "block", 3, __VA_ARGS__),                             \
+      ONE("quantize mx " shape, QUANTIZE, "mx", 3, __VA_ARGS__)
+
+#define EACH_OPERATION(shape, ...)                                                                 \
+  EACH_SCALING(shape, __VA_ARGS__),                                                                \
+      ONE("cast and transpose " shape, QUANTIZE, "tensor", 4, __VA_ARGS__, .given_scale = true,    \
+          .transposed = true),                                                                     \
+      ONE("dequantize row " shape, DEQUANTIZE, "row", 3, __VA_ARGS__),                             \
+      ONE("transpose " shape, TRANSPOSE, "tensor", 2, __VA_ARGS__),                                \
+      ONE("amax " shape, AMAX, "tensor", 2, __VA_ARGS__),                                          \
+      ONE("l2norm " shape, L2NORM, "tensor", 2, __VA_ARGS__),                                      \
+      ONE("mean " shape, MEAN, "tensor", 2, __VA_ARGS__),                                          \
+      ONE("scale " shape, SCALE, "tensor", 4, __VA_ARGS__),                                        \
+      ONE("adam " shape, ADAM, "tensor", 28, __VA_ARGS__)
+
+#define AT_WIDTH(width) EACH_OPERATION("Nx" #width, 0.92, 1, .cols = (width))
 
 const speed_case speed_cases[] = {
-    LARGE("quantize given scale", QUANTIZE, "tensor", 3, 0.88, 1, .given_scale = true),
-    LARGE("quantize tensor", QUANTIZE, "tensor", 5, 0.88, 1),
-    LARGE("quantize row", QUANTIZE, "row", 3, 0.88, 1),
-    LARGE("quantize column", QUANTIZE, "column", 5, 0.88, 1),
-    LARGE("quantize group", QUANTIZE, "group", 3, 0.88, 1),
-    LARGE("quantize block", QUANTIZE, "block", 3, 0.88, 1),
-    LARGE("quantize mx", QUANTIZE, "mx", 3, 0.88, 1),
-    LARGE("cast and transpose", QUANTIZE, "tensor", 4, 0.88, 1, .given_scale = true,
-          .transposed = true),
-    LARGE("quantize row fnuz", QUANTIZE, "row", 3, .fnuz = true),
-    LARGE("dequantize row", DEQUANTIZE, "row", 3, 0.88, 1),
-    LARGE("dequantize row fnuz", DEQUANTIZE, "row", 3, .fnuz = true),
-    LARGE("transpose", TRANSPOSE, "tensor", 2, 0.88, 1),
-    LARGE("amax", AMAX, "tensor", 2, 0.88, 1),
-    LARGE("l2norm", L2NORM, "tensor", 2, 0.88, 1),
-    LARGE("mean", MEAN, "tensor", 2, 0.88, 1),
-    LARGE("scale", SCALE, "tensor", 4, 0.88, 1),
-    LARGE("adam", ADAM, "tensor", 28, 0.88, 1),
-    {"list quantize", SPEED_LIST, FP8D_OP_QUANTIZE, "tensor", 5, 0.75, 10},
-    {"list l2norm", SPEED_LIST, FP8D_OP_L2NORM, "tensor", 2, 0.75, 1},
-    {"host quantize row", SPEED_HOST, FP8D_OP_QUANTIZE, "row", 3, 0.85},
-    SHAPED("Nx3072", 0.88, 1, .cols = 3072),
-    SHAPED("Nx5120", 0.88, 1, .cols = 5120),
-    SHAPED("Nx11008", 0.88, 1, .cols = 11008),
-    SHAPED("4096x4096", .rows = 4096, .cols = 4096),
+    AT_WIDTH(3072),
+    AT_WIDTH(5120),
+    AT_WIDTH(7168),
+    AT_WIDTH(11008),
+    AT_WIDTH(14336),
+    EACH_SCALING("4096x4096", 0.80, .rows = 4096, .cols = 4096),
+    ONE("quantize row fnuz Nx7168", QUANTIZE, "row", 3, .fnuz = true, .cols = 7168),
+    ONE("dequantize row fnuz Nx7168", DEQUANTIZE, "row", 3, .fnuz = true, .cols = 7168),
+    {"list quantize", SPEED_LIST, FP8D_OP_QUANTIZE, "tensor", 5, 0.85, 10},
+    {"list l2norm", SPEED_LIST, FP8D_OP_L2NORM, "tensor", 2, 0.85, 1},
+    {"host quantize row", SPEED_HOST, FP8D_OP_QUANTIZE, "row", 3, 0.85, .cols = 7168},
 };
+
+const speed_case speed_small_call = ONE("small call", QUANTIZE, "row", 3, .rows = 4, .cols = 1024);
 const size_t speed_case_count = sizeof speed_cases / sizeof *speed_cases;
 
 /* Hands out tensors one after another. */
@@ -72,25 +76,32 @@ static fp8d_list scalar(builder *to, fp8d_dtype dtype, size_t offset) {
   return list_like(to, (fp8d_list){&one, 1}, NULL, dtype, to->memory->scalars + offset);
 }
 
+static fp8d_tensor matrix_shape(const speed_case *test, const speed_memory *memory,
+                                fp8d_dtype dtype) {
+  const int64_t bytes = test->group == SPEED_HOST ? memory->host_bytes : memory->bytes;
+  /* The output of a dequantize is the larger side. */
+  const int64_t size = test->kind == FP8D_OP_DEQUANTIZE ? 2 : fp8_dtype_bytes(dtype);
+  int64_t rows = bytes / size / test->cols;
+  if (rows > 128) rows -= rows % 128; /* whole blocks, as PyTorch's formula needs */
+  if (test->rows) rows = fp8_min(rows, test->rows);
+  return (fp8d_tensor){.rank = 2, .shape = {rows, test->cols}};
+}
+
 /* A list's sizes run evenly on a log scale, from 4K to 1M elements at full size. */
+static fp8d_tensor shape_in_list(const speed_memory *memory, size_t index) {
+  const size_t count = memory->list_length;
+  const double share = pow(256, (double)(index * 377 % count) / (double)(count - 1) - 1);
+  return (fp8d_tensor){.rank = 1, .shape = {(int64_t)(share * (double)memory->bytes / 1024)}};
+}
+
 static fp8d_list shapes_of(builder *to, fp8d_dtype dtype) {
-  const speed_memory *memory = to->memory;
-  const size_t count = to->test->group == SPEED_LIST ? memory->list_length : 1;
+  const bool is_list = to->test->group == SPEED_LIST;
+  const size_t count = is_list ? to->memory->list_length : 1;
   fp8d_tensor *shapes = fp8_arena_alloc(to->arena, count, sizeof *shapes);
   to->failed |= !shapes;
   if (!shapes) return (fp8d_list){0};
-  const int64_t bytes = to->test->group == SPEED_HOST ? memory->host_bytes : memory->bytes;
-  /* The output of a dequantize is the larger side. */
-  const int64_t size = to->test->kind == FP8D_OP_DEQUANTIZE ? 2 : fp8_dtype_bytes(dtype);
-  const int64_t cols = to->test->cols ? to->test->cols : memory->cols;
-  int64_t rows = bytes / size / cols;
-  if (rows > 128) rows -= rows % 128; /* whole blocks, as PyTorch's formula needs */
-  if (to->test->rows) rows = fp8_min(rows, to->test->rows);
-  shapes[0] = (fp8d_tensor){.rank = 2, .shape = {rows, cols}};
-  for (size_t i = 0; count > 1 && i < count; i++) {
-    const double share = pow(256, (double)(i * 377 % count) / (double)(count - 1) - 1);
-    shapes[i] = (fp8d_tensor){.rank = 1, .shape = {(int64_t)(share * (double)bytes / 1024)}};
-  }
+  for (size_t i = 0; i < count; i++)
+    shapes[i] = is_list ? shape_in_list(to->memory, i) : matrix_shape(to->test, to->memory, dtype);
   return (fp8d_list){shapes, count};
 }
 

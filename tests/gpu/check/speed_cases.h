@@ -5,7 +5,7 @@
 
 typedef enum speed_group {
   SPEED_DEVICE, /* one large tensor */
-  SPEED_LIST,   /* many tensors of different sizes */
+  SPEED_LIST,   /* many tensors of different sizes, in a kept plan */
   SPEED_HOST    /* one tensor in pinned host memory */
 } speed_group;
 
@@ -16,13 +16,16 @@ typedef struct speed_case {
   const char *scaling;
   int traffic;       /* bytes read plus written per element, in passes that cannot be avoided */
   double copy_share; /* the target; 0 if the case is only reported */
-  double torch_gain; /* how many times as fast as PyTorch it should be, or 0 */
+  double torch_gain; /* how many times as fast as PyTorch and torchao it should be, or 0 */
   bool given_scale, transposed, fnuz;
-  int64_t rows, cols; /* 0 for as many rows as fill a buffer, and for speed_memory's columns */
+  int64_t rows, cols; /* of one tensor; 0 rows are as many as fill a buffer */
 } speed_case;
 
 extern const speed_case speed_cases[];
 extern const size_t speed_case_count;
+
+/* The one whose host time is measured. */
+extern const speed_case speed_small_call;
 
 enum { SPEED_BUFFERS = 5 };
 
@@ -32,7 +35,7 @@ typedef struct speed_memory {
   char *device[SPEED_BUFFERS];
   char *host[2];
   char *scalars; /* on the device: 1.0 as f32, then zeros */
-  int64_t bytes, host_bytes, cols;
+  int64_t bytes, host_bytes;
   size_t list_length;
 } speed_memory;
 

@@ -62,17 +62,38 @@ static const json_t *speed_of(const json_t *report, const char *name) {
   return NULL;
 }
 
+/* As torch_speed.py writes them. */
+#define TORCH_FIGURES                                                                              \
+  "{\"pytorch\": {\"amax Nx7168\": 1}, \"torchao\": {\"quantize mx Nx14336\": 1e30},"              \
+  " \"host_seconds\": {\"call\": 14e-6, \"plan\": 9e-6}}"
+
+static double figure_of(const json_t *report, const char *name, const char *field) {
+  return json_number_value(json_object_get(speed_of(report, name), field));
+}
+
+static const char *verdict_of(const json_t *report, const char *name) {
+  return json_string_value(json_object_get(speed_of(report, name), "target"));
+}
+
 START_TEST(every_step_runs_and_the_table_is_written) {
   const stand_ins with = {.tests = test_full() ? "exec \"$real\"" : NULL,
-                          .speed = "exec \"$real\" \"$@\""};
+                          .speed = "exec \"$real\" \"$@\"",
+                          .python = "case $1 in *.py) echo '" TORCH_FIGURES "' >$2; esac"};
   json_t *report = run_check(with, 0);
-  const char *const names[] = {"host quantize row", "quantize row Nx3072", "quantize group Nx5120",
-                               "quantize block Nx11008", "quantize mx 4096x4096"};
+  const char *const names[] = {
+      "host quantize row",      "quantize row Nx3072",       "quantize group Nx5120",
+      "quantize block Nx11008", "quantize column 4096x4096", "adam Nx14336",
+      "list quantize"};
   for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
-    const json_t *row = speed_of(report, names[i]);
-    ck_assert_msg(json_real_value(json_object_get(row, "daemon_seconds")) > 0, "%s", names[i]);
+    ck_assert_msg(figure_of(report, names[i], "daemon_seconds") > 0, "%s", names[i]);
     ASSERT_CONTAINS(check.out, names[i]);
   }
+  ck_assert_double_gt(figure_of(report, "amax Nx7168", "torch_seconds"), 7168);
+  ck_assert_double_gt(figure_of(report, "quantize mx Nx14336", "torchao_seconds"), 0);
+  ck_assert_double_gt(figure_of(report, "kept plan from C", "seconds"), 0);
+  ck_assert_double_gt(figure_of(report, "small call through the daemon", "seconds"), 0);
+  ck_assert_str_eq(verdict_of(report, "small call from Python"), "met");
+  ck_assert_str_eq(verdict_of(report, "kept plan from Python"), "missed");
   assert_results(report, "passed: " FIRST_STEPS "passed passed passed passed passed");
 }
 END_TEST
