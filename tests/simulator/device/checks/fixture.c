@@ -227,16 +227,15 @@ static void vary_tiles(test_fixture *fixture, const fp8_task *task) {
     uint64_t tile = salt + (uint64_t)fp8_tile_of(&task->grid, task->range.first + i);
     const uint64_t character = test_random(&tile) % CHARACTERS;
     const uint16_t sign = x[i] & 0x8000;
+    const bool is_outlier = one_in(fixture, tile_elements / 2);
     if (character == ZEROS)
       x[i] = sign;
     else if (character == SUBNORMAL)
       x[i] &= 0x807F;
-    else if (character == ALL_INF)
+    else if (character == ALL_INF || (character == SOME_INF && is_outlier))
       x[i] = sign | infinity;
-    else if (!one_in(fixture, tile_elements / 2))
+    else if (!is_outlier)
       continue;
-    else if (character == SOME_INF)
-      x[i] = sign | infinity;
     else if (character == SOME_NAN)
       x[i] = sign | (infinity + 1 + below(fixture, 0x7F));
     else if (character == SOME_LARGEST)
