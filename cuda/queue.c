@@ -158,6 +158,7 @@ static fp8d_status launch_once(const cuda_queue *queue, const fp8_task *tasks, s
 
 fp8d_status cuda_queue_launch(const cuda_queue *queue, const fp8_task *tasks, size_t count,
                               fp8d_error *error) {
+  if (count == 0) return FP8D_OK;
   packed_launch packed = measure(tasks, count);
   packed.image = malloc(packed.operand_bytes + KERNEL_LAUNCH_TABLE_BYTES(count));
   if (!packed.image) return fp8_fail_memory(error);
@@ -194,6 +195,7 @@ static fp8d_status keep(fp8_backend *gpu, const fp8_task *tasks, size_t count,
 
 fp8d_status cuda_queue_relaunch(const cuda_queue *queue, const fp8_task *tasks, size_t count,
                                 uint64_t version, cuda_kept_launch **kept, fp8d_error *error) {
+  if (count == 0) return FP8D_OK;
   if (!*kept)
     FP8_TRY(keep(queue->gpu, tasks, count, kept, error));
   else if ((*kept)->version != version || (*kept)->operand_bytes)

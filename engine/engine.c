@@ -46,8 +46,9 @@ void engine_close(engine_instance *engine) {
   }
   for (engine_lane *lane = engine->lanes; lane < engine->lanes + engine->lane_count; lane++) {
     pthread_cond_destroy(&lane->changed);
-    free(lane->tasks);
-    if (lane->index == 0) lane->backend->methods->close(lane->backend);
+    if (lane->index > 0) continue;
+    free(lane->tasks); /* those of all the back end's lanes */
+    lane->backend->methods->close(lane->backend);
   }
   pthread_cond_destroy(&engine->workers.called);
   pthread_cond_destroy(&engine->progress);

@@ -4,23 +4,19 @@
 #include <stdlib.h>
 
 fp8d_status engine_add_backend(engine_instance *engine, fp8_backend *backend, fp8d_error *error) {
-  fp8_task *tasks[FP8_MAX_LANES] = {0};
-  bool has_memory = true;
-  for (int i = 0; i < backend->lanes; i++) {
-    tasks[i] = malloc(backend->launch_tasks * sizeof(fp8_task));
-    has_memory &= tasks[i] != NULL;
-  }
-  if (!has_memory) {
-    for (int i = 0; i < backend->lanes; i++) free(tasks[i]);
+  fp8_task *tasks = malloc(backend->lanes * backend->launch_tasks * sizeof *tasks);
+  if (!tasks) {
     backend->methods->close(backend);
     return fp8_fail_memory(error);
   }
+  engine_lane *first = &engine->lanes[engine->lane_count];
+  first->tasks = tasks;
   pthread_mutex_lock(&engine->lock);
   for (int i = 0; i < backend->lanes; i++) {
-    engine_lane *lane = &engine->lanes[engine->lane_count++];
-    *lane = (engine_lane){.engine = engine, .backend = backend, .index = i, .tasks = tasks[i]};
-    engine_condition_init(&lane->changed);
+    first[i] = (engine_lane){engine, backend, i, .tasks = tasks + i * backend->launch_tasks};
+    engine_condition_init(&first[i].changed);
   }
+  engine->lane_count += backend->lanes;
   pthread_mutex_unlock(&engine->lock);
   return FP8D_OK;
 }

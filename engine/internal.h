@@ -74,9 +74,9 @@ typedef struct engine_workers {
 struct engine_instance {
   engine_options options;
   fp8_backend *cpu, *gpu; /* the lanes have all GPUs, and this is the first */
-  bool follows_tensors;   /* it opens GPUs as batches need them */
   engine_route route;
-  fp8d_error no_gpu; /* why there is none, or how it was lost */
+  fp8d_error no_gpu;    /* why there is none, or how it was lost */
+  bool follows_tensors; /* it opens GPUs as batches need them */
   bool faulted;
   int64_t opened_ns;
 
@@ -84,10 +84,9 @@ struct engine_instance {
   pthread_cond_t progress; /* for callers of engine_job_wait */
   engine_lane lanes[ENGINE_LANES];
   int lane_count;
+  bool takes_snapshot, closing;
   engine_link_queue aside; /* but for the jobs that a caller attends */
-  bool takes_snapshot;
   engine_workers workers;
-  bool closing;
   engine_tenant *tenants;
   engine_counters counters;
 };

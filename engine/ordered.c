@@ -11,7 +11,7 @@ bool engine_can_order(const fp8d_op *ops, size_t count) {
 static engine_fence *fence_of(engine_link *link) {
   const engine_run *run = &link->run;
   if (run->claim) return &link->tenant->fence;
-  return run->plan == run->job->plan ? &run->plan->fence : NULL;
+  return run->plan != &link->plan ? &run->plan->fence : NULL;
 }
 
 cuda_event *engine_ordered_fence(engine_link *link) {
@@ -21,9 +21,8 @@ cuda_event *engine_ordered_fence(engine_link *link) {
 
 static fp8d_status queue_kept(engine_run *run, fp8d_error *error) {
   for (engine_launch *launch = run->launch; launch; launch = launch->next) {
-    if (launch->count)
-      FP8_TRY(cuda_queue_relaunch(&run->job->queue, launch->tasks, launch->count,
-                                  run->plan->scalars_version, &launch->on_device, error));
+    FP8_TRY(cuda_queue_relaunch(&run->job->queue, launch->tasks, launch->count,
+                                run->plan->scalars_version, &launch->on_device, error));
     run->bytes += launch->traffic;
   }
   return FP8D_OK;
@@ -35,7 +34,7 @@ static fp8d_status queue_steps(engine_run *run, fp8d_error *error) {
   if (!tasks) return fp8_fail_memory(error);
   while (run->step) {
     const engine_launch launch = engine_run_take(run, INT64_MAX, tasks, room);
-    if (launch.count) FP8_TRY(cuda_queue_launch(&run->job->queue, tasks, launch.count, error));
+    FP8_TRY(cuda_queue_launch(&run->job->queue, tasks, launch.count, error));
   }
   return FP8D_OK;
 }

@@ -8,6 +8,7 @@
   MOVE(kind, kind) MOVE(options, options) FP8_PARAMETERS(PROTO_WIRE_PARAMETER)
 
 #define PROTO_WIRE_PARAMETER(NAME, field, TYPE, ...) PROTO_WIRE_##TYPE(field)
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is the name of a member */
 #define PROTO_WIRE_TILE(field) MOVE(field.rows, field##_rows) MOVE(field.cols, field##_cols)
 #define PROTO_WIRE_TEXT(field)
 #define PROTO_WIRE_DTYPE(field) MOVE(field, field)

@@ -42,6 +42,7 @@ static fp8d_status bitcast(const fp8d_tensor *x, fp8d_tensor *view, fp8d_error *
   const int64_t from = fp8_dtype_bits(x->dtype);
   const int64_t to = fp8_dtype_bits(view->dtype);
   if (x->is_shard) return fp8_fail(error, FP8D_INVALID, "a shard has no shape: make a view first");
+  if (!to) return fp8_fail(error, FP8D_INVALID, "it needs a dtype to view the bytes as");
   if (from == to) return FP8D_OK;
   if (x->rank == 0)
     return fp8_fail(error, FP8D_INVALID, "a scalar has no last dimension that could change");

@@ -206,7 +206,7 @@ static void *keep_planning(void *client) {
   const size_t count = 100000 / shrink;
   fp8d_tensor *tensors = calloc(count, sizeof *tensors);
   char(*names)[16] = calloc(count, sizeof *names);
-  require(tensors && names, "no memory");
+  if (!tensors || !names) abort();
   for (size_t i = 0; i < count; i++) {
     snprintf(names[i], sizeof *names, "%u", (unsigned)i);
     tensors[i] = (fp8d_tensor){FP8D_E4M3FN, 1, FP8D_RESIDENT, .name = names[i], .shape = {16}};

@@ -107,7 +107,7 @@ START_TEST(state_that_does_not_fit_the_gpu_stays_whole_on_the_host) {
   sim_limit_free_memory(1 << 20);
   ASSERT_FAILS(read_part(x), FP8D_NO_MEMORY, "out of memory");
   ck_assert_int_eq(test_error.outcome, FP8D_NOT_RUN);
-  float part[2];
+  float part[2] = {0};
   ASSERT_OK(RUN(READ, .x = LIST(NAMED("part")), .out = LIST(HOST(F32, part, 1, 2))));
   ck_assert_float_eq(part[1], 448);
   ASSERT_OK(RUN(FREE, .x = LIST(NAMED("very large"))));
