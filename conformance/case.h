@@ -59,6 +59,7 @@ extern const conf_scaling conf_case_scalings[];
   X(TRANSPOSED_SCALES)                                                                             \
   X(UNSCALE)                                                                                       \
   X(TOTAL)                                                                                         \
+  X(LR_TENSOR)                                                                                     \
   X(EACH)                                                                                          \
   X(SUM)                                                                                           \
   X(SKIP)     /* of 0 */                                                                           \

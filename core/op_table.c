@@ -105,10 +105,12 @@ const fp8_op_info fp8_op_table[FP8_KIND_LIMIT] = {
     .indivisible = true},
   [FP8D_OP_ADAM] = {"adam",
     "Takes one Adam step on the master weights x, and advances step. With total it first clips "
-    "the gradient to max_norm, and with out it also casts the new weights.",
+    "the gradient to max_norm, and with out it also casts the new weights. lr_tensor takes "
+    "the place of lr, and is read as the step runs.",
     COMPUTES(NEED(X, LIKE_X, UPDATE, ONLY(F32)), NEED(GRAD, LIKE_X, READ, FLOATS),
              NEED(M, LIKE_X, UPDATE, ONLY(F32)), NEED(V, LIKE_X, UPDATE, ONLY(F32)),
              NEED(STEP, SCALARS, UPDATE, ONLY(I64)), UNSCALE, MAY(TOTAL, ONE, READ, ONLY(F32)),
+             MAY(LR_TENSOR, ONE, READ, ONLY(F32)),
              MAY(OUT, LIKE_X, WRITE, ONLY(F16) | ONLY(BF16) | FP8S | NONE), CAST_LISTS(NONE), SKIP),
     .narrow = fp8_narrow_adam, .check = fp8_check_adam, .expand = fp8_expand_adam},
   [FP8D_OP_ADVANCE] = {"advance",

@@ -53,6 +53,7 @@ void fp8_narrow_compute_scale(const fp8d_op *op, fp8_usage *usage) {
 
 void fp8_narrow_adam(const fp8d_op *op, fp8_usage *usage) {
   const fp8_settings cast = RULE | FP8_SETTING(TILE) | FP8D_NO_SATURATE;
+  if (op->lr_tensor.count) fp8_usage_ignore(usage, FP8_SETTING(LR), "with lr_tensor");
   if (!op->total.count) fp8_usage_ignore(usage, FP8_SETTING(MAX_NORM), "without the norm in total");
   if (usage->given & cast && !may_have(op, op->out, fp8_is_fp8))
     fp8_usage_ignore(usage, cast,

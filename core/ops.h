@@ -15,7 +15,7 @@
   R(AMAX, amax) R(FLAG, flag) R(SKIP, skip) R(STATS, stats) R(TRANSPOSED, transposed)              \
   R(UNSCALE, unscale) R(TOTAL, total) R(EACH, each) R(SUM, sum) R(COUNTS, counts)                  \
   R(MAXIMA, maxima) R(GRAD, grad) R(M, m) R(V, v) R(STEP, step)                                    \
-  R(TRANSPOSED_SCALE_INV, transposed_scale_inv) R(WEIGHT, weight)
+  R(TRANSPOSED_SCALE_INV, transposed_scale_inv) R(WEIGHT, weight) R(LR_TENSOR, lr_tensor)
 /* clang-format on */
 
 typedef enum fp8_role {

@@ -10,8 +10,8 @@
  *   SCALE          x out [scale flag]
  *   CLIP           x total
  *   COMPUTE_SCALE  x [scale_out scale_inv maxima]
- *   ADAM           x grad m v step [unscale total amax out]; an FP8 out has one scale. It takes
- *                  step number *step + 1, and does not write the step.
+ *   ADAM           x grad m v step [unscale total lr_tensor amax out]; an FP8 out has one scale.
+ *                  It takes step number *step + 1, and does not write the step.
  *   RECONCILE      x weight out [scale_inv]
  *   ADVANCE, ZERO  x
  *   COPY           x out

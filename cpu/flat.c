@@ -56,7 +56,7 @@ static cpu_adam_rule adam_rule_of(const fp8_task *task) {
                          .second = fp8_moment_at(op->beta2, step),
                          .unscale = cpu_task_scalar(task, FP8_UNSCALE, 1),
                          .clip = clip_factor(task),
-                         .lr = op->lr,
+                         .lr = cpu_task_scalar(task, FP8_LR_TENSOR, op->lr),
                          .epsilon = op->adam_epsilon,
                          .decay = op->weight_decay,
                          .l2_decay = op->options & FP8D_L2_DECAY};

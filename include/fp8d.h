@@ -247,6 +247,7 @@ typedef enum fp8d_op_kind {
    * zeroed descriptor for none) takes the new weights; an FP8 one as by FP8D_OP_QUANTIZE, with
    * [scale], [scale_inv], [scale_out], [transposed], [transposed_scale_inv] and `recipe`, whose
    * entries for other weights are ignored. Raises [amax] (scalars) of the new weights.
+   * [lr_tensor] (one) takes the place of `lr`; it is read as the step runs, and is not checked.
    * Options: FP8D_L2_DECAY, FP8D_KEEP_STEP, FP8D_FINITE, and FP8D_RECONCILE, with which each F16 or
    * BF16 out is first the `weight` of an FP8D_OP_RECONCILE of its x. */
   FP8D_OP_ADAM = 15,
@@ -348,7 +349,7 @@ typedef struct fp8d_op {
   double beta1, beta2;
   const char *recipe;
   int64_t slot, slots, backward_slots, history;
-  fp8d_list weight;
+  fp8d_list weight, lr_tensor;
 } fp8d_op;
 
 /* Any operation, by its fields: FP8D_OP(FP8D_OP_ZERO, .x = {tensors, count}). */

@@ -225,6 +225,10 @@ void conf_build_adam(conf_fixture *fixture) {
     op.total = conf_new_value(fixture, FP8D_F32, conf_pick(fixture, 3) ? 7.3 : 0.4);
     op.max_norm = 1.5F;
   }
+  if (conf_has(fixture, CONF_WITH_LR_TENSOR)) {
+    op.lr_tensor = conf_new_value(fixture, FP8D_F32, op.lr);
+    op.lr = 0;
+  }
   op.options |= fixture->spec.options & FP8D_RECONCILE;
   for (size_t i = 0; op.options & FP8D_RECONCILE && i < op.out.count; i++) {
     if (!fp8_is_float(op.out.tensors[i].dtype)) continue;

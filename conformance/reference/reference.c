@@ -40,6 +40,7 @@ static void adam_step(const fp8d_op *op, size_t i, ref_view weights) {
                  second = ref_view_like(op->v, i, weights);
   const int64_t step = (int64_t)ref_scalar(op->step, i, 0) + 1;
   const float unscale = (float)ref_scalar(op->unscale, 0, 1), clip = clip_factor(op);
+  const float lr = (float)ref_scalar(op->lr_tensor, 0, op->lr);
   const float beta1 = (float)op->beta1, rest1 = (float)(1 - op->beta1);
   const float beta2 = (float)op->beta2, rest2 = (float)(1 - op->beta2);
   const float c1 = bias_correction(op->beta1, step), c2 = bias_correction(op->beta2, step);
@@ -55,7 +56,7 @@ static void adam_step(const fp8d_op *op, size_t i, ref_view weights) {
     if (!l2) u += decay;
     ref_view_set(first, at, m);
     ref_view_set(second, at, v);
-    ref_view_set(weights, at, p - op->lr * u);
+    ref_view_set(weights, at, p - lr * u);
   }
 }
 

@@ -106,7 +106,7 @@ typedef struct kernel_adam {
   const void *grad;
   float *m, *v;
   const int64_t *step;
-  const float *unscale, *total;
+  const float *unscale, *total, *lr_tensor;
   double beta1, beta2;
   float lr, epsilon, weight_decay, max_norm;
   uint8_t grad_dtype;

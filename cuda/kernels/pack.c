@@ -209,19 +209,13 @@ static uint32_t plan_adam(kernel_job *job, const fp8_task *task) {
   const fp8d_op *op = task->op;
   void *const *data = task->data;
   take_scale(job, task, FP8_SCALE);
-  job->adam = (kernel_adam){data[FP8_GRAD],
-                            data[FP8_M],
-                            data[FP8_V],
-                            data[FP8_STEP],
-                            data[FP8_UNSCALE],
-                            data[FP8_TOTAL],
-                            op->beta1,
-                            op->beta2,
-                            op->lr,
-                            op->adam_epsilon,
-                            op->weight_decay,
-                            op->max_norm,
-                            task->dtype[FP8_GRAD]};
+  job->adam = (kernel_adam){data[FP8_GRAD],      data[FP8_M],
+                            data[FP8_V],         data[FP8_STEP],
+                            data[FP8_UNSCALE],   data[FP8_TOTAL],
+                            data[FP8_LR_TENSOR], op->beta1,
+                            op->beta2,           op->lr,
+                            op->adam_epsilon,    op->weight_decay,
+                            op->max_norm,        task->dtype[FP8_GRAD]};
   return PASS(ADAM);
 }
 

@@ -22,12 +22,13 @@ struct Edits {
 
 struct Adam {
   fp8_moment first, second;
-  float unscale, clip;
+  float unscale, clip, lr;
 
   KERNEL_DEVICE explicit Adam(const kernel_adam &adam)
       : first(fp8_moment_at(adam.beta1, next_step(adam))),
         second(fp8_moment_at(adam.beta2, next_step(adam))), unscale(value_or(adam.unscale, 1)),
-        clip(adam.total ? fp8_clip_factor(*global(adam.total), adam.max_norm) : 1) {}
+        clip(adam.total ? fp8_clip_factor(*global(adam.total), adam.max_norm) : 1),
+        lr(value_or(adam.lr_tensor, adam.lr)) {}
 
   static KERNEL_DEVICE int64_t next_step(const kernel_adam &adam) {
     return (int64_t)((uint64_t)*global(adam.step) + 1);
@@ -42,7 +43,7 @@ struct Adam {
     v = second.keep * v + second.take * g * g;
     float u = m / first.correction / (sqrtf(v / second.correction) + job.adam.epsilon);
     if (!l2) u += decay;
-    p -= job.adam.lr * u;
+    p -= lr * u;
   }
 
   /* Returns the new weights. Its four operands put enough loads in flight. */

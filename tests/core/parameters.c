@@ -41,6 +41,7 @@ END_TEST
 START_TEST(a_setting_that_the_other_arguments_undo_is_refused) {
   const fp8d_list mx = LIST(HOST(E8M0, &exponent, 1));
   REFUSED("max_norm has no effect without the norm in total", ADAM, STEP, .max_norm = 1);
+  REFUSED("lr has no effect with lr_tensor", ADAM, STEP, .lr_tensor = SCALAR(0));
   REFUSED("Adam's own is adam_epsilon", ADAM, STATE, .beta2 = 0.99, .epsilon = 1e-8F);
   REFUSED("tile has no effect without an FP8 out", ADAM, STEP, .tile = FP8D_TILE_ROW);
   REFUSED("reconcile has no effect", ADAM, STEP, .options = FP8D_RECONCILE);
