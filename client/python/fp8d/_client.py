@@ -2,10 +2,10 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
+from ._cuda import engine_device, stream_for_state, takes_torch_memory
 from ._dtypes import NUMBERS, DType
 from ._errors import make_error
 from ._library import native
@@ -24,10 +24,10 @@ from ._operands import (
     swapped,
 )
 from ._plan import Plan
-from ._staging import Staging, check_has_memory, current_stream, is_torch
+from ._staging import Staging, check_has_memory, is_torch
 from ._state import StateCalls, milliseconds
 
-native.setup(NUMBERS, Staging, make_error, current_stream)
+native.setup(NUMBERS, Staging, make_error, stream_for_state)
 
 
 def _as_list(tensors: Any) -> Any:
@@ -68,7 +68,7 @@ class Client(StateCalls):
         """An array of zeros that a local daemon uses with no copy.
 
         A PyTorch dtype gives a tensor and a NumPy dtype an array. A name gives a tensor if the
-        program has imported PyTorch. `device` is the CPU or the engine's GPU.
+        program has imported PyTorch. `device` is the CPU or a GPU that the engine serves.
         """
         lengths = shape if isinstance(shape, Iterable) else (shape,)
         chosen = self.default_dtype if dtype is None else dtype
@@ -186,7 +186,10 @@ class Client(StateCalls):
         if out is None:
             like = x.data if isinstance(x, Shard) else x
             out = new_like(like, scale_shape(shape_of(x), scaling), "f32")
-            out[...] = 0
+            if is_torch(out):
+                out.zero_()  # to assign a number, PyTorch may wait for the GPU
+            else:
+                out.fill(0)
         fields.setdefault("nan_is_inf", scaling == "mx")
         self.run(op("amax", x=x, amax=out, tile=scaling, **fields))
         return out
@@ -245,26 +248,24 @@ class Client(StateCalls):
         v: Any,
         step: Any,
         *,
-        lr: float = 1e-3,
+        lr: float | Array = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         **fields: Any,
     ) -> None:
-        """One AdamW step on lists of f32 master weights. `step` (i64) counts the steps so far."""
+        """One AdamW step on lists of f32 master weights. `step` (i64) counts the steps so far.
+
+        An `lr` that is a CUDA tensor is read on the GPU.
+        """
         for name, keyword in (("beta1", "betas"), ("beta2", "betas"), ("adam_epsilon", "eps")):
             if name in fields:
                 raise TypeError(f"adam() takes {keyword}, not {name}")
-        fields.update(lr=lr, beta1=betas[0], beta2=betas[1], adam_epsilon=eps)
+        if getattr(lr, "is_cuda", False):
+            fields["lr_tensor"] = cast(Array, lr).float()
+        elif fields.get("lr_tensor") is None:
+            fields["lr"] = lr
+        fields.update(beta1=betas[0], beta2=betas[1], adam_epsilon=eps)
         self.run(op("adam", x=masters, grad=grads, m=m, v=v, step=step, **fields))
-
-
-def engine_device(device: Any) -> str:
-    """The library's name for a device. As in PyTorch, "cuda" with no index is the current GPU."""
-    name = str(device)
-    if name == "cuda":
-        torch = sys.modules.get("torch")
-        return f"cuda:{torch.cuda.current_device() if torch and torch.cuda.is_initialized() else 0}"
-    return "cpu" if name == "cpu:0" else name
 
 
 def connect(
@@ -286,14 +287,16 @@ def connect(
     `threads` and `device` (a name or a torch.device) are for an embedded engine. `timeout` bounds
     each call, in seconds.
     """
+    device_name = engine_device(device) if device else None
     link = native.Link(
         address,
         threads or 0,
-        engine_device(device) if device else None,
+        device_name,
         milliseconds(connect_timeout),
         NUMBERS[default_dtype],
         NUMBERS[default_format],
         *(path and os.fspath(path) for path in (tls_ca, tls_cert, tls_key)),
         token,
+        takes_torch_memory(device_name),
     )
     return Client(link, timeout)

@@ -1,13 +1,13 @@
-"""The client that `fp8d.te`, `Float8Tensor` and the optimizer use unless they are given one."""
+"""The client that `fp8d.te`, `fp8d.ops`, `Float8Tensor` and the optimizer use."""
 
 import os
 from typing import Any
 
-from ._client import Client, connect, engine_device
+from ._client import Client, connect
 
 _chosen: Client | None = None
-_opened: dict[Any, Client] = {}
-"""By the engine's device, and by each spelling of it that has been asked for."""
+_opened: list[Client] = []
+"""The first is the default. A second is that of a thread which lost the race to open it."""
 
 
 def set_default_client(client: Client | None) -> None:
@@ -17,17 +17,13 @@ def set_default_client(client: Client | None) -> None:
 
 
 def default_client(device: Any = None) -> Client:
-    """The default client for tensors on a torch.device. A forked child connects anew."""
+    """The default client, which is the same for every `device`. A forked child connects anew."""
     if _chosen is not None:
         return _chosen
-    try:
-        return _opened[device]
-    except KeyError:
-        engine = "cpu" if device is None else engine_device(device)
-    client = _opened.get(engine) or _opened.setdefault(engine, connect(device=engine))
-    if str(device) != "cuda":  # which GPU that means can change
-        _opened[device] = client
-    return client
+    if not _opened:
+        _opened.append(connect())
+        del _opened[1:]
+    return _opened[0]
 
 
 os.register_at_fork(after_in_child=_opened.clear)

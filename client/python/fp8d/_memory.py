@@ -1,5 +1,6 @@
 """Makes arrays: plain ones like another, and ones in the library's memory."""
 
+import contextlib
 import importlib
 import math
 import sys
@@ -9,7 +10,7 @@ from typing import Any
 
 from ._dtypes import DType, is_torch_dtype, numpy_dtype, size_of, torch_dtype
 from ._operands import Array, Resident, Shard, Temp
-from ._staging import check_is_dense, is_torch
+from ._staging import check_is_dense, is_torch, use_torch
 
 
 class Scalar(array):  # type: ignore[type-arg]  # array is generic only since Python 3.12
@@ -69,8 +70,17 @@ class _DeviceBytes:
             self._synchronize(self._device)
 
 
+def _on_gpu(index: str) -> Any:
+    """An engine that serves any GPU allocates on the current one, and from PyTorch."""
+    torch = importlib.import_module("torch")
+    use_torch()
+    if index and torch.cuda.is_available():
+        return torch.cuda.device(int(index))
+    return contextlib.nullcontext()
+
+
 def allocate(link: Any, shape: Sequence[int], dtype: DType, device: str) -> Array:
-    """Zeros in the library's memory. "cuda" is the engine's GPU, and "cuda:N" must be that one."""
+    """Zeros in the library's memory. "cuda" is the engine's GPU, or else the current one."""
     kind, _, index = device.partition(":")
     if kind not in ("cpu", "cuda") or (index and not index.isdigit()):
         raise ValueError(f"the device must be 'cpu', or 'cuda' for the engine's GPU: {device!r}")
@@ -78,14 +88,17 @@ def allocate(link: Any, shape: Sequence[int], dtype: DType, device: str) -> Arra
         raise ValueError(f"the shape {tuple(shape)} has a negative length")
     count, item = math.prod(shape), size_of(dtype)
     size = max(count, 1) * item  # neither library wraps an empty buffer
-    memory = link.alloc(size, kind == "cuda")
     if kind == "cuda":
+        with _on_gpu(index):
+            memory = link.alloc(size, True)
         flat = _DeviceBytes(memory, size).as_tensor().view(torch_dtype(dtype))
         if index and flat.get_device() != int(index):
             raise ValueError(f"the engine's GPU is {flat.device}, so it has no memory on {device}")
     elif wants_torch(dtype):
-        flat = sys.modules["torch"].frombuffer(memory, dtype=torch_dtype(dtype))
+        flat = sys.modules["torch"].frombuffer(link.alloc(size, False), dtype=torch_dtype(dtype))
     else:
-        flat = importlib.import_module("numpy").frombuffer(memory, numpy_dtype(dtype))
+        flat = importlib.import_module("numpy").frombuffer(
+            link.alloc(size, False), numpy_dtype(dtype)
+        )
     shaped = flat[:count].reshape(tuple(shape))
     return shaped.detach() if is_torch(shaped) else shaped

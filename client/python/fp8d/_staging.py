@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, get_args
 
 from ._aliasing import Use, View, check_writes_are_seen
+from ._cuda import find_allocator
 from ._dtypes import NUMBERS
 from ._library import native
 from ._operands import Array, Part, Resident, Shard, Temp
@@ -45,7 +46,9 @@ def use_torch() -> bool:
     exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
     bump = torch._C._increment_version  # the public function costs as much as a small call
     storage_address = getattr(torch._C, "_storage_address", None)  # only a hint for prefetching
-    questions = (torch.Tensor.is_neg, torch.Tensor.storage_offset, storage_address)
+    stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)  # it makes no Stream object
+    questions = (torch.Tensor.is_neg, torch.Tensor.storage_offset, storage_address, stream)
+    find_allocator()
     return bool(native.use_torch(torch.Tensor, torch.nn.Parameter, bump, *questions, exchange))
 
 
@@ -84,10 +87,6 @@ def _may_overlap(shape: Sequence[int], strides: Sequence[int], item: int) -> boo
             return 0 not in shape
         span += stride * (length - 1)
     return False
-
-
-def current_stream(device: int) -> int:
-    return int(sys.modules["torch"].cuda.current_stream(device).cuda_stream)
 
 
 def _describe_held(operand: Resident | Temp) -> Descriptor:
@@ -204,8 +203,11 @@ class Staging:
         """Gives the copies their originals' values again, before a plan's run."""
         for copy, original in self._sources:
             if is_torch(copy):
-                with sys.modules["torch"].inference_mode():  # in which the copy may have been made
+                torch = sys.modules["torch"]
+                with torch.inference_mode():  # in which the copy may have been made
                     copy.copy_(original)
+                if copy.is_cuda:  # it may be another stream's, which must not reuse it too soon
+                    copy.record_stream(torch.cuda.current_stream(copy.device))
             else:
                 copy[...] = original
 

@@ -34,11 +34,14 @@ def _lists(tensor_lists: TensorLists, *names: str) -> TensorLists:
 
 
 def multi_tensor_scale(
-    chunk_size: int, noop_flag: torch.Tensor, tensor_lists: TensorLists, scale: float
+    chunk_size: int, noop_flag: torch.Tensor, tensor_lists: TensorLists, scale: float | torch.Tensor
 ) -> None:
     """Writes inputs times `scale` to outputs, which may be the inputs or have another dtype."""
     x, out = _lists(tensor_lists, "inputs", "outputs")
-    default_client(noop_flag.device).run(op("scale", x=x, out=out, factor=scale, flag=noop_flag))
+    if isinstance(scale, torch.Tensor) and scale.is_cuda:
+        default_client().run(op("scale", x=x, out=out, scale=scale.float(), flag=noop_flag))
+    else:
+        default_client().run(op("scale", x=x, out=out, factor=scale, flag=noop_flag))
 
 
 def multi_tensor_unscale_l2norm(
@@ -54,7 +57,7 @@ def multi_tensor_unscale_l2norm(
     total = like.new_empty(1, dtype=torch.float32)
     each = like.new_empty(len(x) if per_tensor else 0, dtype=torch.float32)
     wanted = each if per_tensor else None
-    default_client(like.device).run(
+    default_client().run(
         op("l2norm", x=x, unscale=inv_scale, total=total, each=wanted, flag=noop_flag)
     )
     return total, each
@@ -83,9 +86,7 @@ def multi_tensor_compute_scale_and_scale_inv(
     if not max_fp8 > 0:
         raise ValueError(f"max_fp8 is {max_fp8}, but must be above 0")
     rule = {"maximum": max_fp8, "pow2": force_pow_2_scales, "epsilon": epsilon}
-    default_client(noop_flag.device).run(
-        op("compute_scale", x=amax, scale_out=scale, scale_inv=scale_inv, **rule)
-    )
+    default_client().run(op("compute_scale", x=amax, scale_out=scale, scale_inv=scale_inv, **rule))
 
 
 class MultiTensorApply:

@@ -170,6 +170,7 @@ static bool read_op(python_batch *batch, PyObject *dict, fp8d_op *op) {
   for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &name, &value);)
     if (!python_batch_keep(batch, Py_NewRef(value)) || !read_named(batch, op, name, value, &named))
       return false;
+  batch->names_state |= op->recipe != NULL;
   return settle_needs(op, named);
 }
 
@@ -200,6 +201,7 @@ bool python_batch_read_keywords(python_batch *batch, PyObject *names, PyObject *
   fp8_settings named = 0;
   for (Py_ssize_t i = 1, count = PyTuple_Size(names); i < count; i++)
     if (!read_named(batch, batch->ops, PyTuple_GetItem(names, i), values[i], &named)) return false;
+  batch->names_state |= batch->ops->recipe != NULL;
   return settle_needs(batch->ops, named);
 }
 

@@ -91,23 +91,30 @@ bool python_call_end(python_link *link, python_call *self, fp8d_status status,
   return !status;
 }
 
-static bool current_stream(int64_t device, void **stream) {
-  *stream = NULL;
-  if (device < 0) return true;
-  PyObject *handle = PyObject_CallFunction(python_hooks.stream, "L", (long long)device);
-  if (handle) *stream = PyLong_AsVoidPtr(handle);
+/* Sets `is_ordered` and PyTorch's current stream, if the batch may run on a GPU. */
+static bool find_stream(const python_batch *batch, void **stream, bool *is_ordered) {
+  if (batch->device < 0 && !batch->names_state) return true;
+  PyObject *handle =
+      batch->device < 0 ? PyObject_CallNoArgs(python_hooks.state_stream)
+                        : PyObject_CallFunction(python_torch.stream, "L", (long long)batch->device);
+  *is_ordered = handle && handle != Py_None;
+  if (*is_ordered) *stream = PyLong_AsVoidPtr(handle);
   Py_XDECREF(handle);
   return !PyErr_Occurred();
 }
 
+/* An ordered call returns before the GPU has used its tensors, and the batch then lets go of them.
+ * As after PyTorch's own kernels, their memory can only go to later work on their stream. */
 PyObject *python_call_run(python_link *link, python_batch *batch, fp8d_plan *plan,
                           int64_t timeout_ms) {
   python_call self;
-  void *stream;
+  void *stream = NULL;
+  bool is_ordered = false;
   char *report = NULL;
-  if (!current_stream(batch->device, &stream) || !python_call_begin(link, &self, timeout_ms))
+  if (!find_stream(batch, &stream, &is_ordered) || !python_call_begin(link, &self, timeout_ms))
     return NULL;
   self.options.stream = stream;
+  self.options.ordered = is_ordered;
   self.options.report = &report;
   const fp8d_status status =
       plan ? fp8d_plan_run(plan, &self.options, &self.error)

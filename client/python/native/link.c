@@ -87,11 +87,12 @@ static PyObject *open_link(PyTypeObject *type, PyObject *args, PyObject *keyword
   fp8d_connect_options options = {sizeof options};
   const char *address;
   long long timeout_ms;
-  int dtype, format;
-  if (!PyArg_ParseTuple(args, "zizLiizzzz", &address, &options.threads, &options.device,
+  int dtype, format, takes_torch_memory;
+  if (!PyArg_ParseTuple(args, "zizLiizzzzp", &address, &options.threads, &options.device,
                         &timeout_ms, &dtype, &format, &options.tls_ca, &options.tls_cert,
-                        &options.tls_key, &options.token))
+                        &options.tls_key, &options.token, &takes_torch_memory))
     return NULL;
+  if (takes_torch_memory) options.allocator = python_allocator;
   options.timeout_ms = timeout_ms;
   options.default_dtype = (fp8d_dtype)dtype;
   options.default_format = (fp8d_dtype)format;

@@ -5,7 +5,7 @@ static PyObject *setup(PyObject *module, PyObject *args) {
   (void)module;
   python_hook_table *to = &python_hooks;
   if (!PyArg_ParseTuple(args, "O!OOO", &PyDict_Type, &to->dtypes, &to->staging, &to->error,
-                        &to->stream))
+                        &to->state_stream))
     return NULL;
   Py_INCREF(args); /* which keeps them all */
   Py_RETURN_NONE;
@@ -60,6 +60,7 @@ PyMODINIT_FUNC PyInit_fp8d_native(void);
 PyMODINIT_FUNC PyInit_fp8d_native(void) {
   static PyMethodDef functions[] = {{"setup", setup, METH_VARARGS},
                                     {"use_torch", python_use_torch, METH_VARARGS},
+                                    {"find_allocator", python_find_allocator, METH_VARARGS},
                                     {"scaling", scaling, METH_O},
                                     {"scale_shape", scale_shape, METH_VARARGS},
                                     {NULL}};

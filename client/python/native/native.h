@@ -18,7 +18,8 @@ typedef struct python_hook_table {
   PyObject *dtypes;  /* a dict from names and dtype objects to numbers */
   PyObject *staging; /* the class that describes what the fast paths decline */
   PyObject *error;   /* (status, outcome is unknown, message) to an exception */
-  PyObject *stream;  /* a CUDA device's index to its current stream */
+  /* Gives the stream of a call on state that has no CUDA tensor, or None. */
+  PyObject *state_stream;
 } python_hook_table;
 
 extern python_hook_table python_hooks;
@@ -42,6 +43,7 @@ void python_free(PyObject *self);
 typedef struct python_torch_table {
   PyTypeObject *tensor, *parameter;
   PyObject *increment_version, *is_neg, *storage_offset, *storage_address;
+  PyObject *stream;                        /* a CUDA device's index to its current stream */
   DLPackDLTensorFromPyObjectNoSync borrow; /* NULL before PyTorch 2.10 */
 } python_torch_table;
 
@@ -50,6 +52,13 @@ extern python_torch_table python_torch;
 PyObject *python_use_torch(PyObject *module, PyObject *args);
 /* Returns false, perhaps with an exception, for what it leaves to the Python half. */
 bool python_torch_describe(PyObject *object, fp8d_tensor *tensor, int64_t *device);
+
+/* ---- allocator.c ----------------------------------------------------------------------------- */
+
+/* It has no memory to give until find_allocator(the path of torch._C) has returned True. */
+extern const fp8d_allocator python_allocator;
+
+PyObject *python_find_allocator(PyObject *module, PyObject *args);
 
 /* ---- watch.c --------------------------------------------------------------------------------- */
 
@@ -83,6 +92,7 @@ typedef struct python_batch {
   PyObject *written_tuple; /* the same, from the first run on */
   PyObject *staging;       /* NULL until it is needed */
   int64_t device;          /* of its CUDA tensors, or -1 */
+  bool names_state;        /* a resident tensor or a recipe */
   bool has_result;         /* whether an operand was the type `float`, which stands for `result` */
   float result;
 } python_batch;

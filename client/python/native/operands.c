@@ -69,6 +69,7 @@ static bool from_staging(python_batch *batch, PyObject *object, bool writes, fp8
   tensor->first = first;
   tensor->count = count;
   *device = index;
+  batch->names_state |= tensor->place == FP8D_RESIDENT;
   return true;
 }
 

@@ -8,9 +8,9 @@ PyObject *python_use_torch(PyObject *module, PyObject *args) {
   static const char NAME[] = "dlpack_exchange_api";
   python_torch_table *to = &python_torch;
   PyObject *capsule;
-  if (!PyArg_ParseTuple(args, "O!O!OOOOO", &PyType_Type, &to->tensor, &PyType_Type, &to->parameter,
+  if (!PyArg_ParseTuple(args, "O!O!OOOOOO", &PyType_Type, &to->tensor, &PyType_Type, &to->parameter,
                         &to->increment_version, &to->is_neg, &to->storage_offset,
-                        &to->storage_address, &capsule))
+                        &to->storage_address, &to->stream, &capsule))
     return NULL;
   Py_INCREF(args); /* which keeps them all */
   const DLPackExchangeAPI *exchange =

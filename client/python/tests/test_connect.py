@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 import fp8d
-from fp8d import _client, _default, _memory
+from fp8d import _client, _cuda, _default, _memory
 
 
 def test_connect_goes_to_fp8d_server_unless_it_is_given_an_address(shared_daemon, monkeypatch):
@@ -34,7 +34,7 @@ def opened(monkeypatch):
         return SimpleNamespace(defaults=lambda: ("f32", "e4m3fn"))
 
     monkeypatch.setattr(_client.native, "Link", link)
-    monkeypatch.setattr(_default, "_opened", {})
+    monkeypatch.setattr(_default, "_opened", [])
     return devices
 
 
@@ -51,14 +51,16 @@ def test_a_gpu_with_no_index_is_the_current_one(torch, opened, monkeypatch):
     assert opened == ["cuda:0", "cuda:0", "cuda:1", "cuda:3", "cuda:3", "cuda:1"]
 
 
-def test_each_device_has_one_default_client_however_it_is_spelled(torch, opened, monkeypatch):
-    for index in (0, 1, 0):
-        set_current_gpu(monkeypatch, torch, index)
-        names = (torch.device("cuda"), "cuda", torch.device("cuda", index), f"cuda:{index}")
-        assert len({fp8d.default_client(name) for name in names}) == 1
-    names = (None, "cpu", torch.device("cpu"), torch.device("cpu", 0))
+def test_one_default_client_serves_every_device(torch, opened):
+    names = (None, "cpu", "cuda", torch.device("cpu"), torch.device("cuda", 1))
     assert len({fp8d.default_client(name) for name in names}) == 1
-    assert opened == ["cuda:0", "cuda:1", "cpu"]
+    assert opened == [None]
+
+
+def test_pytorch_has_what_the_binding_takes_from_it(torch):
+    built_for_gpus = torch.version.cuda is not None
+    assert _cuda.find_allocator() == built_for_gpus
+    assert hasattr(torch._C, "_cuda_getCurrentRawStream") == built_for_gpus
 
 
 def test_empty_takes_the_engine_s_gpu_by_its_index_too(torch, monkeypatch):
@@ -73,6 +75,7 @@ def test_empty_takes_the_engine_s_gpu_by_its_index_too(torch, monkeypatch):
         alloc=lambda size, on_gpu: SimpleNamespace(address=lambda: 0) if on_gpu else None,
     )
     memory = torch.zeros(8, dtype=torch.uint8).as_subclass(OnSecondGpu)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(_memory._DeviceBytes, "as_tensor", lambda self: memory)
     client = fp8d.Client(link, None)
     for device in ("cuda", "cuda:1", torch.device("cuda"), torch.device("cuda", 1)):
