@@ -1,6 +1,7 @@
 """FP8 quantization, scale updates and multi-tensor norms, in this process or in a daemon.
 
-`fp8d.Float8Tensor`, `fp8d.te` and `fp8d.optim` need PyTorch, and import it when first used.
+`fp8d.Float8Tensor`, `fp8d.ops`, `fp8d.te` and `fp8d.optim` need PyTorch, and import it when first
+used.
 """
 
 import importlib
@@ -14,6 +15,7 @@ from ._operands import Quantized, Resident, Shard, Temp, op, scale_shape
 from ._plan import Plan
 
 if TYPE_CHECKING:
+    from . import ops as ops
     from . import optim as optim
     from . import te as te
     from .tensor import Float8Tensor as Float8Tensor
@@ -40,7 +42,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("optim", "te"):
+    if name in ("ops", "optim", "te"):
         return importlib.import_module(f"{__name__}.{name}")
     if name == "Float8Tensor":
         return importlib.import_module(f"{__name__}.tensor").Float8Tensor

@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 import torch
 
+from . import ops
 from ._default import default_client
 from ._dtypes import torch_dtype
-from ._operands import Op, Quantized, Scaling, op, scale_dtype_of, scale_shape, swapped, tile_of
+from ._operands import Op, Quantized, Scaling, op, scale_dtype_of, scale_shape, swapped
 
 Heuristic = Literal["memory", "performance"]
 ENGINE_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -73,6 +74,13 @@ class Storage:
         copy.load(codes, self.parts.scale_inv)
         return copy
 
+    def take_if(self, condition: torch.Tensor, other: "Storage") -> None:
+        """Becomes a copy of one like it if `condition` holds, which the host need not know."""
+        for own, theirs in zip(self.tensors(), other.tensors(), strict=True):
+            raw = torch.uint8 if own.itemsize == 1 else own.dtype  # `where` may lack FP8
+            chosen = torch.where(condition, theirs.view(raw).to(own.device), own.view(raw))
+            own.view(raw).copy_(chosen)
+
     @property
     def heuristic(self) -> Heuristic:
         return "memory" if self.parts.transposed is None else "performance"
@@ -107,17 +115,17 @@ class Storage:
         if values.dtype not in ENGINE_DTYPES:
             values = values.to(torch.float32)
         if _is_traced(parts.data):
-            like = (parts.data, parts.scale_inv, tile_of(rule.scaling))
-            self.load(*torch.ops.fp8d.quantize_like(values, *like, rule.pow2, rule.epsilon))
+            how = (rule.format, ops.spell(rule.scaling))
+            self.load(*torch.ops.fp8d.quantize(values, *how, mx_bytes=True, **rule.options()))
         else:
-            default_client(values.device).quantize(values, out=parts, **rule.options())
+            default_client().quantize(values, out=parts, **rule.options())
 
     def values(self, dtype: torch.dtype, data: torch.Tensor | None = None) -> torch.Tensor:
         """The whole, dequantized; with `data`, those codes under the same scales."""
         codes = self.parts.data if data is None else data
-        run = torch.ops.fp8d.dequantize if _is_traced(codes) else _dequantize
+        run = torch.ops.fp8d.dequantize if _is_traced(codes) else ops.dequantize
         direct = dtype if dtype in ENGINE_DTYPES else torch.float32
-        return run(codes, self.parts.scale_inv, tile_of(self.rule.scaling), direct).to(dtype)
+        return run(codes, self.parts.scale_inv, ops.spell(self.rule.scaling), direct).to(dtype)
 
 
 def load_ops(pairs: list[tuple[Storage, Quantized]]) -> list[Op]:
@@ -137,7 +145,7 @@ def load_ops(pairs: list[tuple[Storage, Quantized]]) -> list[Op]:
 
 
 def transpose(x: torch.Tensor) -> torch.Tensor:
-    return torch.ops.fp8d.transpose(x) if _is_traced(x) else _transpose(x)
+    return torch.ops.fp8d.transpose(x) if _is_traced(x) else ops.transpose(x)
 
 
 def _transpose_scales(scale_inv: torch.Tensor) -> torch.Tensor:
@@ -151,7 +159,7 @@ def _keeps_transpose(heuristic: str) -> bool:
 
 
 # A tracer such as torch.compile sees only PyTorch's operators, and its tensors may have no memory.
-# So each call of the engine is also an operator, which writes none of its arguments.
+# So under one, each call of the engine is an operator of fp8d.ops.
 
 
 def is_fake(tensor: torch.Tensor) -> bool:
@@ -171,54 +179,3 @@ def from_compiler(part: torch.Tensor) -> torch.Tensor:
 def _is_traced(tensor: torch.Tensor) -> bool:
     is_watched = torch._C._len_torch_dispatch_stack() > 0
     return bool(is_watched or tensor.is_meta or is_fake(tensor))
-
-
-def _dequantize(
-    codes: torch.Tensor, scale_inv: torch.Tensor, tile: Sequence[int], dtype: torch.dtype
-) -> torch.Tensor:
-    parts = Quantized(codes, from_compiler(scale_inv), (tile[0], tile[1]))
-    return default_client(codes.device).dequantize(parts, dtype)
-
-
-def _quantize_like(
-    values: torch.Tensor,
-    codes: torch.Tensor,
-    scale_inv: torch.Tensor,
-    tile: Sequence[int],
-    pow2: bool,
-    epsilon: float,
-) -> tuple[torch.Tensor, torch.Tensor]:
-    codes, scale_inv = _new_like(codes), _new_like(scale_inv)
-    out = Quantized(codes, from_compiler(scale_inv), (tile[0], tile[1]))
-    default_client(values.device).quantize(values, out=out, pow2=pow2, epsilon=epsilon)
-    return codes, scale_inv
-
-
-def _transpose(x: torch.Tensor) -> torch.Tensor:
-    return default_client(x.device).transpose(x)
-
-
-def _new_like(x: torch.Tensor) -> torch.Tensor:
-    return x.new_empty(x.shape)
-
-
-def _define(name: str, schema: str, kernel: Any, empty_results: Any) -> None:
-    torch.library.define(f"fp8d::{name}", schema)
-    torch.library.impl(f"fp8d::{name}", ("cpu", "cuda"), kernel)
-    torch.library.register_fake(f"fp8d::{name}", empty_results)
-
-
-_define(
-    "dequantize",
-    "(Tensor codes, Tensor scale_inv, int[] tile, ScalarType dtype) -> Tensor",
-    _dequantize,
-    lambda codes, scale_inv, tile, dtype: codes.new_empty(codes.shape, dtype=dtype),
-)
-_define(
-    "quantize_like",
-    "(Tensor values, Tensor codes, Tensor scale_inv, int[] tile, bool pow2, float epsilon)"
-    " -> (Tensor, Tensor)",
-    _quantize_like,
-    lambda values, codes, scale_inv, *rule: (_new_like(codes), _new_like(scale_inv)),
-)
-_define("transpose", "(Tensor x) -> Tensor", _transpose, lambda x: x.new_empty(swapped(x.shape)))

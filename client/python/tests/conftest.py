@@ -8,6 +8,8 @@ import support
 
 os.environ["FP8D_LIBRARY"] = support.LIBRARY
 os.environ.pop("FP8D_SERVER", None)
+# This cache would give back graphs that were traced through an earlier version of Float8Tensor.
+os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"
 
 
 @pytest.fixture(scope="session")

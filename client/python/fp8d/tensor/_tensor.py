@@ -126,12 +126,11 @@ class Float8Tensor(Wrapper):
 
     def _storage_for(self, values: torch.Tensor) -> Storage:
         """`Module.to(dtype)` assigns the tensor's own values, which need no second rounding."""
-        storage = self._storage
+        storage = Storage.of(values, self._storage.rule, self._storage.heuristic)
         if self._is_whole() and self.shape == values.shape and not (self.is_meta or values.is_meta):
             own = self._values().to(values.device, values.dtype)
-            if torch.equal(own, values):
-                return storage.copied(values.device)
-        return Storage.of(values, storage.rule, storage.heuristic)
+            storage.take_if((own == values).all(), self._storage)
+        return storage
 
     __torch_function__ = torch._C._disabled_torch_function_impl
 
@@ -250,7 +249,7 @@ def _quantize(
     epsilon: float,
 ) -> Any:
     """torch.compile runs this to see its operators; it could not follow the Python code."""
-    format = format or default_client(None if x.is_meta else x.device).default_format
+    format = format or default_client().default_format
     return _Quantize.apply(x, CastRule(name_of(format), scaling, pow2, epsilon), heuristic)
 
 
