@@ -18,7 +18,7 @@ from fp8d.optim import AdamW  # noqa: E402 - it needs FP8D_LIBRARY
 # The list for CUDA adds options, such as tensors for lr and betas, that also work on the host.
 INPUTS = INFO.optim_inputs_func("cuda")
 ERRORS = INFO.optim_error_inputs_func("cpu", torch.float32)
-UNSUPPORTED = ("amsgrad", "capturable", "differentiable")
+UNSUPPORTED = ("amsgrad", "differentiable")
 
 
 def run(kind, options, dtype, held_as):
@@ -47,12 +47,14 @@ def test_inputs(case, hint, dtype):
         if options.pop(name, False):
             with pytest.raises(ValueError, match=f"does not support {name}"):
                 AdamW([torch.zeros(1)], **options, **{name: True})
-    if "foreach" in hint and isinstance(options.get("lr"), torch.Tensor):
+    # On the host, only ours is capturable.
+    on_host = {name: value for name, value in options.items() if name != "capturable"}
+    if "foreach" in hint and torch.is_tensor(options.get("lr")) and not options.get("capturable"):
         for kind in (AdamW, torch.optim.AdamW):
             with pytest.raises(ValueError, match="lr as a Tensor is not supported"):
                 kind([torch.zeros(1)], **options, **hint)
         return
-    wanted = run(torch.optim.AdamW, options, dtype, torch.float32)
+    wanted = run(torch.optim.AdamW, on_host, dtype, torch.float32)
     torch.testing.assert_close(run(AdamW, options | hint, dtype, dtype), wanted)
 
 

@@ -19,7 +19,6 @@ from adamw_support import (  # noqa: E402 - it needs PyTorch
     train,
     values_of,
 )
-from fp8d.optim import _edits  # noqa: E402
 
 
 @pytest.mark.parametrize("resident", [False, True])
@@ -105,15 +104,6 @@ def test_a_step_at_lr_0_changes_no_parameter(device, steps_before):
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edit_survives_the_next_step(client, device, edit, resident):
     check_edit(edit, device, client=client, resident=resident)
-
-
-@pytest.mark.parametrize("edit", ["nothing", "clamp_"])
-def test_the_gpus_way_to_find_edits_works_on_the_host(monkeypatch, edit):
-    def same(now, then):
-        return not _edits._edited_on_device([("same", now, now.clone()), ("this", now, then)])
-
-    monkeypatch.setattr(_edits, "_same_on_host", same)
-    check_edit(edit)
 
 
 def test_a_swap_and_its_return_lose_no_bits(device):
@@ -312,7 +302,6 @@ def test_pytorchs_hints_change_nothing(keyword):
         {"format": "bf16"},
         {"scaling": "x"},
         {"amsgrad": True},
-        {"capturable": True},
         {"differentiable": True},
     ],
     ids=str,

@@ -14,14 +14,24 @@ from .._dtypes import DType, name_of
 from .._operands import Quantized, Scaling
 from ..tensor import Float8Tensor
 from ._driver import Driver
-from ._options import Group, check_group, check_parameters, members_of
+from ._options import (
+    Group,
+    check_can_capture,
+    check_group,
+    check_parameters,
+    is_capturable,
+    members_of,
+)
 from ._resident import ResidentTensor, plain
 from ._saved import merged_groups, saved_entries
+from ._skips import MOST_SKIPS
 from ._steps import Run, Step
 
-MOST_SKIPS = 20
-"""How many steps in a row may be skipped when there is no loss scale that could end the run."""
 _HOST = torch.device("cpu")
+
+
+def _is_capturing() -> bool:
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
 class AdamW(torch.optim.AdamW):
@@ -35,6 +45,8 @@ class AdamW(torch.optim.AdamW):
     With `process_group`, each rank keeps the state of its share of the weights only. All ranks must
     have the same parameters and, as after DDP's averaging, the same gradients. With `resident`,
     the engine holds the state.
+
+    A lone rank's step never waits for a GPU. With `capturable`, a CUDA graph can hold it.
     """
 
     _step_supports_amp_scaling = True  # so torch.amp.GradScaler hands over its scale
@@ -66,8 +78,7 @@ class AdamW(torch.optim.AdamW):
         self.max_norm = max_norm
         self.grad_norm = torch.zeros((), dtype=torch.float32)
         """The last step's gradient norm, after unscaling and before clipping."""
-        self._skipped = False
-        self._skips_in_a_row = 0
+        self._skipped: bool | torch.Tensor = False
         self._cast_defaults = {"format": format, "scaling": scaling, "pow2": pow2}
         self._client, self._resident, self._process_group = client, resident, process_group
         self._driver: Driver | None = None
@@ -94,7 +105,7 @@ class AdamW(torch.optim.AdamW):
         super().add_param_group(param_group)
 
     def __getstate__(self) -> dict[str, Any]:
-        names = ["max_norm", "grad_norm", "_skipped", "_skips_in_a_row", "_cast_defaults"]
+        names = ["max_norm", "grad_norm", "_skipped", "_cast_defaults"]
         names += ["_client", "_resident", "_process_group"]
         own = {name: getattr(self, name) for name in names}
         return {**super().__getstate__(), **own, "_driver": None}
@@ -108,8 +119,11 @@ class AdamW(torch.optim.AdamW):
 
     @property
     def skipped(self) -> bool:
-        """Whether the last step was skipped, because a gradient or their norm was not finite."""
-        return self._skipped
+        """Whether the last step was skipped, because a gradient or their norm was not finite.
+
+        On a GPU, it waits for that step.
+        """
+        return bool(self._skipped)
 
     def quantized(self, param: torch.Tensor) -> Quantized:
         """The codes and scales of an FP8 weight, which each step overwrites.
@@ -141,26 +155,31 @@ class AdamW(torch.optim.AdamW):
         return loss
 
     def _step(self, inv_scale: Any) -> None:
-        runs = self._runs()
+        is_capturing = _is_capturing()
+        runs = self._runs_to_capture() if is_capturing else self._runs()
         if not runs or not self._driver:
             self.grad_norm, self._skipped = torch.zeros_like(self.grad_norm), False
             return
-        step = Step(runs, self.max_norm, self._driver.device)
+        step = Step(runs, self.max_norm, self._driver.device, self._driver.on_device)
         step.set_scale(inv_scale, getattr(self, "grad_scale", None))
         found_inf = getattr(self, "found_inf", None)  # a GradScaler sets both for the call
-        if found_inf is not None:
-            step.flag.copy_(torch.as_tensor(found_inf).reshape(()))
+        if isinstance(found_inf, torch.Tensor):
+            step.flag.copy_(found_inf.reshape(()))
+        elif found_inf:
+            step.flag.fill_(1)
         try:
             self._driver.step(step)
         except (RuntimeError, TypeError, ValueError):
             self._driver.explain(self.param_groups, self.state)
             raise
-        self.grad_norm, self._skipped = step.norm, bool(step.flag)
-        unscaled = inv_scale is None and found_inf is None
-        self._skips_in_a_row = self._skips_in_a_row + 1 if self._skipped and unscaled else 0
-        if self._skips_in_a_row >= MOST_SKIPS:
+        self.grad_norm, self._skipped = step.norm, step.flag
+        if is_capturing:  # a replay could not raise, so it does not count
+            return
+        if inv_scale is not None or found_inf is not None:
+            self._driver.skips.reset()
+        elif (count := self._driver.skips.note(step.flag)) >= MOST_SKIPS:
             raise FloatingPointError(
-                f"{self._skips_in_a_row} steps in a row were skipped, so nothing is being trained: "
+                f"{count} steps in a row were skipped, so nothing is being trained: "
                 + self._why_skipped()
             )
 
@@ -170,7 +189,20 @@ class AdamW(torch.optim.AdamW):
                 return f"the gradient of {label} has Inf or NaN"
         return "the gradients' norm is past float32, or another rank's gradients have Inf or NaN"
 
+    def _runs_to_capture(self) -> list[Run]:
+        check_can_capture(self.param_groups)
+        driver = self._driver
+        runs = driver.runs(self.param_groups, self.state) if driver and driver.on_device else None
+        if not driver or runs is None or not driver.is_prepared(runs):
+            raise RuntimeError(
+                "this step would make or convert the optimizer's state, and every replay would do "
+                "so again: take a step before the capture"
+            )
+        return runs
+
     def _runs(self) -> list[Run] | None:
+        if self._driver and not self._driver.serves(is_capturable(self.param_groups)):
+            self._driver = None
         runs = self._driver.runs(self.param_groups, self.state) if self._driver else None
         if runs is not None:
             return runs
@@ -185,8 +217,9 @@ class AdamW(torch.optim.AdamW):
         return self._driver.runs(self.param_groups, self.state)
 
     def _new_driver(self, device: torch.device) -> Driver:
-        client = self._client or default_client(device)
-        return Driver(client, device, self._resident, self._process_group)
+        client = self._client or default_client()
+        capturable = is_capturable(self.param_groups)
+        return Driver(client, device, self._resident, self._process_group, capturable)
 
     def _driver_for(self, state: Any) -> Driver:
         """A new driver for the parameters that have an entry in `state`."""

@@ -24,6 +24,7 @@ from ._options import (
 )
 from ._ranks import Ranks
 from ._saved import restore_parameter, restores_parameter
+from ._skips import SkipsOnDevice, SkipsOnHost
 from ._steps import Run, Step
 
 State = MutableMapping[Any, Any]
@@ -35,13 +36,36 @@ class Driver:
     optimizer's `state` and `param_groups`, which it checks anew at every step."""
 
     def __init__(
-        self, client: Client, device: torch.device, resident: bool, process_group: Any
+        self,
+        client: Client,
+        device: torch.device,
+        resident: bool,
+        process_group: Any,
+        capturable: bool,
     ) -> None:
         self.device = device
         self.weights: dict[torch.Tensor, Weight] = {}
-        self._store = Store(client, device, resident)
         alone = process_group is None or dist.get_world_size(process_group) == 1
+        if capturable and not alone:
+            raise ValueError(
+                "capturable=True needs a lone rank, since ranks wait to learn of each other's "
+                "failures: leave out process_group"
+            )
+        self.on_device = alone and (capturable or device.type == "cuda")
+        """Whether the counts and results of a step stay on the device, so that nothing waits."""
+        self._store = Store(client, device, resident, self.on_device)
         self.ranks = LoneRank(client, device) if alone else Ranks(client, device, process_group)
+        self.skips = SkipsOnDevice(device) if self.on_device else SkipsOnHost()
+
+    def serves(self, capturable: bool) -> bool:
+        return self.on_device == capturable or (self.on_device and self.device.type == "cuda")
+
+    def is_prepared(self, runs: list[Run]) -> bool:
+        """Whether a step would do nothing but what every later one must do too."""
+        pairs = [pair for run in runs for pair in zip(run.weights, run.entries, strict=True)]
+        return all(
+            is_ready(w, entry) and not (w.rule and _is_stale(w, entry)) for w, entry in pairs
+        )
 
     def runs(self, groups: Sequence[Group], state: State) -> list[Run] | None:
         """The parameters that have a gradient; None if one is new or changed, and needs `adopt`."""
@@ -127,11 +151,7 @@ class Driver:
             if unready:
                 with torch.inference_mode(False), torch.no_grad():
                     self._store.prepare(unready)
-            stale.extend(
-                (weight, entry)
-                for weight, entry in fp8
-                if entry["master"]._version != weight.master_version
-            )
+            stale.extend(pair for pair in fp8 if _is_stale(*pair))
             step.read_counts()
 
         self.ranks.attempt(prepare)
@@ -195,6 +215,11 @@ class Driver:
             weight.param: {k: v for k, v in entry.items() if k not in PLACEMENT or k == "gather"}
             for (weight, _), entry in zip(pairs, wholes, strict=True)
         }
+
+
+def _is_stale(weight: Weight, entry: Entry) -> bool:
+    """Whether an FP8 weight's master has changed since its last cast."""
+    return bool(entry["master"]._version != weight.master_version)
 
 
 def _mark_cast(entries: _Pairs) -> None:

@@ -1,61 +1,105 @@
 """Carries a program's edits of FP8 weights over to their masters."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
 from .._operands import Op, op
-from ._layout import Weight
+from ._layout import Weight, aligned
+from ._steps import grouped, parts_of
 
 _SCALE_ERROR = 2.0**-21
 """The relative error of an amax that has been made into a scale and back twice, in f32."""
+_SCRATCH_ELEMENTS = 2**26
+"""Float8Tensors are dequantized this many values at a time, unless one alone has more."""
 _memcmp = ctypes.CDLL(None).memcmp  # several times as fast as torch.equal on bytes
 _memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 
 
-def reconcile_op(
-    weights: Sequence[Weight], masters: Sequence[Any], skip: torch.Tensor
-) -> Op | None:
+def reconcile_ops(
+    weights: Sequence[Weight], masters: Sequence[Any], skip: torch.Tensor, on_device: bool
+) -> list[Op]:
     """Gives masters the parameter's value wherever that is not what their codes stand for.
 
-    The weights are FP8 ones of one kind. None means that there is nothing to do.
+    The weights are FP8 ones of one kind. With `on_device`, the host does not look at them.
     """
-    kind = weights[0].kind
-    assert kind.rule
-    pairs = list(zip(weights, masters, strict=True))
-    if kind.is_float8:
-        # Its values would have to be made first, so it pays to look at the codes.
-        edited = _edited(weights)
-        pairs = [(weight, master) for weight, master in pairs if weight in edited]
-        if not pairs:
-            return None
-    return op(
-        "reconcile",
-        x=[weight.placed(weight.own(weight.quantized.data)) for weight, _ in pairs],
-        scale_inv=[_unedited_scales(weight) for weight, _ in pairs],
-        tile=kind.rule.scaling,
-        weight=[weight.placed(weight.own(weight.values())) for weight, _ in pairs],
-        out=[weight.placed(master) for weight, master in pairs],
-        skip=skip,
-    )
+    rule = weights[0].rule
+    assert rule
+    master_of = dict(zip(weights, masters, strict=True))
+
+    def reconcile(some: Sequence[Weight], values: list[Any], scales: list[Any]) -> Op:
+        return op(
+            "reconcile",
+            x=[weight.placed(weight.own(weight.quantized.data)) for weight in some],
+            scale_inv=scales,
+            tile=rule.scaling,
+            weight=[w.placed(w.own(each)) for w, each in zip(some, values, strict=True)],
+            out=[weight.placed(master_of[weight]) for weight in some],
+            skip=skip,
+        )
+
+    if not weights[0].kind.is_float8:
+        return [reconcile(weights, [w.param for w in weights], parts_of(weights, "scale_inv"))]
+    # Their values have to be made first, so the host looks for those that need it.
+    edited = weights if on_device else [weight for weight in weights if _is_edited(weight)]
+    ops = []
+    for some, values in _through_scratch(edited):
+        parts = [weight.param._storage.parts for weight in some]
+        codes = {"x": [p.data for p in parts], "scale_inv": [p.scale_inv for p in parts]}
+        ops.append(op("dequantize", **codes, out=values, tile=rule.scaling, skip=skip))
+        ops.append(reconcile(some, values, _unedited_scales(some)))
+    return ops
+
+
+def _through_scratch(
+    weights: Sequence[Weight],
+) -> Iterator[tuple[list[Weight], list[torch.Tensor]]]:
+    """Lists of weights of one dtype, each with room for their values. All share that memory."""
+    if not weights:
+        return
+    sizes = {weight: aligned(weight.param.numel()) for weight in weights}
+    room = max(min(sum(sizes.values()), _SCRATCH_ELEMENTS), *sizes.values())
+    scratch = torch.empty(room, dtype=torch.float32, device=weights[0].param.device)
+    for alike in grouped(weights, lambda weight: weight.param.dtype).values():
+        some: list[Weight] = []
+        views: list[torch.Tensor] = []
+        used = 0
+        for weight in alike:
+            if used + sizes[weight] > room:
+                yield some, views
+                some, views, used = [], [], 0
+            codes = weight.quantized.data
+            some.append(weight)
+            views.append(scratch.as_strided(codes.shape, codes.stride(), used))
+            used += sizes[weight]
+        yield some, views
 
 
 def restore_scales(weight: Weight) -> None:
     """Gives a Float8Tensor that was saved as its values the very scales that it had."""
     storage, cast = weight.param._storage, weight.quantized
+    if not _may_drift(weight):
+        return
     same_codes = torch.equal(storage.parts.data.view(torch.uint8), cast.data.view(torch.uint8))
-    if same_codes and _may_drift(weight) and _has_same_amax(weight).all():
+    if same_codes and _has_same_amax(weight, storage.parts.scale_inv, cast.scale_inv).all():
         storage.load(cast.data, cast.scale_inv)
 
 
-def _unedited_scales(weight: Weight) -> torch.Tensor:
-    """The scales by which the last cast's codes give the parameter, where nobody has changed it."""
-    cast: torch.Tensor = weight.quantized.scale_inv
-    if not (weight.kind.is_float8 and _may_drift(weight)):
+def _unedited_scales(weights: Sequence[Weight]) -> list[torch.Tensor]:
+    """The scales by which the last cast's codes give the parameters, where nobody has changed them.
+
+    The weights are Float8Tensors of one dtype, whose scales are compared as one tensor.
+    """
+    cast = parts_of(weights, "scale_inv")
+    if not _may_drift(weights[0]):
         return cast
-    return torch.where(_has_same_amax(weight), weight.param._storage.parts.scale_inv, cast)
+    now = torch.cat([weight.param._storage.parts.scale_inv.reshape(-1) for weight in weights])
+    then = torch.cat([each.reshape(-1) for each in cast])
+    chosen = torch.where(_has_same_amax(weights[0], now, then), now, then)
+    parts = chosen.split_with_sizes([each.numel() for each in cast])
+    return [part.view(like.shape) for part, like in zip(parts, cast, strict=True)]
 
 
 def _may_drift(weight: Weight) -> bool:
@@ -67,35 +111,18 @@ def _may_drift(weight: Weight) -> bool:
     return not weight.rule.pow2 and weight.rule.scaling != "mx"
 
 
-def _has_same_amax(weight: Weight) -> torch.Tensor:
-    """For each tile, whether the Float8Tensor and the last cast differ in amax only by rounding."""
-    largest_code = torch.finfo(weight.quantized.data.dtype).max
-    now = weight.param._storage.parts.scale_inv * largest_code
-    then = weight.quantized.scale_inv * largest_code
-    dtype = weight.param.dtype
+def _has_same_amax(like: Weight, own: torch.Tensor, cast: torch.Tensor) -> torch.Tensor:
+    """Where a Float8Tensor's scales and the last cast's differ in amax only by rounding."""
+    largest_code = torch.finfo(like.quantized.data.dtype).max
+    now, then, dtype = own * largest_code, cast * largest_code, like.param.dtype
     return (now.to(dtype) == then.to(dtype)) | torch.isclose(now, then, _SCALE_ERROR, atol=0)
 
 
-def _edited(weights: Sequence[Weight]) -> set[Weight]:
-    """The Float8Tensor parameters whose codes or scales are not the cast of their masters."""
-    pairs = [
-        (weight, getattr(weight.param._storage.parts, name), getattr(weight.quantized, name))
-        for weight in weights
-        for name in ("data", "scale_inv")
-    ]
-    if weights[0].param.is_cpu:
-        return {weight for weight, now, then in pairs if not _same_on_host(now, then)}
-    return _edited_on_device(pairs)
+def _is_edited(weight: Weight) -> bool:
+    """Whether a Float8Tensor on the host has other codes or scales than the cast of its master."""
+    own, cast = weight.param._storage.parts, weight.quantized
+    return not (_is_same(own.data, cast.data) and _is_same(own.scale_inv, cast.scale_inv))
 
 
-def _same_on_host(now: torch.Tensor, then: torch.Tensor) -> bool:
+def _is_same(now: torch.Tensor, then: torch.Tensor) -> bool:
     return bool(now.is_contiguous() and not _memcmp(now.data_ptr(), then.data_ptr(), now.nbytes))
-
-
-def _edited_on_device(pairs: Sequence[tuple[Weight, torch.Tensor, torch.Tensor]]) -> set[Weight]:
-    """Each comparison waits for the GPU, so all pairs are first compared as one."""
-    now = [tensor.reshape(-1).view(torch.uint8) for _, tensor, _ in pairs]
-    then = [tensor.reshape(-1).view(torch.uint8) for _, _, tensor in pairs]
-    if torch.equal(torch.cat(now), torch.cat(then)):
-        return set()
-    return {pair[0] for pair, a, b in zip(pairs, now, then, strict=True) if not torch.equal(a, b)}

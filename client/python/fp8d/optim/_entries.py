@@ -30,7 +30,7 @@ def is_ready(weight: Weight, entry: Entry) -> bool:
         if entry.get(name, weight) is not reference():  # a dead reference gives None
             return False
     # The same tensor can have other memory, as after `step.data = step.data.cuda()`.
-    return bool(weight.checked) and entry["step"].data_ptr() == weight.steps.buffer_info()[0]
+    return bool(weight.checked) and entry["step"].data_ptr() == weight.step_address
 
 
 def is_share(weight: Weight, entry: Entry, name: str) -> bool:
@@ -41,13 +41,19 @@ def is_share(weight: Weight, entry: Entry, name: str) -> bool:
     return bool(tensor.numel() < total and 0 <= entry["first"] <= total - tensor.numel())
 
 
+def _is_count(step: Any) -> bool:
+    """The value of one on a GPU is taken on trust, since the host would have to wait for it."""
+    count = step if isinstance(step, torch.Tensor) else torch.as_tensor(step, device="cpu")
+    return bool(count.numel() == 1 and (count.is_cuda or count >= 0))
+
+
 def check(weight: Weight, entry: Entry) -> None:
     """Raises unless the entry is new, or is the state of this parameter or a share of it."""
     needed = ("step", *MOMENTS)
     missing = [name for name in needed if name not in entry]
     if 0 < len(missing) < len(needed):
         raise ValueError(f"{weight.label}: the state lacks {' and '.join(missing)}")
-    if not missing and (torch.as_tensor(entry["step"]).numel() != 1 or not entry["step"] >= 0):
+    if not missing and not _is_count(entry["step"]):
         raise ValueError(f"{weight.label}: step is {entry['step']}, but must be a count")
     for name in TENSORS:
         if name not in entry:
@@ -93,8 +99,11 @@ def _own_part(weight: Weight, entry: Entry, name: str) -> torch.Tensor:
 class Store:
     """Decides where the state lies: in this process, or with `resident` in the engine."""
 
-    def __init__(self, client: Client, device: torch.device, resident: bool) -> None:
+    def __init__(
+        self, client: Client, device: torch.device, resident: bool, on_device: bool
+    ) -> None:
         self.client, self.device, self.resident = client, device, resident
+        self._counts_on_device = on_device
 
     def prepare(self, entries: Sequence[tuple[Weight, Entry]], *, loading: bool = False) -> None:
         """Makes the entries fit for a step. If it raises, they are as they were.
@@ -108,10 +117,9 @@ class Store:
         made = [(name, self._make(entries, name, loading)) for name in TENSORS]
         for weight, entry in entries:
             step = entry.get("step", 0)
-            address = weight.steps.buffer_info()[0]
-            if not isinstance(step, torch.Tensor) or step.data_ptr() != address:
-                weight.steps = array("f", (float(step),))
-                entry["step"] = torch.frombuffer(weight.steps, dtype=torch.float32).view(()).data
+            if not isinstance(step, torch.Tensor) or step.data_ptr() != weight.step_address:
+                entry["step"] = self._new_count(weight, step)
+                weight.step_address = entry["step"].data_ptr()
             entry.update({name: tensors[weight] for name, tensors in made if weight in tensors})
             for name in PLACEMENT if weight.kind.has_master else (*PLACEMENT, "master"):
                 entry.pop(name, None)
@@ -122,6 +130,16 @@ class Store:
             complete = all(name in entry for name in names)
             weight.checked = [(name, weakref.ref(entry[name])) for name in names if complete]
             weight.master_version = -1
+
+    def _new_count(self, weight: Weight, step: Any) -> torch.Tensor:
+        """Sets `weight.steps`, and returns another tensor in the same memory."""
+        if not self._counts_on_device:
+            weight.steps = array("f", (float(step),))
+            return torch.frombuffer(weight.steps, dtype=torch.float32).view(()).data
+        weight.steps = torch.empty((), dtype=torch.float32, device=self.device)
+        if getattr(step, "is_cuda", False):
+            return weight.steps.copy_(step.reshape(())).data
+        return weight.steps.fill_(float(step)).data
 
     def _make(
         self, entries: Sequence[tuple[Weight, Entry]], name: str, loading: bool

@@ -2,7 +2,6 @@
 
 import functools
 import weakref
-from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -20,7 +19,7 @@ from ._options import Member, rule_of_group
 ALIGNMENT = 64
 
 
-def _aligned(size: int) -> int:
+def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
@@ -68,8 +67,9 @@ class Weight:
         """The master's version when `quantized` was made from it, or -1 if that is still to do."""
         self.position = 0
         """Its place in an order of the weights that is the same on every rank."""
-        self.steps = array("f", (0,))
-        """The memory of the entry's `step`, which is far quicker to read and write this way."""
+        self.steps: Any = None
+        """The memory of the entry's `step`: a tensor, or on the host an array, which is quicker."""
+        self.step_address = -1
         self.checked: Sequence[tuple[str, weakref.ref[torch.Tensor]]] = ()
         """The tensors of the entry that are known to be fit for a step, by name."""
         self.take(0, self.param.numel())
@@ -125,7 +125,7 @@ def zeros(
     counts = [torch.Size(shape).numel() for shape in shapes]
     if device.type != "cpu" or not any(counts):
         return [torch.zeros(shape, dtype=dtype, device=device) for shape in shapes]
-    *offsets, total = accumulate(map(_aligned, counts), initial=0)
+    *offsets, total = accumulate(map(aligned, counts), initial=0)
     flat = client.empty(total, dtype)
     return [
         torch.from_dlpack(flat[offset : offset + count].view(tuple(shape)))
@@ -142,8 +142,8 @@ class Bucket:
     def __init__(self, client: Client, weights: list[Weight], rank: int, world: int) -> None:
         dtypes = [w.rule.format if w.rule else w.param.dtype for w in weights]
         sizes = [w.param.numel() * size_of(dtype) for w, dtype in zip(weights, dtypes, strict=True)]
-        *offsets, total = accumulate(map(_aligned, sizes), initial=0)
-        share = _aligned(max(-(-total // world), 1))
+        *offsets, total = accumulate(map(aligned, sizes), initial=0)
+        share = aligned(max(-(-total // world), 1))
         begin, end = rank * share, (rank + 1) * share
         (self.buffer,) = zeros(client, [(share * world,)], torch.uint8, weights[0].param.device)
         self.own_bytes = self.buffer[begin:end]

@@ -10,7 +10,7 @@ from .._client import Client
 from .._dtypes import torch_dtype
 from .._operands import Op, op
 from .._storage import load_ops
-from ._edits import reconcile_op
+from ._edits import reconcile_ops
 from ._entries import Entry, operands
 from ._layout import Weight, zeros
 from ._steps import Run, Step, dequantize_op, grouped, parts_of
@@ -71,14 +71,20 @@ def _update_ops(step: Step, run: Run) -> list[Op]:
     if run.rests:
         return [step.adam(run, masters, run.grads)]
 
-    reconcile = reconcile_op(weights, masters, step.flag)
-    ops, fields = [reconcile] if reconcile else [], _cast_fields(weights)
+    # `skip` is for all that reads or writes a parameter. At a rate of 0 the masters stay as they
+    # are, so their cast changes nothing, as long as it does not reach the parameters.
+    skip, ops, fields = step.flag, [], _cast_fields(weights)
+    if run.lr_tensor is not None:
+        skip, complete = step.rest_flag(run.lr_tensor)
+        ops.append(complete)
+    ops += reconcile_ops(weights, masters, skip, step.on_device)
     if not kind.is_float8:
         adam = step.adam(run, masters, run.grads, **fields)
-        return [*ops, adam, dequantize_op(weights, step.flag)]
+        return [*ops, adam, dequantize_op(weights, skip)]
 
     parts = [param._storage.parts for param in params]
-    if all(each.transposed is not None for each in parts):  # then the cast writes those too
+    # Where it may, the cast writes the parameters' transposes too.
+    if skip is step.flag and all(each.transposed is not None for each in parts):
         fields["transposed"] = [each.transposed for each in parts]
         fields["transposed_scale_inv"] = [each.transposed_scale_inv for each in parts]
         out = [each.data for each in parts] + [each.scale_inv for each in parts]
@@ -86,7 +92,7 @@ def _update_ops(step: Step, run: Run) -> list[Op]:
     else:
         publish = load_ops([(weight.param._storage, weight.quantized) for weight in weights])
     ops.append(step.adam(run, masters, run.grads, **fields))
-    return ops + [each | {"skip": step.flag} for each in publish]
+    return ops + [each | {"skip": skip} for each in publish]
 
 
 def _cast_fields(weights: list[Weight]) -> dict[str, Any]:

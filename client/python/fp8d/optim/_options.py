@@ -10,11 +10,11 @@ import torch
 from .._dtypes import DType, name_of
 from .._operands import Scaling, tile_of
 from .._storage import CastRule
+from ..ops import FORMATS
 from ..tensor import Float8Tensor
 
 Group = dict[str, Any]
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
-_FORMATS = ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz")
 _MAX_RANK = 8
 
 
@@ -54,9 +54,26 @@ def check_group(group: Group) -> None:
     rule_of_group(group)
 
 
+def is_capturable(groups: Sequence[Group]) -> bool:
+    return any(group.get("capturable") for group in groups)
+
+
+def check_can_capture(groups: Sequence[Group]) -> None:
+    """Raises unless a CUDA graph can hold a step of these groups."""
+    for group in groups:
+        if not group.get("capturable"):
+            raise RuntimeError("to capture a step in a CUDA graph, give AdamW capturable=True")
+        others = (*group["betas"], group["eps"], group["weight_decay"])
+        if any(getattr(value, "is_cuda", False) for value in others):
+            raise RuntimeError(
+                "a captured step reads only lr on the GPU: give betas, eps and weight_decay as "
+                "numbers"
+            )
+
+
 def rule_of_group(group: Group) -> CastRule | None:
     """The cast of the group's plain matrices. It raises for an option that is not supported."""
-    for name in ("amsgrad", "capturable", "differentiable"):
+    for name in ("amsgrad", "differentiable"):
         if group.get(name):
             raise ValueError(f"fp8d's AdamW does not support {name}=True: use torch.optim.AdamW")
     if not group.get("decoupled_weight_decay", True):
@@ -71,8 +88,8 @@ def _rule(format: DType, scaling: Scaling, pow2: bool) -> CastRule | None:
     tile_of(scaling)
     if format is None:
         return None
-    if name_of(format) not in _FORMATS:
-        raise ValueError(f"format is {format}: use {', '.join(_FORMATS)} or None")
+    if name_of(format) not in FORMATS:
+        raise ValueError(f"format is {format}: use {', '.join(FORMATS)} or None")
     return CastRule(name_of(format), scaling, pow2 and scaling != "mx")
 
 

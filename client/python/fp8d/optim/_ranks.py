@@ -13,7 +13,7 @@ from .._client import Client
 from .._errors import Error, make_error
 from .._operands import Op, op
 from .._storage import CastRule, load_ops
-from ._edits import reconcile_op
+from ._edits import reconcile_ops
 from ._entries import Entry, operands
 from ._layout import Bucket, Weight
 from ._shares import exchange_state
@@ -213,9 +213,9 @@ def _update_ops(step: Step, run: Run) -> list[Op]:
     grads = [weight.own(grad) for weight, grad in zip(weights, run.grads, strict=True)]
     if kind.rule:
         masters = operands(run.entries, "master")
-        reconcile = None if run.rests else reconcile_op(weights, masters, step.flag)
-        adam = step.adam(run, masters, grads)
-        return [reconcile, adam] if reconcile else [adam]
+        on_gpu = step.flag.is_cuda
+        edits = [] if run.rests else reconcile_ops(weights, masters, step.flag, on_gpu)
+        return [*edits, step.adam(run, masters, grads)]
     params = [weight.own(weight.param) for weight in weights]
     outgoing = [weight.own(weight.gathered) for weight in weights]
     if not kind.has_master:

@@ -27,21 +27,26 @@ class Run:
     grads: list[torch.Tensor] = field(default_factory=list)
     counts: Any = None
     """Their step counts, as the engine takes them."""
+    lr_tensor: torch.Tensor | None = None
+    """Their learning rate, if only the device knows it."""
 
     @property
     def rests(self) -> bool:
         """Whether these are FP8 weights at a learning rate of 0, which must not be rounded anew.
 
-        torch.distributed.checkpoint takes such a step to create the state.
+        torch.distributed.checkpoint takes such a step to create the state. With `lr_tensor`, it is
+        `Step.rest_flag` that tells.
         """
-        return self.kind.rule is not None and not rate_of(self.group)
+        return self.kind.rule is not None and self.lr_tensor is None and not rate_of(self.group)
 
 
 class Step:
-    """The runs of one step, and what they share."""
+    """The runs of one step, and what they share. With `on_device`, the host reads no result."""
 
-    def __init__(self, runs: list[Run], max_norm: float | None, device: torch.device) -> None:
-        self.runs, self.max_norm = runs, max_norm
+    def __init__(
+        self, runs: list[Run], max_norm: float | None, device: torch.device, on_device: bool
+    ) -> None:
+        self.runs, self.max_norm, self.on_device = runs, max_norm, on_device
         self.norm = torch.zeros((), dtype=torch.float32, device=device)
         self.flag = torch.zeros((), dtype=torch.int32, device=device)
         self.prelude: list[Op] = []
@@ -49,6 +54,22 @@ class Step:
         self.unscale: Any = None
         self._negated: Any = None
         self._counts: torch.Tensor | None = None
+        if on_device:
+            self._take_tensor_rates(device)
+
+    def _take_tensor_rates(self, device: torch.device) -> None:
+        for runs in grouped(self.runs, lambda run: id(run.group["lr"])).values():
+            lr = runs[0].group["lr"]
+            if isinstance(lr, torch.Tensor) and lr.device.type == device.type:
+                rate = lr.reshape(()).to(device, torch.float32).clamp(min=0)
+                for run in runs:
+                    run.lr_tensor = rate
+
+    def rest_flag(self, lr_tensor: torch.Tensor) -> tuple[torch.Tensor, Op]:
+        """A flag for "skipped, or at a rate of 0", and the operation that completes it."""
+        is_zero = (lr_tensor == 0).to(torch.int32)
+        rests = is_zero.clone()
+        return rests, op("copy", x=self.flag, out=rests, skip=is_zero)
 
     def set_scale(self, inv_scale: Any, loss_scale: torch.Tensor | None) -> None:
         """Sets the gradients' multiplier, and its negative for the groups that maximize."""
@@ -69,18 +90,28 @@ class Step:
 
     def read_counts(self) -> None:
         """The state has PyTorch's f32 counts, and the engine advances i64 ones."""
-        counts = [int(weight.steps[0]) for run in self.runs for weight in run.weights]
-        self._counts = torch.tensor(counts, dtype=torch.int64, device=self.flag.device)
+        held = self._held_counts()
+        if self.on_device:
+            self._counts = torch.stack(held).to(torch.int64)
+        else:
+            counts = [int(each[0]) for each in held]
+            self._counts = torch.tensor(counts, dtype=torch.int64, device=self.flag.device)
         parts = self._counts.split_with_sizes([len(run.weights) for run in self.runs])
         for run, part in zip(self.runs, parts, strict=True):
             run.counts = part
 
     def write_counts(self) -> None:
         """Stores the counts as the engine left them, which is right however the step ended."""
-        if self._counts is not None:
-            weights = (weight for run in self.runs for weight in run.weights)
-            for weight, count in zip(weights, self._counts.tolist(), strict=True):
-                weight.steps[0] = count
+        if self._counts is None:
+            return
+        if self.on_device:
+            torch._foreach_copy_(self._held_counts(), self._counts.to(torch.float32).unbind())
+        else:
+            for held, count in zip(self._held_counts(), self._counts.tolist(), strict=True):
+                held[0] = count
+
+    def _held_counts(self) -> list[Any]:
+        return [weight.steps for run in self.runs for weight in run.weights]
 
     def adam(self, run: Run, masters: list[Any], grads: list[Any], **fields: Any) -> Op:
         group = run.group
@@ -91,7 +122,8 @@ class Step:
             m=operands(run.entries, "exp_avg"),
             v=operands(run.entries, "exp_avg_sq"),
             step=run.counts,
-            lr=rate_of(group),
+            lr=rate_of(group) if run.lr_tensor is None else None,
+            lr_tensor=run.lr_tensor,
             beta1=float(group["betas"][0]),
             beta2=float(group["betas"][1]),
             adam_epsilon=float(group["eps"]),
