@@ -5,9 +5,11 @@
 
 #include "tests/simulator/runtime/runtime.h"
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declaration cannot have them */
 #define EXPORT(declaration)                                                                        \
   __attribute__((visibility("default"))) declaration;                                              \
   declaration
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 enum { UINT8 = 0, CUDA = 1 };
 
