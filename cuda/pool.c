@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 enum {
+  MAX_ORDINALS = 64,
   LEAST_BYTES = 512,
   STEP_BITS = 4,  /* 16 sizes for each doubling, so a large block wastes at most a sixteenth */
   IDLE_SHARE = 16 /* idle blocks hold at most this part of a device that others use too */
@@ -32,9 +33,24 @@ void cuda_pool_init(cuda_pool *pool, int ordinal, size_t device_bytes,
   pthread_mutex_init(&pool->lock, NULL);
 }
 
+/* An allocator may keep freed blocks under their stream, and use that stream later, as PyTorch's
+ * does. So each GPU has one for all pools, which is never destroyed. */
 fp8d_status cuda_pool_open(cuda_pool *pool, fp8d_error *error) {
+  static cudaStream_t streams[MAX_ORDINALS];
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   if (!pool->allocator.alloc) return FP8D_OK;
-  return CUDA_CALL(error, cudaStreamCreateWithPriority, &pool->stream, cudaStreamNonBlocking, 0);
+  if (pool->ordinal >= MAX_ORDINALS)
+    return fp8_fail(error, FP8D_LIMIT, "an allocator can serve only %d GPUs", MAX_ORDINALS);
+  fp8d_status status = FP8D_OK;
+  pthread_mutex_lock(&lock);
+  pool->stream = streams[pool->ordinal];
+  if (!pool->stream)
+    status =
+        CUDA_CALL(error, cudaStreamCreateWithPriority, &pool->stream, cudaStreamNonBlocking, 0);
+  if (status) pool->stream = NULL;
+  streams[pool->ordinal] = pool->stream;
+  pthread_mutex_unlock(&lock);
+  return status;
 }
 
 cudaError_t cuda_pool_alloc_on(const cuda_pool *pool, void *stream, size_t bytes, void **data) {
@@ -97,7 +113,6 @@ static bool release_idle(cuda_pool *pool) {
 
 void cuda_pool_destroy(cuda_pool *pool) {
   release_idle(pool);
-  if (pool->stream) CUDA_CALL(NULL, cudaStreamDestroy, pool->stream);
   pthread_mutex_destroy(&pool->lock);
 }
 

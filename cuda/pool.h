@@ -20,11 +20,12 @@ typedef struct cuda_pool {
 
 void cuda_pool_init(cuda_pool *pool, int ordinal, size_t device_bytes,
                     const fp8d_allocator *allocator);
-/* These need the pool's device to be current. Destroying is also due if opening fails. */
+/* With the pool's device current. Destroying is also due if this fails. */
 fp8d_status cuda_pool_open(cuda_pool *pool, fp8d_error *error);
 void cuda_pool_destroy(cuda_pool *pool);
 
-/* Memory in the order of a stream, which the pool neither keeps nor counts. Likewise. */
+/* Memory in the order of a stream, which the pool neither keeps nor counts. The pool's device
+ * must be current. */
 cudaError_t cuda_pool_alloc_on(const cuda_pool *pool, void *stream, size_t bytes, void **data);
 void cuda_pool_free_on(const cuda_pool *pool, void *stream, void *data);
 
