@@ -22,8 +22,8 @@ fp8d_status cuda_locate(const void *data, size_t bytes, cuda_allocation *allocat
   FP8_TRY(cuda_driver_start(NULL, error));
   cuda_memory_range range = {CUDA_MEMORY_UNKNOWN};
   FP8_TRY(check_memory(data, bytes, &range, error));
-  *allocation =
-      (cuda_allocation){range.base, range.bytes, range.ordinal, range.shareable && range.bytes};
+  *allocation = (cuda_allocation){range.base, range.bytes, range.ordinal,
+                                  range.shareable && range.bytes, range.id};
   return FP8D_OK;
 }
 

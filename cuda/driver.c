@@ -1,6 +1,7 @@
 #include "cuda/driver.h"
 
 #include <cuda.h>
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -12,6 +13,8 @@ static struct {
   CUresult (*get_attributes)(unsigned count, CUpointer_attribute *names, void **values,
                              CUdeviceptr data);
   CUresult (*get_range)(CUdeviceptr *base, size_t *bytes, CUdeviceptr data);
+  CUresult (*write_value)(CUstream stream, CUdeviceptr at, uint32_t value, unsigned flags);
+  CUresult (*wait_value)(CUstream stream, CUdeviceptr at, uint32_t value, unsigned flags);
 } driver;
 static atomic_int found_devices;
 static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
@@ -95,6 +98,8 @@ static fp8d_status start(fp8d_error *error) {
   FP8_TRY(find("cuThreadExchangeStreamCaptureMode", &driver.swap_capture_mode, error));
   FP8_TRY(find("cuPointerGetAttributes", &driver.get_attributes, error));
   FP8_TRY(find("cuMemGetAddressRange", &driver.get_range, error));
+  FP8_TRY(find("cuStreamWriteValue32", &driver.write_value, error));
+  FP8_TRY(find("cuStreamWaitValue32", &driver.wait_value, error));
   found_devices = count;
   return FP8D_OK;
 }
@@ -108,6 +113,19 @@ fp8d_status cuda_driver_start(int *device_count, fp8d_error *error) {
   }
   if (device_count) *device_count = found_devices;
   return status;
+}
+
+/* The program may have started CUDA itself. A driver that is loaded but not started has no context.
+ */
+bool cuda_driver_has_context(void) {
+  CUcontext context = NULL;
+  if (found_devices) return driver.get_context(&context) == CUDA_SUCCESS && context;
+  void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (!library) return false;
+  CUresult (*get_context)(CUcontext *) = dlsym(library, "cuCtxGetCurrent");
+  const bool has_context = get_context && get_context(&context) == CUDA_SUCCESS && context;
+  dlclose(library);
+  return has_context;
 }
 
 /* The context is restored, not the ordinal: a thread that had none reports device 0, and setting
@@ -150,8 +168,10 @@ cuda_memory_range cuda_driver_range_of(const void *data) {
   CUpointer_attribute names[] = {
       CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED,
       CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,   CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
-      CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
-  void *values[] = {&type, &managed, &range.ordinal, &shareable, &range.base, &range.bytes};
+      CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+      CU_POINTER_ATTRIBUTE_BUFFER_ID};
+  void *values[] = {&type,       &managed,     &range.ordinal, &shareable,
+                    &range.base, &range.bytes, &range.id};
   const unsigned count = sizeof names / sizeof *names;
   const CUresult result = driver.get_attributes(count, names, values, (uintptr_t)data);
   /* The driver and the runtime number their errors alike. */
@@ -182,4 +202,14 @@ size_t cuda_driver_mapped_bytes(const void *base) {
   size_t bytes = 0;
   if (driver.get_range(&start_address, &bytes, (uintptr_t)base) != CUDA_SUCCESS) return 0;
   return bytes - ((uintptr_t)base - start_address);
+}
+
+cudaError_t cuda_driver_write_counter(void *stream, void *counter, uint32_t value) {
+  return (cudaError_t)driver.write_value(stream, (uintptr_t)counter, value,
+                                         CU_STREAM_WRITE_VALUE_DEFAULT);
+}
+
+cudaError_t cuda_driver_await_counter(void *stream, void *counter, uint32_t value) {
+  return (cudaError_t)driver.wait_value(stream, (uintptr_t)counter, value,
+                                        CU_STREAM_WAIT_VALUE_GEQ);
 }

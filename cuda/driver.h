@@ -18,7 +18,13 @@ fp8d_status cuda_driver_status(cudaError_t result, const char *call, fp8d_error 
 
 fp8d_status cuda_fail_foreign_stream(int ordinal, fp8d_error *error);
 
+/* For a call that no graph can hold: fails if the stream is being captured. */
+fp8d_status cuda_refuse_capture(cudaStream_t stream, fp8d_error *error);
+
 typedef struct CUctx_st *cuda_context;
+
+/* Whether the thread has a current GPU. It never starts CUDA, and may come before the start. */
+bool cuda_driver_has_context(void);
 
 /* The context of a stream, or NULL. That of a default stream is the thread's current one. */
 cuda_context cuda_driver_context_of(void *stream);
@@ -54,6 +60,7 @@ typedef struct cuda_memory_range {
   bool shareable; /* by CUDA IPC */
   char *base;
   size_t bytes;
+  uint64_t id;
   cudaError_t failure; /* why the driver gave no answer */
 } cuda_memory_range;
 
@@ -70,3 +77,8 @@ bool cuda_driver_reaches(const cuda_memory_range *range, const void *data);
 
 /* The size of the mapping that starts at `base` on the current device, or 0. */
 size_t cuda_driver_mapped_bytes(const void *base);
+
+/* Have a stream write a counter in pinned memory, once the results of its earlier work can be seen;
+ * and wait until one has reached the value, modulo 2^32. */
+cudaError_t cuda_driver_write_counter(void *stream, void *counter, uint32_t value);
+cudaError_t cuda_driver_await_counter(void *stream, void *counter, uint32_t value);

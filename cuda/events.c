@@ -25,7 +25,7 @@ static fp8d_status new_event(int ordinal, cuda_event **event, fp8d_error *error)
   return status;
 }
 
-static fp8d_status refuse_capture(cudaStream_t stream, fp8d_error *error) {
+fp8d_status cuda_refuse_capture(cudaStream_t stream, fp8d_error *error) {
   enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   const cudaError_t asked = cudaStreamIsCapturing(stream, &capture);
   /* The legacy stream answers so while a stream that it would wait for is being captured. */
@@ -63,7 +63,7 @@ fp8d_status cuda_event_record(int ordinal, void *stream, cuda_event **event, fp8
   cuda_visit visit;
   *event = NULL;
   FP8_TRY(cuda_device_enter(ordinal, &visit, error));
-  fp8d_status status = refuse_capture(stream, error);
+  fp8d_status status = cuda_refuse_capture(stream, error);
   if (!status) status = record(ordinal, stream, false, event, error);
   cuda_device_leave(&visit);
   return status;

@@ -32,12 +32,17 @@ void cuda_event_free(cuda_event *event);
 
 /* ---- Device memory of a process that has no back end ---- */
 
-/* The number that this process has for a GPU. */
-fp8d_status cuda_find_device(const uint8_t uuid[16], int *ordinal, fp8d_error *error);
+/* The number that this process has for a GPU, and the size of its memory. */
+fp8d_status cuda_find_device(const uint8_t uuid[16], int *ordinal, size_t *bytes,
+                             fp8d_error *error);
+/* The calling thread's current GPU, or -1 if it has used none. It never starts CUDA. */
+int cuda_device_in_use(void);
 
 /* Zeroed memory that CUDA IPC can share. Ordinal -1 is the calling thread's current device. */
 fp8d_status cuda_alloc(int ordinal, size_t bytes, void **data, fp8d_error *error);
 void cuda_free(void *data);
+/* Fills device memory with zeros, and waits. */
+fp8d_status cuda_zero(int ordinal, void *data, size_t bytes, fp8d_error *error);
 
 /* Copies between host and device memory, and waits. */
 fp8d_status cuda_upload(void *to, const void *from, size_t bytes, fp8d_error *error);
@@ -48,6 +53,7 @@ typedef struct cuda_allocation {
   size_t bytes;
   int ordinal;
   bool shareable; /* not so for pools, expandable segments, and managed or host memory */
+  uint64_t id;    /* no other allocation of the process ever has it, even at the same address */
 } cuda_allocation;
 
 static inline bool cuda_block_holds(const char *base, size_t size, const void *data, size_t bytes) {

@@ -3,15 +3,23 @@
 
 _Static_assert(sizeof(cudaIpcMemHandle_t) == CUDA_HANDLE_BYTES, "handles are on the wire");
 
-fp8d_status cuda_find_device(const uint8_t uuid[16], int *ordinal, fp8d_error *error) {
+fp8d_status cuda_find_device(const uint8_t uuid[16], int *ordinal, size_t *bytes,
+                             fp8d_error *error) {
   int count = 0;
   FP8_TRY(cuda_driver_start(&count, error));
   for (*ordinal = 0; *ordinal < count; ++*ordinal) {
     struct cudaDeviceProp device;
     FP8_TRY(CUDA_CALL(error, cudaGetDeviceProperties, &device, *ordinal));
+    *bytes = device.totalGlobalMem;
     if (memcmp(&device.uuid, uuid, sizeof device.uuid) == 0) return FP8D_OK;
   }
   return fp8_fail(error, FP8D_NOT_FOUND, "this process cannot see the daemon's GPU");
+}
+
+int cuda_device_in_use(void) {
+  int ordinal;
+  if (!cuda_driver_has_context() || cuda_driver_start(NULL, NULL) != FP8D_OK) return -1;
+  return CUDA_CALL(NULL, cudaGetDevice, &ordinal) == FP8D_OK ? ordinal : -1;
 }
 
 /* Also waits if queueing failed, or the first wait did: the caller may free the memory next. */
@@ -21,10 +29,22 @@ static fp8d_status await_queued(fp8d_status queued, fp8d_error *error) {
   return queued;
 }
 
+static fp8d_status zero(void *data, size_t bytes, fp8d_error *error) {
+  return await_queued(CUDA_CALL(error, cudaMemsetAsync, data, 0, bytes, cudaStreamPerThread),
+                      error);
+}
+
+fp8d_status cuda_zero(int ordinal, void *data, size_t bytes, fp8d_error *error) {
+  cuda_visit visit;
+  FP8_TRY(cuda_device_enter(ordinal, &visit, error));
+  const fp8d_status status = zero(data, bytes, error);
+  cuda_device_leave(&visit);
+  return status;
+}
+
 static fp8d_status allocate_zeros(size_t bytes, void **data, fp8d_error *error) {
   FP8_TRY(CUDA_CALL(error, cudaMalloc, data, bytes));
-  const fp8d_status status =
-      await_queued(CUDA_CALL(error, cudaMemsetAsync, *data, 0, bytes, cudaStreamPerThread), error);
+  const fp8d_status status = zero(*data, bytes, error);
   if (status != FP8D_OK) CUDA_CALL(NULL, cudaFree, *data);
   return status;
 }

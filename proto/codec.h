@@ -8,6 +8,8 @@
 #define PROTO_MAX_PLANS 256
 #define PROTO_PLAN_MEMORY (256 << 10)
 #define PROTO_CHOSEN_REGIONS 16
+#define PROTO_ORDER_STEP (1 << 20)
+#define PROTO_DETOUR_COUNT (FP8D__V1__DETOUR__DETOUR_GRPC + 1)
 
 /* Parses a message that may be hostile, in memory bounded by its size. It points into `arena`
  * alone. Unknown fields are kept for proto_message_check. */

@@ -197,6 +197,11 @@ fp8d_status server_batch_admit(server_batch *batch, const Fp8d__V1__Batch *messa
   FP8_TRY(server_service_health(batch->session->service, error));
   if (!batch->plans && (message->plan || message->keep_plan || message->n_release_plans))
     return fp8_fail(error, FP8D_INVALID, "Run keeps no plans; use Link");
+  if (message->order && !batch->region)
+    return fp8_fail(error, FP8D_UNSUPPORTED, "only the local socket takes ordered batches");
+  if ((unsigned)message->detour >= PROTO_DETOUR_COUNT)
+    return fp8_fail(error, FP8D_UNSUPPORTED, "this daemon knows no detour %d", message->detour);
+  if (message->detour) server_service_count_detour(batch->session->service, message->detour);
   for (size_t i = 0; i < message->n_release_plans; i++)
     server_plans_drop(batch->plans, message->release_plans[i]);
   FP8_TRY(message->plan ? decode_run(batch, message, error) : decode(batch, message, error));

@@ -29,11 +29,11 @@ typedef struct server_batch {
 
   server_plans *plans; /* of its link; NULL where there is none */
 
-  uint64_t id;                      /* the client's, after server_batch_admit, like the next */
+  uint64_t id;                      /* the client's, after server_batch_admit, like the next two */
   const server_region_use *regions; /* that it uses */
+  server_plan *plan;                /* that it runs, or NULL */
 
   /* The rest is private. */
-  server_plan *plan; /* that it runs, or NULL */
   bool keeps_plan;
   char *image; /* of the batch's memory */
   size_t image_size;

@@ -11,9 +11,16 @@ static server_local_call *call_at(server_connection *connection, unsigned index)
   return &connection->calls[(connection->first_call + index) % SERVER_CALL_DEPTH];
 }
 
+static void end_call(server_local_call *call) {
+  server_batch *batch = call->batch;
+  if (batch->job.is_ordered)
+    call->is_queued = server_stream_end(&call->connection->stream, &batch->job, batch->plan);
+  call->ended = true;
+}
+
 static void note_end(server_work *work) {
   server_local_call *call = work->context;
-  call->ended = true;
+  end_call(call);
   call->connection->on_progress(call->connection);
 }
 
@@ -36,6 +43,7 @@ static server_local_call *add_call(server_connection *connection) {
   }
   server_local_call *call = call_at(connection, connection->call_count++);
   *call = (server_local_call){connection, batch, .on_end = {.on_loop = note_end, .context = call}};
+  call->is_alone = connection->call_count == 1;
   batch->done = on_batch_done;
   batch->region = find_region;
   batch->plans = &connection->plans;
@@ -43,11 +51,29 @@ static server_local_call *add_call(server_connection *connection) {
   return call;
 }
 
+static bool begin_ordered(engine_job *job) {
+  const server_local_call *call = ((server_batch *)job->context)->context;
+  return server_stream_begin(&call->connection->stream, job);
+}
+
+static fp8d_status order(server_batch *batch, uint64_t number) {
+  const server_local_call *call = batch->context;
+  server_stream *stream = &call->connection->stream;
+  engine_job *job = &batch->job;
+  if (!call->is_alone)
+    return fp8_fail(&job->error, FP8D_INVALID,
+                    "an ordered batch must wait for the answers to earlier requests");
+  FP8_TRY(server_stream_admit(stream, number, job));
+  if (!server_stream_begin(stream, job)) job->ready = begin_ordered;
+  return job->error.status;
+}
+
 static fp8d_status admit(server_batch *batch, const Fp8d__V1__Batch *message) {
   if (message->streamed)
     return fp8_fail(&batch->job.error, FP8D_UNSUPPORTED, "the local socket takes no chunks");
   FP8_TRY(server_batch_admit(batch, message));
-  if (batch->outputs.left <= LARGEST_INLINE_OUTPUT) return FP8D_OK;
+  if (batch->outputs.left <= LARGEST_INLINE_OUTPUT)
+    return message->order ? order(batch, message->order) : FP8D_OK;
   return fp8_fail(&batch->job.error, FP8D_LIMIT,
                   "past the local socket's limit of %d bytes of inline output: use a region",
                   LARGEST_INLINE_OUTPUT);
@@ -85,14 +111,36 @@ static uint32_t region_to_go(const Fp8d__V1__Request *request) {
   return request->body_case == FP8D__V1__REQUEST__BODY_ADD_REGION ? request->add_region->number : 0;
 }
 
+static fp8d_status open_queue(server_local_call *call, const Fp8d__V1__OpenQueue *request,
+                              fp8d_error *error) {
+  server_connection *connection = call->connection;
+  proto_mapping region;
+  FP8_TRY(server_regions_find(&connection->regions, request->region, &region, error));
+  uint8_t *event = fp8_arena_alloc(&call->batch->arena, 1, CUDA_HANDLE_BYTES);
+  if (!event) return fp8_fail_memory(error);
+  FP8_TRY(server_stream_open(&connection->stream, connection->session.service, request, region,
+                             event, error));
+  call->event = (ProtobufCBinaryData){CUDA_HANDLE_BYTES, event};
+  return FP8D_OK;
+}
+
 static void change_regions(server_work *work) {
   server_connection *connection = work->context;
   server_local_call *call = connection->busy_call;
   const Fp8d__V1__Request *request = connection->request;
   fp8d_error *error = &call->batch->job.error;
-  server_plans_drop_users_of(&connection->plans, region_to_go(request));
+  const uint32_t leaving = region_to_go(request);
+  if (leaving && leaving == connection->stream.region)
+    fp8_error_set(error, FP8D_INVALID, "region %u holds the counters of the link's queue", leaving);
+  else
+    server_plans_drop_users_of(&connection->plans, leaving);
+  if (request->body_case == FP8D__V1__REQUEST__BODY_OPEN_QUEUE) {
+    open_queue(call, request->open_queue, error);
+    return;
+  }
   if (request->body_case == FP8D__V1__REQUEST__BODY_RELEASE_REGION) {
-    server_regions_release(&connection->regions, request->release_region, error);
+    if (!error->status)
+      server_regions_release(&connection->regions, request->release_region, error);
     return;
   }
   if (request->body_case == FP8D__V1__REQUEST__BODY_ADD_DEVICE_REGION) {
@@ -114,12 +162,21 @@ static void after_region_change(server_work *work) {
   connection->on_progress(connection);
 }
 
+/* Kernels that outlast their batch use only device memory. */
+static bool is_device_region(const server_connection *connection, uint32_t number) {
+  proto_mapping region;
+  return server_regions_find(&connection->regions, number, &region, NULL) == FP8D_OK &&
+         region.place == FP8D_DEVICE;
+}
+
 void server_calls_change_regions(server_connection *connection) {
   if (!connection->waits_for_region) return;
+  const uint32_t leaving = region_to_go(connection->request);
   for (unsigned i = 0; i < connection->call_count; i++)
-    if (server_uses_region(call_at(connection, i)->batch->regions,
-                           region_to_go(connection->request)))
-      return;
+    if (server_uses_region(call_at(connection, i)->batch->regions, leaving)) return;
+  connection->waits_for_stream =
+      is_device_region(connection, leaving) && !server_stream_is_idle(&connection->stream);
+  if (connection->waits_for_stream) return;
   connection->waits_for_region = false;
   connection->work = (server_work){change_regions, after_region_change, connection};
   server_service_post(connection->session.service, &connection->work);
@@ -147,7 +204,7 @@ static void act_on_request(server_connection *connection) {
   server_local_call *call = connection->busy_call;
   connection->busy_call = NULL;
   if (!connection->request) {
-    if (!connection->still_runs) call->ended = true;
+    if (!connection->still_runs) end_call(call);
     return;
   }
   switch (connection->request->body_case) {
@@ -164,6 +221,7 @@ static void act_on_request(server_connection *connection) {
   case FP8D__V1__REQUEST__BODY_ADD_REGION:
   case FP8D__V1__REQUEST__BODY_ADD_DEVICE_REGION:
   case FP8D__V1__REQUEST__BODY_RELEASE_REGION:
+  case FP8D__V1__REQUEST__BODY_OPEN_QUEUE:
     connection->busy_call = call;
     connection->waits_for_region = true;
     break;
@@ -251,6 +309,8 @@ bool server_calls_answer(server_connection *connection) {
   proto_result result;
   server_batch_result(batch, &result);
   result.message.region = call->region;
+  result.message.event = call->event;
+  result.message.queued = call->is_queued;
   if (proto_take_inline(&batch->outputs, LARGEST_INLINE_OUTPUT, &batch->arena, &result.message.data,
                         NULL) != FP8D_OK)
     return false;

@@ -5,6 +5,7 @@
 #include "proto/frames.h"
 #include "server/batch.h"
 #include "server/regions.h"
+#include "server/stream.h"
 
 /* The unanswered requests after which a connection is not read. */
 #define SERVER_CALL_DEPTH 16
@@ -15,8 +16,11 @@ typedef struct server_connection server_connection;
 
 typedef struct server_local_call {
   server_connection *connection;
-  server_batch *batch; /* the arena and the result of any request */
-  uint32_t region;     /* that it added */
+  server_batch *batch;       /* the arena and the result of any request */
+  uint32_t region;           /* that it added */
+  ProtobufCBinaryData event; /* of the queue that it opened */
+  bool is_alone;             /* no other was unanswered when it came */
+  bool is_queued;            /* as in the result */
   bool ended;
   server_work on_end;
 } server_local_call;
@@ -24,6 +28,7 @@ typedef struct server_local_call {
 typedef struct server_connections {
   server_connection *first;
   bool draining;
+  uv_timer_t retry; /* for those that wait for their streams */
 } server_connections;
 
 struct server_connection {
@@ -32,10 +37,14 @@ struct server_connection {
   server_session session;
   server_regions regions;
   server_plans plans;
+  server_stream stream;
+  bool waits_for_stream; /* to be idle */
   int fd, watched;
   uv_poll_t poll;
   bool closing;
-  const char *fault; /* why the connection is to be dropped, or NULL */
+  uint64_t closing_since;   /* the loop's time */
+  bool has_stopped_waiting; /* for the client's stream */
+  const char *fault;        /* why the connection is to be dropped, or NULL */
   /* Called on the loop when a call has moved on by itself. */
   void (*on_progress)(server_connection *connection);
 
@@ -60,7 +69,8 @@ struct server_connection {
 
 /* Starts the next request. Returns false if none has arrived whole. It may set `fault`. */
 bool server_calls_take_next(server_connection *connection);
-/* Starts a change of regions, once no earlier batch uses the region that it releases. */
+/* Starts a change of regions, once no earlier batch or kernel uses the region that it releases. It
+ * may set `waits_for_stream`. */
 void server_calls_change_regions(server_connection *connection);
 void server_calls_cancel(server_connection *connection);
 

@@ -1,15 +1,19 @@
 #include "server/connection.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "server/log.h"
 
+enum { RETRY_MS = 1 };
+
 static void release_memory(server_work *work) {
   server_connection *connection = work->context;
   server_plans_clear(&connection->plans);
+  server_stream_close(&connection->stream, connection->list->draining);
   server_regions_clear(&connection->regions);
   proto_frames_clear(&connection->frames);
   server_session_give(&connection->session, SERVER_LIMIT_IN_FLIGHT, connection->frame_budget);
@@ -35,6 +39,7 @@ static void on_poll_closed(uv_handle_t *poll) {
 static void begin_closing(server_connection *connection) {
   if (connection->closing) return;
   connection->closing = true;
+  connection->closing_since = uv_now(connection->poll.loop);
   uv_poll_stop(&connection->poll);
   server_calls_cancel(connection);
 }
@@ -123,6 +128,47 @@ static void watch(server_connection *connection) {
   connection->watched = events;
 }
 
+/* A process of another PID namespace has the number 0 here, and counts as alive. */
+static bool has_peer_died(int fd) {
+  struct ucred peer = {0};
+  socklen_t size = sizeof peer;
+  getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer.pid > 0 && kill(peer.pid, 0) != 0 && errno == ESRCH;
+}
+
+/* Queued kernels cannot be taken back, and the link's memory must stay until they have run. If the
+ * client's stream will never come to them, they run without it. */
+static void stop_waiting_if_due(server_connection *connection) {
+  const server_options *options = server_service_options(connection->session.service);
+  const uint64_t waited_ms = uv_now(connection->poll.loop) - connection->closing_since;
+  if (waited_ms <= (uint64_t)options->limits[SERVER_LIMIT_STALL_MS] &&
+      !has_peer_died(connection->fd))
+    return;
+  if (!connection->has_stopped_waiting)
+    SERVER_LOG(WARNING, "stream_abandoned", "tenant", connection->session.tenant);
+  connection->has_stopped_waiting = true;
+  server_stream_stop_waiting(&connection->stream);
+}
+
+static void retry(uv_timer_t *timer) {
+  const server_connections *list = timer->data;
+  for (server_connection *each = list->first; each; each = each->next)
+    if (each->waits_for_stream) server_connection_advance(each);
+}
+
+static void poll_stream_later(server_connection *connection) {
+  uv_timer_t *timer = &connection->list->retry;
+  if (connection->closing) stop_waiting_if_due(connection);
+  timer->data = connection->list;
+  if (!uv_is_active((uv_handle_t *)timer)) uv_timer_start(timer, retry, RETRY_MS, 0);
+}
+
+static void close_once_idle(server_connection *connection) {
+  if (connection->call_count || uv_is_closing((uv_handle_t *)&connection->poll)) return;
+  connection->waits_for_stream = !server_stream_is_idle(&connection->stream);
+  if (!connection->waits_for_stream) uv_close((uv_handle_t *)&connection->poll, on_poll_closed);
+}
+
 void server_connection_advance(server_connection *connection) {
   for (bool has_read = true; has_read;) {
     while (server_calls_can_answer(connection) && (connection->closing || write_reply(connection)))
@@ -132,11 +178,9 @@ void server_connection_advance(server_connection *connection) {
     if (has_read && connection->fault) drop(connection, connection->fault);
   }
 
-  if (connection->closing) {
-    if (!connection->call_count && !uv_is_closing((uv_handle_t *)&connection->poll))
-      uv_close((uv_handle_t *)&connection->poll, on_poll_closed);
-    return;
-  }
+  if (connection->closing) close_once_idle(connection);
+  if (connection->waits_for_stream) poll_stream_later(connection);
+  if (connection->closing) return;
   /* What the client has sent by now is refused, and what it sends later fails at its own end: it
    * is never left in doubt whether a batch ran. */
   if (connection->list->draining && !connection->call_count) shutdown(connection->fd, SHUT_RD);
@@ -144,6 +188,8 @@ void server_connection_advance(server_connection *connection) {
 }
 
 void server_connection_check_stall(server_connection *connection) {
+  /* With no further request, only this would notice a fault in kernels that were answered. */
+  if (!connection->closing && !connection->call_count) server_stream_is_idle(&connection->stream);
   const server_options *options = server_service_options(connection->session.service);
   const uint64_t now = uv_now(connection->poll.loop);
   const uint64_t limit = (uint64_t)options->limits[SERVER_LIMIT_STALL_MS];

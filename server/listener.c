@@ -39,6 +39,7 @@ fp8d_status server_listener_start(server_listener *listener, server_service *ser
   const int failure = uv_poll_init(loop, &listener->poll, fd);
   if (failure) return fp8_fail(error, FP8D_IO, "cannot poll the socket: %s", uv_strerror(failure));
   uv_timer_init(loop, &listener->sweep);
+  uv_timer_init(loop, &listener->connections.retry);
   listener->poll.data = listener->sweep.data = listener;
   uv_poll_start(&listener->poll, UV_READABLE, accept_clients);
   const int64_t stall_ms = server_service_options(service)->limits[SERVER_LIMIT_STALL_MS];
@@ -58,5 +59,6 @@ void server_listener_finish(server_listener *listener) {
   uv_loop_t *loop = listener->sweep.loop;
   while (listener->connections.first) uv_run(loop, UV_RUN_ONCE);
   uv_close((uv_handle_t *)&listener->sweep, NULL);
+  uv_close((uv_handle_t *)&listener->connections.retry, NULL);
   uv_run(loop, UV_RUN_NOWAIT);
 }

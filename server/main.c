@@ -182,6 +182,8 @@ static fp8d_status run(daemon_state *state, fp8d_error *error) {
 static void prepare_process(const server_options *options) {
   signal(SIGPIPE, SIG_IGN);
   signal(SIGXFSZ, SIG_IGN);
+  /* Streams that share one of the GPU's queues also share a wait for a client. The default is 8. */
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   struct rlimit files;
   if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;

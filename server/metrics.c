@@ -46,6 +46,11 @@ static void write_service(server_service *service, FILE *to) {
               server_via_name(via), fp8d_status_name(status), counters.requests[via][status]);
   write_by_transport(to, "received_bytes_total", counters.received, "Tensor bytes in requests.");
   write_by_transport(to, "sent_bytes_total", counters.sent, "Tensor bytes in results.");
+  declare(to, "through_host_total", "counter",
+          "Calls that copied device tensors through the host.");
+  for (Fp8d__V1__Detour reason = 1; reason < PROTO_DETOUR_COUNT; reason++)
+    fprintf(to, "fp8d_through_host_total{reason=\"%s\"} %" PRIu64 "\n", server_detour_name(reason),
+            counters.detours[reason]);
   write_gauge(to, "tenants", counters.tenants, "Tenants that are connected.");
   write_gauge(to, "connections", counters.used[SERVER_LIMIT_CONNECTIONS], "Open links and calls.");
   write_gauge(to, "regions", counters.used[SERVER_LIMIT_REGIONS], "Regions that clients share.");
@@ -66,6 +71,7 @@ static void write_engine(engine_instance *engine, FILE *to) {
     if (fp8_op_info_of(kind))
       fprintf(to, "fp8d_operations_total{kind=\"%s\"} %" PRIu64 "\n", fp8_op_info_of(kind)->name,
               counters.operations[kind]);
+  write_counter(to, "ordered_total", counters.ordered, "Batches that were answered once queued.");
   write_counter(to, "kernel_bytes_total", counters.bytes, "Bytes read and written by kernels.");
   write_counter(to, "overflows_total", counters.overflows, "Batches that met Inf or NaN.");
   write_gauge(to, "waiting_batches", (int64_t)counters.waiting, "Batches queued or running.");

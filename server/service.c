@@ -10,13 +10,28 @@ enum { TIDY_MS = 1000 };
 
 static void tell_owner(server_work *work) { work->service->on_fault(work->service->context); }
 
-static void on_engine_fault(void *context, const fp8d_error *error) {
-  server_service *service = context;
+void server_service_lose_gpu(server_service *service, const fp8d_error *error) {
+  if (atomic_exchange(&service->is_losing_gpu, true)) return;
   SERVER_LOG(ERROR, "device_lost", "reason", error->message);
   service->fault = *error;
   service->faulted = true;
   service->fault_work = (server_work){.on_loop = tell_owner};
   server_service_post(service, &service->fault_work);
+}
+
+static void on_engine_fault(void *service, const fp8d_error *error) {
+  server_service_lose_gpu(service, error);
+}
+
+const char *server_detour_name(Fp8d__V1__Detour reason) {
+  static const char *const names[PROTO_DETOUR_COUNT] = {
+      [FP8D__V1__DETOUR__DETOUR_NOT_SHAREABLE] = "not_shareable",
+      [FP8D__V1__DETOUR__DETOUR_OTHER_GPU] = "other_gpu",
+      [FP8D__V1__DETOUR__DETOUR_NO_GPU] = "no_gpu",
+      [FP8D__V1__DETOUR__DETOUR_IPC_REFUSED] = "ipc_refused",
+      [FP8D__V1__DETOUR__DETOUR_LIMIT] = "limit",
+      [FP8D__V1__DETOUR__DETOUR_GRPC] = "grpc"};
+  return names[reason];
 }
 
 /* "max-in-flight" gives "in_flight". */
@@ -41,10 +56,14 @@ static void add_status(void *context, json_t *status) {
   for (server_limit budget = SERVER_LIMIT_CONNECTIONS; budget <= SERVER_LIMIT_IN_FLIGHT;
        budget += 2)
     set_by_limit(used, budget, counters.used[budget]);
+  json_t *detours = json_object();
+  for (Fp8d__V1__Detour reason = 1; reason < PROTO_DETOUR_COUNT; reason++)
+    json_object_set_new(detours, server_detour_name(reason),
+                        json_integer((json_int_t)counters.detours[reason]));
   json_object_set_new(status, "daemon",
-                      json_pack("{si so sI so so}", "pid", (int)getpid(), "addresses", addresses,
+                      json_pack("{si so sI so so so}", "pid", (int)getpid(), "addresses", addresses,
                                 "tenants", (json_int_t)counters.tenants, "used", used, "limits",
-                                limits));
+                                limits, "through_host", detours));
 }
 
 static void tidy(uv_timer_t *timer) {
@@ -151,6 +170,12 @@ void server_service_count(server_service *service, server_via via, fp8d_status s
   service->counters.requests[via][status < SERVER_STATUS_COUNT ? status : FP8D_INTERNAL]++;
   service->counters.received[via] += received;
   service->counters.sent[via] += sent;
+  pthread_mutex_unlock(&service->lock);
+}
+
+void server_service_count_detour(server_service *service, Fp8d__V1__Detour reason) {
+  pthread_mutex_lock(&service->lock);
+  service->counters.detours[reason]++;
   pthread_mutex_unlock(&service->lock);
 }
 

@@ -5,6 +5,7 @@
 #include <uv.h>
 
 #include "engine/engine.h"
+#include "proto/codec.h"
 #include "server/options.h"
 
 typedef struct server_service server_service;
@@ -23,6 +24,9 @@ engine_instance *server_service_engine(const server_service *service);
 void server_service_drain(server_service *service);
 /* FP8D_OK unless the service drains or has lost its GPU. */
 fp8d_status server_service_health(server_service *service, fp8d_error *error);
+
+/* For a fault that the engine has not met. Only the first counts. */
+void server_service_lose_gpu(server_service *service, const fp8d_error *error);
 
 /* Adds an address to those that a status report lists. */
 void server_service_add_address(server_service *service, const char *address);
@@ -78,13 +82,17 @@ void server_session_give(server_session *session, server_limit budget, uint64_t 
 typedef struct server_service_counters {
   uint64_t requests[SERVER_VIA_COUNT][SERVER_STATUS_COUNT];
   uint64_t received[SERVER_VIA_COUNT], sent[SERVER_VIA_COUNT]; /* tensor bytes in messages */
-  int64_t used[SERVER_LIMIT_COUNT];                            /* of the daemon-wide budgets */
-  int64_t tenants;                                             /* with a session */
+  uint64_t detours[PROTO_DETOUR_COUNT]; /* calls whose device tensors went through the host */
+  int64_t used[SERVER_LIMIT_COUNT];     /* of the daemon-wide budgets */
+  int64_t tenants;                      /* with a session */
 } server_service_counters;
 
 /* Counts a request that has ended. server_batch_free does it for batches. */
 void server_service_count(server_service *service, server_via via, fp8d_status status,
                           uint64_t received, uint64_t sent);
+void server_service_count_detour(server_service *service, Fp8d__V1__Detour reason);
+/* As "other_gpu". */
+const char *server_detour_name(Fp8d__V1__Detour reason);
 void server_service_read_counters(server_service *service, server_service_counters *counters);
 
 /* The service's caches, for server/batch.c. */

@@ -11,6 +11,7 @@ struct server_service {
   engine_instance *engine;
   struct server_pool *pool;
   atomic_bool draining, faulted;
+  atomic_bool is_losing_gpu; /* `fault` is being written, or has been */
   server_work fault_work;
   void (*on_fault)(void *context);
   void *context;

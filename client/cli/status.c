@@ -80,6 +80,18 @@ static void print_devices(const json_t *status) {
   print_counts("", route, true);
 }
 
+/* The calls whose device tensors were copied through the host, for the reasons that have any. */
+static void print_detours(json_t *by_reason) {
+  json_t *met = json_object();
+  const char *reason;
+  json_t *count;
+  json_object_foreach(by_reason, reason, count) {
+    if (json_integer_value(count)) json_object_set(met, reason, count);
+  }
+  print_counts("Via host", met, false);
+  json_decref(met);
+}
+
 /* `before` is the report of the last round of --watch, or NULL. */
 static void print_work(const json_t *status, const json_t *before) {
   label("Batches");
@@ -87,6 +99,12 @@ static void print_work(const json_t *status, const json_t *before) {
          " with overflow; %s moved\n",
          integer_at(status, "batches"), integer_at(status, "failed"), integer_at(status, "waiting"),
          integer_at(status, "overflows"), size_at(status, "bytes").text);
+  if (integer_at(status, "ordered")) {
+    label("Ordered");
+    printf("%" PRId64 " of them were queued in their caller's stream order\n",
+           integer_at(status, "ordered"));
+  }
+  print_detours(json_object_get(json_object_get(status, "daemon"), "through_host"));
   const double seconds = number_at(status, "uptime_seconds") - number_at(before, "uptime_seconds");
   const int64_t bytes = integer_at(status, "bytes") - integer_at(before, "bytes");
   const int64_t batches = integer_at(status, "batches") - integer_at(before, "batches");
@@ -173,12 +191,23 @@ static fp8d_status show(cli *c, int64_t round, json_t **last) {
   return result;
 }
 
+/* An embedded engine opens a GPU only on need. If it cannot, its report says why. */
+static fp8d_status open_embedded_gpu(cli *c) {
+  if (strcmp(cli_address(c), "embedded") != 0 || strcmp(cli_text(c, "device", "auto"), "auto") != 0)
+    return FP8D_OK;
+  FP8_TRY(cli_connect(c));
+  void *data = NULL;
+  if (fp8d_alloc(c->client, FP8D_DEVICE, 1, &data, NULL) == FP8D_OK) fp8d_free(c->client, data);
+  return FP8D_OK;
+}
+
 static fp8d_status run(cli *c) {
   const double interval = cli_number(c, "interval", 1);
   if (!cli_has(c, "watch") && (cli_has(c, "interval") || cli_has(c, "count")))
     return cli_usage(c, "--interval and --count are for --watch");
   if (interval < 0.01 || interval > 86400) return cli_usage(c, "--interval takes 0.01 to 86400");
   const int64_t rounds = cli_has(c, "watch") ? cli_integer(c, "count", INT64_MAX) : 1;
+  FP8_TRY(open_embedded_gpu(c));
   json_t *last = NULL;
   fp8d_status status = FP8D_OK;
   for (int64_t round = 0; round < rounds; round++) {

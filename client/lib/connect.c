@@ -40,7 +40,7 @@ static fp8d_status open_transport(const char *address, const fp8d_connect_option
                                   client_transport **transport, fp8d_error *error) {
   if (!address || strcmp(address, "embedded") == 0)
     return client_embedded_open(options, transport, error);
-  if (strcmp(address, "local") == 0) return client_local_open(NULL, options, transport, error);
+  if (strcmp(address, "local") == 0) return client_node_open(options, transport, error);
   if (strncmp(address, "unix:", 5) == 0 && address[5])
     return client_local_open(address + 5, options, transport, error);
   const char *port = strrchr(address, ':');

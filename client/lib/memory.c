@@ -103,6 +103,7 @@ void fp8d_free(fp8d_client *client, void *data) {
   allocation **found = tfind(&key, &client->allocations, compare_addresses);
   if (found) {
     allocation *made = *found;
+    if (made->place == FP8D_DEVICE) client_queue_tidy_later(&client->queue);
     tdelete(&key, &client->allocations, compare_addresses);
     release(made);
   }

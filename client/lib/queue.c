@@ -76,11 +76,12 @@ static bool start_call(client_queue *queue, client_call *call, bool may_wait) {
   if (!may_wait && call->interrupted) return false;
   call->is_done = client_call_check(call, &call->error) != FP8D_OK;
   if (call->is_done) return true;
-  if (!call->summary.has[FP8D_DEVICE] || transport->methods->alloc_device)
+  if (transport->methods->alloc_device || !client_is_device_call(call))
     return transport->methods->start(transport, call, may_wait);
   if (!may_wait || !TAILQ_EMPTY(&queue->in_flight)) return false;
   fp8d_error error;
   if (client_device_run(transport, &queue->staging, call, &error) != FP8D_OK) call->error = error;
+  if (call->is_ordered && call->summary.has[FP8D_DEVICE]) client_queue_tidy_later(queue);
   return call->is_done = true;
 }
 
@@ -145,17 +146,48 @@ static void drive_for_submitters(client_queue *queue) {
   stop_driving(queue);
 }
 
+/* A call that comes meanwhile waits for it. */
+static void tidy(client_queue *queue) {
+  client_transport *transport = queue->transport;
+  queue->tidy_ns = fp8_now_ns() + CLIENT_TIDY_NS;
+  if (queue->is_driven || !TAILQ_EMPTY(&queue->waiting) || !TAILQ_EMPTY(&queue->in_flight)) return;
+  queue->is_driven = true;
+  pthread_mutex_unlock(&queue->lock);
+  const bool keeps_more = transport->methods->tidy(transport, fp8_now_ns());
+  pthread_mutex_lock(&queue->lock);
+  if (!keeps_more) queue->tidy_ns = 0;
+  stop_driving(queue);
+}
+
 static void *help(void *argument) {
   client_queue *queue = argument;
   pthread_mutex_lock(&queue->lock);
   while (!queue->is_closing) {
+    const struct timespec until = fp8_timespec(queue->tidy_ns);
     if (!queue->is_driven && needs_helper(queue))
       drive_for_submitters(queue);
-    else
+    else if (!queue->tidy_ns)
       pthread_cond_wait(&queue->helper_called, &queue->lock);
+    else if (fp8_now_ns() < queue->tidy_ns)
+      pthread_cond_timedwait(&queue->helper_called, &queue->lock, &until);
+    else
+      tidy(queue);
   }
   pthread_mutex_unlock(&queue->lock);
   return NULL;
+}
+
+/* Without a helper, the memory stays until a later call, or until the client is closed. */
+void client_queue_tidy_later(client_queue *queue) {
+  if (!queue->transport->methods->tidy) return;
+  pthread_mutex_lock(&queue->lock);
+  if (!queue->has_helper)
+    queue->has_helper = engine_thread_start(&queue->helper, help, queue, NULL) == FP8D_OK;
+  if (!queue->tidy_ns) {
+    queue->tidy_ns = fp8_now_ns() + CLIENT_TIDY_NS;
+    pthread_cond_signal(&queue->helper_called);
+  }
+  pthread_mutex_unlock(&queue->lock);
 }
 
 fp8d_status client_queue_enter(client_queue *queue, client_entry *entry) {

@@ -4,7 +4,8 @@
  * cancellations, and completes them. Mostly that is the caller's own thread, inside fp8d_run,
  * fp8d_submit, fp8d_poll or fp8d_wait. But a submitted call must get on while its caller does other
  * things. One that cannot be handed to the engine whole, at once, is therefore driven by a helper
- * thread, which starts with the first such call. */
+ * thread, which starts with the first such call. Between calls, that thread also has the transport
+ * give up device memory that it has kept in vain. */
 #pragma once
 
 #include <sys/queue.h>
@@ -32,7 +33,8 @@ typedef struct client_queue {
   pthread_cond_t moved, helper_called;
   client_entries waiting, in_flight;
   uint64_t last_id;
-  int sleepers; /* on `moved` */
+  int64_t tidy_ns; /* when the transport is to tidy next, or 0 */
+  int sleepers;    /* on `moved` */
   bool is_driven, has_helper, is_closing;
   pthread_t helper;
 } client_queue;
@@ -50,6 +52,9 @@ void client_queue_leave(client_queue *queue);
 
 /* Waits for all earlier calls, and lends this thread the transport until client_queue_leave. */
 void client_queue_hold(client_queue *queue);
+
+/* For the thread that drives: the transport may now keep device memory that it is to tidy. */
+void client_queue_tidy_later(client_queue *queue);
 
 /* After a failure, the entry is not in the queue. */
 fp8d_status client_queue_submit(client_queue *queue, client_entry *entry, fp8d_error *error);

@@ -26,6 +26,10 @@ typedef struct client_call {
   void *context;
   bool is_blocking; /* its thread keeps the transport until it is done */
 
+  /* For a daemon, remote/device_calls.h sets these two. */
+  bool is_queued; /* it is to be an ordered batch */
+  int detour;     /* an Fp8d__V1__Detour */
+
   /* The transport sets the rest. */
   void *state;
   bool needs_attention; /* it would stall if nobody called `advance` */
@@ -37,6 +41,8 @@ typedef struct client_call {
 
 /* Whoever waits asks client_call_check at least this often. */
 #define CLIENT_CHECK_INTERVAL_MS 10
+
+#define CLIENT_TIDY_NS 100000000
 
 /* FP8D_DEADLINE or FP8D_CANCELLED, if the call should stop. This form leaves out `interrupted`. */
 static inline fp8d_status client_call_check_quickly(const client_call *call, fp8d_error *error) {
@@ -81,13 +87,27 @@ typedef struct client_transport_methods {
   fp8d_status (*alloc_device)(client_transport *transport, size_t bytes, void **data,
                               fp8d_error *error);
   void (*free_device)(client_transport *transport, void *data, size_t bytes);
+  /* Of several daemons, the transport to the one that takes a call whose device tensors are on that
+   * GPU, or that has none with -1. NULL if there is only one. */
+  fp8d_status (*choose)(client_transport *transport, const client_call *call, int ordinal,
+                        client_transport **chosen, fp8d_error *error);
+  /* Zeroed device memory that the other side has open. NULL, like all that follow but `close`, if
+   * no device memory can be shared. */
+  fp8d_status (*alloc_shared)(client_transport *transport, size_t bytes, void **data,
+                              fp8d_error *error);
+  void (*free_shared)(client_transport *transport, void *data, size_t bytes);
   /* Keeps an allocation open on the other side, if it can be, until it is released as often, by any
-   * address in it. NULL, like the next two, if no device memory can be shared. */
+   * address in it. */
   fp8d_status (*hold_device)(client_transport *transport, struct client_device_hold *hold,
                              client_call *call, fp8d_error *error);
   void (*release_device)(client_transport *transport, const void *data);
-  /* This process's number for the other side's GPU, or -1. */
-  int (*device_ordinal)(client_transport *transport);
+  /* Sets `is_queued` if the other side can queue the call in its stream's order. `ordinal` is as
+   * for `choose`, and this is asked of the transport that was chosen. */
+  fp8d_status (*offer_to_queue)(client_transport *transport, client_call *call, int ordinal,
+                                fp8d_error *error);
+  /* Gives up device memory that it has kept for later calls in vain. Returns whether it keeps more,
+   * and so is to be called again after CLIENT_TIDY_NS. */
+  bool (*tidy)(client_transport *transport, int64_t now_ns);
   void (*close)(client_transport *transport);
 } client_transport_methods;
 
@@ -101,5 +121,8 @@ fp8d_status client_embedded_open(const fp8d_connect_options *options, client_tra
 /* `path` is NULL for the default socket. */
 fp8d_status client_local_open(const char *path, const fp8d_connect_options *options,
                               client_transport **transport, fp8d_error *error);
+/* The address "local". */
+fp8d_status client_node_open(const fp8d_connect_options *options, client_transport **transport,
+                             fp8d_error *error);
 fp8d_status client_grpc_open(const char *target, const fp8d_connect_options *options,
                              client_transport **transport, fp8d_error *error);

@@ -19,7 +19,7 @@ fail() {
 
 for page in "${@:2}"; do
   cd "$(mktemp -d "$work/XXXXXX")"
-  export XDG_RUNTIME_DIR=$PWD
+  export XDG_RUNTIME_DIR=$PWD FP8D_SOCKET_DIR=$PWD
   awk '/^```/ { file = $0 == "```sh test" ? "page.sh" : $0 == "```c test" ? "block" NR ".c" : ""; next }
        file { print > file }' "$page"
   blocks=$((blocks + $(grep -cE '^```(sh|c) test$' "$page" || true)))

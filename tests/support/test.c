@@ -69,6 +69,7 @@ static void enter_empty_directory(void) {
   ck_assert_ptr_nonnull(mkdtemp(path));
   ck_assert_int_eq(chdir(path), 0);
   setenv("XDG_RUNTIME_DIR", path, 1);
+  setenv("FP8D_SOCKET_DIR", path, 1);
 }
 
 /* Whatever started the tests must not change what they and their programs do. */

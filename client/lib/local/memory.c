@@ -30,6 +30,12 @@ static size_t index_at(const client_local_memory *memory, const char *data) {
   return low;
 }
 
+bool client_local_memory_has(const client_local_memory *memory, const void *data) {
+  const size_t index = index_at(memory, data);
+  return index < memory->count &&
+         (uintptr_t)data - (uintptr_t)memory->regions[index]->data < memory->regions[index]->size;
+}
+
 uint32_t client_local_memory_find(void *memory, const fp8d_tensor *tensor, uint64_t *offset) {
   const client_local_memory *own = memory;
   const size_t index = index_at(own, tensor->data);
@@ -173,16 +179,28 @@ static fp8d_status add_region(client_local_memory *memory, size_t size, const cl
   return status;
 }
 
-fp8d_status client_local_memory_alloc(client_local_memory *memory, size_t bytes,
-                                      const client_call *call, void **data, fp8d_error *error) {
-  const bool small = bytes <= SMALL_ALLOCATION;
-  client_local_region *region = memory->filling;
-  if (!small || !region || bytes > region->size - region->used)
-    FP8_TRY(add_region(memory, small ? PROTO_HUGE_PAGE : bytes, call, &region, error));
-  if (small) memory->filling = region;
-  *data = region->data + region->used;
+static void *carve(client_local_region *region, size_t bytes) {
   region->used += bytes;
   region->live++;
+  return region->data + region->used - bytes;
+}
+
+fp8d_status client_local_memory_alloc_apart(client_local_memory *memory, size_t bytes,
+                                            const client_call *call, void **data,
+                                            fp8d_error *error) {
+  client_local_region *region;
+  FP8_TRY(add_region(memory, bytes, call, &region, error));
+  *data = carve(region, bytes);
+  return FP8D_OK;
+}
+
+fp8d_status client_local_memory_alloc(client_local_memory *memory, size_t bytes,
+                                      const client_call *call, void **data, fp8d_error *error) {
+  if (bytes > SMALL_ALLOCATION)
+    return client_local_memory_alloc_apart(memory, bytes, call, data, error);
+  if (!memory->filling || bytes > memory->filling->size - memory->filling->used)
+    FP8_TRY(add_region(memory, PROTO_HUGE_PAGE, call, &memory->filling, error));
+  *data = carve(memory->filling, bytes);
   return FP8D_OK;
 }
 

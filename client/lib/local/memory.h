@@ -33,6 +33,10 @@ void client_local_region_unmap(const client_local_memory *memory,
 /* These need a link with no unanswered batch. */
 fp8d_status client_local_memory_alloc(client_local_memory *memory, size_t bytes,
                                       const client_call *call, void **data, fp8d_error *error);
+/* In a region of its own, so that it shares no page. */
+fp8d_status client_local_memory_alloc_apart(client_local_memory *memory, size_t bytes,
+                                            const client_call *call, void **data,
+                                            fp8d_error *error);
 void client_local_memory_free(client_local_memory *memory, void *data);
 
 /* Gives every region to a new connection. One that the daemon refuses is staged from then on. */
@@ -44,6 +48,8 @@ void client_local_unshare(client_local_link *link, uint32_t number);
 
 /* The link must be closed. */
 void client_local_memory_close(client_local_memory *memory);
+
+bool client_local_memory_has(const client_local_memory *memory, const void *data);
 
 /* The `find` of an proto_locator. */
 uint32_t client_local_memory_find(void *memory, const fp8d_tensor *tensor, uint64_t *offset);

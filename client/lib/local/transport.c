@@ -1,7 +1,9 @@
 /* The transport to a daemon on this machine: its socket, and the memory that both can reach. */
+#include "client/lib/local/transport.h"
+
 #include <stdlib.h>
 
-#include "client/lib/local/device_regions.h"
+#include "client/lib/local/device_pool.h"
 #include "client/lib/local/wire.h"
 #include "client/lib/remote/remote.h"
 
@@ -17,6 +19,9 @@ typedef struct local {
   client_local_wire wire;
   client_local_memory memory;
   client_device_regions devices;
+  client_device_pool pool;
+  client_ordering ordering;
+  int64_t checked_ns; /* when a call last looked for lingering memory that was freed */
   proto_locator locator;
   client_local_link link;
 } local;
@@ -35,11 +40,15 @@ static bool is_connected(client_remote *remote) {
 
 static fp8d_status reconnect(client_remote *remote, const client_call *call, fp8d_error *error) {
   local *self = (local *)remote;
+  FP8_TRY(client_ordering_settle(&self->ordering, call, error));
+  client_ordering_disconnect(&self->ordering);
   client_local_link_close(&self->link);
   client_local_wire_reset(&self->wire);
   FP8_TRY(client_local_link_connect(&self->link, call, error));
-  FP8_TRY(client_device_regions_reshare(&self->devices, error));
-  return client_local_memory_reshare(&self->memory, call, error);
+  FP8_TRY(client_device_regions_reshare(&self->devices, call, error));
+  FP8_TRY(client_local_memory_reshare(&self->memory, call, error));
+  const int ordinal = call->is_queued ? client_device_regions_ordinal(&self->devices) : -1;
+  return ordinal < 0 ? FP8D_OK : client_ordering_open(&self->ordering, ordinal, call, error);
 }
 
 static bool has_room(client_remote *remote, const client_batch *batch) {
@@ -83,7 +92,8 @@ static fp8d_status on_live_link(local *self, client_call *call,
                                 void *argument, fp8d_error *error) {
   if (is_connected(&self->remote)) {
     const fp8d_status status = attempt(self, call, argument, error);
-    if (status != FP8D_UNAVAILABLE || self->link.fd >= 0) return status;
+    if (status != FP8D_UNAVAILABLE || self->link.fd >= 0 || error->outcome != FP8D_NOT_RUN)
+      return status;
   }
   FP8_TRY(client_remote_connect(&self->remote, call, error));
   return attempt(self, call, argument, error);
@@ -107,14 +117,30 @@ static fp8d_status alloc(client_transport *transport, size_t bytes, void **data,
   return on_live_link(settled(transport), &call, attempt_alloc, &wanted, error);
 }
 
-static void free_shared(client_transport *transport, void *data, size_t bytes) {
+static void free_host(client_transport *transport, void *data, size_t bytes) {
   (void)bytes;
   client_local_memory_free(&settled(transport)->memory, data);
 }
 
 static fp8d_status attempt_hold(local *self, client_call *call, void *hold, fp8d_error *error) {
+  return client_device_regions_hold(&self->devices, hold, call, error);
+}
+
+static fp8d_status attempt_alloc_shared(local *self, client_call *call, void *argument,
+                                        fp8d_error *error) {
   (void)call;
-  return client_device_regions_hold(&self->devices, hold, error);
+  const allocation *wanted = argument;
+  return client_device_pool_alloc(&self->pool, wanted->bytes, wanted->data, error);
+}
+
+static fp8d_status alloc_shared(client_transport *transport, size_t bytes, void **data,
+                                fp8d_error *error) {
+  allocation wanted = {bytes, data};
+  return on_live_link(settled(transport), &(client_call){0}, attempt_alloc_shared, &wanted, error);
+}
+
+static void free_shared(client_transport *transport, void *data, size_t bytes) {
+  client_device_pool_free(&settled(transport)->pool, data, bytes);
 }
 
 static fp8d_status hold_device(client_transport *transport, client_device_hold *hold,
@@ -126,13 +152,60 @@ static void release_device(client_transport *transport, const void *data) {
   client_device_regions_release(&settled(transport)->devices, data);
 }
 
-static int device_ordinal(client_transport *transport) {
+/* A call with no device tensor must not start CUDA, and its stream may be another GPU's. */
+static fp8d_status attempt_to_queue(local *self, client_call *call, void *argument,
+                                    fp8d_error *error) {
+  const int ordinal = *(int *)argument;
+  client_ordering *ordering = &self->ordering;
+  /* `tidy` gets no turn while calls follow each other closely. */
+  if (fp8_now_ns() - self->checked_ns > CLIENT_TIDY_NS) {
+    FP8_TRY(client_device_regions_drop_freed(&self->devices, call, error));
+    self->checked_ns = fp8_now_ns();
+  }
+  if (ordinal >= 0) FP8_TRY(client_ordering_open(ordering, ordinal, call, error));
+  if (!ordering->progress) return FP8D_OK;
+  const fp8d_status status = cuda_sender_check(ordering->sender, call->stream, error);
+  call->is_queued = status == FP8D_OK;
+  return status == FP8D_INVALID && ordinal < 0 ? FP8D_OK : status;
+}
+
+static fp8d_status offer_to_queue(client_transport *transport, client_call *call, int ordinal,
+                                  fp8d_error *error) {
+  return on_live_link(settled(transport), call, attempt_to_queue, &ordinal, error);
+}
+
+/* It never waits for the GPU, since the caller's next call would wait with it. */
+static bool tidy(client_transport *transport, int64_t now_ns) {
+  local *self = (local *)transport;
+  if (!client_remote_is_idle(&self->remote) ||
+      !client_ordering_has_finished(&self->ordering, self->ordering.queued))
+    return true;
+  const bool any_linger = client_device_regions_trim(&self->devices, now_ns - CLIENT_LINGER_NS);
+  return client_device_pool_trim(&self->pool, now_ns - CLIENT_LINGER_NS) || any_linger;
+}
+
+bool client_local_has_memory(client_transport *transport, const void *data, fp8d_place place) {
+  const local *self = (local *)transport;
+  return place == FP8D_DEVICE ? client_device_regions_is_held(&self->devices, data)
+                              : client_local_memory_has(&self->memory, data);
+}
+
+int client_local_ordinal(client_transport *transport) {
   return client_device_regions_ordinal(&((local *)transport)->devices);
+}
+
+const char *client_local_path(const client_transport *transport) {
+  return ((const local *)transport)->link.address.sun_path;
 }
 
 static void close_local(client_transport *transport) {
   local *self = settled(transport);
+  fp8d_error ignored;
+  client_ordering_settle(&self->ordering, &(client_call){0}, &ignored);
+  client_device_pool_trim(&self->pool, INT64_MAX);
   client_device_regions_close(&self->devices);
+  client_ordering_disconnect(&self->ordering);
+  client_ordering_close(&self->ordering);
   client_local_link_close(&self->link);
   client_local_wire_reset(&self->wire);
   client_local_memory_close(&self->memory);
@@ -143,10 +216,13 @@ static void close_local(client_transport *transport) {
 
 static const client_transport_methods methods = {CLIENT_REMOTE_METHODS,
                                                  .alloc = alloc,
-                                                 .free = free_shared,
+                                                 .free = free_host,
+                                                 .alloc_shared = alloc_shared,
+                                                 .free_shared = free_shared,
                                                  .hold_device = hold_device,
                                                  .release_device = release_device,
-                                                 .device_ordinal = device_ordinal,
+                                                 .offer_to_queue = offer_to_queue,
+                                                 .tidy = tidy,
                                                  .close = close_local};
 
 fp8d_status client_local_open(const char *path, const fp8d_connect_options *options,
@@ -156,10 +232,13 @@ fp8d_status client_local_open(const char *path, const fp8d_connect_options *opti
   self->remote.transport.methods = &methods;
   self->remote.wire = &wire;
   self->remote.locator = &self->locator;
-  self->wire = (client_local_wire){&self->link, &self->memory, &self->remote.window};
+  self->wire =
+      (client_local_wire){&self->link, &self->memory, &self->remote.window, &self->ordering};
   self->memory = (client_local_memory){.link = &self->link, .fd = -1};
   self->locator = (proto_locator){find_region, self};
-  self->devices.link = &self->link;
+  self->ordering.memory = &self->memory;
+  self->devices = (client_device_regions){&self->link, &self->ordering, &self->remote.plans};
+  self->pool.regions = &self->devices;
   self->link.fd = -1;
   self->link.is_default = !path;
   self->link.connect_ms = options->timeout_ms;

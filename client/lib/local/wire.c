@@ -21,6 +21,8 @@ static int idle_staging_index(const client_local_wire *wire) {
  */
 static bool travels_inline(const client_local_wire *wire, const client_batch *batch) {
   if (batch->message.plan || batch->message.keep_plan) return true;
+  /* The daemon may have to pin a new staging region, which can wait for the GPU. */
+  if (batch->message.order) return true;
   return batch->layout.size <= INLINE_BYTES && wire->stagings[0].is_busy;
 }
 
@@ -87,6 +89,9 @@ fp8d_status client_local_wire_prepare(client_local_wire *wire, client_batch *bat
   flight *own = batch->state = fp8_arena_alloc(&batch->arena, 1, sizeof *own);
   if (!own) return fp8_fail_memory(error);
   *own = (flight){0};
+  if (batch->call->is_queued)
+    FP8_TRY(
+        client_ordering_signal(wire->ordering, batch->call->stream, &batch->message.order, error));
   Fp8d__V1__AddRegion addition = FP8D__V1__ADD_REGION__INIT;
   batch->streams_outputs = !batch->layout.size || travels_inline(wire, batch);
   if (batch->streams_outputs) {
@@ -123,7 +128,8 @@ static void give_up_if_due(client_local_wire *wire) {
     const client_batch *batch = client_batch_at(window, number);
     if (batch->is_withdrawn) continue;
     if (!batch->stop || fp8_now_ns() < batch->stopped_ns + CLIENT_GRACE_NS) return;
-    if (batch->layout.writes_shared || batch->call->summary.uses_state) return;
+    if (batch->layout.writes_shared || batch->message.order || batch->call->summary.uses_state)
+      return;
     if (!why) why = batch->stop;
   }
   if (!why) return;
@@ -219,6 +225,8 @@ static bool take_response(client_local_wire *wire, const Fp8d__V1__Response *res
   }
   if (!result->error && !take_outputs(batch, result)) return false;
   client_batch_take_result(batch, result);
+  if (batch->message.order && result->queued)
+    client_ordering_follow(wire->ordering, batch->call->stream, &batch->error);
   window->answered++;
   if (own->staging) release_staging(wire, batch);
   return true;

@@ -2,7 +2,7 @@
  * region, or in the messages if they are few bytes and no region is at hand. */
 #pragma once
 
-#include "client/lib/local/memory.h"
+#include "client/lib/local/ordering.h"
 #include "client/lib/remote/window.h"
 
 #define CLIENT_LOCAL_STAGINGS 8
@@ -13,11 +13,12 @@ typedef struct client_local_staging {
   bool is_busy;
 } client_local_staging;
 
-/* Set the first three fields, and zero the rest. */
+/* Set the first four fields, and zero the rest. */
 typedef struct client_local_wire {
   client_local_link *link;
   client_local_memory *memory;
   client_window *window;
+  client_ordering *ordering;
 
   client_local_staging stagings[CLIENT_LOCAL_STAGINGS];
   enum { CLIENT_WRITES_NOTHING, CLIENT_WRITES_BATCH, CLIENT_WRITES_CANCEL } writes;

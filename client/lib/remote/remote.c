@@ -10,6 +10,10 @@ static size_t batches_in_flight(const client_remote *remote) {
   return remote->window.queued - remote->window.retired;
 }
 
+bool client_remote_is_idle(const client_remote *remote) {
+  return !remote->pieces.call && !batches_in_flight(remote);
+}
+
 fp8d_status client_remote_connect(client_remote *remote, const client_call *call,
                                   fp8d_error *error) {
   client_kept_lose_all(&remote->plans);
@@ -53,6 +57,8 @@ static bool can_follow(client_remote *remote, const client_batch *batch) {
 /* Queues a batch that is laid out and encoded. */
 static fp8d_status send_batch(client_remote *remote, client_batch *batch, fp8d_error *error) {
   batch->message.id = batch->call->id;
+  batch->message.detour = (Fp8d__V1__Detour)batch->call->detour;
+  if (batch->is_piece) batch->call->detour = 0; /* a call counts once */
   batch->message.release_plans = remote->plans.releases;
   batch->message.n_release_plans = remote->plans.release_count;
   FP8_TRY(remote->wire->prepare(remote, batch, error));
@@ -174,7 +180,7 @@ static fp8d_status lay_out(client_remote *remote, client_call *call, client_batc
   *batch = client_batch_at(&remote->window, remote->window.queued);
   if (remote->laid_out == call->id) return FP8D_OK;
   *batch = begin_batch(remote, call);
-  const proto_layout *kept = call->kept ? client_kept_layout(*call->kept) : NULL;
+  const proto_layout *kept = call->kept ? client_kept_layout(&remote->plans, *call->kept) : NULL;
   if (kept)
     (*batch)->layout = *kept;
   else
@@ -186,13 +192,13 @@ static fp8d_status lay_out(client_remote *remote, client_call *call, client_batc
 
 static fp8d_status encode(client_remote *remote, client_batch *batch, fp8d_error *error) {
   const client_call *call = batch->call;
-  if (call->kept && client_kept_layout(*call->kept))
+  if (call->kept && client_kept_layout(&remote->plans, *call->kept))
     return client_kept_encode_run(*call->kept, call, &batch->arena, &batch->message, error);
   FP8_TRY(proto_encode_batch(call->ops, call->count, remote->locator, &batch->layout,
                              call->deadline_ns, &batch->arena, &batch->message, error));
   /* With none in flight, no run still uses what is kept of the plan. */
   if (call->kept && !batches_in_flight(remote))
-    client_kept_offer(&remote->plans, call->kept, &batch->layout, &batch->message);
+    client_kept_offer(&remote->plans, call, &batch->layout, &batch->message);
   return FP8D_OK;
 }
 
@@ -279,7 +285,8 @@ void client_remote_stop(client_transport *transport, client_call *call, fp8d_sta
 }
 
 void client_remote_forget(client_transport *transport, void *kept) {
-  client_kept_free(&((client_remote *)transport)->plans, kept);
+  (void)transport;
+  client_kept_free(kept);
 }
 
 void client_remote_destroy(client_remote *remote) {

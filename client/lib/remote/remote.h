@@ -50,6 +50,8 @@ void client_remote_forget(client_transport *transport, void *kept);
   .start = client_remote_start, .advance = client_remote_advance, .stop = client_remote_stop,      \
   .forget = client_remote_forget
 
+bool client_remote_is_idle(const client_remote *remote);
+
 /* Replaces the link by a new one. */
 fp8d_status client_remote_connect(client_remote *remote, const client_call *call,
                                   fp8d_error *error);

@@ -103,6 +103,7 @@ int sim_current_device(void) {
 
 void sim_seed(uint64_t seed) { LOCKED(sim.seed = seed); }
 void sim_forbid_host_waits(bool forbidden) { LOCKED(sim.forbids_host_waits = forbidden); }
+void sim_allow_freeing_open_memory(void) { LOCKED(sim.allows_freeing_open = true); }
 void sim_poison(void) { LOCKED(sim.poison_next = true); }
 void sim_corrupt_download(int64_t nth) { LOCKED(sim.corrupt_in = nth); }
 void sim_limit_free_memory(int64_t bytes) {
@@ -239,7 +240,7 @@ static void give_attribute(const sim_memory *memory, CUdeviceptr address, CUpoin
     *(bool *)value = address - (uintptr_t)memory->base < memory->bytes - memory->unmapped;
     break;
   case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-    if (memory->kind == SIM_REGISTERED && getenv("FP8D_SIM_ALIASES")) address ^= 1ULL << 46;
+    if (memory->kind == SIM_REGISTERED && getenv("FP8D_SIM_ALIASES")) address ^= SIM_ALIAS_BIT;
     *(CUdeviceptr *)value = context ? address : 0;
     break;
   case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
@@ -252,6 +253,7 @@ static void give_attribute(const sim_memory *memory, CUdeviceptr address, CUpoin
     break;
   case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: *(char **)value = memory->base; break;
   case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *(size_t *)value = memory->bytes; break;
+  case CU_POINTER_ATTRIBUTE_BUFFER_ID: *(uint64_t *)value = memory->id; break;
   default: sim_abort("this pointer attribute is not simulated");
   }
 }
@@ -290,6 +292,8 @@ static cudaError_t find_entry(const char *name, void **function,
   if (strcmp(name, "cuThreadExchangeStreamCaptureMode") == 0) *function = (void *)swap_capture_mode;
   if (strcmp(name, "cuPointerGetAttributes") == 0) *function = (void *)get_attributes;
   if (strcmp(name, "cuMemGetAddressRange") == 0) *function = (void *)get_range;
+  if (strcmp(name, "cuStreamWriteValue32") == 0) *function = (void *)sim_stream_write_value;
+  if (strcmp(name, "cuStreamWaitValue32") == 0) *function = (void *)sim_stream_wait_value;
   *found = *function ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
   return cudaSuccess;
 }

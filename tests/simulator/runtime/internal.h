@@ -6,6 +6,8 @@
 #include "tests/simulator/runtime/runtime.h"
 
 #define SIM_MAX_DEVICES 4
+/* With FP8D_SIM_ALIASES, the bit in which the two addresses of registered memory differ. */
+#define SIM_ALIAS_BIT (1ULL << 46)
 #define SIM_DEVICE_BYTES ((int64_t)16 << 30)
 
 typedef struct sim_state {
@@ -18,7 +20,7 @@ typedef struct sim_state {
   cudaError_t fault;                    /* sticky */
   bool poison_next;
   cudaStream_t captured; /* as its caller named it */
-  bool capture_is_strict, forbids_host_waits;
+  bool capture_is_strict, forbids_host_waits, allows_freeing_open;
   int64_t corrupt_in, first_dropped_wait, dropped_wait_period;
   int64_t memory_limit;
 } sim_state;
@@ -63,7 +65,7 @@ typedef struct sim_memory {
   size_t unmapped; /* the bytes at its end that are only reserved */
   int ordinal;
   int fd; /* of a shared allocation, else -1 */
-  uint64_t inode;
+  uint64_t inode, id;
   int opened; /* times, of an import */
 } sim_memory;
 
@@ -84,5 +86,11 @@ void sim_note_host_wait(void);
 /* The GPU that a stream belongs to. */
 int sim_device_of(cudaStream_t stream);
 
-/* Aborts if a copy that is still queued uses this memory. */
+/* cuStreamWriteValue32 and cuStreamWaitValue32. */
+cudaError_t sim_stream_write_value(cudaStream_t stream, uintptr_t address, uint32_t value,
+                                   unsigned flags);
+cudaError_t sim_stream_wait_value(cudaStream_t stream, uintptr_t address, uint32_t value,
+                                  unsigned flags);
+
+/* Aborts if a copy, or the use of a counter, that is still queued has this memory. */
 void sim_check_unused(const sim_memory *memory);

@@ -14,6 +14,7 @@
 enum { ALIGNMENT = 256, GARBAGE_BYTES = 256 << 10, READ_WRITE = PROT_READ | PROT_WRITE };
 
 static sim_memory *memories;
+static uint64_t last_id;
 
 /* A protection key hides device memory from one thread, at no cost. Without one, every allocation
  * is remapped. */
@@ -52,7 +53,7 @@ static size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / 
 static sim_memory *remember(sim_memory_kind kind, void *base, size_t bytes) {
   sim_memory *memory = malloc(sizeof *memory);
   if (!memory) sim_abort("the host is out of memory");
-  *memory = (sim_memory){memories, kind, base, .bytes = bytes, .fd = -1};
+  *memory = (sim_memory){memories, kind, base, .bytes = bytes, .fd = -1, .id = ++last_id};
   memory->ordinal = sim_current_device();
   sim.counts.live++;
   return memories = memory;
@@ -107,7 +108,8 @@ static cudaError_t release(void *data, sim_memory_kind first, sim_memory_kind la
   sim_note_host_wait();
   sim_check_unused(memory);
   if (memory->kind == SIM_IMPORTED && --memory->opened > 0) return cudaSuccess;
-  if (memory->kind == SIM_DEVICE && memory->fd >= 0 && flock(memory->fd, LOCK_EX | LOCK_NB) != 0)
+  if (memory->kind == SIM_DEVICE && memory->fd >= 0 && flock(memory->fd, LOCK_EX | LOCK_NB) != 0 &&
+      (!sim.allows_freeing_open || ftruncate(memory->fd, 0) != 0))
     sim_abort("device memory is freed while another process has it open");
   if (memory->kind <= SIM_POOLED) sim.counts.device_bytes -= (int64_t)memory->bytes;
   sim.counts.allocations++;
@@ -160,6 +162,30 @@ cudaError_t cudaHostUnregister(void *ptr) {
   SIM_RELEASE(release(ptr, SIM_REGISTERED, SIM_REGISTERED));
 }
 
+static cudaError_t address_on_device(void **on_device, char *data) {
+  const sim_memory *memory = sim_memory_at(data);
+  if (!memory || sim_is_on_device(memory)) return cudaErrorInvalidValue;
+  uintptr_t address = (uintptr_t)data;
+  if (memory->kind == SIM_REGISTERED && getenv("FP8D_SIM_ALIASES")) address ^= SIM_ALIAS_BIT;
+  memcpy((void *)on_device, &address, sizeof address);
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostGetDevicePointer(void **pDevice, void *pHost, unsigned flags) {
+  SIM_CALL(flags ? cudaErrorInvalidValue : address_on_device(pDevice, pHost));
+}
+
+/* No memory is reused here, so a pool's settings change nothing. */
+cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t *memPool, int device) {
+  *memPool = NULL;
+  SIM_CALL(device < sim.device_count ? cudaSuccess : cudaErrorInvalidDevice);
+}
+
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t memPool, enum cudaMemPoolAttr attr, void *value) {
+  (void)memPool, (void)attr;
+  SIM_CALL(value ? cudaSuccess : cudaErrorInvalidValue);
+}
+
 typedef struct handle_content {
   uint64_t inode, bytes;
   int pid, fd;
@@ -179,6 +205,7 @@ static void map_file(sim_memory *memory, int fd) {
 static cudaError_t export_memory(cudaIpcMemHandle_t *handle, const void *data) {
   sim_memory *memory = sim_memory_at(data);
   if (!memory || memory->kind != SIM_DEVICE) return cudaErrorInvalidValue;
+  sim.counts.exports++;
   if (memory->fd < 0) {
     const int fd = memfd_create("simulated-gpu", MFD_CLOEXEC);
     sim_expose_memory(true);

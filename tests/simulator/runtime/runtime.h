@@ -3,7 +3,8 @@
  * Stream work is deferred, and runs in a seeded order that respects only streams and events. Host
  * code that touches device memory crashes. A call that breaks a rule of the real runtime fails as
  * it would there, or prints one line and aborts where the real one is undefined. A stream can be
- * captured in a graph and replayed, and memory can be freed in its order.
+ * captured in a graph and replayed, and memory can be freed in its order. Interprocess events and
+ * counters order streams across real processes.
  *
  * These variables let a test set up another process:
  *
@@ -13,6 +14,7 @@
  *   FP8D_SIM_SEED      of the order (1)
  *   FP8D_SIM_POISON    a path: once it exists, the next kernel faults
  *   FP8D_SIM_NO_IPC    if set, no handle can be opened, as in some containers
+ *   FP8D_SIM_NO_WAITS  if set, the host code seems to leave out every wait for a counter
  *   FP8D_SIM_ALIASES   if set, kernels know registered host memory by another address
  */
 #pragma once
@@ -31,6 +33,7 @@ typedef struct sim_counts {
   int64_t copies;       /* between any memories */
   int64_t pinned_bytes; /* copied to or from memory of cudaHostRegister */
   int64_t allocations;  /* and releases, of device and pinned memory */
+  int64_t exports;      /* of memory, by cudaIpcGetMemHandle */
   int64_t waits;        /* of a stream for an event */
   int64_t overlaps;     /* times that three streams had work at once */
   int64_t live;         /* allocations, registrations, imports, streams and events */
@@ -56,6 +59,11 @@ void sim_drop_waits(int64_t first, int64_t period);
 
 /* Makes such a call abort. */
 void sim_forbid_host_waits(bool forbidden);
+
+/* NVIDIA leaves it undefined to free memory that another process has open, so that aborts. With
+ * this, it succeeds as it does in NVIDIA's drivers, and the other process crashes if it ever
+ * touches the memory again. */
+void sim_allow_freeing_open_memory(void);
 
 /* Makes cudaMalloc fail beyond this many more bytes. */
 void sim_limit_free_memory(int64_t bytes);

@@ -1,4 +1,4 @@
-/* Streams, events, and the deferred work in them. */
+/* Streams, and the deferred work in them. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -6,9 +6,13 @@
 #include "core/clock.h"
 #include "tests/simulator/runtime/streams.h"
 
+/* Another process wakes nobody here, so what depends on one is polled. */
+enum { POLL_NS = 200000 };
+
 static cudaStream_t streams;
-static cudaEvent_t events;
 static cudaStream_t default_streams[SIM_MAX_DEVICES][2];
+static int64_t unwritten_counters;
+static bool has_runner;
 
 void *sim_must(void *allocated) {
   if (!allocated) sim_abort("the host is out of memory");
@@ -34,7 +38,11 @@ cudaStream_t sim_resolve(cudaStream_t stream) {
 
 int sim_device_of(cudaStream_t stream) { return sim_resolve(stream)->ordinal; }
 
-static bool reached(sim_point place) { return !place.stream || place.stream->done >= place.items; }
+bool sim_has_reached(sim_point place) {
+  const sim_count count = place.count;
+  if (count.counter && (int32_t)(*count.counter - count.value) < 0) return false;
+  return !place.stream || place.stream->done >= place.items;
+}
 
 static void perform(const sim_work *item) {
   if (item->kernel) {
@@ -44,6 +52,7 @@ static void perform(const sim_work *item) {
     else
       sim_kernel_run(item->kernel, sim_random());
   }
+  if (item->written.counter) *item->written.counter = item->written.value;
   if (item->stamped) item->stamped->time_ns = fp8_now_ns();
   for (size_t row = 0; row < item->height; row++) {
     char *to = item->to + row * item->to_pitch;
@@ -63,7 +72,7 @@ static bool step(void) {
   for (cudaStream_t stream = streams; stream; stream = stream->next) {
     if (!stream->first) continue;
     busy++;
-    if (!sim.fault && (stream->held || !reached(stream->first->after))) continue;
+    if (!sim.fault && (stream->held || !sim_has_reached(stream->first->after))) continue;
     if (sim_random() % ++ready == 0) chosen = stream;
   }
   if (!chosen) return false;
@@ -72,6 +81,7 @@ static bool step(void) {
   chosen->first = item->next;
   if (!sim.fault) perform(item);
   chosen->done++;
+  unwritten_counters -= item->written.counter != NULL;
   if (item->kernel && !item->is_replayed) sim_kernel_free(item->kernel);
   if (item->released) sim_release_pooled(item->released);
   free(item->snapshot);
@@ -85,14 +95,43 @@ static void run_some(uint64_t steps) {
   sim_expose_memory(false);
 }
 
-/* Runs no more than it takes, so that work which nobody waits for stays undone. */
-static cudaError_t await(sim_point place) {
-  sim_note_host_wait();
-  while (!reached(place)) {
+static void pause_briefly(void) {
+  const struct timespec until = fp8_timespec(fp8_now_ns() + POLL_NS);
+  pthread_cond_clockwait(&sim.released, &sim.lock, CLOCK_MONOTONIC, &until);
+}
+
+/* Another process may wait for a counter, so the work before one runs though nobody here asks. */
+static void *run_for_others(void *unused) {
+  pthread_mutex_lock(&sim.lock);
+  while (unwritten_counters) {
     sim_expose_memory(true);
-    while ((!reached(place) || sim.fault) && step()) continue;
+    while (unwritten_counters && step()) continue;
     sim_expose_memory(false);
-    if (!reached(place)) pthread_cond_wait(&sim.released, &sim.lock);
+    pause_briefly();
+  }
+  has_runner = false;
+  pthread_mutex_unlock(&sim.lock);
+  return unused;
+}
+
+static void note_counter_to_write(void) {
+  unwritten_counters++;
+  if (has_runner) return;
+  pthread_t runner;
+  if (pthread_create(&runner, NULL, run_for_others, NULL) != 0) sim_abort("no thread can start");
+  pthread_detach(runner);
+  has_runner = true;
+}
+
+/* Runs no more than it takes, so that work which nobody waits for stays undone. */
+cudaError_t sim_await(sim_point place) {
+  sim_note_host_wait();
+  while (!sim_has_reached(place)) {
+    sim_expose_memory(true);
+    while ((!sim_has_reached(place) || sim.fault) && step()) continue;
+    sim_expose_memory(false);
+    if (sim.fault) break;
+    if (!sim_has_reached(place)) pause_briefly();
   }
   return sim.fault;
 }
@@ -107,6 +146,7 @@ cudaError_t sim_enqueue(cudaStream_t stream, sim_work content) {
   *(stream->first ? &stream->last->next : &stream->first) = item;
   stream->last = item;
   stream->queued++;
+  if (item->written.counter) note_counter_to_write();
   if (sim_random() % 16 == 0) run_some(4); /* a device may also be early */
   return cudaSuccess;
 }
@@ -114,7 +154,9 @@ cudaError_t sim_enqueue(cudaStream_t stream, sim_work content) {
 void sim_check_unused(const sim_memory *memory) {
   for (cudaStream_t stream = streams; stream; stream = stream->next)
     for (const sim_work *item = stream->first; item; item = item->next)
-      if (sim_memory_at(item->to) == memory || sim_memory_at(item->from) == memory)
+      if (sim_memory_at(item->to) == memory || sim_memory_at(item->from) == memory ||
+          sim_memory_at((void *)item->written.counter) == memory ||
+          sim_memory_at((void *)item->after.count.counter) == memory)
         sim_abort("memory is released while a queued copy uses it");
 }
 
@@ -182,7 +224,7 @@ static cudaError_t enqueue_copy(cudaStream_t stream, sim_work copy) {
     copy.from_pitch = copy.width;
   }
   sim_enqueue(stream, copy);
-  return target ? cudaSuccess : await(sim_end_of(stream));
+  return target ? cudaSuccess : sim_await(sim_end_of(stream));
 }
 
 static sim_work copy_of(void *to, size_t to_pitch, const void *from, size_t from_pitch,
@@ -226,18 +268,18 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t *pStream, unsigned flags, 
   SIM_CALL(create_stream(pStream, flags));
 }
 
-static cudaError_t destroy(bool *destroyed) {
-  if (*destroyed) sim_abort("a stream or event is destroyed twice");
-  *destroyed = true;
+static cudaError_t destroy(cudaStream_t stream) {
+  if (stream->destroyed) sim_abort("a stream is destroyed twice");
+  stream->destroyed = true;
   sim.counts.live--;
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamDestroy(cudaStream_t stream) { SIM_RELEASE(destroy(&stream->destroyed)); }
+cudaError_t cudaStreamDestroy(cudaStream_t stream) { SIM_RELEASE(destroy(stream)); }
 
 static cudaError_t synchronize(cudaStream_t stream) {
   if (stream->graph) sim_abort("the host waits for a stream that is being captured");
-  return await(sim_end_of(stream));
+  return sim_await(sim_end_of(stream));
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
@@ -259,81 +301,13 @@ cudaError_t cudaFreeAsync(void *devPtr, cudaStream_t hStream) {
   SIM_RELEASE(free_in_order(devPtr, sim_resolve(hStream)));
 }
 
-static cudaError_t create_event(cudaEvent_t *event, unsigned flags) {
-  *event = sim_must(malloc(sizeof **event));
-  **event = (struct CUevent_st){
-      .next = events, .ordinal = sim_current_device(), .timed = !(flags & cudaEventDisableTiming)};
-  events = *event;
-  sim.counts.live++;
-  return cudaSuccess;
-}
-
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
-  SIM_CALL(create_event(event, flags));
-}
-
-cudaError_t cudaEventDestroy(cudaEvent_t event) { SIM_RELEASE(destroy(&event->destroyed)); }
-
-static sim_point point_of(cudaEvent_t event) {
-  if (event->destroyed) sim_abort("a destroyed event is used");
-  sim_current_device();
-  return event->recorded;
-}
-
-static cudaError_t record(cudaEvent_t event, cudaStream_t stream) {
-  point_of(event);
-  if (stream->graph) sim_abort("an event is captured in a graph");
-  if (event->ordinal != stream->ordinal) return cudaErrorInvalidResourceHandle;
-  if (event->timed && reached(sim_end_of(stream)))
-    event->time_ns = fp8_now_ns();
-  else if (event->timed)
-    sim_enqueue(stream, (sim_work){.stamped = event});
-  event->recorded = sim_end_of(stream);
-  return cudaSuccess;
-}
-
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  SIM_CALL(record(event, sim_resolve(stream)));
-}
-
-static cudaError_t record_outside(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
-  if (flags != cudaEventRecordExternal) return record(event, stream);
-  if (!stream->graph) return cudaErrorIllegalState;
-  return sim_enqueue(stream, (sim_work){.recorded = event});
-}
-
-cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
-  SIM_CALL(record_outside(event, sim_resolve(stream), flags));
-}
-
-static cudaError_t wait_for(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
-  const sim_point place = point_of(event);
-  const bool is_external = flags == cudaEventWaitExternal;
-  if (is_external != (stream->graph != NULL))
-    return is_external ? cudaErrorIllegalState : cudaErrorStreamCaptureIsolation;
-  const int64_t past_first = ++sim.counts.waits - sim.first_dropped_wait;
-  if (sim.dropped_wait_period && past_first >= 0 && past_first % sim.dropped_wait_period == 0)
-    return cudaSuccess;
-  return sim_enqueue(stream,
-                     is_external ? (sim_work){.awaited = event} : (sim_work){.after = place});
-}
-
-cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
-  SIM_CALL(wait_for(sim_resolve(stream), event, flags));
-}
-
-cudaError_t cudaEventSynchronize(cudaEvent_t event) { SIM_CALL(await(point_of(event))); }
-
-static cudaError_t query(sim_point place) {
+cudaError_t sim_query(sim_point place) {
   sim_note_host_wait();
-  if (!reached(place)) run_some(sim_random() % 4);
+  if (!sim_has_reached(place)) run_some(sim_random() % 4);
   if (sim.fault) return sim.fault;
-  return reached(place) ? cudaSuccess : cudaErrorNotReady;
+  return sim_has_reached(place) ? cudaSuccess : cudaErrorNotReady;
 }
 
-cudaError_t cudaEventQuery(cudaEvent_t event) { SIM_CALL(query(point_of(event))); }
-
-cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) {
-  *ms = (float)(end->time_ns - start->time_ns) * 1e-6F;
-  SIM_CALL(reached(point_of(start)) && reached(point_of(end)) ? cudaSuccess : cudaErrorNotReady);
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  SIM_CALL(sim_query(sim_end_of(sim_resolve(stream))));
 }

@@ -1,13 +1,22 @@
 /* The work in streams, for the files that queue it. All of this needs the lock. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "tests/simulator/device/device.h"
 #include "tests/simulator/runtime/internal.h"
 
-/* Reached once that many items of the stream have run. */
+/* A value of a counter that other processes may see. `counter` is NULL for none. */
+typedef struct sim_count {
+  _Atomic uint32_t *counter;
+  uint32_t value;
+} sim_count;
+
+/* Reached once that many items of the stream have run, and the counter has come to its value. */
 typedef struct sim_point {
   cudaStream_t stream;
   int64_t items;
+  sim_count count;
 } sim_point;
 
 typedef struct sim_work {
@@ -15,6 +24,7 @@ typedef struct sim_work {
   sim_point after;
   sim_kernel *kernel;
   cudaEvent_t stamped;
+  sim_count written;
   /* A copy, or without `from` a fill. */
   char *to;
   const char *from;
@@ -44,6 +54,13 @@ struct CUevent_st {
   int64_t time_ns;
   int ordinal;
   bool timed, destroyed;
+  /* Of an interprocess event. */
+  struct {
+    _Atomic uint32_t recorded, completed;
+    atomic_bool is_destroyed;
+  } * shared;
+  int fd;
+  bool is_imported;
 };
 
 void *sim_must(void *allocated);
@@ -55,6 +72,19 @@ cudaStream_t sim_resolve(cudaStream_t stream);
 cudaError_t sim_enqueue(cudaStream_t stream, sim_work content);
 /* graphs.c: adds the work to the graph that captures the stream. */
 void sim_graph_add(cudaGraph_t graph, sim_work content);
+
+cudaEvent_t sim_new_event(bool timed);
+
+/* interprocess.c */
+void sim_share_event(cudaEvent_t event);
+void sim_unshare_event(cudaEvent_t event);
+void sim_record_shared(cudaEvent_t event, cudaStream_t stream);
+sim_count sim_last_record_of(cudaEvent_t event);
+
+/* For events.c. The first runs no more work than it takes, and the second never blocks. */
+bool sim_has_reached(sim_point place);
+cudaError_t sim_await(sim_point place);
+cudaError_t sim_query(sim_point place);
 
 static inline sim_point sim_end_of(cudaStream_t stream) {
   return (sim_point){stream, stream->queued};
