@@ -13,9 +13,10 @@
 
 #include "cuda/gpu.h"
 
-/* Each holds the number of the last call that has come that far. Numbers wrap around. */
+/* Each counter holds the number of the last call that has come that far. Numbers wrap around. */
 typedef struct cuda_progress {
   _Atomic uint32_t reached, finished;
+  _Atomic uint64_t is_abandoned; /* the daemon has stopped waiting, so results may be wrong */
 } cuda_progress;
 
 static inline bool cuda_counter_has_passed(uint32_t counter, uint32_t number) {

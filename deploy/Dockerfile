@@ -1,5 +1,6 @@
 # From the repository's root:  docker build -f deploy/Dockerfile -t fp8d:0.1.0 .
 # The CUDA runtime is linked in, so one image serves hosts with and without a GPU.
+# For device tensors, run it and its clients with --pid host --ipc host, which CUDA IPC needs.
 
 FROM nvidia/cuda:13.0.0-devel-ubuntu22.04 AS cuda
 

@@ -1,5 +1,6 @@
-# One daemon on each GPU node. A client pod mounts the host's /run/fp8d, lists 7008 under
-# supplementalGroups and sets FP8D_SERVER=unix:/run/fp8d/fp8d.sock. Each runAsUser is a tenant.
+# One daemon on each GPU node, for its first GPU. A client pod mounts the host's /run/fp8d, lists 7008
+# under supplementalGroups and sets FP8D_SERVER=unix:/run/fp8d/fp8d.sock. For device tensors it also
+# sets hostPID and hostIPC. Each runAsUser is a tenant.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -19,6 +20,10 @@ spec:
         prometheus.io/port: "9708"
     spec:
       automountServiceAccountToken: false
+      # CUDA IPC needs the clients' PID namespace, and for events their /dev/shm.
+      hostPID: true
+      hostIPC: true
+      runtimeClassName: nvidia
       terminationGracePeriodSeconds: 300
       nodeSelector:
         nvidia.com/gpu.present: "true"
@@ -50,6 +55,9 @@ spec:
         - name: fp8d
           image: fp8d:0.1.0
           args: [--metrics, "0.0.0.0:9708", --state-dir, /var/lib/fp8d, --max-resident, 16G]
+          # A claim of nvidia.com/gpu would keep the clients' pods off that GPU.
+          env:
+            - {name: NVIDIA_VISIBLE_DEVICES, value: "0"}
           ports:
             - name: metrics
               containerPort: 9708
@@ -73,7 +81,6 @@ spec:
               memory: 8Gi
             limits:
               memory: 32Gi
-              nvidia.com/gpu: 1
           securityContext:
             runAsNonRoot: true
             runAsUser: 7008

@@ -130,5 +130,6 @@ bool server_stream_is_idle(server_stream *stream) {
 }
 
 void server_stream_stop_waiting(const server_stream *stream) {
+  stream->progress->is_abandoned = true;
   stream->progress->reached = (uint32_t)stream->number;
 }

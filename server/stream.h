@@ -52,5 +52,6 @@ bool server_stream_begin(server_stream *stream, engine_job *job);
 bool server_stream_end(server_stream *stream, engine_job *job, server_plan *plan);
 
 bool server_stream_is_idle(server_stream *stream);
-/* Lets the pending kernels run, whether or not the client's stream has come to them. */
+/* Lets the pending kernels run, whether or not the client's stream has come to them, and tells the
+ * client so. */
 void server_stream_stop_waiting(const server_stream *stream);

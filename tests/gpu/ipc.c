@@ -94,8 +94,9 @@ START_TEST(allocated_memory_outlives_the_daemon) {
   assert_doubles(client, allocation);
   ck_assert_double_eq(shared_bytes(), ALLOCATION);
   fp8d_free(client, allocation);
-  ck_assert_double_eq(shared_bytes(), 0);
+  ck_assert_double_eq(shared_bytes(), ALLOCATION); /* for the next fp8d_alloc */
   fp8d_close(client);
+  ck_assert_double_eq(shared_bytes(), 0);
   test_daemon_stop(&server);
 }
 END_TEST

@@ -23,7 +23,8 @@ static fp8d_status open_queue(client_ordering *ordering, const client_call *call
   client_local_link *link = ordering->memory->link;
   cuda_progress *progress = &ordering->page[ordering->connections++ % COUNTER_PAIRS];
   progress->reached = progress->finished = 0;
-  const fp8d_tensor counters = fp8_vector(FP8D_U32, 2, progress);
+  progress->is_abandoned = false;
+  const fp8d_tensor counters = fp8_vector(FP8D_U8, sizeof *progress, progress);
   Fp8d__V1__OpenQueue opening = FP8D__V1__OPEN_QUEUE__INIT;
   opening.region = client_local_memory_find(ordering->memory, &counters, &opening.offset);
   Fp8d__V1__Request request = FP8D__V1__REQUEST__INIT;
@@ -76,8 +77,8 @@ static fp8d_status strand(client_ordering *ordering, fp8d_error *error) {
   client_ordering_disconnect(ordering);
   client_local_link_close(link);
   fp8_error_set(error, FP8D_UNAVAILABLE,
-                "the daemon at unix:%s went away with ordered calls unfinished, and their streams "
-                "may never go on: restart this process",
+                "the daemon at unix:%s went away with ordered calls unfinished, so their results "
+                "are lost and their streams may never go on: restart this process",
                 link->address.sun_path);
   error->outcome = FP8D_OUTCOME_UNKNOWN;
   return error->status;
@@ -96,7 +97,7 @@ fp8d_status client_ordering_settle(client_ordering *ordering, const client_call 
     const bool has_hung_up = ppoll(&(struct pollfd){link->fd}, 1, &pause, NULL) > 0;
     is_gone = link->fd >= 0 ? has_hung_up : fp8_now_ns() > latest_ns;
   }
-  return FP8D_OK;
+  return ordering->progress && ordering->progress->is_abandoned ? strand(ordering, error) : FP8D_OK;
 }
 
 void client_ordering_disconnect(client_ordering *ordering) {

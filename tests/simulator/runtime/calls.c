@@ -181,6 +181,8 @@ static cudaError_t describe(struct cudaDeviceProp *properties, int device) {
   *properties = (struct cudaDeviceProp){
       .name = "Simulated GPU", .totalGlobalMem = SIM_DEVICE_BYTES, .multiProcessorCount = 2};
   properties->major = (int)strtol(setting("FP8D_SIM_MAJOR", "9"), NULL, 10);
+  const char *mib = getenv("FP8D_SIM_MIB");
+  if (mib) properties->totalGlobalMem = strtoull(mib, NULL, 10) << 20;
   memset(&properties->uuid, sim.identities[device], sizeof properties->uuid);
   return cudaSuccess;
 }

@@ -11,6 +11,7 @@
  *   FP8D_SIM_DEVICES   the GPUs that the process sees, a digit each, such as "10" ("0");
  *                      "" for none, and "no-driver"
  *   FP8D_SIM_MAJOR     their compute capability (9)
+ *   FP8D_SIM_MIB       the size of memory that they report
  *   FP8D_SIM_SEED      of the order (1)
  *   FP8D_SIM_POISON    a path: once it exists, the next kernel faults
  *   FP8D_SIM_NO_IPC    if set, no handle can be opened, as in some containers
