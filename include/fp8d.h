@@ -410,9 +410,9 @@ FP8D_API fp8d_status fp8d_alloc(fp8d_client *client, fp8d_place place, size_t by
 /* Waits for earlier calls, then frees. NULL is allowed. */
 FP8D_API void fp8d_free(fp8d_client *client, void *data);
 
-/* Keeps the caller's own device allocation open in a local daemon, which otherwise opens and closes
- * it for each call. It must not be freed before fp8d_unregister. Other links need and do nothing.
- */
+/* Keeps the caller's own device allocation open in a local daemon, which otherwise closes it after
+ * each call, or some time after an `ordered` one. It must not be freed before fp8d_unregister.
+ * Other links need and do nothing. */
 FP8D_API fp8d_status fp8d_register(fp8d_client *client, void *device_data, fp8d_error *error);
 FP8D_API void fp8d_unregister(fp8d_client *client, void *device_data);
 

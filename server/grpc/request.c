@@ -30,6 +30,8 @@ static fp8d_status unpack(server_request *request, const Fp8d__V1__Batch **messa
   if (parsed->body_case >= FP8D__V1__REQUEST__BODY_ADD_REGION &&
       parsed->body_case <= FP8D__V1__REQUEST__BODY_ADD_DEVICE_REGION)
     return fp8_fail(error, FP8D_UNSUPPORTED, "only the local socket has regions");
+  if (parsed->body_case == FP8D__V1__REQUEST__BODY_OPEN_QUEUE)
+    return fp8_fail(error, FP8D_UNSUPPORTED, "only the local socket takes ordered batches");
   return fp8_fail(error, FP8D_INVALID, "the request must hold exactly one batch, chunk or cancel");
 }
 
