@@ -13,7 +13,8 @@ static test_daemon servers[DAEMONS];
 static test_daemon *daemon_of(int ordinal) { return &servers[DAEMONS - 1 - ordinal]; }
 
 static void start_server(int gpu) {
-  char device[16], socket[128];
+  char device[32];
+  char socket[128];
   snprintf(device, sizeof device, "cuda:%d", gpu);
   snprintf(socket, sizeof socket, "%s/fp8d@%d.sock", getenv("FP8D_SOCKET_DIR"), gpu);
   setenv("FP8D_SIM_DEVICES", "012", 1);
