@@ -34,6 +34,9 @@ fp8d_status cuda_queue_relaunch(const cuda_queue *queue, const fp8_task *tasks, 
 }
 void cuda_kept_launch_free(fp8_backend *gpu, cuda_kept_launch *kept) {}
 
+bool cuda_is_captured(void *stream) { return false; }
+fp8d_status cuda_fail_in_capture(fp8d_error *error) { return absent(error); }
+void cuda_synchronize(fp8_backend *gpu) {}
 fp8d_status cuda_event_record(int ordinal, void *stream, cuda_event **event, fp8d_error *error) {
   return absent(error);
 }

@@ -12,6 +12,26 @@ struct cuda_event {
   bool is_in_graph;
 };
 
+bool cuda_is_captured(void *stream) {
+  enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  if (stream && cuda_driver_start(NULL, NULL) == FP8D_OK)
+    CUDA_CALL(NULL, cudaStreamIsCapturing, stream, &capture);
+  return capture != cudaStreamCaptureStatusNone;
+}
+
+fp8d_status cuda_fail_in_capture(fp8d_error *error) {
+  return fp8_fail(error, FP8D_UNSUPPORTED,
+                  "a CUDA graph cannot capture a call that waits: only an ordered call of an "
+                  "embedded client, with all its outputs on the GPU");
+}
+
+void cuda_synchronize(fp8_backend *gpu) {
+  cuda_visit visit;
+  if (cuda_device_enter(cuda_of(gpu)->ordinal, &visit, NULL) == FP8D_OK)
+    cuda_driver_status(cudaDeviceSynchronize(), "cudaDeviceSynchronize", NULL);
+  cuda_device_leave(&visit);
+}
+
 static fp8d_status new_event(int ordinal, cuda_event **event, fp8d_error *error) {
   cuda_event *made = calloc(1, sizeof *made);
   if (!made) return fp8_fail_memory(error);
@@ -31,9 +51,7 @@ fp8d_status cuda_refuse_capture(cudaStream_t stream, fp8d_error *error) {
   /* The legacy stream answers so while a stream that it would wait for is being captured. */
   if (asked == cudaErrorStreamCaptureImplicit ||
       (asked == cudaSuccess && capture != cudaStreamCaptureStatusNone))
-    return fp8_fail(error, FP8D_UNSUPPORTED,
-                    "a CUDA graph cannot capture a call that waits: only an ordered call of an "
-                    "embedded client, with all its outputs on the GPU");
+    return cuda_fail_in_capture(error);
   return cuda_driver_status(asked, "cudaStreamIsCapturing", error);
 }
 

@@ -18,6 +18,12 @@ fp8d_status cuda_check_tensors(const fp8d_op *ops, size_t count, int *ordinal, f
 
 typedef struct cuda_event cuda_event;
 
+/* The default stream NULL never is, and does not start CUDA. */
+bool cuda_is_captured(void *stream);
+fp8d_status cuda_fail_in_capture(fp8d_error *error);
+/* Waits for all of this process's work on the GPU. */
+void cuda_synchronize(fp8_backend *gpu);
+
 /* A new event behind the work queued so far on `stream`, for the host to poll. */
 fp8d_status cuda_event_record(int ordinal, void *stream, cuda_event **event, fp8d_error *error);
 /* Moves `*event` behind the work queued so far, or makes it there if it is NULL. */

@@ -4,17 +4,17 @@
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: fp8d
+  name: fp8d-8-gpus
   labels:
-    app.kubernetes.io/name: fp8d
+    app.kubernetes.io/name: fp8d-8-gpus
 spec:
   selector:
     matchLabels:
-      app.kubernetes.io/name: fp8d
+      app.kubernetes.io/name: fp8d-8-gpus
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: fp8d
+        app.kubernetes.io/name: fp8d-8-gpus
     spec:
       automountServiceAccountToken: false
       # CUDA IPC needs the clients' PID namespace, and for events their /dev/shm.

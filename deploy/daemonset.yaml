@@ -54,7 +54,8 @@ spec:
       containers:
         - name: fp8d
           image: fp8d:0.1.0
-          args: [--metrics, "0.0.0.0:9708", --state-dir, /var/lib/fp8d, --max-resident, 16G]
+          args: [--device, "cuda:0", --metrics, "0.0.0.0:9708", --state-dir, /var/lib/fp8d,
+                 --max-resident, 16G]
           # A claim of nvidia.com/gpu would keep the clients' pods off that GPU.
           env:
             - {name: NVIDIA_VISIBLE_DEVICES, value: "0"}

@@ -37,6 +37,8 @@ fp8d_status engine_open(const engine_options *options, engine_instance **engine,
 /* All links must be closed. */
 void engine_close(engine_instance *engine);
 
+/* Whether it has one open, or would open one for a batch. */
+bool engine_may_use_gpu(const engine_instance *engine);
 /* The first GPU that was opened, or NULL. */
 fp8_backend *engine_gpu(const engine_instance *engine);
 

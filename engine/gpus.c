@@ -55,6 +55,10 @@ fp8d_status engine_open_first_gpu(engine_instance *engine, fp8d_error *error) {
   return status;
 }
 
+bool engine_may_use_gpu(const engine_instance *engine) {
+  return engine->gpu || engine->follows_tensors;
+}
+
 fp8_backend *engine_gpu(const engine_instance *engine) { return engine->gpu; }
 
 static fp8_backend *open_gpu_numbered(const engine_instance *engine, int ordinal) {
@@ -70,7 +74,7 @@ static fp8d_status fail_without_gpu(const engine_instance *engine, fp8d_error *e
 
 fp8d_status engine_locate(engine_instance *engine, const fp8d_op *ops, size_t count, int *ordinal,
                           fp8d_error *error) {
-  if (!engine->follows_tensors && !engine->gpu) return fail_without_gpu(engine, error);
+  if (!engine_may_use_gpu(engine)) return fail_without_gpu(engine, error);
   *ordinal = engine->follows_tensors ? -1 : cuda_ordinal(engine->gpu);
   const fp8d_status status = cuda_check_tensors(ops, count, ordinal, error);
   if (status != FP8D_UNAVAILABLE || engine->gpu) return status;

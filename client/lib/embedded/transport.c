@@ -11,6 +11,7 @@ typedef struct flight {
   engine_job job;
   client_call *call;
   cuda_event *event; /* the work on the caller's stream that it waits for, or NULL */
+  bool must_wait;    /* for those in flight, before it can start */
 } flight;
 
 typedef struct embedded {
@@ -19,6 +20,7 @@ typedef struct embedded {
   engine_link *link;
   flight *flights[MAX_IN_FLIGHT]; /* oldest first */
   size_t flight_count;
+  bool has_ordered; /* so kernels of calls that have ended may still be queued */
 } embedded;
 
 static bool is_ready(engine_job *job) {
@@ -27,14 +29,16 @@ static bool is_ready(engine_job *job) {
   return cuda_event_poll(own->event, &done, &job->error) != FP8D_OK || done;
 }
 
-/* Sets the GPU of a job that has device tensors, and opens it if need be. It leaves it NULL if that
- * must wait for the calls in flight. */
-static fp8d_status find_gpu(const embedded *self, engine_job *job, fp8d_error *error) {
+/* Sets the GPU of a job's device tensors, or else the thread's current one, and opens it if need
+ * be. It leaves it NULL, and the job `must_wait`, while that would disturb the calls in flight. */
+static fp8d_status find_gpu(const embedded *self, flight *own, fp8d_error *error) {
+  engine_job *job = &own->job;
   const bool with_state = job->summary->uses_state;
   int ordinal;
   FP8_TRY(engine_locate(self->engine, job->ops, job->count, &ordinal, error));
   job->queue.gpu = engine_link_gpu(self->link, ordinal, with_state);
-  if (job->queue.gpu || self->flight_count) return FP8D_OK;
+  own->must_wait = !job->queue.gpu && self->flight_count;
+  if (job->queue.gpu || own->must_wait) return FP8D_OK;
   FP8_TRY(engine_link_open_gpu(self->link, ordinal, with_state, error));
   job->queue.gpu = engine_link_gpu(self->link, ordinal, with_state);
   return FP8D_OK;
@@ -52,6 +56,24 @@ static bool can_order(const client_call *call) {
   return call->is_ordered && call->is_blocking && engine_can_order(call->ops, call->count);
 }
 
+/* A job with no device tensor runs where the state is. A graph can only hold work on a GPU, so in a
+ * capture the state moves there first. */
+static fp8d_status place_by_state(const embedded *self, flight *own, fp8d_error *error) {
+  engine_job *job = &own->job;
+  const client_call *call = own->call;
+  job->queue.gpu = engine_link_state_gpu(self->link);
+  const bool is_captured =
+      call->is_ordered && engine_may_use_gpu(self->engine) && cuda_is_captured(call->stream);
+  if (!is_captured) {
+    /* With no tensor to tell, the stream may be another GPU's. The call then waits. */
+    if (job->queue.gpu && can_order(call)) order(job, NULL);
+    return FP8D_OK;
+  }
+  if (!can_order(call)) return cuda_fail_in_capture(error);
+  if (!job->queue.gpu) FP8_TRY(find_gpu(self, own, error));
+  return own->must_wait ? FP8D_OK : order(job, error);
+}
+
 /* Says where and when the job runs. */
 static fp8d_status place(const embedded *self, flight *own, fp8d_error *error) {
   engine_job *job = &own->job;
@@ -60,15 +82,10 @@ static fp8d_status place(const embedded *self, flight *own, fp8d_error *error) {
   /* An earlier run has checked the tensors, which must last as long as the plan. */
   if (may_order && job->plan && (job->queue.gpu = engine_plan_ordered_on(job->plan)))
     return order(job, error);
-  if (!call->summary.has[FP8D_DEVICE]) {
-    fp8_backend *gpu = call->summary.uses_state ? engine_link_state_gpu(self->link) : NULL;
-    job->queue.gpu = gpu;
-    /* With no tensor to tell, the stream may be another GPU's. The call then waits. */
-    if (gpu && can_order(call)) order(job, NULL);
-    return FP8D_OK;
-  }
-  FP8_TRY(find_gpu(self, job, error));
-  if (!job->queue.gpu) return FP8D_OK;
+  if (!call->summary.has[FP8D_DEVICE])
+    return call->summary.uses_state ? place_by_state(self, own, error) : FP8D_OK;
+  FP8_TRY(find_gpu(self, own, error));
+  if (own->must_wait) return FP8D_OK;
   if (can_order(call)) return order(job, error);
   job->ready = is_ready;
   return cuda_event_record(cuda_ordinal(job->queue.gpu), call->stream, &own->event, error);
@@ -117,7 +134,8 @@ static bool start(client_transport *transport, client_call *call, bool may_wait)
   call->is_done = prepare(self, call, &call->error) != FP8D_OK;
   if (call->is_done) return true;
   flight *own = call->state;
-  if (call->summary.has[FP8D_DEVICE] && !own->job.queue.gpu) return false;
+  if (own->must_wait) return false;
+  self->has_ordered |= own->job.is_ordered;
   self->flights[self->flight_count++] = own;
   engine_job_submit(self->link, &own->job);
   if (own->job.queued.finished) complete(self, own);
@@ -141,19 +159,20 @@ static void free_device(client_transport *transport, void *data, size_t bytes) {
   cuda_allocation allocation;
   if (cuda_locate(data, bytes, &allocation, NULL) == FP8D_OK)
     gpu = engine_link_gpu(self->link, allocation.ordinal, false);
+  if (self->has_ordered) cuda_synchronize(gpu);
   gpu->methods->free(gpu, data, bytes);
 }
 
 static fp8d_status alloc_device(client_transport *transport, size_t bytes, void **data,
                                 fp8d_error *error) {
   embedded *self = (embedded *)transport;
-  engine_job job = {.summary = &(fp8_batch_summary){0}};
-  FP8_TRY(find_gpu(self, &job, error));
-  fp8_backend *gpu = job.queue.gpu;
+  flight probe = {.job.summary = &(fp8_batch_summary){0}};
+  FP8_TRY(find_gpu(self, &probe, error));
+  fp8_backend *gpu = probe.job.queue.gpu;
   FP8_TRY(gpu->methods->alloc(gpu, bytes, data, error));
   fp8d_tensor memory = fp8_vector(FP8D_U8, (int64_t)bytes, *data);
   memory.place = FP8D_DEVICE;
-  job = (engine_job){.ops = &FP8D_OP(FP8D_OP_ZERO, .x = {&memory, 1}), .count = 1, .queue = {gpu}};
+  engine_job job = {.ops = &FP8D_OP(FP8D_OP_ZERO, .x = {&memory, 1}), .count = 1, .queue = {gpu}};
   if (engine_job_run(self->link, &job) == FP8D_OK) return FP8D_OK;
   free_device(transport, *data, bytes);
   *error = job.error;

@@ -42,7 +42,7 @@ static void give_up_number(client_kept *kept) {
 }
 
 static bool take_number(client_kept_plans *plans, client_kept *kept) {
-  if (kept->plans != plans) give_up_number(kept);
+  if (kept->number && kept->plans != plans) give_up_number(kept);
   kept->plans = plans;
   for (uint32_t number = 1; !kept->number && number <= PROTO_MAX_PLANS; number++) {
     if (plans->by_number[number]) continue;

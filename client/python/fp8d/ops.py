@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
+from torch.utils._pytree import tree_leaves
 
 from ._default import default_client
 from ._dtypes import torch_dtype
@@ -223,6 +225,29 @@ def _scale_in_place(tensors: list[Tensor], factor: Tensor) -> None:
     default_client().scale(tensors, factor)
 
 
+def _on_one_device(empty_results: Callable[..., Any]) -> Callable[..., Any]:
+    """One meta tensor sends a call here, which would leave the real ones' results unwritten."""
+
+    def checked(*args: Any, **options: Any) -> Any:
+        kinds = {leaf.is_meta for leaf in tree_leaves(args) if isinstance(leaf, Tensor)}
+        if len(kinds) > 1:
+            raise ValueError("some of the tensors are on the meta device, and some are not")
+        return empty_results(*args, **options)
+
+    return checked
+
+
+def _without_forward_mode(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch would give the results of a custom operator tangents of zero."""
+
+    def checked(*args: Any, **options: Any) -> Any:
+        if forward_ad._current_level >= 0:
+            raise NotImplementedError("fp8d's operators have no forward-mode gradients")
+        return kernel(*args, **options)
+
+    return checked
+
+
 def _define(
     schema: str,
     kernel: Callable[..., Any],
@@ -233,8 +258,8 @@ def _define(
     """With no `backward`, autograd passes the operator by, and its results need no gradient."""
     name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     for key in ("CPU", "CUDA"):
-        _library.impl(name, kernel, key)
-    torch.library.register_fake(f"fp8d::{name}", empty_results, lib=_library)
+        _library.impl(name, _without_forward_mode(kernel) if backward else kernel, key)
+    torch.library.register_fake(f"fp8d::{name}", _on_one_device(empty_results), lib=_library)
     if backward:
         torch.library.register_autograd(
             f"fp8d::{name}", backward, setup_context=setup, lib=_library
@@ -289,4 +314,8 @@ _define(
     _scale_backward,
     _scale_setup,
 )
-_define("scale_(Tensor(a!)[] tensors, Tensor factor) -> ()", _scale_in_place, lambda *inputs: None)
+_define(
+    "scale_(Tensor(a!)[] tensors, Tensor factor) -> ()",
+    _without_forward_mode(_scale_in_place),
+    lambda *inputs: None,
+)

@@ -218,3 +218,15 @@ def test_an_exported_program_loads_in_another_process(mx_bytes, tmp_path):
     wanted = str(all_bits(module(torch.randn(140, 260))))
     is_same = run_python("-c", LOAD, tmp_path / "program.pt2").strip() == wanted
     assert is_same
+
+
+def test_meta_tensors_do_not_mix_with_real_ones():
+    x, meta = torch.ones(1), torch.ones(1, device="meta")
+    for call in (ops.scale, ops.scale_, lambda tensors, other: ops.l2norm([*tensors, other])):
+        with pytest.raises(ValueError, match="meta device"):
+            call([x], meta)
+
+
+def test_forward_mode_gradients_are_refused():
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(ops.fake_quantize, (torch.ones(4),), (torch.ones(4),))

@@ -184,10 +184,46 @@ START_TEST(a_call_that_must_wait_does_so_and_cannot_be_captured) {
 }
 END_TEST
 
+START_TEST(a_graph_holds_work_on_state_that_has_met_no_device_tensor) {
+  start();
+  float value = 1;
+  const fp8d_list kept = LIST(NAMED("kept"));
+  const fp8d_op read = OP(READ, .x = kept, .out = LIST(HOST(F32, &value, 1)));
+  ASSERT_OK(BATCH(OP(CREATE, .out = LIST(NEW(F32, "kept", 1))),
+                  OP(WRITE, .x = LIST(HOST(F32, &value, 1)), .out = kept)));
+  ASSERT_CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  ASSERT_FAILS(QUEUE(stream, read), FP8D_UNSUPPORTED, "CUDA graph");
+  ASSERT_OK(QUEUE(stream, OP(SCALE, .x = kept, .out = kept, .factor = 2)));
+  cudaGraphExec_t graph = gpu_end_capture(stream);
+  for (int i = 0; i < 3; i++) ASSERT_CUDA(cudaGraphLaunch(graph, stream));
+  ASSERT_OK(BATCH(read));
+  ck_assert_float_eq(value, 8);
+  ASSERT_CUDA(cudaGraphExecDestroy(graph));
+  test_disconnect();
+}
+END_TEST
+
+START_TEST(memory_that_is_freed_behind_an_ordered_call_comes_back_as_zeros) {
+  start();
+  const fp8d_list one = LIST(DEVICE(F32, COPY_OF(float, 1), 1));
+  for (int round = 0; round < 8; round++) {
+    void *block;
+    ASSERT_OK(fp8d_alloc(test_client, FP8D_DEVICE, 4, &block, &test_error));
+    ck_assert_float_eq(gpu_float_after(stream, block), 0);
+    for (int i = 0; i < 8; i++)
+      ASSERT_OK(QUEUE(stream, OP(COPY, .x = one, .out = LIST(DEVICE(F32, block, 1)))));
+    fp8d_free(test_client, block);
+  }
+  test_disconnect();
+}
+END_TEST
+
 TEST_CASES(ordered) {
   if (!gpu_present("ordered")) return;
   tcase_add_loop_test(cases, ordered_calls_conform, 0, 3);
   tcase_add_test(cases, replays_of_a_training_step_equal_steps_on_the_cpu);
   tcase_add_test(cases, a_graph_keeps_its_table_and_host_scalars_and_needs_no_plan);
+  tcase_add_test(cases, a_graph_holds_work_on_state_that_has_met_no_device_tensor);
+  tcase_add_test(cases, memory_that_is_freed_behind_an_ordered_call_comes_back_as_zeros);
   tcase_add_test(cases, a_call_that_must_wait_does_so_and_cannot_be_captured);
 }

@@ -282,6 +282,14 @@ static cudaError_t synchronize(cudaStream_t stream) {
   return sim_await(sim_end_of(stream));
 }
 
+static cudaError_t synchronize_device(void) {
+  for (cudaStream_t stream = streams; stream; stream = stream->next)
+    if (stream->ordinal == sim_current_device()) synchronize(stream);
+  return sim.fault;
+}
+
+cudaError_t cudaDeviceSynchronize(void) { SIM_CALL(synchronize_device()); }
+
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   SIM_CALL(synchronize(sim_resolve(stream)));
 }
