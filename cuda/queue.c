@@ -15,6 +15,7 @@ bool cuda_queue_takes(const fp8d_op *ops, size_t count) {
     const fp8_op_info *info = fp8_op_info_of(op->kind);
     for (size_t i = 0; i < info->operand_count; i++) {
       const fp8d_list *list = fp8_op_list(op, info->operands[i].role);
+      if (!list->count) continue;
       const int64_t before = host_bytes;
       for (const fp8d_tensor *t = list->tensors; t != list->tensors + list->count; t++) {
         if (fp8_tensor_is_none(t)) continue;

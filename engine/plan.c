@@ -68,9 +68,11 @@ void engine_plan_finish(engine_plan *plan, int64_t host_bytes) {
   left -= fp8_min(host_bytes, left) * host_cost;
   /* Only the steps know how large resident tensors are. */
   const fp8_plan *steps = &plan->steps;
-  for (const fp8d_op *step = steps->steps; step < steps->steps + steps->count; step++)
-    for (size_t i = 0; left > 0 && i < step->x.count; i++)
-      left -= fp8_tensor_bytes(&step->x.tensors[i]) + FP8_TASK_BYTES;
+  for (size_t step = 0; step < steps->count; step++) {
+    const fp8d_list x = steps->steps[step].x;
+    for (size_t i = 0; left > 0 && i < x.count; i++)
+      left -= fp8_tensor_bytes(&x.tensors[i]) + FP8_TASK_BYTES;
+  }
   plan->is_small = left > 0 || steps->count == 0;
   plan->is_compiled = true;
 }
