@@ -1,0 +1,191 @@
+"""Holds a converted directory against its source, by loading it as transformers' users do.
+
+Each check returns if the checkpoint is right. Otherwise it raises `Fault`, or whatever the loader
+or the model raised.
+"""
+
+import contextlib
+import functools
+import re
+from unittest import mock
+
+import torch
+import transformers
+from running import distance, forward, generate, load
+from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
+
+FP8 = torch.float8_e4m3fn
+# Rounding to e4m3 costs a matrix about 2.7%, and one value at most 6.25%.
+WEIGHT_ERROR, SMALL_WEIGHT_ERROR = 0.04, 0.0625
+# Outputs may be off by OUTPUT_ERROR, or by NOISE_FACTOR times what rounding does to the source.
+OUTPUT_ERROR, NOISE_FACTOR = 0.05, 3
+
+
+class Fault(Exception):
+    pass
+
+
+def some(names):
+    first, *others = sorted(names)
+    return f"{first} and {len(others)} more" if others else first
+
+
+def check_keys(keys):
+    found = [f"{problem} {some(names)}" for problem, names in keys.items() if names]
+    if found:
+        raise Fault("; ".join(found))
+
+
+def widen(name, weights):
+    """An FP8 parameter times its scales, which cover rows, 128x128 blocks or the whole of it."""
+    codes = weights[name].float()
+    if (scales := weights.get(f"{name}_scale")) is not None:
+        return codes * scales.float()
+    if (scales := weights.get(f"{name}_scale_inv")) is None:
+        raise Fault(f"{name} holds FP8 codes and has no scales")
+    *stack, rows, columns = codes.shape
+    if scales.shape != (*stack, -(-rows // 128), -(-columns // 128)):
+        raise Fault(f"{name} is {list(codes.shape)}, and its scales are {list(scales.shape)}")
+    scales = scales.float().repeat_interleave(128, -2).repeat_interleave(128, -1)
+    return codes * scales[..., :rows, :columns]
+
+
+def restack(name, weights):
+    """Llama 4's stack [experts, K, N], from the one Linear per expert that its loader may build."""
+    parent, _, stack = name.rpartition(".")
+    parts = ["gate_proj", "up_proj"] if stack == "gate_up_proj" else [stack]
+    experts = []
+    while f"{parent}.{len(experts)}.{parts[0]}.weight" in weights:
+        experts.append(torch.cat([weights[f"{parent}.{len(experts)}.{p}.weight"] for p in parts]).T)
+    if not experts:
+        raise Fault(f"the loaded model has no {name}")
+    return torch.stack(experts)
+
+
+def check_weights(model, wanted, *, compressed=False):
+    """`compressed` is for a model that has not run, and so may still hold codes and scales."""
+    weights = model.state_dict()
+    codes = [name for name, tensor in weights.items() if tensor.dtype == FP8]
+    if not compressed and (left := set(codes) & set(wanted)):
+        raise Fault(f"still FP8 after a forward call: {some(left)}")
+    weights |= {name: widen(name, weights) for name in codes}
+    errors = {}
+    for name, source in wanted.items():
+        got = weights[name] if name in weights else restack(name, weights)
+        if got.dtype == source.dtype and torch.equal(got, source):
+            continue
+        error = distance(got, source)
+        if not error <= (WEIGHT_ERROR if source.numel() >= 1024 else SMALL_WEIGHT_ERROR):
+            errors[name] = error
+    if errors:
+        raise Fault(f"weight off by {errors[min(errors)]:.3g}: {some(errors)}")
+
+
+def rounded(tensor, headroom):
+    """The tensor after a trip through FP8, with a scale for each row."""
+    scale = tensor.float().abs().amax(-1, keepdim=True).clamp(min=1e-30) * headroom / 448
+    return ((tensor / scale).to(FP8).float() * scale).to(tensor.dtype)
+
+
+class Judge:
+    """Judges the conversions of one source that `tiny.build` has saved."""
+
+    def __init__(self, directory):
+        self.source = directory / "source"
+        self.reference = torch.load(directory / "reference.pt")
+        self.kind = getattr(transformers, self.reference["class"])
+        self.weights = load(self.kind, self.source)[0].state_dict()
+        self.noises = {}
+
+    def noise(self, run, wanted, dtype):
+        """How far rounding alone moves the source's outputs: random models can be chaotic."""
+        if (run, dtype) not in self.noises:
+            errors = []
+            for headroom in (1, 1.3):  # two different roundings
+                model, _ = load(self.kind, self.source, dtype=dtype)
+                for name, parameter in model.named_parameters():
+                    if parameter.ndim in (2, 3) and not re.search(r"embed\w*\.weight", name):
+                        parameter.data = rounded(parameter, headroom)
+                for module in model.modules():
+                    if isinstance(module, torch.nn.Linear):
+                        module.register_forward_pre_hook(
+                            lambda _, args, h=headroom: (rounded(args[0], h), *args[1:])
+                        )
+                errors.append(distance(run(model, self.reference["inputs"], dtype), wanted))
+            self.noises[run, dtype] = max(errors)
+        return self.noises[run, dtype]
+
+    def source_runs(self, run, dtype):
+        try:
+            run(load(self.kind, self.source, dtype=dtype)[0], self.reference["inputs"], dtype)
+        except Exception:
+            return False
+        return True
+
+    def check_run(self, model, run, wanted, dtype):
+        try:
+            got = run(model, self.reference["inputs"], dtype)
+        except Exception as error:
+            if dtype != torch.float32 and not self.source_runs(run, dtype):
+                return  # the architecture does not run in this type at all
+            raise Fault(f"{run.__name__} raises") from error
+        if wanted is None:
+            return
+        if not got.isfinite().all():
+            raise Fault(f"{run.__name__} gives NaN or Inf")
+        error = distance(got, wanted)
+        if error > OUTPUT_ERROR and error > NOISE_FACTOR * (
+            noise := self.noise(run, wanted, dtype)
+        ):
+            raise Fault(f"{run.__name__} is off by {error:.3g}, where rounding gives {noise:.3g}")
+
+    def on_cpu(self, directory, scheme):
+        """Keys, `generate`, outputs and weights, with the loader's default settings."""
+        # compressed-tensors widens mx weights to bf16, whatever the model's type.
+        dtype = torch.bfloat16 if scheme == "mx" else torch.float32
+        model, keys = load(self.kind, directory, **({"dtype": dtype} if scheme == "mx" else {}))
+        check_keys(keys)
+        # `generate` comes first: a forward call widens the weights, which it might go around.
+        if "generated" in self.reference:
+            self.check_run(model, generate, self.reference["generated"], dtype)
+        self.check_run(model, forward, self.reference["output"], dtype)
+        check_weights(model, self.weights)
+
+    def as_on_gpu(self, directory):
+        """Keys and weights of a `block` checkpoint in the FP8 modules that a GPU would get."""
+        with mock.patch.object(FineGrainedFP8HfQuantizer, "validate_environment"):
+            model, keys = load(self.kind, directory)
+        check_keys(keys)
+        check_weights(model, self.weights, compressed=True)
+
+    def dequantized(self, directory):
+        model, keys = load(self.kind, directory)
+        check_keys(keys)
+        check_weights(model, self.weights)
+
+    @functools.cached_property
+    def base(self):
+        """The source's weights and keys through `AutoModel`, or None if that does not load it."""
+        with contextlib.suppress(Exception):
+            model, keys = load(transformers.AutoModel, self.source)
+            # A masked LM is saved without the pooler that its base class has.
+            lacking = {name for name in keys["missing"] if "pooler" not in name}
+            if type(model) is not self.kind and not lacking and not keys["mismatched"]:
+                weights = {k: v for k, v in model.state_dict().items() if k not in keys["missing"]}
+                return weights, keys
+        return None
+
+    def through_base_class(self, directory):
+        """Keys and weights through `AutoModel`, which drops the head and a prefix of each name."""
+        if self.base is None:
+            return
+        weights, allowed = self.base
+        model, keys = load(transformers.AutoModel, directory)
+        # Where the source has a weight too many or too few, the same goes for its scale.
+        check_keys(
+            {
+                problem: {n for n in names if n.removesuffix("_scale") not in allowed[problem]}
+                for problem, names in keys.items()
+            }
+        )
+        check_weights(model, weights, compressed=True)
