@@ -84,11 +84,14 @@ def candidates(model):
         text = {"input_ids": ids}
         if "attention_mask" in accepted:
             text["attention_mask"] = torch.ones_like(ids)
-        if hasattr(model.config, "image_token_id"):
+        if "qformer_input_ids" in accepted:
+            text["qformer_input_ids"] = ids
+        mixed = [text | other for other in media(model.config, accepted)]
+        if hasattr(model.config, "image_token_id") or hasattr(model.config, "audio_token_id"):
             with contextlib.suppress(Exception):  # then the text alone has to do
                 found.append(text_with_image(model, ids, accepted))
-        elif not hasattr(model.config, "audio_token_id"):
-            found += [text | other for other in media(model.config, accepted)]
-        found.append(text)
+            found += [text, *mixed]
+        else:
+            found += [*mixed, text]
     found += media(model.config, accepted)
     return [inputs | decoder for inputs in found]

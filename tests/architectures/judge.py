@@ -134,9 +134,10 @@ class Judge:
         if not got.isfinite().all():
             raise Fault(f"{run.__name__} gives NaN or Inf")
         error = distance(got, wanted)
-        if error > OUTPUT_ERROR and error > NOISE_FACTOR * (
-            noise := self.noise(run, wanted, dtype)
-        ):
+        if error <= OUTPUT_ERROR:
+            return
+        noise = self.noise(run, wanted, dtype)
+        if error > NOISE_FACTOR * noise:
             raise Fault(f"{run.__name__} is off by {error:.3g}, where rounding gives {noise:.3g}")
 
     def on_cpu(self, directory, scheme):

@@ -55,6 +55,8 @@ def generate(model, inputs, dtype=torch.float32):
     Later logits cannot be compared, since rounding may change which token wins.
     """
     inputs = {k: v for k, v in cast(inputs, dtype).items() if k != "decoder_input_ids"}
+    if model.config.is_encoder_decoder and model.generation_config.decoder_start_token_id is None:
+        inputs["decoder_start_token_id"] = 0
     torch.manual_seed(0)
     output = model.generate(
         **inputs,

@@ -4,6 +4,7 @@ Widths become multiples of 128, so that every scheme has whole blocks to quantiz
 one. Every expert takes every token, so that rounding cannot change the routing.
 """
 
+import copy
 import re
 
 import transformers
@@ -15,6 +16,7 @@ LAYERS = re.compile(
     r"(\w+_)?(num_hidden_layers|num_layers)|n_layers?|layers|depth|num_blocks"
     r"|(\w+_)?(en|de)coder_layers|num_((en|de)coder|spatial|temporal|global)_layers|[lxr]_layers"
 )
+LAYER_INDICES = re.compile(r"\w*(_indexes|_indices|feature_layer)|(cross_attention|extract)_layers")
 HEADS = re.compile(r"(\w+_)?(attention_heads|num_heads|n_heads?)")
 KEY_VALUE_HEADS = re.compile(r"\w*(key_value(_attention)?_heads|kv_heads|kv_n_heads)")
 EXPERT_COUNT = re.compile(r"(moe_)?num_(local_)?experts|n_routed_experts")
@@ -23,7 +25,7 @@ TOKEN = re.compile(r"\w*(token_ids?|token_index|_index|_id)")
 # Fields that are cut down to a limit. The first pattern that matches decides.
 LIMITS = {
     r"(\w+_)?vocab_size(_per_layer_input)?|encoder_hash_byte_group_vocab": VOCABULARY,
-    r"ngram_vocab_size_base|num_hash_buckets|codebook_size|num_embeddings": 256,
+    r"ngram_vocab_size_base|num_hash_buckets|codebook_size|num_embeddings|upsample_groups": 256,
     r"max_position_embeddings|original_max_position_embeddings|n_positions|n_ctx": 1024,
     r"(mamba_)?chunk_size|mamba_d_state|(ssm_)?state_size": 16,
     r"n_group|topk_group|num_expert_group|n_groups|mamba_n_groups|first_k_dense_replace": 1,
@@ -66,7 +68,7 @@ def cut_layers(fields, least):
             for key, value in fields.items()
             if isinstance(value, list | tuple)
             and len(value) == count
-            and re.search("layer|types|ratios|pattern", key)
+            and (count > 8 or re.search("layer|types|ratios|pattern", key))
         }
         kept = set()
         for values in lists.values():
@@ -78,19 +80,21 @@ def cut_layers(fields, least):
                 kept.add(index)
         fields[name] = len(kept)
         for key, values in lists.items():
-            numbers_layers = list(values) == list(range(count))
-            fields[key] = [
-                values[i] for i in (range(len(kept)) if numbers_layers else sorted(kept))
-            ]
+            if list(values) == list(range(count)):  # a list of all layers
+                fields[key] = list(range(len(kept)))
+            else:
+                fields[key] = [values[index] for index in sorted(kept)]
+        if by_layer := {int(k): v for k, v in (fields.get("per_layer_config") or {}).items()}:
+            fields["per_layer_config"] = {
+                str(new): by_layer[old] for new, old in enumerate(sorted(kept)) if old in by_layer
+            }
     if not counts:
         return
     last = max(fields[name] for name in counts) - 1
     for key, value in fields.items():  # fields that name layers
         if key in ("out_features", "stage_names") and "depths" not in fields:
             fields[key] = None
-        elif re.search(
-            r"_indexes$|_indices$|feature_layer$|^(cross_attention|extract)_layers$", key
-        ):
+        elif LAYER_INDICES.fullmatch(key):
             if type(value) is int:
                 fields[key] = min(value, last)
             elif value and "depths" not in fields:
@@ -103,6 +107,8 @@ def set_widths(fields, heads):
         (v for k, v in before.items() if HEADS.fullmatch(k) and type(v) is int), default=0
     )
     for name, value in before.items():
+        if value is None and name in ("head_dim", "num_key_value_heads"):  # some never derive them
+            fields[name] = HIDDEN // heads if name == "head_dim" else heads
         if type(value) is not int or value <= 0 or lookup(LIMITS, name) is not None:
             continue
         if KEY_VALUE_HEADS.fullmatch(name):
@@ -169,7 +175,7 @@ def override(fields):
         target = fields
         for parent in parents:
             target = target[parent]
-        target[name] = value
+        target[name] = copy.deepcopy(value)
 
 
 def tiny_config(model_type, recipe):

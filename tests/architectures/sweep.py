@@ -163,9 +163,8 @@ def judge_all(options, cache, scratch, built):
 
 def print_table(options, results):
     row = "{:16} {:>6} {:>6} {:>8} {:>20} {:>20}".format
-    print(
-        "\n" + row("scheme", "tried", "right", "refused", "nothing to quantize", "wrong/unloadable")
-    )
+    print()
+    print(row("scheme", "tried", "right", "refused", "nothing to quantize", "wrong/unloadable"))
     for case in map(str, cases(options.schemes, stacked=True)):
         counts = collections.Counter(r["verdict"] for r in results if r["case"] == case)
         columns = [counts[verdict] for verdict in ("right", "refused", "nothing", "wrong")]

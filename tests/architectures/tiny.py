@@ -40,6 +40,13 @@ def class_of(model_type):
     return getattr(transformers, name if isinstance(name, str) else name[0])
 
 
+def gains(shape):
+    """Factors that differ by matrix, row and column, so that no scale can stand in for another."""
+    *stack, rows, columns = shape
+    by_matrix = torch.empty(*stack, 1, 1).uniform_(0.6, 1.4)
+    return by_matrix * torch.linspace(0.5, 1.5, rows)[:, None] * torch.linspace(0.7, 1.3, columns)
+
+
 def new_model(kind, config):
     with torch.device("meta"):
         count = sum(parameter.numel() for parameter in kind(config).parameters())
@@ -51,9 +58,14 @@ def new_model(kind, config):
     model = kind(config).float().eval()
     torch.use_deterministic_algorithms(False)
     for parameter in model.parameters():
+        if not parameter.is_floating_point():
+            continue
         # Zeros would survive a wrong scale, and would hide the layers before them.
-        if parameter.is_floating_point() and not (parameter.any() and parameter.isfinite().all()):
+        if not (parameter.any() and parameter.isfinite().all()):
             parameter.normal_(std=0.02)
+        # A frozen table, such as Marian's sinusoids, is computed again when the model is loaded.
+        if parameter.requires_grad and parameter.ndim in (2, 3):
+            parameter.mul_(gains(parameter.shape))
     return model
 
 
