@@ -15,8 +15,11 @@ find_path(SIMDE_INCLUDE_DIR simde/x86/avx512.h)
 if(SIMDE_INCLUDE_DIR)
   # Of the sanitizers' checks it keeps those of bounds. The others would take minutes to compile for
   # all of SIMDe's inlined functions, and the tiers above have them for the same source.
+  if(FP8D_SANITIZE MATCHES address)
+    set(fewer_checks -fno-sanitize=undefined -fno-sanitize-address-use-after-scope)
+  endif()
   fp8d_simd_tier(emulated ${CMAKE_CURRENT_SOURCE_DIR}/emulated.h FLAGS -Wno-psabi -O1
-    -DCPU_CHECK_PRECONDITIONS -fno-sanitize=undefined -fno-sanitize-address-use-after-scope)
+    -DCPU_CHECK_PRECONDITIONS ${fewer_checks})
   target_sources(test_cpu PRIVATE $<TARGET_OBJECTS:fp8_cpu_emulated>)
   target_compile_definitions(test_cpu PRIVATE FP8_HAVE_EMULATED_TIER)
 endif()
