@@ -29,6 +29,7 @@ import tiny
 import torch
 import transformers
 from cases import DEFAULT, SCHEMES, Trial, cases
+from transformers.conversion_mapping import get_checkpoint_conversion_mapping
 
 LEAST_BUILT, MOST_REFUSED, LEAST_EXPERT_SHARE = 190, 0.05, 0.99
 
@@ -52,7 +53,6 @@ SAMPLE = [
 LAZY_MODULES = [
     "compressed_tensors.compressors",
     "torch._inductor.config",
-    "transformers.conversion_mapping",
     "transformers.integrations.compressed_tensors",
     "transformers.integrations.finegrained_fp8",
     "transformers.models.llama.modeling_llama",
@@ -199,6 +199,7 @@ def main():
     options, start = parse_arguments(), time.monotonic()
     for module in LAZY_MODULES:
         importlib.import_module(module)
+    get_checkpoint_conversion_mapping("llama")  # the first call compiles the whole table
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
     torch.set_grad_enabled(False)

@@ -29,7 +29,11 @@ def is_expert(name, tensor):
         return False
     if re.search(r"(^|\.)experts\.", name):
         return True
-    return len(shape) == 3 and shape[0] > 1 and bool(re.search(r"moe|expert|mlp|ffn", name))
+    return (
+        len(shape) == 3
+        and shape[0] > 1
+        and bool(re.search(r"moe|expert|mlp|ffn|feed_forward", name))
+    )
 
 
 def has_single_experts(tensors):
