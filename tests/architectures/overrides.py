@@ -51,7 +51,7 @@ OVERRIDES = {
     "hunyuan_vl_text": {"rope_parameters.mrope_section": [16, 16, 16, 16]},
     "instructblip": {"image_token_index": 300},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
-    "kolibri1_1": {"index_layers": None, "kv_source_layers": None},
+    "kolibri1_1": {"index_layers": None, "kv_source_layers": None, "mlp_only_layers": [0]},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
     "mamba2": {"num_heads": 8, "head_dim": 64},
     "molmo2": MOLMO,
