@@ -8,6 +8,13 @@
 
 #define FILE_MAX_RANK 64
 
+/* How an entry's elements lie in its file. Only views (files/view.h) have any but the first. */
+typedef enum file_order {
+  FILE_ORDER_ROWS,
+  FILE_ORDER_COLUMNS, /* a matrix whose columns start `pitch` elements apart */
+  FILE_ORDER_SWIZZLED /* a matrix of bytes in cuBLAS's order, padded to `pitch` columns */
+} file_order;
+
 typedef struct file_entry {
   const char *name; /* UTF-8, with a NUL written as the bytes C0 80 */
   const fp8_dtype_info *type;
@@ -18,6 +25,8 @@ typedef struct file_entry {
   int64_t offset;                 /* from the start of its file */
   const struct file_reader *file; /* where it is read from, or NULL */
   struct file_output *output;     /* where it is written to, or NULL */
+  file_order order;
+  int64_t pitch;
 } file_entry;
 
 /* Sets dtype, elements and bytes from the type and shape, which it checks. */

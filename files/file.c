@@ -8,6 +8,7 @@
 
 #include "files/formats.h"
 #include "files/io.h"
+#include "files/order.h"
 
 /* What a file is that starts with no plausible header length. */
 static const char *describe_foreign(const char *start) {
@@ -80,6 +81,7 @@ static fp8d_status load(file_reader *file, const char *path, const file_open_opt
   file->path = file_join(&file->arena, "", 0, path);
   file->metadata = json_object();
   if (!file->path || !file->metadata) return fp8_fail_memory(error);
+  file->may_be_cut = options->may_be_cut;
   FP8_TRY(parse(file, options, error));
   return check_version(file, error);
 }
@@ -182,7 +184,10 @@ fp8d_status file_entry_read(const file_entry *entry, int64_t offset, void *data,
   if (offset < 0 || bytes < 0 || offset > entry->bytes - bytes)
     return fp8_fail(error, FP8D_INTERNAL, "%s: %s: a read lies outside it", file->path,
                     entry->name);
-  const fp8d_status status = file_read_at(file->fd, entry->offset + offset, data, bytes, error);
+  const fp8d_status status =
+      entry->order == FILE_ORDER_ROWS
+          ? file_read_at(file->fd, entry->offset + offset, data, bytes, error)
+          : file_order_read(entry, (fp8_range){offset, bytes}, data, error);
   if (status != FP8D_OK)
     fp8_error_prefix(error, "%s", file->path);
   else if (file->swap_bytes > 1)

@@ -1,5 +1,7 @@
 #include "files/floats.h"
 
+#include <math.h>
+
 #include "core/f16.h"
 
 /* In place, so from the end. */
@@ -49,4 +51,21 @@ int64_t file_count_nonfinite(fp8d_dtype dtype, const void *data, int64_t count) 
   default: COUNT_MATCHES(uint8_t, 0xFF, 0x80);
   }
   return found;
+}
+
+/* An f32 times 2^-112 has the bits of the f16, followed by 13 more. That holds for subnormals too.
+ */
+static uint32_t as_f16_bits(float value) { return fp8_bits(value * 0x1p-112F); }
+
+float file_round_up(fp8d_dtype dtype, float scale) {
+  if (dtype == FP8D_F16) return fp8_from_f16((as_f16_bits(fminf(scale, 65504)) + 0x1FFF) >> 13);
+  return fp8_from_bits((fp8_bits(scale) + 0xFFFF) & 0xFFFF0000);
+}
+
+void file_narrow_scales(fp8d_dtype dtype, float *scales, int64_t count) {
+  for (int64_t i = 0; i < count; i++) {
+    const uint16_t half = (uint16_t)(dtype == FP8D_F16 ? (as_f16_bits(scales[i]) + 0x1000) >> 13
+                                                       : (fp8_bits(scales[i]) + 0x8000) >> 16);
+    memcpy((char *)scales + sizeof half * (size_t)i, &half, sizeof half);
+  }
 }

@@ -4,7 +4,7 @@
 
 fp8d_status file_check_file_size(const file_reader *file, int64_t needed, fp8d_error *error) {
   const int64_t size = file->identity.st_size;
-  if (size < needed)
+  if (size < needed && !file->may_be_cut)
     return fp8_fail(error, FP8D_BAD_FILE,
                     "truncated: it has %" PRId64 " of %" PRId64
                     " bytes; it may be a half-finished download",

@@ -24,6 +24,7 @@
 typedef struct file_open_options {
   fp8d_dtype npy_format; /* the FP8 format of a .npy of bytes ('|u1' or '<V1') */
   bool headers_only;     /* data will not be read */
+  bool may_be_cut;       /* data may be missing from the end, and only reading that fails */
 } file_open_options;
 
 typedef struct file_reader {
@@ -38,6 +39,7 @@ typedef struct file_reader {
 
   /* The rest is private to this folder. */
   int fd;
+  bool may_be_cut;
   int swap_bytes; /* the width of a big-endian number, or 0 */
   fp8_arena arena;
 } file_reader;

@@ -8,9 +8,25 @@ typedef struct scale_shape {
   int64_t sizes[FILE_MAX_RANK], elements;
 } scale_shape;
 
-static scale_shape shape_for(const file_entry *data, fp8d_tile tile) {
+fp8d_tensor file_tensor_descriptor(const file_tensor *tensor) {
+  const fp8d_tensor plain = file_entry_tensor(tensor->data);
+  if (!tensor->bands) return plain;
+  return (fp8d_tensor){.dtype = plain.dtype,
+                       .rank = 3,
+                       .shape = {tensor->bands, plain.shape[0] / tensor->bands, plain.shape[1]}};
+}
+
+int32_t file_tensor_scale_shape(const file_tensor *tensor, fp8d_tile tile,
+                                int64_t shape[FILE_MAX_RANK]) {
+  const int32_t rank = file_entry_scale_shape(tensor->data, tile, shape);
+  if (tensor->bands && rank == 2 && tile.rows != FP8D_ALL)
+    shape[0] = tensor->bands * fp8_ceil_div(tensor->data->shape[0] / tensor->bands, tile.rows);
+  return rank;
+}
+
+static scale_shape shape_for(const file_tensor *tensor, fp8d_tile tile) {
   scale_shape shape = {.elements = 1};
-  shape.rank = file_entry_scale_shape(data, tile, shape.sizes);
+  shape.rank = file_tensor_scale_shape(tensor, tile, shape.sizes);
   for (int32_t i = 0; i < shape.rank; i++) shape.elements *= shape.sizes[i];
   return shape;
 }
@@ -41,13 +57,20 @@ fp8d_status file_tensor_check(const file_tensor *tensor, fp8d_error *error) {
                   scale->type->name);
 }
 
+/* [R,C,1] or [R,1,C,1]: the shape that an amax over the reshaped matrix leaves. */
+static bool is_padded(const file_entry *scale, const int64_t sizes[2]) {
+  return scale->rank <= 4 && scale->shape[0] == sizes[0] &&
+         scale->shape[scale->rank - 2] == sizes[1];
+}
+
 /* Tools write a single scale with any rank, drop trailing ones, and flatten one row of scales that
  * belongs to a vector or to columns. */
 static bool fits(const file_tensor *tensor, fp8d_tile tile) {
   const file_entry *scale = tensor->scale;
-  const scale_shape wanted = shape_for(tensor->data, tile);
+  const scale_shape wanted = shape_for(tensor, tile);
   if (scale->elements != wanted.elements) return false;
   if (wanted.elements == 1) return true;
+  if (wanted.rank == 2 && scale->rank > 2) return is_padded(scale, wanted.sizes);
   const bool one_row = tensor->data->rank < 2 || tile.rows == FP8D_ALL;
   if (one_row && wanted.rank >= 2 && scale->rank == wanted.rank - 1 &&
       memcmp(scale->shape, wanted.sizes, (scale->rank - 1) * sizeof *scale->shape) == 0)
@@ -77,7 +100,7 @@ fp8d_status file_tensor_set_tile(file_tensor *tensor, fp8d_tile tile, fp8d_error
   else
     snprintf(need, sizeof need, "%lldx%lld blocks need", (long long)tile.rows,
              (long long)tile.cols);
-  const scale_shape wanted = shape_for(tensor->data, tile);
+  const scale_shape wanted = shape_for(tensor, tile);
   return fp8_fail(error, FP8D_BAD_FILE, "its scale has shape %s, but %s %s",
                   file_entry_shape(tensor->scale).text, need,
                   file_dimensions_text(wanted.rank, wanted.sizes).text);
@@ -88,6 +111,13 @@ static bool is_ambiguous(const file_tensor *tensor) {
   if (data->rank < 2 || tensor->scale->rank != data->rank - 1) return false;
   const int64_t cols = data->shape[data->rank - 1];
   return cols > 1 && cols == data->shape[data->rank - 2] && fits(tensor, (fp8d_tile)FP8D_TILE_ROW);
+}
+
+static bool take_groups(file_tensor *tensor) {
+  const file_entry *data = tensor->data, *scale = tensor->scale;
+  if (data->rank != 2 || scale->rank != 3 || scale->elements == 0) return false;
+  const int64_t cols = data->shape[1], groups = scale->shape[1];
+  return cols >= groups && cols % groups == 0 && take(tensor, (fp8d_tile){1, cols / groups});
 }
 
 /* Where two of the scalings give the same shape, they also give the same tiles. */
@@ -101,7 +131,8 @@ const char *file_tensor_infer_tile(file_tensor *tensor, file_inference inference
     if (has_blocks && tensor->scale->rank < tensor->data->rank) continue;
     if (take(tensor, tile)) return scaling->name;
   }
-  return take(tensor, whole_matrices(tensor->data)) ? "matrix" : NULL;
+  if (take(tensor, whole_matrices(tensor->data))) return "matrix";
+  return take_groups(tensor) ? "group" : NULL;
 }
 
 static fp8d_status find_tile(file_tensor *tensor, const char **name, fp8d_error *error) {

@@ -11,7 +11,16 @@ typedef struct file_tensor {
    * be stored as F16 or BF16, and E8M0 as U8. */
   const file_entry *scale;
   fp8_scheme scheme; /* zeroed without `scale` */
+  /* If not 0, `data` is a matrix of this many equally high bands, and tiles start anew in each. */
+  int64_t bands;
 } file_tensor;
+
+/* The descriptor that its tiles cover: that of `data`, but a stack of its bands if it has any. */
+fp8d_tensor file_tensor_descriptor(const file_tensor *tensor);
+
+/* Writes the shape that its scales have under `tile`, and returns their rank. */
+int32_t file_tensor_scale_shape(const file_tensor *tensor, fp8d_tile tile,
+                                int64_t shape[FILE_MAX_RANK]);
 
 /* With the format and the scale dtype that the entries hold, and the whole tensor as its tile.
  * `scale` may be NULL. */
@@ -28,8 +37,10 @@ fp8d_status file_tensor_check(const file_tensor *tensor, fp8d_error *error);
 fp8d_status file_tensor_set_tile(file_tensor *tensor, fp8d_tile tile, fp8d_error *error);
 
 typedef enum file_inference {
-  FILE_INFER_CERTAIN, /* a scale for each tensor, matrix or row: blocks could be of any size */
-  FILE_INFER_USUAL    /* any of the six scalings */
+  /* A scale for each tensor, matrix or row, or scales of [rows, groups, 1]. Other blocks could be
+   * of any size. */
+  FILE_INFER_CERTAIN,
+  FILE_INFER_USUAL /* any of the six scalings */
 } file_inference;
 
 /* Sets the tile from the scales' shape, and gives the name of the scaling or NULL. A flat scale

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "files/formats.h"
+#include "files/order.h"
 #include "files/output.h"
 
 struct file_writer {
@@ -74,9 +75,9 @@ fp8d_status file_writer_add_like(file_writer *writer, const file_entry *like, fp
                          like->rank, like->shape, entry, error);
 }
 
-fp8d_status file_writer_add_scales(file_writer *writer, const file_entry *x, const char *suffix,
-                                   fp8d_tile tile, fp8d_dtype dtype, const file_entry **entry,
-                                   fp8d_error *error) {
+static fp8d_status add_scales(file_writer *writer, const file_entry *x, const char *suffix,
+                              fp8d_tile tile, fp8d_dtype dtype, const file_entry **entry,
+                              fp8d_error *error) {
   int64_t shape[FILE_MAX_RANK];
   const file_entry draft = {.name = file_join(&writer->arena, x->name, strlen(x->name), suffix),
                             .type = fp8_dtype_info_of(dtype),
@@ -90,8 +91,7 @@ fp8d_status file_writer_add_quantized(file_writer *writer, const file_entry *x,
                                       file_tensor *quantized, fp8d_error *error) {
   quantized->scheme = *scheme;
   FP8_TRY(file_writer_add_like(writer, x, scheme->format, &quantized->data, error));
-  return file_writer_add_scales(writer, x, suffix, scheme->tile, scheme->scale_dtype,
-                                &quantized->scale, error);
+  return add_scales(writer, x, suffix, scheme->tile, scheme->scale_dtype, &quantized->scale, error);
 }
 
 fp8d_status file_writer_protect(const file_writer *writer, const file_reader *input,
@@ -227,6 +227,8 @@ fp8d_status file_entry_write(const file_entry *entry, int64_t offset, const void
                              int64_t bytes, fp8d_error *error) {
   if (!entry->output || offset < 0 || bytes < 0 || offset > entry->bytes - bytes)
     return fp8_fail(error, FP8D_INTERNAL, "%s: a write lies outside it", entry->name);
+  if (entry->order != FILE_ORDER_ROWS)
+    return file_order_write(entry, (fp8_range){offset, bytes}, data, error);
   return file_output_write(entry->output, entry->offset + offset, data, bytes, error);
 }
 

@@ -27,11 +27,6 @@ fp8d_status file_writer_add_quantized(file_writer *writer, const file_entry *x,
                                       const fp8_scheme *scheme, const char *suffix,
                                       file_tensor *quantized, fp8d_error *error);
 
-/* Adds only the scales, stored as `dtype`, for a layout that has its own rules for them. */
-fp8d_status file_writer_add_scales(file_writer *writer, const file_entry *x, const char *suffix,
-                                   fp8d_tile tile, fp8d_dtype dtype, const file_entry **entry,
-                                   fp8d_error *error);
-
 /* Refuses if a file of this writer would replace one of `input`, also through links. */
 fp8d_status file_writer_protect(const file_writer *writer, const file_reader *input,
                                 fp8d_error *error);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "models/discover.h"
+#include "models/like.h"
 #include "models/shard.h"
 
 /* The change time also shows an edit whose modification time was put back. */
@@ -14,6 +15,14 @@ static void print_identity(FILE *out, const char *directory, const char *name) {
           about.st_ctim.tv_nsec);
 }
 
+static void print_files(FILE *out, const model_checkpoint *model) {
+  print_identity(out, model->path, model->config_name);
+  if (model->side_config) print_identity(out, model->path, MODEL_SIDE_CONFIG_NAME);
+  if (model->index) print_identity(out, model->path, model->index_name);
+  for (size_t i = 0; i < model->shard_count; i++)
+    print_identity(out, model->path, model->shards[i].name);
+}
+
 /* Everything that the shards' bytes depend on, to free(); NULL if memory ran out. */
 static char *fingerprint(const model_rewrite *plan) {
   const model_checkpoint *model = plan->model;
@@ -21,13 +30,10 @@ static char *fingerprint(const model_rewrite *plan) {
   size_t size;
   FILE *out = open_memstream(&text, &size);
   if (!out) return NULL;
-  fprintf(out, "fp8 %s %s pow2=%d %s\n", FP8D_VERSION,
-          plan->preset ? plan->preset->name : "dequantize", plan->scheme.pow2,
-          fp8d_dtype_name(plan->wide_dtype));
-  print_identity(out, model->path, MODEL_CONFIG_NAME);
-  if (model->index) print_identity(out, model->path, model->index_name);
-  for (size_t i = 0; i < model->shard_count; i++)
-    print_identity(out, model->path, model->shards[i].name);
+  fprintf(out, "fp8 %s %s pow2=%d %s\n", FP8D_VERSION, plan->scheme_name ?: "dequantize",
+          plan->scheme.pow2, fp8d_dtype_name(plan->wide_dtype));
+  print_files(out, model);
+  if (plan->reference) print_files(out, &plan->reference->model);
   for (size_t i = 0; i < json_array_size(plan->extras.copied); i++)
     fprintf(out, "%s\n", json_string_value(json_array_get(plan->extras.copied, i)));
   for (size_t i = 0; i < model->count; i++) fputc('0' + (int)plan->steps[i].action, out);
@@ -81,7 +87,8 @@ static fp8d_status write_files(model_build *build, pipeline_runner *pipeline, fp
                                  shard->count * sizeof *plan->stats, error));
   }
   FP8_TRY(model_extras_copy(&plan->extras, model->path, build->staging.model.text, error));
-  FP8_TRY(write_text(build, MODEL_CONFIG_NAME, plan->config_text, error));
+  FP8_TRY(write_text(build, model->config_name, plan->config_text, error));
+  FP8_TRY(write_text(build, MODEL_SIDE_CONFIG_NAME, plan->side_config_text, error));
   return write_text(build, model->index_name, plan->index_text, error);
 }
 

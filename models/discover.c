@@ -22,6 +22,7 @@ static const struct {
     {".pt", pickled},
     {".pth", pickled},
     {".ckpt", pickled},
+    {"model_index.json", "this is a diffusers pipeline, which is not supported"},
     {"snapshots", "this is a Hugging Face cache entry; name one of the directories in it"},
 };
 
@@ -49,7 +50,11 @@ static fp8d_status choose(const char *directory, const model_listing *listing,
   const char *name = NULL;
   int count = find(listing, ".safetensors.index.json", MODEL_INDEX_NAME, &name);
   found->is_index = count > 0;
-  if (count == 0) count = find(listing, ".safetensors", MODEL_SINGLE_NAME, &name);
+  /* Mistral ships its own format beside that of transformers. */
+  if (count == 1 && strncmp(name, "consolidated", strlen("consolidated")) == 0 &&
+      model_disk_exists(model_path_of(directory, MODEL_SINGLE_NAME).text))
+    found->is_index = false;
+  if (!found->is_index) count = find(listing, ".safetensors", MODEL_SINGLE_NAME, &name);
   if (count > 0 && !found->is_index && is_one_of_several(name))
     return fp8_fail(error, FP8D_NOT_FOUND, "%s has %s but no " MODEL_INDEX_NAME ": %s", directory,
                     name, unfinished);

@@ -4,6 +4,8 @@
 #include "models/disk.h"
 
 #define MODEL_CONFIG_NAME "config.json"
+#define MODEL_MISTRAL_CONFIG_NAME "params.json"
+#define MODEL_SIDE_CONFIG_NAME "hf_quant_config.json"
 #define MODEL_INDEX_NAME "model.safetensors.index.json"
 #define MODEL_SINGLE_NAME "model.safetensors"
 

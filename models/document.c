@@ -135,12 +135,36 @@ static fp8d_status decode(const char *text, size_t size, char **utf8, fp8d_error
   return FP8D_OK;
 }
 
+static fp8d_status check_limits(const char *text, fp8d_error *error) {
+  int commas = 0, containers = 0, depth = 0;
+  for (; *text; text += token_length(text)) {
+    const bool opens = *text == '{' || *text == '[';
+    commas += *text == ',';
+    containers += opens;
+    depth += opens - (*text == '}' || *text == ']');
+    if (depth > MODEL_DOCUMENT_DEPTH)
+      return fp8_fail(error, FP8D_LIMIT, "it is nested past the limit of %d", MODEL_DOCUMENT_DEPTH);
+    if (containers > MODEL_DOCUMENT_CONTAINERS)
+      return fp8_fail(error, FP8D_LIMIT, "it is past the limit of %d objects and arrays",
+                      MODEL_DOCUMENT_CONTAINERS);
+    if (commas >= MODEL_DOCUMENT_VALUES)
+      return fp8_fail(error, FP8D_LIMIT, "it is past the limit of %d values",
+                      MODEL_DOCUMENT_VALUES);
+  }
+  return FP8D_OK;
+}
+
 fp8d_status model_document_parse(const char *text, size_t size, json_t **root, fp8d_error *error) {
   static const char pointer[] = "version https://git-lfs";
   if (size >= sizeof pointer && !memcmp(text, pointer, sizeof pointer - 1))
     return fp8_fail(error, FP8D_BAD_FILE, "a Git LFS pointer, not the file; run `git lfs pull`");
   char *plain;
   FP8_TRY(decode(text, size, &plain, error));
+  const fp8d_status status = check_limits(plain, error);
+  if (status != FP8D_OK) {
+    free(plain);
+    return status;
+  }
   plain = filtered(plain, hide_tokens);
   if (!plain) return fp8_fail_memory(error);
   json_error_t problem;

@@ -7,7 +7,14 @@
 
 #include "core/error.h"
 
+/* The largest real files are the index of a model with 400,000 tensors, at about 40 MB, and configs
+ * with a few values for each of 100,000 modules. Jansson takes up to 250 bytes for a value. */
 #define MODEL_DOCUMENT_LIMIT ((size_t)100 << 20)
+enum {
+  MODEL_DOCUMENT_VALUES = 1000000,
+  MODEL_DOCUMENT_CONTAINERS = 250000, /* objects and arrays */
+  MODEL_DOCUMENT_DEPTH = 32
+};
 
 /* The top level must be an object. UTF-8, or UTF-16 with a byte order mark. */
 fp8d_status model_document_parse(const char *text, size_t size, json_t **root, fp8d_error *error);

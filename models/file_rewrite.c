@@ -4,12 +4,12 @@
 #include <stdlib.h>
 
 #include "core/rules.h"
+#include "models/comfyui.h"
 #include "models/disk.h"
-#include "models/roles.h"
 
 static bool is_about_quantization(const char *key) {
-  return strcmp(key, FILE_VERSION_KEY) == 0 || strcmp(key, FILE_SCALING_KEY) == 0 ||
-         strcmp(key, FILE_DTYPE_KEY) == 0 ||
+  return strcmp(key, FILE_VERSION_KEY) == 0 || strcmp(key, MODEL_COMFYUI_KEY) == 0 ||
+         strcmp(key, FILE_SCALING_KEY) == 0 || strcmp(key, FILE_DTYPE_KEY) == 0 ||
          strncmp(key, FILE_DTYPE_KEY ".", sizeof FILE_DTYPE_KEY) == 0;
 }
 

@@ -15,10 +15,11 @@ typedef struct model_input {
   file_tensor *tensors;
   size_t count;
   file_reader *file;      /* NULL for a model */
-  model_checkpoint model; /* zeroed for a file */
+  model_checkpoint model; /* of a file, only its arena is used */
 } model_input;
 
-/* Whether it is a directory, or a file in one of ComfyUI's layouts whose scaling is not given. */
+/* Whether it is a directory, the id of a model, or a file in one of ComfyUI's layouts whose scaling
+ * is not given. */
 bool model_input_is_model(const char *path, const model_input_options *options);
 
 /* Opens it as a model if it is one, or always as a file. Close the input in any case. */
@@ -27,6 +28,10 @@ fp8d_status model_input_open(model_input *input, const char *path,
 fp8d_status model_input_open_file(model_input *input, const char *path,
                                   const model_input_options *options, fp8d_error *error);
 void model_input_close(model_input *input);
+
+/* Splits each stack of experts that the other model holds as one matrix for each expert. */
+fp8d_status model_input_match_experts(model_input *input, const model_input *other,
+                                      fp8d_error *error);
 
 /* For a tensor that lacks the `wanted` dtypes. In safetensors it may be passed over, but a .npy has
  * nothing else to work on, so that fails. */

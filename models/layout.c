@@ -5,27 +5,53 @@
 
 #include "core/tensor.h"
 #include "models/document.h"
+#include "models/layout_keys.h"
 
 /* Where a quantization_config may lie: at the top, or with the language model. */
 static const char *const holders[] = {NULL, "text_config", "language_config", "llm_config"};
-static const char *const keys[] = {"quantization_config", "compression_config"};
+static const char *const keys[] = {"quantization_config", "compression_config", "quantization"};
 enum { KEYS = sizeof keys / sizeof *keys, PLACES = KEYS * (sizeof holders / sizeof *holders) };
 
 static json_t *holder_of(const json_t *config, size_t place) {
   return holders[place / KEYS] ? json_object_get(config, holders[place / KEYS]) : (json_t *)config;
 }
 
-static const json_t *find_section(const json_t *config) {
+static json_t *section_at(const json_t *config, size_t place) {
+  json_t *section = json_object_get(holder_of(config, place), keys[place % KEYS]);
+  const bool is_mistrals =
+      json_object_get(section, "qformat_weight") || json_object_get(section, "quant_method");
+  return strcmp(keys[place % KEYS], "quantization") != 0 || is_mistrals ? section : NULL;
+}
+
+/* ModelOpt wraps its settings in one more object, and may leave them to its own file. */
+json_t *model_layout_section(const json_t *config, const json_t *side_config) {
+  json_t *section = NULL, *side = json_object_get(side_config, "quantization");
+  for (size_t place = 0; place < PLACES && json_object_size(section) == 0; place++)
+    section = section_at(config, place);
+  if (json_object_size(section) == 0) return json_object_size(side) ? side : NULL;
+  json_t *inner = json_object_get(section, "quantization");
+  if (json_object_get(inner, "quant_algo")) return inner;
+  const bool is_modelopt = !strcmp(model_document_text(section, "quant_method", ""), "modelopt");
+  const bool is_whole =
+      json_object_get(section, "quant_algo") &&
+      (json_object_get(section, "quantized_layers") || !json_object_get(side, "quantized_layers"));
+  return is_modelopt && !is_whole && side ? side : section;
+}
+
+bool model_layout_copy(json_t *config, const json_t *from) {
   for (size_t place = 0; place < PLACES; place++) {
-    const json_t *section = json_object_get(holder_of(config, place), keys[place % KEYS]);
-    if (json_object_size(section) > 0) return section;
+    const json_t *section = section_at(from, place);
+    json_t *holder = holder_of(config, place);
+    if (section && json_object_set_new(json_is_object(holder) ? holder : config, keys[place % KEYS],
+                                       json_deep_copy(section)))
+      return false;
   }
-  return NULL;
+  return true;
 }
 
 void model_layout_erase(json_t *config) {
   for (size_t place = 0; place < PLACES; place++)
-    json_object_del(holder_of(config, place), keys[place % KEYS]);
+    if (section_at(config, place)) json_object_del(holder_of(config, place), keys[place % KEYS]);
 }
 
 static bool is_set(const json_t *value) { return value && !json_is_null(value); }
@@ -86,6 +112,7 @@ static fp8d_status read_group(const char *name, const json_t *spec, model_layout
   const json_t *targets = json_is_array(spec) ? spec : json_object_get(spec, "targets");
   FP8_TRY(model_skip_list_init(&group->targets, targets, false, error));
   group->targets_linear = json_object_get(group->targets.places, "Linear") != NULL;
+  group->targets_embedding = json_object_get(group->targets.places, "Embedding") != NULL;
   if (json_is_array(spec)) read_preset(name, group);
 
   const json_t *inputs = json_object_get(spec, "input_activations");
@@ -119,8 +146,56 @@ static fp8d_status read_fp8(model_layout *layout, const json_t *section, fp8d_er
   group->targets_linear = group->is_fp8 = true;
   group->static_inputs = !strcmp(model_document_text(section, "activation_scheme", ""), "static");
   layout->pow2 = !strcmp(model_document_text(section, "scale_fmt", ""), "ue8m0");
+  layout->has_fp8_embeddings = json_array_size(json_object_get(section, "modules_to_convert")) > 0;
+  if (strcmp(layout->method_name, "mxfp8") == 0) group->tile = (fp8d_tile)FP8D_TILE_MX;
   if (!is_set(json_object_get(section, "weight_block_size"))) return FP8D_OK;
   return read_block(section, "weight_block_size", &group->tile, error);
+}
+
+/* The `quantization` of Mistral's params.json. */
+static fp8d_status read_mistral(model_layout *layout, const json_t *section, fp8d_error *error) {
+  model_layout_group *group = &layout->groups[layout->group_count++];
+  group->targets_linear = group->is_fp8 = true;
+  group->static_inputs = !strcmp(model_document_text(section, "qscheme_act", "TENSOR"), "TENSOR");
+  layout->pow2 = json_is_true(json_object_get(section, "use_ue8m0_for_qscales"));
+  if (strcmp(model_document_text(section, "qscheme_weight", ""), "BLOCK") != 0) return FP8D_OK;
+  group->tile = (fp8d_tile){json_integer_value(json_object_get(section, "block_size_out")),
+                            json_integer_value(json_object_get(section, "block_size_in"))};
+  if (is_extent(group->tile.rows) && is_extent(group->tile.cols)) return FP8D_OK;
+  return fp8_fail(error, FP8D_BAD_FILE, "block_size_out and block_size_in must be positive");
+}
+
+/* A layout of ModelOpt has a group for each of its algorithms, in this order. */
+static const struct {
+  const char *name;
+  fp8d_tile tile;
+  bool static_inputs;
+} algorithms[] = {{"FP8", FP8D_TILE_TENSOR, true},
+                  {"W8A16_FP8", FP8D_TILE_TENSOR},
+                  {"FP8_PER_CHANNEL_PER_TOKEN", FP8D_TILE_ROW},
+                  {"FP8_PB_WO", FP8D_TILE_BLOCK},
+                  {"FP8_BLOCK_SCALES", FP8D_TILE_BLOCK},
+                  {"MXFP8", FP8D_TILE_MX}};
+enum { ALGORITHMS = sizeof algorithms / sizeof *algorithms };
+
+static model_layout_group *algorithm_of(const model_layout *layout, const json_t *settings) {
+  const char *name = model_document_text(settings, "quant_algo", "");
+  for (size_t i = 0; i < ALGORITHMS; i++)
+    if (strcasecmp(name, algorithms[i].name) == 0) return &layout->groups[i];
+  return NULL;
+}
+
+static void read_modelopt(model_layout *layout, const json_t *section) {
+  for (size_t i = 0; i < ALGORITHMS; i++)
+    layout->groups[layout->group_count++] = (model_layout_group){
+        .is_fp8 = true, .static_inputs = algorithms[i].static_inputs, .tile = algorithms[i].tile};
+  model_layout_group *group = algorithm_of(layout, section);
+  layout->algorithms = json_object_get(section, "quantized_layers");
+  if (group) group->targets_linear = true;
+  if (!group && !layout->algorithms)
+    fp8_error_set(&layout->unreadable, FP8D_UNSUPPORTED,
+                  "ModelOpt's quant_algo \"%s\" is not supported",
+                  model_document_text(section, "quant_algo", ""));
 }
 
 static fp8d_status read_skip_list(model_skip_list *list, const json_t *section, const char *key,
@@ -137,6 +212,10 @@ static fp8d_status read_skip_list(model_skip_list *list, const json_t *section, 
 static fp8d_status read_skip_lists(model_layout *layout, const json_t *section, fp8d_error *error) {
   if (layout->method == MODEL_METHOD_COMPRESSED_TENSORS)
     return read_skip_list(&layout->skips[0], section, "ignore", false, error);
+  if (layout->method == MODEL_METHOD_MODELOPT)
+    return read_skip_list(&layout->skips[0], section,
+                          json_object_get(section, "ignore") ? "ignore" : "exclude_modules", true,
+                          error);
   FP8_TRY(read_skip_list(&layout->skips[0], section, "modules_to_not_convert", true, error));
   return read_skip_list(&layout->skips[1], section, "ignored_layers", !layout->skips[0].count,
                         error);
@@ -144,26 +223,43 @@ static fp8d_status read_skip_lists(model_layout *layout, const json_t *section, 
 
 static fp8d_status read_section(model_layout *layout, const json_t *section, fp8d_error *error) {
   json_t *groups = json_object_get(section, "config_groups");
-  layout->groups = calloc(json_object_size(groups) + 1, sizeof *layout->groups);
+  layout->groups = calloc(json_object_size(groups) + ALGORITHMS, sizeof *layout->groups);
   if (!layout->groups) return fp8_fail_memory(error);
 
   const char *name = layout->method_name = model_document_text(section, "quant_method", "unnamed");
   layout->method = MODEL_METHOD_OTHER;
+  model_layout_check_keys(section, &layout->unreadable);
   if (!strcmp(name, "compressed-tensors") || !strcmp(name, "compressed_tensors")) {
     layout->method = MODEL_METHOD_COMPRESSED_TENSORS;
+    layout->widens_on_load = json_is_true(json_object_get(section, "dequantize")) ||
+                             json_is_false(json_object_get(section, "run_compressed"));
     FP8_TRY(read_compressed(layout, groups, error));
   } else if (!strcmp(name, "fp8") || !strcmp(name, "mxfp8")) {
     layout->method = MODEL_METHOD_FP8;
     FP8_TRY(read_fp8(layout, section, error));
+  } else if (json_object_get(section, "qformat_weight")) {
+    layout->method = MODEL_METHOD_FP8;
+    layout->method_name = "fp8";
+    FP8_TRY(read_mistral(layout, section, error));
+  } else if (json_object_get(section, "quant_algo")) {
+    layout->method = MODEL_METHOD_MODELOPT;
+    layout->method_name = "modelopt";
+    read_modelopt(layout, section);
+  } else if (!model_has_word("fbgemm_fp8 quark", name, strlen(name))) {
+    fp8_error_set(&layout->unreadable, FP8D_UNSUPPORTED,
+                  "its quant_method \"%s\" is not supported; use the original model, or dequantize "
+                  "it first with the tool that made it",
+                  name);
   }
   return read_skip_lists(layout, section, error);
 }
 
-fp8d_status model_layout_read(model_layout *layout, const json_t *config, fp8d_error *error) {
+fp8d_status model_layout_read(model_layout *layout, const json_t *config, const json_t *side_config,
+                              fp8d_error *error) {
   *layout = (model_layout){.method_name = "none"};
-  const json_t *section = find_section(config);
+  const json_t *section = model_layout_section(config, side_config);
   const fp8d_status status = section ? read_section(layout, section, error) : FP8D_OK;
-  if (status != FP8D_OK) fp8_error_prefix(error, "config.json: quantization_config");
+  if (status != FP8D_OK) fp8_error_prefix(error, "quantization_config");
   return status;
 }
 
@@ -180,7 +276,18 @@ const char *model_layout_skips(model_layout *layout, const char *module) {
   return first ? first : second;
 }
 
+/* ModelOpt names a layer's experts by their parent. */
+static const json_t *settings_of(const json_t *by_module, const char *module) {
+  for (size_t length = strlen(module); length > 0;) {
+    const json_t *settings = json_object_getn(by_module, module, length);
+    if (settings) return settings;
+    while (length > 0 && module[--length] != '.') continue;
+  }
+  return NULL;
+}
+
 const model_layout_group *model_layout_group_of(model_layout *layout, const char *module) {
+  if (layout->algorithms) return algorithm_of(layout, settings_of(layout->algorithms, module));
   const model_layout_group *by_class = NULL;
   for (size_t i = 0; i < layout->group_count; i++) {
     model_layout_group *group = &layout->groups[i];

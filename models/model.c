@@ -1,20 +1,11 @@
 #include "models/model.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-char *model_text(model_checkpoint *model, const char *format, ...) {
-  char *text;
-  va_list arguments;
-  va_start(arguments, format);
-  const int length = vasprintf(&text, format, arguments);
-  va_end(arguments);
-  if (length < 0) return NULL;
-  char *kept = fp8_arena_copy(&model->arena, text, (size_t)length + 1, 1);
-  free(text);
-  return kept;
-}
+#include "models/discover.h"
+#include "models/document.h"
+#include "models/rules.h"
 
 model_member *model_find(const model_checkpoint *model, const char *name, const char *suffix) {
   char *whole;
@@ -33,8 +24,31 @@ void model_sort(const model_checkpoint *model, size_t *indices, size_t count) {
   qsort_r(indices, count, sizeof *indices, by_name, model->tensors);
 }
 
+bool model_is_mistral_format(const model_checkpoint *model) {
+  return strcmp(model->config_name, MODEL_MISTRAL_CONFIG_NAME) == 0;
+}
+
+const char *model_fused_key(model_checkpoint *model, const char *name) {
+  if (!model_ends_with(name, ".weight")) return "";
+  const char *module = model_text(model, "%.*s", (int)(strlen(name) - strlen(".weight")), name);
+  if (!module) return NULL;
+  const char *fused = model_fused_name(module);
+  if (!fused) return "";
+  return model_text(model, "%.*s%s", (int)(model_last_part(module) - module), module, fused);
+}
+
 bool model_member_is_matrix(const model_member *member) {
   return member->source.data->rank == 2 && model_ends_with(member->name, ".weight");
+}
+
+int64_t model_member_bands(const model_checkpoint *model, const model_member *member) {
+  const char *layout = model_document_text(model->config, "attention_projection_layout", "");
+  const int64_t bands = json_integer_value(json_object_get(model->config, "num_key_value_heads"));
+  const bool has_bands = strcmp(layout, "fused_qkv") == 0 && model_member_is_matrix(member) &&
+                         model_ends_with(member->module, "self_attn.qkv_proj") && bands > 0 &&
+                         member->source.data->elements > 0 &&
+                         member->source.data->shape[0] % bands == 0;
+  return has_bands ? bands : 0;
 }
 
 bool model_member_must_be_finite(const model_member *member) {
@@ -54,6 +68,7 @@ void model_close(model_checkpoint *model) {
   model_notes_free(&model->missing);
   model_notes_free(&model->misfiled);
   json_decref(model->config);
+  json_decref(model->side_config);
   json_decref(model->index);
   json_decref(model->places);
   fp8_arena_free(&model->arena);

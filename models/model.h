@@ -29,10 +29,12 @@ typedef struct model_member {
 } model_member;
 
 typedef struct model_checkpoint {
-  const char *path;
+  const char *path;       /* for the id of a model on the Hub, that of its snapshot in the cache */
+  bool may_be_cut;        /* see model_open_reference */
   bool is_file;           /* one safetensors file, with no config */
   json_t *config, *index; /* either may be NULL */
-  const char *index_name, *model_type;
+  json_t *side_config;    /* ModelOpt's hf_quant_config.json, or NULL */
+  const char *config_name, *index_name, *model_type;
   model_layout layout;
   model_shard *shards;
   size_t shard_count;
@@ -57,10 +59,19 @@ model_member *model_find(const model_checkpoint *model, const char *name, const 
 void model_sort(const model_checkpoint *model, size_t *indices, size_t count);
 
 /* Text that lasts as long as the model, or NULL if memory ran out. */
-__attribute__((format(printf, 2, 3))) char *model_text(model_checkpoint *model, const char *format,
-                                                       ...);
+#define model_text(model, ...) model_format(&(model)->arena, __VA_ARGS__)
+
+/* Whether it is in Mistral's own format, which only vLLM loads. */
+bool model_is_mistral_format(const model_checkpoint *model);
+
+/* A name that is the same for the weights that vLLM joins into one matrix. "" if the tensor `name`
+ * is none of those, and NULL if memory ran out. */
+const char *model_fused_key(model_checkpoint *model, const char *name);
 
 /* A matrix named "….weight": a Linear weight, unless a rule says otherwise. */
 bool model_member_is_matrix(const model_member *member);
+/* The bands in which a fused weight's blocks start anew, or 0. MiMo stores its qkv_proj as one
+ * band of q, k and v for each of the ranks that it was trained on. */
+int64_t model_member_bands(const model_checkpoint *model, const model_member *member);
 /* A float tensor in which Inf or NaN is a fault; masks and other buffers may hold them. */
 bool model_member_must_be_finite(const model_member *member);

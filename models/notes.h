@@ -12,6 +12,9 @@ typedef struct model_notes {
 } model_notes;
 
 __attribute__((format(printf, 2, 3))) void model_note(model_notes *notes, const char *format, ...);
+/* "A, B, C: TEXT" with all of an array of names, unless it is empty. */
+__attribute__((format(printf, 3, 4))) void model_note_names(model_notes *notes, const json_t *names,
+                                                            const char *format, ...);
 /* A new reference to an array, for a JSON report. */
 json_t *model_notes_json(const model_notes *notes);
 void model_notes_free(model_notes *notes);

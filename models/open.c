@@ -5,6 +5,7 @@
 
 #include "models/discover.h"
 #include "models/document.h"
+#include "models/hub.h"
 #include "models/index.h"
 #include "models/roles.h"
 
@@ -29,7 +30,8 @@ static fp8d_status open_shard(model_checkpoint *model, const char *name, fp8d_er
   model_shard *shard = &model->shards[model->shard_count];
   *shard = (model_shard){.name = model_text(model, "%s", name)};
   if (!shard->name) return fp8_fail_memory(error);
-  FP8_TRY(file_open(path.text, NULL, &shard->file, error));
+  FP8_TRY(file_open(path.text, &(file_open_options){.may_be_cut = model->may_be_cut}, &shard->file,
+                    error));
   model->shard_count++;
   return FP8D_OK;
 }
@@ -71,13 +73,26 @@ static fp8d_status read_index(model_checkpoint *model, const char *name, json_t 
   return FP8D_OK;
 }
 
+static fp8d_status read_if_there(const model_checkpoint *model, const char *name, json_t **root,
+                                 fp8d_error *error) {
+  const model_path path = model_path_of(model->path, name);
+  return model_disk_exists(path.text) ? model_document_read(path.text, root, error) : FP8D_OK;
+}
+
+/* `weights` is the name of the index, or of the only shard. */
+static fp8d_status read_configs(model_checkpoint *model, const char *weights, fp8d_error *error) {
+  if (strncmp(weights, "consolidated", strlen("consolidated")) == 0 &&
+      model_disk_exists(model_path_of(model->path, MODEL_MISTRAL_CONFIG_NAME).text))
+    model->config_name = MODEL_MISTRAL_CONFIG_NAME;
+  FP8_TRY(read_if_there(model, model->config_name, &model->config, error));
+  return read_if_there(model, MODEL_SIDE_CONFIG_NAME, &model->side_config, error);
+}
+
 static fp8d_status open_files(model_checkpoint *model, fp8d_error *error) {
   model_discovery found = {0};
   if (!model->is_file) {
     FP8_TRY(model_discover(model->path, &found, error));
-    const model_path config = model_path_of(model->path, MODEL_CONFIG_NAME);
-    if (model_disk_exists(config.text))
-      FP8_TRY(model_document_read(config.text, &model->config, error));
+    FP8_TRY(read_configs(model, found.name, error));
   }
   json_t *names = NULL;
   if (found.is_index)
@@ -123,12 +138,16 @@ static fp8d_status add_member(model_checkpoint *model, const file_entry *entry, 
   return FP8D_OK;
 }
 
+static fp8d_status reserve_members(model_checkpoint *model, size_t count, fp8d_error *error) {
+  model->tensors = fp8_arena_alloc(&model->arena, count, sizeof *model->tensors);
+  model->places = json_object();
+  return model->tensors && model->places ? FP8D_OK : fp8_fail_memory(error);
+}
+
 static fp8d_status list_members(model_checkpoint *model, fp8d_error *error) {
   size_t total = 0;
   for (size_t i = 0; i < model->shard_count; i++) total += model->shards[i].file->count;
-  model->tensors = fp8_arena_alloc(&model->arena, total, sizeof *model->tensors);
-  model->places = json_object();
-  if (!model->tensors || !model->places) return fp8_fail_memory(error);
+  FP8_TRY(reserve_members(model, total, error));
   for (model_shard *shard = model->shards; shard < model->shards + model->shard_count; shard++) {
     shard->first = model->count;
     for (size_t i = 0; i < shard->file->count; i++)
@@ -152,27 +171,62 @@ static void find_missing_tensors(model_checkpoint *model) {
   }
 }
 
-/* Such as "org/model", where there is no directory "org". */
-static bool is_hub_name(const char *path) {
-  const char *slash = strchr(path, '/');
-  if (!slash || strchr("/.~", *path) || !slash[1] || strchr(slash + 1, '/')) return false;
-  char owner[128];
-  snprintf(owner, sizeof owner, "%.*s", (int)(slash - path), path);
-  return !model_disk_exists(owner);
+bool model_is_directory_or_id(const char *path) {
+  model_path snapshot;
+  const bool is_file_name = model_ends_with(path, ".safetensors") || model_ends_with(path, ".npy");
+  return model_disk_is_directory(path) || model_hub_find(path, &snapshot) ||
+         (model_hub_is_id(path) && !is_file_name);
 }
 
-fp8d_status model_open(model_checkpoint *model, const char *path, fp8d_error *error) {
-  *model = (model_checkpoint){.path = path, .is_file = !model_disk_is_directory(path)};
+/* A download may have been limited to some files, such as the config. */
+static void advise_download(fp8d_error *error, const char *id) {
+  fp8_error_set(
+      error, FP8D_NOT_FOUND,
+      "%s is no directory, and its safetensors are not in the Hugging Face cache; if it is a "
+      "model of the Hub, run `hf download %s`",
+      id, id);
+}
+
+static fp8d_status open_path(model_checkpoint *model, const char *path, fp8d_error *error) {
+  model_path snapshot;
+  const bool is_cached = model_hub_find(path, &snapshot);
+  const bool is_id = !model_disk_exists(path) && model_is_directory_or_id(path);
+  model->config_name = MODEL_CONFIG_NAME;
+  model->path = is_cached ? model_text(model, "%s", snapshot.text) : path;
+  if (!model->path) return fp8_fail_memory(error);
+  model->is_file = !model_disk_is_directory(model->path);
   const fp8d_status status = open_files(model, error);
-  if (status == FP8D_NOT_FOUND && is_hub_name(path))
-    return fp8_fail(
-        error, status,
-        "%s: no such file or directory; a model of the Hugging Face Hub must be downloaded first",
-        path);
+  if (status == FP8D_NOT_FOUND && is_id) advise_download(error, path);
   FP8_TRY(status);
+  if (model->missing.count && is_id) advise_download(&model->absence, path);
   model->model_type = model_document_text(model->config, "model_type", "");
-  FP8_TRY(model_layout_read(&model->layout, model->config, error));
+  const fp8d_status read =
+      model_layout_read(&model->layout, model->config, model->side_config, error);
+  if (read != FP8D_OK) fp8_error_prefix(error, "%s", model->config_name);
+  FP8_TRY(read);
   FP8_TRY(list_members(model, error));
   find_missing_tensors(model);
   return model_roles_assign(model, error);
+}
+
+fp8d_status model_open(model_checkpoint *model, const char *path, fp8d_error *error) {
+  *model = (model_checkpoint){0};
+  return open_path(model, path, error);
+}
+
+fp8d_status model_open_reference(model_checkpoint *model, const char *path, fp8d_error *error) {
+  *model = (model_checkpoint){.may_be_cut = true};
+  return open_path(model, path, error);
+}
+
+fp8d_status model_open_entries(model_checkpoint *model, json_t *config, const file_entry *entries,
+                               size_t count, fp8d_error *error) {
+  *model = (model_checkpoint){.path = "the model",
+                              .config = json_incref(config),
+                              .config_name = MODEL_CONFIG_NAME,
+                              .model_type = model_document_text(config, "model_type", "")};
+  FP8_TRY(model_layout_read(&model->layout, NULL, NULL, error));
+  FP8_TRY(reserve_members(model, count, error));
+  for (size_t i = 0; i < count; i++) FP8_TRY(add_member(model, &entries[i], error));
+  return FP8D_OK;
 }

@@ -42,18 +42,23 @@ static json_t *arguments(const model_preset *preset, const char *strategy, bool 
                    mx ? "torch.uint8" : NULL);
 }
 
-json_t *model_preset_config(const model_preset *preset, bool pow2, json_t *skip_names,
-                            json_t *skip_prefixes) {
+json_t *model_preset_config(const model_preset *preset, const model_preset_settings *settings) {
+  json_t *producer = json_pack("{ss ss ss ss*}", "name", "fp8d", "version", FP8D_VERSION, "scheme",
+                               preset->name, "loader", settings->loader);
   if (!preset->format)
-    return json_pack("{ss ss ss s[II] ss* sO sO}", "quant_method", "fp8", "fmt", "e4m3",
+    return json_pack("{ss ss ss s[II] ss* so so so}", "quant_method", "fp8", "fmt", "e4m3",
                      "activation_scheme", "dynamic", "weight_block_size",
                      (json_int_t)preset->scheme.tile.rows, (json_int_t)preset->scheme.tile.cols,
-                     "scale_fmt", pow2 ? "ue8m0" : NULL, "ignored_layers", skip_names,
-                     "modules_to_not_convert", skip_prefixes);
+                     "scale_fmt", settings->pow2 ? "ue8m0" : NULL, "ignored_layers",
+                     settings->skip_list, "modules_to_not_convert", settings->anchored_skip_list,
+                     "producer", producer);
+  /* vLLM takes experts that are scaled by tensor only with activations that are too. */
+  const bool by_tensor = settings->has_experts && fp8_tile_is_tensor(preset->scheme.tile);
   json_t *group = json_pack("{s[s] so so}", "targets", "Linear", "weights",
                             arguments(preset, preset->weight_strategy, false), "input_activations",
-                            arguments(preset, preset->input_strategy, true));
-  return json_pack("{ss ss ss s{so} sO}", "quant_method", "compressed-tensors", "format",
+                            arguments(preset, by_tensor ? "tensor" : preset->input_strategy, true));
+  return json_pack("{ss ss ss s{so} so so* so}", "quant_method", "compressed-tensors", "format",
                    preset->format, "quantization_status", "compressed", "config_groups", "group_0",
-                   group, "ignore", skip_names);
+                   group, "ignore", settings->skip_list, "dequantize",
+                   settings->widens_on_load ? json_true() : NULL, "producer", producer);
 }

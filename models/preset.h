@@ -4,8 +4,10 @@
 #include <jansson.h>
 
 #include "core/scheme.h"
+#include "models/layout.h"
 
 #define MODEL_DEFAULT_PRESET "dynamic"
+#define MODEL_PRESET_NAMES "dynamic|block|tensor|mx"
 
 typedef struct model_preset {
   const char *name;
@@ -16,10 +18,21 @@ typedef struct model_preset {
   const char *format, *weight_strategy, *input_strategy;
 } model_preset;
 
-/* "dynamic", "block", "tensor" or "mx"; else NULL. */
+/* NULL unless it is one of MODEL_PRESET_NAMES. */
 const model_preset *model_preset_named(const char *name);
 
-/* A new quantization_config, or NULL if memory ran out. `skip_prefixes` is `skip_names` for a
- * loader that matches prefixes. */
-json_t *model_preset_config(const model_preset *preset, bool pow2, json_t *skip_names,
-                            json_t *skip_prefixes);
+static inline model_method model_preset_method(const model_preset *preset) {
+  return preset->format ? MODEL_METHOD_COMPRESSED_TENSORS : MODEL_METHOD_FP8;
+}
+
+typedef struct model_preset_settings {
+  bool pow2;
+  bool has_experts;    /* that are quantized */
+  bool widens_on_load; /* see model_must_widen_on_load */
+  const char *loader;  /* the only one that it is for, or NULL */
+  json_t *skip_list;
+  json_t *anchored_skip_list; /* of the method `fp8`: the list for transformers */
+} model_preset_settings;
+
+/* A new quantization_config, or NULL if memory ran out. It takes the skip lists. */
+json_t *model_preset_config(const model_preset *preset, const model_preset_settings *settings);

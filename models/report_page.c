@@ -168,7 +168,7 @@ static void put_summary(const page *p) {
           "<div><dt>Size<dd>%.1f &rarr; %.1f MiB</div><div><dt>Relative RMS error<dd>%.3f%%</div>"
           "<div><dt>SNR<dd>%.2f dB</div><div><dt>Worst tensor<dd>%.3f%%</div></dl>\n"
           "<p>" MODEL_REPORT_CAVEAT "</p>\n",
-          plan->preset->name, plan->scheme.pow2 ? " --pow2" : "", p->count, plan->model->count,
+          plan->scheme_name, plan->scheme.pow2 ? " --pow2" : "", p->count, plan->model->count,
           (double)plan->input_bytes / (1 << 20), (double)plan->output_bytes / (1 << 20),
           100 * pipeline_stats_relative_rms(&total), pipeline_stats_snr_db(&total),
           percent_of(p, 0));

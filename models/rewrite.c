@@ -9,19 +9,30 @@ const char *model_action_name(model_action action) {
   return names[action];
 }
 
+/* One that warns, or else one of a numbered layer, which tells more than the embedding would. */
+static const model_step *most_telling_step(const model_rewrite *plan) {
+  const model_step *found = NULL;
+  for (size_t i = 0; i < plan->model->count; i++) {
+    const model_step *step = &plan->steps[i];
+    if (step->warns) return step;
+    if (!found && step->in_skip_list && model_layer_length(plan->model->tensors[i].name))
+      found = step;
+  }
+  return found;
+}
+
 fp8d_status model_rewrite_require_work(const model_rewrite *plan, fp8d_error *error) {
   const model_checkpoint *model = plan->model;
-  if (plan->preset && plan->counts[MODEL_ACTION_QUANTIZE] == 0) {
-    /* A weight of a numbered layer tells more than the embedding would. */
-    for (size_t i = 0; i < model->count; i++)
-      if (plan->steps[i].in_skip_list && strpbrk(model->tensors[i].name, "0123456789"))
-        return fp8_fail(error, FP8D_UNSUPPORTED,
-                        "no weight would be quantized (%s: %s); see --dry-run",
-                        model->tensors[i].name, plan->steps[i].reason);
+  if (plan->scheme_name && plan->counts[MODEL_ACTION_QUANTIZE] == 0) {
+    const model_step *step = most_telling_step(plan);
+    if (step)
+      return fp8_fail(error, FP8D_UNSUPPORTED,
+                      "no weight would be quantized (%s: %s); see --dry-run",
+                      model->tensors[step - plan->steps].name, step->reason);
     return fp8_fail(error, FP8D_UNSUPPORTED, "%s has no Linear weight to quantize", model->path);
   }
   const model_method method = model->layout.method;
-  if (!plan->preset && plan->counts[MODEL_ACTION_WIDEN] == 0 &&
+  if (!plan->scheme_name && plan->counts[MODEL_ACTION_WIDEN] == 0 &&
       (method == MODEL_METHOD_NONE || method == MODEL_METHOD_OTHER))
     return fp8_fail(error, FP8D_UNSUPPORTED, "%s has no FP8 tensor to dequantize", model->path);
   return FP8D_OK;
@@ -31,7 +42,9 @@ void model_rewrite_free(model_rewrite *plan) {
   free(plan->steps);
   free(plan->stats);
   free(plan->config_text);
+  free(plan->side_config_text);
   free(plan->index_text);
+  json_decref(plan->stacks);
   model_extras_free(&plan->extras);
   model_notes_free(&plan->warnings);
 }

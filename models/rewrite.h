@@ -1,8 +1,9 @@
 /* The plan of a new model: what becomes of each tensor and file. */
 #pragma once
 
+#include "files/view.h"
 #include "models/extras.h"
-#include "models/model.h"
+#include "models/loader.h"
 #include "models/preset.h"
 
 typedef enum model_action {
@@ -15,32 +16,70 @@ typedef enum model_action {
 /* "keep", "quantize", "dequantize" or "drop". */
 const char *model_action_name(model_action action);
 
+/* A tensor of the new model. Its entries give names, types and shapes, and are in no file. */
+typedef struct model_output {
+  file_entry data;
+  file_entry scale; /* zeroed unless it is quantized */
+  fp8_scheme scheme;
+  int64_t bands;           /* as in a file_tensor */
+  bool shares_scale;       /* other outputs have the same scale tensor */
+  bool scale_is_elsewhere; /* and one of them writes it */
+  size_t owner;            /* the source tensor in whose shard it goes */
+  int64_t filled;          /* the elements that its pieces have */
+  file_tensor written;     /* while its shard is being written */
+} model_output;
+
+/* A source tensor or a slice of one, on its way to an output or a slice of one. */
+typedef struct model_piece {
+  size_t member;
+  bool is_foreign; /* its source is the reference's, and `member` only says where it goes */
+  file_slice from, to;
+  file_tensor source; /* already sliced */
+  model_output *output;
+  bool is_first; /* of its output */
+  struct model_piece *next;
+
+  struct model_piece *next_shared; /* a ring of the pieces that have one scale, or NULL */
+  struct model_piece *next_unmeasured;
+  bool is_measured; /* in a ring: `amax` is set */
+  float amax;
+} model_piece;
+
+/* What becomes of a source tensor. */
 typedef struct model_step {
   model_action action;
   const char *reason;
   bool in_skip_list;
-  struct model_step *next_shared; /* a ring of the weights that share one scale, or NULL */
-  bool measured;                  /* in a ring: `amax` is set */
-  float amax;
+  bool splits; /* a stack that becomes one matrix for each expert and projection */
+  bool warns;  /* it is kept although the user would want it quantized */
+  model_piece *pieces, *last_piece; /* of the outputs that it owns */
 } model_step;
 
 typedef struct model_convert_options {
   const model_preset *preset;
   bool pow2;
   const char *const *include, *const *exclude; /* patterns, ended by NULL */
+  const char *const *skip;                     /* likewise, more entries for the skip list */
+  model_audience audience;
+  struct model_reference *reference; /* if set, it decides, and all of the above is unused */
 } model_convert_options;
 
 typedef struct model_rewrite {
   model_checkpoint *model;
-  const model_preset *preset; /* NULL when dequantizing */
-  fp8_scheme scheme;          /* the preset's, with the options that were asked for */
+  /* A conversion has one of the next two, and a name. Dequantizing has none of them. */
+  const model_preset *preset;
+  struct model_reference *reference;
+  const char *scheme_name;
+  fp8_scheme scheme; /* the preset's, with the options that were asked for */
   fp8d_dtype wide_dtype;
-  model_step *steps; /* one for each of the model's tensors */
+  bool has_some_layers; /* and not the whole model */
+  model_step *steps;    /* one for each of the model's tensors */
   /* Likewise, once the shards are written. Of a widened tensor, `clipped` counts what overflowed,
-   * and `nonfinite` is 1 if it held Inf or NaN. */
+   * and `nonfinite` is not 0 if it held Inf or NaN. */
   fp8d_stats *stats;
-  size_t counts[4];               /* by action */
-  char *config_text, *index_text; /* either may be NULL */
+  size_t counts[4]; /* by action */
+  json_t *stacks;   /* from the name of a joined stack to its output */
+  char *config_text, *side_config_text, *index_text; /* any may be NULL */
   model_extras extras;
   model_notes warnings;
   int64_t input_bytes, output_bytes; /* of all files that are read, and written */
@@ -58,5 +97,4 @@ fp8d_status model_rewrite_check_error(const model_rewrite *plan, double limit, f
 
 /* Every report says this. */
 #define MODEL_REPORT_CAVEAT                                                                        \
-  "Weight error is not task accuracy: evaluate the model before you serve it. Activations are "    \
-  "scaled at run time; calibrated activation scales are out of scope."
+  "Weight error is not task accuracy: evaluate the model before you serve it."

@@ -1,5 +1,6 @@
 #include "models/roles.h"
 
+#include "models/comfyui.h"
 #include "models/rules.h"
 
 #define COUNT(table) (sizeof(table) / sizeof *(table))
@@ -8,16 +9,26 @@
 static const struct {
   const char *suffix;
   bool of_module;
-} scale_names[] = {{"_scale_inv"}, {"_scale"}, {".scale_weight", true}, {".scale", true}};
+} scale_names[] = {{"_scale_inv"},
+                   {"_scale"},
+                   {".scale_weight", true},
+                   {".qscale_weight", true},
+                   {".scale", true}};
 
-static const char *const orphans[] = {".weight_scale", "_scale_inv", ".scale_weight"};
+/* Beside a weight, these change what its codes mean. */
+static const char *const companions[] = {".pre_quant_scale", ".weight_g_idx", ".weight_scale_2",
+                                         ".weight_global_scale"};
+
+static const char *const orphans[] = {".weight_scale", "_scale_inv", ".scale_weight",
+                                      ".qscale_weight"};
 static const char *const packed[] = {".qweight",     ".weight_packed", ".W_q",
                                      "_proj_blocks", "._weight_qdata", ".weight._data"};
 static const char *const auxiliaries[] = {
     ".input_scale",    ".scale_input", ".output_scale",     "activation_scale",
     ".input_scale_ub", ".k_scale",     ".input_zero_point", ".weight_zero_point",
     ".v_scale",        ".kv_scale",    ".q_scale",          ".k_zero_point",
-    ".v_zero_point",   ".comfy_quant", "scaled_fp8"};
+    ".v_zero_point",   ".comfy_quant", "scaled_fp8",        ".qscale_act",
+    ".prob_scale"};
 
 static bool ends_with_any(const char *name, const char *const *endings, size_t count) {
   for (size_t i = 0; i < count; i++)
@@ -33,6 +44,17 @@ static bool is_packed(const model_member *member) {
          data->dtype != FP8D_BOOL;
 }
 
+/* The pieces T.shard_0.weight, T.shard_1.weight… of a large table share T.weight_scale. */
+static model_member *find_table_scale(const model_checkpoint *model, const model_member *codes) {
+  const char *piece = model_last_part(codes->module);
+  if (piece == codes->module || strncmp(piece, "shard_", strlen("shard_")) != 0) return NULL;
+  char table[FP8D_MAX_NAME];
+  snprintf(table, sizeof table, "%.*s", (int)(piece - codes->module), codes->module);
+  model_member *scale = model_find(model, table, "weight_scale");
+  if (!scale) scale = model_find(model, table, "weight_scale_inv");
+  return scale && scale->source.data->elements == 1 ? scale : NULL;
+}
+
 static model_member *find_scale(const model_checkpoint *model, const model_member *codes) {
   for (size_t i = 0; i < COUNT(scale_names); i++) {
     if (scale_names[i].of_module && !model_ends_with(codes->name, ".weight")) break;
@@ -40,19 +62,28 @@ static model_member *find_scale(const model_checkpoint *model, const model_membe
                                      scale_names[i].suffix);
     if (scale) return scale;
   }
-  return NULL;
+  return find_table_scale(model, codes);
 }
 
 /* Without a config that fits, the file's own word counts, and else only a shape that can mean one
  * thing. */
-static fp8d_status find_tile(model_checkpoint *model, model_member *codes, fp8d_error *fault) {
+static fp8d_status find_tile(model_checkpoint *model, const json_t *comfyui_layers,
+                             model_member *codes, fp8d_error *fault) {
   file_tensor *source = &codes->source;
   const model_layout_group *group = model_layout_group_of(&model->layout, codes->module);
+  const size_t length = strlen(codes->module);
+  if (strncmp(source->scale->name, codes->module, length) != 0) return FP8D_OK; /* a table's */
   if (group && group->is_fp8) {
+    source->bands = group->tile.rows > 1 ? model_member_bands(model, codes) : 0;
+    if (source->bands && file_tensor_set_tile(source, group->tile, NULL) == FP8D_OK) return FP8D_OK;
+    source->bands = 0;
     const fp8d_status status = file_tensor_set_tile(source, group->tile, fault);
     if (status == FP8D_OK || !model_layout_skips(&model->layout, codes->module)) return status;
     return file_tensor_infer_tile(source, FILE_INFER_CERTAIN) ? FP8D_OK : status;
   }
+  bool has_tile;
+  FP8_TRY(model_comfyui_apply(comfyui_layers, source, &model->arena, &has_tile, fault));
+  if (has_tile) return FP8D_OK;
   const char *recorded = file_meta(source->data->file, FILE_SCALING_KEY);
   fp8d_tile tile;
   if (recorded && fp8d_scaling_from_name(recorded, &tile, NULL, NULL) == FP8D_OK &&
@@ -64,7 +95,16 @@ static fp8d_status find_tile(model_checkpoint *model, model_member *codes, fp8d_
                   file_entry_shape(source->scale).text, file_entry_shape(source->data).text);
 }
 
-static fp8d_status pair(model_checkpoint *model, model_member *codes, fp8d_error *error) {
+static fp8d_status check_companions(const model_checkpoint *model, const model_member *codes,
+                                    fp8d_error *fault) {
+  for (size_t i = 0; i < COUNT(companions); i++)
+    if (model_find(model, codes->module, companions[i]))
+      return fp8_fail(fault, FP8D_UNSUPPORTED, "its %s is not supported", companions[i] + 1);
+  return FP8D_OK;
+}
+
+static fp8d_status pair(model_checkpoint *model, const json_t *comfyui_layers, model_member *codes,
+                        fp8d_error *error) {
   model_member *scale = find_scale(model, codes);
   codes->role = MODEL_ROLE_CODES;
   if (scale) {
@@ -73,20 +113,27 @@ static fp8d_status pair(model_checkpoint *model, model_member *codes, fp8d_error
   }
   fp8d_error fault;
   if (file_tensor_check(&codes->source, &fault) == FP8D_OK &&
-      find_tile(model, codes, &fault) == FP8D_OK)
+      check_companions(model, codes, &fault) == FP8D_OK &&
+      find_tile(model, comfyui_layers, codes, &fault) == FP8D_OK)
     return FP8D_OK;
+  if (fault.status == FP8D_NO_MEMORY) return fp8_fail_memory(error);
   codes->fault = model_text(model, "%s", fault.message);
   return codes->fault ? FP8D_OK : fp8_fail_memory(error);
+}
+
+static bool is_by_head(const file_entry *scale) {
+  return scale->rank == 3 && scale->elements == scale->shape[0];
 }
 
 /* A float model may have a parameter of such a name, so it must belong to some quantization. */
 static bool is_auxiliary(const model_member *member, bool quantized) {
   return quantized && ends_with_any(member->name, auxiliaries, COUNT(auxiliaries)) &&
-         (member->source.data->elements <= 1 || !fp8_is_float(member->source.data->dtype) ||
-          model_experts_length(member->name));
+         (member->source.data->elements <= 1 || is_by_head(member->source.data) ||
+          !fp8_is_float(member->source.data->dtype) || model_experts_length(member->name));
 }
 
-fp8d_status model_roles_assign(model_checkpoint *model, fp8d_error *error) {
+static fp8d_status assign(model_checkpoint *model, const json_t *comfyui_layers,
+                          fp8d_error *error) {
   model_member *const end = model->tensors + model->count;
   bool quantized = model->layout.method != MODEL_METHOD_NONE;
   for (model_member *member = model->tensors; member < end; member++)
@@ -101,12 +148,20 @@ fp8d_status model_roles_assign(model_checkpoint *model, fp8d_error *error) {
   }
   for (model_member *member = model->tensors; member < end; member++) {
     if (member->role == MODEL_ROLE_PLAIN && fp8_is_fp8(member->source.data->dtype))
-      FP8_TRY(pair(model, member, error));
+      FP8_TRY(pair(model, comfyui_layers, member, error));
     if (member->role != MODEL_ROLE_PACKED) continue;
     model_member *scale = model_find(model, member->module, ".weight_scale");
     if (scale) scale->role = MODEL_ROLE_SCALE;
   }
   return FP8D_OK;
+}
+
+fp8d_status model_roles_assign(model_checkpoint *model, fp8d_error *error) {
+  json_t *layers = NULL;
+  if (model->shard_count == 1) FP8_TRY(model_comfyui_layers(model->shards->file, &layers, error));
+  const fp8d_status status = assign(model, layers, error);
+  json_decref(layers);
+  return status;
 }
 
 fp8d_status model_member_require_readable(const model_member *member, fp8d_error *error) {
@@ -124,17 +179,13 @@ fp8d_status model_roles_require_readable(const model_checkpoint *model, fp8d_err
   for (size_t i = 0; i < model->count; i++)
     if (model->tensors[i].role == MODEL_ROLE_PACKED) /* it explains any fault of its scales */
       return model_member_require_readable(&model->tensors[i], error);
+  const fp8d_error *unreadable = &model->layout.unreadable;
+  if (unreadable->status != FP8D_OK) {
+    if (error) *error = *unreadable;
+    fp8_error_prefix(error, "%s", model->path);
+    return unreadable->status;
+  }
   for (size_t i = 0; i < model->count; i++)
     FP8_TRY(model_member_require_readable(&model->tensors[i], error));
   return FP8D_OK;
-}
-
-bool model_file_is_comfyui(const file_reader *file) {
-  if (file_meta(file, FILE_SCALING_KEY)) return false;
-  for (const file_entry *entry = file->entries; entry < file->entries + file->count; entry++)
-    if (model_ends_with(entry->name, ".scale_weight") ||
-        model_ends_with(entry->name, ".comfy_quant") ||
-        (model_ends_with(entry->name, ".weight_scale") && entry->elements == 1))
-      return true;
-  return false;
 }

@@ -9,6 +9,3 @@ fp8d_status model_roles_assign(model_checkpoint *model, fp8d_error *error);
 /* Fail for a tensor, or the first of a model, whose values cannot be read. */
 fp8d_status model_member_require_readable(const model_member *member, fp8d_error *error);
 fp8d_status model_roles_require_readable(const model_checkpoint *model, fp8d_error *error);
-
-/* Whether a single file has the scales or markers of one of ComfyUI's layouts. */
-bool model_file_is_comfyui(const file_reader *file);

@@ -1,127 +1,134 @@
-/* Writes the skip lists so that each loader matches exactly what was kept. */
-#include <stdlib.h>
-
+/* Writes the config of a conversion, with skip lists that match exactly what was kept. */
+#include "models/document.h"
+#include "models/objections.h"
 #include "models/selection.h"
+#include "models/skip_names.h"
 
-/* An ordered set of strings. */
-typedef struct name_set {
-  json_t *names, *seen;
-  bool failed;
-} name_set;
-
-static void add(name_set *set, const char *name) {
-  if (json_object_get(set->seen, name)) return;
-  set->failed |= json_object_set_new_nocheck(set->seen, name, json_null()) ||
-                 json_array_append_new(set->names, file_name_json(name));
+static bool is_quantized(const model_rewrite *plan, size_t index) {
+  return plan->steps[index].action == MODEL_ACTION_QUANTIZE;
 }
 
-/* A new string of `before`, `literal` as a regular expression, and `after`. */
-static char *regex_of(const char *before, const char *literal, const char *after) {
-  char *quoted = literal ? model_regex_quote(literal) : NULL, *regex = NULL;
-  if (quoted && asprintf(&regex, "%s%s%s", before, quoted, after) < 0) regex = NULL;
-  free(quoted);
-  return regex;
+static bool has_rule(const model_weight *weight, model_rule_kind kind) {
+  return weight->rule && weight->rule->kind == kind;
 }
 
-/* compressed-tensors sees the loader's names, not the file's. This one holds under any wrappers. */
-static void add_subtree(name_set *set, const char *root) {
-  char *regex =
-      regex_of("re:" MODEL_WRAPPERS_REGEX, root ? model_unwrapped(root) : NULL, "(\\.|$)");
-  if (regex) add(set, regex);
-  set->failed |= !regex;
-  free(regex);
-}
-
-static bool in_tower(const model_rules *rules, const char *module) {
-  const model_rule *rule = model_rules_match(rules, module);
-  return rule && rule->kind == MODEL_RULE_TOWER;
-}
-
-/* Loaders also rename what lies inside a tower, so it is named by its root. */
-static void add_tower(name_set *set, const model_rules *rules, const char *module) {
-  char *root = strdup(module);
-  for (char *dot = root; dot && (dot = strchr(dot + 1, '.'));) {
-    *dot = '\0';
-    if (in_tower(rules, root)) break;
-    *dot = '.';
-  }
-  add_subtree(set, root);
-  free(root);
-}
-
-/* The experts of a layer are kept together, and loaders split or stack them as they like. */
-static void add_experts(name_set *set, const model_member *member) {
-  const size_t length = model_experts_length(member->name);
-  char *root = length ? strndup(member->name, length) : strdup(member->module);
-  add_subtree(set, root);
-  free(root);
-}
-
-static void add_for_renaming_loaders(name_set *set, const model_rewrite *plan,
-                                     const model_rules *rules) {
-  const model_checkpoint *model = plan->model;
-  bool multimodal = false, towers_whole = true;
-  for (size_t i = 0; i < model->count; i++) {
-    if (!in_tower(rules, model->tensors[i].module)) continue;
-    multimodal = true;
-    towers_whole &= plan->steps[i].action != MODEL_ACTION_QUANTIZE;
-  }
-  for (size_t i = 0; i < model->count; i++) {
-    const model_member *member = &model->tensors[i];
+static void add_kept(model_skip_names *names, const model_rewrite *plan) {
+  const model_weight *weights = names->loader->weights;
+  bool towers_are_whole = true;
+  for (size_t i = 0; i < plan->model->count; i++)
+    towers_are_whole &= !has_rule(&weights[i], MODEL_RULE_TOWER) || !is_quantized(plan, i);
+  for (size_t i = 0; i < plan->model->count; i++) {
     if (!plan->steps[i].in_skip_list) continue;
-    if (towers_whole && in_tower(rules, member->module))
-      add_tower(set, rules, member->module);
-    else if (model_experts_length(member->name) || !model_member_is_matrix(member))
-      add_experts(set, member);
-    else if (multimodal)
-      add_subtree(set, member->module);
+    if (towers_are_whole && has_rule(&weights[i], MODEL_RULE_TOWER))
+      model_skip_names_add_tower(names, &plan->model->tensors[i]);
+    else
+      model_skip_names_add_weight(names, &plan->model->tensors[i]);
   }
 }
 
-static void add_kept(name_set *set, const model_rewrite *plan) {
-  const model_checkpoint *model = plan->model;
-  const char *head = model_tied_head(model->model_type);
-  bool has_head = false;
-  for (size_t i = 0; i < model->count; i++) {
-    const model_member *member = &model->tensors[i];
-    if (plan->steps[i].in_skip_list && *member->module) add(set, member->module);
-    has_head |=
-        model_member_is_matrix(member) && strcmp(model_unwrapped(member->module), head) == 0;
+/* The quantized modules by all their names: in the array `names`, and unwrapped in the set `bare`.
+ */
+static bool list_quantized(const model_rewrite *plan, const model_loader *loader, json_t *names,
+                           json_t *bare) {
+  for (size_t i = 0; i < plan->model->count; i++) {
+    const model_weight *weight = &loader->weights[i];
+    for (size_t k = 0; is_quantized(plan, i) && k <= weight->module_count; k++) {
+      const char *module = k ? weight->modules[k - 1] : weight->module;
+      const char *key = model_architecture_unwrap(&loader->architecture, module);
+      if (json_array_append_new(names, json_string_nocheck(module)) ||
+          json_object_set_new_nocheck(bare, key, json_null()))
+        return false;
+    }
   }
-  if (!has_head) add(set, head);
+  return true;
 }
 
-/* A copy of `names` in which an entry that would catch a quantized module, as `mlp.gate` catches
- * `mlp.gate_proj`, is anchored at its end. */
-static json_t *anchored(const json_t *names, const model_rewrite *plan) {
-  model_skip_list list;
-  json_t *copy = json_array();
-  bool failed = model_skip_list_init(&list, names, true, NULL) != FP8D_OK;
-  for (size_t i = 0; !failed && i < plan->model->count; i++)
-    if (plan->steps[i].action == MODEL_ACTION_QUANTIZE)
-      model_skip_list_match(&list, plan->model->tensors[i].module);
-  for (size_t i = 0; !failed && i < list.count; i++) {
-    const model_skip_entry *entry = &list.entries[i];
-    const bool needs_regex = entry->used || entry->regex;
-    char *regex = needs_regex ? regex_of("", entry->text, "$") : NULL;
-    failed = json_array_append_new(copy, json_string(needs_regex ? regex : entry->text)) != 0;
-    free(regex);
+/* Linear layers that a loader builds although the files have no weight for them: a tied head, or
+ * the new head of another class. */
+static void add_absent(model_skip_names *names, const json_t *quantized) {
+  const model_architecture *architecture = &names->loader->architecture;
+  if (!architecture->is_known && !json_object_get(quantized, "lm_head"))
+    model_skip_names_add(names, "lm_head");
+  for (size_t i = 0; i < json_array_size(architecture->optional); i++) {
+    const char *module = json_string_value(json_array_get(architecture->optional, i));
+    if (!json_object_get(quantized, model_architecture_unwrap(architecture, module)))
+      model_skip_names_add(names, module);
   }
-  model_skip_list_free(&list);
-  if (!failed) return copy;
-  json_decref(copy);
-  return NULL;
 }
 
-json_t *model_selection_config(const model_rewrite *plan, const model_rules *rules) {
-  name_set set = {json_array(), json_object()};
-  add_kept(&set, plan);
-  if (plan->preset->format) add_for_renaming_loaders(&set, plan, rules);
-  json_t *prefixes = plan->preset->format ? NULL : anchored(set.names, plan);
-  json_t *config =
-      set.failed ? NULL : model_preset_config(plan->preset, plan->scheme.pow2, set.names, prefixes);
-  json_decref(prefixes);
-  json_decref(set.names);
-  json_decref(set.seen);
-  return config;
+/* Only the model's own code knows what it calls a head that is tied to its embedding. */
+static fp8d_status require_head_name(const model_loader *loader, const char *const *skip,
+                                     fp8d_error *error) {
+  const model_checkpoint *model = loader->model;
+  const char *class_name =
+      json_string_value(json_array_get(json_object_get(model->config, "architectures"), 0));
+  if (loader->architecture.is_known || (skip && *skip) || model_is_mistral_format(model) ||
+      (class_name && model_ends_with(class_name, "Model") && !strstr(class_name, "Head")))
+    return FP8D_OK;
+  const char *embedding = NULL;
+  for (const model_weight *w = loader->weights; w < loader->weights + model->count; w++) {
+    if (has_rule(w, MODEL_RULE_HEAD) || (w->name && model_ends_with(w->module, "embed_tokens")))
+      return FP8D_OK; /* where the embedding has Llama's name, so has the head */
+    if (has_rule(w, MODEL_RULE_EMBEDDING) && !embedding) embedding = w->name;
+  }
+  if (!embedding) return FP8D_OK;
+  return fp8_fail(error, FP8D_UNSUPPORTED,
+                  "transformers %s has no model_type \"%s\", and its head may be tied to %s; pass "
+                  "--skip with the name of that module in the model's code, as in --skip lm_head",
+                  loader->architecture.table_version, model->model_type, embedding);
+}
+
+/* vLLM matches a skip list against the names that it maps Mistral's to, and knows of itself which
+ * of its modules are no Linear. */
+static fp8d_status require_no_skips(const model_rewrite *plan, const model_loader *loader,
+                                    fp8d_error *error) {
+  if (!model_is_mistral_format(plan->model)) return FP8D_OK;
+  if (fp8_scheme_is_mx(&plan->scheme))
+    return fp8_fail(error, FP8D_UNSUPPORTED, "no loader reads mx in Mistral's own format");
+  for (size_t i = 0; i < plan->model->count; i++) {
+    const model_weight *weight = &loader->weights[i];
+    if (plan->steps[i].in_skip_list && (!weight->rule || plan->steps[i].warns))
+      return fp8_fail(error, FP8D_UNSUPPORTED,
+                      "%s would be kept (%s), which Mistral's own format cannot say; convert the "
+                      "model in the format of transformers",
+                      weight->name, plan->steps[i].reason);
+  }
+  return FP8D_OK;
+}
+
+static json_t *section_of(const model_rewrite *plan, const model_skip_names *names,
+                          const json_t *quantized, model_audience audience) {
+  model_preset_settings settings = {.pow2 = plan->scheme.pow2,
+                                    .loader = audience ? model_audience_name(audience) : NULL};
+  for (size_t i = 0; i < json_array_size(quantized); i++)
+    settings.has_experts |=
+        model_experts_length(json_string_value(json_array_get(quantized, i))) != 0;
+  if (plan->preset->format) {
+    settings.widens_on_load = model_must_widen_on_load(names->loader, &plan->scheme);
+    settings.skip_list = model_skip_names_ignore(names);
+  } else {
+    settings.skip_list = model_skip_names_exact(names);
+    settings.anchored_skip_list = model_skip_names_anchored(names, quantized);
+  }
+  return model_preset_config(plan->preset, &settings);
+}
+
+fp8d_status model_selection_config(const model_rewrite *plan, const model_loader *loader,
+                                   const model_convert_options *options, json_t **section,
+                                   fp8d_error *error) {
+  FP8_TRY(require_head_name(loader, options->skip, error));
+  FP8_TRY(require_no_skips(plan, loader, error));
+  model_skip_names names;
+  model_skip_names_init(&names, loader);
+  json_t *quantized = json_array(), *bare = json_object();
+  names.failed |= !quantized || !bare || !list_quantized(plan, loader, quantized, bare);
+  add_kept(&names, plan);
+  add_absent(&names, bare);
+  for (const char *const *entry = options->skip; entry && *entry; entry++)
+    model_skip_names_add(&names, *entry);
+  *section = section_of(plan, &names, quantized, options->audience);
+  json_decref(quantized);
+  json_decref(bare);
+  model_skip_names_free(&names);
+  return *section ? FP8D_OK : fp8_fail_memory(error);
 }

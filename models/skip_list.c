@@ -81,11 +81,18 @@ const char *model_skip_list_match(model_skip_list *list, const char *module) {
   }
   const size_t whole = list->by_prefix ? strnlen(module, FP8D_MAX_NAME) : 0;
   for (size_t start = 0; start < whole; start++) {
+    use(list, json_object_getn(list->places, module + start, whole - start), &found);
     if (start > 0 && module[start - 1] != '.' && module[start] != '.') continue;
     for (size_t end = start + 1; end <= whole; end++)
       use(list, json_object_getn(list->places, module + start, end - start), &found);
   }
   return found;
+}
+
+bool model_skip_list_has(const model_skip_list *list, const char *module) {
+  for (size_t i = 0; i < list->regex_count; i++)
+    if (model_regex_matches(list->entries[i].regex, module)) return true;
+  return json_object_get(list->places, module) != NULL;
 }
 
 bool model_is_class_name(const char *entry) {

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "models/discover.h"
 #include "models/document.h"
 
 /* OUT.partial holds these three. The first is the lock, and shows that the directory is ours. */
@@ -27,6 +28,20 @@ static fp8d_status is_empty_directory(const char *path, bool *empty, fp8d_error 
   if (model_listing_read(&listing, path, NULL) != FP8D_OK)
     return errno == ENOMEM ? fp8_fail_memory(error) : FP8D_OK;
   *empty = listing.count == 0;
+  model_listing_free(&listing);
+  return FP8D_OK;
+}
+
+/* A new repository on the Hub has its .gitattributes, and may have a model card and a licence. */
+static fp8d_status is_fresh_clone(const char *path, bool *fresh, fp8d_error *error) {
+  model_listing listing;
+  *fresh = model_disk_exists(model_path_of(path, ".git").text);
+  if (!*fresh) return FP8D_OK;
+  FP8_TRY(model_listing_read(&listing, path, error));
+  for (int i = 0; i < listing.count; i++) {
+    const char *name = model_listing_name(&listing, i);
+    *fresh &= name[0] == '.' || strcmp(name, "README.md") == 0 || strncmp(name, "LICENSE", 7) == 0;
+  }
   model_listing_free(&listing);
   return FP8D_OK;
 }
@@ -53,6 +68,7 @@ static fp8d_status locate(model_staging *staging, const char *out, const char *s
   if (lstat(staging->out.text, &self) != 0) return FP8D_OK;
   bool empty;
   FP8_TRY(is_empty_directory(staging->out.text, &empty, error));
+  if (!empty) FP8_TRY(is_fresh_clone(staging->out.text, &empty, error));
   if (!empty) return fail_exists(out, error);
   if (stat(model_path_of(staging->out.text, "..").text, &parent) == 0 &&
       parent.st_dev != self.st_dev)
@@ -159,13 +175,45 @@ bool model_staging_recall(const model_staging *staging, size_t number, const cha
   return valid;
 }
 
+/* The clone's own README and licence stay. */
+static bool move_entry(const model_staging *staging, const char *name) {
+  const model_path to = model_path_of(staging->out.text, name);
+  return model_disk_exists(to.text) ||
+         rename(model_path_of(staging->model.text, name).text, to.text) == 0;
+}
+
+/* The config goes last, so that no loader takes the clone for a model before it is one. */
+static fp8d_status move_into_clone(const model_staging *staging, fp8d_error *error) {
+  model_listing listing;
+  FP8_TRY(model_listing_read(&listing, staging->model.text, error));
+  bool moved = true;
+  for (int last = 0; last <= 1; last++) {
+    for (int i = 0; moved && i < listing.count; i++) {
+      const char *name = model_listing_name(&listing, i);
+      if ((strcmp(name, MODEL_CONFIG_NAME) == 0) == last) moved = move_entry(staging, name);
+    }
+  }
+  const fp8d_status status = moved ? FP8D_OK : model_disk_fail(error, "write", staging->out.text);
+  model_listing_free(&listing);
+  model_disk_sync_directory(staging->out.text);
+  return status;
+}
+
+static fp8d_status put_in_place(const model_staging *staging, fp8d_error *error) {
+  bool is_clone;
+  FP8_TRY(is_fresh_clone(staging->out.text, &is_clone, error));
+  if (is_clone) return move_into_clone(staging, error);
+  /* rename replaces an empty directory and nothing else. */
+  if (rename(staging->model.text, staging->out.text) == 0) return FP8D_OK;
+  return errno == ENOTEMPTY || errno == EEXIST || errno == ENOTDIR
+             ? fail_exists(staging->out.text, error)
+             : model_disk_fail(error, "create", staging->out.text);
+}
+
 fp8d_status model_staging_publish(model_staging *staging, fp8d_error *error) {
   model_disk_sync_tree(staging->model.text);
-  /* rename replaces an empty directory and nothing else. */
-  if (rename(staging->model.text, staging->out.text) != 0) {
-    const fp8d_status status = errno == ENOTEMPTY || errno == EEXIST || errno == ENOTDIR
-                                   ? fail_exists(staging->out.text, error)
-                                   : model_disk_fail(error, "create", staging->out.text);
+  const fp8d_status status = put_in_place(staging, error);
+  if (status != FP8D_OK) {
     model_staging_suspend(staging);
     return status;
   }

@@ -10,7 +10,8 @@ typedef struct model_staging {
   int lock;
 } model_staging;
 
-/* Refuses an OUT that holds anything, or that lies inside `source`. Writes nothing. */
+/* Refuses an OUT that holds more than a fresh clone does, or that lies inside `source`. Writes
+ * nothing. */
 fp8d_status model_staging_check(const char *out, const char *source, fp8d_error *error);
 
 /* Keeps what an earlier run left only if that had the same `fingerprint`. On success, one of the

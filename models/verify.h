@@ -2,7 +2,7 @@
 #pragma once
 
 #include "files/pipeline/pipeline.h"
-#include "models/model.h"
+#include "models/loader.h"
 
 /* A zeroed verdict is ready for use. */
 typedef struct model_verdict {
@@ -11,10 +11,14 @@ typedef struct model_verdict {
   size_t fp8_tensors;
 } model_verdict;
 
-/* The index, scale names and shapes, skip lists and fused groups. These fail only if they cannot
- * check; what they find goes to the verdict. */
-fp8d_status model_verify_headers(model_checkpoint *model, model_verdict *verdict,
-                                 fp8d_error *error);
+/* These three are called in this order. They fail only if they cannot check; what they find goes to
+ * the verdict. */
+
+/* The index, and the names and shapes of scales. */
+void model_verify_headers(model_checkpoint *model, model_verdict *verdict);
+/* Skip lists, fused groups, and all that a loader would misread. */
+fp8d_status model_verify_loaders(model_checkpoint *model, model_audience audience,
+                                 model_verdict *verdict, fp8d_error *error);
 /* Scales that are not positive, NaN codes, and Inf or NaN in any weight. */
 fp8d_status model_verify_data(model_checkpoint *model, pipeline_runner *pipeline,
                               model_verdict *verdict, fp8d_error *error);

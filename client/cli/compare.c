@@ -110,7 +110,7 @@ static int worst_first(const void *a, const void *b) {
 }
 
 static json_t *figures_json(const fp8d_stats *stats) {
-  json_t *figures = cli_json_stats(stats);
+  json_t *figures = pipeline_stats_json(stats);
   json_object_del(figures, "clipped");
   json_object_del(figures, "flushed");
   return figures;
@@ -225,6 +225,8 @@ static fp8d_status run(cli *c) {
   model_input b = {0};
   fp8d_status status = cli_open_input(c, c->arguments[0], &a);
   if (status == FP8D_OK) status = cli_open_input(c, c->arguments[1], &b);
+  if (status == FP8D_OK) status = model_input_match_experts(&a, &b, &c->error);
+  if (status == FP8D_OK) status = model_input_match_experts(&b, &a, &c->error);
   if (status == FP8D_OK) status = pair_up(&all, &a, &b);
   if (status == FP8D_OK) status = compare_pairs(&all);
   json_decref(all.unmatched);

@@ -26,24 +26,30 @@ static fp8d_status read_patterns(cli *c, const char *option, const char *const *
 }
 
 static fp8d_status read_options(cli *c, model_convert_options *options) {
-  *options = (model_convert_options){
-      model_preset_named(cli_text(c, "scheme", MODEL_DEFAULT_PRESET)), cli_has(c, "pow2")};
+  *options =
+      (model_convert_options){model_preset_named(cli_text(c, "scheme", MODEL_DEFAULT_PRESET)),
+                              cli_has(c, "pow2"), .audience = cli_audience(c)};
+  if (!c->arguments[1] && !cli_has(c, "dry-run")) return cli_usage(c, "OUT is missing");
+  static const char *const choices[] = {"scheme", "pow2", "include", "exclude", "skip", "loader"};
+  for (size_t i = 0; cli_has(c, "like") && i < sizeof choices / sizeof *choices; i++)
+    if (cli_has(c, choices[i]))
+      return cli_usage(c, "with --like the reference decides, so it takes no --%s", choices[i]);
   if (cli_number(c, "max-error", 0) < 0) return cli_usage(c, "--max-error must not be negative");
   if (cli_number(c, "max-error", 0) > 1)
     return cli_usage(c, "--max-error is a fraction: 3%% is 0.03");
   if (cli_has(c, "dry-run") && (cli_has(c, "report") || cli_has(c, "max-error")))
     return cli_usage(c, "--dry-run measures no error, so it takes no --report or --max-error");
   FP8_TRY(read_patterns(c, "include", &options->include));
+  FP8_TRY(read_patterns(c, "skip", &options->skip));
   return read_patterns(c, "exclude", &options->exclude);
 }
 
 /* A report that cannot be written should not wait for the end of a long run to say so. */
-static fp8d_status check_report(cli *c, const char *report) {
+static fp8d_status check_report(cli *c, const char *report, const char *source) {
   /* In the Hugging Face cache, a file of the source is a link that leads out of it. */
   char *copy = fp8_arena_copy(&c->arena, report, strlen(report) + 1, 1);
   if (!copy) return fp8_fail_memory(&c->error);
-  if (model_path_lies_in(report, c->arguments[0]) ||
-      model_path_lies_in(dirname(copy), c->arguments[0]))
+  if (model_path_lies_in(report, source) || model_path_lies_in(dirname(copy), source))
     return fp8_fail(&c->error, FP8D_INVALID, "%s is inside the source, which is never written",
                     report);
   if (model_path_lies_in(report, c->arguments[1]))
@@ -58,15 +64,14 @@ static fp8d_status check_report(cli *c, const char *report) {
   return FP8D_OK;
 }
 
-static fp8d_status save_report(cli *c, const cli_conversion *conversion) {
+static fp8d_status save_report(cli *c, const model_outcome *outcome) {
   const char *report = cli_text(c, "report", NULL);
   if (!report) return FP8D_OK;
   if (model_path_lies_in(report, c->arguments[1])) {
-    if (!conversion->written) return FP8D_OK;
+    if (!outcome->written) return FP8D_OK;
     FP8_TRY(model_disk_make_parents(report, &c->error));
   }
-  return model_report_page_save(conversion->plan, cli_number(c, "max-error", -1), report,
-                                &c->error);
+  return model_report_page_save(outcome->plan, cli_number(c, "max-error", -1), report, &c->error);
 }
 
 static fp8d_status carry_out(cli *c, model_rewrite *plan, model_build *build) {
@@ -76,23 +81,26 @@ static fp8d_status carry_out(cli *c, model_rewrite *plan, model_build *build) {
   const fp8d_status verdict =
       model_rewrite_check_error(plan, cli_number(c, "max-error", INFINITY), &excess);
   if (verdict == FP8D_OK) FP8_TRY(model_build_publish(build, &c->error));
-  const cli_conversion conversion = {.plan = plan,
-                                     .written = verdict == FP8D_OK,
-                                     .resumed_shards = build->resumed_shards,
-                                     .seconds = (double)(fp8_now_ns() - start) / 1e9};
-  FP8_TRY(cli_print_conversion(c, &conversion));
-  FP8_TRY(save_report(c, &conversion));
+  const model_outcome outcome = {plan,
+                                 c->arguments[0],
+                                 c->arguments[1],
+                                 .written = verdict == FP8D_OK,
+                                 .resumed_shards = build->resumed_shards,
+                                 .seconds = (double)(fp8_now_ns() - start) / 1e9};
+  FP8_TRY(cli_print_conversion(c, &outcome));
+  FP8_TRY(save_report(c, &outcome));
   if (verdict != FP8D_OK) c->error = excess;
   return verdict;
 }
 
 static fp8d_status show_plan(cli *c, const model_rewrite *plan) {
   fp8d_error why;
-  FP8_TRY(cli_print_conversion(c, &(cli_conversion){.plan = plan, .dry_run = true}));
+  FP8_TRY(cli_print_conversion(
+      c, &(model_outcome){plan, c->arguments[0], c->arguments[1], .dry_run = true}));
   cli_print_warnings(&plan->warnings);
   if (model_rewrite_require_work(plan, NULL) != FP8D_OK)
     cli_warn("a real run would stop: no weight would be quantized");
-  if (model_staging_check(c->arguments[1], c->arguments[0], &why) != FP8D_OK)
+  if (c->arguments[1] && model_staging_check(c->arguments[1], plan->model->path, &why) != FP8D_OK)
     cli_warn("a real run would stop: %s", why.message);
   return FP8D_OK;
 }
@@ -100,42 +108,57 @@ static fp8d_status show_plan(cli *c, const model_rewrite *plan) {
 static fp8d_status run(cli *c) {
   model_convert_options options;
   FP8_TRY(read_options(c, &options));
-  if (cli_has(c, "report")) FP8_TRY(check_report(c, cli_text(c, "report", "")));
   model_checkpoint model;
+  model_reference reference = {0};
   model_rewrite plan = {0};
   model_build build = {0};
   fp8d_status status = cli_open_model(c, c->arguments[0], &model);
+  if (status == FP8D_OK && cli_has(c, "report"))
+    status = check_report(c, cli_text(c, "report", ""), model.path);
+  if (status == FP8D_OK && cli_has(c, "like")) {
+    options.reference = &reference;
+    status = model_reference_open(&reference, cli_text(c, "like", ""), &c->error);
+  }
   if (status == FP8D_OK) status = model_plan_convert(&plan, &model, &options, &c->error);
   if (status == FP8D_OK)
     status = cli_has(c, "dry-run") ? show_plan(c, &plan) : carry_out(c, &plan, &build);
   model_build_close(&build);
   model_rewrite_free(&plan);
+  model_reference_close(&reference);
   model_close(&model);
   return status;
 }
 
 CLI_COMMAND(
-    convert, .name = "convert", .arguments = "MODEL OUT", .section = CLI_MODELS,
-    .summary = "Write an FP8 checkpoint of a Hugging Face model directory",
+    convert, .name = "convert", .arguments = "MODEL [OUT]", .section = CLI_MODELS,
+    .summary = "Write an FP8 checkpoint of a Hugging Face model",
     .description =
         "Quantizes the Linear weights to e4m3fn in a layout for vLLM and transformers, and reports "
         "the error of each. Heads, embeddings, routers and vision or audio towers stay as they "
-        "are.\nOUT appears only when it is complete. After a kill or a full disk, the same command "
+        "are, and so does what a loader would misread. MODEL is a directory, or the id of a model "
+        "in the Hugging Face cache. It may be FP8 already.\nOUT appears only when it is complete. "
+        "After a kill or a full disk, the same command "
         "resumes from the shards in OUT.partial.\nA PATTERN is whole dotted parts of a name, with "
         "* "
         "and ? as wildcards, or re: and a Python regular expression.\n" MODEL_REPORT_CAVEAT,
     .shared = CLI_CLIENT | CLI_JSON | CLI_PROGRESS, .run = run,
     .options = CLI_OPTIONS(
-        {"scheme", CLI_CHOICE, "dynamic|block|tensor|mx",
+        {"scheme", CLI_CHOICE, MODEL_PRESET_NAMES,
          "One scale per row, 128x128 block, tensor, or 32 values (default: dynamic)"},
         {"pow2", CLI_SWITCH, NULL, "Use powers of two as scales; for block, sets scale_fmt ue8m0"},
         {"include", CLI_TEXT, "PATTERN", "Quantize these although a rule skips them; repeatable"},
         {"exclude", CLI_TEXT, "PATTERN", "Keep these as they are; repeatable, and beats --include"},
-        {"dry-run", CLI_SWITCH, NULL, "Read only headers; show each tensor's action and the size"},
+        {"skip", CLI_TEXT, "NAME", "Add a module's name to the config's skip list; repeatable"},
+        {"loader", CLI_CHOICE, MODEL_AUDIENCE_NAMES,
+         "Also quantize what only other loaders misread (default: all)"},
+        {"like", CLI_PATH, "REFERENCE",
+         "Take the layout of this quantized model, with its activation scales"},
+        {"dry-run", CLI_SWITCH, NULL,
+         "Read only headers; show the actions and the size. Needs no OUT"},
         {"report", CLI_PATH, "FILE", "Also write the error report as one HTML page"},
         {"max-error", CLI_NUMBER, "X", "Fail if a tensor's relative RMS error is past X, as 0.03"}),
     .examples = CLI_EXAMPLES({"fp8 convert llama llama-fp8", "Convert with one scale per row"},
-                             {"fp8 convert llama llama-fp8 --scheme block --dry-run",
+                             {"fp8 convert llama --scheme block --dry-run",
                               "See what blocks would cover"},
                              {"fp8 convert llama llama-fp8 --exclude layers.0 --report error.html",
                               "Keep the first layer, and plot the error"}));

@@ -5,84 +5,71 @@
 
 enum { WORST_SHOWN = 10 };
 
-static json_t *tensor_json(const cli_conversion *conversion, size_t index) {
-  const model_rewrite *plan = conversion->plan;
-  const file_entry *data = plan->model->tensors[index].source.data;
-  const model_step *step = &plan->steps[index];
-  json_t *shape = json_array();
-  for (int32_t i = 0; i < data->rank; i++)
-    json_array_append_new(shape, json_integer(data->shape[i]));
-  json_t *row = json_pack("{so ss so ss so}", "name", cli_json_text(data->name), "dtype",
-                          data->type->name, "shape", shape, "fate", model_action_name(step->action),
-                          "reason", cli_json_text(step->reason));
-  if (row && !conversion->dry_run && step->action == MODEL_ACTION_QUANTIZE)
-    json_object_update_new(row, cli_json_stats(&plan->stats[index]));
-  return row;
-}
-
-static json_t *tensors_json(const cli_conversion *conversion, const size_t *worst_first) {
-  const model_rewrite *plan = conversion->plan;
-  json_t *rows = json_array();
-  for (size_t i = 0; i < plan->counts[MODEL_ACTION_QUANTIZE]; i++)
-    json_array_append_new(rows, tensor_json(conversion, worst_first[i]));
-  for (size_t i = 0; i < plan->model->count; i++)
-    if (plan->steps[i].action != MODEL_ACTION_QUANTIZE)
-      json_array_append_new(rows, tensor_json(conversion, i));
-  if (json_array_size(rows) == plan->model->count) return rows;
-  json_decref(rows);
-  return NULL;
-}
-
-static json_t *names_json(const json_t *names) {
-  json_t *texts = json_array();
-  for (size_t i = 0; i < json_array_size(names); i++)
-    json_array_append_new(texts, cli_json_text(json_string_value(json_array_get(names, i))));
-  return texts;
-}
-
-static fp8d_status print_json(cli *c, const cli_conversion *conversion, const size_t *worst_first) {
-  const model_rewrite *plan = conversion->plan;
-  const fp8d_stats total = model_rewrite_total(plan);
-  return cli_print_json(
-      c, json_pack("{so so ss sb sb sb sI sI sI sI sI sI sf so* so so so so ss}", "input",
-                   cli_json_text(c->arguments[0]), "output", cli_json_text(c->arguments[1]),
-                   "scheme", plan->preset->name, "pow2", plan->scheme.pow2, "dry_run",
-                   conversion->dry_run, "written", conversion->written, "quantized",
-                   (json_int_t)plan->counts[MODEL_ACTION_QUANTIZE], "kept",
-                   (json_int_t)plan->counts[MODEL_ACTION_KEEP], "input_bytes",
-                   (json_int_t)plan->input_bytes, "output_bytes", (json_int_t)plan->output_bytes,
-                   "shards", (json_int_t)plan->model->shard_count, "resumed_shards",
-                   (json_int_t)conversion->resumed_shards, "seconds", conversion->seconds, "total",
-                   conversion->dry_run ? NULL : cli_json_stats(&total), "tensors",
-                   tensors_json(conversion, worst_first), "copied", names_json(plan->extras.copied),
-                   "left_out", names_json(plan->extras.left_out), "warnings",
-                   model_notes_json(&plan->warnings), "note", MODEL_REPORT_CAVEAT));
-}
-
-static void print_summary(const cli *c, const char *verb, const model_rewrite *plan) {
-  printf("%s %s: %zu of %zu tensors in FP8 (%s), %s -> %s", verb, cli_safe(c->arguments[1]).text,
-         plan->counts[MODEL_ACTION_QUANTIZE], plan->model->count, plan->preset->name,
+static void print_summary(const char *verb, const model_outcome *outcome) {
+  const model_rewrite *plan = outcome->plan;
+  printf("%s%s%s: %zu of %zu tensors in FP8 (%s%s), %s -> %s", verb, outcome->output ? " " : "",
+         cli_safe(outcome->output ?: "").text, plan->counts[MODEL_ACTION_QUANTIZE],
+         plan->model->count, plan->scheme_name, plan->reference ? " the reference" : "",
          cli_size(plan->input_bytes).text, cli_size(plan->output_bytes).text);
 }
 
-static fp8d_status print_plan(cli *c, const model_rewrite *plan) {
-  const model_checkpoint *model = plan->model;
+/* The cells of a tensor's row but for its name, with * for each number of a layer or an expert. */
+static json_t *row_key(const model_rewrite *plan, size_t index) {
+  const file_entry *data = plan->model->tensors[index].source.data;
+  char name[FP8D_MAX_NAME], reason[2 * FP8D_MAX_NAME];
+  model_generic_name(data->name, "*", name, sizeof name);
+  model_generic_name(plan->steps[index].reason, "*", reason, sizeof reason);
+  return json_pack("[o s s s o]", cli_json_text(name), data->type->name,
+                   file_entry_shape(data).text, model_action_name(plan->steps[index].action),
+                   cli_json_text(reason));
+}
+
+/* `groups` maps the text of a row to the array of its tensors' indices. */
+static bool group_layers(const model_rewrite *plan, const size_t *order, json_t *groups) {
+  bool grouped = true;
+  for (size_t i = 0; grouped && i < plan->model->count; i++) {
+    json_t *row = row_key(plan, order[i]);
+    char *key = json_dumps(row, JSON_COMPACT);
+    if (key && !json_object_get(groups, key)) json_object_set_new(groups, key, json_array());
+    grouped = key && !json_array_append_new(json_object_get(groups, key),
+                                            json_integer((json_int_t)order[i]));
+    free(key);
+    json_decref(row);
+  }
+  return grouped;
+}
+
+static void add_group(cli_table *table, const model_rewrite *plan, const json_t *indices) {
+  const size_t first = (size_t)json_integer_value(json_array_get(indices, 0));
+  const size_t count = json_array_size(indices);
+  json_t *row = row_key(plan, first);
+  cli_cell(table, "%s",
+           count > 1 ? json_string_value(json_array_get(row, 0)) ?: ""
+                     : plan->model->tensors[first].name);
+  cli_cell(table, "%zu", count);
+  for (size_t cell = 1; cell <= 4; cell++)
+    cli_cell(table, "%s", json_string_value(json_array_get(row, cell)) ?: "");
+  json_decref(row);
+}
+
+static fp8d_status print_plan(cli *c, const model_outcome *outcome) {
+  const model_checkpoint *model = outcome->plan->model;
   size_t *order = fp8_arena_alloc(&c->arena, model->count, sizeof *order);
   if (!order) return fp8_fail_memory(&c->error);
   for (size_t i = 0; i < model->count; i++) order[i] = i;
   model_sort(model, order, model->count);
-  cli_table table = {.align = "lllll"};
-  cli_headings(&table, "tensor|dtype|shape|action|reason");
-  for (size_t i = 0; i < model->count; i++) {
-    const file_entry *data = model->tensors[order[i]].source.data;
-    cli_cell(&table, "%s", data->name);
-    cli_cell(&table, "%s", data->type->name);
-    cli_cell(&table, "%s", file_entry_shape(data).text);
-    cli_cell(&table, "%s", model_action_name(plan->steps[order[i]].action));
-    cli_cell(&table, "%s", plan->steps[order[i]].reason);
+  json_t *groups = json_object(), *indices;
+  if (!group_layers(outcome->plan, order, groups)) {
+    json_decref(groups);
+    return fp8_fail_memory(&c->error);
   }
+  cli_table table = {.align = "lrllll"};
+  cli_headings(&table, "tensors|count|dtype|shape|action|reason");
+  const char *key;
+  json_object_foreach(groups, key, indices) add_group(&table, outcome->plan, indices);
+  json_decref(groups);
   FP8_TRY(cli_print_table(c, &table));
-  print_summary(c, "\nWould write", plan);
+  print_summary("\nWould write", outcome);
   putchar('\n');
   return FP8D_OK;
 }
@@ -95,9 +82,8 @@ static void add_figures(cli_table *table, const fp8d_stats *stats) {
   cli_cell(table, "%.0f", stats->flushed);
 }
 
-static fp8d_status print_errors(cli *c, const cli_conversion *conversion,
-                                const size_t *worst_first) {
-  const model_rewrite *plan = conversion->plan;
+static fp8d_status print_errors(cli *c, const model_outcome *outcome, const size_t *worst_first) {
+  const model_rewrite *plan = outcome->plan;
   const size_t count = plan->counts[MODEL_ACTION_QUANTIZE];
   cli_table table = {.align = "lrrrrr"};
   cli_headings(&table, "worst tensors|relative RMS|SNR dB|largest error|clipped|flushed");
@@ -109,23 +95,23 @@ static fp8d_status print_errors(cli *c, const cli_conversion *conversion,
   cli_cell(&table, "all %zu", count);
   add_figures(&table, &total);
   FP8_TRY(cli_print_table(c, &table));
-  if (!conversion->written) return FP8D_OK;
-  print_summary(c, "\nWrote", plan);
-  printf(" in %s\n", cli_duration(conversion->seconds).text);
-  if (conversion->resumed_shards)
-    printf("Resumed with %zu of %zu shards finished\n", conversion->resumed_shards,
+  if (!outcome->written) return FP8D_OK;
+  print_summary("\nWrote", outcome);
+  printf(" in %s\n", cli_duration(outcome->seconds).text);
+  if (outcome->resumed_shards)
+    printf("Resumed with %zu of %zu shards finished\n", outcome->resumed_shards,
            plan->model->shard_count);
   puts(MODEL_REPORT_CAVEAT);
   return FP8D_OK;
 }
 
-fp8d_status cli_print_conversion(cli *c, const cli_conversion *conversion) {
-  if (!c->json && conversion->dry_run) return print_plan(c, conversion->plan);
-  if (!c->json && cli_has(c, "quiet")) return FP8D_OK;
-  size_t *worst_first = model_rewrite_worst_first(conversion->plan);
+fp8d_status cli_print_conversion(cli *c, const model_outcome *outcome) {
+  if (c->json) return cli_print_json(c, model_report_json(outcome));
+  if (outcome->dry_run) return print_plan(c, outcome);
+  if (cli_has(c, "quiet")) return FP8D_OK;
+  size_t *worst_first = model_rewrite_worst_first(outcome->plan);
   if (!worst_first) return fp8_fail_memory(&c->error);
-  const fp8d_status status =
-      c->json ? print_json(c, conversion, worst_first) : print_errors(c, conversion, worst_first);
+  const fp8d_status status = print_errors(c, outcome, worst_first);
   free(worst_first);
   return status;
 }

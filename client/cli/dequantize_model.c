@@ -1,6 +1,7 @@
 /* `fp8 dequantize` of a whole model. */
 #include "client/cli/models.h"
 #include "client/cli/nonfinite.h"
+#include "models/open.h"
 
 static cli_nonfinite nonfinite_of(const model_rewrite *plan) {
   cli_nonfinite met = {0};
@@ -49,7 +50,7 @@ fp8d_status cli_dequantize_model(cli *c) {
   FP8_TRY(cli_check_input_scaling(c, 1));
   const char *out = c->arguments[1];
   FP8_TRY(cli_check_output_name(c, out));
-  if (model_disk_is_directory(c->arguments[0]) &&
+  if (model_is_directory_or_id(c->arguments[0]) &&
       (model_ends_with(out, ".safetensors") || model_ends_with(out, ".npy")))
     return cli_usage(c, "%s is a model directory, so OUT is one too, not a file such as %s",
                      c->arguments[0], out);

@@ -2,7 +2,6 @@
 
 #include <sys/resource.h>
 
-#include "models/disk.h"
 #include "models/open.h"
 
 model_input_options cli_input_options(const cli *c) {
@@ -12,7 +11,7 @@ model_input_options cli_input_options(const cli *c) {
 
 fp8d_status cli_check_input_scaling(cli *c, size_t inputs) {
   for (size_t i = 0; i < inputs; i++)
-    if (!model_disk_is_directory(c->arguments[i])) return FP8D_OK;
+    if (!model_is_directory_or_id(c->arguments[i])) return FP8D_OK;
   if (!cli_has(c, "input-scaling")) return FP8D_OK;
   return cli_usage(c, "--input-scaling is for tensor files; a model's config gives its scaling");
 }

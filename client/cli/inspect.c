@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "client/cli/input.h"
-#include "models/disk.h"
+#include "models/open.h"
 
 typedef struct row {
   const file_entry *entry;
@@ -121,7 +121,7 @@ static fp8d_status run(cli *c) {
   const char *path = c->arguments[0];
   model_input opened = {0};
   const file_open_options options = {cli_input_options(c).npy_format, .headers_only = true};
-  const bool is_model = model_disk_is_directory(path);
+  const bool is_model = model_is_directory_or_id(path);
   fp8d_status status = is_model ? cli_open_model(c, path, &opened.model)
                                 : file_open(path, &options, &opened.file, &c->error);
   if (status == FP8D_OK)

@@ -1,5 +1,11 @@
 #include "client/cli/models.h"
 
+model_audience cli_audience(const cli *c) {
+  model_audience audience;
+  model_audience_named(cli_text(c, "loader", "all"), &audience);
+  return audience;
+}
+
 void cli_print_warnings(const model_notes *warnings) {
   for (size_t i = 0; i < json_array_size(warnings->lines); i++)
     cli_warn("%s", json_string_value(json_array_get(warnings->lines, i)));

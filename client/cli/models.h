@@ -4,6 +4,10 @@
 #include "client/cli/input.h"
 #include "models/build.h"
 #include "models/planner.h"
+#include "models/report_json.h"
+
+/* What --loader says. */
+model_audience cli_audience(const cli *c);
 
 void cli_print_warnings(const model_notes *warnings);
 
@@ -14,12 +18,5 @@ fp8d_status cli_build_model(cli *c, model_rewrite *plan, model_build *build);
 /* In dequantize_model.c. */
 fp8d_status cli_dequantize_model(cli *c);
 
-/* How a conversion went; in convert_report.c. */
-typedef struct cli_conversion {
-  const model_rewrite *plan;
-  bool dry_run, written;
-  size_t resumed_shards;
-  double seconds;
-} cli_conversion;
-
-fp8d_status cli_print_conversion(cli *c, const cli_conversion *conversion);
+/* In convert_report.c. */
+fp8d_status cli_print_conversion(cli *c, const model_outcome *outcome);

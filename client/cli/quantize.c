@@ -63,11 +63,11 @@ static void add_json(const cli_rewrite *r, json_t *report) {
   const fp8d_stats total = total_stats(r);
   json_object_update_new(report, json_pack("{ss ss}", "format", fp8d_dtype_name(format_of(r->c)),
                                            "scaling", scaling_of(r->c)));
-  json_object_update_new(report, cli_json_stats(&total));
+  json_object_update_new(report, pipeline_stats_json(&total));
   json_t *tensors = json_object();
   for (const pipeline_job *job = r->file.jobs; job < r->file.jobs + r->file.in.count; job++)
     if (job->kind == PIPELINE_JOB_QUANTIZE)
-      file_name_set(tensors, job->x.data->name, cli_json_stats(&job->stats));
+      file_name_set(tensors, job->x.data->name, pipeline_stats_json(&job->stats));
   json_object_set_new(report, "tensors", tensors);
 }
 

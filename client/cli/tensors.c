@@ -73,15 +73,3 @@ cli_long_text cli_devices_text(json_t *status, pipeline_devices used, bool with_
   snprintf(both, sizeof both, "%s and %s", on_gpu.text, on_cpu.text);
   return cli_safe(both);
 }
-
-json_t *cli_json_stats(const fp8d_stats *stats) {
-  /* clang-format off */
-  return json_pack("{so so so sI sI sI}",
-                   "relative_rms", cli_json_number(pipeline_stats_relative_rms(stats)),
-                   "snr_db", cli_json_number(pipeline_stats_snr_db(stats)),
-                   "max_error", cli_json_number(stats->max_error),
-                   "clipped", (json_int_t)stats->clipped,
-                   "flushed", (json_int_t)stats->flushed,
-                   "nonfinite", (json_int_t)stats->nonfinite);
-  /* clang-format on */
-}

@@ -22,7 +22,3 @@ fp8_scheme cli_scheme(const cli *c);
  * or without names "avx2, 2 threads"; for both, the GPU and then the CPU. The status alone does not
  * tell, since an engine with a GPU leaves most work on host memory to its CPU. */
 cli_long_text cli_devices_text(json_t *status, pipeline_devices used, bool with_names);
-
-/* The error figures as a JSON object: relative_rms, snr_db, max_error, clipped, flushed and
- * nonfinite. */
-json_t *cli_json_stats(const fp8d_stats *stats);

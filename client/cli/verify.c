@@ -5,7 +5,8 @@
 enum { PROBLEMS_SHOWN = 50 };
 
 static fp8d_status examine(cli *c, model_checkpoint *model, model_verdict *verdict) {
-  FP8_TRY(model_verify_headers(model, verdict, &c->error));
+  model_verify_headers(model, verdict);
+  FP8_TRY(model_verify_loaders(model, cli_audience(c), verdict, &c->error));
   pipeline_runner *pipeline;
   FP8_TRY(cli_open_pipeline(c, &pipeline));
   cli_progress_start(c, model_verify_work(model));
@@ -61,9 +62,11 @@ CLI_COMMAND(
     verify, .name = "verify", .arguments = "MODEL", .section = CLI_MODELS,
     .summary = "Check an FP8 checkpoint from any tool",
     .description =
-        "Reads a model directory or one safetensors file, and lists missing and orphan "
-        "scales, scales of a wrong shape or value, NaN codes, faults of the index, skip list "
-        "entries that match nothing or an FP8 weight, and fused weights that are only partly "
-        "FP8. Any such problem gives exit status 1.",
+        "Reads a model directory or one safetensors file, and lists missing and orphan scales, "
+        "scales of a wrong shape or value, NaN codes, faults of the index and the skip list, fused "
+        "weights that are only partly FP8, and all that transformers is known to misread. Any such "
+        "problem gives exit status 1.",
     .shared = CLI_CLIENT | CLI_JSON | CLI_PROGRESS, .run = run,
+    .options = CLI_OPTIONS({"loader", CLI_CHOICE, MODEL_AUDIENCE_NAMES,
+                            "Accept what only other loaders misread (default: all)"}),
     .examples = CLI_EXAMPLES({"fp8 verify llama-fp8", "Check a checkpoint before serving it"}));

@@ -155,8 +155,10 @@ static void fill_empty_scales(const pipeline_window *window) {
 }
 
 static fp8d_status write_part(const file_entry *entry, const fp8d_tensor *part, fp8d_error *error) {
-  if (!part->dtype) return FP8D_OK;
-  const fp8_range bytes = file_entry_byte_range(entry, fp8_tensor_range(part));
+  if (!part->dtype || !entry->output) return FP8D_OK;
+  const fp8_range range = fp8_tensor_range(part), bytes = file_entry_byte_range(entry, range);
+  if (part->dtype == FP8D_F32 && entry->type->bits == 16)
+    file_narrow_scales(entry->dtype, part->data, range.count);
   return file_entry_write(entry, bytes.first, part->data, bytes.count, error);
 }
 

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "core/two_pass.h"
+#include "files/floats.h"
 #include "files/pipeline/batch.h"
 
 enum { MAX_OPS = 4 };
@@ -16,6 +17,7 @@ typedef struct call {
   fp8d_tensor stats, sums, flag, factor;
   fp8d_op ops[MAX_OPS];
   size_t op_count;
+  size_t amax_ops; /* of scales that are narrowed: how many operations find the amaxes */
 } call;
 
 static bool gather(pipeline_batch *batch, call *c) {
@@ -78,16 +80,15 @@ static void add_quantize(call *c) {
   if (c->step == PIPELINE_STEP_FROM_SCALE) quantize.scale = multiplier;
   fp8_scheme_to_op(scheme, &quantize);
   fp8_op_drop_ignored(&quantize);
-  if (c->step == PIPELINE_STEP_QUANTIZE || c->step == PIPELINE_STEP_FROM_SCALE) {
+  if (!c->lists[PIPELINE_WINDOW_AMAX].count) {
     add(c, quantize);
     return;
   }
   fp8_two_pass passes =
       fp8_two_pass_of(&quantize, c->lists[PIPELINE_WINDOW_AMAX], multiplier, quantize.scale_inv);
-  if (c->step == PIPELINE_STEP_FIND_AMAX) {
-    add(c, passes.find_amax);
-    return;
-  }
+  if (c->step != PIPELINE_STEP_FROM_AMAX) add(c, passes.find_amax);
+  if (c->step == PIPELINE_STEP_FIND_AMAX) return;
+  if (c->step == PIPELINE_STEP_QUANTIZE) c->amax_ops = c->op_count;
   /* Under a given amax, as under a given scale, Inf saturates. */
   if (c->job->given_amax != 0) passes.cast.options &= ~(uint32_t)FP8D_KEEP_INF;
   add(c, passes.compute_scale);
@@ -138,6 +139,17 @@ static void set_inputs(const pipeline_window *window, float *section) {
     memset(amax->data, 0, bytes);
 }
 
+/* Raises each amax until its scale_inv is a number of the dtype in which that is stored. */
+static void round_amaxes(const pipeline_window *window) {
+  const pipeline_job *job = window->job;
+  if (window->step == PIPELINE_STEP_FIND_AMAX || !pipeline_job_narrows_scales(job)) return;
+  const float largest = fp8_format_of(job->out.scheme.format).max;
+  const fp8d_tensor *part = &window->parts[PIPELINE_WINDOW_AMAX];
+  float *amax = part->data;
+  for (int64_t i = 0, count = fp8_tensor_range(part).count; i < count; i++)
+    amax[i] = file_round_up(job->out.scale->dtype, amax[i] / largest) * largest;
+}
+
 static void raise_section(const pipeline_window *window, float *section) {
   if (window->opens_section) memset(section, 0, PIPELINE_SECTION_TILES * sizeof *section);
   const fp8d_tensor *found = &window->parts[PIPELINE_WINDOW_AMAX];
@@ -172,7 +184,10 @@ fp8d_status pipeline_batch_compute(pipeline_batch *batch, fp8d_client *client, i
   batch->ran_on = FP8D_HOST; /* also with no operations: the host compares floats itself */
   fp8d_call_options options = {
       .size = sizeof options, .timeout_ms = timeout_ms, .ran_on = &batch->ran_on};
-  if (c.op_count) FP8_TRY(fp8d_run(client, c.ops, c.op_count, &options, error));
+  if (c.amax_ops) FP8_TRY(fp8d_run(client, c.ops, c.amax_ops, &options, error));
+  for (size_t i = 0; i < c.count; i++) round_amaxes(c.windows[i]);
+  if (c.op_count)
+    FP8_TRY(fp8d_run(client, c.ops + c.amax_ops, c.op_count - c.amax_ops, &options, error));
   /* The flag does not say which tensor raised it, but their sums do. */
   options.ran_on = NULL;
   if (batch->head->flag) FP8_TRY(fp8d_run(client, add_sum(&c, false), 1, &options, error));

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-/* Whether its parts are those that its scheme gives a tensor with the shape of `data`. */
-static fp8d_status check_scales(const file_tensor *quantized, const file_entry *data,
+/* Whether its parts are those that its scheme gives a tensor with the shape of `x`. */
+static fp8d_status check_scales(const file_tensor *quantized, const file_tensor *x,
                                 fp8d_error *error) {
   const file_entry *scale = quantized->scale;
   const fp8d_tile tile = quantized->scheme.tile;
@@ -12,10 +12,10 @@ static fp8d_status check_scales(const file_tensor *quantized, const file_entry *
       stored.scale_dtype != quantized->scheme.scale_dtype)
     return fp8_fail(error, FP8D_INVALID, "its codes or scales lack the dtypes of its scheme");
   if (tile.rows < 0 || tile.cols < 0) return fp8_fail(error, FP8D_INVALID, "the tile is negative");
-  const fp8d_tensor tensor = file_entry_tensor(data);
+  const fp8d_tensor tensor = file_tensor_descriptor(x);
   if (scale->elements == fp8_tensor_tiles(&tensor, tile).count) return FP8D_OK;
   int64_t shape[FILE_MAX_RANK];
-  const int32_t rank = file_entry_scale_shape(data, tile, shape);
+  const int32_t rank = file_tensor_scale_shape(x, tile, shape);
   return fp8_fail(error, FP8D_BAD_FILE, "its scale has shape %s, but its tiles need %s",
                   file_entry_shape(scale).text, file_dimensions_text(rank, shape).text);
 }
@@ -23,19 +23,21 @@ static fp8d_status check_scales(const file_tensor *quantized, const file_entry *
 static fp8d_status check_source(const file_tensor *source, fp8d_error *error) {
   FP8_TRY(file_tensor_check(source, error));
   if (!source->scale) return FP8D_OK;
-  return check_scales(source, source->data, error);
+  return check_scales(source, source, error);
 }
 
 static fp8d_status check_quantize(const pipeline_job *job, fp8d_error *error) {
   const file_entry *scale = job->out.scale;
-  if (!scale || (scale->dtype != FP8D_F32 && !fp8_scheme_is_mx(&job->out.scheme)))
-    return fp8_fail(error, FP8D_INVALID, "its output needs scales of f32 or e8m0");
+  if (!scale || (!fp8_is_float(scale->dtype) && !fp8_scheme_is_mx(&job->out.scheme)))
+    return fp8_fail(error, FP8D_INVALID, "its output needs scales of floats or e8m0");
   /* The output may have another shape, but the tiles are those of x. */
-  FP8_TRY(check_scales(&job->out, job->x.data, error));
+  FP8_TRY(check_scales(&job->out, &job->x, error));
   if (job->given_scale == 0 && job->given_amax == 0) return FP8D_OK;
-  if (!fp8_tile_is_tensor(job->out.scheme.tile) || scale->dtype != FP8D_F32)
+  if (job->given_scale != 0 && pipeline_job_narrows_scales(job))
+    return fp8_fail(error, FP8D_INVALID, "a given scale is stored as f32");
+  if (!fp8_tile_is_tensor(job->out.scheme.tile) || !fp8_is_float(scale->dtype))
     return fp8_fail(error, FP8D_INVALID,
-                    "a given scale or amax needs one f32 scale for the tensor");
+                    "a given scale or amax needs one float scale for the tensor");
   if (job->given_scale >= 0 && isfinite(job->given_scale) && job->given_amax >= 0) return FP8D_OK;
   return fp8_fail(error, FP8D_INVALID, "a given scale or amax must be a positive number");
 }
@@ -91,4 +93,21 @@ double pipeline_stats_relative_rms(const fp8d_stats *stats) {
 double pipeline_stats_snr_db(const fp8d_stats *stats) {
   return stats->error_squares == 0 ? INFINITY
                                    : 10 * log10(stats->sum_squares / stats->error_squares);
+}
+
+static json_t *figure_json(double value) {
+  if (isfinite(value)) return json_real(value);
+  return json_string(isnan(value) ? "nan" : value > 0 ? "inf" : "-inf");
+}
+
+json_t *pipeline_stats_json(const fp8d_stats *stats) {
+  /* clang-format off */
+  return json_pack("{so so so sI sI sI}",
+                   "relative_rms", figure_json(pipeline_stats_relative_rms(stats)),
+                   "snr_db", figure_json(pipeline_stats_snr_db(stats)),
+                   "max_error", figure_json(stats->max_error),
+                   "clipped", (json_int_t)stats->clipped,
+                   "flushed", (json_int_t)stats->flushed,
+                   "nonfinite", (json_int_t)stats->nonfinite);
+  /* clang-format on */
 }

@@ -20,7 +20,9 @@ typedef enum pipeline_job_kind {
 typedef struct pipeline_job {
   pipeline_job_kind kind;
   file_tensor x, y;
-  file_tensor out; /* of a writer that has begun, with as many elements as x */
+  /* Of a writer that has begun, with as many elements as x. Scales that belong to no writer are
+   * dropped. */
+  file_tensor out;
 
   /* With FP8D_TILE_TENSOR, either may stand in for the tensor's own amax; 0 is not given. */
   float given_scale, given_amax;
@@ -36,6 +38,11 @@ typedef struct pipeline_job {
   fp8d_stats stats;
 } pipeline_job;
 
+/* Whether it stores scales as F16 or BF16. They are then rounded up before the codes are made. */
+static inline bool pipeline_job_narrows_scales(const pipeline_job *job) {
+  return job->kind == PIPELINE_JOB_QUANTIZE && job->out.scale->type->bits == 16;
+}
+
 /* Errors name the file and the tensor. */
 fp8d_status pipeline_job_check(const pipeline_job *job, fp8d_error *error);
 
@@ -45,3 +52,6 @@ int64_t pipeline_jobs_bytes(const pipeline_job *jobs, size_t count);
 /* Error figures. The relative RMS error is 0 and the SNR infinite where nothing was lost. */
 double pipeline_stats_relative_rms(const fp8d_stats *stats);
 double pipeline_stats_snr_db(const fp8d_stats *stats);
+
+/* The figures as a new JSON object. A number that JSON lacks is the string "inf" or "nan". */
+json_t *pipeline_stats_json(const fp8d_stats *stats);

@@ -37,7 +37,7 @@ static fp8d_tensor shard_of(fp8d_tensor whole, fp8d_dtype dtype, fp8_range range
 /* Sets three parts. The host compares F32, so what has no scales is widened as it is read. */
 static void describe_source(const file_tensor *source, const pipeline_window *window,
                             fp8d_tensor *parts) {
-  const fp8d_tensor whole = file_entry_tensor(source->data);
+  const fp8d_tensor whole = file_tensor_descriptor(source);
   const bool widened = window->step == PIPELINE_STEP_COMPARE && !source->scale;
   parts[0] = shard_of(whole, widened ? FP8D_F32 : whole.dtype, window->range);
   if (!source->scale) return;
@@ -59,9 +59,11 @@ static void describe_parts(pipeline_window *window) {
   describe_source(&job->x, window, &parts[PIPELINE_WINDOW_X]);
   if (step == PIPELINE_STEP_COMPARE) describe_source(&job->y, window, &parts[PIPELINE_WINDOW_Y]);
   if (step == PIPELINE_STEP_AMAX) parts[PIPELINE_WINDOW_AMAX].dtype = FP8D_F32;
-  if (step == PIPELINE_STEP_FIND_AMAX || step == PIPELINE_STEP_FROM_AMAX)
+  const bool from_amax = step == PIPELINE_STEP_FROM_AMAX ||
+                         (step == PIPELINE_STEP_QUANTIZE && pipeline_job_narrows_scales(job));
+  if (from_amax || step == PIPELINE_STEP_FIND_AMAX)
     parts[PIPELINE_WINDOW_AMAX] = fp8_part_of(scheme, x, FP8_PART_SCALE);
-  if (step == PIPELINE_STEP_FROM_AMAX || step == PIPELINE_STEP_FROM_SCALE)
+  if (from_amax || step == PIPELINE_STEP_FROM_SCALE)
     parts[PIPELINE_WINDOW_MULTIPLIER] = fp8_part_of(scheme, x, FP8_PART_SCALE);
   if (step == PIPELINE_STEP_FIND_AMAX || step >= PIPELINE_STEP_AMAX) return;
   parts[PIPELINE_WINDOW_OUT] = *x;
@@ -71,16 +73,15 @@ static void describe_parts(pipeline_window *window) {
 }
 
 /* The most scales that a window has for each of its elements. */
-static double scales_per_element(const file_entry *entry, fp8d_tile tile) {
+static double scales_per_element(const file_tensor *x, fp8d_tile tile) {
   if (fp8_tile_is_tensor(tile)) return 0;
-  const fp8d_tensor tensor = file_entry_tensor(entry);
+  const fp8d_tensor tensor = file_tensor_descriptor(x);
   const fp8_grid grid = fp8_grid_of(&tensor, tile);
   return (double)grid.tiles_across / (double)grid.cols;
 }
 
 static double source_bytes(const file_tensor *source, bool widened) {
-  if (source->scale)
-    return 1 + 4 * scales_per_element(source->data, source->scheme.tile) + 4 * widened;
+  if (source->scale) return 1 + 4 * scales_per_element(source, source->scheme.tile) + 4 * widened;
   return widened ? 4 : source->data->type->bits / 8.0;
 }
 
@@ -89,8 +90,7 @@ static double bytes_per_element(const pipeline_job *job) {
     return source_bytes(&job->x, true) + source_bytes(&job->y, true);
   const double x = source_bytes(&job->x, job->x.scale && job->kind != PIPELINE_JOB_DEQUANTIZE);
   switch (job->kind) {
-  case PIPELINE_JOB_QUANTIZE:
-    return x + 1 + 12 * scales_per_element(job->x.data, job->out.scheme.tile);
+  case PIPELINE_JOB_QUANTIZE: return x + 1 + 12 * scales_per_element(&job->x, job->out.scheme.tile);
   case PIPELINE_JOB_DEQUANTIZE:
   case PIPELINE_JOB_SCALE: return x + job->out.data->type->bits / 8.0;
   default: return x;
@@ -126,7 +126,7 @@ static void start_job(pipeline_window_cursor *c, pipeline_job *job) {
   const int64_t room = PIPELINE_BATCH_BYTES - PIPELINE_BATCH_SLACK;
   c->step = first_step(job);
   c->two_passes = false;
-  fp8d_tensor tensor = file_entry_tensor(data);
+  fp8d_tensor tensor = file_tensor_descriptor(&job->x);
   fp8d_tile tile = FP8D_TILE_TENSOR;
   if (pipeline_step_needs_engine(c->step)) {
     if (job->kind == PIPELINE_JOB_QUANTIZE) tile = job->out.scheme.tile;

@@ -66,10 +66,11 @@ class Trial:
         self.judge.dequantized(self.back)
 
     def faults(self, case):
-        faults = faults_of("", self.judge.on_cpu, self.out, case.scheme)
+        faults = faults_of("", self.judge.on_cpu, self.out)
         if case.scheme == "block":
             faults += faults_of("as on a GPU: ", self.judge.as_on_gpu, self.out)
-        if case.scheme == DEFAULT:
+        # AutoModel misreads some stacked saves before any conversion.
+        if case.scheme == DEFAULT and case.variant != "stacked":
             faults += faults_of("AutoModel: ", self.judge.through_base_class, self.out)
         verified = self.fp8("verify", self.out)
         if faults and verified.returncode == 0:

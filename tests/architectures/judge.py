@@ -97,12 +97,12 @@ class Judge:
         self.weights = load(self.kind, self.source)[0].state_dict()
         self.noises = {}
 
-    def noise(self, run, wanted, dtype):
+    def noise(self, run, wanted):
         """How far rounding alone moves the source's outputs: random models can be chaotic."""
-        if (run, dtype) not in self.noises:
+        if run not in self.noises:
             errors = []
             for headroom in (1, 1.3):  # two different roundings
-                model, _ = load(self.kind, self.source, dtype=dtype)
+                model, _ = load(self.kind, self.source)
                 for name, parameter in model.named_parameters():
                     if parameter.ndim in (2, 3) and not re.search(r"embed\w*\.weight", name):
                         parameter.data = rounded(parameter, headroom)
@@ -111,23 +111,14 @@ class Judge:
                         module.register_forward_pre_hook(
                             lambda _, args, h=headroom: (rounded(args[0], h), *args[1:])
                         )
-                errors.append(distance(run(model, self.reference["inputs"], dtype), wanted))
-            self.noises[run, dtype] = max(errors)
-        return self.noises[run, dtype]
+                errors.append(distance(run(model, self.reference["inputs"]), wanted))
+            self.noises[run] = max(errors)
+        return self.noises[run]
 
-    def source_runs(self, run, dtype):
+    def check_run(self, model, run, wanted):
         try:
-            run(load(self.kind, self.source, dtype=dtype)[0], self.reference["inputs"], dtype)
-        except Exception:
-            return False
-        return True
-
-    def check_run(self, model, run, wanted, dtype):
-        try:
-            got = run(model, self.reference["inputs"], dtype)
+            got = run(model, self.reference["inputs"])
         except Exception as error:
-            if dtype != torch.float32 and not self.source_runs(run, dtype):
-                return  # the architecture does not run in this type at all
             raise Fault(f"{run.__name__} raises") from error
         if wanted is None:
             return
@@ -136,20 +127,18 @@ class Judge:
         error = distance(got, wanted)
         if error <= OUTPUT_ERROR:
             return
-        noise = self.noise(run, wanted, dtype)
+        noise = self.noise(run, wanted)
         if error > NOISE_FACTOR * noise:
             raise Fault(f"{run.__name__} is off by {error:.3g}, where rounding gives {noise:.3g}")
 
-    def on_cpu(self, directory, scheme):
+    def on_cpu(self, directory):
         """Keys, `generate`, outputs and weights, with the loader's default settings."""
-        # compressed-tensors widens mx weights to bf16, whatever the model's type.
-        dtype = torch.bfloat16 if scheme == "mx" else torch.float32
-        model, keys = load(self.kind, directory, **({"dtype": dtype} if scheme == "mx" else {}))
+        model, keys = load(self.kind, directory)
         check_keys(keys)
         # `generate` comes first: a forward call widens the weights, which it might go around.
         if "generated" in self.reference:
-            self.check_run(model, generate, self.reference["generated"], dtype)
-        self.check_run(model, forward, self.reference["output"], dtype)
+            self.check_run(model, generate, self.reference["generated"])
+        self.check_run(model, forward, self.reference["output"])
         check_weights(model, self.weights)
 
     def as_on_gpu(self, directory):
@@ -185,7 +174,7 @@ class Judge:
         # Where the source has a weight too many or too few, the same goes for its scale.
         check_keys(
             {
-                problem: {n for n in names if n.removesuffix("_scale") not in allowed[problem]}
+                problem: {n for n in names if not {n, n.removesuffix("_scale")} & set(allowed[problem])}
                 for problem, names in keys.items()
             }
         )

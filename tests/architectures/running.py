@@ -35,26 +35,26 @@ def first_floats(output):
     return None
 
 
-def cast(inputs, dtype):
-    return {k: v.to(dtype) if v.is_floating_point() else v.clone() for k, v in inputs.items()}
+def copied(inputs):
+    return {name: value.clone() for name, value in inputs.items()}
 
 
-def forward(model, inputs, dtype=torch.float32):
+def forward(model, inputs):
     """The model's logits, or whatever else it gives first."""
     torch.manual_seed(0)  # some models draw masks or noise
-    output = first_floats(model(**cast(inputs, dtype)))
+    output = first_floats(model(**copied(inputs)))
     if output is None:
         raise ValueError("the model gives no floats")
     # Some models forbid tokens with the lowest logit there is, which would drown the others.
     return output.float().masked_fill(output <= -1e30, 0)
 
 
-def generate(model, inputs, dtype=torch.float32):
+def generate(model, inputs):
     """Generates two tokens, and returns the logits of the first if the model reports them.
 
     Later logits cannot be compared, since rounding may change which token wins.
     """
-    inputs = {k: v for k, v in cast(inputs, dtype).items() if k != "decoder_input_ids"}
+    inputs = {k: v for k, v in copied(inputs).items() if k != "decoder_input_ids"}
     if model.config.is_encoder_decoder and model.generation_config.decoder_start_token_id is None:
         inputs["decoder_start_token_id"] = 0
     torch.manual_seed(0)

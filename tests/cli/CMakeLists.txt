@@ -1,4 +1,4 @@
-fp8d_test(pipeline SOURCES test_pipeline.c USES fp8_test_files fp8_pipeline LABELS threads)
+fp8d_test(pipeline SOURCES test_pipeline.c USES fp8_test_files fp8_pipeline fp8_client LABELS threads)
 
 fp8d_test(cli SOURCES run.c test_commands.c test_faults.c test_large.c test_usage.c test_daemon.c
           USES fp8_test_files)

@@ -30,14 +30,14 @@ static void check_index(json_t *root) {
 static void check_layout(json_t *root) {
   static const char module[] = "model.layers.10.mlp.experts.3.gate_proj";
   model_layout layout;
-  if (model_layout_read(&layout, root, NULL) == FP8D_OK) {
+  if (model_layout_read(&layout, root, NULL, NULL) == FP8D_OK) {
     const model_layout_group *group = model_layout_group_of(&layout, module);
     if (group && (group->tile.rows < 0 || group->tile.cols < 0)) abort();
     model_layout_skips(&layout, module);
   }
   model_layout_free(&layout);
   model_layout_erase(root);
-  if (model_layout_read(&layout, root, NULL) != FP8D_OK || layout.method != MODEL_METHOD_NONE)
+  if (model_layout_read(&layout, root, NULL, NULL) != FP8D_OK || layout.method != MODEL_METHOD_NONE)
     abort();
   model_layout_free(&layout);
 }

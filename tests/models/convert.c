@@ -107,7 +107,8 @@ START_TEST(the_directory_is_complete) {
   SUCCEEDS("convert", "in", "out", "--json");
   assert_same_files("in/tokenizer.json", "out/tokenizer.json");
   assert_same_files("in/templates", "out/templates");
-  ASSERT_CONTAINS(fp8.out, "consolidated.safetensors and 1 more: not copied");
+  ASSERT_CONTAINS(fp8.out,
+                  "consolidated.safetensors, pytorch_model.bin: not copied: other weights");
   ck_assert(!model_disk_exists("out/pytorch_model.bin") && !model_disk_exists("out/.git"));
   ck_assert(!model_disk_exists("out.partial"));
   const char *index = "out/model.safetensors.index.json";
@@ -148,16 +149,16 @@ END_TEST
 /* Beside 448 the scale is 1, and 1.06 rounds to 1. */
 static void make_model_with_a_bad_tensor(const char *name) {
   make_model("in", LLAMA,
-             SPECS({"a.0.weight", "F32", {8, 128}, 1}, {name, "F32", {64, 128}, 1.06F}));
+             SPECS({"a.0.fc.weight", "F32", {8, 128}, 1}, {name, "F32", {64, 128}, 1.06F}));
   poke("in", name, 0, 448);
 }
 
 START_TEST(max_error_fails_the_run_and_still_reports) {
-  make_model_with_a_bad_tensor("b.0.weight");
-  FAILS("b.0.weight: its relative RMS error of 0.01185", "convert", "in", "out", "--scheme",
+  make_model_with_a_bad_tensor("b.0.fc.weight");
+  FAILS("b.0.fc.weight: its relative RMS error of 0.01185", "convert", "in", "out", "--scheme",
         "tensor", "--max-error", "0.01", "--report", "page.html");
   ASSERT_NO_OUTPUT();
-  ck_assert(strstr(fp8.out, "b.0.weight") < strstr(fp8.out, "a.0.weight"));
+  ck_assert(strstr(fp8.out, "b.0.fc.weight") < strstr(fp8.out, "a.0.fc.weight"));
   char *page = test_read_file("page.html", NULL);
   ASSERT_CONTAINS(page, "no model was written");
   free(page);
@@ -167,7 +168,7 @@ START_TEST(max_error_fails_the_run_and_still_reports) {
 END_TEST
 
 START_TEST(names_stay_text) {
-  make_model_with_a_bad_tensor("<script>\x1b[2J&\".<b>.weight");
+  make_model_with_a_bad_tensor("<script>\x1b[2J&\".<b>.fc.weight");
   SUCCEEDS("convert", "in", "out", "--report", "out/report.html");
   ck_assert_ptr_null(strchr(fp8.out, '\x1b'));
   char *page = test_read_file("out/report.html", NULL);

@@ -49,10 +49,10 @@ END_TEST
 
 START_TEST(names_in_any_script_are_escaped_in_the_index) {
   make_model("in", LLAMA,
-             SPECS({"\xE4\xB8\xAD.0.weight", "F32", {4, 4}}, {"b", "F32", {1}, .shard = 1}));
+             SPECS({"\xE4\xB8\xAD.0.fc.weight", "F32", {4, 4}}, {"b", "F32", {1}, .shard = 1}));
   SUCCEEDS("convert", "in", "out");
   char *index = test_read_file("out/model.safetensors.index.json", NULL);
-  ASSERT_CONTAINS(index, "\"\\u4E2D.0.weight_scale\"");
+  ASSERT_CONTAINS(index, "\"\\u4E2D.0.fc.weight_scale\"");
   free(index);
   SUCCEEDS("verify", "out");
 }
@@ -83,14 +83,14 @@ START_TEST(a_broken_config_is_named) {
 END_TEST
 
 static void write_index(const char *file) {
-  json_t *index = json_pack("{s{ss} s{si si}}", "weight_map", "a.0.weight", file, "metadata",
+  json_t *index = json_pack("{s{ss} s{si si}}", "weight_map", "a.0.fc.weight", file, "metadata",
                             "total_parameters", 16, "total_size", -5);
   ck_assert_int_eq(json_dump_file(index, INDEX, 0), 0);
   json_decref(index);
 }
 
 START_TEST(an_index_cannot_leave_its_directory) {
-  make_model("beside", LLAMA, SPECS({"a.0.weight", "F32", {4, 4}}));
+  make_model("beside", LLAMA, SPECS({"a.0.fc.weight", "F32", {4, 4}}));
   write_text("in/config.json", LLAMA);
   char absolute[PATH_MAX];
   ck_assert_ptr_nonnull(realpath("beside/model.safetensors", absolute));
@@ -105,26 +105,25 @@ START_TEST(an_index_cannot_leave_its_directory) {
 }
 END_TEST
 
-START_TEST(links_as_in_a_cache_are_followed) {
-  make_model("blobs", LLAMA, SPECS({"a.0.weight", "F32", {4, 4}}));
-  write_text("in/parts/.keep", "");
-  ck_assert_int_eq(symlink("../blobs/config.json", "in/config.json"), 0);
-  ck_assert_int_eq(symlink("../blobs/config.json", "in/vocab.json"), 0);
-  ck_assert_int_eq(symlink("../../blobs/model.safetensors", "in/parts/a.safetensors"), 0);
-  ck_assert_int_eq(symlink(".", "in/loop"), 0);
-  write_index("./parts/a.safetensors");
-  SUCCEEDS("convert", "in", "out");
-  ck_assert_str_eq(json_at("blobs/config.json", ""), LLAMA);
-  ASSERT_OK(model_disk_remove_tree("blobs", &test_error));
-  ck_assert_str_eq(json_at("out/vocab.json", ""), LLAMA);
-  ck_assert_str_eq(json_at("out/model.safetensors.index.json", "metadata"),
-                   "{\"total_parameters\":16,\"total_size\":32}");
-  SUCCEEDS("verify", "out");
+START_TEST(json_past_its_limits_is_refused_quickly) {
+  static const struct {
+    const char *piece, *message;
+    int count;
+  } cases[] = {{"[", "nested past the limit of 32", 33},
+               {"{},", "limit of 250000 objects", 250000},
+               {"0,", "limit of 1000000 values", 1000000}};
+  make_llama("in");
+  FILE *file = fopen("in/config.json", "w");
+  fputs("{\"x\":[", file);
+  for (int i = 0; i < cases[_i].count; i++) fputs(cases[_i].piece, file);
+  fputs("0]}", file);
+  fclose(file);
+  FAILS(cases[_i].message, "convert", "in", "out");
 }
 END_TEST
 
 START_TEST(an_index_left_behind_is_passed_over) {
-  make_model("in", LLAMA, SPECS({"a.0.weight", "F32", {4, 4}}));
+  make_model("in", LLAMA, SPECS({"a.0.fc.weight", "F32", {4, 4}}));
   write_index("model-00001-of-00002.safetensors");
   SUCCEEDS("convert", "in", "out");
   ASSERT_CONTAINS(fp8.err, "model.safetensors is used");
@@ -138,6 +137,6 @@ TEST_CASES(documents) {
   tcase_add_test(cases, names_in_any_script_are_escaped_in_the_index);
   tcase_add_test(cases, a_broken_config_is_named);
   tcase_add_test(cases, an_index_cannot_leave_its_directory);
-  tcase_add_test(cases, links_as_in_a_cache_are_followed);
+  tcase_add_loop_test(cases, json_past_its_limits_is_refused_quickly, 0, 3);
   tcase_add_test(cases, an_index_left_behind_is_passed_over);
 }

@@ -33,7 +33,8 @@ START_TEST(ragged_blocks_keep_their_shape) {
   use_transport(_i);
   make_model("in", LLAMA, SPECS({W, "BF16", {576, 256}}));
   poke("in", W, 576 * 256 - 1, 896);
-  SUCCEEDS("convert", "in", "out", "--scheme", "block");
+  FAILS("no whole number of blocks; --loader vllm or", "convert", "in", "out", "--scheme", "block");
+  SUCCEEDS("convert", "in", "out", "--scheme", "block", "--loader", "vllm");
   ASSERT_TYPE("out", W "_scale_inv", "F32[5,2]");
   ck_assert(value_at("out", W "_scale_inv", 9) == 2);
   SUCCEEDS("dequantize", "out", "back");
@@ -63,21 +64,6 @@ START_TEST(block_or_channel_is_read_from_the_config) {
   poke("in", W "_scale", 1, 5);
   SUCCEEDS("dequantize", "in", "out");
   ck_assert(value_at("out", W, 128 * 128 - 1) == 2 && value_at("out", W, 128 * 128) == 5);
-}
-END_TEST
-
-START_TEST(each_expert_of_a_stack_has_its_own_scales) {
-  static const char stack[] = LAYER "mlp.experts.gate_up_proj";
-  use_transport(_i);
-  make_model("in", LLAMA, SPECS({stack, "F32", {2, 64, 128}, 0.4375F}));
-  poke("in", stack, 64 * 128, 437.5F);
-  SUCCEEDS("convert", "in", "out", "--scheme", "block");
-  ASSERT_TYPE("out", LAYER "mlp.experts.gate_up_proj_scale_inv", "F32[2,1,1]");
-  ck_assert(value_at("out", LAYER "mlp.experts.gate_up_proj_scale_inv", 0) == 0x1p-10F);
-  SUCCEEDS("verify", "out");
-  SUCCEEDS("dequantize", "out", "back", "--dtype", "f32");
-  ck_assert(value_at("back", stack, 0) == 0.4375F);
-  ck_assert_float_eq_tol(value_at("back", stack, 64 * 128), 437.5F, 1e-3F);
 }
 END_TEST
 
@@ -128,13 +114,10 @@ START_TEST(nan_or_inf_fails_and_names_the_tensor) {
 }
 END_TEST
 
-START_TEST(quantized_input_is_refused_with_the_way_out) {
+START_TEST(input_that_cannot_be_read_is_refused_with_the_way_out) {
   use_transport(_i);
-  make_llama("llama");
-  SUCCEEDS("convert", "llama", "fp8");
-  FAILS("already FP8; first run `fp8 dequantize fp8", "convert", "fp8", "out");
   make_model("in", LLAMA, SPECS({W, "F8_E5M2", {4, 4}}, {LAYER "up.weight", "BF16", {4, 4}}));
-  FAILS(W " is already FP8", "convert", "in", "out");
+  FAILS(W ": it is FP8, but its scale is missing", "convert", "in", "out");
   const spec packed[] = {{LAYER "fc.qweight", "I32", {4, 4}},
                          {W "_packed", "I32", {4, 4}},
                          {W, "U8", {8, 1}},
@@ -146,7 +129,7 @@ START_TEST(quantized_input_is_refused_with_the_way_out) {
   FAILS("not FP8", "dequantize", "in", "out");
   make_model("in", "{\"quantization_config\":{\"quant_method\":\"aqlm\"}}",
              SPECS({W, "BF16", {4, 4}}));
-  FAILS("already quantized (aqlm)", "convert", "in", "out");
+  FAILS("quant_method \"aqlm\" is not supported", "convert", "in", "out");
   ASSERT_NO_OUTPUT();
 }
 END_TEST
@@ -210,11 +193,10 @@ TEST_CASES(faults) {
   tcase_add_loop_test(cases, zero_blocks_and_rows_get_positive_scales, 0, TRANSPORTS);
   tcase_add_loop_test(cases, ragged_blocks_keep_their_shape, 0, TRANSPORTS);
   tcase_add_loop_test(cases, block_or_channel_is_read_from_the_config, 0, TRANSPORTS);
-  tcase_add_loop_test(cases, each_expert_of_a_stack_has_its_own_scales, 0, TRANSPORTS);
   tcase_add_loop_test(cases, a_huge_tensor_passes_in_bounded_memory, 0, 2);
   tcase_add_loop_test(cases, unaligned_input_gives_aligned_output, 0, TRANSPORTS);
   tcase_add_loop_test(cases, nan_or_inf_fails_and_names_the_tensor, 0, TRANSPORTS);
-  tcase_add_loop_test(cases, quantized_input_is_refused_with_the_way_out, 0, 2);
+  tcase_add_loop_test(cases, input_that_cannot_be_read_is_refused_with_the_way_out, 0, 2);
   tcase_add_loop_test(cases, a_missing_scale_is_no_plain_upcast, 0, 2);
   tcase_add_loop_test(cases, an_ignored_fp8_layer_is_widened_with_its_scale, 0, TRANSPORTS);
   tcase_add_loop_test(cases, what_is_not_a_model_is_named, 0, 2);

@@ -50,6 +50,10 @@ static void write_data(FILE *file, const spec *s) {
     fseeko(file, elements * width, SEEK_CUR);
     return;
   }
+  if (s->text) {
+    fputs(s->text, file);
+    return;
+  }
   uint64_t seed = 0;
   for (const char *c = s->name; *c; c++) seed = 131 * seed + (unsigned char)*c;
   for (int64_t i = 0; i < elements; i++) {
@@ -173,6 +177,17 @@ const char *type_of(const char *path, const char *name) {
            entry ? file_entry_shape(entry).text : "");
   model_close(&model);
   return text;
+}
+
+void set_json(const char *file, const char *path, const char *text) {
+  json_t *root = json_load_file(file, 0, NULL), *holder = root;
+  for (const char *dot; (dot = strchr(path, '.')); path = dot + 1)
+    holder = json_object_getn(holder, path, (size_t)(dot - path));
+  ck_assert_int_eq(text ? json_object_set_new(holder, path, json_loads(text, JSON_DECODE_ANY, NULL))
+                        : json_object_del(holder, path),
+                   0);
+  ck_assert_int_eq(json_dump_file(root, file, 0), 0);
+  json_decref(root);
 }
 
 const char *json_at(const char *file, const char *path) {

@@ -12,15 +12,17 @@
  */
 typedef struct spec {
   const char *name, *dtype;
-  int64_t shape[4]; /* ends at the first 0 */
+  int64_t shape[5]; /* ends at the first 0 */
   float value;
   int shard;
-  bool sparse; /* zeros that take no space */
+  bool sparse;      /* zeros that take no space */
+  const char *text; /* the bytes themselves */
 } spec;
 
 #define SPECS(...) ((const spec[]){__VA_ARGS__, {NULL}})
 #define LAYER "model.layers.0."
 #define LLAMA "{\"model_type\":\"llama\"}"
+#define TYPE(name) "{\"model_type\":\"" name "\"}"
 #define FP8_CONFIG(settings) "{\"quantization_config\":{\"quant_method\":\"fp8\"" settings "}}"
 #define BLOCKS ",\"weight_block_size\":[128,128]"
 #define COMPRESSED_CONFIG(weights, rest)                                                           \
@@ -44,6 +46,8 @@ void poke(const char *path, const char *name, int64_t index, float value);
 const char *type_of(const char *path, const char *name);
 #define ASSERT_TYPE(model, name, type) ck_assert_str_eq(type_of(model, name), type)
 
+/* Replaces the value at a dotted path of a file with the JSON `text`, or removes it for NULL. */
+void set_json(const char *file, const char *path, const char *text);
 /* The JSON at a dotted path of a file, compact, or "absent". It lasts until the next call. */
 const char *json_at(const char *file, const char *path);
 /* The last command's output, and its entry for a tensor. They last until the test ends. */

@@ -73,21 +73,6 @@ START_TEST(a_stack_may_have_one_scale_for_each_expert) {
 }
 END_TEST
 
-START_TEST(comfyui_files_are_restored) {
-  const char *scale = _i ? "net.fc.scale_weight" : "net.fc.weight_scale";
-  const spec marker =
-      _i ? (spec){"scaled_fp8", "F8_E4M3", {2}} : (spec){"net.fc.comfy_quant", "U8", {9}};
-  make_file("in.safetensors", SPECS(CODES("net.fc.weight"), {scale, "F32", {0}, 3}, marker), 0);
-  SUCCEEDS("verify", "in.safetensors");
-  SUCCEEDS("dequantize", "in.safetensors", "out.safetensors");
-  ck_assert(value_at("out.safetensors", "net.fc.weight", 9) == 3);
-  ASSERT_TYPE("out.safetensors", scale, "absent");
-  ASSERT_TYPE("out.safetensors", marker.name, "absent");
-  SUCCEEDS("compare", "in.safetensors", "out.safetensors", "--max-error", "0");
-  FAILS("same file", "dequantize", "in.safetensors", "in.safetensors");
-}
-END_TEST
-
 START_TEST(compare_works_across_layouts) {
   use_transport(_i);
   make_llama("in");
@@ -136,19 +121,12 @@ static const struct {
     {FP8_CONFIG(BLOCKS ",\"activation_scheme\":\"static\""),
      {CODES(W), SCALE},
      "input_scale is missing"},
-    {FP8_CONFIG(BLOCKS ",\"ignored_layers\":[\"model.layers.9.fc\"]"),
+    {FP8_CONFIG(BLOCKS ",\"modules_to_not_convert\":[\"model.layers.0\"]"),
      {CODES(W), SCALE},
-     "\"model.layers.9.fc\" matches no tensor"},
-    {FP8_CONFIG(BLOCKS ",\"modules_to_not_convert\":[\"mlp.gate\"]"),
-     {CODES(LAYER "mlp.gate_proj.weight"),
-      {LAYER "mlp.gate_proj.weight_scale_inv", "F32", {2, 2}, 1}},
-     "gate_proj.weight: it is FP8, but the skip list's entry \"mlp.gate\" matches it"},
+     "fc.weight: it is FP8, but the skip list's entry \"model.layers.0\" matches it"},
     {CHANNELS(",\"ignore\":[\"re:.*\\\\d+\\\\.fc$\"]"),
      {CODES(W), {W "_scale", "F32", {256, 1}, 1}},
      "matches it"},
-    {CHANNELS(",\"ignore\":[\"re:visual.*\"]"),
-     {CODES(W), {W "_scale", "F32", {256, 1}, 1}},
-     "matches no tensor"},
     {CHANNELS(""),
      {CODES(W), {W "_scale_inv", "F32", {256, 1}, 1}},
      "loaders look for " W "_scale"},
@@ -173,6 +151,16 @@ START_TEST(verify_finds_each_problem_and_no_other) {
   FAILS("1 problem", "verify", "in", "--json");
   ck_assert(json_is_false(json_object_get(printed(), "ok")));
   ck_assert_uint_eq(json_array_size(json_object_get(printed(), "problems")), 1);
+}
+END_TEST
+
+START_TEST(verify_only_warns_of_entries_that_do_no_harm) {
+  make_model("in", FP8_CONFIG(BLOCKS ",\"modules_to_not_convert\":[\"mlp.gate\",\"visual\"]"),
+             SPECS(CODES(LAYER "mlp.gate_proj.weight"),
+                   {LAYER "mlp.gate_proj.weight_scale_inv", "F32", {2, 2}, 1}));
+  SUCCEEDS("verify", "in");
+  ASSERT_CONTAINS(fp8.err, "old versions of transformers skip it, for the entry \"mlp.gate\"");
+  ASSERT_CONTAINS(fp8.err, "visual: in the skip list, but it matches no tensor");
 }
 END_TEST
 
@@ -232,9 +220,9 @@ TEST_CASES(layouts) {
                       sizeof layouts / sizeof *layouts);
   tcase_add_test(cases, compare_sees_activation_scales_that_differ);
   tcase_add_test(cases, a_stack_may_have_one_scale_for_each_expert);
-  tcase_add_loop_test(cases, comfyui_files_are_restored, 0, 2);
   tcase_add_loop_test(cases, compare_works_across_layouts, 0, 2);
   tcase_add_loop_test(cases, verify_finds_each_problem_and_no_other, 0, 2);
+  tcase_add_test(cases, verify_only_warns_of_entries_that_do_no_harm);
   tcase_add_test(cases, verify_holds_the_index_against_the_shards);
   tcase_add_test(cases, dequantize_tells_of_overflow_and_of_nan);
   tcase_add_test(cases, nan_in_a_widened_layer_fails_a_conversion);

@@ -1,6 +1,6 @@
 /* Which weights convert quantizes, and the skip lists that it writes. */
 #include "fixture.h"
-#include "models/rules.h"
+#include "models/pattern.h"
 
 #define MATRIX(name)                                                                               \
   {                                                                                                \
@@ -15,6 +15,7 @@ static const struct {
     {"llava", "language_model.lm_head", "output head"},
     {"gpt_neox", "embed_out", "output head"},
     {"internlm2", "output", "output head"},
+    {"internlm2", LAYER "mlp.down_proj"},
     {"llama", "score", "output head"},
     {"bert", "classifier", "output head"},
     {"llama", "model.embed_tokens", "embedding"},
@@ -24,7 +25,12 @@ static const struct {
     {"t5", "encoder.block.0.layer.0.SelfAttention.relative_attention_bias", "embedding"},
     {"bert", "bert.embeddings.position_embeddings", "embedding"},
     {"cohere", LAYER "self_attn.q_norm", "normalization"},
-    {"gpt2", "h.0.attn.c_attn", "Conv1D, not a Linear weight"},
+    {"gpt2", "h.0.attn.c_attn", "its module is no Linear"},
+    {"ctrl", "transformer.w", "its module is no Linear"},
+    {"t5", "encoder.block.0.layer.1.DenseReluDense.wo", "transformers keeps it in f32"},
+    {"zamba2", LAYER "shared_transformer.self_attn.q_proj", "it may be tied to another weight"},
+    {"vit", "vit.encoder.layer.0.attention.attention.query"},
+    {"llama", LAYER "adapter", "transformers has no such module; if it is a Linear, --include it"},
     {"gpt_bigcode", "transformer.h.0.attn.c_attn"},
     {"mixtral", LAYER "block_sparse_moe.gate", "router"},
     {"jamba", LAYER "feed_forward.router", "router"},
@@ -41,14 +47,18 @@ static const struct {
     {"llava", "language_model.model.layers.0.mlp.up_proj"},
 };
 
-START_TEST(the_rules_know_real_module_names) {
+static void assert_reason(const char *tensor, const char *reason) {
+  ck_assert_str_eq(json_string_value(json_object_get(printed_tensor(tensor), "reason")), reason);
+}
+
+START_TEST(real_module_names_are_known) {
   for (size_t i = 0; i < sizeof modules / sizeof *modules; i++) {
-    model_rules rules;
-    ASSERT_OK(model_rules_init(&rules, modules[i].model_type, &test_error));
-    const model_rule *rule = model_rules_match(&rules, modules[i].module);
-    ck_assert_msg(!strcmp(rule ? rule->reason : "", modules[i].reason ? modules[i].reason : ""),
-                  "%s: %s", modules[i].module, rule ? rule->reason : "quantized");
-    model_rules_free(&rules);
+    char config[64], name[128];
+    snprintf(config, sizeof config, "{\"model_type\":\"%s\"}", modules[i].model_type);
+    snprintf(name, sizeof name, "%s.weight", modules[i].module);
+    make_model("in", config, SPECS({name, "BF16", {4, 4}}));
+    SUCCEEDS("convert", "in", "--dry-run", "--json");
+    assert_reason(name, modules[i].reason ? modules[i].reason : "Linear weight");
   }
 }
 END_TEST
@@ -80,10 +90,6 @@ START_TEST(patterns_match_whole_parts) {
 }
 END_TEST
 
-static void assert_reason(const char *tensor, const char *reason) {
-  ck_assert_str_eq(json_string_value(json_object_get(printed_tensor(tensor), "reason")), reason);
-}
-
 START_TEST(only_linear_weights_are_quantized_and_a_tied_head_is_listed) {
   make_model("in", LLAMA,
              SPECS(MATRIX("model.embed_tokens"), MATRIX(LAYER "fc"),
@@ -93,8 +99,10 @@ START_TEST(only_linear_weights_are_quantized_and_a_tied_head_is_listed) {
   SUCCEEDS("convert", "in", "out", "--json");
   ck_assert_int_eq(figure(printed(), "quantized"), 1);
   assert_reason(LAYER "conv.weight", "not a Linear weight");
-  ck_assert_str_eq(json_at("out/config.json", "quantization_config.ignore"),
-                   "[\"model.embed_tokens\",\"" LAYER "wide\",\"lm_head\"]");
+  ck_assert_str_eq(
+      json_at("out/config.json", "quantization_config.ignore"),
+      "[\"model.embed_tokens\",\"" LAYER "wide\",\"lm_head\",\"qa_outputs\",\"score\","
+      "\"re:(model\\\\.|language_model\\\\.|transformer\\\\.)*layers\\\\.0\\\\.wide$\"]");
   SUCCEEDS("verify", "out");
 }
 END_TEST
@@ -116,18 +124,19 @@ START_TEST(include_overrides_a_rule) {
   make_model("in", LLAMA, SPECS(MATRIX("lm_head"), MATRIX(LAYER "fc")));
   SUCCEEDS("convert", "in", "out", "--include", "lm_head");
   ASSERT_TYPE("out", "lm_head.weight", "F8_E4M3[16,128]");
-  ck_assert_str_eq(json_at("out/config.json", "quantization_config.ignore"), "[]");
+  ck_assert_str_eq(json_at("out/config.json", "quantization_config.ignore"),
+                   "[\"qa_outputs\",\"score\"]");
 }
 END_TEST
 
 START_TEST(an_odd_width_stays_unquantized_with_a_warning) {
   make_model("in", LLAMA,
-             SPECS(MATRIX(LAYER "fc"), {LAYER "odd.weight", "BF16", {128, 144}},
-                   {LAYER "one.weight", "BF16", {1, 1}}));
+             SPECS(MATRIX(LAYER "fc"), {LAYER "fc1.weight", "BF16", {128, 144}},
+                   {LAYER "fc2.weight", "BF16", {1, 1}}));
   SUCCEEDS("convert", "in", "out", "--scheme", _i ? "mx" : "block");
-  ASSERT_CONTAINS(fp8.err, LAYER "odd.weight and 1 more: left unquantized");
-  ASSERT_TYPE("out", LAYER "odd.weight", "BF16[128,144]");
-  ASSERT_TYPE("out", LAYER "one.weight", "BF16[1,1]");
+  ASSERT_CONTAINS(fp8.err, LAYER "fc1.weight and 1 more: left unquantized");
+  ASSERT_TYPE("out", LAYER "fc1.weight", "BF16[128,144]");
+  ASSERT_TYPE("out", LAYER "fc2.weight", "BF16[1,1]");
   SUCCEEDS("verify", "out");
 }
 END_TEST
@@ -146,51 +155,35 @@ START_TEST(the_experts_of_a_layer_go_together) {
 }
 END_TEST
 
-START_TEST(experts_that_are_not_understood_are_left_with_a_warning) {
-  static const struct {
-    const char *config, *name, *scheme, *warning;
-  } stacks[] = {
-      {"{\"model_type\":\"gpt_oss\"}", LAYER "mlp.experts.gate_up_proj", "block", "not understood"},
-      {LLAMA, LAYER "block_sparse_moe.input_linear.weight", "block", "not understood"},
-      {LLAMA, LAYER "mlp.experts.gate_up_proj", "dynamic", "only --scheme block"},
-  };
-  make_model("in", stacks[_i].config,
-             SPECS(MATRIX(LAYER "fc"), {stacks[_i].name, "BF16", {2, 128, 128}}));
-  SUCCEEDS("convert", "in", "out", "--scheme", stacks[_i].scheme);
-  ASSERT_CONTAINS(fp8.err, stacks[_i].warning);
-  ASSERT_TYPE("out", stacks[_i].name, "BF16[2,128,128]");
-  SUCCEEDS("verify", "out");
-}
-END_TEST
-
 START_TEST(a_router_does_not_catch_gate_proj) {
-  make_model("in", LLAMA, SPECS(MATRIX(LAYER "mlp.gate"), MATRIX(LAYER "mlp.gate_proj")));
+  make_model("in", LLAMA,
+             SPECS(MATRIX(LAYER "mlp.gate"), {LAYER "mlp.gate_proj.weight", "BF16", {128, 128}}));
   SUCCEEDS("convert", "in", "out", "--scheme", "block");
-  ASSERT_TYPE("out", LAYER "mlp.gate_proj.weight", "F8_E4M3[16,128]");
-  ck_assert_str_eq(json_at("out/config.json", "quantization_config.ignored_layers"),
-                   "[\"" LAYER "mlp.gate\",\"lm_head\"]");
-  ck_assert_str_eq(json_at("out/config.json", "quantization_config.modules_to_not_convert"),
-                   "[\"model\\\\.layers\\\\.0\\\\.mlp\\\\.gate$\",\"lm_head\"]");
+  ASSERT_TYPE("out", LAYER "mlp.gate_proj.weight", "F8_E4M3[128,128]");
+  ASSERT_CONTAINS(json_at("out/config.json", "quantization_config.ignored_layers"),
+                  "[\"" LAYER "mlp.gate\",\"lm_head\",");
+  ASSERT_CONTAINS(json_at("out/config.json", "quantization_config.modules_to_not_convert"),
+                  "[\"model\\\\.layers\\\\.0\\\\.mlp\\\\.gate$\",\"lm_head\",");
   SUCCEEDS("verify", "out");
+  ck_assert_str_eq(fp8.err, "");
 }
 END_TEST
 
 START_TEST(a_model_with_nothing_to_quantize_is_refused) {
   make_model("in", "{\"model_type\":\"gpt2\"}", SPECS(MATRIX("wte"), MATRIX("h.0.attn.c_attn")));
-  FAILS("h.0.attn.c_attn.weight: Conv1D", "convert", "in", "out");
+  FAILS("h.0.attn.c_attn.weight: its module is no Linear", "convert", "in", "out");
   ASSERT_NO_OUTPUT();
 }
 END_TEST
 
 TEST_CASES(selection) {
-  tcase_add_test(cases, the_rules_know_real_module_names);
+  tcase_add_test(cases, real_module_names_are_known);
   tcase_add_test(cases, patterns_match_whole_parts);
   tcase_add_test(cases, only_linear_weights_are_quantized_and_a_tied_head_is_listed);
   tcase_add_test(cases, exclude_keeps_a_fused_group_whole_and_beats_include);
   tcase_add_test(cases, include_overrides_a_rule);
   tcase_add_loop_test(cases, an_odd_width_stays_unquantized_with_a_warning, 0, 2);
   tcase_add_test(cases, the_experts_of_a_layer_go_together);
-  tcase_add_loop_test(cases, experts_that_are_not_understood_are_left_with_a_warning, 0, 3);
   tcase_add_test(cases, a_router_does_not_catch_gate_proj);
   tcase_add_test(cases, a_model_with_nothing_to_quantize_is_refused);
 }

@@ -24,7 +24,7 @@ from safetensors.torch import load_file, save_file
 from weights import FP8, relative_error, values
 
 SCHEMES = ["dynamic", "tensor", "block", "mx"]
-FOR_VLLM = "--for vllm"
+FOR_VLLM = "--loader vllm"
 # Their experts are stored as stacks, and only vLLM reads them once they are FP8.
 STACKED = ["qwen3_vl_moe", "granitemoe", "granitemoeshared", "granitemoehybrid", "gemma4_text"]
 

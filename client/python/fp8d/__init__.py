@@ -8,6 +8,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ._client import Client, connect
+from ._convert import convert
+from ._convert_tensors import convert_tensors
 from ._default import default_client, set_default_client
 from ._errors import DeadlineError, Error, InvalidError, NotFoundError, UnavailableError
 from ._library import native as _native
@@ -34,6 +36,8 @@ __all__ = [
     "Temp",
     "UnavailableError",
     "connect",
+    "convert",
+    "convert_tensors",
     "default_client",
     "op",
     "scale_shape",

@@ -70,6 +70,7 @@ PyMODINIT_FUNC PyInit_fp8d_native(void) {
   if (!python_memory_type || !python_plan_type || !python_batch_prepare()) return NULL;
   PyObject *module = PyModule_Create(&definition);
   if (module && add(module, "Link", PyType_FromSpec(&python_link_spec)) &&
+      add(module, "Converter", PyType_FromSpec(&python_converter_spec)) &&
       add(module, "dtypes", dtype_table()) &&
       add(module, "version", PyUnicode_FromString(fp8d_version())))
     return module;

@@ -1,0 +1,201 @@
+"""Turns a model's tensors in memory into those of a quantized checkpoint.
+
+The library plans one layer at a time, as it would for a file, and says which slice of which tensor
+goes where. The tensors are then quantized where they lie.
+"""
+
+import itertools
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from ._client import Client
+from ._convert import Path, Patterns, make_converter
+from ._default import default_client
+from ._dtypes import NUMBERS, name_of, numpy_dtype, torch_dtype
+from ._memory import new_like
+from ._operands import Array, op, scale_shape
+from ._staging import is_torch
+
+Piece = dict[str, Any]
+"""See model_pieces_json in models/report_json.h."""
+
+Named = tuple[str, Array]
+
+_LARGEST = {"e4m3fn": 448.0, "e5m2": 57344.0, "e4m3fnuz": 240.0, "e5m2fnuz": 57344.0}
+
+
+def _layer_of(named: Named) -> str:
+    found = re.match(r"(.*?\.)?\d+\.", named[0])
+    return found[0] if found else ""
+
+
+def _entry_of(name: str, tensor: Array) -> tuple[str, int, tuple[int, ...]]:
+    if "float8" in str(tensor.dtype):
+        raise ValueError(f"{name} is FP8 already: give its values")
+    is_float = str(tensor.dtype).removeprefix("torch.") in ("float32", "float16", "bfloat16")
+    return name, NUMBERS[tensor.dtype if is_float else "i64"], tuple(tensor.shape)
+
+
+def _viewed_as(tensor: Array, dtype: str) -> Array:
+    return tensor.view(torch_dtype(dtype) if is_torch(tensor) else numpy_dtype(dtype))
+
+
+def _contiguous(tensor: Array) -> Array:
+    if is_torch(tensor):
+        return tensor.contiguous()
+    return tensor if tensor.flags.c_contiguous else tensor.copy()
+
+
+def _sliced(stack: Array, part: Mapping[str, Any] | None, tile: tuple[int, int] = (1, 1)) -> Array:
+    """A view of some rows of one matrix. With a tile, `stack` is scales, and they are those rows'."""
+    if part is None:
+        return stack
+    matrix = stack[part["matrix"]].T if part["transposed"] else stack[part["matrix"]]
+    height = tile[part["transposed"]]
+    return matrix[part["first"] // height : -(-(part["first"] + part["rows"]) // height)]
+
+
+def _rounded_up(amax: Array, format: str, dtype: str) -> Array:
+    """The least amaxes, not below these, whose scale_inv is a number of a 16-bit dtype."""
+    # An f32 times 2^-112 has the bits of the f16, followed by 13 more.
+    shift, dropped = (2.0**-112, 0x1FFF) if dtype == "f16" else (1.0, 0xFFFF)
+    bits = _viewed_as(amax / _LARGEST[format] * shift, "i32")
+    return _viewed_as((bits + dropped) & ~dropped, "f32") / shift * _LARGEST[format]
+
+
+class _Layer:
+    """The pieces of one layer, and the tensors that they come from."""
+
+    def __init__(self, client: Client, tensors: list[Named], pieces: list[Piece]) -> None:
+        self.client = client
+        self.tensors = [tensor.detach() if is_torch(tensor) else tensor for _, tensor in tensors]
+        self.pieces = pieces
+        self.sharers = defaultdict(list)
+        for piece in pieces:
+            self.sharers[piece.get("shares_with")].append(piece)
+
+    def values(self, piece: Piece) -> Array:
+        values = _sliced(self.tensors[piece["source"]], piece.get("from"))
+        bands = piece.get("bands")
+        return values.reshape(bands, -1, values.shape[-1]) if bands else values
+
+    def quantized(self, piece: Piece) -> tuple[Array, Array]:
+        """The codes and the scales, the latter as f32 or e8m0."""
+        x, format = _contiguous(self.values(piece)), piece["data"]["dtype"]
+        stored, shares = piece["scale"]["dtype"], "shares_with" in piece
+        tile = (0, 0) if shares else tuple(piece["tile"])
+        shape = scale_shape(x.shape, tile) or (1,)
+        codes = new_like(x, tuple(x.shape), format)
+        scale_inv = new_like(x, shape, "e8m0" if stored in ("u8", "e8m0") else "f32")
+        rule = {"pow2": True} if piece["pow2"] and name_of(scale_inv.dtype) == "f32" else {}
+        if not shares and stored not in ("f16", "bf16"):
+            self.client.run(op("quantize", x=x, out=codes, scale_inv=scale_inv, tile=tile, **rule))
+            return codes, scale_inv
+        amax, scale = new_like(x, shape, "f32"), new_like(x, shape, "f32")
+        amax[...] = 0
+        for other in self.sharers[piece["shares_with"]] if shares else [piece]:
+            self.client.run(op("amax", x=self.values(other), amax=amax, tile=tile, accumulate=True))
+        if stored != "f32":
+            amax = _rounded_up(amax, format, stored)
+        self.client.run(
+            [
+                op(
+                    "compute_scale",
+                    x=amax,
+                    scale_out=scale,
+                    scale_inv=scale_inv,
+                    format=format,
+                    **rule,
+                ),
+                op("quantize", x=x, out=codes, scale=scale, tile=tile),
+            ]
+        )
+        return codes, scale_inv
+
+    def stored_scales(self, scale_inv: Array, dtype: str) -> Array:
+        if dtype not in ("f16", "bf16"):
+            return _viewed_as(scale_inv, dtype)
+        narrow = new_like(scale_inv, tuple(scale_inv.shape), dtype)
+        narrow[...] = scale_inv
+        return narrow
+
+    def parts(self, piece: Piece) -> tuple[Array, Array | None]:
+        if "bytes" in piece:  # a scale of activations, from the reference
+            data = new_like(self.tensors[piece["source"]], (len(piece["bytes"]),), "u8")
+            data[...] = data.new_tensor(piece["bytes"]) if is_torch(data) else piece["bytes"]
+            return _viewed_as(data, piece["data"]["dtype"]), None
+        if "scale" not in piece:
+            values = self.values(piece)
+            return _contiguous(values) if "from" in piece else values, None
+        codes, scale_inv = self.quantized(piece)
+        return codes, self.stored_scales(scale_inv, piece["scale"]["dtype"])
+
+    def joined(self, pieces: list[Piece]) -> tuple[Array, Array | None]:
+        """The stack that the pieces fill, and its scales."""
+        stack = scales = None
+        for piece in pieces:
+            data, scale_inv = self.parts(piece)
+            shape = tuple(piece["data"]["shape"])
+            stack = new_like(data, shape, data.dtype) if stack is None else stack
+            _sliced(stack, piece["to"])[...] = data
+            if scale_inv is None:
+                continue
+            tile = tuple(size or shape[1 + axis] for axis, size in enumerate(piece["stack_tile"]))
+            grid = scale_shape(shape, tuple(piece["stack_tile"]))
+            scales = new_like(data, grid, scale_inv.dtype) if scales is None else scales
+            place = _sliced(scales, piece["to"], (tile[0], tile[1])) if grid else scales
+            place[...] = scale_inv.reshape(place.shape)
+        return stack, scales
+
+    def outputs(self) -> Iterator[Named]:
+        by_output = defaultdict(list)
+        for piece in self.pieces:
+            by_output[piece["data"]["name"]].append(piece)
+        for name, pieces in by_output.items():
+            first = pieces[0]
+            data, scales = self.joined(pieces) if "to" in first else self.parts(first)
+            yield name, data.reshape(first["data"]["shape"])
+            if scales is not None and not first["scale_is_elsewhere"]:
+                yield first["scale"]["name"], scales.reshape(first["scale"]["shape"])
+
+
+def _config_text(config: Any) -> str:
+    if config is None:
+        return ""
+    return json.dumps(config.to_dict() if hasattr(config, "to_dict") else dict(config), default=str)
+
+
+def convert_tensors(
+    tensors: Mapping[str, Array] | Iterable[Named],
+    config: Any = None,
+    scheme: str | None = None,
+    like: Path | None = None,
+    *,
+    pow2: bool = False,
+    include: Patterns = (),
+    exclude: Patterns = (),
+    skip: Patterns = (),
+    loader: str = "all",
+    client: Client | None = None,
+) -> Iterator[Named]:
+    """Yields the names and tensors that `convert` would write for these, on their own device.
+
+    The tensors of a layer must follow each other, and only one layer is held at a time. `config` is
+    the model's, as a dict or an object of transformers; `like` brings its own.
+    """
+    if config is None and like is None:
+        raise TypeError("give the model's `config`, or a checkpoint as `like`")
+    converter = make_converter(scheme, like, pow2, (include, exclude, skip), loader)
+    text = _config_text(config)
+    named = tensors.items() if isinstance(tensors, Mapping) else tensors
+
+    def outputs() -> Iterator[Named]:
+        for _, group in itertools.groupby(named, _layer_of):
+            layer = list(group)
+            pieces = json.loads(converter.plan(text, tuple(itertools.starmap(_entry_of, layer))))
+            yield from _Layer(client or default_client(), layer, pieces).outputs()
+
+    return outputs()

@@ -1,0 +1,35 @@
+/* The ways to store FP8 that transformers would not load, or not compute with rightly. */
+#pragma once
+
+#include "models/loader.h"
+
+/* How a model's FP8 weights are stored, and for whom. */
+typedef struct model_storage {
+  model_audience audience;
+  model_method method;
+  bool widens_on_load; /* a config of compressed-tensors has `dequantize` */
+  fp8_scheme scheme;
+} model_storage;
+
+typedef struct model_objection {
+  const char *text; /* NULL if there is none */
+  bool is_certain;  /* and not just possible */
+  bool is_cpu_only; /* a GPU with FP8 would be right */
+} model_objection;
+
+/* Whether a config of compressed-tensors needs `dequantize`. With it, transformers widens every
+ * weight that has a scale as it loads, whatever its module. Without it, that happens in the model's
+ * first `forward`, to the Linear layers that the skip list lacks. */
+bool model_must_widen_on_load(const model_loader *loader, const fp8_scheme *scheme);
+
+/* `shape` is that of the weight's codes, which are a matrix or a stack. */
+model_objection model_objection_to_weight(const model_loader *loader, const model_storage *storage,
+                                          const model_weight *weight, int32_t rank,
+                                          const int64_t *shape);
+
+/* To the model as a whole. `is_quantized` tells of each of its tensors. */
+model_objection model_objection_to_model(const model_loader *loader, const model_storage *storage,
+                                         const bool *is_quantized);
+
+/* The values of --loader under which an objection does not hold: "--loader vllm", or more. */
+const char *model_objection_way_out(model_objection objection);
