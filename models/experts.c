@@ -109,3 +109,28 @@ fp8d_status model_expert_find(model_checkpoint *model, const model_member *membe
   }
   return FP8D_OK;
 }
+
+/* Granite has "….input_linear.weight" for gate and up. Step has a stack for each projection. */
+fp8d_status model_expert_use_published_stack(const model_loader *loader, model_expert *expert,
+                                             fp8d_error *error) {
+  const bool is_down = expert->stack.projection == MODEL_PROJECTION_DOWN;
+  const model_projection own = is_down ? MODEL_PROJECTION_DOWN : expert->matrix % 2;
+  const char *prefix = expert->stack.prefix;
+  const char *const modules[] = {is_down ? "output_linear" : "input_linear", stack_names[own]};
+  for (int is_apart = 0; is_apart <= 1; is_apart++) {
+    const char *name =
+        model_text(loader->model, "%.*s%s.weight", (int)(model_last_part(prefix) - prefix), prefix,
+                   modules[is_apart]);
+    if (!name) return fp8_fail_memory(error);
+    model_weight weight;
+    FP8_TRY(model_loader_describe(loader, name, &weight, error));
+    if (!model_experts_length(weight.target)) continue;
+    expert->stack_name = name;
+    if (is_apart && !is_down) {
+      expert->stack.projection = own;
+      expert->matrix /= 2;
+    }
+    break;
+  }
+  return FP8D_OK;
+}

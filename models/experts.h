@@ -51,3 +51,7 @@ typedef struct model_expert {
 /* `stack.experts` is left 0: only the whole model tells it. */
 fp8d_status model_expert_find(model_checkpoint *model, const model_member *member,
                               model_expert *expert, fp8d_error *error);
+
+/* Where checkpoints name the stack otherwise than transformers does in memory, takes their name. */
+fp8d_status model_expert_use_published_stack(const model_loader *loader, model_expert *expert,
+                                             fp8d_error *error);

@@ -74,6 +74,22 @@ fp8d_status model_loader_describe(const model_loader *loader, const char *name,
   return FP8D_OK;
 }
 
+/* As CLIP's image classifier, which has the config of a whole CLIP. */
+static bool is_only_towers(const model_loader *loader) {
+  for (size_t i = 0; i < loader->model->count; i++)
+    if (model_kind_is_linear(loader->weights[i].kind) && !loader->weights[i].rule) return false;
+  return loader->architecture.own_class && loader->model->shard_count > 0;
+}
+
+static fp8d_status lift_tower_rules(model_loader *loader, fp8d_error *error) {
+  loader->architecture.facts.no_towers = true;
+  model_rules_free(&loader->rules);
+  FP8_TRY(model_rules_init(&loader->rules, false, error));
+  for (model_weight *w = loader->weights; w < loader->weights + loader->model->count; w++)
+    if (w->name) w->rule = rule_of(loader, w);
+  return FP8D_OK;
+}
+
 fp8d_status model_loader_open(model_loader *loader, model_checkpoint *model, fp8d_error *error) {
   *loader = (model_loader){model, .weights = calloc(model->count + 1, sizeof *loader->weights)};
   if (!loader->weights) return fp8_fail_memory(error);
@@ -85,7 +101,7 @@ fp8d_status model_loader_open(model_loader *loader, model_checkpoint *model, fp8
     if (has_values && member->source.data->rank >= 2)
       FP8_TRY(model_loader_describe(loader, member->name, &loader->weights[i], error));
   }
-  return FP8D_OK;
+  return is_only_towers(loader) ? lift_tower_rules(loader, error) : FP8D_OK;
 }
 
 void model_loader_close(model_loader *loader) {

@@ -4,13 +4,27 @@ static const model_renaming *own_renaming(const model_loader *loader) {
   return &loader->architecture.renamings[loader->architecture.own_renaming];
 }
 
+/* `generate` encodes images and sound before it calls `forward`. */
+static bool may_quantize_an_encoder(const model_loader *loader, bool ignores_rules) {
+  const char *language_model = loader->architecture.language_model;
+  for (size_t i = 0; language_model && i < loader->model->count; i++) {
+    const model_weight *weight = &loader->weights[i];
+    if (model_kind_is_linear(weight->kind) && (ignores_rules || !weight->rule) &&
+        !strstr(weight->target, language_model))
+      return true;
+  }
+  return false;
+}
+
 /* In its first `forward`, compressed-tensors would widen mx weights to bf16, whatever the model is.
  */
-bool model_must_widen_on_load(const model_loader *loader, const fp8_scheme *scheme) {
+bool model_must_widen_on_load(const model_loader *loader, const fp8_scheme *scheme,
+                              bool ignores_rules) {
   const model_architecture *architecture = &loader->architecture;
   return !architecture->facts.weight_buffers &&
          (architecture->facts.bypasses_forward || !architecture->is_known ||
-          own_renaming(loader)->is_opaque || fp8_scheme_is_mx(scheme));
+          own_renaming(loader)->is_opaque || fp8_scheme_is_mx(scheme) ||
+          may_quantize_an_encoder(loader, ignores_rules));
 }
 
 static model_objection certain(const char *text) { return (model_objection){text, true}; }
@@ -123,8 +137,9 @@ static model_objection object_to_splits(const model_loader *loader, const model_
   return storage->widens_on_load ? certain(text) : (model_objection){0};
 }
 
-/* Whether a part of the name follows itself, as in "language_model.language_model". */
+/* Whether a dot or a part follows itself, as in "language_model.language_model". */
 static bool stutters(const char *name) {
+  if (strstr(name, "..")) return true;
   for (size_t length; name[length = strcspn(name, ".")]; name += length + 1)
     if (strspn(name, "0123456789") != length && strncmp(name, name + length + 1, length + 1) == 0)
       return true;

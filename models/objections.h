@@ -19,8 +19,10 @@ typedef struct model_objection {
 
 /* Whether a config of compressed-tensors needs `dequantize`. With it, transformers widens every
  * weight that has a scale as it loads, whatever its module. Without it, that happens in the model's
- * first `forward`, to the Linear layers that the skip list lacks. */
-bool model_must_widen_on_load(const model_loader *loader, const fp8_scheme *scheme);
+ * first `forward`, to the Linear layers that the skip list lacks. With `ignores_rules`, what a
+ * rule keeps may be quantized too. */
+bool model_must_widen_on_load(const model_loader *loader, const fp8_scheme *scheme,
+                              bool ignores_rules);
 
 /* `shape` is that of the weight's codes, which are a matrix or a stack. */
 model_objection model_objection_to_weight(const model_loader *loader, const model_storage *storage,

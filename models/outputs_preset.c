@@ -12,8 +12,10 @@ static const char *scale_name(const model_rewrite *plan, const char *name) {
 /* Loaders want mx scales as plain bytes, and a single scale to have the shape [1]. */
 static void quantize(const model_rewrite *plan, model_output *output,
                      int64_t scale_shape[FILE_MAX_RANK]) {
-  const fp8_scheme *scheme = &plan->scheme;
-  output->scheme = *scheme;
+  output->scheme = plan->scheme;
+  if (output->data.name && model_experts_length(output->data.name))
+    output->scheme.tile = model_preset_for_experts(plan->preset)->scheme.tile;
+  const fp8_scheme *scheme = &output->scheme;
   output->data.type = fp8_dtype_info_of(scheme->format);
   output->data.dtype = scheme->format;
   const file_tensor codes = {&output->data, .bands = output->bands};
@@ -89,7 +91,8 @@ static fp8d_status find_expert_to_join(const model_rewrite *plan, const model_lo
       facts->unsplittable_experts || wants_linear_experts(plan, loader) ||
       loader->weights[index].conversion || json_object_get(model->config, "auto_map"))
     return FP8D_OK;
-  return model_expert_find(model, &model->tensors[index], expert, error);
+  FP8_TRY(model_expert_find(model, &model->tensors[index], expert, error));
+  return expert->stack_name ? model_expert_use_published_stack(loader, expert, error) : FP8D_OK;
 }
 
 static fp8d_status count_experts(const model_rewrite *plan, const model_loader *loader,

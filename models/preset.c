@@ -33,6 +33,10 @@ const model_preset *model_preset_named(const char *name) {
   return NULL;
 }
 
+const model_preset *model_preset_for_experts(const model_preset *preset) {
+  return fp8_tile_is_tensor(preset->scheme.tile) ? model_preset_named("dynamic") : preset;
+}
+
 /* Only the keys that matter: older versions of compressed-tensors refuse those they do not know. */
 static json_t *arguments(const model_preset *preset, const char *strategy, bool dynamic) {
   const bool mx = fp8_scheme_is_mx(&preset->scheme);
@@ -40,6 +44,12 @@ static json_t *arguments(const model_preset *preset, const char *strategy, bool 
                    "symmetric", true, "dynamic", dynamic, "group_size",
                    mx ? json_integer(preset->scheme.tile.cols) : NULL, "scale_dtype",
                    mx ? "torch.uint8" : NULL);
+}
+
+static json_t *group_of(const model_preset *preset, const char *target) {
+  return json_pack("{s[s] so so}", "targets", target, "weights",
+                   arguments(preset, preset->weight_strategy, false), "input_activations",
+                   arguments(preset, preset->input_strategy, true));
 }
 
 json_t *model_preset_config(const model_preset *preset, const model_preset_settings *settings) {
@@ -52,13 +62,16 @@ json_t *model_preset_config(const model_preset *preset, const model_preset_setti
                      "scale_fmt", settings->pow2 ? "ue8m0" : NULL, "ignored_layers",
                      settings->skip_list, "modules_to_not_convert", settings->anchored_skip_list,
                      "producer", producer);
-  /* vLLM takes experts that are scaled by tensor only with activations that are too. */
-  const bool by_tensor = settings->has_experts && fp8_tile_is_tensor(preset->scheme.tile);
-  json_t *group = json_pack("{s[s] so so}", "targets", "Linear", "weights",
-                            arguments(preset, preset->weight_strategy, false), "input_activations",
-                            arguments(preset, by_tensor ? "tensor" : preset->input_strategy, true));
-  return json_pack("{ss ss ss s{so} so so* so}", "quant_method", "compressed-tensors", "format",
-                   preset->format, "quantization_status", "compressed", "config_groups", "group_0",
-                   group, "ignore", settings->skip_list, "dequantize",
+  const model_preset *for_experts =
+      settings->has_experts ? model_preset_for_experts(preset) : preset;
+  json_t *groups = json_pack("{so}", "group_0", group_of(preset, "Linear"));
+  if (for_experts != preset &&
+      json_object_set_new(groups, "group_1", group_of(for_experts, "re:(.*\\.)?experts\\."))) {
+    json_decref(groups);
+    groups = NULL;
+  }
+  return json_pack("{ss ss ss so so so* so}", "quant_method", "compressed-tensors", "format",
+                   preset->format, "quantization_status", "compressed", "config_groups", groups,
+                   "ignore", settings->skip_list, "dequantize",
                    settings->widens_on_load ? json_true() : NULL, "producer", producer);
 }

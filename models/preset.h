@@ -21,6 +21,10 @@ typedef struct model_preset {
 /* NULL unless it is one of MODEL_PRESET_NAMES. */
 const model_preset *model_preset_named(const char *name);
 
+/* The preset that experts take in its place. vLLM has no kernel for experts with one scale each and
+ * activations that are scaled at run time, so under `tensor` they are scaled by row. */
+const model_preset *model_preset_for_experts(const model_preset *preset);
+
 static inline model_method model_preset_method(const model_preset *preset) {
   return preset->format ? MODEL_METHOD_COMPRESSED_TENSORS : MODEL_METHOD_FP8;
 }

@@ -72,6 +72,7 @@ typedef struct model_rewrite {
   const char *scheme_name;
   fp8_scheme scheme; /* the preset's, with the options that were asked for */
   fp8d_dtype wide_dtype;
+  bool widens_on_load;  /* see model_must_widen_on_load */
   bool has_some_layers; /* and not the whole model */
   model_step *steps;    /* one for each of the model's tensors */
   /* Likewise, once the shards are written. Of a widened tensor, `clipped` counts what overflowed,

@@ -9,7 +9,8 @@
 static const model_rule table[] = {
     {MODEL_RULE_TOWER, "vision or audio tower",
      "visual|vision|audio|vpm|apm|vit|img_processor|image_encoder|speech_encoder|codec_model|"
-     "(vision|audio)_(tower|model|encoder|backbone)|embed_(vision|audio)"},
+     "(vision|audio)_(tower|model|encoder|backbone)|embed_(vision|audio)|"
+     "(image|video)_tower"},
     {MODEL_RULE_TOWER, "projector of a tower",
      "\\w*projector|connector|merger|resampler|aligner|qformer|vision_language_adapter|"
      "(vision|visual|audio|language)_(projection\\w*|proj|adapter)|^mlp1"},

@@ -22,6 +22,8 @@ typedef struct candidate {
   bool is_expert;
 } candidate;
 
+static const char unread_experts[] = "no loader is known to read these experts in FP8";
+
 static model_step keep(const char *reason) { return (model_step){MODEL_ACTION_KEEP, reason, true}; }
 
 /* The user would have expected it to be quantized, and gets a warning. */
@@ -90,19 +92,18 @@ static fp8d_status decide_unmerged(const selection *s, const candidate *c, const
   const model_architecture *architecture = &s->loader->architecture;
   const model_weight *weight = model_loader_weight(s->loader, c->member);
   const bool vllm_reads = architecture->facts.vllm_splits_experts || !architecture->is_known;
-  const bool gpu_reads =
-      !stack->is_transposed && !weight->conversion &&
-      model_ends_with(weight->target, model_last_part(weight->name)) &&
-      model_objection_to_weight(s->loader, &(model_storage){.method = s->storage.method}, weight, 3,
-                                c->shape)
-          .is_cpu_only;
+  const model_storage blocks = {.method = MODEL_METHOD_FP8};
+  const bool gpu_reads_blocks = !stack->is_transposed && !weight->conversion &&
+                         model_ends_with(weight->target, model_last_part(weight->name)) &&
+                         model_objection_to_weight(s->loader, &blocks, weight, 3, c->shape).is_cpu_only;
+  const bool gpu_reads = gpu_reads_blocks && s->storage.method == MODEL_METHOD_FP8;
   const model_audience audience = s->storage.audience;
   if ((audience == MODEL_FOR_VLLM && vllm_reads) ||
       (audience == MODEL_FOR_TRANSFORMERS_GPU && gpu_reads))
     *step = (model_step){MODEL_ACTION_QUANTIZE, "stack of experts",
                          .splits = audience == MODEL_FOR_VLLM};
   else if (!vllm_reads && !gpu_reads)
-    *step = keep_unwillingly("no loader is known to read these experts in this scheme");
+    *step = keep_unwillingly(gpu_reads_blocks ? "these experts are known to load in FP8 only with --scheme block --loader transformers-gpu" : unread_experts);
   else
     return refuse_experts(
         s, c->member,
@@ -143,7 +144,7 @@ static fp8d_status decide_wanted(const selection *s, const model_member *member,
   else if (data->elements == 0)
     *step = keep("empty");
   else if (is_stack && !stack.prefix)
-    *step = keep_unwillingly("no loader is known to read these experts in FP8");
+    *step = keep_unwillingly(unread_experts);
   else if (why)
     *step = keep_unwillingly(why);
   else if (is_stack && c.weight.conversion != MODEL_CONVERSION_MERGE && !has_linear_experts)
@@ -285,8 +286,10 @@ static fp8d_status select_with(selection *s, json_t *scratch) {
 
 fp8d_status model_select_weights(model_rewrite *plan, const model_loader *loader,
                                  const model_convert_options *options, fp8d_error *error) {
+  plan->widens_on_load =
+      model_must_widen_on_load(loader, &plan->scheme, options->include && *options->include);
   const model_storage storage = {options->audience, model_preset_method(plan->preset),
-                                 model_must_widen_on_load(loader, &plan->scheme), plan->scheme};
+                                 plan->widens_on_load, plan->scheme};
   selection s = {plan, loader, storage, .error = error};
   json_t *scratch = json_object();
   fp8d_status status = model_user_patterns_init(&s.patterns, options, error);

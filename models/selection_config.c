@@ -1,6 +1,5 @@
 /* Writes the config of a conversion, with skip lists that match exactly what was kept. */
 #include "models/document.h"
-#include "models/objections.h"
 #include "models/selection.h"
 #include "models/skip_names.h"
 
@@ -104,7 +103,7 @@ static json_t *section_of(const model_rewrite *plan, const model_skip_names *nam
     settings.has_experts |=
         model_experts_length(json_string_value(json_array_get(quantized, i))) != 0;
   if (plan->preset->format) {
-    settings.widens_on_load = model_must_widen_on_load(names->loader, &plan->scheme);
+    settings.widens_on_load = plan->widens_on_load;
     settings.skip_list = model_skip_names_ignore(names);
   } else {
     settings.skip_list = model_skip_names_exact(names);

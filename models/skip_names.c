@@ -57,6 +57,11 @@ void model_skip_names_add_weight(model_skip_names *names, const model_member *me
       model_is_stack(names->loader, member) || model_expert_number(member->name) >= 0;
   if (model_member_is_matrix(member) || is_expert) add_to(names, names->exact, member->module);
   if (is_expert) add_experts(names, weight->module);
+  const char *mamba = strstr(member->module, ".mamba."); /* which vLLM calls its mixer */
+  if (mamba && model_kind_is_linear(weight->kind))
+    add_to(names, names->exact,
+           model_text(names->loader->model, "%.*s.mixer.%s", (int)(mamba - member->module),
+                      member->module, mamba + strlen(".mamba.")));
   for (size_t i = 0; i < weight->module_count; i++) {
     const char *module = weight->modules[i];
     if (is_expert)

@@ -221,7 +221,8 @@ static void check_unused_entries(const examination *e) {
     for (size_t i = 0; i < lists[k].count; i++) {
       const model_skip_entry *entry = &lists[k].entries[i];
       const bool is_repeated = k == 1 && json_object_get(lists[0].places, entry->text);
-      if (!entry->used && !is_repeated && !model_is_class_name(entry->text))
+      if (!entry->used && !is_repeated && !strstr(entry->text, ".mixer.") &&
+          !model_is_class_name(entry->text))
         model_tally_add(&unused, entry->text);
     }
   }

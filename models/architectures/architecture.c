@@ -79,6 +79,7 @@ static fp8d_status add_part(const search *s, const char *key, const json_t *part
   if ((strstr(key, "vis") || strstr(key, "audio")) &&
       json_array_append(architecture->towers, json_array_get(part, 1)))
     return fp8_fail_memory(s->error);
+  if (strcmp(key, "text_config") == 0) architecture->language_model = place;
   const char *type = model_document_text(json_object_get(s->config, key), "model_type", usual);
   if (strcmp(type, usual) == 0) return FP8D_OK;
   json_t *row;

@@ -38,6 +38,7 @@ typedef struct model_architecture {
   const json_t *optional; /* an array of Linear modules that a checkpoint may lack; # is a number */
   json_t *prefixes;       /* an array of the names under which a class holds its base model */
   json_t *towers;         /* an array of the modules that a vision or audio config builds */
+  const char *language_model; /* the module that a text config builds, or NULL */
   /* The classes of one type may rename differently. */
   model_renaming renamings[MODEL_MAX_RENAMINGS];
   size_t renaming_count, own_renaming; /* the latter is that of the class that the config names */

@@ -43,8 +43,8 @@ EXAMPLE_PARTS = {
 # Of the types whose experts transformers reads only as unquantized stacks, those for which vLLM
 # reads one FP8 matrix for each expert. tests/vllm loads them.
 VLLM_READS_SPLIT_EXPERTS = (
-    "gemma4 gemma4_text granitemoe granitemoehybrid granitemoeshared llama4 llama4_text "
-    "qwen3_vl_moe qwen3_vl_moe_text step3p5 step3p7"
+    "gemma4 gemma4_text granitemoe granitemoe_swa granitemoehybrid granitemoeshared "
+    "llama4 llama4_text qwen3_vl_moe qwen3_vl_moe_text step3p5 step3p7"
 )
 
 # Values for what a default config leaves unset, and its model needs or builds more layers for.
@@ -233,7 +233,7 @@ def rule_kind(transform: Any) -> str:
         plain = (core_model_loading.WeightRenaming, core_model_loading.PrefixChange)
         return "rename" if type(transform) in plain else "opaque"
     steps = [f"{type(op).__name__}{getattr(op, 'dim', '')}" for op in transform.operations]
-    if steps[0] in ("MergeModulelist0", "ErnieFuseAndSplitTextVisionExperts"):
+    if steps[0] == "MergeModulelist0":
         return "merge"
     if steps in (["Chunk0"], ["Split0"], ["Concatenate0"]):
         knows_scales = all(source.endswith("weight") for source in transform.source_patterns)

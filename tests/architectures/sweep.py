@@ -33,8 +33,16 @@ from transformers.conversion_mapping import get_checkpoint_conversion_mapping
 
 LEAST_BUILT, MOST_REFUSED, LEAST_EXPERT_SHARE = 190, 0.05, 0.99
 
-# Architectures whose experts no loader reads in FP8, so that `convert` has to keep them.
-EXPERTS_KEPT = []
+# Architectures whose experts no loader is known to read under the default scheme: transformers takes
+# them only as unquantized stacks, and tests/vllm cannot show that vLLM takes them split.
+EXPERTS_KEPT = [
+    *("aria", "aria_text", "dbrx", "diffusion_gemma", "ergo", "glm4v_moe_text", "gpt_oss"),
+    *("hy_v4", "hy_v4_vl", "hy_v4_vl_text", "inkling2", "inkling2_loop", "inkling2_loop_text"),
+    *("inkling2_text", "inkling_text", "jetmoe", "lara_mini", "minimax_m3_vl_text", "mistral4"),
+    *("muse_spark", "muse_spark_text", "openai_privacy_filter", "zaya"),
+    "dots3_note",  # only those of its vision tower are kept
+    "ernie4_5_vl_moe",  # only in a stacked save
+]
 
 # Ordinary models, and some for each way in which a checkpoint has gone wrong.
 SAMPLE = [

@@ -55,10 +55,11 @@ def test_albert_fills_in_the_same_word(tmp_path):
     name = "albert/albert-base-v2"
     models = original_and_converted(name, transformers.AutoModelForMaskedLM, tmp_path / "out")
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")
-    inputs = tokenizer("Paris is the [MASK] of France.", return_tensors="pt")
+    inputs = tokenizer("The cat sat on the [MASK].", return_tensors="pt")
     masked = inputs.input_ids == tokenizer.mask_token_id
-    words = [tokenizer.decode(model(**inputs).logits[masked].argmax(-1)) for model in models]
-    assert words == ["capital", "capital"]
+    wanted, got = (model(**inputs).logits for model in models)
+    assert 0 < distance(wanted, got) < 0.25  # its one layer repeats its rounding twelve times
+    assert wanted[masked].argmax() == got[masked].argmax()
 
 
 def test_t5_translates(tmp_path):

@@ -72,12 +72,27 @@ START_TEST(kept_experts_of_llama_4_are_split_under_compressed_tensors) {
 }
 END_TEST
 
-START_TEST(gate_and_up_of_one_expert_share_their_scale) {
+START_TEST(under_tensor_experts_are_scaled_by_row) {
   make_moe("in", TYPE("qwen3_moe"), false);
-  poke("in", EXPERTS "gate_up_proj", up_index(false, 3, 3), 896);
   SUCCEEDS("convert", "in", "out", "--scheme", "tensor");
-  ck_assert(value_at("out", EXPERTS "1.gate_proj.weight_scale", 0) == 2);
-  ck_assert_float_lt(value_at("out", EXPERTS "0.gate_proj.weight_scale", 0), 0.001F);
+  ASSERT_TYPE("out", EXPERTS "1.gate_proj.weight_scale", "F32[384,1]");
+  ASSERT_TYPE("out", LAYER "self_attn.o_proj.weight_scale", "F32[1]");
+  SUCCEEDS("verify", "out");
+}
+END_TEST
+
+START_TEST(stacks_come_back_under_their_published_names) {
+  const spec *const published[] = {
+      SPECS({LAYER "block_sparse_moe.input_linear.weight", "BF16", {2, 16, 4}},
+            {LAYER "block_sparse_moe.output_linear.weight", "BF16", {2, 4, 8}}),
+      SPECS({LAYER "moe.gate_proj.weight", "BF16", {2, 8, 4}},
+            {LAYER "moe.up_proj.weight", "BF16", {2, 8, 4}},
+            {LAYER "moe.down_proj.weight", "BF16", {2, 4, 8}})};
+  make_model("in", _i ? TYPE("step3p7") : TYPE("granitemoe"), published[_i]);
+  SUCCEEDS("convert", "in", "out", "--loader", "vllm");
+  SUCCEEDS("dequantize", "out", "back");
+  ASSERT_TYPE("back", published[_i][1].name, _i ? "BF16[2,8,4]" : "BF16[2,4,8]");
+  SUCCEEDS("compare", "in", "back", "--max-error", "0.04");
 }
 END_TEST
 
@@ -143,7 +158,8 @@ TEST_CASES(experts) {
                       sizeof forms / sizeof *forms);
   tcase_add_test(cases, dequantize_restores_the_stacks_that_transformers_needs);
   tcase_add_test(cases, kept_experts_of_llama_4_are_split_under_compressed_tensors);
-  tcase_add_test(cases, gate_and_up_of_one_expert_share_their_scale);
+  tcase_add_test(cases, under_tensor_experts_are_scaled_by_row);
+  tcase_add_loop_test(cases, stacks_come_back_under_their_published_names, 0, 2);
   tcase_add_loop_test(cases, experts_that_only_vllm_reads_are_the_users_choice, 0,
                       sizeof for_vllm_only / sizeof *for_vllm_only);
   tcase_add_test(cases, on_a_gpu_transformers_reads_stacks_in_blocks);

@@ -146,10 +146,6 @@ START_TEST(the_experts_of_a_layer_go_together) {
              SPECS(MATRIX(EXPERT(0, "w1")), MATRIX(EXPERT(0, "w2")), MATRIX(EXPERT(0, "w3")),
                    MATRIX(EXPERT(1, "w1")), MATRIX(EXPERT(1, "w2")), MATRIX(EXPERT(1, "w3")),
                    MATRIX("model.layers.1.mlp.experts.0.w1")));
-  poke("in", EXPERT(1, "w3.weight"), 0, 448);
-  SUCCEEDS("convert", "in", "all", "--scheme", "tensor");
-  ck_assert(value_at("all", EXPERT(1, "w1.weight_scale"), 0) == 1);
-  ck_assert_float_lt(value_at("all", EXPERT(0, "w1.weight_scale"), 0), 0.001F);
   SUCCEEDS("convert", "in", "out", "--exclude", "experts.1.w2", "--json");
   ck_assert_int_eq(figure(printed(), "quantized"), 1);
 }

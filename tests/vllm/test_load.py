@@ -2,10 +2,6 @@
 
 vLLM loads each model three times: the source, what `fp8 convert` made of it, and what
 `fp8 dequantize` made of that. So all three have vLLM's names, and are fused and permuted alike.
-
-    pip install -r tests/vllm/requirements.txt
-    pip install --no-deps -r tests/vllm/requirements-no-deps.txt
-    pytest tests/vllm
 """
 
 import functools
@@ -15,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.importorskip("vllm.engine", reason="vllm is not installed: see tests/vllm/test_load.py")
+pytest.importorskip("vllm.engine", reason="vllm is not installed: run scripts/test --models")
 
 import tiny_models
 import torch
@@ -26,7 +22,7 @@ from weights import FP8, relative_error, values
 SCHEMES = ["dynamic", "tensor", "block", "mx"]
 FOR_VLLM = "--loader vllm"
 # Their experts are stored as stacks, and only vLLM reads them once they are FP8.
-STACKED = ["qwen3_vl_moe", "granitemoe", "granitemoeshared", "granitemoehybrid", "gemma4_text"]
+STACKED = ["qwen3_vl_moe", "granitemoe", "granitemoeshared", "granitemoehybrid", "granitemoe_swa", "gemma4_text"]
 
 # The model, the scheme, and further arguments of `fp8 convert`.
 CASES = [
@@ -140,7 +136,7 @@ def test_vllm_follows_the_skip_list(convert, source, scheme):
 @pytest.mark.parametrize("scheme", ["dynamic", "block"])
 @pytest.mark.parametrize("model", ["gpt_oss", "granitemoe"])
 def test_vllm_knows_which_stacks_are_kept(convert, source, model, scheme):
-    quantized = check(*convert(model, scheme), source(model))
+    quantized = check(*convert(model, scheme, r"--exclude re:.*moe\."), source(model))
     assert quantized == {name for name in projections(source(model)) if ".experts." not in name}
 
 

@@ -34,6 +34,7 @@ CONFIGS = {
     "gpt_oss": LOCAL_EXPERTS | HEADS,
     "granitemoe": LOCAL_EXPERTS,
     "granitemoeshared": LOCAL_EXPERTS | {"shared_intermediate_size": 384},
+    "granitemoe_swa": LOCAL_EXPERTS | {"shared_intermediate_size": 384},
     "granitemoehybrid": LOCAL_EXPERTS
     | {
         "shared_intermediate_size": 384,
