@@ -4,6 +4,8 @@
 
 #include "models/experts.h"
 
+#define LAYER_MARK "(*)" /* which no quoted name holds */
+
 static void add_to(model_skip_names *names, json_t *set, const char *text) {
   names->failed |= !text || (*text && file_name_set(set, text, json_null()) != 0);
 }
@@ -36,11 +38,31 @@ void model_skip_names_free(model_skip_names *names) {
   json_decref(names->regexes);
 }
 
-/* The first `length` bytes of `module` under any prefixes; with `below`, also all that is in it. */
+/* Adds a layer's number to those of an expression, in which LAYER_MARK stands for them. */
+static void add_layer(model_skip_names *names, const char *regex, const char *number,
+                      size_t digits) {
+  json_t *numbers = regex ? file_name_get(names->regexes, regex) : NULL;
+  if (regex && !numbers && file_name_set(names->regexes, regex, json_object()) == 0)
+    numbers = file_name_get(names->regexes, regex);
+  names->failed |= json_object_setn_new(numbers, number, digits, json_null()) != 0;
+}
+
+/* The first `length` bytes of `module` under any prefixes; with `below`, also all that is in it.
+ * The same module of all layers takes one expression, since loaders try each on every module. */
 static void add_wrapped(model_skip_names *names, const char *module, size_t length, bool below) {
-  const char *root = model_text(names->loader->model, "%.*s", (int)length, module);
+  model_checkpoint *model = names->loader->model;
+  const char *root = model_text(model, "%.*s", (int)length, module), *end = below ? "(\\.|$)" : "$";
   const char *bare = root ? model_architecture_unwrap(&names->loader->architecture, root) : NULL;
-  add_to(names, names->regexes, regex_of(names, names->wrappers, bare, below ? "(\\.|$)" : "$"));
+  const size_t layer = bare ? model_layer_length(bare) : 0;
+  if (layer == 0) {
+    add_to(names, names->regexes, regex_of(names, names->wrappers, bare, end));
+    return;
+  }
+  size_t start = layer;
+  while (start > 0 && bare[start - 1] != '.') start--;
+  const char *head =
+      regex_of(names, names->wrappers, model_text(model, "%.*s", (int)start, bare), LAYER_MARK);
+  add_layer(names, regex_of(names, head, bare + layer, end), bare + start, layer - start);
 }
 
 /* The experts of a layer are kept together, and loaders split or stack them as they like. */
@@ -109,12 +131,32 @@ void model_skip_names_add(model_skip_names *names, const char *entry) {
   }
 }
 
+/* A new string of `prefix` and `key`, with any `numbers` in the place of its mark. */
+static json_t *entry_of(const char *prefix, const char *key, json_t *numbers) {
+  if (!json_is_object(numbers)) return json_sprintf("%s%s", prefix, key);
+  const char *mark = strstr(key, LAYER_MARK), *number, *separator = "(";
+  json_t *value;
+  char *text = NULL;
+  size_t size;
+  FILE *out = open_memstream(&text, &size);
+  if (!out) return NULL;
+  fprintf(out, "%s%.*s", prefix, (int)(mark - key), key);
+  json_object_foreach(numbers, number, value) {
+    fprintf(out, "%s%s", separator, number);
+    separator = "|";
+  }
+  fprintf(out, ")%s", mark + strlen(LAYER_MARK));
+  json_t *entry = ferror(out) | fclose(out) ? NULL : json_string(text);
+  free(text);
+  return entry;
+}
+
 /* Takes `array`, and gives it back with the keys of `set` after `prefix`; or NULL. */
 static json_t *with_keys(json_t *array, json_t *set, const char *prefix) {
   const char *key;
   json_t *value;
   json_object_foreach(set, key, value) {
-    if (json_array_append_new(array, json_sprintf("%s%s", prefix, key)) == 0) continue;
+    if (json_array_append_new(array, entry_of(prefix, key, value)) == 0) continue;
     json_decref(array);
     return NULL;
   }

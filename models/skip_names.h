@@ -8,7 +8,8 @@
 typedef struct model_skip_names {
   const model_loader *loader;
   json_t *exact;   /* an object whose keys are names, in their order */
-  json_t *regexes; /* likewise of regular expressions, without "re:" */
+  json_t *regexes; /* likewise of regular expressions, without "re:"; a value may hold layers'
+                      numbers */
   bool failed;     /* memory ran out */
 
   const char *wrappers; /* private: an expression for any of the prefixes that loaders add */

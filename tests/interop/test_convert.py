@@ -81,7 +81,7 @@ def models(tmp_path_factory: pytest.TempPathFactory) -> dict[str, Path]:
 
 def assert_loads_as_dequantized(run: Run, source: Path, out: Path, scheme: str) -> None:
     """The loader must hold the weights that `fp8 dequantize` gives, and compute with them."""
-    # On a CPU the loaders widen blocks and mx to bf16, whatever dtype is asked for.
+    # On a CPU this version of transformers widens blocks and mx to bf16, whatever dtype is asked for.
     exact = scheme in ("dynamic", "tensor")
     dtype, tolerance = ("float32", 1e-6) if exact else ("bfloat16", 2**-7)
     assert run("verify", out)["warnings"] == []
@@ -162,7 +162,7 @@ def assert_decompresses_as_dequantized(run: Run, checkpoint: Path, back: Path) -
     config = quantization.QuantizationConfig.model_validate(section)
     (scheme,) = config.config_groups.values()
     compressor = compressors.BaseCompressor.get_value_from_registry(config.format)
-    assert run("verify", checkpoint)["ok"]
+    assert run("verify", checkpoint, "--loader", "vllm")["ok"]
     count = run("dequantize", checkpoint, back)["dequantized"]
     stored, restored = tensors_of(checkpoint), tensors_of(back)
     codes = [name for name, tensor in stored.items() if tensor.dtype == torch.float8_e4m3fn]
@@ -178,7 +178,7 @@ def test_compressed_tensors_reads_mx_experts(
     run: Run, models: dict[str, Path], tmp_path: Path
 ) -> None:
     """transformers applies no mx scales to experts, so compressed-tensors is asked directly."""
-    run("convert", models["mixtral"], tmp_path / "out", "--scheme", "mx")
+    run("convert", models["mixtral"], tmp_path / "out", "--scheme", "mx", "--loader", "vllm")
     assert_decompresses_as_dequantized(run, tmp_path / "out", tmp_path / "back")
     run("compare", models["mixtral"], tmp_path / "back", "--max-error", 0.03)
 

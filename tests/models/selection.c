@@ -102,7 +102,7 @@ START_TEST(only_linear_weights_are_quantized_and_a_tied_head_is_listed) {
   ck_assert_str_eq(
       json_at("out/config.json", "quantization_config.ignore"),
       "[\"model.embed_tokens\",\"" LAYER "wide\",\"lm_head\",\"qa_outputs\",\"score\","
-      "\"re:(model\\\\.|language_model\\\\.|transformer\\\\.)*layers\\\\.0\\\\.wide$\"]");
+      "\"re:(model\\\\.|language_model\\\\.|transformer\\\\.)*layers\\\\.(0)\\\\.wide$\"]");
   SUCCEEDS("verify", "out");
 }
 END_TEST
