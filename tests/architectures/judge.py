@@ -174,7 +174,9 @@ class Judge:
         # Where the source has a weight too many or too few, the same goes for its scale.
         check_keys(
             {
-                problem: {n for n in names if not {n, n.removesuffix("_scale")} & set(allowed[problem])}
+                problem: {
+                    n for n in names if not {n, n.removesuffix("_scale")} & set(allowed[problem])
+                }
                 for problem, names in keys.items()
             }
         )

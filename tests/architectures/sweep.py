@@ -33,8 +33,8 @@ from transformers.conversion_mapping import get_checkpoint_conversion_mapping
 
 LEAST_BUILT, MOST_REFUSED, LEAST_EXPERT_SHARE = 190, 0.05, 0.99
 
-# Architectures whose experts no loader is known to read under the default scheme: transformers takes
-# them only as unquantized stacks, and tests/vllm cannot show that vLLM takes them split.
+# Architectures whose experts no loader is known to read under the default scheme: transformers
+# takes them only as unquantized stacks, and tests/vllm cannot show that vLLM takes them split.
 EXPERTS_KEPT = [
     *("aria", "aria_text", "dbrx", "diffusion_gemma", "ergo", "glm4v_moe_text", "gpt_oss"),
     *("hy_v4", "hy_v4_vl", "hy_v4_vl_text", "inkling2", "inkling2_loop", "inkling2_loop_text"),

@@ -82,7 +82,9 @@ def test_whisper_generates(tmp_path):
 
 def test_vit_gives_the_same_class(tmp_path):
     name, kind = "google/vit-base-patch16-224", transformers.AutoModelForImageClassification
-    wanted, got = (m(picture()).logits for m in original_and_converted(name, kind, tmp_path / "out"))
+    wanted, got = (
+        m(picture()).logits for m in original_and_converted(name, kind, tmp_path / "out")
+    )
     assert 0 < distance(wanted, got) < 0.15
     assert wanted.argmax() == got.argmax()
 

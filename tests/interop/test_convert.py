@@ -81,7 +81,7 @@ def models(tmp_path_factory: pytest.TempPathFactory) -> dict[str, Path]:
 
 def assert_loads_as_dequantized(run: Run, source: Path, out: Path, scheme: str) -> None:
     """The loader must hold the weights that `fp8 dequantize` gives, and compute with them."""
-    # On a CPU this version of transformers widens blocks and mx to bf16, whatever dtype is asked for.
+    # On a CPU the loaders widen blocks and mx to bf16, whatever dtype is asked for.
     exact = scheme in ("dynamic", "tensor")
     dtype, tolerance = ("float32", 1e-6) if exact else ("bfloat16", 2**-7)
     assert run("verify", out)["warnings"] == []

@@ -22,7 +22,14 @@ from weights import FP8, relative_error, values
 SCHEMES = ["dynamic", "tensor", "block", "mx"]
 FOR_VLLM = "--loader vllm"
 # Their experts are stored as stacks, and only vLLM reads them once they are FP8.
-STACKED = ["qwen3_vl_moe", "granitemoe", "granitemoeshared", "granitemoehybrid", "granitemoe_swa", "gemma4_text"]
+STACKED = [
+    "qwen3_vl_moe",
+    "granitemoe",
+    "granitemoeshared",
+    "granitemoehybrid",
+    "granitemoe_swa",
+    "gemma4_text",
+]
 
 # The model, the scheme, and further arguments of `fp8 convert`.
 CASES = [

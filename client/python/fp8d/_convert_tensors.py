@@ -50,7 +50,7 @@ def _contiguous(tensor: Array) -> Array:
 
 
 def _sliced(stack: Array, part: Mapping[str, Any] | None, tile: tuple[int, int] = (1, 1)) -> Array:
-    """A view of some rows of one matrix. With a tile, `stack` is scales, and they are those rows'."""
+    """A view of some rows of one matrix; with a tile, of the scales of those rows."""
     if part is None:
         return stack
     matrix = stack[part["matrix"]].T if part["transposed"] else stack[part["matrix"]]
