@@ -22,7 +22,7 @@ typedef enum cause {
 } cause;
 
 static const char *const cause_texts[CAUSES] = {
-    [WEIGHTS] = "other weights",
+    [WEIGHTS] = "other weights, or a pickle",
     [CHECKPOINT] = "another checkpoint of the model",
     [RECIPE] = "about the source's own quantization",
     [OUTSIDE] = "a link that leads out of the model",

@@ -233,6 +233,10 @@ static fp8d_status read_section(model_layout *layout, const json_t *section, fp8
     layout->method = MODEL_METHOD_COMPRESSED_TENSORS;
     layout->widens_on_load = json_is_true(json_object_get(section, "dequantize")) ||
                              json_is_false(json_object_get(section, "run_compressed"));
+    const json_t *cache = json_object_get(section, "kv_cache_scheme");
+    layout->has_kv_scales = is_set(cache) && !json_is_true(json_object_get(cache, "dynamic"));
+    layout->is_uncompressed =
+        strcmp(model_document_text(section, "quantization_status", ""), "compressed") != 0;
     FP8_TRY(read_compressed(layout, groups, error));
   } else if (!strcmp(name, "fp8") || !strcmp(name, "mxfp8")) {
     layout->method = MODEL_METHOD_FP8;

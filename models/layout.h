@@ -25,6 +25,8 @@ typedef struct model_layout {
   model_method method;
   const char *method_name; /* "none" without a quantization_config */
   bool widens_on_load;     /* transformers is told to dequantize as it loads */
+  bool is_uncompressed;    /* compressed-tensors is told to expect float weights */
+  bool has_kv_scales;      /* its KV cache has calibrated scales */
   bool has_fp8_embeddings; /* of the method `fp8` */
   fp8d_error unreadable;   /* why the weights cannot be trusted to be codes times scales, if so */
   bool pow2;               /* scale_fmt promises powers of two */

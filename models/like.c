@@ -28,6 +28,9 @@ fp8d_status model_reference_open(model_reference *reference, const char *path, f
   FP8_TRY(model_roles_require_readable(model, error));
   if (model->layout.method == MODEL_METHOD_NONE)
     return fp8_fail(error, FP8D_INVALID, "the reference %s has no quantization_config", path);
+  bool has_fp8 = false;
+  for (size_t i = 0; i < model->count; i++) has_fp8 |= model->tensors[i].role == MODEL_ROLE_CODES;
+  if (!has_fp8) return fp8_fail(error, FP8D_INVALID, "the reference %s has no FP8 weight", path);
   FP8_TRY(model_loader_open(&reference->loader, model, error));
   for (size_t i = 0; i < model->count; i++) {
     if (!has_values(&model->tensors[i])) continue;
@@ -76,9 +79,17 @@ static fp8d_status take(const matching *m, size_t index, const model_member *the
   model_step *step = &m->plan->steps[index];
   step->reason = "as in the reference";
   if (!like->scale) return FP8D_OK;
+  if (model_loader_is_tied(m->loader, model_loader_weight(m->loader, ours)) &&
+      !model_loader_is_tied(&m->reference->loader,
+                            model_loader_weight(&m->reference->loader, theirs))) {
+    step->reason = "it is tied to another weight";
+    step->in_skip_list = true;
+    model_note(&m->plan->warnings, "%s: left unquantized: %s", ours->name, step->reason);
+    return FP8D_OK;
+  }
   if (!fp8_is_float(ours->source.data->dtype) && !ours->source.scale)
-    return fp8_fail(m->error, FP8D_INVALID, "%s is FP8 in the reference, but %s here", ours->name,
-                    ours->source.data->type->name);
+    return fp8_fail(m->error, FP8D_INVALID,
+                    "%s is FP8 in the reference, but is not f32, f16 or bf16 here", ours->name);
   step->action = MODEL_ACTION_QUANTIZE;
   output->data.type = like->data->type;
   output->scale = (file_entry){like->scale->name, like->scale->type, .rank = like->scale->rank,
@@ -200,9 +211,17 @@ static fp8d_status check_unmatched(const matching *m) {
                       t->name, model->path);
     model_tally_add(&theirs, t->name);
   }
-  for (size_t i = 0; i < model->count; i++)
-    if (m->plan->steps[i].reason == not_in_reference)
-      model_tally_add(&ours, model->tensors[i].name);
+  for (size_t i = 0; i < model->count; i++) {
+    const char *name = model->tensors[i].name;
+    if (m->plan->steps[i].reason != not_in_reference) continue;
+    model_tally_add(&ours, name);
+    const bool is_layer_weight = m->plan->steps[i].in_skip_list && model_layer_length(name);
+    if (is_layer_weight && m->plan->has_some_layers)
+      return fp8_fail(m->error, FP8D_INVALID, "the reference has no %s", name);
+    if (reference->layout.has_kv_scales && model_ends_with(name, "k_proj.weight"))
+      return fp8_fail(m->error, FP8D_INVALID,
+                      "the reference has no %s, and so no scales for that layer's KV cache", name);
+  }
   model_note_tally(&m->plan->warnings, &theirs, "only in the reference, and so not written");
   model_note_tally(&m->plan->warnings, &ours, "not in the reference, and so left unquantized");
   return FP8D_OK;

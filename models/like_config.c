@@ -26,6 +26,17 @@ static bool extend_skip_lists(json_t *section, model_method method, const model_
                 model_skip_names_exact(names));
 }
 
+static bool has_tensor(const model_loader *ours, const model_loader *theirs,
+                       const model_member *tensor) {
+  const char *wanted =
+      model_architecture_unwrap(&theirs->architecture, model_loader_weight(theirs, tensor)->target);
+  for (const model_weight *w = ours->weights; w < ours->weights + ours->model->count; w++)
+    if (w->kind == MODEL_KIND_TIED &&
+        strcmp(model_architecture_unwrap(&ours->architecture, w->target), wanted) == 0)
+      return true;
+  return false;
+}
+
 fp8d_status model_like_config(const model_rewrite *plan, const model_loader *loader, json_t *config,
                               json_t **side_config, fp8d_error *error) {
   model_checkpoint *reference = &plan->reference->model;
@@ -37,6 +48,12 @@ fp8d_status model_like_config(const model_rewrite *plan, const model_loader *loa
       continue;
     model_skip_names_add_weight(&names, member);
     if (reference->layout.method == MODEL_METHOD_FP8) model_skip_names_add(&names, "lm_head");
+  }
+  /* A head that is tied here, and so in no file, may be FP8 and a tensor of its own there. */
+  for (const model_member *t = reference->tensors; t < reference->tensors + reference->count; t++) {
+    const bool is_head = model_loader_weight(&plan->reference->loader, t)->kind == MODEL_KIND_TIED;
+    if (is_head && t->source.scale && !has_tensor(loader, &plan->reference->loader, t))
+      model_skip_names_add(&names, t->module);
   }
   *side_config = json_deep_copy(reference->side_config);
   const model_method method = reference->layout.method;

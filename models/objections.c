@@ -21,8 +21,11 @@ static bool may_quantize_an_encoder(const model_loader *loader, bool ignores_rul
 bool model_must_widen_on_load(const model_loader *loader, const fp8_scheme *scheme,
                               bool ignores_rules) {
   const model_architecture *architecture = &loader->architecture;
+  /* Its own code may build Linear layers that neither the files nor the table have. */
+  const bool has_own_code = json_object_get(loader->model->config, "auto_map") &&
+                            !json_array_size(own_renaming(loader)->splits);
   return !architecture->facts.weight_buffers &&
-         (architecture->facts.bypasses_forward || !architecture->is_known ||
+         (architecture->facts.bypasses_forward || !architecture->is_known || has_own_code ||
           own_renaming(loader)->is_opaque || fp8_scheme_is_mx(scheme) ||
           may_quantize_an_encoder(loader, ignores_rules));
 }
@@ -125,9 +128,8 @@ static bool has_quantized_module(const model_loader *loader, const bool *is_quan
 
 static model_objection object_to_splits(const model_loader *loader, const model_storage *storage,
                                         const bool *is_quantized) {
-  static const char text[] =
-      "transformers fails to load this type of model in this layout, for its "
-      "own rule that splits a weight";
+  static const char text[] = "transformers cannot load this type of model in this layout, since "
+                             "one of its rules that split a weight while loading then fails";
   const json_t *splits = own_renaming(loader)->splits;
   if (json_array_size(splits) == 0) return (model_objection){0};
   for (size_t i = 0; i < json_array_size(splits); i++)

@@ -53,6 +53,19 @@ static bool index_is_stale(const model_checkpoint *model, const json_t *names) {
   return model_disk_exists(model_path_of(model->path, MODEL_SINGLE_NAME).text);
 }
 
+/* Saving into the same directory with another shard size leaves both. */
+static fp8d_status require_one_model(const model_checkpoint *model, const json_t *names,
+                                     fp8d_error *error) {
+  for (size_t i = 0; i < json_array_size(names); i++)
+    if (strcmp(json_string_value(json_array_get(names, i)), MODEL_SINGLE_NAME) == 0) return FP8D_OK;
+  if (!model_disk_exists(model_path_of(model->path, MODEL_SINGLE_NAME).text)) return FP8D_OK;
+  return fp8_fail(
+      error, FP8D_BAD_FILE,
+      "%s has both " MODEL_SINGLE_NAME
+      ", which transformers loads, and the shards of %s, which vLLM loads; remove the older",
+      model->path, model->index_name);
+}
+
 static fp8d_status read_index(model_checkpoint *model, const char *name, json_t **names,
                               fp8d_error *error) {
   const model_path path = model_path_of(model->path, name);
@@ -64,7 +77,7 @@ static fp8d_status read_index(model_checkpoint *model, const char *name, json_t 
   }
   if (!(model->index_name = model_text(model, "%s", name))) return fp8_fail_memory(error);
   *names = model_index_shards(model->index);
-  if (!index_is_stale(model, *names)) return FP8D_OK;
+  if (!index_is_stale(model, *names)) return require_one_model(model, *names, error);
   model_note(&model->misfiled, "%s names no file that exists; " MODEL_SINGLE_NAME " is used", name);
   json_decref(model->index);
   json_decref(*names);
@@ -95,11 +108,12 @@ static fp8d_status open_files(model_checkpoint *model, fp8d_error *error) {
     FP8_TRY(read_configs(model, found.name, error));
   }
   json_t *names = NULL;
+  fp8d_status status = FP8D_OK;
   if (found.is_index)
-    FP8_TRY(read_index(model, found.name, &names, error));
+    status = read_index(model, found.name, &names, error);
   else
     names = json_pack("[o]", json_string_nocheck(model->is_file ? model->path : found.name));
-  const fp8d_status status = open_shards(model, names, error);
+  if (status == FP8D_OK) status = open_shards(model, names, error);
   json_decref(names);
   return status;
 }

@@ -123,7 +123,8 @@ static fp8d_status check_whole_model(const model_selection *s) {
   const model_objection objection = model_objection_to_model(s->loader, &s->storage, is_quantized);
   free(is_quantized);
   if (!objection.text || !has_work) return FP8D_OK;
-  return fp8_fail(s->error, FP8D_UNSUPPORTED, "%s: %s (version %s); %s writes it all the same",
+  return fp8_fail(s->error, FP8D_UNSUPPORTED,
+                  "%s: %s (as of %s); %s writes it all the same, for loaders without that fault",
                   model->path, objection.text, s->loader->architecture.table_version,
                   model_objection_way_out(objection));
 }

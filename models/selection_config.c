@@ -61,7 +61,9 @@ static fp8d_status require_head_name(const model_loader *loader, const char *con
   const model_checkpoint *model = loader->model;
   const char *class_name =
       json_string_value(json_array_get(json_object_get(model->config, "architectures"), 0));
-  if (loader->architecture.is_known || (skip && *skip) || model_is_mistral_format(model) ||
+  const bool is_known =
+      loader->architecture.is_known && !json_object_get(model->config, "auto_map");
+  if (is_known || (skip && *skip) || model_is_mistral_format(model) ||
       (class_name && model_ends_with(class_name, "Model") && !strstr(class_name, "Head")))
     return FP8D_OK;
   const char *embedding = NULL;
@@ -72,9 +74,10 @@ static fp8d_status require_head_name(const model_loader *loader, const char *con
   }
   if (!embedding) return FP8D_OK;
   return fp8_fail(error, FP8D_UNSUPPORTED,
-                  "transformers %s has no model_type \"%s\", and its head may be tied to %s; pass "
+                  "the model has its own code, or is newer than transformers %s, and its head may "
+                  "be tied to %s; pass "
                   "--skip with the name of that module in the model's code, as in --skip lm_head",
-                  loader->architecture.table_version, model->model_type, embedding);
+                  loader->architecture.table_version, embedding);
 }
 
 /* vLLM matches a skip list against the names that it maps Mistral's to, and knows of itself which

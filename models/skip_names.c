@@ -120,7 +120,8 @@ void model_skip_names_add_tower(model_skip_names *names, const model_member *mem
 
 void model_skip_names_add(model_skip_names *names, const char *entry) {
   if (strncmp(entry, "re:", 3) == 0) {
-    add_to(names, names->regexes, entry + 3);
+    /* In a list of the method `fp8`, only its brackets may show that it is an expression. */
+    add_to(names, names->regexes, model_text(names->loader->model, "(%s)", entry + 3));
   } else if (!strchr(entry, '#')) {
     add_to(names, names->exact, entry);
   } else {

@@ -24,8 +24,16 @@ static bool is_adapter(const model_checkpoint *model) {
   for (size_t i = 0; i < model->count; i++)
     if (strncmp(model->tensors[i].name, "base_model.model.", strlen("base_model.model.")) == 0)
       return true;
-  return model->shard_count == 1 &&
-         model_ends_with(model->shards->name, "adapter_model.safetensors");
+  return !model->is_file &&
+         model_disk_exists(model_path_of(model->path, "adapter_config.json").text);
+}
+
+static bool is_wrapped(const model_checkpoint *model) {
+  for (size_t i = 0; i < model->count; i++)
+    if (!model_name_below(model->tensors[i].name, "_orig_mod") &&
+        !model_name_below(model->tensors[i].name, "module"))
+      return false;
+  return model->count > 0;
 }
 
 static bool is_diffusion_file(const model_checkpoint *model) {
@@ -39,11 +47,11 @@ static bool is_diffusion_file(const model_checkpoint *model) {
 fp8d_status model_check_convertible(const model_checkpoint *model, fp8d_error *error) {
   const char *path = model->path;
   if (is_adapter(model))
-    return fp8_fail(
-        error, FP8D_UNSUPPORTED,
-        "%s is a PEFT adapter, which loaders read only unquantized; merge it into its base "
-        "model with merge_and_unload(), and convert that",
-        path);
+    return fp8_fail(error, FP8D_UNSUPPORTED,
+                    "%s is or holds a PEFT adapter, which loaders read only unquantized; merge it "
+                    "into its base "
+                    "model with merge_and_unload(), and convert that",
+                    path);
   if (model->is_file && is_diffusion_file(model))
     return fp8_fail(error, FP8D_UNSUPPORTED,
                     "%s is a ComfyUI file; `fp8 dequantize` reads those, but none is written",
@@ -60,6 +68,11 @@ fp8d_status model_check_convertible(const model_checkpoint *model, fp8d_error *e
   if (!model->config)
     return fp8_fail(error, FP8D_NOT_FOUND, "%s has no %s; for a bare file, use `fp8 quantize`",
                     path, model->config_name);
+  if (is_wrapped(model))
+    return fp8_fail(error, FP8D_BAD_FILE,
+                    "%s: names such as %s are those of a compiled or distributed wrapper, which no "
+                    "loader finds; save the model inside it",
+                    path, model->tensors->name);
   if (!*model->model_type && json_object_get(model->config, "pretrained_cfg"))
     return fp8_fail(error, FP8D_UNSUPPORTED,
                     "%s is a timm model, and timm reads none of the layouts that convert writes",

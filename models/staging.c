@@ -47,6 +47,11 @@ static fp8d_status is_fresh_clone(const char *path, bool *fresh, fp8d_error *err
 }
 
 static fp8d_status fail_exists(const char *out, fp8d_error *error) {
+  if (model_disk_exists(model_path_of(out, ".git").text))
+    return fp8_fail(error, FP8D_EXISTS,
+                    "%s holds more than a fresh clone does; remove all but its README, licence and "
+                    "hidden files",
+                    out);
   return fp8_fail(error, FP8D_EXISTS, "%s already exists; remove it or choose another name", out);
 }
 

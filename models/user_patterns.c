@@ -13,6 +13,11 @@ static fp8d_status add_all(model_user_patterns *all, const char *const *texts, m
                            fp8d_error *error) {
   for (; texts && *texts; texts++) {
     if (!**texts) return fp8_fail(error, FP8D_INVALID, "a pattern is empty");
+    if (wish == MODEL_WISH_SKIP && model_is_class_name(*texts))
+      return fp8_fail(
+          error, FP8D_INVALID,
+          "--skip takes the name of a module, and loaders would take %s for that of a class",
+          *texts);
     pattern *patterns = reallocarray(all->patterns, all->count + 1, sizeof *patterns);
     if (!patterns) return fp8_fail_memory(error);
     all->patterns = patterns;
@@ -53,7 +58,8 @@ void model_user_patterns_warn(const model_user_patterns *all, model_notes *warni
   for (size_t i = 0; i < all->count; i++) {
     const pattern *p = &all->patterns[i];
     if (!p->used && p->wish != MODEL_WISH_SKIP)
-      model_note(warnings, "--%s %s matches no tensor",
-                 p->wish == MODEL_WISH_INCLUDE ? "include" : "exclude", p->text);
+      model_note(warnings, "--%s %s matches no tensor%s",
+                 p->wish == MODEL_WISH_INCLUDE ? "include" : "exclude", p->text,
+                 strstr(p->text, "lm_head") ? "; a tied head has none" : "");
   }
 }

@@ -47,11 +47,26 @@ static void check_codes(model_checkpoint *model, const model_member *codes, mode
     model_note(problems, "%s: activations are static, but its input_scale is missing", codes->name);
 }
 
+static void check_kv_scales(model_checkpoint *model, const model_member *keys,
+                            model_notes *problems) {
+  char attention[FP8D_MAX_NAME];
+  snprintf(attention, sizeof attention, "%.*s", (int)(model_last_part(keys->module) - keys->module),
+           keys->module);
+  if (!model_find(model, attention, "k_scale") && !model_find(model, attention, "kv_scale") &&
+      !model_find(model, keys->module, ".output_scale") &&
+      !model_find(model, keys->module, ".k_scale"))
+    model_note(problems, "%sk_scale is missing, although the config has a kv_cache_scheme",
+               attention);
+}
+
 static void check_tensors(model_checkpoint *model, model_verdict *verdict) {
   model_tally packed = {0};
   for (const model_member *m = model->tensors; m < model->tensors + model->count; m++) {
     verdict->fp8_tensors += m->role == MODEL_ROLE_CODES;
     if (m->role == MODEL_ROLE_CODES) check_codes(model, m, &verdict->problems);
+    if (m->role == MODEL_ROLE_CODES && model->layout.has_kv_scales &&
+        model_ends_with(m->name, "k_proj.weight"))
+      check_kv_scales(model, m, &verdict->problems);
     if (m->role == MODEL_ROLE_ORPHAN)
       model_note(&verdict->problems, "%s: an orphan scale, with no FP8 weight that uses it",
                  m->name);
@@ -60,9 +75,21 @@ static void check_tensors(model_checkpoint *model, model_verdict *verdict) {
   model_note_tally(&verdict->warnings, &packed, "packed, not FP8, and so not checked");
 }
 
+/* ModelOpt's layout, and that of `fp8` with one weight_scale for each tensor. */
+static bool is_only_for_servers(const model_checkpoint *model) {
+  for (size_t i = 0; model->layout.method == MODEL_METHOD_FP8 && i < model->count; i++)
+    if (model->tensors[i].role == MODEL_ROLE_CODES &&
+        model_find(model, model->tensors[i].name, "_scale"))
+      return true;
+  return model->layout.method == MODEL_METHOD_MODELOPT;
+}
+
 static void check_config(const model_checkpoint *model, model_verdict *verdict) {
   const model_layout *layout = &model->layout;
   if (verdict->fp8_tensors == 0) model_note(&verdict->warnings, "there is no FP8 tensor");
+  if (is_only_for_servers(model))
+    model_note(&verdict->warnings, "this layout is for servers such as vLLM: transformers ignores "
+                                   "its scales, but reads what `fp8 convert` makes of it");
   if (layout->method == MODEL_METHOD_OTHER)
     model_note(&verdict->warnings,
                "the quant_method \"%s\" is not known, so its settings are not checked",

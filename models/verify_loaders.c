@@ -156,7 +156,10 @@ static fp8d_status check_absent(const examination *e, json_t *present) {
         json_object_get(present, model_architecture_unwrap(architecture, module)))
       continue;
     FP8_TRY(find_claimed(e, module, &claimed));
-    if (claimed)
+    if (json_is_false(json_object_get(model->config, "tie_word_embeddings")))
+      model_note(&e->verdict->problems, "%s.weight is missing, and the config ties it to nothing",
+                 module);
+    else if (claimed)
       model_note(&e->verdict->problems,
                  "%s is tied to another weight, but is not in the skip list: transformers takes it "
                  "for FP8",
@@ -238,6 +241,9 @@ static fp8d_status check_whole_model(const examination *e) {
   const model_storage storage = storage_of(e, (fp8_scheme){0});
   const model_objection objection = model_objection_to_model(e->loader, &storage, is_quantized);
   free(is_quantized);
+  if (e->layout->is_uncompressed && !e->layout->widens_on_load)
+    FP8_TRY(tally(e, model->config_name,
+                  "transformers applies no scales unless quantization_status is \"compressed\""));
   return object(e, model->config_name, objection);
 }
 

@@ -92,7 +92,7 @@ def test_vit_gives_the_same_class(tmp_path):
 def test_dinov2_is_refused_while_transformers_cannot_load_it(tmp_path):
     name, out = "facebook/dinov2-small", tmp_path / "out"
     download(name)
-    assert "for its own rule that splits a weight" in fp8("convert", name, out).stderr
+    assert "its rules that split a weight" in fp8("convert", name, out).stderr
     assert fp8("convert", name, out, "--loader", "vllm").returncode == 0
     with pytest.raises(ValueError, match="one to many, one to one or many to one"):
         transformers.AutoModel.from_pretrained(out)

@@ -155,3 +155,38 @@ def test_numpy_arrays_are_converted_alike(fp8d, tmp_path):
     assert got.keys() == wanted.keys()
     for name, tensor in wanted.items():
         assert got[name].tobytes() == tensor.view(torch.uint8).numpy().tobytes(), name
+
+
+def test_a_generator_may_reuse_its_buffer_and_wrap_its_names(fp8d, tmp_path):
+    model = saved("llama", tmp_path / "in")
+    fp8d.convert(tmp_path / "in", tmp_path / "out", "tensor")
+    buffer = torch.empty(384 * 256, dtype=torch.bfloat16)
+
+    def gathered():
+        for name, tensor in model.state_dict().items():
+            wrapped = name.replace(".mlp.", "._checkpoint_wrapped_module.mlp.")
+            yield (
+                f"module._orig_mod.{wrapped}",
+                buffer[: tensor.numel()].view_as(tensor).copy_(tensor),
+            )
+
+    got = dict(fp8d.convert_tensors(gathered(), like=tmp_path / "out"))
+    assert_same(got, tensors_of(tmp_path / "out"))
+
+
+def test_tensors_that_would_come_out_wrong_are_refused(fp8d, tmp_path):
+    model = saved("llama", tmp_path / "in")
+    fp8d.convert(tmp_path / "in", tmp_path / "out")
+    name, weight = "model.layers.0.mlp.up_proj.weight", torch.ones(384, 256)
+    others = [(name.replace("0", "1"), weight), (name.replace("up", "gate"), weight)]
+    wrong = {
+        "holds NaN or Inf": {name: weight / 0},
+        "is empty": {name: torch.empty(0)},
+        "PEFT adapter": {name.replace(".weight", ".base_layer.weight"): weight},
+        "the reference has no actor": {f"actor.{name}": weight},
+        "must follow each other": [(name, weight), *others],
+        "pairs of a name and a tensor": model.parameters(),
+    }
+    for message, tensors in wrong.items():
+        with pytest.raises((TypeError, ValueError), match=message):
+            list(fp8d.convert_tensors(tensors, like=tmp_path / "out"))

@@ -92,9 +92,9 @@ END_TEST
 
 START_TEST(a_type_that_transformers_cannot_load_quantized_is_refused) {
   make_model("in", TYPE("dinov2"), SPECS(MATRIX("encoder.layer.0.mlp.fc1")));
-  FAILS("for its own rule that splits a weight", "convert", "in", "out");
+  FAILS("one of its rules that split a weight", "convert", "in", "out");
   SUCCEEDS("convert", "in", "out", "--loader", "vllm");
-  assert_verify_finds("splits a weight");
+  assert_verify_finds("split a weight");
   make_model("swiglu", TYPE("dinov2"),
              SPECS({"encoder.layer.0.mlp.weights_in.weight", "BF16", {256, 128}}));
   SUCCEEDS("convert", "swiglu", "swiglu-fp8");
@@ -124,7 +124,7 @@ START_TEST(an_unknown_model_is_converted_where_that_is_certain) {
            "re:aux.*");
   ASSERT_TYPE("out", "net.0.mystery.weight", "F8_E4M3[128,128]");
   ASSERT_CONTAINS(SETTING("ignore"), "\"unembed\"");
-  ASSERT_CONTAINS(SETTING("ignore"), "\"re:aux.*\"");
+  ASSERT_CONTAINS(SETTING("ignore"), "\"re:(aux.*)\"");
 }
 END_TEST
 
@@ -133,6 +133,27 @@ START_TEST(a_skipped_name_that_the_files_have_is_kept) {
   SUCCEEDS("convert", "in", "out", "--skip", "down_proj");
   ASSERT_TYPE("out", LAYER "mlp.down_proj.weight", "BF16[128,256]");
   SUCCEEDS("verify", "out");
+  FAILS("for that of a class", "convert", "in", "other", "--skip", "Linear");
+}
+END_TEST
+
+START_TEST(a_model_with_its_own_code_is_widened_as_it_loads) {
+  make_model("in", "{\"model_type\":\"llama\",\"auto_map\":{}}", SPECS(MATRIX(LAYER "fc")));
+  SUCCEEDS("convert", "in", "out");
+  ck_assert_str_eq(SETTING("dequantize"), "true");
+}
+END_TEST
+
+START_TEST(verify_holds_the_config_against_the_files) {
+  make_model("in", CLASS("llama", "LlamaForCausalLM"), SPECS(MATRIX(LAYER "self_attn.k_proj")));
+  SUCCEEDS("convert", "in", "out");
+  set_json("out/config.json", "quantization_config.quantization_status", "\"frozen\"");
+  assert_verify_finds("unless quantization_status is");
+  set_json("out/config.json", "quantization_config.kv_cache_scheme", "{}");
+  set_json("out/config.json", "tie_word_embeddings", "false");
+  FAILS("3 problems", "verify", "out");
+  ASSERT_CONTAINS(fp8.out, LAYER "self_attn.k_scale is missing");
+  ASSERT_CONTAINS(fp8.out, "lm_head.weight is missing");
 }
 END_TEST
 
@@ -146,5 +167,7 @@ TEST_CASES(architectures) {
   tcase_add_test(cases, a_type_that_transformers_cannot_load_quantized_is_refused);
   tcase_add_test(cases, include_cannot_make_a_model_that_no_loader_reads);
   tcase_add_test(cases, an_unknown_model_is_converted_where_that_is_certain);
+  tcase_add_test(cases, a_model_with_its_own_code_is_widened_as_it_loads);
+  tcase_add_test(cases, verify_holds_the_config_against_the_files);
   tcase_add_test(cases, a_skipped_name_that_the_files_have_is_kept);
 }

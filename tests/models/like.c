@@ -35,7 +35,8 @@ END_TEST
 
 static const char mixed[] =
     "{\"model_type\":\"llama\",\"quantization_config\":{\"quant_method\":\"compressed-tensors\","
-    "\"kv_cache_scheme\":{\"num_bits\":8},\"ignore\":[\"lm_head\"],\"config_groups\":{"
+    "\"quantization_status\":\"compressed\",\"kv_cache_scheme\":{\"num_bits\":8},\"ignore\":[\"lm_"
+    "head\"],\"config_groups\":{"
     "\"a\":{\"targets\":[\"re:.*o_proj$\"],\"input_activations\":{\"dynamic\":false},"
     "\"weights\":{\"type\":\"float\",\"strategy\":\"tensor\"}},"
     "\"b\":{\"targets\":[\"Linear\"],\"weights\":{\"type\":\"float\",\"strategy\":\"channel\"}}}}}";
@@ -88,6 +89,10 @@ START_TEST(a_reference_that_does_not_fit_is_refused) {
         "reference");
   make_model("less", LLAMA, SPECS({OUTPUT, "BF16", {128, 128}}));
   FAILS("the reference has " DOWN, "convert", "less", "out", "--like", "reference");
+  make_model("deeper", LLAMA,
+             SPECS({OUTPUT, "BF16", {128, 128}}, {DOWN, "BF16", {128, 256}},
+                   {"model.layers.1.self_attn.k_proj.weight", "BF16", {4, 4}}));
+  FAILS("no scales for that layer's KV cache", "convert", "deeper", "out", "--like", "reference");
   write_text("less/config.json", TYPE("qwen2"));
   FAILS("is \"qwen2\"", "convert", "less", "out", "--like", "reference");
   cut_by("reference/model.safetensors", 128 * (128 + 256) + 129 * 4 + 2);
@@ -105,6 +110,19 @@ START_TEST(a_new_head_is_kept_and_skipped) {
   ASSERT_CONTAINS(fp8.err, "score.weight: not in the reference");
   ASSERT_CONTAINS(json_at("out/config.json", "quantization_config.ignore"),
                   "[\"lm_head\",\"score\"");
+}
+END_TEST
+
+START_TEST(a_head_that_is_tied_only_here_stays_unquantized) {
+  const spec head = {"lm_head.weight", "BF16", {4, 8}}, down = {DOWN, "BF16", {4, 8}};
+  make_model("vendor", "{\"model_type\":\"llama\",\"tie_word_embeddings\":false}",
+             SPECS(down, head));
+  SUCCEEDS("convert", "vendor", "reference", "--include", "lm_head");
+  make_model("in", "{\"model_type\":\"llama\",\"tie_word_embeddings\":true}",
+             _i ? SPECS(down, head) : SPECS(down));
+  SUCCEEDS("convert", "in", "out", "--like", "reference");
+  ASSERT_TYPE("out", "lm_head.weight", _i ? "BF16[4,8]" : "absent");
+  ASSERT_CONTAINS(json_at("out/config.json", "quantization_config.ignore"), "\"lm_head\"");
 }
 END_TEST
 
@@ -184,6 +202,7 @@ TEST_CASES(like) {
   tcase_add_loop_test(cases, mixed_schemes_and_calibrated_scales_are_carried_over, 0, TRANSPORTS);
   tcase_add_test(cases, a_reference_that_does_not_fit_is_refused);
   tcase_add_test(cases, a_new_head_is_kept_and_skipped);
+  tcase_add_loop_test(cases, a_head_that_is_tied_only_here_stays_unquantized, 0, 2);
   tcase_add_test(cases, names_are_spelled_as_in_the_reference);
   tcase_add_loop_test(cases, experts_take_the_form_of_the_reference, 0, 9);
   tcase_add_test(cases, the_pieces_of_a_table_get_one_scale);

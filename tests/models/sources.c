@@ -71,7 +71,7 @@ START_TEST(old_checkpoints_stay_behind_and_parts_come_along) {
   SUCCEEDS("convert", "in", "out");
   ck_assert_str_eq(
       fp8.err,
-      "fp8: warning: optimizer.pt, scheduler.pt: not copied: other weights\n"
+      "fp8: warning: optimizer.pt, scheduler.pt: not copied: other weights, or a pickle\n"
       "fp8: warning: checkpoint-500, runs/best: not copied: another checkpoint of the model\n");
   assert_same_files("in/2_Dense", "out/2_Dense");
   ck_assert(!model_disk_exists("out/checkpoint-500") && !model_disk_exists("out/runs"));
@@ -88,7 +88,7 @@ START_TEST(out_may_be_a_fresh_clone) {
   SUCCEEDS("verify", "out");
   ck_assert(model_disk_exists("out/.git/HEAD") && !model_disk_exists("out.partial"));
   ck_assert_str_eq(json_at("out/README.md", ""), "{}");
-  FAILS("already exists", "convert", "in", "out");
+  FAILS("holds more than a fresh clone", "convert", "in", "out");
 }
 END_TEST
 
@@ -99,7 +99,16 @@ START_TEST(what_other_loaders_own_is_refused_by_name) {
   write_text("pipeline/model_index.json", "{}");
   FAILS("diffusers pipeline", "convert", "pipeline", "out");
   make_model("lora", LLAMA, SPECS({"base_model.model." LAYER "fc.lora_A.weight", "BF16", {4, 4}}));
-  FAILS("is a PEFT adapter", "convert", "lora", "out");
+  FAILS("a PEFT adapter", "convert", "lora", "out");
+  make_llama("both");
+  write_text("both/adapter_config.json", "{}");
+  FAILS("a PEFT adapter", "convert", "both", "out");
+  make_model("compiled", LLAMA, SPECS({"_orig_mod." W, "BF16", {4, 4}}));
+  FAILS("a compiled or distributed wrapper", "convert", "compiled", "out");
+  make_llama("twice");
+  make_model("twice", LLAMA, SPECS({W, "BF16", {4, 4}}));
+  FAILS("has both model.safetensors", "convert", "twice", "out");
+  FAILS("has both model.safetensors", "verify", "twice");
   ASSERT_NO_OUTPUT();
 }
 END_TEST

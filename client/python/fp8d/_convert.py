@@ -52,11 +52,11 @@ def convert(
 ) -> dict[str, Any]:
     """Writes the FP8 checkpoint that `fp8 convert` would, and returns what its `--json` prints.
 
-    Each keyword is the command's option of that name. Its warnings become Python's.
+    Each keyword but `client` is the command's option of that name. Its warnings become Python's.
     """
     if out is None and not dry_run:
         raise TypeError("only a dry run needs no `out`")
-    if max_error is not None and not 0 <= max_error <= 1:
+    if max_error is not None and (isinstance(max_error, str) or not 0 <= max_error <= 1):
         raise ValueError("max_error is a fraction: 3% is 0.03")
     converter = make_converter(scheme, like, pow2, (include, exclude, skip), loader)
     client = client or default_client()

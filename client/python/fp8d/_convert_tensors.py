@@ -8,7 +8,7 @@ import itertools
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from ._client import Client
@@ -27,14 +27,44 @@ Named = tuple[str, Array]
 _LARGEST = {"e4m3fn": 448.0, "e5m2": 57344.0, "e4m3fnuz": 240.0, "e5m2fnuz": 57344.0}
 
 
+# What torch.compile, DistributedDataParallel, FSDP and activation checkpointing put into names.
+_WRAPPERS = re.compile(r"^(module\.)+|(?<![^.])_(orig_mod|(fsdp|checkpoint)_wrapped_module)\.")
+
+
+def _received(tensors: Mapping[str, Array] | Iterable[Named]) -> Iterator[Named]:
+    """The tensors under plain names. An iterator's are copied, since it may reuse its memory."""
+    for item in tensors.items() if isinstance(tensors, Mapping) else tensors:
+        if not isinstance(item, tuple | list) or not isinstance(item[0], str):
+            raise TypeError("give pairs of a name and a tensor, as named_parameters() yields them")
+        name, tensor = item[0], item[1].detach() if is_torch(item[1]) else item[1]
+        if re.search(r"\.(base_layer|lora_[AB])\.", name):
+            raise ValueError(f"{name} is of a PEFT adapter: merge that into the weights first")
+        if 0 in tensor.shape:
+            raise ValueError(f"{name} is empty: gather a sharded parameter before you give it")
+        if "float8" in str(tensor.dtype):
+            raise ValueError(f"{name} is FP8 already: give its values")
+        if not isinstance(tensors, Collection):
+            tensor = tensor.clone() if is_torch(tensor) else tensor.copy()
+        while (plain := _WRAPPERS.sub("", name)) != name:
+            name = plain
+        yield name, tensor
+
+
 def _layer_of(named: Named) -> str:
     found = re.match(r"(.*?\.)?\d+\.", named[0])
     return found[0] if found else ""
 
 
+def _layers(tensors: Iterable[Named]) -> Iterator[list[Named]]:
+    seen = set()
+    for layer, group in itertools.groupby(tensors, _layer_of):
+        if layer and layer in seen:
+            raise ValueError(f"the tensors of {layer[:-1]} must follow each other")
+        seen.add(layer)
+        yield list(group)
+
+
 def _entry_of(name: str, tensor: Array) -> tuple[str, int, tuple[int, ...]]:
-    if "float8" in str(tensor.dtype):
-        raise ValueError(f"{name} is FP8 already: give its values")
     is_float = str(tensor.dtype).removeprefix("torch.") in ("float32", "float16", "bfloat16")
     return name, NUMBERS[tensor.dtype if is_float else "i64"], tuple(tensor.shape)
 
@@ -71,7 +101,8 @@ class _Layer:
 
     def __init__(self, client: Client, tensors: list[Named], pieces: list[Piece]) -> None:
         self.client = client
-        self.tensors = [tensor.detach() if is_torch(tensor) else tensor for _, tensor in tensors]
+        self.tensors = [tensor for _, tensor in tensors]
+        self.flags: list[tuple[str, Array]] = []  # raised by Inf or NaN
         self.pieces = pieces
         self.sharers = defaultdict(list)
         for piece in pieces:
@@ -90,9 +121,13 @@ class _Layer:
         shape = scale_shape(x.shape, tile) or (1,)
         codes = new_like(x, tuple(x.shape), format)
         scale_inv = new_like(x, shape, "e8m0" if stored in ("u8", "e8m0") else "f32")
+        flag = new_like(x, (1,), "i32")
+        flag[...] = 0
+        self.flags.append((piece["data"]["name"], flag))
+        cast = op("quantize", x=x, out=codes, tile=tile, flag=flag)
         rule = {"pow2": True} if piece["pow2"] and name_of(scale_inv.dtype) == "f32" else {}
         if not shares and stored not in ("f16", "bf16"):
-            self.client.run(op("quantize", x=x, out=codes, scale_inv=scale_inv, tile=tile, **rule))
+            self.client.run(cast | {"scale_inv": scale_inv} | rule)
             return codes, scale_inv
         amax, scale = new_like(x, shape, "f32"), new_like(x, shape, "f32")
         amax[...] = 0
@@ -110,7 +145,7 @@ class _Layer:
                     format=format,
                     **rule,
                 ),
-                op("quantize", x=x, out=codes, scale=scale, tile=tile),
+                cast | {"scale": scale},
             ]
         )
         return codes, scale_inv
@@ -150,6 +185,14 @@ class _Layer:
             place[...] = scale_inv.reshape(place.shape)
         return stack, scales
 
+    def checked_outputs(self) -> list[Named]:
+        """The flags are read last, so that a GPU is waited for once."""
+        outputs = list(self.outputs())
+        for name, flag in self.flags:
+            if flag[0]:
+                raise ValueError(f"{name} holds NaN or Inf")
+        return outputs
+
     def outputs(self) -> Iterator[Named]:
         by_output = defaultdict(list)
         for piece in self.pieces:
@@ -165,7 +208,11 @@ class _Layer:
 def _config_text(config: Any) -> str:
     if config is None:
         return ""
-    return json.dumps(config.to_dict() if hasattr(config, "to_dict") else dict(config), default=str)
+    if not isinstance(config, Mapping) and not hasattr(config, "to_dict"):
+        raise TypeError(f"`config` is a dict or a config of transformers, not {config!r}")
+    return json.dumps(
+        dict(config) if isinstance(config, Mapping) else config.to_dict(), default=str
+    )
 
 
 def convert_tensors(
@@ -190,12 +237,10 @@ def convert_tensors(
         raise TypeError("give the model's `config`, or a checkpoint as `like`")
     converter = make_converter(scheme, like, pow2, (include, exclude, skip), loader)
     text = _config_text(config)
-    named = tensors.items() if isinstance(tensors, Mapping) else tensors
 
     def outputs() -> Iterator[Named]:
-        for _, group in itertools.groupby(named, _layer_of):
-            layer = list(group)
+        for layer in _layers(_received(tensors)):
             pieces = json.loads(converter.plan(text, tuple(itertools.starmap(_entry_of, layer))))
-            yield from _Layer(client or default_client(), layer, pieces).outputs()
+            yield from _Layer(client or default_client(), layer, pieces).checked_outputs()
 
     return outputs()
