@@ -2,6 +2,8 @@
  * runs on the loop's thread, but for its work items. connection.c moves the bytes. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "proto/frames.h"
 #include "server/batch.h"
 #include "server/regions.h"
@@ -27,8 +29,8 @@ typedef struct server_local_call {
 
 typedef struct server_connections {
   server_connection *first;
-  bool draining;
-  uv_timer_t retry; /* for those that wait for their streams */
+  atomic_bool draining; /* also read on the threads that close connections */
+  uv_timer_t retry;     /* for those that wait for their streams */
 } server_connections;
 
 struct server_connection {
