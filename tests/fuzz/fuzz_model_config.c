@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "models/architectures/architecture.h"
 #include "models/document.h"
 #include "models/index.h"
 #include "models/layout.h"
@@ -42,11 +43,18 @@ static void check_layout(json_t *root) {
   model_layout_free(&layout);
 }
 
+static void check_architecture(const json_t *root) {
+  model_architecture architecture;
+  if (model_architecture_find(&architecture, root, NULL) != FP8D_OK) abort();
+  model_architecture_free(&architecture);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   json_t *root;
   if (model_document_parse((const char *)data, size, &root, NULL) != FP8D_OK) return 0;
   check_round_trip(root);
   check_index(root);
+  check_architecture(root);
   check_layout(root);
   json_decref(root);
   return 0;
