@@ -39,6 +39,8 @@ static fp8d_status read_options(cli *c, model_convert_options *options) {
     return cli_usage(c, "--max-error is a fraction: 3%% is 0.03");
   if (cli_has(c, "dry-run") && (cli_has(c, "report") || cli_has(c, "max-error")))
     return cli_usage(c, "--dry-run measures no error, so it takes no --report or --max-error");
+  if (model_ends_with(cli_text(c, "report", ""), ".json"))
+    return cli_usage(c, "--report writes HTML; for JSON, pass --json and redirect the output");
   FP8_TRY(read_patterns(c, "include", &options->include));
   FP8_TRY(read_patterns(c, "skip", &options->skip));
   return read_patterns(c, "exclude", &options->exclude);
@@ -56,8 +58,6 @@ static fp8d_status check_report(cli *c, const char *report, const char *source) 
     return model_ends_with(report, ".html") && !model_path_lies_in(c->arguments[1], report)
                ? FP8D_OK
                : cli_usage(c, "a report inside OUT must be named *.html");
-  if (model_ends_with(report, ".json"))
-    return cli_usage(c, "--report writes HTML; for JSON, pass --json and redirect the output");
   file_output *output;
   FP8_TRY(file_output_open(report, 0, &output, &c->error));
   file_output_close(output);

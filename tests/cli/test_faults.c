@@ -32,7 +32,7 @@ static const char *const faults[][2] = {
     {"quantize absent out", "absent: no such file"},
     {"quantize cut out", "cut: truncated"},
     {"quantize . out", "it is a directory: name a file in it, or quantize a whole model with"},
-    {"convert some-org/some-model new", "must be downloaded first"},
+    {"convert some-org/some-model new", "run `hf download some-org/some-model`"},
     {"dequantize newer out", "format version 2"},
     {"quantize clash out", "the name w_scale_inv collides with the scale of w"},
     {"quantize fp8 out", "w is already FP8 with the scale w_scale_inv: run 'fp8 dequantize'"},
