@@ -20,7 +20,7 @@ enum { FAULT_NOTICE_MS = 1000, EXIT_USAGE = 2 };
 typedef struct daemon_state {
   server_options options;
   uv_loop_t loop;
-  uv_signal_t terminate, interrupt;
+  uv_signal_t signals[NSIG];
   uv_timer_t fault_notice;
   server_socket_file socket;
   server_service *service;
@@ -49,6 +49,26 @@ static void on_signal(uv_signal_t *handle, int number) {
   daemon_state *state = handle->loop->data;
   if (number == SIGINT && state->interrupts++) _exit(EXIT_FAILURE);
   state->stopping = true;
+}
+
+/* Those that another process sends, and that would end this one with its state unsaved. */
+static bool asks_to_stop(int number) {
+  static const int named[] = {SIGHUP,    SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM,
+                              SIGVTALRM, SIGXCPU, SIGIO,   SIGPWR};
+  for (size_t i = 0; i < sizeof named / sizeof *named; i++)
+    if (number == named[i]) return true;
+  return number >= SIGRTMIN && number <= SIGRTMAX;
+}
+
+/* One of those that is ignored, as SIGHUP is under nohup, stays so. */
+static void catch_signals(daemon_state *state) {
+  for (int number = 1; number < NSIG; number++) {
+    struct sigaction action;
+    const bool is_default = sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_DFL;
+    if (number != SIGTERM && number != SIGINT && !(is_default && asks_to_stop(number))) continue;
+    uv_signal_init(&state->loop, &state->signals[number]);
+    uv_signal_start(&state->signals[number], on_signal, number);
+  }
 }
 
 static void end_fault_notice(uv_timer_t *timer) {
@@ -164,10 +184,7 @@ static fp8d_status run(daemon_state *state, fp8d_error *error) {
   if (failure) return fp8_fail(error, FP8D_IO, "cannot start a loop: %s", uv_strerror(failure));
   state->loop.data = state;
   uv_timer_init(&state->loop, &state->fault_notice);
-  uv_signal_init(&state->loop, &state->terminate);
-  uv_signal_init(&state->loop, &state->interrupt);
-  uv_signal_start(&state->terminate, on_signal, SIGTERM);
-  uv_signal_start(&state->interrupt, on_signal, SIGINT);
+  catch_signals(state);
   /* gcc 12's ThreadSanitizer drops a signal that meets a thread's first wait, so that comes early.
    */
   uv_run(&state->loop, UV_RUN_NOWAIT);

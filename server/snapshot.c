@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -16,6 +17,51 @@
 #define TENANT_KEY "fp8d.tenant"
 #define PREFIX "tenant-"
 #define SUFFIX ".safetensors"
+
+/* The files that this process has loaded or written. Any other, such as a backup that an operator
+ * has put there since, is never removed or replaced. */
+static struct {
+  pthread_mutex_t lock;
+  json_t *stamps; /* from a path to its stamp_of */
+} own = {PTHREAD_MUTEX_INITIALIZER};
+
+/* A new string that changes when the file does; NULL if there is none, or memory ran out. */
+static json_t *stamp_of(const char *path) {
+  struct stat about;
+  if (stat(path, &about) != 0) return NULL;
+  return json_sprintf("%llu %lld %lld.%ld", (unsigned long long)about.st_ino,
+                      (long long)about.st_size, (long long)about.st_mtim.tv_sec,
+                      about.st_mtim.tv_nsec);
+}
+
+static fp8d_status note_own(const char *path, fp8d_error *error) {
+  pthread_mutex_lock(&own.lock);
+  if (!own.stamps) own.stamps = json_object();
+  const bool noted = json_object_set_new_nocheck(own.stamps, path, stamp_of(path)) == 0;
+  pthread_mutex_unlock(&own.lock);
+  return noted ? FP8D_OK : fp8_fail_memory(error);
+}
+
+static bool is_own(const char *path) {
+  json_t *stamp = stamp_of(path);
+  pthread_mutex_lock(&own.lock);
+  const bool is_same = json_equal(stamp, json_object_get(own.stamps, path));
+  pthread_mutex_unlock(&own.lock);
+  json_decref(stamp);
+  return is_same;
+}
+
+/* Gives a foreign file at `path` another name, which no start loads. */
+static fp8d_status keep_foreign(const char *path, fp8d_error *error) {
+  struct stat about;
+  if (stat(path, &about) != 0 || is_own(path)) return FP8D_OK;
+  char kept[PATH_MAX + 64];
+  snprintf(kept, sizeof kept, "%s.kept-%lld-%llu", path, (long long)time(NULL),
+           (unsigned long long)about.st_ino);
+  if (rename(path, kept) != 0) return server_fail_on(kept, error);
+  SERVER_LOG(WARNING, "snapshot_set_aside", "path", kept);
+  return FP8D_OK;
+}
 
 fp8d_status server_snapshots_lock(const char *directory, int *lock, fp8d_error *error) {
   if (mkdir(directory, 0700) != 0 && errno != EEXIST) return server_fail_on(directory, error);
@@ -56,9 +102,10 @@ fp8d_status server_snapshot_write(engine_instance *engine, const char *directory
   engine_link *link;
   FP8_TRY(engine_link_open(engine, tenant, &link, error));
   json_t *metadata = json_pack("{ss}", TENANT_KEY, tenant);
-  const fp8d_status status =
-      metadata ? store_save(&(store_runner){run_on_link, link}, path, NULL, 0, metadata, error)
-               : fp8_fail_memory(error);
+  fp8d_status status = metadata ? keep_foreign(path, error) : fp8_fail_memory(error);
+  if (!status)
+    status = store_save(&(store_runner){run_on_link, link}, path, NULL, 0, metadata, error);
+  if (!status) status = note_own(path, error);
   json_decref(metadata);
   engine_link_close(link);
   if (status)
@@ -101,6 +148,7 @@ static fp8d_status restore_file(void *engine, const char *path, fp8d_error *erro
     status = store_load(&(store_runner){run_on_link, link}, file, error);
     engine_link_close(link);
   }
+  if (!status) status = note_own(path, error);
   if (!status) SERVER_LOG(INFO, "snapshot_restored", "tenant", tenant, "path", path);
   file_close(file);
   return status;
@@ -114,7 +162,7 @@ fp8d_status server_snapshots_restore(engine_instance *engine, const char *direct
 }
 
 static fp8d_status remove_unless_written(void *written, const char *path, fp8d_error *error) {
-  const bool keep = json_object_get(written, strrchr(path, '/'));
+  const bool keep = json_object_get(written, strrchr(path, '/')) || !is_own(path);
   return keep || unlink(path) == 0 ? FP8D_OK : server_fail_on(path, error);
 }
 

@@ -12,6 +12,7 @@ fp8d_status server_snapshots_restore(engine_instance *engine, const char *direct
 
 fp8d_status server_snapshot_write(engine_instance *engine, const char *directory,
                                   const char *tenant, fp8d_error *error);
-/* Goes on after a tenant that fails. Removes the files of tenants that keep nothing any more. */
+/* Goes on after a tenant that fails. Of the files that it has loaded or written, it removes those
+ * of tenants that keep nothing any more. */
 fp8d_status server_snapshots_write_all(engine_instance *engine, const char *directory,
                                        fp8d_error *error);

@@ -1,12 +1,10 @@
+#include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "core/parameters.h"
 #include "files/store/record.h"
 #include "files/store/transfer.h"
-
-/* Storage is made under these names, which go again within the same batch. */
-static const char WHOLE[] = "\x01loading";
-static const char BYTES[] = "\x01loading bytes";
 
 /* A name that loading gives, and the batch that gives it. */
 typedef struct made {
@@ -24,7 +22,19 @@ typedef struct loader {
   size_t item_count;
   made *names;
   size_t name_count;
+  /* Storage is made under these names, which go again within the same batch. They are random, so
+   * that no name of the tenant or of the file is the same. */
+  char whole[32], bytes[32];
 } loader;
+
+static fp8d_status choose_passing_names(loader *l) {
+  unsigned long long random[2];
+  if (getentropy(random, sizeof random) != 0)
+    return fp8_fail(l->error, FP8D_IO, "the system gives no random numbers: %s", strerror(errno));
+  snprintf(l->whole, sizeof l->whole, "\x01%016llx", random[0]);
+  snprintf(l->bytes, sizeof l->bytes, "\x01%016llx", random[1]);
+  return FP8D_OK;
+}
 
 static fp8d_status find_entry(loader *l, const json_t *record, const char *key, fp8d_dtype dtype,
                               int64_t elements, const file_entry **entry) {
@@ -113,7 +123,7 @@ static fp8d_status create_view(loader *l, const json_t *record, const char *sour
   FP8_TRY(store_unpack(l->error, record, "{ss sI}", "name", &view.name, "offset", &offset));
   FP8_TRY(store_read_shape(record, &view, l->error));
   const fp8d_tensor storage = store_resident(source, FP8D_PART_STORAGE);
-  const fp8d_tensor all = {FP8D_U8, 1, FP8D_RESIDENT, .name = BYTES, .shape = {bytes}};
+  const fp8d_tensor all = {FP8D_U8, 1, FP8D_RESIDENT, .name = l->bytes, .shape = {bytes}};
   const fp8d_tensor own = fp8_tensor_narrow(&all, (fp8_range){offset, fp8_tensor_bytes(&view)});
   FP8_TRY(store_transfer_add(&l->transfer,
                              &FP8D_OP(FP8D_OP_VIEW, .x = {&storage, 1}, .out = {&all, 1})));
@@ -122,7 +132,7 @@ static fp8d_status create_view(loader *l, const json_t *record, const char *sour
 }
 
 static fp8d_status create_storage(loader *l, const json_t *record) {
-  fp8d_tensor whole = store_resident(WHOLE, FP8D_PART_DATA);
+  fp8d_tensor whole = store_resident(l->whole, FP8D_PART_DATA);
   fp8d_op create = FP8D_OP(FP8D_OP_CREATE, .out = {&whole, 1});
   store_tensor *item = &l->items[l->item_count++];
   const json_t *views = json_object_get(record, "views");
@@ -136,7 +146,7 @@ static fp8d_status create_storage(loader *l, const json_t *record) {
 
   FP8_TRY(store_transfer_reserve(&l->transfer, 5, 0));
   FP8_TRY(store_transfer_add(&l->transfer, &create));
-  FP8_TRY(create_view(l, json_array_get(views, 0), WHOLE, item->data->bytes));
+  FP8_TRY(create_view(l, json_array_get(views, 0), l->whole, item->data->bytes));
   FP8_TRY(store_transfer_add(&l->transfer, &FP8D_OP(FP8D_OP_FREE, .x = {&whole, 1})));
   for (size_t i = 1; i < json_array_size(views); i++) {
     FP8_TRY(store_transfer_reserve(&l->transfer, 3, 0));
@@ -156,6 +166,7 @@ static fp8d_status load(loader *l, const json_t *manifest) {
   l->items = calloc(most, sizeof *l->items);
   l->names = calloc(most, sizeof *l->names);
   if (!l->items || !l->names) return fp8_fail_memory(l->error);
+  FP8_TRY(choose_passing_names(l));
 
   for (size_t i = 0; i < json_array_size(recipes); i++)
     FP8_TRY(create_recipe(l, json_array_get(recipes, i)));

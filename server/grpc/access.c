@@ -32,8 +32,16 @@ static const server_token *find_token(const server_access *access, const char *t
 static fp8d_status add_token(server_access *access, char *line, fp8d_error *error) {
   static const char BLANKS[] = " \t\r";
   char *rest = NULL;
+  static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF"; /* also where two files were joined */
+  if (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0) line += strlen(BYTE_ORDER_MARK);
   const char *name = strtok_r(line, BLANKS, &rest);
   if (!name || *name == '#') return FP8D_OK;
+  const char *first_ascii = name;
+  while (*first_ascii & 0x80) first_ascii++;
+  if (*first_ascii == '#')
+    return fp8_fail(
+        error, FP8D_BAD_FILE,
+        "it looks like a comment, but a character that may be invisible comes before its #");
   const char *secret = strtok_r(NULL, BLANKS, &rest);
   if (!secret || strtok_r(NULL, BLANKS, &rest))
     return fp8_fail(error, FP8D_BAD_FILE, "a line must be NAME TOKEN");

@@ -21,7 +21,8 @@ static void write_text(const char *path, const char *text) {
 
 static void write_credentials(void) {
   ck_assert_int_eq(TEST_RUN(&process, FP8D_SOURCE_DIR "/tests/grpc/certificates.sh"), 0);
-  write_text("tokens", "# team\r\nada " ADA "\r\n\n  bob\t" BOB "\nada " ADA_AGAIN);
+  write_text("tokens", "\xEF\xBB\xBF# the team\r\n\xEF\xBB\xBF"
+                       "ada " ADA "\r\n\n  bob\t" BOB "\nada " ADA_AGAIN);
 }
 
 static fp8d_status as_tenant(const char *address, fp8d_connect_options options, fp8d_op_kind kind) {

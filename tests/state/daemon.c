@@ -114,6 +114,45 @@ START_TEST(state_outlives_sigterm_and_what_is_freed_stays_freed) {
 }
 END_TEST
 
+START_TEST(any_signal_that_ends_it_saves_first_and_any_name_comes_back) {
+  const int signals[] = {SIGHUP, SIGQUIT, SIGUSR1, SIGRTMIN};
+  signal(signals[_i], SIG_DFL); /* whatever started the tests may ignore it */
+  start_with_state();
+  ASSERT_OK(RUN(CREATE, .out = LIST(NEW(F32, "\x01loading", 1), NEW(F32, "w", 1))));
+  set_first("w", 3);
+  test_disconnect();
+  ck_assert_int_eq(kill(served.process.pid, signals[_i]), 0);
+  ck_assert_int_eq(test_finish(&served.process), 0);
+  start_with_state();
+  ck_assert(first_of("w") == 3 && first_of("\x01loading") == 0);
+  stop();
+}
+END_TEST
+
+/* With `_i`, the tenant has new state, whose file needs the same name. */
+START_TEST(a_file_that_it_did_not_load_is_kept) {
+  start_with_state();
+  ASSERT_OK(RUN(CREATE, .out = LIST(NEW(F32, "w", 1))));
+  stop();
+  glob_t files, after;
+  ck_assert_int_eq(glob("state/*", 0, NULL, &files), 0);
+  ck_assert_int_eq(rename(files.gl_pathv[0], "backup"), 0);
+  start_with_state();
+  ck_assert_int_eq(link("backup", files.gl_pathv[0]), 0);
+  if (_i) ASSERT_OK(RUN(CREATE, .out = LIST(NEW(F32, "new", 1))));
+  stop();
+  struct stat backup;
+  ck_assert(stat("backup", &backup) == 0 && backup.st_nlink == 2);
+  ck_assert_int_eq(glob("state/*", 0, NULL, &after), 0);
+  ck_assert_uint_eq(after.gl_pathc, 1 + _i);
+  globfree(&files);
+  globfree(&after);
+  start_with_state();
+  ck_assert(first_of(_i ? "new" : "w") == 0);
+  stop();
+}
+END_TEST
+
 START_TEST(a_kill_during_a_snapshot_leaves_a_whole_one) {
   start_with_state();
   ASSERT_OK(RUN(CREATE, .out = LIST(NEW(F32, "a", 3 << 20), NEW(F32, "z", 1))));
@@ -177,6 +216,8 @@ TEST_CASES(daemon) {
   tcase_add_loop_test(cases, a_large_tensor_and_its_transpose_travel_on_each_transport, 0, 2);
   tcase_add_test(cases, clients_that_write_one_tensor_take_turns);
   tcase_add_test(cases, state_outlives_sigterm_and_what_is_freed_stays_freed);
+  tcase_add_loop_test(cases, any_signal_that_ends_it_saves_first_and_any_name_comes_back, 0, 4);
+  tcase_add_loop_test(cases, a_file_that_it_did_not_load_is_kept, 0, 2);
   tcase_add_test(cases, a_kill_during_a_snapshot_leaves_a_whole_one);
   tcase_add_test(cases, a_damaged_snapshot_stops_the_start_and_is_kept);
   tcase_add_loop_test(cases, the_c_example_shows_a_spike_clipped_once, 0, 2);
