@@ -61,7 +61,7 @@ static fp8d_status make_draft(const model_rewrite *plan, const model_shard *shar
                               draft *d, fp8d_error *error) {
   const size_t count = list_pieces(plan, shard, NULL);
   *d = (draft){.metadata = new_metadata(plan, shard->file),
-               .pieces = (model_piece **)calloc(count + 1, sizeof *d->pieces),
+               .pieces = (model_piece **)calloc(count + 1, sizeof(model_piece *)),
                .jobs = calloc(count + 1, sizeof *d->jobs)};
   if (!d->metadata || !d->pieces || !d->jobs) return fp8_fail_memory(error);
   d->count = list_pieces(plan, shard, d->pieces);
