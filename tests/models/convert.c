@@ -188,7 +188,7 @@ START_TEST(wrong_options_are_refused_before_any_work) {
   ck_assert_int_eq(FP8("convert", "in", "out", "--dry-run", "--report", "page.html"), 2);
   ck_assert_int_eq(FP8("convert", "in", "out", "--report", "out/config.json"), 2);
   FAILS("nowhere", "convert", "in", "out", "--report", "nowhere/page.html");
-  FAILS("never written", "convert", "in", "out", "--report", "in/config.json");
+  FAILS("never written", "convert", "in", "out", "--report", "in/page.html");
   ASSERT_NO_OUTPUT();
 }
 END_TEST
