@@ -14,6 +14,7 @@ include(cmake/Folders.cmake)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(zlib REQUIRED IMPORTED_TARGET zlib)
 
 foreach(folder core cpu cuda engine proto proto/grpc files files/store conformance client/lib client/lib/grpc
                files/pipeline models conformance/bench server client/cli client/python)

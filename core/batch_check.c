@@ -58,6 +58,7 @@ static fp8d_status check_list(const fp8d_op *op, const fp8_operand *operand,
       return status;
     }
     summary->has[tensor->place] = true;
+    summary->changes_state |= tensor->place == FP8D_RESIDENT && operand->access & FP8_WRITE;
     /* Capped far above any memory, so that sums of these cannot overflow. */
     summary->bytes[tensor->place] =
         fp8_min(summary->bytes[tensor->place] + bytes, (int64_t)1 << 60);
@@ -71,12 +72,19 @@ static bool overwrites_x(const fp8d_op *op) {
   return false;
 }
 
+/* Whether it means the same on state of any age. */
+static bool is_harmless(fp8d_op_kind kind) {
+  return kind == FP8D_OP_FREE || kind == FP8D_OP_RECIPE_FREE || kind == FP8D_OP_END_LEASE ||
+         kind == FP8D_OP_STATUS || kind == FP8D_OP_RESUME;
+}
+
 static fp8d_status check_op(const fp8d_op *op, fp8_batch_summary *summary, fp8d_error *error) {
   const fp8_op_info *info = fp8_op_info_of(op->kind);
   if (!info) return fp8_fail(error, FP8D_UNSUPPORTED, "kind %d is unknown", (int)op->kind);
   if (op->tile.rows < 0 || op->tile.cols < 0 || op->x_tile.rows < 0 || op->x_tile.cols < 0)
     return fp8_fail(error, FP8D_INVALID, "the tile is negative");
   if (op->recipe) FP8_TRY(fp8_name_check(op->recipe, error));
+  if (op->after) FP8_TRY(fp8_name_check(op->after, error));
 
   uint32_t taken = 0;
   for (size_t i = 0; i < info->operand_count; i++) {
@@ -90,6 +98,10 @@ static fp8d_status check_op(const fp8d_op *op, fp8_batch_summary *summary, fp8d_
       return fp8_fail(error, FP8D_INVALID, "it takes no list %s", fp8_role_name(role));
   FP8_TRY(fp8_op_check_settings(op, error));
   summary->uses_state |= !info->computes || op->recipe || summary->has[FP8D_RESIDENT];
+  summary->changes_state |= info->computes ? op->recipe != NULL : !info->keeps_state;
+  summary->relies_on_state |=
+      info->computes ? op->recipe || summary->has[FP8D_RESIDENT] : !is_harmless(op->kind);
+  summary->leases |= (op->options & FP8D_LEASED) != 0;
   summary->describes |= op->kind == FP8D_OP_DESCRIBE;
   summary->in_place |= info->out_may_be_x && overwrites_x(op);
   return FP8D_OK;
@@ -103,7 +115,7 @@ fp8d_status fp8_batch_check(const fp8d_op *ops, size_t count, fp8_batch_summary 
                     FP8_MAX_OPS);
   for (size_t i = 0; i < count; i++) {
     fp8d_status status = check_op(&ops[i], summary, error);
-    if (!status && ops[i].kind == FP8D_OP_SNAPSHOT && count > 1)
+    if (!status && fp8_op_info_of(ops[i].kind)->stands_alone && count > 1)
       status = fp8_fail(error, FP8D_INVALID, "it must be alone in its batch");
     if (status) {
       fp8_error_name_op(error, ops, i);

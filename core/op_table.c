@@ -146,7 +146,8 @@ const fp8_op_info fp8_op_table[FP8_KIND_LIMIT] = {
     "Reads the resident x, as it is stored or dequantized, and its scales and transposes.",
     LISTS(NAMES(X, READ), MAY(OUT, LIKE_X, WRITE, ANY), MAY(SCALE_OUT, TILED, WRITE, ONLY(F32)),
           MAY(SCALE_INV, TILED, WRITE, SCALES), MAY(TRANSPOSED, TRANSPOSED, WRITE, BYTES | WORDS),
-          MAY(TRANSPOSED_SCALE_INV, TRANSPOSED_TILED, WRITE, SCALES))},
+          MAY(TRANSPOSED_SCALE_INV, TRANSPOSED_TILED, WRITE, SCALES)),
+    .keeps_state = true},
   [FP8D_OP_VIEW] = {"view",
     "Gives x, or a range of it, the name and shape of out. The two share storage and scales.",
     LISTS(NAMES(X, READ), NAMES(OUT, WRITE))},
@@ -160,8 +161,10 @@ const fp8_op_info fp8_op_table[FP8_KIND_LIMIT] = {
     "Adds a kept transpose to x with keep_transpose, and drops it without.",
     LISTS(NAMES(X, READ))},
   [FP8D_OP_DESCRIBE] = {"describe",
-    "Reports the tensors in x and the recipe. With neither, it reports all.",
-    LISTS(NAMES(X, READ))},
+    "Reports the tensors in x and the recipe. With neither, it reports all, or at most limit "
+    "of the names that follow after.",
+    LISTS(NAMES(X, READ)),
+    .narrow = fp8_narrow_describe, .keeps_state = true},
 
   [FP8D_OP_RECIPE_CREATE] = {"recipe_create",
     "Creates the scaling state named by recipe: delayed scaling, or current scaling if history is "
@@ -175,8 +178,20 @@ const fp8_op_info fp8_op_table[FP8_KIND_LIMIT] = {
     "Frees the recipe, once no tensor is bound to it."},
 
   [FP8D_OP_STATUS] = {"status",
-    "Reports the device, counters, limits and the caller's resident memory."},
+    "Reports the device, counters, limits and the caller's resident memory.",
+    .keeps_state = true},
   [FP8D_OP_SNAPSHOT] = {"snapshot",
-    "Has a daemon write its state directory. It must be alone in its batch."},
+    "Has a daemon write its state directory. It must be alone in its batch.",
+    .keeps_state = true, .stands_alone = true},
+  [FP8D_OP_PAUSE] = {"pause",
+    "Has other clients' changes to the tenant's state wait until resume. It must be alone in its "
+    "batch.",
+    .keeps_state = true, .stands_alone = true},
+  [FP8D_OP_RESUME] = {"resume",
+    "Ends the pause, and fails if it has ended early. It must be alone in its batch.",
+    .keeps_state = true, .stands_alone = true},
+  [FP8D_OP_END_LEASE] = {"end_lease",
+    "Frees all names that this client made with leased. It must be alone in its batch.",
+    .stands_alone = true},
 };
 /* clang-format on */

@@ -93,3 +93,8 @@ void fp8_narrow_recipe_create(const fp8d_op *op, fp8_usage *usage) {
     fp8_usage_ignore(usage, FP8_SETTING(MARGIN) | FP8D_MOST_RECENT,
                      "on current scaling, which has no history");
 }
+
+void fp8_narrow_describe(const fp8d_op *op, fp8_usage *usage) {
+  if (op->x.count || op->recipe)
+    fp8_usage_ignore(usage, FP8_SETTING(AFTER) | FP8_SETTING(LIMIT), "on given names");
+}

@@ -81,7 +81,7 @@ static bool copy_list(fp8d_list *list, fp8_arena *arena) {
 fp8d_op *fp8_ops_copy(const fp8d_op *ops, size_t count, fp8_arena *arena) {
   fp8d_op *copies = fp8_arena_copy(arena, ops, count, sizeof *ops);
   for (size_t i = 0; copies && i < count; i++) {
-    if (!copy_name(&copies[i].recipe, arena)) return NULL;
+    if (!copy_name(&copies[i].recipe, arena) || !copy_name(&copies[i].after, arena)) return NULL;
     for (fp8_role role = 0; role < FP8_ROLE_COUNT; role++)
       if (!copy_list(fp8_op_list(&copies[i], role), arena)) return NULL;
   }

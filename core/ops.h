@@ -71,12 +71,14 @@ typedef struct fp8_op_info {
   bool computes;    /* false for operations on the engine's state */
   bool indivisible; /* x is one tensor that is never cut, and runs even if it is empty */
   bool out_may_be_x;
+  bool keeps_state;  /* it does not compute, and changes no name or resident byte */
+  bool stands_alone; /* in its batch */
   void (*narrow)(const fp8d_op *op, fp8_usage *usage); /* which settings this very one ignores */
   fp8d_status (*check)(const fp8d_op *op, fp8d_error *error);  /* what the table cannot say */
   fp8d_status (*expand)(const fp8d_op *op, fp8_expansion *to); /* NULL if always a primitive */
 } fp8_op_info;
 
-#define FP8_KIND_LIMIT 66
+#define FP8_KIND_LIMIT 69
 #define FP8_COMPUTING_KINDS FP8D_OP_CREATE /* the kinds that compute are below this */
 extern const fp8_op_info fp8_op_table[FP8_KIND_LIMIT];
 

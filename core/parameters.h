@@ -46,7 +46,9 @@ typedef unsigned __int128 fp8_kinds;
   X(SLOT, slot, INT64, .taken_by = FP8_CASTERS)                                                    \
   X(SLOTS, slots, INT64, .taken_by = FP8_KIND(RECIPE_CREATE))                                      \
   X(BACKWARD_SLOTS, backward_slots, INT64, .taken_by = FP8_KIND(RECIPE_CREATE))                    \
-  X(HISTORY, history, INT64, .taken_by = FP8_KIND(RECIPE_CREATE))
+  X(HISTORY, history, INT64, .taken_by = FP8_KIND(RECIPE_CREATE))                                  \
+  X(AFTER, after, TEXT, .taken_by = FP8_KIND(DESCRIBE))                                            \
+  X(LIMIT, limit, INT64, .taken_by = FP8_KIND(DESCRIBE))
 
 /* A row for each option, in the order of their bits: its constant in enum fp8d_option, its name,
  * and the kinds that take it. */
@@ -67,7 +69,11 @@ typedef unsigned __int128 fp8_kinds;
   X(RECONCILE, reconcile, FP8_KIND(ADAM))                                                          \
   X(FINITE, finite, FP8_KIND(AMAX) | FP8_KIND(ADAM))                                               \
   X(KEEP_INF, keep_inf, FP8_QUANTIZERS)                                                            \
-  X(ALLOW_ZERO, allow_zero, 0) /* every kind that needs a parameter takes it */
+  X(ALLOW_ZERO, allow_zero, 0) /* every kind that needs a parameter takes it */                    \
+  X(LEASED, leased,                                                                                \
+    FP8_KIND(CREATE) | FP8_KIND(VIEW) | FP8_KIND(BITCAST) | FP8_KIND(CLONE) |                      \
+    FP8_KIND(RECIPE_CREATE))                                                                       \
+  X(EXIST_OK, exist_ok, FP8_KIND(CREATE) | FP8_KIND(RECIPE_CREATE))
 
 /* clang-format on */
 

@@ -9,8 +9,11 @@ typedef struct fp8_batch_summary {
   int64_t bytes[4]; /* by fp8d_place; residents count only if their descriptors have a dtype */
   bool has[4];      /* by fp8d_place */
   bool uses_state;
-  bool describes; /* its report may be of any size */
-  bool in_place;  /* it updates bulk data, so stopping halfway would lose the old values */
+  bool changes_state;   /* it may */
+  bool relies_on_state; /* its effect or result depends on how old the state is */
+  bool leases;          /* it makes names with FP8D_LEASED */
+  bool describes;       /* its report may be of any size */
+  bool in_place;        /* it updates bulk data, so stopping halfway would lose the old values */
 } fp8_batch_summary;
 
 /* Checks what needs no state: kinds, limits, options, lists that do not belong, and each descriptor

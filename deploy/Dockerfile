@@ -24,7 +24,7 @@ FROM debian:12-slim
 # hadolint ignore=DL3008
 RUN apt-get update \
  && apt-get install -y --no-install-recommends \
-      libgrpc29 libjansson4 libmicrohttpd12 libpcre2-8-0 libprotobuf-c1 libuv1 \
+      libgrpc29 libjansson4 libmicrohttpd12 libpcre2-8-0 libprotobuf-c1 libssl3 libuv1 zlib1g \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 7008 --user-group --no-create-home --shell /usr/sbin/nologin fp8d \
  && install -d -o fp8d -g fp8d -m 0750 /run/fp8d /var/lib/fp8d

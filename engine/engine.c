@@ -4,6 +4,9 @@
 #include "core/clock.h"
 #include "cpu/cpu.h"
 #include "engine/gpus.h"
+#include "engine/pause.h"
+#include "engine/tenants.h"
+#include "engine/workers.h"
 
 static fp8d_status open_backends(engine_instance *engine, fp8d_error *error) {
   const engine_options *options = &engine->options;
@@ -38,12 +41,7 @@ void engine_close(engine_instance *engine) {
   pthread_cond_broadcast(&engine->workers.called);
   pthread_mutex_unlock(&engine->lock);
   for (int i = 0; i < engine->workers.count; i++) pthread_join(engine->workers.threads[i], NULL);
-  for (engine_tenant *tenant = engine->tenants, *next; tenant; tenant = next) {
-    next = tenant->next;
-    engine_fence_clear(&tenant->fence);
-    resident_state_free(tenant->state);
-    free(tenant);
-  }
+  engine_tenants_free(engine);
   for (engine_lane *lane = engine->lanes; lane < engine->lanes + engine->lane_count; lane++) {
     pthread_cond_destroy(&lane->changed);
     if (lane->index > 0) continue;
@@ -56,14 +54,16 @@ void engine_close(engine_instance *engine) {
   free(engine);
 }
 
-json_t *engine_tenants(engine_instance *engine) {
-  json_t *names = json_array();
+void engine_abort(engine_instance *engine, bool is_on) {
   pthread_mutex_lock(&engine->lock);
-  for (const engine_tenant *tenant = engine->tenants; names && tenant; tenant = tenant->next) {
-    if (json_array_append_new(names, json_string(tenant->name)) == 0) continue;
-    json_decref(names);
-    names = NULL;
-  }
+  engine->aborts = is_on;
+  engine_workers_call(engine);
   pthread_mutex_unlock(&engine->lock);
-  return names;
+}
+
+void engine_check_pauses(engine_instance *engine) {
+  pthread_mutex_lock(&engine->lock);
+  engine_pauses_end_idle(engine);
+  engine_workers_call(engine);
+  pthread_mutex_unlock(&engine->lock);
 }

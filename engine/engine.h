@@ -6,6 +6,7 @@
 
 #include "core/validate.h"
 #include "cuda/gpu.h"
+#include "engine/resident/quota.h"
 
 typedef struct engine_instance engine_instance;
 typedef struct engine_link engine_link;
@@ -21,14 +22,15 @@ typedef struct engine_options {
   /* With "auto": the host operations that go to the GPU and from which size, as in
    * "quantize=256M,transpose=16M", or "none". */
   const char *route;
-  int64_t resident_limit; /* bytes per tenant; default: none */
-  int64_t scratch_limit;  /* bytes of temporaries per batch; default: none */
-  fp8_backend *cpu;       /* a back end to use, and close, in place of the CPU's own */
+  resident_quota resident;
+  int64_t scratch_limit; /* bytes of temporaries per batch; default: none */
+  fp8_backend *cpu;      /* a back end to use, and close, in place of the CPU's own */
   /* Called once, from any thread, when the GPU is lost. */
   void (*on_fault)(void *context, const fp8d_error *error);
   /* Adds the owner's fields to a status report, from any thread. */
   void (*on_status)(void *context, json_t *status);
-  /* Does FP8D_OP_SNAPSHOT, one at a time: it may block and run jobs. NULL refuses it. */
+  /* Does FP8D_OP_SNAPSHOT, one at a time for each tenant: it may block and run jobs. NULL refuses
+   * it. */
   fp8d_status (*on_snapshot)(void *context, const char *tenant, fp8d_error *error);
   void *context;
 } engine_options;
@@ -61,8 +63,20 @@ fp8d_status engine_link_open_gpu(engine_link *link, int ordinal, bool with_state
 /* NULL if the link's resident state is on the host. */
 fp8_backend *engine_link_state_gpu(const engine_link *link);
 
-/* The names of all tenants that have links or state, as a new array, or NULL. */
-json_t *engine_tenants(engine_instance *engine);
+/* How far a tenant's state has come. The numbers grow while the tenant has a link. */
+typedef struct engine_changes {
+  int64_t last, last_lasting; /* the second leaves out changes to leased names */
+  bool is_torn;               /* engine_abort has stopped one halfway */
+} engine_changes;
+
+engine_changes engine_link_changes(engine_link *link);
+
+/* Ends the pauses whose patience has run out, and the jobs whose deadline has passed in one. */
+void engine_check_pauses(engine_instance *engine);
+
+/* While this is on, every job fails as FP8D_UNAVAILABLE, even one that has begun to change state.
+ */
+void engine_abort(engine_instance *engine, bool is_on);
 
 /* A batch that is compiled once and run often. The first job that names it fills it. Later jobs
  * must be of the same link, and have that job's very lists; their scalars may differ. Those lists
@@ -89,6 +103,8 @@ typedef struct engine_job {
   /* If the batch is a piece of a call, what the whole call reads; the route follows that. */
   const fp8_input_sizes *whole_call;
   int64_t deadline_ns;
+  uint64_t lease;      /* owns the names that it makes with FP8D_LEASED */
+  int64_t patience_ns; /* of FP8D_OP_PAUSE: how long the link may be idle in it; 0 for ever */
   /* `gpu` holds its device tensors; NULL stands for the engine's first. An ordered job is queued on
    * the stream, and is done once it is. If it has a plan or uses resident state, the queue must
    * have been through cuda_queue_look, and one that is captured allows no plan. */
@@ -113,6 +129,7 @@ typedef struct engine_job {
   fp8d_error error;  /* error.status is the result */
   char *report;      /* JSON for the caller to free(), or NULL */
   fp8d_place ran_on; /* the place of its back end */
+  int64_t change;    /* the number of its change to the state, or 0 */
   bool filled_plan;  /* so what it reserved is now the plan's */
 
   struct {

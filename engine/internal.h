@@ -7,6 +7,8 @@
  * engine's workers. */
 #pragma once
 
+#include <sys/queue.h>
+
 #include "engine/route.h"
 #include "engine/run.h"
 #include "engine/thread.h"
@@ -16,6 +18,8 @@
 #define ENGINE_LANES (1 + ENGINE_MAX_GPUS * FP8_MAX_LANES)
 /* The most workers that are busy aside at once. */
 #define ENGINE_ASIDE_WORKERS 16
+/* The most of those that write snapshots. */
+#define ENGINE_SNAPSHOTS 4
 
 typedef struct engine_lane engine_lane;
 
@@ -26,13 +30,14 @@ typedef struct engine_share {
 } engine_share;
 
 typedef struct engine_tenant {
-  struct engine_tenant *next;
+  const char *name;
+  LIST_ENTRY(engine_tenant) neighbours;
   resident_state *state;
   engine_fence fence; /* of the state */
-  size_t links;
+  size_t links, pauses;
+  bool takes_snapshot, is_torn;
   bool is_binding; /* one of its batches is being planned against the state */
   engine_share shares[ENGINE_LANES];
-  char name[];
 } engine_tenant;
 
 struct engine_link {
@@ -40,9 +45,12 @@ struct engine_link {
   engine_tenant *tenant;
   engine_job *first, *last; /* behind the current one */
   bool busy, closed;
-  bool is_aside;     /* the current job waits there */
-  engine_lane *lane; /* or it waits or runs here */
-  engine_link *next; /* in the same place */
+  bool is_aside;                      /* the current job waits there */
+  engine_lane *lane;                  /* or it waits or runs here */
+  engine_link *next;                  /* in the same place */
+  bool pauses;                        /* its tenant */
+  int64_t patience_ns, idle_since_ns; /* in that pause */
+  LIST_ENTRY(engine_link) among_pausing;
   engine_plan plan;
   engine_run run;
 };
@@ -84,10 +92,13 @@ struct engine_instance {
   pthread_cond_t progress; /* for callers of engine_job_wait */
   engine_lane lanes[ENGINE_LANES];
   int lane_count;
-  bool takes_snapshot, closing;
+  int snapshots; /* being written */
+  bool aborts, closing;
   engine_link_queue aside; /* but for the jobs that a caller attends */
   engine_workers workers;
-  engine_tenant *tenants;
+  LIST_HEAD(engine_tenant_list, engine_tenant) tenants;
+  void *tenants_by_name; /* a tsearch tree */
+  LIST_HEAD(engine_link_list, engine_link) pausing;
   engine_counters counters;
 };
 

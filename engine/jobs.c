@@ -1,8 +1,9 @@
-/* Submitting jobs, waiting for them, and stopping them. */
+/* Submitting jobs, waiting for them, and stopping them and their links. */
 #include "core/clock.h"
 #include "engine/lane.h"
 #include "engine/links.h"
 #include "engine/ordered.h"
+#include "engine/pause.h"
 #include "engine/workers.h"
 
 enum {
@@ -51,6 +52,7 @@ void engine_job_submit(engine_link *link, engine_job *job) {
   job->error.outcome = FP8D_NOT_RUN;
   job->error.message[0] = 0;
   job->report = NULL;
+  job->change = 0;
   job->queued.next = NULL;
   job->queued.stop = FP8D_OK;
   job->queued.finished = job->filled_plan = false;
@@ -69,7 +71,7 @@ void engine_job_submit(engine_link *link, engine_job *job) {
   link->busy = true;
   engine_run *run = &link->run;
   engine_run_begin(link, job);
-  bool ends_here = engine_run_is_over(run) || engine_run_stop_if_asked(run) || is_tiny(link) ||
+  bool ends_here = engine_run_is_over(run) || engine_run_stop_if_asked(link) || is_tiny(link) ||
                    can_queue_here(link);
   if (!ends_here && !job->is_attended)
     ends_here = engine_workers_start(engine, &job->error) != FP8D_OK;
@@ -133,4 +135,14 @@ bool engine_job_stop(engine_link *link, engine_job *job, fp8d_status why) {
   engine_workers_call(engine);
   pthread_mutex_unlock(&engine->lock);
   return is_withdrawn;
+}
+
+void engine_link_close(engine_link *link) {
+  engine_instance *engine = link->engine;
+  pthread_mutex_lock(&engine->lock);
+  const bool ends_pause = link->pauses;
+  engine_pause_end(link);
+  engine_link_retire(link);
+  if (ends_pause) engine_workers_call(engine);
+  pthread_mutex_unlock(&engine->lock);
 }

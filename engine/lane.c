@@ -29,7 +29,7 @@ static bool can_move(engine_lane *lane, engine_link *link) {
     run->job->error = lane->engine->no_gpu;
     return true;
   }
-  if (engine_run_stop_if_asked(run)) return true;
+  if (engine_run_stop_if_asked(link)) return true;
   if (!run->is_ready) run->is_ready = run->job->ready(run->job);
   if (!run->is_planned) return run->is_ready;
   if (run->started_ns) return true;

@@ -3,22 +3,8 @@
 
 #include <stdlib.h>
 
-static engine_tenant *find_or_add_tenant(engine_instance *engine, const char *name) {
-  for (engine_tenant *tenant = engine->tenants; tenant; tenant = tenant->next)
-    if (strcmp(tenant->name, name) == 0) return tenant;
-  const size_t size = strlen(name) + 1;
-  engine_tenant *tenant = calloc(1, sizeof *tenant + size);
-  if (!tenant) return NULL;
-  memcpy(tenant->name, name, size);
-  fp8_backend *home = engine->gpu && !engine->follows_tensors ? engine->gpu : engine->cpu;
-  tenant->state = resident_state_new(home, engine->options.resident_limit);
-  if (!tenant->state) {
-    free(tenant);
-    return NULL;
-  }
-  tenant->next = engine->tenants;
-  return engine->tenants = tenant;
-}
+#include "core/clock.h"
+#include "engine/tenants.h"
 
 fp8d_status engine_link_open(engine_instance *engine, const char *tenant, engine_link **link,
                              fp8d_error *error) {
@@ -26,8 +12,7 @@ fp8d_status engine_link_open(engine_instance *engine, const char *tenant, engine
   if (!opened) return fp8_fail_memory(error);
   opened->engine = engine;
   pthread_mutex_lock(&engine->lock);
-  opened->tenant = find_or_add_tenant(engine, tenant);
-  if (opened->tenant) opened->tenant->links++;
+  opened->tenant = engine_tenant_join(engine, tenant);
   pthread_mutex_unlock(&engine->lock);
   if (!opened->tenant) {
     free(opened);
@@ -38,26 +23,24 @@ fp8d_status engine_link_open(engine_instance *engine, const char *tenant, engine
 }
 
 static void destroy_link(engine_link *link) {
-  engine_tenant *tenant = link->tenant;
-  if (--tenant->links == 0 && resident_state_is_empty(tenant->state)) {
-    engine_tenant **place = &link->engine->tenants;
-    while (*place != tenant) place = &(*place)->next;
-    *place = tenant->next;
-    cuda_event_free(tenant->fence); /* the job that emptied the state has passed it */
-    resident_state_free(tenant->state);
-    free(tenant);
-  }
+  engine_tenant_leave(link->engine, link->tenant);
   fp8_arena_free(&link->plan.arena);
   free(link);
 }
 
-void engine_link_close(engine_link *link) {
-  engine_instance *engine = link->engine;
-  pthread_mutex_lock(&engine->lock);
-  /* A busy link is still inside its last `done`, and is destroyed after it. */
+/* A busy link is still inside its last `done`, and is destroyed after it. */
+void engine_link_retire(engine_link *link) {
   link->closed = true;
   if (!link->busy) destroy_link(link);
-  pthread_mutex_unlock(&engine->lock);
+}
+
+engine_changes engine_link_changes(engine_link *link) {
+  engine_tenant *tenant = link->tenant;
+  pthread_mutex_lock(&link->engine->lock);
+  const engine_changes changes = {resident_state_last_change(tenant->state, false),
+                                  resident_state_last_change(tenant->state, true), tenant->is_torn};
+  pthread_mutex_unlock(&link->engine->lock);
+  return changes;
 }
 
 void engine_link_to_lane(engine_link *link, engine_lane *lane) {
@@ -146,6 +129,7 @@ void engine_link_complete(engine_link *link) {
   pthread_mutex_lock(&engine->lock);
   count_job(&engine->counters, run);
   link->lane = NULL;
+  if (link->pauses) link->idle_since_ns = fp8_now_ns();
   for (int i = 0; held_state && i < engine->lane_count; i++)
     pthread_cond_broadcast(&engine->lanes[i].changed);
   if (job->done) {

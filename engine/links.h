@@ -10,3 +10,6 @@ void engine_link_to_aside(engine_link *link);
 
 /* Reports the job, and goes on to the link's next. It takes the lock, and may destroy the link. */
 void engine_link_complete(engine_link *link);
+
+/* engine_link_close, for a caller that has the lock. */
+void engine_link_retire(engine_link *link);

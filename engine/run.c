@@ -30,6 +30,8 @@ void engine_run_begin(engine_link *link, engine_job *job) {
   if (job->plan && !run->summary.uses_state) run->plan = job->plan;
   run->is_snapshot =
       engine->options.on_snapshot && job->count && job->ops->kind == FP8D_OP_SNAPSHOT;
+  run->is_pause =
+      job->count && (job->ops->kind == FP8D_OP_PAUSE || job->ops->kind == FP8D_OP_RESUME);
   run->backend = backend_for(link);
   if (run->summary.has[FP8D_DEVICE] && run->backend == engine->cpu)
     fp8_error_set(&job->error, FP8D_UNAVAILABLE, "device tensors need a GPU, but %s",
@@ -58,9 +60,10 @@ static fp8d_status bind_names(engine_link *link, fp8d_error *error) {
   const fp8d_op *ops = job->ops;
   if (run->summary.has[FP8D_TEMP])
     FP8_TRY(fp8_plan_bind_temps(&plan->steps, ops, job->count, &ops, error));
-  FP8_TRY(resident_state_plan(link->tenant->state, ops, job->count, &plan->steps, &plan->budget,
-                              &run->claim, &job->report, error));
+  FP8_TRY(resident_state_plan(link->tenant->state, ops, job->count, job->lease, &plan->steps,
+                              &plan->budget, &run->claim, &job->report, error));
   run->has_started = resident_claim_committed(run->claim);
+  job->change = resident_claim_change(run->claim);
   if (!ends_with_status(job)) return FP8D_OK;
   json_t *report = engine_status(link->engine, link->tenant);
   free(job->report);
@@ -78,10 +81,10 @@ static fp8d_status compile(engine_link *link, fp8d_error *error) {
                             error));
   if (run->is_snapshot)
     FP8_TRY(options->on_snapshot(options->context, link->tenant->name, error));
-  else if (run->summary.uses_state)
-    FP8_TRY(bind_names(link, error));
-  else
+  else if (!run->summary.uses_state)
     FP8_TRY(fp8_plan_compile(&plan->steps, job->ops, job->count, &run->summary, error));
+  else if (!run->is_pause)
+    FP8_TRY(bind_names(link, error));
   if (plan == job->plan) FP8_TRY(engine_plan_keep(plan, error));
   job->filled_plan = plan == job->plan;
   engine_plan_finish(plan, run->summary.bytes[FP8D_HOST]);
@@ -119,11 +122,16 @@ engine_launch engine_run_take(engine_run *run, int64_t budget, fp8_task *tasks, 
   return launch;
 }
 
-bool engine_run_stop_if_asked(engine_run *run) {
+bool engine_run_stop_if_asked(engine_link *link) {
+  const engine_run *run = &link->run;
   engine_job *job = run->job;
-  const bool changes_state =
-      run->summary.in_place || (run->claim && resident_claim_writes(run->claim));
-  if (run->has_started && changes_state) return false;
+  const bool writes_state = run->claim && resident_claim_writes(run->claim);
+  if (link->engine->aborts && !engine_run_is_over(run)) {
+    link->tenant->is_torn |= run->has_started && writes_state;
+    fp8_error_set(&job->error, FP8D_UNAVAILABLE, "the daemon has stopped before the batch's end");
+    return true;
+  }
+  if (run->has_started && (run->summary.in_place || writes_state)) return false;
   if (job->queued.stop)
     fp8_fail_stopped(&job->error, job->queued.stop);
   else if (job->deadline_ns && fp8_now_ns() >= job->deadline_ns)

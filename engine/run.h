@@ -15,8 +15,8 @@ typedef struct engine_run {
   const fp8d_op *step;
 
   int64_t started_ns, bytes;
-  bool is_snapshot;
-  bool is_ready; /* the job's `ready` has said so */
+  bool is_snapshot, is_pause; /* the second also for FP8D_OP_RESUME */
+  bool is_ready;              /* the job's `ready` has said so */
   bool is_planned, has_started;
   bool is_served;   /* in the round at hand */
   bool is_launched; /* in that round's latest launch */
@@ -44,6 +44,6 @@ static inline bool engine_run_is_over(const engine_run *run) {
 
 /* Fails a job that is cancelled or late, unless it must go on. Returns whether it did. This one
  * needs the lock. */
-bool engine_run_stop_if_asked(engine_run *run);
+bool engine_run_stop_if_asked(engine_link *link);
 
 void engine_run_release(engine_link *link);

@@ -14,8 +14,10 @@ void engine_histogram_add(engine_histogram *histogram, uint64_t value) {
 void engine_read_counters(engine_instance *engine, engine_counters *counters) {
   pthread_mutex_lock(&engine->lock);
   *counters = engine->counters;
-  for (const engine_tenant *tenant = engine->tenants; tenant; tenant = tenant->next)
+  const engine_tenant *tenant;
+  LIST_FOREACH(tenant, &engine->tenants, neighbours) {
     counters->resident_bytes += resident_state_bytes(tenant->state);
+  }
   pthread_mutex_unlock(&engine->lock);
   fp8_backend *home = engine->gpu ? engine->gpu : engine->cpu;
   counters->memory = home->methods->memory_use(home);
@@ -60,7 +62,7 @@ static json_t *gpu_json(const engine_instance *engine) {
 static json_t *limits_json(const engine_options *options) {
   return json_pack("{si sI si si sI sI}", "operations_per_batch", FP8_MAX_OPS, "tensors_per_batch",
                    (json_int_t)FP8_MAX_TENSORS, "rank", FP8D_MAX_RANK, "name_length", FP8D_MAX_NAME,
-                   "resident_bytes", (json_int_t)options->resident_limit, "temporary_bytes",
+                   "resident_bytes", (json_int_t)options->resident.limit, "temporary_bytes",
                    (json_int_t)options->scratch_limit);
 }
 

@@ -2,25 +2,32 @@
 
 #include "engine/lane.h"
 #include "engine/links.h"
+#include "engine/pause.h"
 
 /* The flag that is up while the link is planned, where only one can be at a time; or NULL. */
 static bool *planning_flag(engine_link *link) {
   engine_run *run = &link->run;
-  if (run->is_planned || engine_run_stop_if_asked(run)) return NULL;
-  if (run->is_snapshot) return &link->engine->takes_snapshot;
+  if (run->is_planned || engine_run_stop_if_asked(link)) return NULL;
+  if (run->is_snapshot) return &link->tenant->takes_snapshot;
   return run->summary.uses_state ? &link->tenant->is_binding : NULL;
 }
 
 static bool can_go_on(engine_link *link) {
   const bool *flag = planning_flag(link);
-  return !flag || !*flag;
+  if (!flag) return true;
+  if (link->run.is_snapshot && link->engine->snapshots == ENGINE_SNAPSHOTS) return false;
+  return !engine_pause_holds_up(link) && !*flag;
 }
 
 /* Plans the link's job, or ends it. */
 static void work_aside(engine_link *link) {
   engine_instance *engine = link->engine;
   bool *flag = planning_flag(link);
+  if (flag && link->run.is_pause) engine_pause_run(link);
   const bool is_over = engine_run_is_over(&link->run);
+  if (is_over) flag = NULL;
+  const bool is_snapshot = flag && link->run.is_snapshot;
+  engine->snapshots += is_snapshot;
   link->is_aside = false;
   if (flag) *flag = true;
   engine_workers_call(engine);
@@ -31,6 +38,7 @@ static void work_aside(engine_link *link) {
     engine_run_plan(link);
   pthread_mutex_lock(&engine->lock);
   if (is_over) return;
+  engine->snapshots -= is_snapshot;
   if (flag) {
     *flag = false;
     pthread_cond_broadcast(&engine->progress);

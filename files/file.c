@@ -103,6 +103,10 @@ static fp8d_status adopt_sibling(file_reader *file, bool headers_only, fp8d_erro
   const file_open_options options = {.npy_format = FP8D_E8M0, .headers_only = headers_only};
   FP8_TRY(open_alone(path, &options, &file->sibling, error));
   if (!file->sibling->is_npy) return fp8_fail(error, FP8D_BAD_FILE, "%s: it is not a .npy", path);
+  /* A writer takes the old codes away before it replaces their scales. */
+  struct stat now;
+  if (stat(file->path, &now) != 0 || now.st_ino != file->identity.st_ino)
+    return fp8_fail(error, FP8D_IO, "%s: it was replaced while it was opened", file->path);
   file_entry *entries = reallocarray(file->entries, 2, sizeof *entries);
   if (!entries) return fp8_fail_memory(error);
   entries[file->count++] = file->sibling->entries[0];

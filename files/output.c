@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 #include <unistd.h>
 
 #include "core/clock.h"
+#include "files/checksum.h"
 #include "files/io.h"
 
 enum { WRITE_BACK_BYTES = 256 << 10, MAX_HIDDEN = 64, NAME_ATTEMPTS = 100 };
@@ -22,6 +24,8 @@ struct file_output {
   char *target;    /* with links followed */
   char *directory; /* of the target */
   char hidden[PATH_MAX + 64];
+  int64_t bytes, checksum_offset; /* the second is 0 if it has no checksum */
+  atomic_uint checksum;
 };
 
 /* The outputs that have a hidden name, for file_output_abandon_all. */
@@ -105,6 +109,7 @@ fp8d_status file_output_open(const char *path, int64_t bytes, file_output **outp
   *output = calloc(1, sizeof **output);
   if (!*output) return fp8_fail_memory(error);
   (*output)->fd = -1;
+  (*output)->bytes = bytes;
   const fp8d_status status = create(*output, path, bytes, error);
   if (status != FP8D_OK) {
     file_output_close(*output);
@@ -117,26 +122,80 @@ fp8d_status file_output_write(file_output *output, int64_t offset, const void *d
                               fp8d_error *error) {
   if (!file_write_at(output->fd, offset, data, bytes)) return fail(output, "write", error);
   if (bytes >= WRITE_BACK_BYTES) sync_file_range(output->fd, offset, bytes, SYNC_FILE_RANGE_WRITE);
+  if (output->checksum_offset)
+    output->checksum ^= file_checksum_of_piece(data, bytes, output->bytes - offset - bytes);
   return FP8D_OK;
 }
 
-fp8d_status file_output_flush(file_output *output, fp8d_error *error) {
-  return fsync(output->fd) == 0 || errno == EINVAL ? FP8D_OK : fail(output, "write", error);
+void file_output_keep_checksum(file_output *output, int64_t offset) {
+  output->checksum_offset = offset;
+}
+
+/* All that may fail for lack of space. Afterwards the file is on the disk, under its hidden name.
+ */
+static fp8d_status prepare_commit(file_output *output, fp8d_error *error) {
+  char digits[FILE_CHECKSUM_DIGITS + 1];
+  snprintf(digits, sizeof digits, "%08x", (unsigned)output->checksum);
+  if (output->checksum_offset &&
+      !file_write_at(output->fd, output->checksum_offset, digits, FILE_CHECKSUM_DIGITS))
+    return fail(output, "write", error);
+  if (fsync(output->fd) != 0 && errno != EINVAL) return fail(output, "write", error);
+  return *output->hidden || take_hidden_name(output) ? FP8D_OK : fail(output, "create", error);
+}
+
+/* The change is made by now, so a directory that cannot be flushed is no failure. */
+static void flush_directory(const file_output *output) {
+  const int directory = open(output->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (directory < 0) return;
+  fsync(directory);
+  close(directory);
+}
+
+static fp8d_status put_in_place(file_output *output, fp8d_error *error) {
+  if (rename(output->hidden, output->target) != 0) return fail(output, "create", error);
+  forget_name(output);
+  flush_directory(output);
+  return FP8D_OK;
 }
 
 fp8d_status file_output_commit(file_output *output, fp8d_error *error) {
-  FP8_TRY(file_output_flush(output, error));
-  if ((!*output->hidden && !take_hidden_name(output)) ||
-      rename(output->hidden, output->target) != 0)
-    return fail(output, "create", error);
-  forget_name(output);
-  /* The file is in place, so a directory that cannot be flushed is no failure. */
-  const int directory = open(output->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (directory >= 0) {
-    fsync(directory);
-    close(directory);
-  }
-  return FP8D_OK;
+  FP8_TRY(prepare_commit(output, error));
+  return put_in_place(output, error);
+}
+
+static bool is_in_place(const file_output *output) {
+  struct stat own, there;
+  return fstat(output->fd, &own) == 0 && stat(output->target, &there) == 0 &&
+         own.st_ino == there.st_ino;
+}
+
+/* The old file steps aside first, and comes back if its companion stays. */
+static fp8d_status replace_pair(file_output *output, file_output *companion, fp8d_error *error) {
+  char aside[sizeof output->hidden + 8];
+  snprintf(aside, sizeof aside, "%s.old", output->hidden);
+  const bool had_one = rename(output->target, aside) == 0;
+  if (!had_one && errno != ENOENT) return fail(output, "replace", error);
+  flush_directory(output);
+  const fp8d_status status = put_in_place(companion, error);
+  if (had_one && status) rename(aside, output->target);
+  if (had_one && !status) unlink(aside);
+  FP8_TRY(status);
+  FP8_TRY(put_in_place(output, error));
+  if (is_in_place(companion)) return FP8D_OK;
+  if (is_in_place(output)) unlink(output->target);
+  return fp8_fail(error, FP8D_IO, "%s: another process has written it meanwhile", companion->path);
+}
+
+fp8d_status file_output_commit_pair(file_output *output, file_output *companion,
+                                    fp8d_error *error) {
+  FP8_TRY(prepare_commit(output, error));
+  FP8_TRY(prepare_commit(companion, error));
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &before);
+  const fp8d_status status = replace_pair(output, companion, error);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  return status;
 }
 
 void file_output_close(file_output *output) {

@@ -16,9 +16,14 @@ fp8d_status file_output_open(const char *path, int64_t bytes, file_output **outp
 fp8d_status file_output_write(file_output *output, int64_t offset, const void *data, int64_t bytes,
                               fp8d_error *error);
 
-/* Waits until the content is on the disk. Committing does that too. */
-fp8d_status file_output_flush(file_output *output, fp8d_error *error);
+/* Before the first write: has committing fill in the checksum whose digits are at `offset` (see
+ * files/checksum.h). Each of the reserved bytes must then be written once. */
+void file_output_keep_checksum(file_output *output, int64_t offset);
+
 fp8d_status file_output_commit(file_output *output, fp8d_error *error);
+/* Commits a file and the companion that it is read with. Whenever the process ends, the first path
+ * holds either nothing or the file that belongs to the companion. */
+fp8d_status file_output_commit_pair(file_output *output, file_output *companion, fp8d_error *error);
 
 /* Discards the file unless it was committed. NULL is allowed. */
 void file_output_close(file_output *output);

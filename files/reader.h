@@ -7,9 +7,12 @@
 
 #define FILE_MAX_HEADER 100000000 /* bytes */
 
-/* A file whose metadata has a later version is refused. */
+/* A file whose metadata has a later version than the newest is refused. Each kind of file is
+ * written with the version that last changed it, so that older releases read what they can. */
 #define FILE_VERSION_KEY "fp8d.version"
-#define FILE_VERSION 1
+#define FILE_VERSION_OF_TENSORS 1
+#define FILE_VERSION_OF_STATE 2
+#define FILE_VERSION FILE_VERSION_OF_STATE
 
 /* The name of the scaling that `fp8 quantize` used. */
 #define FILE_SCALING_KEY "fp8d.scaling"

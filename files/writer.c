@@ -1,7 +1,9 @@
 #include "files/writer.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "files/checksum.h"
 #include "files/formats.h"
 #include "files/order.h"
 #include "files/output.h"
@@ -12,6 +14,7 @@ struct file_writer {
   file_entry **entries;
   size_t count, capacity;
   int64_t bytes;
+  bool has_checksum;
   fp8_arena arena;
 };
 
@@ -117,7 +120,13 @@ static fp8d_status check_names(file_writer *writer, fp8d_error *error) {
   for (size_t i = 0; !writer->paths[1] && i < writer->count; i++)
     if (strcmp(sorted[i]->name, "__metadata__") == 0)
       return fp8_fail(error, FP8D_INVALID, "a tensor cannot be named __metadata__");
-  if (!writer->paths[1] || writer->count == 1) return FP8D_OK;
+  if (!writer->paths[1]) return FP8D_OK;
+  if (writer->count == 1 && fp8_is_fp8(writer->entries[0]->dtype) &&
+      access(writer->paths[1], F_OK) == 0)
+    return fp8_fail(error, FP8D_EXISTS,
+                    "these codes have no scales, but would be read with those in %s: remove that",
+                    writer->paths[1]);
+  if (writer->count == 1) return FP8D_OK;
   if (writer->count == 2) {
     const char *name = writer->entries[0]->name;
     const char *second = writer->entries[1]->name;
@@ -199,6 +208,8 @@ static fp8d_status begin_file(file_writer *writer, size_t index, size_t count,
   const int64_t start = (int64_t)h.size;
   if (status != FP8D_OK) fp8_error_prefix(error, "%s", path);
   if (status == FP8D_OK) status = file_output_open(path, start + bytes, output, error);
+  if (status == FP8D_OK && writer->has_checksum)
+    file_output_keep_checksum(*output, file_checksum_find(h.text, h.size));
   if (status == FP8D_OK) status = file_output_write(*output, 0, h.text, start, error);
   free(h.text);
   for (size_t i = 0; i < count; i++) {
@@ -223,6 +234,18 @@ fp8d_status file_writer_begin(file_writer *writer, const json_t *metadata, fp8d_
   return begin_file(writer, 0, writer->count, metadata, error);
 }
 
+fp8d_status file_writer_begin_with_checksum(file_writer *writer, const json_t *metadata,
+                                            fp8d_error *error) {
+  /* It comes first, since a reader looks for it only near the start. */
+  json_t *all = json_pack("{ss}", FILE_CHECKSUM_KEY, FILE_CHECKSUM_BLANK);
+  writer->has_checksum = true;
+  const fp8d_status status = all && json_object_update(all, (json_t *)metadata) == 0
+                                 ? file_writer_begin(writer, all, error)
+                                 : fp8_fail_memory(error);
+  json_decref(all);
+  return status;
+}
+
 fp8d_status file_entry_write(const file_entry *entry, int64_t offset, const void *data,
                              int64_t bytes, fp8d_error *error) {
   if (!entry->output || offset < 0 || bytes < 0 || offset > entry->bytes - bytes)
@@ -233,11 +256,8 @@ fp8d_status file_entry_write(const file_entry *entry, int64_t offset, const void
 }
 
 fp8d_status file_writer_commit(file_writer *writer, fp8d_error *error) {
-  if (writer->outputs[1]) {
-    /* Neither file of a pair is put in place before both are on the disk. */
-    FP8_TRY(file_output_flush(writer->outputs[0], error));
-    FP8_TRY(file_output_commit(writer->outputs[1], error));
-  }
+  if (writer->outputs[1])
+    return file_output_commit_pair(writer->outputs[0], writer->outputs[1], error);
   return file_output_commit(writer->outputs[0], error);
 }
 

@@ -35,6 +35,11 @@ fp8d_status file_writer_protect(const file_writer *writer, const file_reader *in
  * writes the header. `metadata` is an object of strings or NULL; "format" defaults to "pt". */
 fp8d_status file_writer_begin(file_writer *writer, const json_t *metadata, fp8d_error *error);
 
+/* Likewise for safetensors with metadata, to which it adds the file's checksum. Every byte of the
+ * data must then be written once. */
+fp8d_status file_writer_begin_with_checksum(file_writer *writer, const json_t *metadata,
+                                            fp8d_error *error);
+
 /* The size that a safetensors file would have if it began now. Touches no file. */
 fp8d_status file_writer_measure(file_writer *writer, const json_t *metadata, int64_t *bytes,
                                 fp8d_error *error);

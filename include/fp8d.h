@@ -49,7 +49,8 @@ FP8D_API const char *fp8d_version(void);
   X(DEVICE_FAULT, 11, "device_fault")                                                              \
   X(IO, 12, "io")             /* a file could not be read or written */                            \
   X(BAD_FILE, 13, "bad_file") /* a file's content is wrong */                                      \
-  X(INTERNAL, 14, "internal")
+  X(INTERNAL, 14, "internal")                                                                      \
+  X(STATE_LOST, 15, "state_lost") /* the daemon has lost changes that it had acknowledged */
 
 typedef enum fp8d_status {
 #define FP8D_X(name, number, text) FP8D_##name = (number),
@@ -286,7 +287,8 @@ typedef enum fp8d_op_kind {
   FP8D_OP_CLONE = 38,
   /* Adds a kept transpose to x with FP8D_KEEP_TRANSPOSE, and drops it without. */
   FP8D_OP_SET_LAYOUT = 39,
-  /* Reports the tensors in x and `recipe`; with neither, all tensors and recipes. */
+  /* Reports the tensors in x and `recipe`; with neither, all tensors and recipes, in the order of
+   * their names. For a page of those, give `limit`, and as `after` the last page's "next". */
   FP8D_OP_DESCRIBE = 40,
 
   /* Creates the scaling state `recipe` with `slots` slots: delayed scaling with `history` and
@@ -301,7 +303,13 @@ typedef enum fp8d_op_kind {
   /* Reports the device, counters, limits and the caller's resident memory. */
   FP8D_OP_STATUS = 64,
   /* Has a daemon write its --state-dir. It must be alone in its batch. */
-  FP8D_OP_SNAPSHOT = 65
+  FP8D_OP_SNAPSHOT = 65,
+  /* Has other clients' changes to the tenant's state wait, so that several calls can read one
+   * moment of it. The pause ends early if this client changes state, loses its link, or is idle for
+   * a daemon's --max-stall-ms. Like the next, it must be alone in its batch. */
+  FP8D_OP_PAUSE = 66,
+  FP8D_OP_RESUME = 67,   /* ends the pause, and fails if it has ended early */
+  FP8D_OP_END_LEASE = 68 /* frees all names that this client made with FP8D_LEASED */
 } fp8d_op_kind;
 
 enum fp8d_option {
@@ -321,7 +329,9 @@ enum fp8d_option {
   FP8D_RECONCILE = 1 << 13,      /* a master weight yields to an edit of its 16-bit copy */
   FP8D_FINITE = 1 << 14,         /* amax leaves out Inf, as that of a derived scale does */
   FP8D_KEEP_INF = 1 << 15,       /* Inf does not saturate, as under a derived scale */
-  FP8D_ALLOW_ZERO = 1 << 16      /* a needed parameter that is 0 was not left out, but is meant */
+  FP8D_ALLOW_ZERO = 1 << 16,     /* a needed parameter that is 0 was not left out, but is meant */
+  FP8D_LEASED = 1 << 17,         /* the new names go when this client closes or dies */
+  FP8D_EXIST_OK = 1 << 18        /* a name that exists, and was created alike, stays as it is */
 };
 
 /* What quantizing one tensor lost. The error is fl(x - dequantized). */
@@ -350,6 +360,8 @@ typedef struct fp8d_op {
   const char *recipe;
   int64_t slot, slots, backward_slots, history;
   fp8d_list weight, lr_tensor;
+  const char *after;
+  int64_t limit;
 } fp8d_op;
 
 /* Any operation, by its fields: FP8D_OP(FP8D_OP_ZERO, .x = {tensors, count}). */

@@ -75,7 +75,8 @@ fp8d_status model_file_plan_quantize(model_file_rewrite *r, const model_quantize
                                      fp8d_error *error) {
   const char *scaling = fp8_scheme_scaling(&options->scheme);
   if (!scaling) return fp8_fail(error, FP8D_INVALID, "a file takes only a scaling that has a name");
-  if (json_object_set_new(r->metadata, FILE_VERSION_KEY, json_sprintf("%d", FILE_VERSION)) ||
+  if (json_object_set_new(r->metadata, FILE_VERSION_KEY,
+                          json_sprintf("%d", FILE_VERSION_OF_TENSORS)) ||
       json_object_set_new(r->metadata, FILE_SCALING_KEY, json_string(scaling)))
     return fp8_fail_memory(error);
   const bool foreign_scales = model_file_is_comfyui(r->in.file);

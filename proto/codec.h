@@ -96,3 +96,7 @@ typedef struct proto_result {
 
 /* The result points at `error`'s message and at `report`. Either may be NULL. */
 void proto_encode_result(const fp8d_error *error, const char *report, proto_result *result);
+
+static inline bool proto_ends_lease(const Fp8d__V1__Batch *batch) {
+  return batch->n_operations == 1 && batch->operations[0]->kind == FP8D__V1__KIND__KIND_END_LEASE;
+}

@@ -184,6 +184,8 @@ static fp8d_status decode_op(decoding *state, const Fp8d__V1__Operation *operati
     return refuse_unknown(state->error, "option", op->options & ~known_options());
   FP8_TRY(check_name(state, operation->recipe));
   if (*operation->recipe) op->recipe = operation->recipe;
+  FP8_TRY(check_name(state, operation->after));
+  if (*operation->after) op->after = operation->after;
   for (size_t i = 0; i < operation->n_lists; i++) {
     const uint32_t role = operation->lists[i]->role;
     if (!role) return fp8_fail(state->error, FP8D_INVALID, "list %zu has no role", i);

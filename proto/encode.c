@@ -73,6 +73,7 @@ static void encode_parameters(const fp8d_op *op, Fp8d__V1__Operation *out) {
   PROTO_WIRE_FIELDS()
 #undef MOVE
   if (op->recipe) out->recipe = (char *)op->recipe;
+  if (op->after) out->after = (char *)op->after;
 }
 
 static fp8d_status encode_lists(const encoding *with, const fp8d_op *op, Fp8d__V1__Operation *out) {

@@ -51,6 +51,11 @@ bool proto_frames_accept(proto_frames *frames) {
   return frames->large != NULL;
 }
 
+void proto_frames_drop(proto_frames *frames) {
+  free(frames->large);
+  frames->large = NULL;
+}
+
 size_t proto_frames_space(proto_frames *frames, uint8_t **to) {
   if (frames->large) {
     *to = frames->large + frames->size - frames->missing;

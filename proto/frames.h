@@ -29,6 +29,8 @@ void proto_frames_pop(proto_frames *frames);
 /* Returns false, and skips the frame, if memory runs out. */
 bool proto_frames_accept(proto_frames *frames);
 void proto_frames_skip(proto_frames *frames);
+/* Skips the rest of a frame that was accepted. */
+void proto_frames_drop(proto_frames *frames);
 
 /* After PROTO_FRAME_INCOMPLETE: where up to the returned number of bytes go, and how many came. */
 size_t proto_frames_space(proto_frames *frames, uint8_t **to);

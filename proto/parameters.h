@@ -3,7 +3,7 @@
 
 #include "core/parameters.h"
 
-/* Calls `MOVE(field of fp8d_op, field of the message)` for each of those but the recipe's name. */
+/* Calls `MOVE(field of fp8d_op, field of the message)` for each of those but the names. */
 #define PROTO_WIRE_FIELDS()                                                                        \
   MOVE(kind, kind) MOVE(options, options) FP8_PARAMETERS(PROTO_WIRE_PARAMETER)
 

@@ -13,7 +13,7 @@ void proto_encode_result(const fp8d_error *error, const char *report, proto_resu
 }
 
 static fp8d_status decode_error(const Fp8d__V1__Error *failure, fp8d_error *error) {
-  const bool known = failure->status > 0 && failure->status <= FP8D__V1__STATUS__STATUS_INTERNAL;
+  const bool known = failure->status > 0 && failure->status <= FP8D__V1__STATUS__STATUS_STATE_LOST;
   const fp8d_status status = known ? (fp8d_status)failure->status : FP8D_INTERNAL;
   fp8_error_set(error, status, "%s", failure->message);
   if (error && failure->outcome != FP8D__V1__OUTCOME__OUTCOME_NOT_RUN)

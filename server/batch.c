@@ -5,7 +5,7 @@
 #include "server/log.h"
 #include "server/pool.h"
 
-enum { SMALL_MEMORY = 32 << 10, LARGE_ARENA = 16 << 20, CACHE_LINE = 64 };
+enum { SMALL_MEMORY = 32 << 10, LARGE_ARENA = 16 << 20, HUGE_PAGE = 2 << 20, CACHE_LINE = 64 };
 
 /* The job may end before engine_job_submit returns. Whichever thread comes second reports the end.
  */
@@ -28,7 +28,8 @@ static void record(const server_batch *batch) {
                        batch->received, batch->sent);
   if (error->status == FP8D_OK) return;
   const bool for_operator = error->status == FP8D_LIMIT || error->status == FP8D_NO_MEMORY ||
-                            error->status == FP8D_IO || error->status == FP8D_INTERNAL;
+                            error->status == FP8D_IO || error->status == FP8D_INTERNAL ||
+                            error->status == FP8D_STATE_LOST;
   server_log_fields(for_operator ? SERVER_LOG_WARNING : SERVER_LOG_DEBUG, "request_failed",
                     (const char *const[]){"tenant", session->tenant, "status",
                                           fp8d_status_name(error->status), "reason", error->message,
@@ -39,7 +40,7 @@ void server_batch_free(server_batch *batch) {
   server_pool *pool = server_service_pool(batch->session->service);
   record(batch);
   free(batch->job.report);
-  const bool has_large_arena = batch->taken - batch->block_size > LARGE_ARENA;
+  const bool has_large_arena = batch->taken + batch->unpaid - batch->block_size > LARGE_ARENA;
   if (batch->block_size) server_pool_put_block(pool, batch->image, batch->block_size);
   if (batch->job.filled_plan)
     batch->plan->taken += batch->planned;
@@ -86,15 +87,26 @@ static void clear_gaps(char *memory, uint64_t size, const proto_extents *inputs)
   memset(memory + end, 0, size - end);
 }
 
+static fp8d_status pay_up_to(server_batch *batch, uint64_t end, fp8d_error *error) {
+  const uint64_t unpaid = end < batch->image_size ? batch->image_size - end : 0;
+  if (unpaid >= batch->unpaid) return FP8D_OK;
+  FP8_TRY(reserve(batch, batch->unpaid - unpaid, error));
+  batch->unpaid = unpaid;
+  return FP8D_OK;
+}
+
 static fp8d_status provide_memory(void *context, uint64_t size, const proto_extents *inputs,
                                   char **data, fp8d_error *error) {
   server_batch *batch = context;
   if (batch->keeps_plan && size > PROTO_PLAN_MEMORY)
     return fp8_fail(error, FP8D_LIMIT, "past the limit of %d bytes of memory in a plan",
                     PROTO_PLAN_MEMORY);
-  FP8_TRY(reserve(batch, size, error));
+  const bool is_small = size <= SMALL_MEMORY || batch->keeps_plan;
+  const bool pays_later = batch->is_streamed && !is_small && !batch->plan;
+  FP8_TRY(pays_later ? server_session_check_room(batch->session, size, error)
+                     : reserve(batch, size, error));
   bool zeroed = false;
-  if (size <= SMALL_MEMORY || batch->keeps_plan) {
+  if (is_small) {
     *data = fp8_arena_alloc(&batch->arena, 1, size + CACHE_LINE);
     if (*data) *data += -(uintptr_t)*data % CACHE_LINE;
   } else {
@@ -104,8 +116,21 @@ static fp8d_status provide_memory(void *context, uint64_t size, const proto_exte
   if (!*data) return fp8_fail_memory(error);
   batch->image = *data;
   batch->image_size = size;
-  if (!zeroed) clear_gaps(*data, size, inputs);
-  return FP8D_OK;
+  if (pays_later) batch->unpaid = size;
+  if (zeroed) return FP8D_OK;
+  clear_gaps(*data, size, inputs);
+  return pay_up_to(batch, size, error); /* a block that was used before is memory already */
+}
+
+fp8d_status server_batch_pay_for_input(server_batch *batch, uint64_t bytes) {
+  if (!batch->unpaid || !bytes) return FP8D_OK;
+  proto_cursor ahead = batch->inputs;
+  char *end = batch->image;
+  for (size_t size; (size = proto_cursor_next(&ahead, bytes, &end)); bytes -= size) {
+    end += size;
+    if (size == bytes) break;
+  }
+  return pay_up_to(batch, (uint64_t)(end - batch->image) + HUGE_PAGE, &batch->job.error);
 }
 
 static fp8d_status use_region(void *context, uint32_t number, proto_mapping *mapping,
@@ -188,12 +213,29 @@ static fp8d_status give_run_an_image(server_batch *batch, fp8d_error *error) {
   return point_at_image(batch, &decoded->outputs, error);
 }
 
+/* A client that has lost changes must not go on with leased names from before them. So its batch
+ * frees those in place of running, and then fails. */
+static fp8d_status check_standing(server_batch *batch, const Fp8d__V1__Batch *message) {
+  static const fp8d_op END_LEASE = {sizeof END_LEASE, FP8D_OP_END_LEASE};
+  server_session *session = batch->session;
+  engine_job *job = &batch->job;
+  const fp8d_status status =
+      server_ledger_admit(server_service_ledger(session->service), session->tenant,
+                          &session->standing, message, &batch->summary, &batch->run, &job->error);
+  if (status != FP8D_STATE_LOST || !message->lease) return status;
+  batch->loss = fp8_arena_copy(&batch->arena, &job->error, 1, sizeof job->error);
+  if (!batch->loss) return fp8_fail_memory(&job->error);
+  *job = (engine_job){&END_LEASE, 1, .lease = message->lease};
+  return FP8D_OK;
+}
+
 fp8d_status server_batch_admit(server_batch *batch, const Fp8d__V1__Batch *message) {
   engine_job *job = &batch->job;
   fp8d_error *error = &job->error;
   const proto_decoded *decoded = &batch->decoded;
   batch->id = message->id;
   batch->keeps_plan = message->keep_plan != 0;
+  batch->is_streamed = message->streamed != 0;
   FP8_TRY(server_service_health(batch->session->service, error));
   if (!batch->plans && (message->plan || message->keep_plan || message->n_release_plans))
     return fp8_fail(error, FP8D_INVALID, "Run keeps no plans; use Link");
@@ -214,8 +256,13 @@ fp8d_status server_batch_admit(server_batch *batch, const Fp8d__V1__Batch *messa
   job->plan = batch->plan ? batch->plan->compiled : NULL;
   job->whole_call = decoded->whole_call;
   job->deadline_ns = decoded->deadline_ns;
+  job->lease = message->lease;
+  job->patience_ns =
+      server_service_options(batch->session->service)->limits[SERVER_LIMIT_STALL_MS] * 1000000;
+  FP8_TRY(check_standing(batch, message));
   batch->inputs = proto_cursor_of(&decoded->inputs);
   batch->outputs = proto_cursor_of(&decoded->outputs);
+  FP8_TRY(server_batch_pay_for_input(batch, message->data.len));
   proto_cursor_write(&batch->inputs, message->data.data, message->data.len);
   batch->stage = ADMITTED;
   return FP8D_OK;
@@ -223,6 +270,7 @@ fp8d_status server_batch_admit(server_batch *batch, const Fp8d__V1__Batch *messa
 
 static void on_job_done(engine_job *job) {
   server_batch *batch = job->context;
+  if (batch->loss && job->error.status == FP8D_OK) job->error = *batch->loss;
   if (job->on_start && job->error.status == FP8D_OK)
     memcpy(batch->image, batch->plan->memory, batch->image_size);
   if (atomic_exchange(&batch->stage, ENDED) == RUNNING) batch->done(batch);
@@ -232,7 +280,8 @@ static void on_job_done(engine_job *job) {
 bool server_batch_submit(server_batch *batch) {
   if (batch->inputs.left && batch->job.error.status == FP8D_OK)
     fp8_error_set(&batch->job.error, FP8D_INVALID, "the batch's input ended early");
-  if (batch->job.error.status != FP8D_OK) return true;
+  if (batch->job.error.status || pay_up_to(batch, batch->image_size, &batch->job.error))
+    return true;
   batch->received = batch->decoded.inputs.bytes;
   batch->job.done = on_job_done;
   batch->job.reserve = reserve_for_plan;
@@ -255,4 +304,9 @@ void server_batch_result(server_batch *batch, proto_result *result) {
   batch->sent = batch->outputs.left;
   proto_encode_result(&batch->job.error, batch->job.report, result);
   result->message.on_gpu = batch->job.ran_on == FP8D_DEVICE;
+  if (batch->job.error.status || !batch->job.change || !batch->run) return;
+  batch->mark = (Fp8d__V1__Mark)FP8D__V1__MARK__INIT;
+  batch->mark.run = batch->run;
+  batch->mark.change = (uint64_t)batch->job.change;
+  result->message.mark = &batch->mark;
 }

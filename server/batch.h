@@ -34,8 +34,12 @@ typedef struct server_batch {
   server_plan *plan;                /* that it runs, or NULL */
 
   /* The rest is private. */
-  bool keeps_plan;
-  char *image; /* of the batch's memory */
+  bool keeps_plan, is_streamed;
+  uint64_t unpaid; /* bytes at the image's end that are neither touched nor charged yet */
+  uint64_t run;    /* for the result's mark, or 0 */
+  Fp8d__V1__Mark mark;
+  const fp8d_error *loss; /* its result, if it only frees its lease's names in place of running */
+  char *image;            /* of the batch's memory */
   size_t image_size;
   proto_decoded decoded;
   fp8_batch_summary summary;
@@ -55,8 +59,13 @@ void server_batch_free(server_batch *batch);
 fp8d_status server_batch_unpack(server_batch *batch, const ProtobufCMessageDescriptor *type,
                                 const void *bytes, size_t size, void *message_pointer);
 
-/* Decodes and checks the batch, and reserves its memory. */
+/* Decodes and checks the batch, and provides its memory. The job may then be another than the
+ * client sent, if `loss` is set. */
 fp8d_status server_batch_admit(server_batch *batch, const Fp8d__V1__Batch *message);
+
+/* Before that many more streamed bytes are written to `inputs`: charges the memory that they fill.
+ * What a batch only announces is not held for it. */
+fp8d_status server_batch_pay_for_input(server_batch *batch, uint64_t bytes);
 
 /* Hands the batch to the engine once inputs.left is 0; job.deadline_ns may be lowered before.
  * Returns true if it has already ended, and then `done` is not called. So a later batch may end

@@ -73,7 +73,7 @@ static fp8d_status admit(server_batch *batch, const Fp8d__V1__Batch *message) {
     return fp8_fail(&batch->job.error, FP8D_UNSUPPORTED, "the local socket takes no chunks");
   FP8_TRY(server_batch_admit(batch, message));
   if (batch->outputs.left <= LARGEST_INLINE_OUTPUT)
-    return message->order ? order(batch, message->order) : FP8D_OK;
+    return message->order && !batch->loss ? order(batch, message->order) : FP8D_OK;
   return fp8_fail(&batch->job.error, FP8D_LIMIT,
                   "past the local socket's limit of %d bytes of inline output: use a region",
                   LARGEST_INLINE_OUTPUT);
@@ -253,35 +253,50 @@ static void start_request(server_connection *connection, size_t size) {
 
 static fp8d_status accept_large(server_connection *connection, size_t size, fp8d_error *error) {
   const server_options *options = server_service_options(connection->session.service);
-  const fp8d_status status =
-      size > (size_t)options->limits[SERVER_LIMIT_MESSAGE]
-          ? server_refuse_past(options, SERVER_LIMIT_MESSAGE, error)
-          : server_session_take(&connection->session, SERVER_LIMIT_IN_FLIGHT, size, error);
+  const fp8d_status status = size > (size_t)options->limits[SERVER_LIMIT_MESSAGE]
+                                 ? server_refuse_past(options, SERVER_LIMIT_MESSAGE, error)
+                                 : server_session_check_room(&connection->session, size, error);
   if (status != FP8D_OK) {
     proto_frames_skip(&connection->frames);
     return status;
   }
-  if (!proto_frames_accept(&connection->frames)) {
-    server_session_give(&connection->session, SERVER_LIMIT_IN_FLIGHT, size);
-    return fp8_fail_memory(error);
-  }
-  connection->frame_budget = size;
-  return FP8D_OK;
+  return proto_frames_accept(&connection->frames) ? FP8D_OK : fp8_fail_memory(error);
 }
 
-/* A frame that is refused is answered from its header alone, and its bytes are passed over. */
-static void start_large_frame(server_connection *connection, size_t size) {
-  fp8d_error error;
-  if (accept_large(connection, size, &error) == FP8D_OK) return;
+/* A frame that is refused is answered at once, and the rest of its bytes are passed over. */
+static void refuse_frame(server_connection *connection, const fp8d_error *error) {
   server_local_call *call = add_call(connection);
   if (!call) return;
-  call->batch->job.error = error;
+  call->batch->job.error = *error;
   call->ended = true;
+}
+
+static void start_large_frame(server_connection *connection, size_t size) {
+  fp8d_error error;
+  if (accept_large(connection, size, &error) != FP8D_OK) refuse_frame(connection, &error);
+}
+
+/* A large frame is charged as it arrives. Returns false if that has refused it. */
+static bool pay_for_frame(server_connection *connection) {
+  proto_frames *frames = &connection->frames;
+  const uint64_t due =
+      frames->large ? frames->size - frames->missing - connection->frame_budget : 0;
+  fp8d_error error;
+  if (!due || !server_session_take(&connection->session, SERVER_LIMIT_IN_FLIGHT, due, &error)) {
+    connection->frame_budget += due;
+    return true;
+  }
+  proto_frames_drop(frames);
+  server_session_give(&connection->session, SERVER_LIMIT_IN_FLIGHT, connection->frame_budget);
+  connection->frame_budget = 0;
+  refuse_frame(connection, &error);
+  return false;
 }
 
 bool server_calls_take_next(server_connection *connection) {
   const uint8_t *bytes;
   size_t size;
+  if (!pay_for_frame(connection)) return true;
   switch (proto_frames_peek(&connection->frames, &bytes, &size)) {
   case PROTO_FRAME_INCOMPLETE: return false;
   case PROTO_FRAME_READY: start_request(connection, size); break;

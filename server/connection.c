@@ -1,11 +1,11 @@
 #include "server/connection.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "server/host.h"
 #include "server/log.h"
 
 enum { RETRY_MS = 1 };
@@ -128,21 +128,13 @@ static void watch(server_connection *connection) {
   connection->watched = events;
 }
 
-/* A process of another PID namespace has the number 0 here, and counts as alive. */
-static bool has_peer_died(int fd) {
-  struct ucred peer = {0};
-  socklen_t size = sizeof peer;
-  getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
-  return peer.pid > 0 && kill(peer.pid, 0) != 0 && errno == ESRCH;
-}
-
 /* Queued kernels cannot be taken back, and the link's memory must stay until they have run. If the
  * client's stream will never come to them, they run without it. */
 static void stop_waiting_if_due(server_connection *connection) {
   const server_options *options = server_service_options(connection->session.service);
   const uint64_t waited_ms = uv_now(connection->poll.loop) - connection->closing_since;
-  if (waited_ms <= (uint64_t)options->limits[SERVER_LIMIT_STALL_MS] &&
-      !has_peer_died(connection->fd))
+  if (waited_ms <= (uint64_t)options->limits[SERVER_LIMIT_STALL_MS] && !connection->is_overdue &&
+      !server_host_has_died(connection->session.standing.process))
     return;
   if (!connection->has_stopped_waiting)
     SERVER_LOG(WARNING, "stream_abandoned", "tenant", connection->session.tenant);
@@ -202,6 +194,12 @@ void server_connection_check_stall(server_connection *connection) {
   server_connection_advance(connection);
 }
 
+void server_connection_cut_off(server_connection *connection) {
+  connection->is_overdue = true;
+  if (!connection->closing) drop(connection, "the daemon is stopping, and can wait no longer");
+  server_connection_advance(connection);
+}
+
 /* The socket's mode lets in the group, if there is one; without, no change of mode lets others in.
  */
 static fp8d_status open_session(server_service *service, int fd, server_session *session,
@@ -212,8 +210,11 @@ static fp8d_status open_session(server_service *service, int fd, server_session 
     return fp8_fail(error, FP8D_DENIED, "the peer has no identity: %s", strerror(errno));
   char tenant[24];
   snprintf(tenant, sizeof tenant, "uid:%u", peer.uid);
-  if (peer.uid == geteuid() || peer.uid == 0 || server_service_options(service)->socket_group)
-    return server_session_open(service, tenant, SERVER_VIA_LOCAL, session, error);
+  if (peer.uid == geteuid() || peer.uid == 0 || server_service_options(service)->socket_group) {
+    FP8_TRY(server_session_open(service, tenant, SERVER_VIA_LOCAL, session, error));
+    session->standing.process = peer.pid;
+    return FP8D_OK;
+  }
   fp8_error_set(error, FP8D_DENIED, "the daemon serves only its owner, without --socket-group");
   SERVER_LOG(WARNING, "connection_refused", "tenant", tenant, "reason", error->message);
   server_service_count(service, SERVER_VIA_LOCAL, FP8D_DENIED, 0, 0);

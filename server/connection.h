@@ -12,3 +12,6 @@ void server_connection_advance(server_connection *connection);
 
 /* Drops it if a message has been on its way for longer than the limit. */
 void server_connection_check_stall(server_connection *connection);
+
+/* For a stop that has waited long enough: cancels its work, and closes it. */
+void server_connection_cut_off(server_connection *connection);

@@ -55,6 +55,11 @@ void server_listener_drain(server_listener *listener) {
     server_connection_advance(each);
 }
 
+void server_listener_cut_off(server_listener *listener) {
+  for (server_connection *each = listener->connections.first; each; each = each->next)
+    server_connection_cut_off(each);
+}
+
 void server_listener_finish(server_listener *listener) {
   uv_loop_t *loop = listener->sweep.loop;
   while (listener->connections.first) uv_run(loop, UV_RUN_ONCE);

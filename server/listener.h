@@ -18,5 +18,8 @@ fp8d_status server_listener_start(server_listener *listener, server_service *ser
 /* Stops accepting, after which `fd` may be closed. Each connection ends once it is answered. */
 void server_listener_drain(server_listener *listener);
 
+/* Ends the connections that are left. */
+void server_listener_cut_off(server_listener *listener);
+
 /* Runs the loop until the last connection has ended. */
 void server_listener_finish(server_listener *listener);

@@ -2,7 +2,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,17 +10,19 @@
 #include "server/log.h"
 #include "server/metrics.h"
 #include "server/remote.h"
-#include "server/snapshot.h"
+#include "server/signals.h"
 #include "server/socket_file.h"
+#include "server/supervisor.h"
 
 /* After the GPU is lost, health says so for this long before the daemon stops. */
-enum { FAULT_NOTICE_MS = 1000, EXIT_USAGE = 2 };
+enum { FAULT_NOTICE_MS = 1000 };
+enum { LAST_GRACE_MS = 1000, EXIT_USAGE = 2 };
 
 typedef struct daemon_state {
   server_options options;
   uv_loop_t loop;
-  uv_signal_t signals[NSIG];
-  uv_timer_t fault_notice;
+  server_signals signals;
+  uv_timer_t fault_notice, patience;
   server_socket_file socket;
   server_service *service;
   server_listener listener;
@@ -29,46 +30,35 @@ typedef struct daemon_state {
   server_work remote_stopped;
   server_metrics metrics;
   int interrupts;
-  bool stopping, faulted;
+  bool stopping, is_overdue, faulted;
 } daemon_state;
 
-/* systemd's readiness protocol: one datagram to the socket that it names. */
-static void notify_supervisor(const char *state) {
-  const char *path = getenv("NOTIFY_SOCKET");
-  struct sockaddr_un address;
-  if (!path || proto_socket_address(path, &address, NULL) != FP8D_OK) return;
-  if (*path == '@') address.sun_path[0] = 0;
-  const int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-  if (fd < 0) return;
-  sendto(fd, state, strlen(state), MSG_NOSIGNAL, (const struct sockaddr *)&address,
-         (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(path)));
-  close(fd);
+/* No client holds up a stop: past the stall limit its batches are cancelled, and a little later
+ * those that change state are broken off too. */
+static void abort_batches(uv_timer_t *timer) {
+  const daemon_state *state = timer->loop->data;
+  engine_abort(server_service_engine(state->service), true);
+}
+
+static void cut_off_clients(uv_timer_t *timer) {
+  daemon_state *state = timer->loop->data;
+  state->is_overdue = true;
+  server_listener_cut_off(&state->listener);
+  if (state->remote) server_remote_cut_off(state->remote);
+  uv_timer_start(timer, abort_batches, LAST_GRACE_MS, 0);
 }
 
 static void on_signal(uv_signal_t *handle, int number) {
   daemon_state *state = handle->loop->data;
-  if (number == SIGINT && state->interrupts++) _exit(EXIT_FAILURE);
-  state->stopping = true;
-}
-
-/* Those that another process sends, and that would end this one with its state unsaved. */
-static bool asks_to_stop(int number) {
-  static const int named[] = {SIGHUP,    SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM,
-                              SIGVTALRM, SIGXCPU, SIGIO,   SIGPWR};
-  for (size_t i = 0; i < sizeof named / sizeof *named; i++)
-    if (number == named[i]) return true;
-  return number >= SIGRTMIN && number <= SIGRTMAX;
-}
-
-/* One of those that is ignored, as SIGHUP is under nohup, stays so. */
-static void catch_signals(daemon_state *state) {
-  for (int number = 1; number < NSIG; number++) {
-    struct sigaction action;
-    const bool is_default = sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_DFL;
-    if (number != SIGTERM && number != SIGINT && !(is_default && asks_to_stop(number))) continue;
-    uv_signal_init(&state->loop, &state->signals[number]);
-    uv_signal_start(&state->signals[number], on_signal, number);
+  if (number == SIGHUP) {
+    if (state->remote && !state->stopping) server_remote_reload(state->remote);
+    if (!state->remote) SERVER_LOG(INFO, "reloaded", "what", "nothing, since there is no --listen");
+    return;
   }
+  if (number == SIGINT && state->interrupts++ && !state->is_overdue &&
+      uv_is_active((uv_handle_t *)&state->patience))
+    cut_off_clients(&state->patience);
+  state->stopping = true;
 }
 
 static void end_fault_notice(uv_timer_t *timer) {
@@ -80,7 +70,6 @@ static void on_fault(void *context) {
   daemon_state *state = context;
   state->faulted = true;
   if (state->stopping) return;
-  if (state->remote) server_remote_health_changed(state->remote);
   uv_timer_start(&state->fault_notice, end_fault_notice, FAULT_NOTICE_MS, 0);
 }
 
@@ -104,11 +93,13 @@ static void announce_ready(daemon_state *state) {
   else
     printf("fp8d " FP8D_VERSION " is ready on the CPU\n");
   fflush(stdout);
-  notify_supervisor("READY=1");
+  server_supervisor_notify("READY=1");
 }
 
 static void note_remote_stopped(server_work *work) {
-  ((daemon_state *)work->context)->remote = NULL;
+  daemon_state *state = work->context;
+  server_remote_free(state->remote);
+  state->remote = NULL;
 }
 
 static void stop_remote(void *context) {
@@ -119,11 +110,12 @@ static void stop_remote(void *context) {
 
 static void drain(daemon_state *state) {
   state->stopping = true;
+  uv_timer_start(&state->patience, cut_off_clients,
+                 (uint64_t)state->options.limits[SERVER_LIMIT_STALL_MS], 0);
   server_service_drain(state->service);
   server_listener_drain(&state->listener);
   server_socket_file_withdraw(&state->socket);
   if (state->remote) {
-    server_remote_health_changed(state->remote);
     state->remote_stopped = (server_work){.on_loop = note_remote_stopped, .context = state};
     uv_thread_t stopper;
     while (uv_thread_create(&stopper, stop_remote, state) != 0) uv_sleep(100);
@@ -131,6 +123,8 @@ static void drain(daemon_state *state) {
     uv_thread_join(&stopper);
   }
   server_listener_finish(&state->listener);
+  uv_timer_stop(&state->patience);
+  engine_abort(server_service_engine(state->service), false);
 }
 
 static fp8d_status start_network(daemon_state *state, fp8d_error *error) {
@@ -149,7 +143,7 @@ static fp8d_status serve(daemon_state *state, fp8d_error *error) {
     announce_ready(state);
     while (!state->stopping) uv_run(&state->loop, UV_RUN_ONCE);
     SERVER_LOG(INFO, "draining", "cause", state->faulted ? "device_lost" : "signal");
-    notify_supervisor("STOPPING=1");
+    server_supervisor_notify("STOPPING=1");
   }
   drain(state);
   server_metrics_stop(&state->metrics);
@@ -157,25 +151,19 @@ static fp8d_status serve(daemon_state *state, fp8d_error *error) {
 }
 
 /* A lost GPU takes the resident tensors with it, and then the last snapshot stands. */
-static fp8d_status serve_with_state(daemon_state *state, fp8d_error *error) {
-  const char *directory = state->options.state_dir;
-  engine_instance *engine = server_service_engine(state->service);
-  int lock;
-  umask(077);
-  FP8_TRY(server_snapshots_lock(directory, &lock, error));
-  fp8d_status status = server_snapshots_restore(engine, directory, error);
-  if (status == FP8D_OK) status = serve(state, error);
-  if (status == FP8D_OK) status = server_snapshots_write_all(engine, directory, error);
-  close(lock);
-  return status;
-}
-
 static fp8d_status run_service(daemon_state *state, fp8d_error *error) {
-  FP8_TRY(
-      server_service_open(&state->options, &state->loop, on_fault, state, &state->service, error));
-  const fp8d_status status =
-      state->options.state_dir ? serve_with_state(state, error) : serve(state, error);
+  umask(077);
+  server_extension extension;
+  server_extension_begin(&extension);
+  fp8d_status status =
+      server_service_open(&state->options, &state->loop, on_fault, state, &state->service, error);
+  server_extension_end(&extension);
+  FP8_TRY(status);
+  status = serve(state, error);
+  server_extension_begin(&extension);
+  if (!status) status = server_ledger_save_all(server_service_ledger(state->service), error);
   server_service_close(state->service);
+  server_extension_end(&extension);
   return status;
 }
 
@@ -184,12 +172,17 @@ static fp8d_status run(daemon_state *state, fp8d_error *error) {
   if (failure) return fp8_fail(error, FP8D_IO, "cannot start a loop: %s", uv_strerror(failure));
   state->loop.data = state;
   uv_timer_init(&state->loop, &state->fault_notice);
-  catch_signals(state);
+  uv_timer_init(&state->loop, &state->patience);
+  server_signals_catch(&state->signals, &state->loop, on_signal);
   /* gcc 12's ThreadSanitizer drops a signal that meets a thread's first wait, so that comes early.
    */
   uv_run(&state->loop, UV_RUN_NOWAIT);
 
-  const server_options *options = &state->options;
+  server_options *options = &state->options;
+  struct rlimit files;
+  if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+    FP8_TRY(server_options_fit_descriptors(
+        options, files.rlim_cur < INT32_MAX ? (int64_t)files.rlim_cur : INT32_MAX, error));
   FP8_TRY(server_socket_file_open(&state->socket, options->socket, options->socket_group, error));
   const fp8d_status status = run_service(state, error);
   server_socket_file_close(&state->socket);

@@ -57,10 +57,23 @@ static void write_service(server_service *service, FILE *to) {
   write_gauge(to, "shared_bytes", counters.used[SERVER_LIMIT_SHARED], "Bytes in those regions.");
   write_gauge(to, "in_flight_bytes", counters.used[SERVER_LIMIT_IN_FLIGHT],
               "Memory held for unanswered requests.");
+  write_gauge(to, "memory_bytes", counters.used[SERVER_LIMIT_MEMORY],
+              "Host memory that counts against --max-memory.");
   declare(to, "limit", "gauge", "The value of each option that sets a limit.");
   for (server_limit limit = 0; limit < SERVER_LIMIT_COUNT; limit++)
     fprintf(to, "fp8d_limit{option=\"%s\"} %" PRId64 "\n", server_limit_info_of(limit)->option,
             server_service_options(service)->limits[limit]);
+}
+
+static void write_ledger(server_ledger *ledger, FILE *to) {
+  const server_ledger_counters counters = server_ledger_read_counters(ledger);
+  write_gauge(to, "unclean_stop", counters.was_left_unclean,
+              "1 if the last daemon ended with state unsaved.");
+  write_gauge(to, "unsaved_seconds", counters.unsaved_seconds,
+              "The age of the oldest change that no snapshot holds.");
+  write_gauge(to, "unrestored_files", counters.bad_files, "Snapshots that could not be restored.");
+  write_counter(to, "failed_saves_total", counters.failed_saves,
+                "Snapshots that could not be written.");
 }
 
 static void write_engine(engine_instance *engine, FILE *to) {
@@ -89,8 +102,9 @@ void server_metrics_write(server_service *service, FILE *to) {
   const fp8_backend *gpu = engine_gpu(server_service_engine(service));
   declare(to, "info", "gauge", "The version and the device.");
   fprintf(to, "fp8d_info{version=\"" FP8D_VERSION "\",device=\"%s\"} 1\n", gpu ? gpu->name : "cpu");
-  write_gauge(to, "serving", server_service_health(service, NULL) == FP8D_OK,
-              "1, or 0 while stopping or after the GPU is lost.");
+  write_gauge(to, "serving", server_service_is_serving(service),
+              "1, or 0 while stopping, without descriptors, or after the GPU is lost.");
   write_service(service, to);
+  write_ledger(server_service_ledger(service), to);
   write_engine(server_service_engine(service), to);
 }

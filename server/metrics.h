@@ -4,9 +4,13 @@
 #include "proto/address.h"
 #include "server/service.h"
 
+#define SERVER_METRICS_CONNECTIONS 64
+
 typedef struct server_metrics {
   struct MHD_Daemon *http;
-  char address[PROTO_ADDRESS_BYTES]; /* "HOST:PORT", with the port that was bound */
+  char address[PROTO_ADDRESS_BYTES];           /* "HOST:PORT", with the port that was bound */
+  int connections[SERVER_METRICS_CONNECTIONS]; /* the oldest first; the HTTP thread's */
+  size_t count;
 } server_metrics;
 
 fp8d_status server_metrics_start(server_metrics *metrics, server_service *service,

@@ -6,11 +6,11 @@
 
 #include "server/metrics.h"
 
-enum { MAX_CONNECTIONS = 64, IDLE_SECONDS = 10 };
+/* Those that have been broken off count until the server has noticed. */
+enum { MAX_CONNECTIONS = 2 * SERVER_METRICS_CONNECTIONS, IDLE_SECONDS = 10, BACKLOG = 1024 };
 
 static unsigned write_page(server_service *service, const char *method, const char *path,
                            FILE *to) {
-  fp8d_error error;
   if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0) {
     fputs("only GET and HEAD are served\n", to);
     return MHD_HTTP_METHOD_NOT_ALLOWED;
@@ -20,7 +20,7 @@ static unsigned write_page(server_service *service, const char *method, const ch
     return MHD_HTTP_OK;
   }
   if (!strcmp(path, "/healthz")) {
-    const bool serving = server_service_health(service, &error) == FP8D_OK;
+    const bool serving = server_service_is_serving(service);
     fputs(serving ? "SERVING\n" : "NOT_SERVING\n", to);
     return serving ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE;
   }
@@ -47,6 +47,23 @@ static enum MHD_Result answer(void *service, struct MHD_Connection *connection, 
   return result;
 }
 
+/* A new connection takes the place of the oldest, so that idle ones cannot keep a probe out. */
+static void follow(void *context, struct MHD_Connection *connection, void **unused,
+                   enum MHD_ConnectionNotificationCode event) {
+  (void)unused;
+  server_metrics *metrics = context;
+  const int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+  const bool starts = event == MHD_CONNECTION_NOTIFY_STARTED;
+  const bool is_full = metrics->count == SERVER_METRICS_CONNECTIONS;
+  const int leaving = !starts ? fd : is_full ? metrics->connections[0] : -1;
+  if (starts && is_full) shutdown(leaving, SHUT_RDWR);
+  size_t kept = 0;
+  for (size_t i = 0; i < metrics->count; i++)
+    if (metrics->connections[i] != leaving) metrics->connections[kept++] = metrics->connections[i];
+  if (starts) metrics->connections[kept++] = fd;
+  metrics->count = kept;
+}
+
 static fp8d_status resolve(const char *address, proto_endpoint *endpoint, struct addrinfo **found,
                            fp8d_error *error) {
   if (proto_endpoint_parse(address, endpoint, error) != FP8D_OK) {
@@ -69,7 +86,7 @@ static int listen_on(const struct addrinfo *where, int *port) {
   struct sockaddr_in6 bound = {0}; /* an IPv4 address has its port in the same place */
   socklen_t size = sizeof bound;
   if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
-      bind(fd, where->ai_addr, where->ai_addrlen) == 0 && listen(fd, MAX_CONNECTIONS) == 0 &&
+      bind(fd, where->ai_addr, where->ai_addrlen) == 0 && listen(fd, BACKLOG) == 0 &&
       getsockname(fd, (struct sockaddr *)&bound, &size) == 0) {
     *port = ntohs(bound.sin6_port);
     return fd;
@@ -90,10 +107,11 @@ fp8d_status server_metrics_start(server_metrics *metrics, server_service *servic
   freeaddrinfo(found);
   if (fd < 0) return fp8_fail(error, FP8D_IO, "--metrics %s: %s", address, strerror(cause));
   proto_endpoint_format(&endpoint, metrics->address);
-  metrics->http = MHD_start_daemon(
-      MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, service,
-      MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,
-      MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
+  metrics->http = MHD_start_daemon(MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL,
+                                   answer, service, MHD_OPTION_LISTEN_SOCKET, fd,
+                                   MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,
+                                   MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS,
+                                   MHD_OPTION_NOTIFY_CONNECTION, follow, metrics, MHD_OPTION_END);
   if (metrics->http) return FP8D_OK;
   return fp8_fail(error, FP8D_IO, "--metrics %s: the HTTP server did not start", address);
 }

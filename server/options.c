@@ -4,12 +4,15 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <uv.h>
 
 #include "core/ops.h"
+#include "server/host.h"
 #include "server/log.h"
 
-enum { MAX_THREADS = 1024 };
+enum { MAX_THREADS = 1024, MAX_SECONDS = 30 * 24 * 3600, SAVE_SECONDS = 30, LEASE_SECONDS = 600 };
+
+/* Descriptors for listeners, files, the GPU and the connections of --metrics. */
+enum { SPARE_DESCRIPTORS = 192, FEWEST_STRANGERS = 64, MOST_STRANGERS = 1024 };
 
 static const server_limit_info limits[] = {
 #define X(name, option, initial, largest, what) {option, initial, largest, what},
@@ -17,7 +20,7 @@ static const server_limit_info limits[] = {
 #undef X
 };
 
-typedef enum value_kind { FLAG, TEXT, THREADS } value_kind;
+typedef enum value_kind { FLAG, TEXT, THREADS, SECONDS } value_kind;
 
 typedef struct option_info {
   const char *name, *value;
@@ -42,6 +45,8 @@ static const option_info table[] = {
     {"route", "OP=SIZE,...|none", TEXT, AT(route), "the host operations that go to the GPU"},
     {"threads", "N", THREADS, AT(threads), "CPU threads (all)"},
     {"state-dir", "DIR", TEXT, AT(state_dir), "keep resident tensors and recipes over restarts"},
+    {"save-seconds", "N", SECONDS, AT(save_seconds), "how long a change may stay unsaved (30)"},
+    {"lease-seconds", "N", SECONDS, AT(lease_seconds), "how long a lease outlasts its link (600)"},
     {"log-level", "LEVEL", TEXT, AT(log_level), "debug, info, warning or error (info)"},
     {"version", "", FLAG, AT(version), "print the version"},
     {"help", "", FLAG, AT(help), "print this text"},
@@ -50,12 +55,6 @@ static const option_info table[] = {
 #define TABLE_END (table + sizeof table / sizeof *table)
 
 const server_limit_info *server_limit_info_of(server_limit limit) { return &limits[limit]; }
-
-static int64_t host_memory(void) {
-  const uint64_t total = uv_get_total_memory();
-  const uint64_t allowed = uv_get_constrained_memory();
-  return (int64_t)(allowed && allowed < total ? allowed : total);
-}
 
 /* Digits with an optional K, M, G, T or %. Returns -1 for anything else. */
 static int64_t parse_amount(const char *text) {
@@ -68,7 +67,8 @@ static int64_t parse_amount(const char *text) {
   if (!*end) return amount;
   const char *unit = strchr(units, toupper((unsigned char)*end));
   if (!unit && *end != '%') return -1;
-  const int64_t factor = unit ? (int64_t)1 << 10 * (unit - units + 1) : host_memory() / 100;
+  const int64_t factor =
+      unit ? (int64_t)1 << 10 * (unit - units + 1) : server_host_memory("") / 100;
   return __builtin_mul_overflow(amount, factor, &amount) ? -1 : amount;
 }
 
@@ -88,7 +88,9 @@ static fp8d_status store(const option_info *option, const char *value, server_op
   case FLAG: *(bool *)field = true; break;
   case TEXT: *(const char **)field = value; break;
   case THREADS:
-    FP8_TRY(parse_number(option->name, value, MAX_THREADS, &number, error));
+  case SECONDS:
+    FP8_TRY(parse_number(option->name, value, option->kind == THREADS ? MAX_THREADS : MAX_SECONDS,
+                         &number, error));
     *(int *)field = (int)number;
   }
   return FP8D_OK;
@@ -125,7 +127,7 @@ static fp8d_status parse_one(char ***next, server_options *options, fp8d_error *
 
 fp8d_status server_options_parse(int argc, char **argv, server_options *options,
                                  fp8d_error *error) {
-  *options = (server_options){0};
+  *options = (server_options){.lease_seconds = LEASE_SECONDS};
   for (server_limit limit = 0; limit < SERVER_LIMIT_COUNT; limit++)
     options->limits[limit] = parse_amount(limits[limit].initial);
   for (char **next = argv + 1; next < argv + argc;) FP8_TRY(parse_one(&next, options, error));
@@ -137,6 +139,44 @@ fp8d_status server_options_parse(int argc, char **argv, server_options *options,
                            options->token_file || options->insecure || options->health))
     return fp8_fail(error, FP8D_INVALID,
                     "the options for TLS, tokens, --health and --insecure need --listen");
+  if (options->save_seconds && !options->state_dir)
+    return fp8_fail(error, FP8D_INVALID, "--save-seconds needs --state-dir");
+  if (!options->save_seconds) options->save_seconds = SAVE_SECONDS;
+  return FP8D_OK;
+}
+
+int64_t server_options_strangers(const server_options *options) {
+  const int64_t quarter = options->limits[SERVER_LIMIT_CONNECTIONS] / 4;
+  return options->listen ? fp8_min(fp8_max(quarter, FEWEST_STRANGERS), MOST_STRANGERS) : 0;
+}
+
+/* A gRPC connection without calls is none of the limit's connections, so there may be as many
+ * again. */
+static int64_t descriptors_needed(const server_options *options) {
+  return options->limits[SERVER_LIMIT_CONNECTIONS] * (options->listen ? 2 : 1) +
+         server_options_strangers(options) + SPARE_DESCRIPTORS;
+}
+
+fp8d_status server_options_fit_descriptors(server_options *options, int64_t descriptors,
+                                           fp8d_error *error) {
+  int64_t *connections = &options->limits[SERVER_LIMIT_CONNECTIONS];
+  const int64_t needed = descriptors_needed(options);
+  if (needed <= descriptors) return FP8D_OK;
+  while (*connections > 0 && descriptors_needed(options) > descriptors)
+    *connections -= *connections / 64 + 1;
+  if (*connections <= 0)
+    return fp8_fail(error, FP8D_LIMIT,
+                    "the process may open %" PRId64 " files, which leaves none for clients: raise "
+                    "`ulimit -n` or LimitNOFILE to %" PRId64,
+                    descriptors, needed);
+  int64_t *of_tenant = &options->limits[SERVER_LIMIT_TENANT_CONNECTIONS];
+  if (*of_tenant >= *connections) *of_tenant = *connections - *connections / 4;
+  char reason[160];
+  snprintf(reason, sizeof reason,
+           "--max-connections is %" PRId64 ", since the process may open %" PRId64
+           " files and not %" PRId64,
+           *connections, descriptors, needed);
+  SERVER_LOG(WARNING, "limit_lowered", "reason", reason);
   return FP8D_OK;
 }
 
@@ -157,7 +197,8 @@ void server_options_print_help(FILE *to) {
         "  fp8d --socket /run/fp8d/fp8d.sock --socket-group ml --max-resident 16G\n"
         "  fp8d --listen 127.0.0.1:7008 --metrics 127.0.0.1:9708\n"
         "  fp8d --listen 0.0.0.0:7008 --tls-cert d.pem --tls-key d.key --token-file tokens\n\n"
-        "SIGTERM finishes the admitted work. Exit status: 0 stopped, 1 failed, 2 wrong usage.\n",
+        "SIGTERM finishes the admitted work and saves. SIGHUP reloads tokens and certificates.\n"
+        "Exit status: 0 stopped, 1 failed, 2 wrong usage.\n",
         to);
 }
 

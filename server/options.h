@@ -22,6 +22,7 @@
     "bytes in flight of a tenant")                                                                 \
   X(RESIDENT, "max-resident", "75%", SERVER_LARGEST_SIZE, "resident bytes of a tenant")            \
   X(SCRATCH, "max-scratch", "25%", SERVER_LARGEST_SIZE, "bytes of temporaries in a batch")         \
+  X(MEMORY, "max-memory", "90%", SERVER_LARGEST_SIZE, "bytes of host memory for all tenants")      \
   X(STALL_MS, "max-stall-ms", "30000", INT32_MAX, "milliseconds for a message to pass")
 
 #define SERVER_LARGEST_SIZE ((int64_t)1 << 60)
@@ -50,12 +51,18 @@ typedef struct server_options {
   const char *device, *route;
   int threads;
   const char *state_dir;
+  int save_seconds, lease_seconds;
   const char *log_level;
   int64_t limits[SERVER_LIMIT_COUNT];
   bool help, version;
 } server_options;
 
 fp8d_status server_options_parse(int argc, char **argv, server_options *options, fp8d_error *error);
+/* Lowers the limit on connections to what that many descriptors allow. Fails if that is none. */
+fp8d_status server_options_fit_descriptors(server_options *options, int64_t descriptors,
+                                           fp8d_error *error);
+/* The gRPC connections that may be open without having shown an identity. */
+int64_t server_options_strangers(const server_options *options);
 void server_options_print_help(FILE *to);
 
 /* Sets FP8D_LIMIT with a message that names the limit and its option, and returns that status. */

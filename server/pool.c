@@ -25,13 +25,16 @@ struct server_pool {
   server_batch *batches;
   size_t batch_count;
   idle_block *blocks;
-  size_t block_bytes;
+  size_t block_bytes, kept_bytes; /* the second is the most */
   bool batches_used, blocks_used;
 };
 
-server_pool *server_batch_pool_new(server_service *service) {
+server_pool *server_batch_pool_new(server_service *service, int64_t memory) {
   server_pool *pool = malloc(sizeof *pool);
-  if (pool) *pool = (server_pool){.service = service, .lock = PTHREAD_MUTEX_INITIALIZER};
+  if (pool)
+    *pool = (server_pool){.service = service,
+                          .kept_bytes = (size_t)fp8_min(KEPT_BYTES, memory / 32),
+                          .lock = PTHREAD_MUTEX_INITIALIZER};
   return pool;
 }
 
@@ -133,8 +136,8 @@ void server_pool_put_block(server_pool *pool, char *block, size_t size) {
   idle_block *idle = (idle_block *)block;
   *idle = (idle_block){.size = block_size(size)};
   pthread_mutex_lock(&pool->lock);
-  const bool kept =
-      idle->size <= (size_t)1 << LARGEST_CLASS && pool->block_bytes + idle->size <= KEPT_BYTES;
+  const bool kept = idle->size <= (size_t)1 << LARGEST_CLASS &&
+                    pool->block_bytes + idle->size <= pool->kept_bytes;
   if (kept) {
     idle->next = pool->blocks;
     pool->blocks = idle;

@@ -6,8 +6,9 @@
 
 typedef struct server_pool server_pool;
 
-/* NULL if memory runs out, as for the functions that take. */
-server_pool *server_batch_pool_new(server_service *service);
+/* It keeps a small part of `memory` at most. NULL if memory runs out, as for the functions that
+ * take. */
+server_pool *server_batch_pool_new(server_service *service, int64_t memory);
 void server_batch_pool_free(server_pool *pool);
 
 /* Only the batch's arena is set. */

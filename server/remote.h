@@ -12,10 +12,12 @@ fp8d_status server_remote_start(server_service *service, server_remote **remote,
 /* "HOST:PORT", with the port that was bound. */
 const char *server_remote_address(const server_remote *remote);
 
-/* Called on the loop's thread after server_service_health has changed. It must not block. */
-void server_remote_health_changed(server_remote *remote);
+/* Reads the tokens and certificates again. Those that cannot be read stay as they were. */
+void server_remote_reload(server_remote *remote);
 
 /* Called on a thread of its own after server_service_drain, while the loop and work items still
- * run. It answers the admitted batches, ends every call, closes every session and frees `remote`.
- */
+ * run. It answers the admitted batches, ends every call and closes every session. */
 void server_remote_stop(server_remote *remote);
+/* Has that wait no longer for clients. */
+void server_remote_cut_off(server_remote *remote);
+void server_remote_free(server_remote *remote);

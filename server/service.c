@@ -1,12 +1,12 @@
 #include <stdlib.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "server/log.h"
 #include "server/pool.h"
 #include "server/service_internal.h"
-#include "server/snapshot.h"
 
-enum { TIDY_MS = 1000 };
+enum { TIDY_MS = 1000, TICK_MS = 200 };
 
 static void tell_owner(server_work *work) { work->service->on_fault(work->service->context); }
 
@@ -56,19 +56,39 @@ static void add_status(void *context, json_t *status) {
   for (server_limit budget = SERVER_LIMIT_CONNECTIONS; budget <= SERVER_LIMIT_IN_FLIGHT;
        budget += 2)
     set_by_limit(used, budget, counters.used[budget]);
+  set_by_limit(used, SERVER_LIMIT_MEMORY, counters.used[SERVER_LIMIT_MEMORY]);
+  const char *tenant = json_string_value(json_object_get(status, "tenant"));
   json_t *detours = json_object();
   for (Fp8d__V1__Detour reason = 1; reason < PROTO_DETOUR_COUNT; reason++)
     json_object_set_new(detours, server_detour_name(reason),
                         json_integer((json_int_t)counters.detours[reason]));
   json_object_set_new(status, "daemon",
-                      json_pack("{si so sI so so so}", "pid", (int)getpid(), "addresses", addresses,
-                                "tenants", (json_int_t)counters.tenants, "used", used, "limits",
-                                limits, "through_host", detours));
+                      json_pack("{si so sI so so so so?}", "pid", (int)getpid(), "addresses",
+                                addresses, "tenants", (json_int_t)counters.tenants, "used", used,
+                                "limits", limits, "through_host", detours, "state",
+                                server_ledger_status(service->ledger, tenant)));
 }
 
 static void tidy(uv_timer_t *timer) {
   server_service *service = timer->data;
   server_pool_tidy(service->pool);
+}
+
+static void check_descriptors(server_service *service) {
+  const int spare = eventfd(0, EFD_CLOEXEC);
+  if (spare >= 0) close(spare);
+  if (atomic_exchange(&service->lacks_descriptors, spare < 0) == (spare < 0)) return;
+  if (spare < 0)
+    SERVER_LOG(ERROR, "out_of_descriptors", "reason", "no client can connect until some leave");
+  else
+    SERVER_LOG(INFO, "accepting_again", "reason", "descriptors are free again");
+}
+
+static void tick(uv_timer_t *timer) {
+  server_service *service = timer->data;
+  check_descriptors(service);
+  engine_check_pauses(service->engine);
+  server_ledger_tick(service->ledger, server_service_health(service, NULL) == FP8D_OK);
 }
 
 static void free_service(server_service *service) {
@@ -80,21 +100,29 @@ static void free_service(server_service *service) {
 
 static fp8d_status write_snapshot(void *context, const char *tenant, fp8d_error *error) {
   const server_service *service = context;
-  return server_snapshot_write(service->engine, service->options->state_dir, tenant, error);
+  return server_ledger_save(service->ledger, tenant, error);
 }
 
 static fp8d_status open_engine(server_service *service, fp8d_error *error) {
   const server_options *options = service->options;
-  const engine_options engine = {.device = options->device,
-                                 .threads = options->threads,
-                                 .route = options->route,
-                                 .resident_limit = options->limits[SERVER_LIMIT_RESIDENT],
-                                 .scratch_limit = options->limits[SERVER_LIMIT_SCRATCH],
-                                 .on_fault = on_engine_fault,
-                                 .on_status = add_status,
-                                 .on_snapshot = options->state_dir ? write_snapshot : NULL,
-                                 .context = service};
-  return engine_open(&engine, &service->engine, error);
+  const engine_options engine = {
+      .device = options->device,
+      .threads = options->threads,
+      .route = options->route,
+      .resident = {options->limits[SERVER_LIMIT_RESIDENT], server_session_take_resident, service},
+      .scratch_limit = options->limits[SERVER_LIMIT_SCRATCH],
+      .on_fault = on_engine_fault,
+      .on_status = add_status,
+      .on_snapshot = options->state_dir ? write_snapshot : NULL,
+      .context = service};
+  FP8_TRY(engine_open(&engine, &service->engine, error));
+  server_ledger *ledger;
+  FP8_TRY(server_ledger_open(options, service->engine, &ledger, error));
+  pthread_mutex_lock(&service->lock);
+  service->ledger = ledger;
+  pthread_mutex_unlock(&service->lock);
+  uv_timer_start(&service->tick, tick, TICK_MS, TICK_MS);
+  return FP8D_OK;
 }
 
 fp8d_status server_service_open(const server_options *options, uv_loop_t *loop,
@@ -102,23 +130,25 @@ fp8d_status server_service_open(const server_options *options, uv_loop_t *loop,
                                 server_service **opened, fp8d_error *error) {
   server_service *service = malloc(sizeof *service);
   if (!service) return fp8_fail_memory(error);
-  *service = (server_service){.options = options,
-                              .pool = server_batch_pool_new(service),
-                              .on_fault = on_fault,
-                              .context = context,
-                              .loop = loop,
-                              .lock = PTHREAD_MUTEX_INITIALIZER,
-                              .last_posted = &service->posted,
-                              .addresses = json_array()};
+  *service =
+      (server_service){.options = options,
+                       .pool = server_batch_pool_new(service, options->limits[SERVER_LIMIT_MEMORY]),
+                       .on_fault = on_fault,
+                       .context = context,
+                       .loop = loop,
+                       .lock = PTHREAD_MUTEX_INITIALIZER,
+                       .last_posted = &service->posted,
+                       .addresses = json_array()};
   if (!service->pool || !service->addresses ||
       uv_async_init(loop, &service->wake, server_work_start_posted) != 0) {
     free_service(service);
     return fp8_fail_memory(error);
   }
   uv_timer_init(loop, &service->tidy);
+  uv_timer_init(loop, &service->tick);
   uv_timer_start(&service->tidy, tidy, TIDY_MS, TIDY_MS);
-  service->wake.data = service->tidy.data = service;
-  service->open_handles = 2;
+  service->wake.data = service->tidy.data = service->tick.data = service;
+  service->open_handles = 3;
   const fp8d_status status = open_engine(service, error);
   if (status == FP8D_OK)
     *opened = service;
@@ -131,7 +161,9 @@ static void count_closed(uv_handle_t *handle) { ((server_service *)handle->data)
 
 void server_service_close(server_service *service) {
   uv_close((uv_handle_t *)&service->tidy, count_closed);
+  uv_close((uv_handle_t *)&service->tick, count_closed);
   server_work_finish_all(service);
+  if (service->ledger) server_ledger_close(service->ledger);
   if (service->engine) engine_close(service->engine);
   server_work_finish_all(service);
   uv_close((uv_handle_t *)&service->wake, count_closed);
@@ -143,6 +175,7 @@ const server_options *server_service_options(const server_service *service) {
   return service->options;
 }
 engine_instance *server_service_engine(const server_service *service) { return service->engine; }
+server_ledger *server_service_ledger(const server_service *service) { return service->ledger; }
 struct server_pool *server_service_pool(server_service *service) {
   return service->pool;
 }
@@ -155,6 +188,10 @@ fp8d_status server_service_health(server_service *service, fp8d_error *error) {
                     service->fault.message);
   if (service->draining) return fp8_fail(error, FP8D_UNAVAILABLE, "the daemon is stopping");
   return FP8D_OK;
+}
+
+bool server_service_is_serving(server_service *service) {
+  return server_service_health(service, NULL) == FP8D_OK && !service->lacks_descriptors;
 }
 
 void server_service_add_address(server_service *service, const char *address) {

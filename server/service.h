@@ -6,11 +6,13 @@
 
 #include "engine/engine.h"
 #include "proto/codec.h"
+#include "server/ledger.h"
 #include "server/options.h"
 
 typedef struct server_service server_service;
 
-/* These two run on the loop's thread. `on_fault` is called there, once, if the GPU is lost. */
+/* These two run on the loop's thread. Opening restores the state. `on_fault` is called there, once,
+ * if the GPU is lost. */
 fp8d_status server_service_open(const server_options *options, uv_loop_t *loop,
                                 void (*on_fault)(void *context), void *context,
                                 server_service **opened, fp8d_error *error);
@@ -19,11 +21,15 @@ void server_service_close(server_service *service);
 
 const server_options *server_service_options(const server_service *service);
 engine_instance *server_service_engine(const server_service *service);
+server_ledger *server_service_ledger(const server_service *service);
 
 /* From here on, new sessions and batches are refused as FP8D_UNAVAILABLE; admitted ones finish. */
 void server_service_drain(server_service *service);
 /* FP8D_OK unless the service drains or has lost its GPU. */
 fp8d_status server_service_health(server_service *service, fp8d_error *error);
+
+/* What probes are told: the same, but also false while the process is out of descriptors. */
+bool server_service_is_serving(server_service *service);
 
 /* For a fault that the engine has not met. Only the first counts. */
 void server_service_lose_gpu(server_service *service, const fp8d_error *error);
@@ -60,6 +66,7 @@ typedef struct server_session {
   const char *tenant;
   engine_link *link;
   server_via via;
+  server_standing standing;
 } server_session;
 
 /* Counts against the limits on connections. `tenant` is copied. By custom it is "uid:N",
@@ -73,11 +80,14 @@ void server_session_close(server_session *session);
  * SERVER_LIMIT_IN_FLIGHT, SERVER_LIMIT_REGIONS or SERVER_LIMIT_SHARED. */
 fp8d_status server_session_take(server_session *session, server_limit budget, uint64_t amount,
                                 fp8d_error *error);
+/* Whether it could take that much now. */
+fp8d_status server_session_check_room(server_session *session, uint64_t bytes_in_flight,
+                                      fp8d_error *error);
 void server_session_give(server_session *session, server_limit budget, uint64_t amount);
 
 /* ---- Counters -------------------------------------------------------------------------------- */
 
-#define SERVER_STATUS_COUNT (FP8D_INTERNAL + 1)
+#define SERVER_STATUS_COUNT (FP8D_STATE_LOST + 1)
 
 typedef struct server_service_counters {
   uint64_t requests[SERVER_VIA_COUNT][SERVER_STATUS_COUNT];

@@ -10,7 +10,8 @@ struct server_service {
   const server_options *options;
   engine_instance *engine;
   struct server_pool *pool;
-  atomic_bool draining, faulted;
+  server_ledger *ledger; /* NULL while the state is being restored */
+  atomic_bool draining, faulted, lacks_descriptors;
   atomic_bool is_losing_gpu; /* `fault` is being written, or has been */
   server_work fault_work;
   void (*on_fault)(void *context);
@@ -19,17 +20,22 @@ struct server_service {
   /* The loop's thread's. */
   uv_loop_t *loop;
   uv_async_t wake;
-  uv_timer_t tidy;
+  uv_timer_t tidy, tick;
   int open_handles;
 
   pthread_mutex_t lock; /* for what follows */
   server_work *posted, **last_posted;
-  size_t work_count; /* posted or running */
-  struct server_account *accounts;
+  size_t work_count;       /* posted or running */
+  void *accounts;          /* a tsearch tree */
+  int64_t resident_memory; /* the part of the memory in use that is not in flight */
   server_service_counters counters;
   json_t *addresses;
   fp8d_error fault;
 };
+
+/* The `take` of a resident_quota, with the service as its context. */
+fp8d_status server_session_take_resident(void *service, int64_t held, int64_t more,
+                                         fp8d_error *error);
 
 /* The callback of `wake`. */
 void server_work_start_posted(uv_async_t *wake);

@@ -4,57 +4,177 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <pthread.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "files/store/store.h"
+#include "server/host.h"
 #include "server/io_error.h"
 #include "server/log.h"
 
 #define TENANT_KEY "fp8d.tenant"
+#define MARKS_KEY "fp8d.marks"
+#define TIME_KEY "fp8d.time"
 #define PREFIX "tenant-"
 #define SUFFIX ".safetensors"
+#define RUNNING ".running" /* is there from a start until a stop that has saved all */
 
-/* The files that this process has loaded or written. Any other, such as a backup that an operator
- * has put there since, is never removed or replaced. */
-static struct {
-  pthread_mutex_t lock;
-  json_t *stamps; /* from a path to its stamp_of */
-} own = {PTHREAD_MUTEX_INITIALIZER};
+/* A client that has been idle through more restarts than this is told that its changes are lost. */
+enum { MOST_MARKS = 1024, WAIT_MS = 1000 };
 
-/* A new string that changes when the file does; NULL if there is none, or memory ran out. */
-static json_t *stamp_of(const char *path) {
+fp8d_status server_state_dir_open(server_state_dir *directory, const char *path,
+                                  fp8d_error *error) {
+  if (mkdir(path, 0700) != 0 && errno != EEXIST) return server_fail_on(path, error);
+  FP8_TRY(server_host_check_private(path, error));
+  if (access(path, W_OK) != 0) return server_fail_on(path, error);
+  const int lock = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (lock < 0) return server_fail_on(path, error);
+  if (flock(lock, LOCK_EX | LOCK_NB) != 0) {
+    close(lock);
+    return fp8_fail(error, FP8D_EXISTS, "%s: another daemon keeps its state here", path);
+  }
+  /* Clients learn of a loss from their marks, so a full disk need not stop the start. */
+  const int running = openat(lock, RUNNING, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  *directory = (server_state_dir){path, lock, running < 0 && errno == EEXIST};
+  if (running >= 0) close(running);
+  fsync(lock);
+  return FP8D_OK;
+}
+
+void server_state_dir_close(server_state_dir *directory, bool is_all_saved) {
+  if (is_all_saved) unlinkat(directory->lock, RUNNING, 0);
+  fsync(directory->lock);
+  close(directory->lock);
+}
+
+static int is_snapshot(const struct dirent *entry) {
+  const char *suffix = strrchr(entry->d_name, '.');
+  return strncmp(entry->d_name, PREFIX, strlen(PREFIX)) == 0 && suffix && !strcmp(suffix, SUFFIX);
+}
+
+fp8d_status server_state_dir_list(const server_state_dir *directory,
+                                  fp8d_status (*visit)(void *, const char *, fp8d_error *),
+                                  void *context, fp8d_error *error) {
+  struct dirent **entries;
+  const int count = scandir(directory->path, &entries, is_snapshot, alphasort);
+  if (count < 0) return server_fail_on(directory->path, error);
+  fp8d_status status = FP8D_OK;
+  for (int i = 0; i < count; i++) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", directory->path, entries[i]->d_name);
+    if (!status) status = visit(context, path, error);
+    free(entries[i]);
+  }
+  free(entries);
+  return status;
+}
+
+/* The file names its tenant inside. Its own name only has to be readable and to differ. */
+void server_snapshot_path(const server_state_dir *directory, const char *tenant,
+                          char path[PATH_MAX]) {
+  char readable[48];
+  snprintf(readable, sizeof readable, "%s", tenant);
+  for (char *c = readable; *c; c++)
+    if (!isalnum((unsigned char)*c)) *c = '_';
+  unsigned long long hash = 0xCBF29CE484222325ULL; /* FNV-1a */
+  for (const char *c = tenant; *c; c++) hash = (hash ^ (unsigned char)*c) * 0x100000001B3ULL;
+  snprintf(path, PATH_MAX, "%s/" PREFIX "%s-%016llx" SUFFIX, directory->path, readable, hash);
+}
+
+typedef struct runner {
+  engine_link *link;
+  uint64_t lease;
+  server_leases *leases; /* that a load has met */
+  int64_t due_ns;
+} runner;
+
+/* The job queues with the tenant's others. One that its caller attends could wait for ever. */
+static fp8d_status run_on_link(void *context, const fp8d_op *ops, size_t count, char **report,
+                               fp8d_error *error) {
+  const runner *self = context;
+  if (self->lease && !server_leases_find(self->leases, self->lease) &&
+      !server_leases_add(self->leases, self->lease, self->due_ns))
+    return fp8_fail_memory(error);
+  engine_job job = {.ops = ops, .count = count, .lease = self->lease};
+  engine_job_submit(self->link, &job);
+  while (!engine_job_wait(self->link, &job, WAIT_MS)) continue;
+  if (job.error.status) *error = job.error;
+  if (report)
+    *report = job.report;
+  else
+    free(job.report);
+  return job.error.status;
+}
+
+static void use_lease(void *context, uint64_t lease) { ((runner *)context)->lease = lease; }
+
+static fp8d_status load(engine_instance *engine, const file_reader *file, int64_t due_ns,
+                        server_restored *restored, fp8d_error *error) {
+  server_snapshot *snapshot = &restored->snapshot;
+  const char *marks = file_meta(file, MARKS_KEY), *time = file_meta(file, TIME_KEY);
+  snapshot->identity = file->identity;
+  snapshot->time = time ? strtoll(time, NULL, 10) : file->identity.st_mtime;
+  FP8_TRY(engine_link_open(engine, restored->tenant, &restored->link, error));
+  runner on = {restored->link, .leases = &restored->leases, .due_ns = due_ns};
+  if (store_load(&(store_runner){run_on_link, &on, use_lease}, file, error) != FP8D_OK) {
+    engine_link_close(restored->link);
+    server_leases_clear(&restored->leases);
+    return error->status;
+  }
+  snapshot->marks = marks ? json_loads(marks, 0, NULL) : NULL;
+  snapshot->changes = engine_link_changes(restored->link);
+  return FP8D_OK;
+}
+
+static fp8d_status restore(const server_state_dir *directory, engine_instance *engine,
+                           const file_reader *file, int64_t due_ns, server_restored *restored,
+                           fp8d_error *error) {
+  const char *tenant = file_meta(file, TENANT_KEY);
+  if (!tenant) return fp8_fail(error, FP8D_BAD_FILE, "%s: it names no tenant", file->path);
+  char own[PATH_MAX];
+  server_snapshot_path(directory, tenant, own);
+  const bool is_misnamed = strcmp(own, file->path) != 0;
+  if (is_misnamed && access(own, F_OK) == 0)
+    return fp8_fail(error, FP8D_EXISTS, "%s: its tenant has the file %s", file->path, own);
+  restored->tenant = strdup(tenant);
+  if (!restored->tenant) return fp8_fail_memory(error);
+  FP8_TRY(load(engine, file, due_ns, restored, error));
+  if (is_misnamed) rename(file->path, own);
+  return FP8D_OK;
+}
+
+fp8d_status server_snapshot_restore(const server_state_dir *directory, engine_instance *engine,
+                                    const char *path, int64_t due_ns, server_restored *restored,
+                                    fp8d_error *error) {
+  *restored = (server_restored){0};
+  file_reader *file;
+  FP8_TRY(file_open(path, NULL, &file, error));
+  const fp8d_status status = restore(directory, engine, file, due_ns, restored, error);
+  file_close(file);
+  return status;
+}
+
+static bool is_same_file(const struct stat *a, const struct stat *b) {
+  return a->st_ino == b->st_ino && a->st_size == b->st_size && a->st_mtime == b->st_mtime &&
+         a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
+}
+
+bool server_snapshot_is_gone(const server_state_dir *directory, const char *tenant,
+                             const server_snapshot *snapshot) {
+  char path[PATH_MAX];
+  server_snapshot_path(directory, tenant, path);
+  struct stat now;
+  return snapshot->time && (stat(path, &now) != 0 || !is_same_file(&now, &snapshot->identity));
+}
+
+/* A foreign file at `path`, such as a backup that an operator has put there, gets a name that no
+ * start loads. */
+static fp8d_status keep_foreign(const char *path, const server_snapshot *own, fp8d_error *error) {
   struct stat about;
-  if (stat(path, &about) != 0) return NULL;
-  return json_sprintf("%llu %lld %lld.%ld", (unsigned long long)about.st_ino,
-                      (long long)about.st_size, (long long)about.st_mtim.tv_sec,
-                      about.st_mtim.tv_nsec);
-}
-
-static fp8d_status note_own(const char *path, fp8d_error *error) {
-  pthread_mutex_lock(&own.lock);
-  if (!own.stamps) own.stamps = json_object();
-  const bool noted = json_object_set_new_nocheck(own.stamps, path, stamp_of(path)) == 0;
-  pthread_mutex_unlock(&own.lock);
-  return noted ? FP8D_OK : fp8_fail_memory(error);
-}
-
-static bool is_own(const char *path) {
-  json_t *stamp = stamp_of(path);
-  pthread_mutex_lock(&own.lock);
-  const bool is_same = json_equal(stamp, json_object_get(own.stamps, path));
-  pthread_mutex_unlock(&own.lock);
-  json_decref(stamp);
-  return is_same;
-}
-
-/* Gives a foreign file at `path` another name, which no start loads. */
-static fp8d_status keep_foreign(const char *path, fp8d_error *error) {
-  struct stat about;
-  if (stat(path, &about) != 0 || is_own(path)) return FP8D_OK;
+  if (stat(path, &about) != 0 || is_same_file(&about, &own->identity)) return FP8D_OK;
   char kept[PATH_MAX + 64];
   snprintf(kept, sizeof kept, "%s.kept-%lld-%llu", path, (long long)time(NULL),
            (unsigned long long)about.st_ino);
@@ -63,124 +183,70 @@ static fp8d_status keep_foreign(const char *path, fp8d_error *error) {
   return FP8D_OK;
 }
 
-fp8d_status server_snapshots_lock(const char *directory, int *lock, fp8d_error *error) {
-  if (mkdir(directory, 0700) != 0 && errno != EEXIST) return server_fail_on(directory, error);
-  if (access(directory, W_OK) != 0) return server_fail_on(directory, error);
-  *lock = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (*lock < 0) return server_fail_on(directory, error);
-  if (flock(*lock, LOCK_EX | LOCK_NB) == 0) return FP8D_OK;
-  close(*lock);
-  return fp8_fail(error, FP8D_EXISTS, "%s: another daemon keeps its state here", directory);
+typedef struct run_key {
+  char text[17];
+} run_key;
+
+static run_key key_of(uint64_t run) {
+  run_key key;
+  snprintf(key.text, sizeof key.text, "%016" PRIx64, run);
+  return key;
 }
 
-/* The file names its tenant inside. Its own name only has to be readable and to differ. */
-static void path_of(char path[PATH_MAX], const char *directory, const char *tenant) {
-  char readable[48];
-  snprintf(readable, sizeof readable, "%s", tenant);
-  for (char *c = readable; *c; c++)
-    if (!isalnum((unsigned char)*c)) *c = '_';
-  unsigned long long hash = 0xCBF29CE484222325ULL; /* FNV-1a */
-  for (const char *c = tenant; *c; c++) hash = (hash ^ (unsigned char)*c) * 0x100000001B3ULL;
-  snprintf(path, PATH_MAX, "%s/" PREFIX "%s-%016llx" SUFFIX, directory, readable, hash);
+bool server_snapshot_holds(const server_snapshot *snapshot, uint64_t run, uint64_t change) {
+  const json_t *last = json_object_get(snapshot->marks, key_of(run).text);
+  return last && change <= (uint64_t)json_integer_value(last);
 }
 
-static fp8d_status run_on_link(void *link, const fp8d_op *ops, size_t count, char **report,
-                               fp8d_error *error) {
-  engine_job job = {.ops = ops, .count = count};
-  if (engine_job_run(link, &job) != FP8D_OK) *error = job.error;
-  if (report)
-    *report = job.report;
-  else
-    free(job.report);
-  return job.error.status;
+static json_t *metadata_of(const char *tenant, uint64_t run, const server_snapshot *snapshot) {
+  json_t *marks = snapshot->marks ? json_deep_copy(snapshot->marks) : json_object();
+  if (json_object_size(marks) >= MOST_MARKS)
+    json_object_del(marks, json_object_iter_key(json_object_iter(marks)));
+  const bool is_whole =
+      json_object_set_new(marks, key_of(run).text, json_integer(snapshot->changes.last)) == 0;
+  char *text = is_whole ? json_dumps(marks, JSON_COMPACT) : NULL;
+  json_t *metadata = json_pack("{ss ss so}", TENANT_KEY, tenant, MARKS_KEY, text, TIME_KEY,
+                               json_sprintf("%" PRId64, snapshot->time));
+  free(text);
+  json_decref(marks);
+  return metadata;
 }
 
-fp8d_status server_snapshot_write(engine_instance *engine, const char *directory,
-                                  const char *tenant, fp8d_error *error) {
-  char path[PATH_MAX];
-  path_of(path, directory, tenant);
-  engine_link *link;
-  FP8_TRY(engine_link_open(engine, tenant, &link, error));
-  json_t *metadata = json_pack("{ss}", TENANT_KEY, tenant);
-  fp8d_status status = metadata ? keep_foreign(path, error) : fp8_fail_memory(error);
-  if (!status)
-    status = store_save(&(store_runner){run_on_link, link}, path, NULL, 0, metadata, error);
-  if (!status) status = note_own(path, error);
+/* The marks are of the very moment that is saved, so the pause begins before they are read. */
+static fp8d_status write_file(runner *on, const char *path, const char *tenant, uint64_t run,
+                              server_snapshot *snapshot, fp8d_error *error) {
+  FP8_TRY(run_on_link(on, &FP8D_OP(FP8D_OP_PAUSE), 1, NULL, error));
+  snapshot->time = time(NULL);
+  snapshot->changes = engine_link_changes(on->link);
+  if (snapshot->changes.is_torn)
+    return fp8_fail(error, FP8D_UNAVAILABLE,
+                    "a batch that changed its state ran past --max-stall-ms and was broken off, so "
+                    "its last snapshot stands");
+  FP8_TRY(keep_foreign(path, snapshot, error));
+  json_t *metadata = metadata_of(tenant, run, snapshot);
+  if (!metadata) return fp8_fail_memory(error);
+  const fp8d_status status =
+      store_save(&(store_runner){run_on_link, on}, path, NULL, 0, metadata, error);
   json_decref(metadata);
-  engine_link_close(link);
-  if (status)
+  if (!status) stat(path, &snapshot->identity);
+  return status;
+}
+
+fp8d_status server_snapshot_write(const server_state_dir *directory, engine_instance *engine,
+                                  const char *tenant, uint64_t run, server_snapshot *snapshot,
+                                  fp8d_error *error) {
+  char path[PATH_MAX];
+  server_snapshot_path(directory, tenant, path);
+  runner on = {0};
+  server_snapshot next = *snapshot;
+  fp8d_status status = engine_link_open(engine, tenant, &on.link, error);
+  if (!status) status = write_file(&on, path, tenant, run, &next, error);
+  if (on.link) engine_link_close(on.link);
+  if (status) {
     SERVER_LOG(ERROR, "snapshot_failed", "tenant", tenant, "reason", error->message);
-  else
-    SERVER_LOG(INFO, "snapshot_written", "tenant", tenant, "path", path);
-  return status;
-}
-
-static int is_snapshot(const struct dirent *entry) {
-  const char *suffix = strrchr(entry->d_name, '.');
-  return strncmp(entry->d_name, PREFIX, strlen(PREFIX)) == 0 && suffix && !strcmp(suffix, SUFFIX);
-}
-
-static fp8d_status for_each_file(const char *directory,
-                                 fp8d_status (*visit)(void *, const char *, fp8d_error *),
-                                 void *context, fp8d_error *error) {
-  struct dirent **entries;
-  const int count = scandir(directory, &entries, is_snapshot, alphasort);
-  if (count < 0) return server_fail_on(directory, error);
-  fp8d_status status = FP8D_OK;
-  for (int i = 0; i < count; i++) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", directory, entries[i]->d_name);
-    if (!status) status = visit(context, path, error);
-    free(entries[i]);
+    return status;
   }
-  free(entries);
-  return status;
-}
-
-static fp8d_status restore_file(void *engine, const char *path, fp8d_error *error) {
-  file_reader *file;
-  FP8_TRY(file_open(path, NULL, &file, error));
-  const char *tenant = file_meta(file, TENANT_KEY);
-  engine_link *link;
-  fp8d_status status = tenant ? engine_link_open(engine, tenant, &link, error)
-                              : fp8_fail(error, FP8D_BAD_FILE, "%s: it names no tenant", path);
-  if (!status) {
-    status = store_load(&(store_runner){run_on_link, link}, file, error);
-    engine_link_close(link);
-  }
-  if (!status) status = note_own(path, error);
-  if (!status) SERVER_LOG(INFO, "snapshot_restored", "tenant", tenant, "path", path);
-  file_close(file);
-  return status;
-}
-
-fp8d_status server_snapshots_restore(engine_instance *engine, const char *directory,
-                                     fp8d_error *error) {
-  if (for_each_file(directory, restore_file, engine, error) == FP8D_OK) return FP8D_OK;
-  fp8_error_prefix(error, "cannot restore the state");
-  return error->status = FP8D_BAD_FILE;
-}
-
-static fp8d_status remove_unless_written(void *written, const char *path, fp8d_error *error) {
-  const bool keep = json_object_get(written, strrchr(path, '/')) || !is_own(path);
-  return keep || unlink(path) == 0 ? FP8D_OK : server_fail_on(path, error);
-}
-
-fp8d_status server_snapshots_write_all(engine_instance *engine, const char *directory,
-                                       fp8d_error *error) {
-  json_t *tenants = engine_tenants(engine);
-  json_t *written = json_object();
-  fp8d_status status = tenants && written ? FP8D_OK : fp8_fail_memory(error);
-  for (size_t i = 0; i < json_array_size(tenants); i++) {
-    const char *tenant = json_string_value(json_array_get(tenants, i));
-    char path[PATH_MAX];
-    path_of(path, directory, tenant);
-    if (server_snapshot_write(engine, directory, tenant, error) != FP8D_OK) status = error->status;
-    if (json_object_set_new(written, strrchr(path, '/'), json_true()))
-      status = fp8_fail_memory(error);
-  }
-  if (!status) status = for_each_file(directory, remove_unless_written, written, error);
-  json_decref(written);
-  json_decref(tenants);
-  return status;
+  SERVER_LOG(INFO, "snapshot_written", "tenant", tenant, "path", path);
+  *snapshot = next;
+  return FP8D_OK;
 }

@@ -1,18 +1,62 @@
-/* --state-dir: one file of saved state for each tenant, replaced atomically. All of it blocks. */
+/* The state directory: one file of resident tensors and recipes for each tenant. */
 #pragma once
 
+#include <limits.h>
+#include <sys/stat.h>
+
 #include "engine/engine.h"
+#include "server/leases.h"
 
-/* Makes the directory if need be, and locks it until `*lock` is closed. */
-fp8d_status server_snapshots_lock(const char *directory, int *lock, fp8d_error *error);
+/* What is known of a tenant's file. Zeroed, there is none. */
+typedef struct server_snapshot {
+  struct stat identity; /* as this process has loaded or written it */
+  int64_t time;         /* of its moment, in seconds since 1970 */
+  /* From each earlier run, in hexadecimal, to the last of its changes that the restored state
+   * holds; the oldest first. NULL for none. */
+  json_t *marks;
+  engine_changes changes; /* of this run, that it holds */
+} server_snapshot;
 
-/* A file that cannot be restored is an error, since the next snapshot would replace it. */
-fp8d_status server_snapshots_restore(engine_instance *engine, const char *directory,
-                                     fp8d_error *error);
+typedef struct server_state_dir {
+  const char *path;
+  int lock;
+  bool was_left_unclean; /* the last daemon here did not stop with all its state saved */
+} server_state_dir;
 
-fp8d_status server_snapshot_write(engine_instance *engine, const char *directory,
-                                  const char *tenant, fp8d_error *error);
-/* Goes on after a tenant that fails. Of the files that it has loaded or written, it removes those
- * of tenants that keep nothing any more. */
-fp8d_status server_snapshots_write_all(engine_instance *engine, const char *directory,
-                                       fp8d_error *error);
+/* Makes the directory, and keeps other daemons out until it is closed. */
+fp8d_status server_state_dir_open(server_state_dir *directory, const char *path, fp8d_error *error);
+void server_state_dir_close(server_state_dir *directory, bool is_all_saved);
+
+/* Calls `visit` with the path of each file that is named like a snapshot, until it fails. */
+fp8d_status server_state_dir_list(const server_state_dir *directory,
+                                  fp8d_status (*visit)(void *, const char *, fp8d_error *),
+                                  void *context, fp8d_error *error);
+
+void server_snapshot_path(const server_state_dir *directory, const char *tenant,
+                          char path[PATH_MAX]);
+
+typedef struct server_restored {
+  char *tenant;      /* to free(); after a failure too, if the file names one */
+  engine_link *link; /* of that tenant */
+  server_snapshot snapshot;
+  server_leases leases;
+} server_restored;
+
+/* Loads the file, and gives it its tenant's path if it has another. Its leases are due at `due_ns`.
+ */
+fp8d_status server_snapshot_restore(const server_state_dir *directory, engine_instance *engine,
+                                    const char *path, int64_t due_ns, server_restored *restored,
+                                    fp8d_error *error);
+
+/* Writes the tenant's file, and brings `snapshot` up to date but for its marks. A file that is in
+ * the way and is not the snapshot's gets another name. */
+fp8d_status server_snapshot_write(const server_state_dir *directory, engine_instance *engine,
+                                  const char *tenant, uint64_t run, server_snapshot *snapshot,
+                                  fp8d_error *error);
+
+/* Whether the snapshot's file has been removed or replaced. */
+bool server_snapshot_is_gone(const server_state_dir *directory, const char *tenant,
+                             const server_snapshot *snapshot);
+
+/* Whether the state that was restored holds that change of an earlier run. */
+bool server_snapshot_holds(const server_snapshot *snapshot, uint64_t run, uint64_t change);

@@ -22,7 +22,8 @@ static fp8d_status run_create(cli *c) {
       .backward_format = cli_dtype(c, "backward-format", FP8D_DTYPE_UNSET),
       .margin = (int32_t)fp8_max(fp8_min(margin, INT32_MAX), INT32_MIN),
       .epsilon = (float)cli_number(c, "epsilon", 0),
-      .options = (most_recent ? FP8D_MOST_RECENT : 0) | (cli_has(c, "pow2") ? FP8D_POW2 : 0));
+      .options = (most_recent ? FP8D_MOST_RECENT : 0) | (cli_has(c, "pow2") ? FP8D_POW2 : 0) |
+                 (cli_has(c, "exist-ok") ? FP8D_EXIST_OK : 0));
   return cli_change_state(c, &op, 1);
 }
 
@@ -40,7 +41,8 @@ CLI_COMMAND(
         {"backward-format", CLI_CHOICE, cli_choices.formats, "Their format (default: e5m2)"},
         {"current", CLI_SWITCH, NULL, "Current scaling: each cast uses its own amax"},
         {"epsilon", CLI_NUMBER, "X", "With --current: the least amax (default: 0)"},
-        {"pow2", CLI_SWITCH, NULL, "With --current: round scales down to a power of two"}),
+        {"pow2", CLI_SWITCH, NULL, "With --current: round scales down to a power of two"},
+        {"exist-ok", CLI_SWITCH, NULL, "Leave it as it is if it exists, and was created alike"}),
     .examples =
         CLI_EXAMPLES({"fp8 recipe create layers --slots 96 --backward-slots 32 --server local",
                       "Hybrid delayed scaling"}));

@@ -19,9 +19,28 @@ fp8d_status cli_change_state(cli *c, const fp8d_op *ops, size_t count) {
   return cli_print_done(c);
 }
 
+static fp8d_status add_next_page(cli *c, json_t *report) {
+  const char *after = json_string_value(json_object_get(report, "next"));
+  json_t *page;
+  FP8_TRY(cli_run(c, &FP8D_OP(FP8D_OP_DESCRIBE, .after = after, .limit = STORE_PAGE), 1, &page));
+  json_object_del(report, "next");
+  const bool failed =
+      json_array_extend(json_object_get(report, "tensors"), json_object_get(page, "tensors")) ||
+      json_array_extend(json_object_get(report, "recipes"), json_object_get(page, "recipes")) ||
+      json_object_update_missing(report, page);
+  json_decref(page);
+  return failed ? fp8_fail_memory(&c->error) : FP8D_OK;
+}
+
 fp8d_status cli_describe(cli *c, fp8d_list names, const char *recipe, json_t **report) {
   FP8_TRY(cli_connect_daemon(c));
-  return cli_run(c, &FP8D_OP(FP8D_OP_DESCRIBE, .x = names, .recipe = recipe), 1, report);
+  if (names.count || recipe)
+    return cli_run(c, &FP8D_OP(FP8D_OP_DESCRIBE, .x = names, .recipe = recipe), 1, report);
+  FP8_TRY(cli_run(c, &FP8D_OP(FP8D_OP_DESCRIBE, .limit = STORE_PAGE), 1, report));
+  fp8d_status status = FP8D_OK;
+  while (!status && json_object_get(*report, "next")) status = add_next_page(c, *report);
+  if (status) json_decref(*report);
+  return status;
 }
 
 fp8d_status cli_named_tensors(cli *c, size_t first, fp8d_list *list) {

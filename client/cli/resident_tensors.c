@@ -65,6 +65,7 @@ static fp8d_status run_create(cli *c) {
   fp8d_op op = cli_create_op(c);
   op.out = (fp8d_list){&tensor, 1};
   op.dtype = cli_dtype(c, "nominal", FP8D_DTYPE_UNSET);
+  if (cli_has(c, "exist-ok")) op.options |= FP8D_EXIST_OK;
   return cli_change_state(c, &op, 1);
 }
 
@@ -75,6 +76,7 @@ CLI_COMMAND(
         {"dtype", CLI_CHOICE, cli_choices.dtypes, "Its dtype (default: the FP8 format)"},
         {"nominal", CLI_CHOICE, cli_choices.floats,
          "The dtype that an FP8 tensor stands for (default: FP8D_DEFAULT_DTYPE, else f32)"},
+        {"exist-ok", CLI_SWITCH, NULL, "Leave it as it is if it exists, and was created alike"},
         CLI_STORAGE_OPTIONS),
     .examples = CLI_EXAMPLES({"fp8 tensor create w 4096x1024 --scaling block --server local",
                               "An FP8 matrix with one scale for each 128x128 block"}));

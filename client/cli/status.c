@@ -29,8 +29,8 @@ static cli_long_text text_at(const json_t *object, const char *key) {
 static void label(const char *text) { printf("%-*s", INDENT, text); }
 
 static bool names_a_size(const char *key) {
-  static const char *const words[] = {"bytes",  "message",  "shared",
-                                      "flight", "resident", "scratch"};
+  static const char *const words[] = {"bytes",    "message", "shared", "flight",
+                                      "resident", "scratch", "memory"};
   for (size_t i = 0; i < sizeof words / sizeof *words; i++)
     if (strstr(key, words[i])) return true;
   return false;
@@ -144,6 +144,37 @@ static void print_memory(const json_t *status) {
   putchar('\n');
 }
 
+static cli_short_text duration_at(const json_t *object, const char *key) {
+  return cli_duration(number_at(object, key));
+}
+
+static void print_saving(const json_t *state) {
+  if (!json_is_object(state)) return;
+  label("Snapshot");
+  if (json_is_null(json_object_get(state, "snapshot_age_seconds")))
+    printf("none");
+  else
+    printf("%s old", duration_at(state, "snapshot_age_seconds").text);
+  if (integer_at(state, "unsaved_seconds"))
+    printf("; changes have been unsaved for %s", duration_at(state, "unsaved_seconds").text);
+  putchar('\n');
+  if (json_is_true(json_object_get(state, "unclean_stop"))) {
+    label("");
+    printf("the last stop was unclean");
+    if (!json_is_null(json_object_get(state, "restored_age_seconds")))
+      printf("; the state was restored as it was %s ago",
+             duration_at(state, "restored_age_seconds").text);
+    putchar('\n');
+  }
+  static const char *const faults[][2] = {{"save_failure", "Not saved"},
+                                          {"locked_out", "Locked out"}};
+  for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) {
+    if (!json_is_string(json_object_get(state, faults[i][0]))) continue;
+    label(faults[i][1]);
+    puts(text_at(state, faults[i][0]).text);
+  }
+}
+
 /* 0 is no limit. */
 static void print_limits(json_t *limits) {
   const char *key;
@@ -169,6 +200,7 @@ static void print_status(const cli *c, const json_t *status, const json_t *befor
   print_devices(status);
   print_work(status, before);
   print_memory(status);
+  print_saving(json_object_get(daemon, "state"));
   print_counts("In use", json_object_get(daemon, "used"), false);
   print_limits(json_object_get(daemon ? daemon : status, "limits"));
 }

@@ -70,18 +70,39 @@ static fp8d_status result_of(const client_entry *entry, fp8d_error *error) {
   return entry->call.error.status;
 }
 
-fp8d_status client_run(fp8d_client *client, client_filler *fill, const void *source,
-                       const fp8d_call_options *options, fp8d_error *error) {
+static fp8d_status run_in(client_series *series, client_filler *fill, const void *source,
+                          const fp8d_call_options *options, fp8d_error *error) {
+  fp8d_client *client = series->client;
   client_entry entry;
   FP8_TRY(begin_entry(&entry, client ? &client->arena : NULL, options, error));
   FP8_TRY(client_check(client, error));
-  if (client_queue_enter(&client->queue, &entry) == FP8D_OK) {
-    fill(&entry.call, source, &entry.call.error);
-    client_queue_run(&client->queue, &entry);
-    fp8_arena_reset(&client->arena);
-    client_queue_leave(&client->queue);
-  }
+  if (series->has_queue)
+    client_queue_stay(&client->queue, &entry);
+  else if (client_queue_enter(&client->queue, &entry) != FP8D_OK)
+    return result_of(&entry, error);
+  series->has_queue = true;
+  fill(&entry.call, source, &entry.call.error);
+  client_queue_run(&client->queue, &entry);
+  fp8_arena_reset(&client->arena);
   return result_of(&entry, error);
+}
+
+fp8d_status client_series_run(client_series *series, const fp8d_op *ops, size_t count,
+                              const fp8d_call_options *options, fp8d_error *error) {
+  return run_in(series, adopt_ops, &(client_given_ops){series->client, ops, count}, options, error);
+}
+
+void client_series_end(client_series *series) {
+  if (series->has_queue) client_queue_leave(&series->client->queue);
+  series->has_queue = false;
+}
+
+fp8d_status client_run(fp8d_client *client, client_filler *fill, const void *source,
+                       const fp8d_call_options *options, fp8d_error *error) {
+  client_series series = {client};
+  const fp8d_status status = run_in(&series, fill, source, options, error);
+  client_series_end(&series);
+  return status;
 }
 
 fp8d_status fp8d_run(fp8d_client *client, const fp8d_op *ops, size_t count,

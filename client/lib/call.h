@@ -22,3 +22,14 @@ fp8d_status client_run(fp8d_client *client, client_filler *fill, const void *sou
 fp8d_status client_submit(fp8d_client *client, client_filler *fill, const void *source,
                           const fp8d_call_options *options, fp8d_request **request,
                           fp8d_error *error);
+
+/* Blocking calls between which no other call of the client comes. Set `client`, and zero the rest.
+ */
+typedef struct client_series {
+  fp8d_client *client;
+  bool has_queue;
+} client_series;
+
+fp8d_status client_series_run(client_series *series, const fp8d_op *ops, size_t count,
+                              const fp8d_call_options *options, fp8d_error *error);
+void client_series_end(client_series *series);

@@ -210,6 +210,15 @@ fp8d_status client_queue_enter(client_queue *queue, client_entry *entry) {
   return call->error.status;
 }
 
+void client_queue_stay(client_queue *queue, client_entry *entry) {
+  entry->call.is_blocking = true;
+  pthread_mutex_lock(&queue->lock);
+  add_entry(queue, entry);
+  TAILQ_REMOVE(&queue->waiting, entry, neighbours);
+  TAILQ_INSERT_HEAD(&queue->waiting, entry, neighbours);
+  pthread_mutex_unlock(&queue->lock);
+}
+
 void client_queue_run(client_queue *queue, client_entry *entry) {
   pthread_mutex_lock(&queue->lock);
   if (entry->call.error.status) end_entry(queue, entry);

@@ -50,6 +50,10 @@ fp8d_status client_queue_enter(client_queue *queue, client_entry *entry);
 void client_queue_run(client_queue *queue, client_entry *entry);
 void client_queue_leave(client_queue *queue);
 
+/* In place of client_queue_enter, for a thread that has not left since its last call: the entry
+ * goes before all that wait. */
+void client_queue_stay(client_queue *queue, client_entry *entry);
+
 /* Waits for all earlier calls, and lends this thread the transport until client_queue_leave. */
 void client_queue_hold(client_queue *queue);
 

@@ -20,13 +20,19 @@ typedef struct change {
   struct change *older;
 } change;
 
+typedef struct addition {
+  int64_t *count, more;
+  struct addition *older;
+} addition;
+
 struct resident_claim {
   resident_state *state;
   int64_t serial;
   resident_hold *holds;
   resident_hold *unready; /* the holds before it are known to be free */
   change *changes;
-  bool writes;
+  addition *additions;
+  bool writes, is_lasting; /* the second: it changes something that is not leased */
 };
 
 fp8d_status resident_claim_begin(resident_transaction *t) {
@@ -41,6 +47,7 @@ fp8d_status resident_claim_hold(resident_transaction *t, resident_storage *stora
                                 resident_intent intent) {
   resident_claim *claim = t->claim;
   claim->writes |= intent != RESIDENT_TO_READ;
+  claim->is_lasting |= intent != RESIDENT_TO_READ && !storage->is_leased;
   if (storage->claim_serial != claim->serial) {
     resident_hold *hold = fp8_arena_alloc(t->plan->arena, 1, sizeof *hold);
     if (!hold) return fp8_fail_memory(t->error);
@@ -72,12 +79,25 @@ fp8d_status resident_claim_replace(resident_transaction *t, void *place, void *v
   return FP8D_OK;
 }
 
+fp8d_status resident_claim_count(resident_transaction *t, int64_t *count, int64_t more) {
+  addition *made = fp8_arena_alloc(t->plan->arena, 1, sizeof *made);
+  if (!made) return fp8_fail_memory(t->error);
+  *made = (addition){count, more, t->claim->additions};
+  t->claim->additions = made;
+  *count += more;
+  return FP8D_OK;
+}
+
+void resident_claim_note_lasting(resident_claim *claim) { claim->is_lasting = true; }
+
 static void release_storage(const resident_claim *claim) {
   for (const resident_hold *hold = claim->holds; hold; hold = hold->next)
     resident_storage_release(hold->storage);
 }
 
 void resident_claim_undo(resident_claim *claim) {
+  for (const addition *made = claim->additions; made; made = made->older)
+    *made->count -= made->more;
   for (const resident_hold *hold = claim->holds; hold; hold = hold->next) {
     hold->storage->version = hold->version_before;
     hold->storage->is_fresh = hold->was_fresh;
@@ -92,6 +112,8 @@ void resident_claim_undo(resident_claim *claim) {
 }
 
 void resident_claim_commit(resident_claim *claim) {
+  if (claim->writes) claim->state->last_change = claim->serial;
+  if (claim->is_lasting) claim->state->last_lasting_change = claim->serial;
   pthread_mutex_lock(&claim->state->holding);
   for (resident_hold *hold = claim->holds; hold; hold = hold->next) {
     hold->earlier = hold->storage->last_hold;
@@ -103,6 +125,9 @@ void resident_claim_commit(resident_claim *claim) {
 }
 
 bool resident_claim_writes(const resident_claim *claim) { return claim->writes; }
+int64_t resident_claim_change(const resident_claim *claim) {
+  return claim->writes ? claim->serial : 0;
+}
 bool resident_claim_committed(const resident_claim *claim) { return claim->changes != NULL; }
 
 static bool must_wait(const resident_hold *hold) {

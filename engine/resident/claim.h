@@ -7,6 +7,8 @@ typedef struct resident_claim resident_claim;
 
 /* Whether the batch changes names or resident bytes, and so must run to its end. */
 bool resident_claim_writes(const resident_claim *claim);
+/* The number of the change that it makes, or 0. */
+int64_t resident_claim_change(const resident_claim *claim);
 /* Whether planning has already changed names or layouts, so that it counts as started. */
 bool resident_claim_committed(const resident_claim *claim);
 /* Whether every earlier claim that conflicts with this one is released. It is called with the

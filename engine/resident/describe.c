@@ -1,4 +1,5 @@
 /* The report of FP8D_OP_DESCRIBE; docs/state.md lists its fields. */
+#include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
 
@@ -21,7 +22,8 @@ typedef struct listing {
   resident_transaction *t;
   bool reports;
   records tensors, recipes;
-  size_t bytes; /* of all records, with a comma each */
+  const char *next; /* the last name of a page that others follow, or NULL */
+  size_t bytes;     /* of all records, with a comma each */
   fp8d_status status;
 } listing;
 
@@ -112,11 +114,21 @@ static fp8d_status keep_text(listing *list, records *among, const char *text) {
   return FP8D_OK;
 }
 
+static json_t *record_of(const char *name, const resident_view *view) {
+  json_t *json = resident_is_recipe(view->storage) ? recipe_json(name, view->storage)
+                                                   : tensor_json(name, view);
+  if (!view->lease ||
+      json_object_set_new(json, "lease", json_sprintf("%016" PRIx64, view->lease)) == 0)
+    return json;
+  json_decref(json);
+  return NULL;
+}
+
 static void list_view(void *context, const char *name, const resident_view *view) {
   listing *list = context;
   if (!list->reports || list->status != FP8D_OK) return;
   const bool is_recipe = resident_is_recipe(view->storage);
-  json_t *json = is_recipe ? recipe_json(name, view->storage) : tensor_json(name, view);
+  json_t *json = record_of(name, view);
   char *text = json ? json_dumps(json, JSON_COMPACT) : NULL;
   json_decref(json);
   list->status = text ? keep_text(list, is_recipe ? &list->recipes : &list->tensors, text)
@@ -132,13 +144,32 @@ static char *join(char *to, records all) {
 }
 
 static fp8d_status write_report(const listing *list) {
-  static const char start[] = "{\"tensors\":[", middle[] = "],\"recipes\":[", end[] = "]}";
-  char *text = malloc(list->bytes + sizeof start + sizeof middle + sizeof end);
-  if (!text) return fp8_fail_memory(list->t->error);
+  static const char start[] = "{\"tensors\":[", middle[] = "],\"recipes\":[", end[] = "],\"next\":";
+  json_t *last = list->next ? json_string(list->next) : NULL;
+  const size_t last_bytes = last ? json_dumpb(last, NULL, 0, JSON_ENCODE_ANY) : 0;
+  char *text = list->next && !last_bytes
+                   ? NULL
+                   : malloc(list->bytes + last_bytes + sizeof start + sizeof middle + sizeof end);
   list->t->report = text;
-  text = join(stpcpy(text, start), list->tensors);
-  memcpy(join(stpcpy(text, middle), list->recipes), end, sizeof end);
-  return FP8D_OK;
+  if (text) {
+    text = join(stpcpy(text, start), list->tensors);
+    text = stpcpy(join(stpcpy(text, middle), list->recipes), last ? end : "]");
+    if (last) text += json_dumpb(last, text, last_bytes, JSON_ENCODE_ANY);
+    memcpy(text, "}", 2);
+  }
+  json_decref(last);
+  return text ? FP8D_OK : fp8_fail_memory(list->t->error);
+}
+
+static void list_page(listing *list, const char *after, int64_t limit) {
+  resident_state *state = list->t->state;
+  const resident_name *name = resident_name_after(state, after);
+  for (int64_t count = 0; name && !list->status && (!limit || count < limit); count++) {
+    list_view(list, name->text, name->view);
+    after = name->text;
+    name = resident_name_after(state, after);
+  }
+  if (name) list->next = after;
 }
 
 fp8d_status resident_plan_describe(resident_transaction *t, const fp8d_op *op) {
@@ -157,6 +188,7 @@ fp8d_status resident_plan_describe(resident_transaction *t, const fp8d_op *op) {
                       MAX_REPEATS);
     list_view(&list, x->name, view);
   }
-  if (list.reports && !op->recipe && !op->x.count) resident_names_visit(t->state, list_view, &list);
+  if (op->limit < 0) return fp8_fail(t->error, FP8D_INVALID, "limit is negative");
+  if (list.reports && !op->recipe && !op->x.count) list_page(&list, op->after, op->limit);
   return list.status || !list.reports ? list.status : write_report(&list);
 }

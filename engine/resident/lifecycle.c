@@ -40,6 +40,24 @@ static fp8d_status check_recipe(resident_transaction *t, const fp8d_op *op,
                                       t->error);
 }
 
+static bool are_same_settings(const resident_settings *a, const resident_settings *b) {
+  const fp8_scheme *p = &a->scheme, *q = &b->scheme;
+  return p->tile.rows == q->tile.rows && p->tile.cols == q->tile.cols &&
+         p->scale_dtype == q->scale_dtype && p->epsilon == q->epsilon && p->pow2 == q->pow2 &&
+         p->mx_floor == q->mx_floor && p->no_saturate == q->no_saturate &&
+         a->nominal == b->nominal && a->slot == b->slot &&
+         strcmp(a->recipe ? a->recipe : "", b->recipe ? b->recipe : "") == 0;
+}
+
+/* A kept transpose is no difference, since it can come and go. */
+static bool is_like(const resident_view *view, const fp8d_tensor *shape,
+                    const resident_settings *settings) {
+  if (resident_is_recipe(view->storage) || view->tensor.dtype != shape->dtype ||
+      !fp8_same_shape(&view->tensor, shape) || view->scaled != (settings != NULL))
+    return false;
+  return !settings || are_same_settings(&view->storage->settings, settings);
+}
+
 static fp8d_status create_one(resident_transaction *t, const resident_bound *bound, size_t index) {
   const fp8d_op *op = bound->given;
   fp8d_tensor shape = op->out.tensors[index];
@@ -51,6 +69,10 @@ static fp8d_status create_one(resident_transaction *t, const resident_bound *bou
                                       .recipe = op->recipe,
                                       .slot = op->recipe ? op->slot + (int64_t)index : 0};
   if (op->recipe && scaled) FP8_TRY(check_recipe(t, op, &settings));
+  const resident_view *old = op->options & FP8D_EXIST_OK ? resident_find(t, shape.name) : NULL;
+  if (old)
+    return resident_accept_existing(t, shape.name, old,
+                                    is_like(old, &shape, scaled ? &settings : NULL));
 
   resident_storage *storage;
   FP8_TRY(resident_storage_new(t->state, &shape, scaled ? &settings : NULL, &storage, t->error));
@@ -90,6 +112,30 @@ static fp8d_status free_one(resident_transaction *t, const resident_bound *bound
 
 fp8d_status resident_plan_free(resident_transaction *t, const fp8d_op *op) {
   return resident_for_each(t, &(resident_bound){.given = op}, FP8_X, free_one);
+}
+
+typedef struct lease_end {
+  resident_transaction *t;
+  bool of_recipes;
+  fp8d_status status;
+} lease_end;
+
+static void free_if_leased(void *context, const char *name, const resident_view *view) {
+  lease_end *end = context;
+  if (!end->status && view->lease == end->t->lease &&
+      resident_is_recipe(view->storage) == end->of_recipes)
+    end->status = resident_name_remove(end->t, name);
+}
+
+/* Tensors go first, since they hold on to recipes. */
+fp8d_status resident_plan_end_lease(resident_transaction *t, const fp8d_op *op) {
+  (void)op;
+  if (!t->lease || !t->state->leased_names) return FP8D_OK;
+  lease_end end = {t};
+  resident_names_visit(t->state, free_if_leased, &end);
+  end.of_recipes = true;
+  resident_names_visit(t->state, free_if_leased, &end);
+  return end.status;
 }
 
 static fp8d_status copy_scales(resident_transaction *t, const resident_view *view,

@@ -14,6 +14,11 @@ static resident_name *find_node(resident_state *state, const char *text) {
   return node ? *node : NULL;
 }
 
+resident_view *resident_find(resident_transaction *t, const char *name) {
+  const resident_name *node = find_node(t->state, name);
+  return node ? node->view : NULL;
+}
+
 static fp8d_status find_view(resident_transaction *t, const char *text, bool recipe,
                              resident_view **view) {
   const char *const kinds[] = {"tensor", "recipe"};
@@ -57,6 +62,21 @@ static void touch(resident_transaction *t, resident_name *name) {
   t->touched = name;
 }
 
+/* A tensor that is bound to a recipe keeps that from being freed. */
+static fp8d_status count_name(resident_transaction *t, const resident_view *view, int64_t more) {
+  t->state->name_bytes += more * view->name_bytes;
+  if (!view->lease) resident_claim_note_lasting(t->claim);
+  const char *name = view->storage->settings.recipe;
+  if (!name) return FP8D_OK;
+  resident_view *recipe;
+  FP8_TRY(find_view(t, name, true, &recipe));
+  if (recipe->lease && recipe->lease != view->lease)
+    return fp8_fail(t->error, FP8D_INVALID,
+                    "recipe '%s' is leased, so its tensors must be leased by the same client",
+                    name);
+  return resident_claim_count(t, &recipe->storage->bound_names, more);
+}
+
 fp8d_status resident_name_add(resident_transaction *t, const char *name,
                               const resident_view *like) {
   resident_name *node = find_node(t->state, name);
@@ -66,13 +86,22 @@ fp8d_status resident_name_add(resident_transaction *t, const char *name,
   if (!node) return fp8_fail_memory(t->error);
   touch(t, node);
   resident_view *view;
-  FP8_TRY(resident_view_new(like, name, &view, t->error));
-  t->state->name_bytes += view->name_bytes;
-  return resident_claim_replace(t, &node->view, view, resident_view_free);
+  FP8_TRY(resident_view_new(like, name, t->lease_of_names, &view, t->error));
+  FP8_TRY(resident_claim_replace(t, &node->view, view, resident_view_free));
+  if (!view->lease) view->storage->is_leased = false;
+  return count_name(t, view, 1);
+}
+
+fp8d_status resident_accept_existing(resident_transaction *t, const char *name,
+                                     const resident_view *old, bool is_alike) {
+  if (is_alike && old->lease == t->lease_of_names) return FP8D_OK;
+  return fp8_fail(t->error, FP8D_EXISTS, "the name '%s' is taken, and has %s", name,
+                  is_alike ? "another owner" : "another dtype, shape or settings");
 }
 
 fp8d_status resident_name_storage(resident_transaction *t, const char *name,
                                   resident_storage *storage) {
+  storage->is_leased = t->lease_of_names != 0;
   fp8d_status status = resident_claim_hold(t, storage, RESIDENT_TO_FILL);
   if (!status) status = resident_name_add(t, name, &storage->whole);
   resident_storage_release(storage);
@@ -82,7 +111,7 @@ fp8d_status resident_name_storage(resident_transaction *t, const char *name,
 fp8d_status resident_name_remove(resident_transaction *t, const char *name) {
   resident_name *node = find_node(t->state, name);
   touch(t, node);
-  t->state->name_bytes -= node->view->name_bytes;
+  FP8_TRY(count_name(t, node->view, -1));
   return resident_claim_replace(t, &node->view, NULL, resident_view_free);
 }
 
@@ -100,6 +129,29 @@ static void visit_node(const void *node, VISIT moment, void *context) {
 
 void resident_names_visit(resident_state *state, resident_visitor *visit, void *context) {
   twalk_r(state->names, visit_node, &(walk){visit, context});
+}
+
+/* A key that matches no name, and on its way down the tree passes the next one last. */
+typedef struct successor_search {
+  const char *after;
+  const resident_name *found;
+} successor_search;
+
+static int compare_to_successor(const void *key, const void *node) {
+  successor_search *search = (successor_search *)key;
+  const resident_name *name = node;
+  if (strcmp(search->after, name->text) >= 0) return 1;
+  search->found = name;
+  return -1;
+}
+
+const resident_name *resident_name_after(resident_state *state, const char *after) {
+  for (;;) {
+    successor_search search = {after ? after : ""};
+    tfind(&search, &state->names, compare_to_successor);
+    if (!search.found || search.found->view) return search.found;
+    after = search.found->text;
+  }
 }
 
 void resident_names_prune(resident_transaction *t) {

@@ -111,6 +111,15 @@ static fp8d_status check_recipe(const fp8d_op *op, fp8d_error *error) {
   return fp8_check_margin(op->margin, error);
 }
 
+static bool has_rules(const resident_storage *storage, const resident_recipe *rules) {
+  const resident_recipe *own = &storage->recipe;
+  return resident_is_recipe(storage) && own->slots == rules->slots &&
+         own->backward_slots == rules->backward_slots && own->history == rules->history &&
+         own->format == rules->format && own->backward_format == rules->backward_format &&
+         own->margin == rules->margin && own->options == rules->options &&
+         own->epsilon == rules->epsilon;
+}
+
 fp8d_status resident_plan_recipe_create(resident_transaction *t, const fp8d_op *op) {
   FP8_TRY(check_recipe(op, t->error));
   const resident_recipe rules = {.slots = op->slots,
@@ -120,8 +129,10 @@ fp8d_status resident_plan_recipe_create(resident_transaction *t, const fp8d_op *
                                  .backward_format =
                                      op->backward_format ? op->backward_format : FP8D_E5M2,
                                  .margin = op->margin,
-                                 .options = op->options,
+                                 .options = op->options & (FP8D_POW2 | FP8D_MOST_RECENT),
                                  .epsilon = op->epsilon};
+  const resident_view *old = op->options & FP8D_EXIST_OK ? resident_find(t, op->recipe) : NULL;
+  if (old) return resident_accept_existing(t, op->recipe, old, has_rules(old->storage, &rules));
   resident_storage *recipe;
   FP8_TRY(resident_storage_new_recipe(t->state, &rules, &recipe, t->error));
   FP8_TRY(resident_name_storage(t, op->recipe, recipe));
@@ -187,10 +198,9 @@ static void find_binding(void *context, const char *name, const resident_view *v
 fp8d_status resident_plan_recipe_free(resident_transaction *t, const fp8d_op *op) {
   resident_storage *recipe;
   FP8_TRY(resident_find_recipe(t, op->recipe, &recipe));
+  if (!recipe->bound_names) return resident_name_remove(t, op->recipe);
   binding found = {op->recipe};
   resident_names_visit(t->state, find_binding, &found);
-  if (found.tensor)
-    return fp8_fail(t->error, FP8D_INVALID, "tensor '%s' is bound to it: free that first",
-                    found.tensor);
-  return resident_name_remove(t, op->recipe);
+  return fp8_fail(t->error, FP8D_INVALID, "tensor '%s' is bound to it: free that first",
+                  found.tensor);
 }

@@ -5,11 +5,11 @@
 
 #include "engine/resident/transaction.h"
 
-resident_state *resident_state_new(fp8_backend *backend, int64_t limit) {
+resident_state *resident_state_new(fp8_backend *backend, resident_quota quota) {
   resident_state *state = calloc(1, sizeof *state);
   if (!state) return NULL;
   state->backend = backend;
-  state->limit = limit;
+  state->quota = quota;
   pthread_mutex_init(&state->planning, NULL);
   pthread_mutex_init(&state->holding, NULL);
   return state;
@@ -26,6 +26,10 @@ fp8_backend *resident_state_backend(const resident_state *state) { return state-
 
 bool resident_state_is_empty(resident_state *state) {
   return state->tensors == 0 && state->recipes == 0;
+}
+
+int64_t resident_state_last_change(resident_state *state, bool lasting) {
+  return lasting ? state->last_lasting_change : state->last_change;
 }
 
 int64_t resident_state_bytes(resident_state *state) { return resident_buffer_bytes(state); }
@@ -57,8 +61,12 @@ static fp8d_status plan_op(resident_transaction *t, const fp8d_op *op) {
       [FP8D_OP_RECIPE_UPDATE] = resident_plan_recipe_update,
       [FP8D_OP_RECIPE_RESET] = resident_plan_recipe_reset,
       [FP8D_OP_RECIPE_FREE] = resident_plan_recipe_free,
+      [FP8D_OP_END_LEASE] = resident_plan_end_lease,
   };
   if (op->kind == FP8D_OP_STATUS) return FP8D_OK;
+  if (op->options & FP8D_LEASED && !t->lease)
+    return fp8_fail(t->error, FP8D_INVALID, "leased names need a batch that has a lease");
+  t->lease_of_names = op->options & FP8D_LEASED ? t->lease : 0;
   if (op->kind == FP8D_OP_SNAPSHOT)
     return fp8_fail(t->error, FP8D_UNSUPPORTED, "only a daemon with --state-dir takes snapshots");
   FP8_TRY(planners[op->kind] ? planners[op->kind](t, op) : resident_plan_compute(t, op));
@@ -70,15 +78,14 @@ static fp8d_status plan_op(resident_transaction *t, const fp8d_op *op) {
 static fp8d_status check_new_names(resident_state *state, int64_t before, fp8d_error *error) {
   const int64_t more = state->name_bytes - before;
   state->name_bytes = before;
-  if (more > 0) FP8_TRY(resident_check_resident_limit(state, more, error));
-  state->name_bytes += more;
-  return FP8D_OK;
+  return resident_count_name_bytes(state, more, error);
 }
 
 fp8d_status resident_state_plan(resident_state *state, const fp8d_op *ops, size_t count,
-                                fp8_plan *plan, resident_budget *budget, resident_claim **claim,
-                                char **report, fp8d_error *error) {
-  resident_transaction t = {.state = state, .plan = plan, .budget = budget, .error = error};
+                                uint64_t lease, fp8_plan *plan, resident_budget *budget,
+                                resident_claim **claim, char **report, fp8d_error *error) {
+  resident_transaction t = {
+      .state = state, .plan = plan, .budget = budget, .error = error, .lease = lease};
   for (size_t i = 0; i < count; i++)
     if (ops[i].kind == FP8D_OP_DESCRIBE) t.reporter = &ops[i];
   pthread_mutex_lock(&state->planning);

@@ -10,13 +10,30 @@ int64_t resident_buffer_bytes(const resident_state *state) {
   return bytes;
 }
 
-fp8d_status resident_check_resident_limit(resident_state *state, int64_t bytes, fp8d_error *error) {
+/* Names are on the host, and buffers where the back end is. */
+static fp8d_status take(resident_state *state, fp8d_place place, int64_t more, fp8d_error *error) {
+  const resident_quota *quota = &state->quota;
   const int64_t held = resident_buffer_bytes(state) + state->name_bytes;
-  if (!state->limit || bytes <= state->limit - held) return FP8D_OK;
-  return fp8_fail(
-      error, FP8D_LIMIT,
-      "%lld more bytes beside %lld are past the limit of %lld resident bytes per tenant",
-      (long long)bytes, (long long)held, (long long)state->limit);
+  if (more > 0 && quota->limit && more > quota->limit - held)
+    return fp8_fail(
+        error, FP8D_LIMIT,
+        "%lld more bytes beside %lld are past the limit of %lld resident bytes per tenant",
+        (long long)more, (long long)held, (long long)quota->limit);
+  if (!quota->take || place != FP8D_HOST || !more) return FP8D_OK;
+  const int64_t on_host = state->backend->place == FP8D_HOST ? held : state->name_bytes;
+  return quota->take(quota->context, on_host, more, error);
+}
+
+static void give_back(const resident_state *state, int64_t bytes) {
+  const resident_quota *quota = &state->quota;
+  if (quota->take && state->backend->place == FP8D_HOST)
+    quota->take(quota->context, 0, -bytes, NULL);
+}
+
+fp8d_status resident_count_name_bytes(resident_state *state, int64_t more, fp8d_error *error) {
+  FP8_TRY(take(state, FP8D_HOST, more, error));
+  state->name_bytes += more;
+  return FP8D_OK;
 }
 
 static fp8d_status new_buffer(resident_state *state, resident_use use, const fp8d_tensor *like,
@@ -24,15 +41,20 @@ static fp8d_status new_buffer(resident_state *state, resident_use use, const fp8
   fp8_backend *backend = state->backend;
   fp8d_tensor tensor = {.dtype = like->dtype, .rank = like->rank, .place = backend->place};
   memcpy(tensor.shape, like->shape, (size_t)like->rank * sizeof *like->shape);
-  FP8_TRY(resident_check_resident_limit(state, fp8_tensor_bytes(&tensor), error));
-  FP8_TRY(backend->methods->alloc(backend, resident_allocated_bytes(&tensor), &tensor.data, error));
+  const int64_t bytes = fp8_tensor_bytes(&tensor);
+  FP8_TRY(take(state, backend->place, bytes, error));
   resident_buffer *made = malloc(sizeof *made);
-  if (!made) {
-    backend->methods->free(backend, tensor.data, resident_allocated_bytes(&tensor));
-    return fp8_fail_memory(error);
+  const fp8d_status status =
+      made
+          ? backend->methods->alloc(backend, resident_allocated_bytes(&tensor), &tensor.data, error)
+          : fp8_fail_memory(error);
+  if (status) {
+    free(made);
+    give_back(state, bytes);
+    return status;
   }
   *made = (resident_buffer){state, use, tensor};
-  state->bytes[use] += fp8_tensor_bytes(&tensor);
+  state->bytes[use] += bytes;
   *buffer = made;
   return FP8D_OK;
 }
@@ -43,6 +65,7 @@ void resident_buffer_free(void *buffer) {
   fp8_backend *backend = self->state->backend;
   backend->methods->free(backend, self->tensor.data, resident_allocated_bytes(&self->tensor));
   self->state->bytes[self->use] -= fp8_tensor_bytes(&self->tensor);
+  give_back(self->state, fp8_tensor_bytes(&self->tensor));
   free(self);
 }
 
@@ -127,8 +150,8 @@ static atomic_llong *count_of(const resident_storage *storage) {
   return resident_is_recipe(storage) ? &storage->state->recipes : &storage->state->tensors;
 }
 
-fp8d_status resident_view_new(const resident_view *like, const char *name, resident_view **view,
-                              fp8d_error *error) {
+fp8d_status resident_view_new(const resident_view *like, const char *name, uint64_t lease,
+                              resident_view **view, fp8d_error *error) {
   resident_storage *storage = like->storage;
   const char *recipe = storage->settings.recipe;
   const int64_t name_bytes =
@@ -137,6 +160,8 @@ fp8d_status resident_view_new(const resident_view *like, const char *name, resid
   if (!made) return fp8_fail_memory(error);
   *made = *like;
   made->name_bytes = name_bytes;
+  made->lease = lease;
+  storage->state->leased_names += lease != 0;
   storage->references++;
   ++*count_of(storage);
   *view = made;
@@ -147,6 +172,7 @@ void resident_view_free(void *view) {
   resident_view *self = view;
   if (!self) return;
   --*count_of(self->storage);
+  self->storage->state->leased_names -= self->lease != 0;
   resident_storage_release(self->storage);
   free(self);
 }

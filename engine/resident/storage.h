@@ -6,6 +6,7 @@
 
 #include "core/backend.h"
 #include "core/scheme.h"
+#include "engine/resident/quota.h"
 
 typedef enum resident_use {
   RESIDENT_USE_TENSOR,
@@ -16,9 +17,11 @@ typedef enum resident_use {
 
 typedef struct resident_state {
   fp8_backend *backend;
-  int64_t limit;
+  resident_quota quota;
   atomic_llong bytes[RESIDENT_USE_COUNT];
-  atomic_llong tensors, recipes;
+  atomic_llong tensors, recipes, leased_names;
+  /* The serial of the last batch that changed anything, and anything that is not leased. */
+  atomic_llong last_change, last_lasting_change;
 
   pthread_mutex_t planning; /* guards the next three, and all of a storage but its holds */
   void *names;              /* a tsearch tree of resident_name */
@@ -39,6 +42,7 @@ typedef struct resident_view {
   fp8d_tensor tensor; /* points into the storage's data */
   bool scaled;        /* FP8 that means its codes times the storage's scales */
   int64_t name_bytes;
+  uint64_t lease; /* that its name belongs to, or 0 */
 } resident_view;
 
 /* What an FP8 tensor was created with. */
@@ -69,7 +73,9 @@ typedef struct resident_storage {
   resident_view whole;
   resident_settings settings;
   resident_recipe recipe;
-  bool is_fresh; /* a recipe whose scales nothing has set since it was created or reset */
+  int64_t bound_names; /* of a recipe: the names of tensors that take their scale from it */
+  bool is_leased;      /* every name that it has had was */
+  bool is_fresh;       /* a recipe whose scales nothing has set since it was created or reset */
 
   struct resident_hold *last_hold;
   bool unfilled; /* the batch that was to fill it failed */
@@ -97,8 +103,8 @@ static inline size_t resident_allocated_bytes(const fp8d_tensor *tensor) {
 /* Of all uses together. */
 int64_t resident_buffer_bytes(const resident_state *state);
 
-/* Fails unless the tenant may have that many more bytes. */
-fp8d_status resident_check_resident_limit(resident_state *state, int64_t bytes, fp8d_error *error);
+/* Counts that many more bytes of names, or fewer, if the quota allows it. */
+fp8d_status resident_count_name_bytes(resident_state *state, int64_t more, fp8d_error *error);
 
 /* Uninitialized memory for a part of an FP8 tensor. */
 fp8d_status resident_part_new(const resident_storage *storage, fp8_scheme_part part,
@@ -114,8 +120,8 @@ fp8d_status resident_storage_new_recipe(resident_state *state, const resident_re
 void resident_storage_release(resident_storage *storage);
 
 /* A copy of `like` that can stand under `name`. */
-fp8d_status resident_view_new(const resident_view *like, const char *name, resident_view **view,
-                              fp8d_error *error);
+fp8d_status resident_view_new(const resident_view *like, const char *name, uint64_t lease,
+                              resident_view **view, fp8d_error *error);
 void resident_view_free(void *view);
 
 /* The part of a storage's data that `tensor`, a pointer into it, holds. For storage of bytes. */

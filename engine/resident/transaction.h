@@ -15,6 +15,7 @@ typedef struct resident_transaction {
   resident_budget *budget;
   struct resident_claim *claim;
   fp8d_error *error;
+  uint64_t lease, lease_of_names; /* the batch's; and that, or 0, for the operation at hand */
   resident_name *touched;
   char *report;
   const fp8d_op *reporter; /* the last FP8D_OP_DESCRIBE; the others are only checked */
@@ -39,15 +40,24 @@ fp8d_status resident_claim_hold(resident_transaction *t, resident_storage *stora
  * batch ends, after all earlier users. */
 fp8d_status resident_claim_replace(resident_transaction *t, void *place, void *value,
                                    void (*destroy)(void *value));
+/* Adds to `*count`, until the batch is refused. */
+fp8d_status resident_claim_count(resident_transaction *t, int64_t *count, int64_t more);
+/* The batch makes or frees a name that is not leased. */
+void resident_claim_note_lasting(struct resident_claim *claim);
 void resident_claim_commit(struct resident_claim *claim);
 void resident_claim_undo(struct resident_claim *claim);
 
 /* ---- names.c --------------------------------------------------------------------------------- */
 
+/* Of a tensor or recipe; NULL if there is none. */
+resident_view *resident_find(resident_transaction *t, const char *name);
 fp8d_status resident_find_tensor(resident_transaction *t, const char *name, resident_view **view);
 fp8d_status resident_find_recipe(resident_transaction *t, const char *name,
                                  resident_storage **recipe);
 fp8d_status resident_name_add(resident_transaction *t, const char *name, const resident_view *like);
+/* For FP8D_EXIST_OK: fails unless the name that exists is what the operation would have made. */
+fp8d_status resident_accept_existing(resident_transaction *t, const char *name,
+                                     const resident_view *old, bool is_alike);
 /* Names new storage, to be filled by this batch, and takes over the caller's reference. */
 fp8d_status resident_name_storage(resident_transaction *t, const char *name,
                                   resident_storage *storage);
@@ -56,6 +66,8 @@ fp8d_status resident_name_remove(resident_transaction *t,
 /* In the order of their bytes. */
 typedef void resident_visitor(void *context, const char *name, const resident_view *view);
 void resident_names_visit(resident_state *state, resident_visitor *visit, void *context);
+/* The first name that follows `after`, which may be NULL; NULL if there is none. */
+const resident_name *resident_name_after(resident_state *state, const char *after);
 void resident_names_prune(resident_transaction *t);
 void resident_names_free(resident_state *state);
 
@@ -145,7 +157,7 @@ resident_planner resident_plan_compute;
 resident_planner resident_plan_create, resident_plan_free, resident_plan_clone,
     resident_plan_set_layout;
 resident_planner resident_plan_write, resident_plan_read;
-resident_planner resident_plan_view;
+resident_planner resident_plan_view, resident_plan_end_lease;
 resident_planner resident_plan_describe;
 resident_planner resident_plan_recipe_create, resident_plan_recipe_update,
     resident_plan_recipe_reset, resident_plan_recipe_free;

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "core/parameters.h"
+#include "files/checksum.h"
 #include "files/store/record.h"
 #include "files/store/transfer.h"
 
@@ -11,17 +12,19 @@ typedef struct made {
   const char *name;
   bool is_recipe;
   size_t batch;
+  const struct made *older;
 } made;
 
 typedef struct loader {
   const file_reader *file;
-  json_t *delayed; /* the names of the delayed recipes, as keys */
+  json_t *delayed; /* the names of the recipes that have a history, as keys */
   fp8d_error *error;
   store_transfer transfer;
-  store_tensor *items;
-  size_t item_count;
-  made *names;
-  size_t name_count;
+  const file_entry *packed; /* the data of all records, or NULL if each array has an entry */
+  int64_t packed_offset;    /* of the next array */
+  uint64_t lease;           /* of the batch at hand */
+  fp8_arena arena;
+  const made *newest;
   /* Storage is made under these names, which go again within the same batch. They are random, so
    * that no name of the tenant or of the file is the same. */
   char whole[32], bytes[32];
@@ -36,20 +39,49 @@ static fp8d_status choose_passing_names(loader *l) {
   return FP8D_OK;
 }
 
-static fp8d_status find_entry(loader *l, const json_t *record, const char *key, fp8d_dtype dtype,
-                              int64_t elements, const file_entry **entry) {
-  const char *name;
-  FP8_TRY(store_unpack(l->error, record, "{ss}", key, &name));
-  *entry = file_find(l->file, name);
-  if (*entry && dtype && (*entry)->dtype == dtype && (*entry)->elements == elements) return FP8D_OK;
+static fp8d_status find_entry(loader *l, const json_t *record, const char *key,
+                              const fp8d_tensor *array, file_entry *entry) {
+  const char *name = STORE_PACKED_DATA;
+  if (l->packed) {
+    *entry = store_packed_entry(l->packed, l->packed_offset, array);
+    l->packed_offset += entry->bytes;
+    if (l->packed_offset <= l->packed->bytes) return FP8D_OK;
+  } else {
+    FP8_TRY(store_unpack(l->error, record, "{ss}", key, &name));
+    const file_entry *found = file_find(l->file, name);
+    if (found) *entry = *found;
+    if (found && found->dtype == array->dtype && found->elements == fp8_tensor_elements(array))
+      return FP8D_OK;
+  }
   return fp8_fail(l->error, FP8D_BAD_FILE, "%s: it is missing, or not %lld values of %s", name,
-                  (long long)elements, fp8d_dtype_name(dtype));
+                  (long long)fp8_tensor_elements(array), fp8d_dtype_name(array->dtype));
+}
+
+/* Makes room for that many operations in one batch, which has the lease of the record's name. */
+static fp8d_status begin_name(loader *l, const json_t *record, size_t ops) {
+  const store_runner *runner = l->transfer.runner;
+  const char *text = runner->use_lease ? store_text_at(record, "lease") : NULL;
+  const uint64_t lease = text ? strtoull(text, NULL, 16) : 0;
+  if (lease == l->lease) return store_transfer_reserve(&l->transfer, ops, 0);
+  FP8_TRY(store_transfer_flush(&l->transfer));
+  l->lease = lease;
+  if (runner->use_lease) runner->use_lease(runner->context, lease);
+  return FP8D_OK;
+}
+
+static fp8d_status add_naming(loader *l, fp8d_op op) {
+  if (l->lease) op.options |= FP8D_LEASED;
+  return store_transfer_add(&l->transfer, &op);
 }
 
 static fp8d_status add(loader *l, const fp8d_op *op, const char *name, bool is_recipe) {
   FP8_TRY(fp8_name_check(name, l->error));
-  l->names[l->name_count++] = (made){name, is_recipe, l->transfer.batches_run};
-  return store_transfer_add(&l->transfer, op);
+  const made named = {file_join(&l->arena, "", 0, name), is_recipe, l->transfer.batches_run,
+                      l->newest};
+  const made *kept = named.name ? fp8_arena_copy(&l->arena, &named, 1, sizeof named) : NULL;
+  if (!kept) return fp8_fail_memory(l->error);
+  l->newest = kept;
+  return add_naming(l, *op);
 }
 
 static fp8d_status create_recipe(loader *l, const json_t *record) {
@@ -71,27 +103,15 @@ static fp8d_status create_recipe(loader *l, const json_t *record) {
   FP8_TRY(store_read_dtype(formats[0], &op.format, l->error));
   FP8_TRY(store_read_dtype(formats[1], &op.backward_format, l->error));
 
-  store_tensor *item = &l->items[l->item_count++];
-  *item = (store_tensor){op.recipe, true};
-  int64_t values;
-  if (__builtin_mul_overflow(fp8_max(op.history, 1), op.slots, &values)) values = -1;
-  FP8_TRY(find_entry(l, record, "data", FP8D_F32, values, &item->data));
-  FP8_TRY(find_entry(l, record, "scale", FP8D_F32, op.slots, &item->scale));
   if (op.history && json_object_set_new(l->delayed, op.recipe, json_true()))
     return fp8_fail_memory(l->error);
   fp8_op_drop_ignored(&op);
-  FP8_TRY(store_transfer_reserve(&l->transfer, 1, 0));
+  FP8_TRY(begin_name(l, record, 1));
   return add(l, &op, op.recipe, true);
 }
 
-static fp8d_status find_part(loader *l, const json_t *record, const char *key,
-                             const fp8d_tensor *part, const file_entry **entry) {
-  return find_entry(l, record, key, part->dtype, fp8_tensor_elements(part), entry);
-}
-
-/* Sets the parameters that create an FP8 storage, and finds the entries of its scales. */
-static fp8d_status read_settings(loader *l, const json_t *record, fp8d_op *create,
-                                 store_tensor *item) {
+/* Sets the parameters that create an FP8 storage. */
+static fp8d_status read_settings(loader *l, const json_t *record, fp8d_op *create) {
   fp8_scheme scheme;
   FP8_TRY(store_read_scheme(record, &scheme, l->error));
   const json_t *scaling = json_object_get(record, "scaling");
@@ -110,10 +130,7 @@ static fp8d_status read_settings(loader *l, const json_t *record, fp8d_op *creat
   }
   fp8_scheme_to_op(&scheme, create);
   fp8_op_drop_ignored(create);
-  const fp8d_tensor scale = fp8_part_of(&scheme, create->out.tensors, FP8_PART_SCALE);
-  const fp8d_tensor scale_inv = fp8_part_of(&scheme, create->out.tensors, FP8_PART_SCALE_INV);
-  FP8_TRY(find_part(l, record, "scale", &scale, &item->scale));
-  return find_part(l, record, "scale_inv", &scale_inv, &item->scale_inv);
+  return FP8D_OK;
 }
 
 /* Names one view of the storage that `source` is in, by way of its bytes. */
@@ -125,55 +142,91 @@ static fp8d_status create_view(loader *l, const json_t *record, const char *sour
   const fp8d_tensor storage = store_resident(source, FP8D_PART_STORAGE);
   const fp8d_tensor all = {FP8D_U8, 1, FP8D_RESIDENT, .name = l->bytes, .shape = {bytes}};
   const fp8d_tensor own = fp8_tensor_narrow(&all, (fp8_range){offset, fp8_tensor_bytes(&view)});
-  FP8_TRY(store_transfer_add(&l->transfer,
-                             &FP8D_OP(FP8D_OP_VIEW, .x = {&storage, 1}, .out = {&all, 1})));
+  FP8_TRY(add_naming(l, FP8D_OP(FP8D_OP_VIEW, .x = {&storage, 1}, .out = {&all, 1})));
   FP8_TRY(add(l, &FP8D_OP(FP8D_OP_VIEW, .x = {&own, 1}, .out = {&view, 1}), view.name, false));
   return store_transfer_add(&l->transfer, &FP8D_OP(FP8D_OP_FREE, .x = {&all, 1}));
 }
 
-static fp8d_status create_storage(loader *l, const json_t *record) {
+static fp8d_status create_storage(loader *l, const json_t *record, const store_tensor *item) {
   fp8d_tensor whole = store_resident(l->whole, FP8D_PART_DATA);
   fp8d_op create = FP8D_OP(FP8D_OP_CREATE, .out = {&whole, 1});
-  store_tensor *item = &l->items[l->item_count++];
   const json_t *views = json_object_get(record, "views");
-  FP8_TRY(store_unpack(l->error, views, "[{ss}]", "name", &item->name));
   FP8_TRY(store_read_shape(record, &whole, l->error));
-  FP8_TRY(find_part(l, record, "data", &whole, &item->data));
   if (store_has_scheme(record))
-    FP8_TRY(read_settings(l, record, &create, item));
+    FP8_TRY(read_settings(l, record, &create));
   else if (fp8_is_fp8(whole.dtype))
     create.options = FP8D_NO_SCALES;
 
-  FP8_TRY(store_transfer_reserve(&l->transfer, 5, 0));
-  FP8_TRY(store_transfer_add(&l->transfer, &create));
+  FP8_TRY(begin_name(l, json_array_get(views, 0), 5));
+  FP8_TRY(add_naming(l, create));
   FP8_TRY(create_view(l, json_array_get(views, 0), l->whole, item->data->bytes));
   FP8_TRY(store_transfer_add(&l->transfer, &FP8D_OP(FP8D_OP_FREE, .x = {&whole, 1})));
   for (size_t i = 1; i < json_array_size(views); i++) {
-    FP8_TRY(store_transfer_reserve(&l->transfer, 3, 0));
+    FP8_TRY(begin_name(l, json_array_get(views, i), 3));
     FP8_TRY(create_view(l, json_array_get(views, i), item->name, item->data->bytes));
   }
   return FP8D_OK;
 }
 
-static fp8d_status load(loader *l, const json_t *manifest) {
-  const json_t *recipes = json_object_get(manifest, "recipes");
-  const json_t *storages = json_object_get(manifest, "storages");
-  if (!json_is_array(recipes) || !json_is_array(storages))
-    return fp8_fail(l->error, FP8D_BAD_FILE, STORE_STATE_KEY " is damaged");
-  size_t most = json_array_size(recipes) + json_array_size(storages) + 1;
-  for (size_t i = 0; i < json_array_size(storages); i++)
-    most += json_array_size(json_object_get(json_array_get(storages, i), "views"));
-  l->items = calloc(most, sizeof *l->items);
-  l->names = calloc(most, sizeof *l->names);
-  if (!l->items || !l->names) return fp8_fail_memory(l->error);
-  FP8_TRY(choose_passing_names(l));
+static fp8d_status load_record(loader *l, const json_t *record) {
+  store_tensor item = {.is_recipe = store_is_recipe(record)};
+  const json_t *named =
+      item.is_recipe ? record : json_array_get(json_object_get(record, "views"), 0);
+  FP8_TRY(store_unpack(l->error, named, "{ss}", "name", &item.name));
+  fp8d_tensor arrays[STORE_ARRAYS];
+  file_entry entries[STORE_ARRAYS] = {0};
+  FP8_TRY(store_read_arrays(record, arrays, l->error));
+  for (int i = 0; i < STORE_ARRAYS && arrays[i].dtype; i++)
+    FP8_TRY(find_entry(l, record, store_array_keys[i], &arrays[i], &entries[i]));
+  item.data = &entries[STORE_DATA];
+  if (arrays[STORE_SCALE].dtype) item.scale = &entries[STORE_SCALE];
+  if (arrays[STORE_SCALE_INV].dtype) item.scale_inv = &entries[STORE_SCALE_INV];
+  FP8_TRY(item.is_recipe ? create_recipe(l, record) : create_storage(l, record, &item));
+  return store_transfer_stored(&l->transfer, &item);
+}
 
-  for (size_t i = 0; i < json_array_size(recipes); i++)
-    FP8_TRY(create_recipe(l, json_array_get(recipes, i)));
-  for (size_t i = 0; i < json_array_size(storages); i++)
-    FP8_TRY(create_storage(l, json_array_get(storages, i)));
-  for (size_t i = 0; i < l->item_count; i++)
-    FP8_TRY(store_transfer_stored(&l->transfer, &l->items[i]));
+static fp8d_status load_list(loader *l, const json_t *records) {
+  if (!json_is_array(records))
+    return fp8_fail(l->error, FP8D_BAD_FILE, STORE_STATE_KEY " is damaged");
+  for (size_t i = 0; i < json_array_size(records); i++)
+    FP8_TRY(load_record(l, json_array_get(records, i)));
+  return FP8D_OK;
+}
+
+static fp8d_status load_named(loader *l, const char *text) {
+  json_t *manifest = json_loads(text, 0, NULL);
+  fp8d_status status = load_list(l, json_object_get(manifest, "recipes"));
+  if (!status) status = load_list(l, json_object_get(manifest, "storages"));
+  json_decref(manifest);
+  return status;
+}
+
+static fp8d_status load_packed(loader *l, const file_entry *records) {
+  char *text = fp8_arena_alloc(&l->arena, (size_t)records->bytes, 1);
+  if (!text) return fp8_fail_memory(l->error);
+  FP8_TRY(file_entry_read(records, 0, text, records->bytes, l->error));
+  for (const char *line = text, *end = text + records->bytes; line < end;) {
+    const char *newline = memchr(line, '\n', (size_t)(end - line));
+    json_t *record = newline ? json_loadb(line, (size_t)(newline - line), 0, NULL) : NULL;
+    if (!record) return fp8_fail(l->error, FP8D_BAD_FILE, STORE_PACKED_RECORDS " is damaged");
+    const fp8d_status status = load_record(l, record);
+    json_decref(record);
+    FP8_TRY(status);
+    line = newline + 1;
+  }
+  return FP8D_OK;
+}
+
+static fp8d_status load(loader *l) {
+  const char *text = file_meta(l->file, STORE_STATE_KEY);
+  const file_entry *records = file_find(l->file, STORE_PACKED_RECORDS);
+  if (!text) l->packed = file_find(l->file, STORE_PACKED_DATA);
+  if (!text && !(records && l->packed))
+    return fp8_fail(l->error, FP8D_BAD_FILE,
+                    "it holds no saved state; `fp8 tensor put` loads ordinary files");
+  FP8_TRY(file_checksum_verify(l->file, l->error));
+  FP8_TRY(choose_passing_names(l));
+  FP8_TRY(text ? load_named(l, text) : load_packed(l, records));
   return store_transfer_flush(&l->transfer);
 }
 
@@ -181,8 +234,7 @@ static fp8d_status load(loader *l, const json_t *manifest) {
 static void undo(loader *l) {
   fp8d_error ignored;
   store_transfer frees = {l->transfer.runner, &ignored};
-  for (size_t i = l->name_count; i-- > 0;) {
-    const made *name = &l->names[i];
+  for (const made *name = l->newest; name; name = name->older) {
     const fp8d_tensor tensor = store_resident(name->name, FP8D_PART_DATA);
     if (name->batch >= l->transfer.batches_run) continue;
     store_transfer_reserve(&frees, 1, 0);
@@ -190,25 +242,18 @@ static void undo(loader *l) {
                                                : &FP8D_OP(FP8D_OP_FREE, .x = {&tensor, 1}));
   }
   store_transfer_flush(&frees);
+  store_transfer_free(&frees);
 }
 
 fp8d_status store_load(const store_runner *runner, const file_reader *file, fp8d_error *error) {
-  const char *text = file_meta(file, STORE_STATE_KEY);
-  if (!text)
-    return fp8_fail(error, FP8D_BAD_FILE,
-                    "%s: it holds no saved state; `fp8 tensor put` loads ordinary files",
-                    file->path);
-  json_t *manifest = json_loads(text, 0, NULL);
   loader l = {file, json_object(), error, {runner, error}};
-  const fp8d_status status = load(&l, manifest);
+  const fp8d_status status = load(&l);
   if (status) {
     undo(&l);
     fp8_error_prefix(error, "%s", file->path);
   }
-  fp8_arena_free(&l.transfer.arena);
-  free(l.items);
-  free(l.names);
+  store_transfer_free(&l.transfer);
+  fp8_arena_free(&l.arena);
   json_decref(l.delayed);
-  json_decref(manifest);
   return status;
 }

@@ -52,3 +52,39 @@ fp8d_status store_read_scheme(const json_t *storage, fp8_scheme *scheme, fp8d_er
   FP8_TRY(store_read_dtype(format, &scheme->format, error));
   return store_read_dtype(scale_dtype, &scheme->scale_dtype, error);
 }
+
+const char *const store_array_keys[STORE_ARRAYS] = {"data", "scale", "scale_inv"};
+
+static fp8d_status read_recipe_arrays(const json_t *recipe, fp8d_tensor arrays[STORE_ARRAYS],
+                                      fp8d_error *error) {
+  json_int_t slots, history;
+  FP8_TRY(store_unpack(error, recipe, "{sI sI}", "slots", &slots, "history", &history));
+  arrays[STORE_DATA] = (fp8d_tensor){FP8D_F32, 2, FP8D_TEMP, .shape = {fp8_max(history, 1), slots}};
+  arrays[STORE_SCALE] = fp8_vector(FP8D_F32, slots, NULL);
+  if (fp8_tensor_check(&arrays[STORE_DATA], NULL) == FP8D_OK) return FP8D_OK;
+  return fp8_fail(error, FP8D_BAD_FILE, STORE_STATE_KEY " has a recipe of a wrong size");
+}
+
+fp8d_status store_read_arrays(const json_t *record, fp8d_tensor arrays[STORE_ARRAYS],
+                              fp8d_error *error) {
+  memset(arrays, 0, STORE_ARRAYS * sizeof *arrays);
+  if (store_is_recipe(record)) return read_recipe_arrays(record, arrays, error);
+  FP8_TRY(store_read_shape(record, &arrays[STORE_DATA], error));
+  if (!store_has_scheme(record)) return FP8D_OK;
+  fp8_scheme scheme;
+  FP8_TRY(store_read_scheme(record, &scheme, error));
+  arrays[STORE_SCALE] = fp8_part_of(&scheme, &arrays[STORE_DATA], FP8_PART_SCALE);
+  arrays[STORE_SCALE_INV] = fp8_part_of(&scheme, &arrays[STORE_DATA], FP8_PART_SCALE_INV);
+  return FP8D_OK;
+}
+
+file_entry store_packed_entry(const file_entry *packed, int64_t offset, const fp8d_tensor *array) {
+  return (file_entry){.name = packed->name,
+                      .type = fp8_dtype_info_of(array->dtype),
+                      .dtype = array->dtype,
+                      .elements = fp8_tensor_elements(array),
+                      .bytes = fp8_tensor_bytes(array),
+                      .offset = packed->offset + offset,
+                      .file = packed->file,
+                      .output = packed->output};
+}

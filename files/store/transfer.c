@@ -1,12 +1,14 @@
 #include "files/store/transfer.h"
 
+#include <stdlib.h>
+
 #include "files/writer.h"
 
 enum { BATCH_OPS = 1024 };
 
 struct store_pending_write {
   struct store_pending_write *next;
-  const file_entry *entry;
+  file_entry entry;
   int64_t offset, bytes;
   const void *data;
 };
@@ -19,11 +21,16 @@ fp8d_status store_transfer_flush(store_transfer *transfer) {
   for (const struct store_pending_write *write = transfer->writes; write && !status;
        write = write->next)
     status =
-        file_entry_write(write->entry, write->offset, write->data, write->bytes, transfer->error);
-  fp8_arena_free(&transfer->arena);
-  *transfer =
-      (store_transfer){runner, transfer->error, .batches_run = transfer->batches_run + !status};
+        file_entry_write(&write->entry, write->offset, write->data, write->bytes, transfer->error);
+  fp8_arena_reset(&transfer->arena);
+  *transfer = (store_transfer){runner, transfer->error, transfer->window, transfer->arena,
+                               .batches_run = transfer->batches_run + !status};
   return status;
+}
+
+void store_transfer_free(store_transfer *transfer) {
+  fp8_arena_free(&transfer->arena);
+  free(transfer->window);
 }
 
 fp8d_status store_transfer_reserve(store_transfer *transfer, size_t ops, int64_t bytes) {
@@ -42,11 +49,15 @@ fp8d_status store_transfer_add(store_transfer *transfer, const fp8d_op *op) {
 fp8d_status store_transfer_tensor(store_transfer *transfer, const file_entry *entry,
                                   fp8_range range, fp8d_tensor *tensor) {
   const fp8_range bytes = file_entry_byte_range(entry, range);
-  void *data = fp8_arena_alloc(&transfer->arena, (size_t)bytes.count, 1);
+  const bool fits = transfer->bytes + bytes.count <= STORE_WINDOW;
+  if (!transfer->window) transfer->window = malloc(STORE_WINDOW);
+  if (!transfer->window) return fp8_fail_memory(transfer->error);
+  void *data = fits ? transfer->window + transfer->bytes
+                    : fp8_arena_alloc(&transfer->arena, (size_t)bytes.count, 1);
   struct store_pending_write *write = fp8_arena_alloc(&transfer->arena, 1, sizeof *write);
   if (!data || !write) return fp8_fail_memory(transfer->error);
   *tensor = fp8_vector(entry->dtype, range.count, data);
-  *write = (struct store_pending_write){transfer->writes, entry, bytes.first, bytes.count, data};
+  *write = (struct store_pending_write){transfer->writes, *entry, bytes.first, bytes.count, data};
   transfer->bytes += write->bytes;
   if (entry->file)
     return file_entry_read(entry, write->offset, data, write->bytes, transfer->error);
@@ -88,13 +99,7 @@ static fp8d_status move_scales(store_transfer *transfer, const store_tensor *sto
   return store_transfer_add(transfer, stored->data->file ? &write : &read);
 }
 
-int64_t store_stored_bytes(const store_tensor *stored) {
-  return stored->data->bytes + (stored->scale ? stored->scale->bytes : 0) +
-         (stored->scale_inv ? stored->scale_inv->bytes : 0);
-}
-
 fp8d_status store_transfer_stored(store_transfer *transfer, const store_tensor *stored) {
-  FP8_TRY(store_transfer_reserve(transfer, 2, store_stored_bytes(stored)));
   FP8_TRY(move_bytes(transfer, stored->name,
                      stored->is_recipe ? FP8D_PART_HISTORY : FP8D_PART_STORAGE, stored->data));
   if (stored->is_recipe) return move_bytes(transfer, stored->name, FP8D_PART_SCALE, stored->scale);

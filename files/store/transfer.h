@@ -5,12 +5,13 @@
 #include "files/store/store.h"
 
 /* Larger data moves in several batches. */
-#define STORE_WINDOW ((int64_t)64 << 20)
+#define STORE_WINDOW ((int64_t)4 << 20)
 
 /* Set `runner` and `error`, and zero the rest. */
 typedef struct store_transfer {
   const store_runner *runner;
   fp8d_error *error;
+  char *window;    /* STORE_WINDOW bytes, which every batch reuses */
   fp8_arena arena; /* of the batch at hand */
   fp8d_op *ops;
   size_t count;
@@ -32,6 +33,7 @@ fp8d_status store_transfer_tensor(store_transfer *transfer, const file_entry *en
                                   fp8_range range, fp8d_tensor *tensor);
 
 fp8d_status store_transfer_flush(store_transfer *transfer);
+void store_transfer_free(store_transfer *transfer);
 
 /* The entries that hold one storage or recipe, and the name that reaches it. */
 typedef struct store_tensor {
@@ -40,10 +42,8 @@ typedef struct store_tensor {
   const file_entry *data, *scale, *scale_inv; /* those that it has */
 } store_tensor;
 
-/* Adds what moves it, in the direction of its entries. If all of it fits a window, it moves in one
- * batch. */
+/* Adds what moves it, in the direction of its entries, which may then go. */
 fp8d_status store_transfer_stored(store_transfer *transfer, const store_tensor *stored);
-int64_t store_stored_bytes(const store_tensor *stored);
 
 static inline fp8d_tensor store_resident(const char *name, fp8d_part part) {
   return (fp8d_tensor){.place = FP8D_RESIDENT, .part = part, .name = name};

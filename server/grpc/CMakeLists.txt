@@ -1,4 +1,5 @@
-fp8d_folder(fp8_server_grpc USES fp8_server fp8_proto_grpc)
+pkg_check_modules(libcrypto REQUIRED IMPORTED_TARGET GLOBAL libcrypto)
+fp8d_folder(fp8_server_grpc USES fp8_server fp8_proto_grpc PkgConfig::libcrypto ${CMAKE_DL_LIBS})
 fp8d_generate_proto(fp8_server_grpc health.proto)
 fp8d_generate_proto(fp8_server_grpc reflection.proto)
 

@@ -3,106 +3,75 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-#include "proto/grpc/credentials.h"
+#include "server/grpc/tokens.h"
+#include "server/host.h"
+#include "server/log.h"
 
-enum { MIN_TOKEN = 16, MAX_TOKEN = 1024, MAX_TOKEN_NAME = 128 };
-
-typedef struct server_token {
-  char name[MAX_TOKEN_NAME + 1];
-  char secret[MAX_TOKEN + 1]; /* padded with zeros */
-} server_token;
-
-/* Takes as long for any token, whichever bytes or entries it matches. */
-static const server_token *find_token(const server_access *access, const char *text,
-                                      size_t length) {
-  char padded[MAX_TOKEN + 1] = {0};
-  if (length > MAX_TOKEN) return NULL;
-  memcpy(padded, text, length);
-  const server_token *found = NULL;
-  for (size_t i = 0; i < access->token_count; i++) {
-    volatile char difference = 0;
-    for (size_t at = 0; at < sizeof padded; at++)
-      difference |= padded[at] ^ access->tokens[i].secret[at];
-    if (!difference) found = &access->tokens[i];
-  }
-  return found;
-}
-
-static fp8d_status add_token(server_access *access, char *line, fp8d_error *error) {
-  static const char BLANKS[] = " \t\r";
-  char *rest = NULL;
-  static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF"; /* also where two files were joined */
-  if (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0) line += strlen(BYTE_ORDER_MARK);
-  const char *name = strtok_r(line, BLANKS, &rest);
-  if (!name || *name == '#') return FP8D_OK;
-  const char *first_ascii = name;
-  while (*first_ascii & 0x80) first_ascii++;
-  if (*first_ascii == '#')
-    return fp8_fail(
-        error, FP8D_BAD_FILE,
-        "it looks like a comment, but a character that may be invisible comes before its #");
-  const char *secret = strtok_r(NULL, BLANKS, &rest);
-  if (!secret || strtok_r(NULL, BLANKS, &rest))
-    return fp8_fail(error, FP8D_BAD_FILE, "a line must be NAME TOKEN");
-  if (strlen(name) > MAX_TOKEN_NAME || !fp8_is_utf8(name, strlen(name)))
-    return fp8_fail(error, FP8D_BAD_FILE, "a name is at most %d bytes of UTF-8", MAX_TOKEN_NAME);
-  const size_t length = strlen(secret);
-  if (length < MIN_TOKEN || length > MAX_TOKEN || !rpc_is_token(secret))
-    return fp8_fail(error, FP8D_BAD_FILE, "a token is %d to %d printable ASCII characters",
-                    MIN_TOKEN, MAX_TOKEN);
-  if (find_token(access, secret, length))
-    return fp8_fail(error, FP8D_BAD_FILE, "an earlier line has the same token");
-  server_token *tokens = reallocarray(access->tokens, access->token_count + 1, sizeof *tokens);
-  if (!tokens) return fp8_fail_memory(error);
+static fp8d_status load_tokens(server_access *access, fp8d_error *error) {
+  json_t *tokens = NULL;
+  FP8_TRY(server_tokens_read(access->options->token_file, &tokens, error));
+  pthread_mutex_lock(&access->lock);
+  json_t *old = access->tokens;
   access->tokens = tokens;
-  server_token *token = memset(&tokens[access->token_count++], 0, sizeof *token);
-  memcpy(token->name, name, strlen(name) + 1);
-  memcpy(token->secret, secret, length + 1);
-  return FP8D_OK;
-}
-
-static fp8d_status read_tokens(server_access *access, const char *path, fp8d_error *error) {
-  char *text = NULL;
-  FP8_TRY(rpc_read_text(path, &text, error));
-  fp8d_status status = FP8D_OK;
-  int line = 0;
-  for (char *rest = text; rest && status == FP8D_OK; line++)
-    status = add_token(access, strsep(&rest, "\n"), error);
-  free(text);
-  if (status != FP8D_OK) fp8_error_prefix(error, "%s, line %d", path, line);
-  if (status == FP8D_OK && !access->token_count)
-    return fp8_fail(error, FP8D_BAD_FILE, "%s holds no tokens", path);
-  return status;
-}
-
-static fp8d_status make_tls(const server_options *options, grpc_server_credentials **credentials,
-                            fp8d_error *error) {
-  rpc_tls_files files;
-  FP8_TRY(rpc_tls_read(&files, options->tls_client_ca, options->tls_cert, options->tls_key, error));
-  /* A certificate is checked but not required here: tokens and health checks need none. */
-  *credentials = grpc_ssl_server_credentials_create_ex(
-      files.roots, &(grpc_ssl_pem_key_cert_pair){files.key, files.certificate}, 1,
-      files.roots ? GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY
-                  : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE,
-      NULL);
-  rpc_tls_free(&files);
+  access->generation++;
+  pthread_mutex_unlock(&access->lock);
+  json_decref(old);
   return FP8D_OK;
 }
 
 fp8d_status server_access_open(server_access *access, const server_options *options,
-                               grpc_server_credentials **credentials, fp8d_error *error) {
-  access->tls = options->tls_cert || options->tls_key || options->tls_client_ca;
-  access->client_certificates = options->tls_client_ca != NULL;
-  if (access->tls && !(options->tls_cert && options->tls_key))
+                               fp8d_error *error) {
+  *access =
+      (server_access){options, {options, PTHREAD_MUTEX_INITIALIZER}, PTHREAD_MUTEX_INITIALIZER};
+  const bool has_tls = options->tls_cert || options->tls_key || options->tls_client_ca;
+  if (has_tls && !(options->tls_cert && options->tls_key))
     return fp8_fail(error, FP8D_INVALID, "TLS needs both --tls-cert and --tls-key");
-  if (options->token_file) FP8_TRY(read_tokens(access, options->token_file, error));
-  if (access->tls) return make_tls(options, credentials, error);
-  *credentials = grpc_insecure_server_credentials_create();
-  return FP8D_OK;
+  if (options->token_file) FP8_TRY(load_tokens(access, error));
+  if (options->token_file && !json_object_size(access->tokens))
+    return fp8_fail(error, FP8D_BAD_FILE, "%s holds no tokens", options->token_file);
+  return has_tls ? server_tls_load(&access->tls, error) : FP8D_OK;
 }
 
-void server_access_close(server_access *access) { free(access->tokens); }
+/* A pipe would give nothing the second time, or block. */
+static fp8d_status check_rereadable(const char *path, fp8d_error *error) {
+  struct stat about;
+  if (!path || stat(path, &about) != 0 || S_ISREG(about.st_mode)) return FP8D_OK;
+  return fp8_fail(error, FP8D_IO, "%s is no regular file, and cannot be read again", path);
+}
+
+static fp8d_status reload_tokens(server_access *access, fp8d_error *error) {
+  FP8_TRY(check_rereadable(access->options->token_file, error));
+  return load_tokens(access, error);
+}
+
+static fp8d_status reload_certificates(server_access *access, fp8d_error *error) {
+  FP8_TRY(check_rereadable(access->options->tls_cert, error));
+  FP8_TRY(check_rereadable(access->options->tls_key, error));
+  FP8_TRY(check_rereadable(access->options->tls_client_ca, error));
+  return server_tls_load(&access->tls, error);
+}
+
+static void log_reload(const char *what, fp8d_status status, const fp8d_error *error) {
+  if (status)
+    SERVER_LOG(ERROR, "reload_failed", "what", what, "reason", error->message);
+  else
+    SERVER_LOG(INFO, "reloaded", "what", what);
+}
+
+void server_access_reload(server_access *access) {
+  fp8d_error error;
+  if (access->options->token_file) log_reload("tokens", reload_tokens(access, &error), &error);
+  if (access->options->tls_cert)
+    log_reload("certificates", reload_certificates(access, &error), &error);
+}
+
+void server_access_close(server_access *access) {
+  json_decref(access->tokens);
+  server_tls_free(&access->tls);
+}
 
 static const grpc_auth_property *property(const grpc_auth_context *context, const char *name) {
   grpc_auth_property_iterator found = grpc_auth_context_find_properties_by_name(context, name);
@@ -127,43 +96,79 @@ static fp8d_status by_certificate(const grpc_auth_property *name, char *tenant, 
   return FP8D_OK;
 }
 
-static fp8d_status by_token(const server_access *access, const grpc_slice *header, char *tenant,
-                            fp8d_error *error) {
+/* Writes the token's tenant. Returns false if it has none. */
+static bool look_up(server_access *access, const char *token, char *tenant, unsigned *generation) {
+  pthread_mutex_lock(&access->lock);
+  const char *found = json_string_value(json_object_get(access->tokens, token));
+  if (found) snprintf(tenant, SERVER_TENANT_BYTES, "%s", found);
+  *generation = access->generation;
+  pthread_mutex_unlock(&access->lock);
+  return found != NULL;
+}
+
+static fp8d_status by_token(server_access *access, const grpc_slice *header,
+                            server_identity *identity, fp8d_error *error) {
   static const char SCHEME[] = "Bearer ";
   const size_t skipped = sizeof SCHEME - 1;
   const char *text = (const char *)GRPC_SLICE_START_PTR(*header);
   const size_t length = GRPC_SLICE_LENGTH(*header);
-  const server_token *token = NULL;
-  if (length > skipped && strncasecmp(text, SCHEME, skipped) == 0)
-    token = find_token(access, text + skipped, length - skipped);
-  if (!token) return fp8_fail(error, FP8D_DENIED, "the daemon does not know this token");
-  snprintf(tenant, SERVER_TENANT_BYTES, "token:%s", token->name);
+  if (length > skipped && strncasecmp(text, SCHEME, skipped) == 0) {
+    identity->token = strndup(text + skipped, length - skipped);
+    if (!identity->token) return fp8_fail_memory(error);
+    if (strlen(identity->token) == length - skipped &&
+        look_up(access, identity->token, identity->tenant, &identity->generation))
+      return FP8D_OK;
+  }
+  return fp8_fail(error, FP8D_DENIED, "the daemon does not know this token");
+}
+
+bool server_access_has_revoked(server_access *access, server_identity *identity) {
+  if (!identity->token || identity->generation == access->generation) return false;
+  char tenant[SERVER_TENANT_BYTES];
+  return !look_up(access, identity->token, tenant, &identity->generation) ||
+         strcmp(tenant, identity->tenant) != 0;
+}
+
+/* A listener that asks for no identity is on loopback, and has the local socket's rule. */
+static fp8d_status by_user(const server_options *options, server_peer_address peer, char *tenant,
+                           fp8d_error *error) {
+  uid_t user = 0;
+  if (!options->insecure && !server_peers_user(peer, &user))
+    return fp8_fail(error, FP8D_DENIED,
+                    "the daemon cannot tell which user calls: it needs --token-file or --insecure");
+  if (user == 0 || user == geteuid())
+    snprintf(tenant, SERVER_TENANT_BYTES, "anonymous");
+  else if (options->socket_group && server_host_is_member(user, options->socket_group))
+    snprintf(tenant, SERVER_TENANT_BYTES, "uid:%u", user);
+  else
+    return fp8_fail(error, FP8D_DENIED,
+                    "without --token-file, the daemon serves only its owner and --socket-group");
   return FP8D_OK;
 }
 
-static fp8d_status identify(const server_access *access, const grpc_auth_context *context,
-                            const grpc_metadata_array *metadata, char *tenant, fp8d_error *error) {
+static fp8d_status identify(server_access *access, const grpc_auth_context *context,
+                            server_peer_address peer, const grpc_metadata_array *metadata,
+                            server_identity *identity, fp8d_error *error) {
+  const server_options *options = access->options;
   const grpc_auth_property *type = property(context, GRPC_TRANSPORT_SECURITY_TYPE_PROPERTY_NAME);
-  if (access->tls && !(type && strcmp(type->value, GRPC_SSL_TRANSPORT_SECURITY_TYPE) == 0))
+  if (options->tls_cert && !(type && strcmp(type->value, GRPC_SSL_TRANSPORT_SECURITY_TYPE) == 0))
     return fp8_fail(error, FP8D_DENIED, "this port answers only health checks");
   const grpc_slice *header = rpc_find(metadata, "authorization");
-  if (header && access->token_count) return by_token(access, header, tenant, error);
-  const grpc_auth_property *name = access->client_certificates ? certificate_name(context) : NULL;
-  if (name) return by_certificate(name, tenant, error);
-  if (server_access_identifies(access))
-    return fp8_fail(error, FP8D_DENIED, "the daemon needs %s",
-                    !access->token_count          ? "a client certificate with a name"
-                    : access->client_certificates ? "a bearer token or a client certificate"
-                                                  : "a bearer token");
-  snprintf(tenant, SERVER_TENANT_BYTES, "anonymous");
-  return FP8D_OK;
+  if (header && options->token_file) return by_token(access, header, identity, error);
+  const grpc_auth_property *name = options->tls_client_ca ? certificate_name(context) : NULL;
+  if (name) return by_certificate(name, identity->tenant, error);
+  if (!server_access_identifies(access)) return by_user(options, peer, identity->tenant, error);
+  return fp8_fail(error, FP8D_DENIED, "the daemon needs %s",
+                  !options->token_file     ? "a client certificate with a name"
+                  : options->tls_client_ca ? "a bearer token or a client certificate"
+                                           : "a bearer token");
 }
 
-fp8d_status server_access_identify(const server_access *access, grpc_call *call,
-                                   const grpc_metadata_array *metadata,
-                                   char tenant[SERVER_TENANT_BYTES], fp8d_error *error) {
+fp8d_status server_access_identify(server_access *access, grpc_call *call, server_peer_address peer,
+                                   const grpc_metadata_array *metadata, server_identity *identity,
+                                   fp8d_error *error) {
   grpc_auth_context *context = grpc_call_auth_context(call);
-  const fp8d_status status = identify(access, context, metadata, tenant, error);
+  const fp8d_status status = identify(access, context, peer, metadata, identity, error);
   grpc_auth_context_release(context);
   return status;
 }

@@ -28,7 +28,7 @@ static bool take_request(health_call *self) {
 static serving_status status_of(const health_call *self) {
   const server_rpcs *calls = self->rpc.calls;
   if (!self->known) return STATUS(SERVICE_UNKNOWN);
-  return calls->serving && !calls->stopping_since_ns ? STATUS(SERVING) : STATUS(NOT_SERVING);
+  return server_service_is_serving(calls->service) ? STATUS(SERVING) : STATUS(NOT_SERVING);
 }
 
 static grpc_byte_buffer *response_of(health_call *self) {
@@ -51,7 +51,7 @@ static void advance_watch(server_rpc *rpc) {
   if (!take_request(self)) return;
   if (status_of(self) != self->told)
     server_rpc_write(rpc, response_of(self), false);
-  else if (rpc->calls->stopping_since_ns)
+  else if (rpc->calls->is_stopping)
     server_rpc_refuse(rpc, GRPC_STATUS_UNAVAILABLE, SERVER_STOPPING);
 }
 

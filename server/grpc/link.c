@@ -38,7 +38,9 @@ static void take_chunk(link_call *self, const grpc_byte_buffer *message, size_t 
   if (self->discards) return;
   if (size > self->owed)
     return stop_reading(self, FP8D_INVALID, "a chunk holds more bytes than `streamed` announced");
-  if (is_filling(self)) rpc_buffer_copy_tail(message, size, &self->last->batch->inputs);
+  server_batch *batch = is_filling(self) ? self->last->batch : NULL;
+  if (batch && !batch->job.error.status && server_batch_pay_for_input(batch, size) == FP8D_OK)
+    rpc_buffer_copy_tail(message, size, &batch->inputs);
   self->owed -= size;
   /* A trickle of tiny chunks must not keep the batch's memory for ever. */
   self->paced += size;
@@ -88,7 +90,7 @@ static bool read_next(link_call *self) {
   const bool aside = self->last && self->last->wake.pending;
   if (self->closing || rpc->over || aside || (!self->owed && self->count == MAX_REQUESTS))
     return false;
-  if (rpc->calls->stopping_since_ns && !is_filling(self)) {
+  if (rpc->calls->is_stopping && !is_filling(self)) {
     stop_reading(self, FP8D_UNAVAILABLE, SERVER_STOPPING);
   } else if (rpc->exhausted) {
     stop_reading(self, self->owed ? FP8D_INVALID : FP8D_OK,

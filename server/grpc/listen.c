@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "proto/grpc/accepted.h"
+#include "server/grpc/accept.h"
 
 /* gRPC does not say why it cannot listen, so this asks the kernel. Returns an errno or 0. */
 static int try_binding(const struct addrinfo *at, int port) {
@@ -29,8 +29,8 @@ static bool came_before(const struct addrinfo *list, const struct addrinfo *at) 
 }
 
 /* gRPC gets numbers, so that it listens on the very addresses that were checked. */
-static fp8d_status add_ports(grpc_server *server, const struct addrinfo *list,
-                             grpc_server_credentials *credentials, int *port, fp8d_error *error) {
+static fp8d_status add_ports(grpc_server *server, const struct addrinfo *list, server_tls *tls,
+                             int *port, fp8d_error *error) {
   int absent = 0;
   bool listening = false;
   for (const struct addrinfo *at = list; at; at = at->ai_next) {
@@ -46,11 +46,15 @@ static fp8d_status add_ports(grpc_server *server, const struct addrinfo *list,
     getnameinfo(at->ai_addr, at->ai_addrlen, numeric.host, sizeof numeric.host, NULL, 0,
                 NI_NUMERICHOST);
     proto_endpoint_format(&numeric, address);
+    grpc_server_credentials *credentials =
+        tls ? server_tls_credentials(tls) : grpc_insecure_server_credentials_create();
+    if (!credentials) return fp8_fail_memory(error);
     *port = grpc_server_add_http2_port(server, address, credentials);
+    grpc_server_credentials_release(credentials);
     if (*port <= 0)
       return fp8_fail(error, FP8D_INVALID,
                       "the TLS certificate and key are not valid, or do not belong together");
-    rpc_accepted_add_port(*port);
+    server_accept_on_port(*port);
     listening = true;
   }
   return listening ? FP8D_OK : fp8_fail(error, FP8D_UNAVAILABLE, "%s", strerror(absent));
@@ -65,9 +69,8 @@ static fp8d_status check_loopback(const struct addrinfo *list, fp8d_error *error
   return FP8D_OK;
 }
 
-fp8d_status server_listen(grpc_server *server, const char *address,
-                          grpc_server_credentials *credentials, bool loopback_only,
-                          char bound[PROTO_ADDRESS_BYTES], fp8d_error *error) {
+fp8d_status server_listen(grpc_server *server, const char *address, server_tls *tls,
+                          bool loopback_only, char bound[PROTO_ADDRESS_BYTES], fp8d_error *error) {
   proto_endpoint endpoint;
   FP8_TRY(proto_endpoint_parse(address, &endpoint, error));
   struct addrinfo *list = NULL;
@@ -77,7 +80,7 @@ fp8d_status server_listen(grpc_server *server, const char *address,
     return fp8_fail(error, FP8D_UNAVAILABLE, "cannot listen on %s: %s", address,
                     gai_strerror(failure));
   fp8d_status status = loopback_only ? check_loopback(list, error) : FP8D_OK;
-  if (status == FP8D_OK) status = add_ports(server, list, credentials, &endpoint.port, error);
+  if (status == FP8D_OK) status = add_ports(server, list, tls, &endpoint.port, error);
   freeaddrinfo(list);
   if (status != FP8D_OK) fp8_error_prefix(error, "cannot listen on %s", address);
   proto_endpoint_format(&endpoint, bound);

@@ -1,127 +1,45 @@
-/* The gRPC server and the one thread that serves its calls. */
+/* The gRPC server: its settings, its ports, and its start and stop. */
 #include "server/remote.h"
 
 #include <inttypes.h>
 #include <malloc.h>
-#include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "core/clock.h"
-#include "proto/grpc/accepted.h"
+#include "server/grpc/accept.h"
 #include "server/grpc/listen.h"
-#include "server/grpc/rpc.h"
+#include "server/grpc/worker.h"
 #include "server/log.h"
 
 enum {
-  TICK_MS = 100,
+  MOST_WORKERS = 16,
+  POLL_US = 5000,
   LINGER_MS = 500,
-  IDLE_MS = 1000,
   STREAMS_PER_CONNECTION = 128,
-  SPARE_CONNECTIONS = 64, /* for probes, and telling callers about the limit */
   WINDOW_BYTES = 2 << 20,
   WARM_HEAP_BYTES = 8 << 20,
   LEAST_QUOTA = 256 << 20
 };
 
 struct server_remote {
-  server_rpcs calls;
   grpc_server *server;
-  grpc_completion_queue *queue;
-  pthread_t thread;
+  server_access access;
   char address[PROTO_ADDRESS_BYTES];
-  atomic_bool stop_due;
-  int64_t close_at_ns, trim_at_ns;
-  bool closed;
-  bool called; /* since the last tick */
-
-  /* The next call. The addresses of the two flags are tags. */
-  bool accepting, shutting_down;
-  grpc_call *call;
-  grpc_call_details details;
-  grpc_metadata_array headers;
+  _Atomic server_phase phase;
+  atomic_size_t lingering;
+  int worker_count, started;
+  server_worker workers[MOST_WORKERS];
 };
-
-static void accept_next(server_remote *remote) {
-  grpc_call_details_init(&remote->details);
-  grpc_metadata_array_init(&remote->headers);
-  remote->accepting =
-      grpc_server_request_call(remote->server, &remote->call, &remote->details, &remote->headers,
-                               remote->queue, remote->queue, &remote->accepting) == GRPC_CALL_OK;
-}
-
-static void take_event(server_remote *remote, grpc_event event) {
-  if (event.tag == &remote->shutting_down) {
-    remote->shutting_down = false;
-  } else if (event.tag == &remote->accepting) {
-    if (event.success)
-      server_rpc_accept(&remote->calls, remote->call, &remote->details.method, &remote->headers);
-    grpc_call_details_destroy(&remote->details);
-    grpc_metadata_array_destroy(&remote->headers);
-    remote->accepting = false;
-    remote->called = true;
-    if (!remote->closed) accept_next(remote);
-  } else {
-    server_rpc_complete(event.tag, event.success);
-  }
-}
-
-/* Returns whether a call is open that a stopping daemon waits for. */
-static bool tick_calls(server_rpcs *calls, int64_t now_ns) {
-  bool busy = false;
-  for (server_rpc *rpc = calls->first, *next = NULL; rpc; rpc = next) {
-    next = rpc->next;
-    busy |= rpc->method && !rpc->method->public;
-    server_rpc_tick(rpc, now_ns);
-  }
-  return busy;
-}
-
-/* What gRPC buffered for a burst of calls goes back to the system after them. */
-static void trim_when_idle(server_remote *remote, int64_t now_ns) {
-  if (remote->calls.first || remote->called) remote->trim_at_ns = now_ns + IDLE_MS * 1000000LL;
-  remote->called = false;
-  if (!remote->trim_at_ns || now_ns < remote->trim_at_ns) return;
-  remote->trim_at_ns = 0;
-  malloc_trim(0);
-}
-
-/* gRPC's own shutdown closes a connection as soon as its last answer is written, and the reset that
- * follows can destroy that answer. It also waits many seconds for idle clients. */
-static void tick(server_remote *remote, int64_t now_ns) {
-  server_rpcs *calls = &remote->calls;
-  if (remote->stop_due && !calls->stopping_since_ns) calls->stopping_since_ns = now_ns;
-  const bool busy = tick_calls(calls, now_ns);
-  trim_when_idle(remote, now_ns);
-  if (!calls->stopping_since_ns || remote->closed) return;
-  if (!busy && !remote->close_at_ns) remote->close_at_ns = now_ns + LINGER_MS * 1000000LL;
-  if (!remote->close_at_ns) return;
-  if (now_ns < remote->close_at_ns && rpc_accepted_any_connected()) return;
-  remote->closed = remote->shutting_down = true;
-  grpc_server_shutdown_and_notify(remote->server, remote->queue, &remote->shutting_down);
-  grpc_server_cancel_all_calls(remote->server);
-  rpc_accepted_break_all();
-}
-
-static void *serve(void *context) {
-  server_remote *remote = context;
-  accept_next(remote);
-  int64_t tick_ns = 0;
-  while (!remote->closed || remote->accepting || remote->shutting_down || remote->calls.first) {
-    const grpc_event event = grpc_completion_queue_next(remote->queue, rpc_after(TICK_MS), NULL);
-    if (event.type == GRPC_OP_COMPLETE) take_event(remote, event);
-    const int64_t now_ns = fp8_now_ns();
-    if (now_ns < tick_ns) continue;
-    tick(remote, now_ns);
-    tick_ns = now_ns + TICK_MS * 1000000LL;
-  }
-  return NULL;
-}
 
 /* gRPC buffers a whole message before it checks its size, so only its quota bounds that. */
 static grpc_server *make_server(const int64_t *limits) {
   grpc_resource_quota *quota = grpc_resource_quota_create("fp8d");
-  grpc_resource_quota_resize(quota, fp8_max(LEAST_QUOTA + 4 * limits[SERVER_LIMIT_MESSAGE],
-                                            limits[SERVER_LIMIT_IN_FLIGHT] / 8));
+  const int64_t message = limits[SERVER_LIMIT_MESSAGE];
+  const int64_t wanted = fp8_max(LEAST_QUOTA + 4 * message, limits[SERVER_LIMIT_IN_FLIGHT] / 8);
+  const int64_t affordable = fp8_max(limits[SERVER_LIMIT_MEMORY] / 16, 2 * message + (16 << 20));
+  grpc_resource_quota_resize(quota, (size_t)fp8_min(wanted, affordable));
   grpc_arg args[] = {
       RPC_COMMON_ARGS,
       RPC_INT(GRPC_ARG_ENABLE_CHANNELZ, 0),
@@ -149,43 +67,68 @@ static grpc_server *make_server(const int64_t *limits) {
 static fp8d_status listen_for_probes(server_remote *remote, const char *address,
                                      fp8d_error *error) {
   char bound[PROTO_ADDRESS_BYTES];
-  grpc_server_credentials *plain = grpc_insecure_server_credentials_create();
-  const fp8d_status status = server_listen(remote->server, address, plain, false, bound, error);
-  grpc_server_credentials_release(plain);
-  if (status == FP8D_OK) SERVER_LOG(INFO, "listening", "for", "health", "address", bound);
-  return status;
+  FP8_TRY(server_listen(remote->server, address, NULL, false, bound, error));
+  SERVER_LOG(INFO, "listening", "for", "health", "address", bound);
+  return FP8D_OK;
 }
 
 static fp8d_status open_ports(server_remote *remote, const server_options *options,
                               fp8d_error *error) {
-  server_access *access = &remote->calls.access;
+  server_access *access = &remote->access;
   if (options->health && !options->tls_cert)
     return fp8_fail(error, FP8D_INVALID,
                     "--health is for a daemon with TLS; without, --listen answers health checks");
-  grpc_server_credentials *credentials = NULL;
-  FP8_TRY(server_access_open(access, options, &credentials, error));
-  const bool open_to_all = options->insecure || (access->tls && server_access_identifies(access));
-  const fp8d_status status = server_listen(remote->server, options->listen, credentials,
-                                           !open_to_all, remote->address, error);
-  grpc_server_credentials_release(credentials);
-  if (status != FP8D_OK || !options->health) return status;
-  return listen_for_probes(remote, options->health, error);
+  FP8_TRY(server_access_open(access, options, error));
+  server_tls *tls = options->tls_cert ? &access->tls : NULL;
+  const bool open_to_all = options->insecure || (tls && server_access_identifies(access));
+  FP8_TRY(
+      server_listen(remote->server, options->listen, tls, !open_to_all, remote->address, error));
+  return options->health ? listen_for_probes(remote, options->health, error) : FP8D_OK;
 }
 
-static void destroy(server_remote *remote) {
-  grpc_server_destroy(remote->server);
-  grpc_completion_queue_destroy(remote->queue);
-  rpc_accepted_close();
-  server_access_close(&remote->calls.access);
-  free(remote);
-  grpc_shutdown_blocking();
+/* An idle one costs nothing, and the kernels need the other cores. */
+static int workers_for_this_machine(void) {
+  if (getenv("FP8D_W")) return atoi(getenv("FP8D_W"));
+  cpu_set_t cores;
+  const int count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+  return (int)fp8_min(count / 2 + 1, MOST_WORKERS);
+}
+
+static void add_worker(server_remote *remote, server_service *service) {
+  const int64_t *limits = server_service_options(service)->limits;
+  server_worker *worker = &remote->workers[remote->worker_count++];
+  worker->server = remote->server;
+  worker->queue = grpc_completion_queue_create_for_next(NULL);
+  worker->phase = &remote->phase;
+  worker->is_first = worker == remote->workers;
+  worker->calls = (server_rpcs){service, &remote->access, .lingering = &remote->lingering,
+                                .stall_ns = limits[SERVER_LIMIT_STALL_MS] * 1000000};
+  snprintf(worker->calls.max_message, sizeof worker->calls.max_message, "%" PRId64,
+           limits[SERVER_LIMIT_MESSAGE]);
+  grpc_server_register_completion_queue(remote->server, worker->queue, NULL);
 }
 
 /* gRPC lets go of its ports only by starting and shutting down. */
-static void discard(server_remote *remote) {
-  grpc_server_shutdown_and_notify(remote->server, remote->queue, &remote->shutting_down);
-  grpc_completion_queue_next(remote->queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
-  destroy(remote);
+static void shut_down(server_remote *remote) {
+  server_worker *first = remote->workers;
+  for (int i = 0; i < remote->worker_count; i++) remote->workers[i].is_shutting = true;
+  grpc_server_shutdown_and_notify(remote->server, first->queue, &first->is_shutting);
+  grpc_server_cancel_all_calls(remote->server);
+  server_peers_break_all();
+  if (!remote->started)
+    grpc_completion_queue_next(first->queue, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
+  for (int i = 0; i < remote->started; i++) pthread_join(remote->workers[i].thread, NULL);
+}
+
+void server_remote_free(server_remote *remote) {
+  grpc_server_destroy(remote->server);
+  for (int i = 0; i < remote->worker_count; i++)
+    grpc_completion_queue_destroy(remote->workers[i].queue);
+  grpc_shutdown_blocking();
+  server_accept_close();
+  server_peers_close();
+  server_access_close(&remote->access);
+  free(remote);
 }
 
 fp8d_status server_remote_start(server_service *service, server_remote **remote,
@@ -193,39 +136,45 @@ fp8d_status server_remote_start(server_service *service, server_remote **remote,
   const server_options *options = server_service_options(service);
   server_remote *self = calloc(1, sizeof *self);
   if (!self) return fp8_fail_memory(error);
-  rpc_accepted_open(options->limits[SERVER_LIMIT_CONNECTIONS] + SPARE_CONNECTIONS);
-  self->calls.service = service;
-  self->calls.stall_ns = options->limits[SERVER_LIMIT_STALL_MS] * 1000000;
-  snprintf(self->calls.max_message, sizeof self->calls.max_message, "%" PRId64,
-           options->limits[SERVER_LIMIT_MESSAGE]);
-  server_remote_health_changed(self);
+  server_peers_open(options);
   /* gRPC allocates its read buffers anew for each message; this keeps their pages warm. */
   mallopt(M_MMAP_THRESHOLD, WARM_HEAP_BYTES / 2);
   mallopt(M_TRIM_THRESHOLD, WARM_HEAP_BYTES);
   rpc_init();
-  self->queue = grpc_completion_queue_create_for_next(NULL);
   self->server = make_server(options->limits);
-  grpc_server_register_completion_queue(self->server, self->queue, NULL);
+  for (int i = workers_for_this_machine(); i > 0; i--) add_worker(self, service);
   fp8d_status status = open_ports(self, options, error);
   grpc_server_start(self->server);
-  if (status == FP8D_OK && pthread_create(&self->thread, NULL, serve, self) != 0)
-    status = fp8_fail(error, FP8D_NO_MEMORY, "cannot start the gRPC thread");
-  if (status == FP8D_OK)
+  while (status == FP8D_OK && self->started < self->worker_count) {
+    server_worker *worker = &self->workers[self->started];
+    if (pthread_create(&worker->thread, NULL, server_worker_run, worker) == 0)
+      self->started++;
+    else
+      status = fp8_fail(error, FP8D_NO_MEMORY, "cannot start a gRPC thread");
+  }
+  if (status == FP8D_OK) {
     *remote = self;
-  else
-    discard(self);
+    return FP8D_OK;
+  }
+  shut_down(self);
+  server_remote_free(self);
   return status;
 }
 
 const char *server_remote_address(const server_remote *remote) { return remote->address; }
 
-void server_remote_health_changed(server_remote *remote) {
-  fp8d_error error;
-  remote->calls.serving = server_service_health(remote->calls.service, &error) == FP8D_OK;
-}
+void server_remote_reload(server_remote *remote) { server_access_reload(&remote->access); }
 
+void server_remote_cut_off(server_remote *remote) { remote->phase = SERVER_OVERDUE; }
+
+/* gRPC's own shutdown closes a connection as soon as its last answer is written, and the reset that
+ * follows can destroy that answer. It also waits many seconds for idle clients. */
 void server_remote_stop(server_remote *remote) {
-  remote->stop_due = true;
-  pthread_join(remote->thread, NULL);
-  destroy(remote);
+  server_phase serving = SERVER_SERVING;
+  atomic_compare_exchange_strong(&remote->phase, &serving, SERVER_DRAINING_CALLS);
+  for (int i = 0; i < remote->worker_count; i++)
+    while (!remote->workers[i].is_drained) usleep(POLL_US);
+  const int64_t close_at_ns = fp8_now_ns() + LINGER_MS * 1000000LL;
+  while (fp8_now_ns() < close_at_ns && server_peers_any_connected()) usleep(POLL_US);
+  shut_down(remote);
 }

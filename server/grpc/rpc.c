@@ -100,7 +100,7 @@ grpc_byte_buffer *server_rpc_request(server_rpc *rpc) {
     server_rpc_finish(rpc, NULL);
   else if (rpc->exhausted)
     server_rpc_refuse(rpc, GRPC_STATUS_INVALID_ARGUMENT, "the call holds no request");
-  else if (rpc->calls->stopping_since_ns && !rpc->method->public)
+  else if (rpc->calls->is_stopping && !rpc->method->public)
     server_rpc_refuse(rpc, GRPC_STATUS_UNAVAILABLE, SERVER_STOPPING);
   return NULL;
 }
@@ -140,9 +140,10 @@ static void advance(server_rpc *rpc) {
   }
   if (rpc->call || rpc->has_work) return;
   if (rpc->method && rpc->method->release) rpc->method->release(rpc);
-  if (rpc->method && rpc->method->lingers) rpc->calls->lingering--;
+  if (rpc->method && rpc->method->lingers) --*rpc->calls->lingering;
   *rpc->link = rpc->next;
   if (rpc->next) rpc->next->link = rpc->link;
+  free(rpc->identity.token);
   free(rpc);
 }
 
@@ -157,6 +158,13 @@ void server_rpc_complete(server_tag *tag, bool success) {
   advance(rpc);
 }
 
+static void keep_connection(server_rpc *rpc) {
+  if (rpc->method->public)
+    server_peers_prolong(rpc->peer);
+  else
+    rpc->is_trusted = server_peers_trust(rpc->peer);
+}
+
 void server_rpc_tick(server_rpc *rpc, int64_t now_ns) {
   const server_rpcs *calls = rpc->calls;
   if ((rpc->read_by_ns && now_ns > rpc->read_by_ns) ||
@@ -165,8 +173,13 @@ void server_rpc_tick(server_rpc *rpc, int64_t now_ns) {
     server_refuse_past(server_service_options(calls->service), SERVER_LIMIT_STALL_MS, &error);
     SERVER_LOG(WARNING, "stalled", "via", "grpc", "reason", error.message);
     server_rpc_break(rpc, GRPC_STATUS_RESOURCE_EXHAUSTED, error.message);
-  } else if (calls->stopping_since_ns && now_ns - calls->stopping_since_ns > calls->stall_ns) {
+  } else if (calls->is_overdue) {
     server_rpc_break(rpc, GRPC_STATUS_UNAVAILABLE, SERVER_STOPPING);
+  } else if (!rpc->over && server_access_has_revoked(calls->access, &rpc->identity)) {
+    SERVER_LOG(WARNING, "token_revoked", "tenant", rpc->identity.tenant);
+    server_rpc_break(rpc, GRPC_STATUS_UNAUTHENTICATED, "the daemon no longer knows this token");
+  } else if (rpc->method && !rpc->is_trusted) {
+    keep_connection(rpc);
   }
   advance(rpc);
 }
@@ -188,16 +201,20 @@ static const server_method *method_at(const grpc_slice *path) {
 static fp8d_status begin(server_rpc *rpc, const server_method *method,
                          const grpc_metadata_array *headers, fp8d_error *error) {
   server_rpcs *calls = rpc->calls;
-  char tenant[SERVER_TENANT_BYTES] = "";
+  char *peer = grpc_call_get_peer(rpc->call);
+  rpc->peer = server_peer_address_of(peer);
+  gpr_free(peer);
   if (!method) return fp8_fail(error, FP8D_UNSUPPORTED, "fp8d " FP8D_VERSION " has no such method");
   if (!method->public)
-    FP8_TRY(server_access_identify(&calls->access, rpc->call, headers, tenant, error));
-  if (method->lingers && calls->lingering == MAX_LINGERING)
+    FP8_TRY(server_access_identify(calls->access, rpc->call, rpc->peer, headers, &rpc->identity,
+                                   error));
+  if (method->lingers && *calls->lingering >= MAX_LINGERING)
     return fp8_fail(error, FP8D_LIMIT, "past the limit of %d health and reflection streams",
                     MAX_LINGERING);
-  if (method->begin) FP8_TRY(method->begin(rpc, tenant, error));
-  calls->lingering += method->lingers;
+  if (method->begin) FP8_TRY(method->begin(rpc, rpc->identity.tenant, error));
+  *calls->lingering += method->lingers;
   rpc->method = method;
+  keep_connection(rpc);
   return FP8D_OK;
 }
 

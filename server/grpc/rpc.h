@@ -1,5 +1,6 @@
-/* One gRPC call, and the methods that serve calls. All of it lives on the one gRPC thread, but for
- * server_rpc_wake. A method only records what an event brought; then `advance` does what is due. */
+/* One gRPC call, and the methods that serve calls. All of it lives on the thread that accepted it,
+ * but for server_rpc_wake. A method only records what an event brought; then `advance` does what is
+ * due. */
 #pragma once
 
 #include "proto/grpc/buffers.h"
@@ -30,22 +31,24 @@ extern const server_method server_method_run, server_method_link, server_method_
 extern const server_method server_method_health_check, server_method_health_watch;
 extern const server_method server_method_reflection_v1, server_method_reflection_v1alpha;
 
-/* What the calls of a listener share. */
+/* What the calls of one thread share. */
 typedef struct server_rpcs {
   server_service *service;
-  server_access access;
+  server_access *access;
   char max_message[24];
-  atomic_bool serving;
   int64_t stall_ns;
-  int64_t stopping_since_ns; /* or 0 */
+  bool is_stopping, is_overdue; /* the second: the stop waits no longer for clients */
   server_rpc *first;
-  size_t lingering;
+  atomic_size_t *lingering; /* of all threads */
 } server_rpcs;
 
 struct server_rpc {
   server_rpcs *calls;
   const server_method *method; /* NULL if the call was refused */
   grpc_call *call;
+  server_peer_address peer;
+  server_identity identity;
+  bool is_trusted; /* its connection is no stranger */
   server_rpc *next, **link;
   server_tag reading, writing, closing;
   size_t awaited; /* tags that are pending */

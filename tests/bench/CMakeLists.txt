@@ -7,7 +7,8 @@ foreach(source ${sources})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 endforeach()
 
-target_sources(bench_transports PRIVATE transports/floors.c transports/harness.c)
+target_sources(bench_transports PRIVATE transports/floors.c transports/harness.c
+  transports/neighbours.c)
 target_link_libraries(bench_transports PRIVATE fp8_proto_grpc)
 add_dependencies(bench_transports fp8d fp8d_grpc)
 

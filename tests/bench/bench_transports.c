@@ -4,11 +4,11 @@
  *
  * --small only shows that it runs. PART picks the groups of rows whose names hold it. */
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "transports/floors.h"
+#include "transports/neighbours.h"
 
 enum { COLS = 8192, ROWS_PER_MIB = 64, SMALL_COLS = 1024, MAX_CLIENTS = 40, MAX_SAMPLES = 1 << 20 };
 
@@ -32,7 +32,7 @@ static void report(const char *name, int remote, const char *unit, double value,
            "\"base\": %.6g, \"ratio\": %.4g, \"target\": \"%s\"}",
            rows++ ? "," : "", name, TRANSPORTS[remote], unit, value, base, value / base, target);
   else
-    printf("%-44s %-5s %9.4g %9.4g %-5s %6.2f  %s\n", name, TRANSPORTS[remote], value, base, unit,
+    printf("%-48s %-5s %9.4g %9.4g %-5s %6.2f  %s\n", name, TRANSPORTS[remote], value, base, unit,
            value / base, target);
   fflush(stdout);
 }
@@ -162,18 +162,11 @@ static void tenfold(void) {
     for (int remote = 0; remote < 2; remote++) grow(&GROWTHS[i], remote);
 }
 
-static atomic_bool streams;
-
-static void *keep_streaming(void *work) {
-  while (streams) run_workload(work);
-  return NULL;
-}
-
 /* A pause between requests keeps those that slip in between two slices from filling the sample. */
 static double p99_ms(workload *work) {
   static double samples[MAX_SAMPLES];
   size_t count = 0;
-  for (const double end = seconds_now() + 2.0 / shrink;
+  for (const double end = seconds_now() + 4.0 / shrink;
        seconds_now() < end && count < MAX_SAMPLES;) {
     nanosleep(&(struct timespec){0, 300000}, NULL);
     const double start = seconds_now();
@@ -185,69 +178,18 @@ static double p99_ms(workload *work) {
 
 /* The two transports are two tenants. */
 static void latency(void) {
-  for (int remote = 0; remote < 2; remote++) {
-    workload small = open_small(address_of(&served, remote));
-    workload large = open_matrix(address_of(&served, !remote), 1024);
-    const double alone = p99_ms(&small);
-    pthread_t thread;
-    streams = true;
-    require(!pthread_create(&thread, NULL, keep_streaming, &large), "no thread");
-    const double beside = p99_ms(&small);
-    streams = false;
-    pthread_join(thread, NULL);
-    report("p99 beside 1 GiB tensors / alone", remote, "ms", beside, alone, "value < 5");
-    close_workload(&small);
-    close_workload(&large);
-  }
-}
-
-/* Creates, describes and frees 100,000 resident tensors. */
-static void *keep_planning(void *client) {
-  const size_t count = 100000 / shrink;
-  fp8d_tensor *tensors = calloc(count, sizeof *tensors);
-  char(*names)[16] = calloc(count, sizeof *names);
-  if (!tensors || !names) abort();
-  for (size_t i = 0; i < count; i++) {
-    snprintf(names[i], sizeof *names, "%u", (unsigned)i);
-    tensors[i] = (fp8d_tensor){FP8D_E4M3FN, 1, FP8D_RESIDENT, .name = names[i], .shape = {16}};
-  }
-  const fp8d_op ops[] = {FP8D_OP(FP8D_OP_CREATE, .out = {tensors, count}),
-                         FP8D_OP(FP8D_OP_DESCRIBE), FP8D_OP(FP8D_OP_FREE, .x = {tensors, count})};
-  for (fp8d_error error; streams;)
-    for (int i = 0; i < 3; i++) require(!fp8d_run(client, &ops[i], 1, NULL, &error), error.message);
-  free(tensors);
-  free(names);
-  return NULL;
-}
-
-static double longest_ms(workload *work) {
-  double longest = 0;
-  for (const double end = seconds_now() + 8.0 / shrink; seconds_now() < end;) {
-    nanosleep(&(struct timespec){0, 300000}, NULL);
-    const double start = seconds_now();
-    run_workload(work);
-    const double seconds = seconds_now() - start;
-    if (seconds > longest) longest = seconds;
-  }
-  return longest * 1e3;
-}
-
-/* The request is of 1 MiB, which is enough to need the lane. */
-static void planning(void) {
-  for (int remote = 0; remote < 2; remote++) {
-    workload medium = open_workload(address_of(&served, remote), 1, 512, SMALL_COLS);
-    workload planner = open_small(address_of(&served, remote));
-    const double alone = longest_ms(&medium);
-    pthread_t thread;
-    streams = true;
-    require(!pthread_create(&thread, NULL, keep_planning, planner.client), "no thread");
-    const double beside = longest_ms(&medium);
-    streams = false;
-    pthread_join(thread, NULL);
-    report("longest beside 100,000 creates / alone", remote, "ms", beside, alone, "value < 200");
-    close_workload(&medium);
-    close_workload(&planner);
-  }
+  for (const neighbour *each = NEIGHBOURS; each->name; each++)
+    for (int remote = 0; remote < 2; remote++) {
+      workload small = open_small(address_of(&served, remote));
+      const double alone = p99_ms(&small);
+      each->start(&served, address_of(&served, !remote), shrink);
+      const double beside = p99_ms(&small);
+      stop_neighbours();
+      char name[64];
+      snprintf(name, sizeof name, "p99 beside %s / alone", each->name);
+      report(name, remote, "ms", beside, alone, "value < 5");
+      close_workload(&small);
+    }
 }
 
 int main(int argc, char **argv) {
@@ -255,8 +197,8 @@ int main(int argc, char **argv) {
     const char *name;
     void (*run)(void);
   } GROUPS[] = {{"shared", shared_memory}, {"small", small_requests}, {"stream", streaming},
-                {"clients", many_clients}, {"tenfold", tenfold},      {"latency", latency},
-                {"planning", planning}};
+                {"clients", many_clients}, {"tenfold", tenfold},      {"latency", latency}};
+  if (argc == 3 && !strcmp(argv[1], NEVER_READ)) never_read(argv[2]);
   const char *part = "";
   for (int i = 1; i < argc; i++) {
     if (!strcmp(argv[i], "--json"))
@@ -266,15 +208,15 @@ int main(int argc, char **argv) {
     else
       part = argv[i];
   }
-  require(strstr("shared small stream clients tenfold latency planning", part),
-          "takes [--json] [--small] [shared|small|stream|clients|tenfold|latency|planning]");
+  require(strstr("shared small stream clients tenfold latency", part),
+          "takes [--json] [--small] [shared|small|stream|clients|tenfold|latency]");
   unix_echo = start_unix_echo();
   raw_server = start_raw_server();
   served = start_daemon();
   if (json)
     putchar('[');
   else
-    printf("%-50s %9s %9s %-5s %6s  %s\n", "case", "value", "base", "", "ratio", "target");
+    printf("%-54s %9s %9s %-5s %6s  %s\n", "case", "value", "base", "", "ratio", "target");
   for (size_t i = 0; i < sizeof GROUPS / sizeof *GROUPS; i++)
     if (strstr(GROUPS[i].name, part)) GROUPS[i].run();
   if (json) puts("\n]");

@@ -22,7 +22,7 @@ static void make_inputs(void) {
   TEST_SAVE("bytes.npy", {"w", FP8D_U8, 1, {4}, zeros});
   TEST_SAVE("out_scale_inv.npy", {"w", FP8D_F32, 1, {4}, zeros});
   test_raw_safetensors("cut", "{'w':{'dtype':'F32','shape':[4],'data_offsets':[0,16]}}", NULL, 9);
-  test_raw_safetensors("newer", "{'__metadata__':{'fp8d.version':'2'}}", NULL, 0);
+  test_raw_safetensors("newer", "{'__metadata__':{'fp8d.version':'3'}}", NULL, 0);
   ck_assert_int_eq(symlink("good", "soft") | link("good", "hard"), 0);
   test_write_file("out", "old", 3);
   test_write_file("copy", "old", 3);
@@ -33,7 +33,7 @@ static const char *const faults[][2] = {
     {"quantize cut out", "cut: truncated"},
     {"quantize . out", "it is a directory: name a file in it, or quantize a whole model with"},
     {"convert some-org/some-model new", "run `hf download some-org/some-model`"},
-    {"dequantize newer out", "format version 2"},
+    {"dequantize newer out", "format version 3"},
     {"quantize clash out", "the name w_scale_inv collides with the scale of w"},
     {"quantize fp8 out", "w is already FP8 with the scale w_scale_inv: run 'fp8 dequantize'"},
     {"scale fp8 out --factor 2", "w is FP8"},

@@ -81,6 +81,8 @@ START_TEST(every_kind_refuses_every_setting_outside_its_row) {
                                             (fp8_settings_needed(kind) ? FP8D_ALLOW_ZERO : 0));
       if (setting == FP8_SETTING(RECIPE))
         op.recipe = "r";
+      else if (setting == FP8_SETTING(AFTER))
+        op.after = "a";
       else if (bit >= 32)
         ((char *)&op)[fp8_parameter_table[bit - 32].offset] = 1;
       ASSERT_FAILS(test_run_batch(&op, 1), FP8D_INVALID, "it takes no ");

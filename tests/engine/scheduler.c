@@ -43,7 +43,7 @@ static fp8d_status dirty_alloc(fp8_backend *backend, size_t bytes, void **data, 
 
 static void open_engine(void) {
   static fp8_backend_methods gated;
-  engine_options options = {.device = "cpu", .resident_limit = 1 << 20, .scratch_limit = 1 << 20};
+  engine_options options = {.device = "cpu", .resident = {1 << 20}, .scratch_limit = 1 << 20};
   ASSERT_OK(cpu_open(1, &options.cpu, &test_error));
   real = options.cpu->methods;
   gated = *real;

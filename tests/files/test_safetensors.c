@@ -132,7 +132,7 @@ static const struct {
     {"{'a':7}", 0, "a: it has no dtype"},
     {"{'__metadata__':{'k':1}}", 0, "'k' is not a string"},
     {"{'__metadata__':[]}", 0, "not an object"},
-    {"{'__metadata__':{'fp8d.version':'2'}}", 0, "format version 2"},
+    {"{'__metadata__':{'fp8d.version':'3'}}", 0, "format version 3"},
     {"{'a':" BYTE, 1, "not valid JSON"},
     {"{'a':" BYTE ",}", 1, "not valid JSON"},
     {"{}x", 0, "text follows"},

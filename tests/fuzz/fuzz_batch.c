@@ -31,7 +31,7 @@ static void check_message(const fp8d_error *error) {
 
 static void run(const proto_decoded *decoded) {
   const engine_options options = {
-      .device = "cpu", .threads = 1, .resident_limit = ENGINE_BYTES, .scratch_limit = ENGINE_BYTES};
+      .device = "cpu", .threads = 1, .resident = {ENGINE_BYTES}, .scratch_limit = ENGINE_BYTES};
   engine_instance *engine;
   engine_link *link;
   if (engine_open(&options, &engine, NULL) || engine_link_open(engine, "fuzz", &link, NULL))

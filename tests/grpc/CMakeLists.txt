@@ -6,5 +6,6 @@ set_target_properties(fp8d_hasty PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_B
 
 fp8d_test(grpc
   SOURCES common.c test_access.c test_calls.c test_connections.c test_faults.c test_messages.c
+          test_operation.c
   USES fp8_client_grpc fp8_conformance)
 add_dependencies(test_grpc fp8d fp8d_grpc fp8d_hasty)

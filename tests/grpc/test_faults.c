@@ -18,20 +18,9 @@ static void await_bytes_in_flight(void) {
   while (test_daemon_metric(&served, IN_FLIGHT) < 1 << 20) usleep(1000);
 }
 
-/* A socket that is bound but does not listen keeps the port from other programs, and leaves it to
- * a daemon that asks for it by number. */
-static void reserve_port(char *address, size_t capacity) {
-  struct sockaddr_in bound = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
-  const int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  ck_assert_int_eq(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)), 0);
-  ck_assert_int_eq(bind(fd, (const struct sockaddr *)&bound, sizeof bound), 0);
-  ck_assert_int_eq(getsockname(fd, (struct sockaddr *)&bound, &(socklen_t){sizeof bound}), 0);
-  snprintf(address, capacity, "127.0.0.1:%d", ntohs(bound.sin_port));
-}
-
 START_TEST(a_client_reconnects_after_a_restart) {
   char address[32];
-  reserve_port(address, sizeof address);
+  test_reserve_port(address, sizeof address);
   TEST_DAEMON(&served, "--listen", address);
   fp8d_client *client = connect_plainly();
   ASSERT_OK(double_floats(client, 5, NULL));
@@ -167,11 +156,12 @@ START_TEST(a_stopping_daemon_finishes_what_it_admitted) {
   raw_open(&busy);
   raw_open(&idle);
   raw_send_copy(&busy, 1 << 20, 0);
+  raw_send_chunk(&busy, 'a', 1);
   await_bytes_in_flight();
   kill(served.process.pid, SIGTERM);
   ASSERT_FAILS(raw_end(&idle), FP8D_UNAVAILABLE, "stopping");
   ck_assert_int_eq(test_error.outcome, FP8D_NOT_RUN);
-  raw_send_chunk(&busy, 'a', 1 << 20);
+  raw_send_chunk(&busy, 'a', (1 << 20) - 1);
   ASSERT_OK(raw_result(&busy));
   ck_assert_uint_eq(raw_receive(&busy)->chunk.len, 1 << 20);
   ASSERT_FAILS(raw_end(&busy), FP8D_UNAVAILABLE, "stopping");
@@ -217,16 +207,22 @@ START_TEST(links_are_limited) {
 }
 END_TEST
 
-START_TEST(silent_sockets_are_limited) {
+START_TEST(silent_sockets_are_limited_and_keep_no_tenant_out) {
   enum { COUNT = 150, ALLOWED = 1 + 64 };
   SERVE("--max-connections", "1", "--max-stall-ms", "600000");
   const int before = test_daemon_descriptors(&served);
+  fp8d_client *earlier = connect_plainly();
   struct pollfd sockets[COUNT];
   for (int i = 0; i < COUNT; i++)
     sockets[i] = (struct pollfd){test_connect_tcp(served.grpc), POLLRDHUP};
-  ck_assert_int_eq(poll(&sockets[COUNT - 1], 1, TEST_PATIENCE_MS), 1);
-  ck_assert_int_eq(poll(&sockets[0], 1, 0), 0);
+  ck_assert_int_eq(poll(&sockets[COUNT - ALLOWED], 1, TEST_PATIENCE_MS), 1);
   test_daemon_await_descriptors(&served, before + ALLOWED);
+  ck_assert_double_eq(test_daemon_metric(&served, CONNECTIONS), 1);
+  fp8d_close(earlier);
+  test_daemon_await_metric(&served, CONNECTIONS, 0);
+  fp8d_client *later = connect_plainly();
+  ASSERT_OK(double_floats(later, 5, NULL));
+  fp8d_close(later);
   for (int i = 0; i < COUNT; i++) close(sockets[i].fd);
   test_daemon_await_descriptors(&served, before);
   fp8d_close(connect_plainly());
@@ -255,6 +251,6 @@ TEST_CASES(faults) {
   tcase_add_test(cases, a_stopping_daemon_finishes_what_it_admitted);
   tcase_add_test(cases, chunks_of_a_batch_that_was_refused_unread_are_passed_over);
   tcase_add_test(cases, links_are_limited);
-  tcase_add_test(cases, silent_sockets_are_limited);
+  tcase_add_test(cases, silent_sockets_are_limited_and_keep_no_tenant_out);
   tcase_add_test(cases, a_taken_port_fails_clearly);
 }

@@ -188,3 +188,43 @@ def test_grpcurl_needs_only_reflection(daemon):
     assert json.loads(grpcurl("grpc.health.v1.Health/Check")) == {"status": "SERVING"}
     result = json.loads(grpcurl("fp8d.v1.Fp8/Run", data='{"operations":[{"kind":"KIND_STATUS"}]}'))
     assert "version" in json.loads(result["report"])
+
+
+def test_the_manual_s_service_config_spreads_calls_and_outlives_a_daemon(tmp_path, code):
+    manual = (ROOT / "docs" / "protocol.md").read_text()
+    (config,) = re.findall(r"```json\n(\{\s*\"loadBalancingConfig.*?)```", manual, re.DOTALL)
+    pb = code.fp8d_pb2
+    status = pb.Batch(operations=[pb.Operation(kind=pb.KIND_STATUS)])
+    daemons = [
+        subprocess.Popen(
+            [FP8D, "--socket", name, "--listen", "127.0.0.1:0"],
+            cwd=tmp_path,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for name in "abc"
+    ]
+    try:
+        ports = [next(x.split()[1] for x in d.stdout if x.startswith("grpc")) for d in daemons]
+        options = [("grpc.enable_http_proxy", 0), ("grpc.service_config", config)]
+        with grpc.insecure_channel("ipv4:" + ",".join(ports), options) as channel:
+            run = code.fp8d_pb2_grpc.Fp8Stub(channel).Run
+
+            def pid():
+                return json.loads(run(status, timeout=60).report)["daemon"]["pid"]
+
+            reached = set()
+            while len(reached) < 3:
+                reached.add(pid())
+            assert sorted(pid() for _ in range(30)) == sorted([d.pid for d in daemons] * 10)
+
+            x, wanted = sample(4, 64)
+            daemons[0].send_signal(signal.SIGSTOP)  # so that calls are in flight when it dies
+            batch = by_row(pb, 4, 64, data=x.tobytes())
+            calls = [run.future(batch, timeout=60) for _ in range(30)]
+            daemons[0].kill()
+            assert [call.result().data for call in calls] == [wanted] * 30
+    finally:
+        for each in daemons:
+            each.kill()
+            each.communicate()

@@ -5,7 +5,8 @@ target_link_options(fp8d_faulty PRIVATE LINKER:--wrap=engine_open,--wrap=engine_
 set_target_properties(fp8d_faulty PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 fp8d_test(local_conformance SOURCES conformance.c USES fp8_client fp8_conformance)
-fp8d_test(daemon SOURCES bad_input.c limits.c operations.c tenants.c raw.c work.c USES fp8_client)
+fp8d_test(daemon SOURCES bad_input.c host.c limits.c operations.c tenants.c raw.c work.c
+  USES fp8_client fp8_server)
 fp8d_test(local SOURCES faults.c sharing.c raw.c work.c USES fp8_client LABELS threads)
 foreach(name local_conformance daemon local)
   add_dependencies(test_${name} fp8d fp8d_faulty)

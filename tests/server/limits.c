@@ -94,7 +94,10 @@ START_TEST(bytes_in_flight_are_bounded) {
   ASSERT_FAILS(raw_run(raw, raw_copy((int64_t)1 << 47), NULL), FP8D_LIMIT, option);
   ASSERT_OK(raw_run(raw, raw_copy(400000), NULL));
   raw_write(hog, "FP8\1\0\0\x08\0", PROTO_FRAME_HEADER);
-  test_daemon_await_metric(&server, "fp8d_in_flight_bytes", 1 << 19);
+  ASSERT_OK(raw_run(raw, raw_copy(400000), NULL)); /* announcing bytes is not holding them */
+  static const char most[(1 << 19) - 1];
+  raw_write(hog, most, sizeof most);
+  test_daemon_await_metric(&server, "fp8d_in_flight_bytes", sizeof most);
   ASSERT_FAILS(raw_run(raw, raw_copy(400000), NULL), FP8D_LIMIT, option);
   raw_close(hog);
   test_daemon_await_metric(&server, "fp8d_in_flight_bytes", 0);
@@ -108,6 +111,22 @@ START_TEST(bytes_in_flight_are_bounded) {
   fp8d_client *client = connect_server();
   ASSERT_FAILS(zero_list(client, 50000, 1), FP8D_LIMIT, option);
   finish(client);
+}
+END_TEST
+
+START_TEST(a_frame_that_outgrows_the_room_is_refused_and_passed_over) {
+  START_SERVER("--max-in-flight", "1M");
+  client_local_link *links[] = {raw_connect(), raw_connect()};
+  static const char body[3 << 18];
+  for (int i = 0; i < 2; i++) raw_write(links[i], "FP8\1\0\0\x0C\0.", PROTO_FRAME_HEADER + 1);
+  test_daemon_await_metric(&server, "fp8d_in_flight_bytes", 2);
+  raw_write(links[0], body, sizeof body - 2);
+  test_daemon_await_metric(&server, "fp8d_in_flight_bytes", sizeof body);
+  raw_write(links[1], body, sizeof body - 1);
+  ASSERT_FAILS(raw_read(links[1]), FP8D_LIMIT, "--max-in-flight");
+  ASSERT_OK(raw_run(links[1], raw_copy(100), NULL));
+  for (int i = 0; i < 2; i++) raw_close(links[i]);
+  finish(connect_server());
 }
 END_TEST
 
@@ -181,6 +200,7 @@ TEST_CASES(limits) {
   tcase_add_loop_test(cases, regions_are_bounded, 0, 4);
   tcase_add_loop_test(cases, bytes_in_flight_are_bounded, 0, 2);
   tcase_add_loop_test(cases, plans_count_as_bytes_in_flight, 0, 2);
+  tcase_add_test(cases, a_frame_that_outgrows_the_room_is_refused_and_passed_over);
   tcase_add_test(cases, inline_output_is_bounded);
   tcase_add_test(cases, a_stalled_client_is_dropped_and_an_idle_one_is_not);
 }

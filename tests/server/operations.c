@@ -78,19 +78,28 @@ START_TEST(a_second_daemon_fails_and_harms_nothing) {
 }
 END_TEST
 
+/* On a slow machine, an extension is renewed before the next other notice. */
+static void await_notice(int supervisor, const char *wanted) {
+  char notice[64];
+  do {
+    memset(notice, 0, sizeof notice);
+    ck_assert_int_gt(recv(supervisor, notice, sizeof notice - 1, 0), 0);
+  } while (strcmp(notice, wanted) != 0 && strstr(notice, "EXTEND"));
+  ck_assert_str_eq(notice, wanted);
+}
+
 START_TEST(the_supervisor_hears_of_readiness_and_stopping) {
   const struct sockaddr_un address = {AF_UNIX, "notify"};
   const int supervisor = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
   ck_assert_int_eq(bind(supervisor, (const struct sockaddr *)&address, sizeof address), 0);
   setenv("NOTIFY_SOCKET", address.sun_path, 1);
   START_SERVER(NULL);
-  char state[32] = "";
-  recv(supervisor, state, sizeof state - 1, 0);
-  ck_assert_str_eq(state, "READY=1");
+  await_notice(supervisor, "EXTEND_TIMEOUT_USEC=60000000");
+  await_notice(supervisor, "READY=1");
   assert_serves(NULL);
   test_daemon_stop(&server);
-  recv(supervisor, state, sizeof state - 1, 0);
-  ck_assert_str_eq(state, "STOPPING=1");
+  await_notice(supervisor, "STOPPING=1");
+  await_notice(supervisor, "EXTEND_TIMEOUT_USEC=60000000");
 }
 END_TEST
 

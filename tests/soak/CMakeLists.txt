@@ -1,5 +1,5 @@
-fp8d_test(soak SOURCES requests.c test_soak.c USES fp8_client LABELS threads)
-add_dependencies(test_soak fp8d fp8d_grpc)
+fp8d_test(soak SOURCES requests.c test_soak.c test_crashes.c USES fp8_client LABELS threads)
+add_dependencies(test_soak fp8 fp8d fp8d_grpc)
 if(FP8D_SANITIZE)
   target_compile_definitions(test_soak PRIVATE SANITIZED)
 endif()

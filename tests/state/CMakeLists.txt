@@ -1,5 +1,7 @@
-fp8d_test(state SOURCES resident.c views.c recipes.c first_cast.c model.c save.c USES fp8_client)
-fp8d_test(state_daemon SOURCES daemon.c cli.c USES fp8_client LABELS threads)
+fp8d_test(state SOURCES resident.c views.c recipes.c first_cast.c model.c names.c save.c
+  USES fp8_client)
+fp8d_test(state_daemon SOURCES daemon.c cli.c moments.c recovery.c served.c
+  USES fp8_client LABELS threads)
 
 add_executable(delayed_scaling ${PROJECT_SOURCE_DIR}/examples/delayed_scaling.c)
 target_link_libraries(delayed_scaling PRIVATE fp8d_shared)

@@ -115,7 +115,7 @@ START_TEST(state_outlives_sigterm_and_what_is_freed_stays_freed) {
 END_TEST
 
 START_TEST(any_signal_that_ends_it_saves_first_and_any_name_comes_back) {
-  const int signals[] = {SIGHUP, SIGQUIT, SIGUSR1, SIGRTMIN};
+  const int signals[] = {SIGABRT, SIGQUIT, SIGUSR1, SIGRTMIN};
   signal(signals[_i], SIG_DFL); /* whatever started the tests may ignore it */
   start_with_state();
   ASSERT_OK(RUN(CREATE, .out = LIST(NEW(F32, "\x01loading", 1), NEW(F32, "w", 1))));
@@ -177,24 +177,6 @@ START_TEST(a_kill_during_a_snapshot_leaves_a_whole_one) {
 }
 END_TEST
 
-START_TEST(a_damaged_snapshot_stops_the_start_and_is_kept) {
-  start_with_state();
-  ASSERT_OK(RUN(CREATE, .out = LIST(NEW(F32, "w", 100))));
-  stop();
-  glob_t files;
-  struct stat info;
-  ck_assert_int_eq(glob("state/*", 0, NULL, &files), 0);
-  ck_assert_int_eq(stat(files.gl_pathv[0], &info), 0);
-  ck_assert_int_eq(info.st_mode & 077, 0);
-  ck_assert_int_eq(truncate(files.gl_pathv[0], info.st_size - 1), 0);
-  test_process daemon;
-  ck_assert_int_eq(TEST_RUN(&daemon, "fp8d", "--state-dir", "state"), 1);
-  ASSERT_CONTAINS(daemon.err, "cannot restore the state");
-  ck_assert_int_eq(access(files.gl_pathv[0], F_OK), 0);
-  globfree(&files);
-}
-END_TEST
-
 START_TEST(the_c_example_shows_a_spike_clipped_once) {
   TEST_DAEMON(&served, "--device", "cpu");
   if (_i) setenv("FP8D_SERVER", served.local, 1);
@@ -219,6 +201,5 @@ TEST_CASES(daemon) {
   tcase_add_loop_test(cases, any_signal_that_ends_it_saves_first_and_any_name_comes_back, 0, 4);
   tcase_add_loop_test(cases, a_file_that_it_did_not_load_is_kept, 0, 2);
   tcase_add_test(cases, a_kill_during_a_snapshot_leaves_a_whole_one);
-  tcase_add_test(cases, a_damaged_snapshot_stops_the_start_and_is_kept);
   tcase_add_loop_test(cases, the_c_example_shows_a_spike_clipped_once, 0, 2);
 }

@@ -115,7 +115,7 @@ END_TEST
 static const struct {
   const char *was, *is, *complaint;
 } damages[] = {
-    {"\"fp8d.version\":\"1\"", "\"fp8d.version\":\"9\"", "9"},
+    {"\"fp8d.version\":\"2\"", "\"fp8d.version\":\"9\"", "9"},
     {"fp8d.state", "fp8d.other", "no saved state"},
     {"\\\"storages\\\"", "\\\"sturages\\\"", "damaged"},
     {"\\\"history\\\":5", "\\\"history\\\":6", "delayed_amax_history"},
@@ -131,6 +131,7 @@ START_TEST(a_damaged_or_newer_file_is_refused) {
   char *content = test_read_file("state.safetensors", &size);
   char *place = memmem(content, size, damages[_i].was, strlen(damages[_i].was));
   ck_assert_ptr_nonnull(place);
+  *(char *)memmem(content, size, "crc32", 5) = 'x'; /* or the checksum would tell first */
   memcpy(place, damages[_i].is, strlen(damages[_i].was));
   test_write_file("state.safetensors", content, size);
   free(content);
@@ -138,6 +139,48 @@ START_TEST(a_damaged_or_newer_file_is_refused) {
   ck_assert_int_ne(load("state.safetensors"), FP8D_OK);
   ASSERT_CONTAINS(test_error.message, damages[_i].complaint);
   ASSERT_CONTAINS(test_report(FP8D_OP(FP8D_OP_STATUS)), "\"tensors\":0,\"recipes\":0");
+}
+END_TEST
+
+START_TEST(no_changed_byte_is_loaded) {
+  create_some_of_everything();
+  ASSERT_OK(save_all("state.safetensors"));
+  reconnect();
+  size_t size;
+  char *content = test_read_file("state.safetensors", &size);
+  /* Damage to the checksum's own key leaves a file without one, whose state is whole. */
+  const size_t first = (size_t)((char *)memmem(content, size, "crc32", 5) - content) + 5;
+  uint64_t seed = 3;
+  for (int i = 0; i < 200; i++) {
+    char *byte = content + first + test_random(&seed) % (i % 2 ? size - first : 2000);
+    *byte ^= 1;
+    test_write_file("damaged.safetensors", content, size);
+    *byte ^= 1;
+    ck_assert_int_ne(load("damaged.safetensors"), FP8D_OK);
+  }
+  free(content);
+  ASSERT_OK(load("state.safetensors"));
+}
+END_TEST
+
+/* Their names alone would take a header of over 100 MB. */
+START_TEST(more_names_than_a_header_holds_come_back) {
+  enum { COUNT = 3000 };
+  static char names[COUNT][FP8D_MAX_NAME + 1];
+  static fp8d_tensor tensors[COUNT];
+  for (int i = 0; i < COUNT; i++) {
+    memset(names[i] + snprintf(names[i], sizeof *names, "%04d", i), 1, FP8D_MAX_NAME - 4);
+    tensors[i] = NEW(E4M3FN, names[i], 1 + i % 3);
+  }
+  create_some_of_everything();
+  ASSERT_OK(save_all("before.safetensors"));
+  ASSERT_OK(RUN(CREATE, .out = {tensors, COUNT}));
+  ASSERT_OK(save_all("packed.safetensors"));
+  reconnect();
+  ASSERT_OK(load("packed.safetensors"));
+  ASSERT_OK(RUN(FREE, .x = {tensors, COUNT}));
+  ASSERT_OK(save_all("after.safetensors"));
+  assert_same_files("before.safetensors", "after.safetensors");
 }
 END_TEST
 
@@ -164,20 +207,21 @@ START_TEST(a_cancelled_load_leaves_nothing) {
 }
 END_TEST
 
-/* Another client replaces the tensor once the save has listed it. */
+/* The saving link itself ends its pause, by replacing the tensor once that is listed. */
 static fp8d_status run_and_replace(void *context, const fp8d_op *ops, size_t count, char **report,
                                    fp8d_error *error) {
   (void)context;
   const fp8d_call_options options = {sizeof options, .report = report};
   FP8_TRY(fp8d_run(test_client, ops, count, &options, error));
-  return BATCH(OP(FREE, .x = LIST(NAMED("w"))), OP(CREATE, .out = LIST(NEW(F32, "w", 8))));
+  if (ops->kind != FP8D_OP_DESCRIBE) return FP8D_OK;
+  return BATCH(OP(FREE, .x = LIST(NAMED("w"))), OP(CREATE, .out = LIST(NEW(F32, "w", 4))));
 }
 
 START_TEST(a_tensor_that_is_replaced_meanwhile_is_not_saved_in_part) {
   ASSERT_OK(RUN(CREATE, .out = LIST(NEW(F32, "w", 4))));
   ASSERT_FAILS(
       store_save(&(store_runner){run_and_replace}, "state.safetensors", NULL, 0, NULL, &test_error),
-      FP8D_INVALID, "it is f32 [8], not f32 [4]");
+      FP8D_UNAVAILABLE, "may have changed");
   ck_assert_int_ne(access("state.safetensors", F_OK), 0);
 }
 END_TEST
@@ -187,6 +231,8 @@ TEST_CASES(save) {
   tcase_add_test(cases, everything_comes_back_bit_for_bit);
   tcase_add_test(cases, a_chosen_tensor_brings_its_recipe);
   tcase_add_test(cases, a_load_that_fails_late_leaves_nothing);
+  tcase_add_test(cases, no_changed_byte_is_loaded);
+  tcase_add_test(cases, more_names_than_a_header_holds_come_back);
   tcase_add_test(cases, a_cancelled_load_leaves_nothing);
   tcase_add_test(cases, a_tensor_that_is_replaced_meanwhile_is_not_saved_in_part);
   tcase_add_test(cases, a_tensor_larger_than_a_window_comes_back);

@@ -46,6 +46,29 @@ void test_daemon_kill(test_daemon *daemon) {
   ck_assert_msg(status == 128 + SIGKILL, "the daemon had exited: %.3500s", daemon->process.err);
 }
 
+/* A socket that is bound but does not listen keeps the port from other programs, and leaves it to
+ * a daemon that asks for it by number. */
+void test_reserve_port(char *address, size_t capacity) {
+  struct sockaddr_in bound = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+  const int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  ck_assert_int_eq(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)), 0);
+  ck_assert_int_eq(bind(fd, (const struct sockaddr *)&bound, sizeof bound), 0);
+  ck_assert_int_eq(getsockname(fd, (struct sockaddr *)&bound, &(socklen_t){sizeof bound}), 0);
+  snprintf(address, capacity, "127.0.0.1:%d", ntohs(bound.sin_port));
+}
+
+void test_daemon_await_log(const test_daemon *daemon, const char *text, int times) {
+  for (int polls = 0;; polls++) {
+    char *log = test_read_file(daemon->process.err_path, NULL);
+    int seen = 0;
+    for (const char *at = log; (at = strstr(at, text)); at++) seen++;
+    ck_assert_msg(seen >= times || polls < PATIENCE_POLLS, "no %s in %.3000s", text, log);
+    free(log);
+    if (seen >= times) return;
+    usleep(POLL_US);
+  }
+}
+
 int test_daemon_descriptors(const test_daemon *daemon) {
   char path[64];
   snprintf(path, sizeof path, "/proc/%d/fd", daemon->process.pid);

@@ -34,6 +34,12 @@ void test_daemon_stop(test_daemon *daemon);
 /* Sends SIGKILL and waits. */
 void test_daemon_kill(test_daemon *daemon);
 
+/* Waits until its log holds `text` that many times. */
+void test_daemon_await_log(const test_daemon *daemon, const char *text, int times);
+
+/* Writes "127.0.0.1:PORT" of a port that no other program gets, but a daemon that asks for it. */
+void test_reserve_port(char *address, size_t capacity);
+
 int test_daemon_descriptors(const test_daemon *daemon);
 /* Waits until it has at most that many. */
 void test_daemon_await_descriptors(const test_daemon *daemon, int level);

@@ -100,6 +100,7 @@ static fp8d_status prepare(const embedded *self, client_call *call, fp8d_error *
                           .summary = &call->summary,
                           .plan = call->kept ? *call->kept : NULL,
                           .deadline_ns = call->deadline_ns,
+                          .lease = 1, /* the engine ends with its one client */
                           .queue.stream = call->stream,
                           .is_attended = call->is_blocking,
                           .context = own},

@@ -8,8 +8,7 @@ typedef struct flight {
   bool has_result;
 } flight;
 
-/* Closes the stream and fails the unanswered batches. */
-static void abandon(client_exchange *exchange, fp8d_error cause) {
+void client_exchange_abandon(client_exchange *exchange, fp8d_error cause) {
   client_window *window = exchange->window;
   client_stream_close(&exchange->stream);
   for (size_t number = window->answered; number < window->queued; number++) {
@@ -121,7 +120,7 @@ static fp8d_status take_message(client_exchange *exchange, const grpc_byte_buffe
     fp8d_error cause;
     fp8_error_set(&cause, FP8D_UNAVAILABLE, "the link was closed after an earlier call failed");
     cause.outcome = FP8D_OUTCOME_UNKNOWN;
-    abandon(exchange, cause);
+    client_exchange_abandon(exchange, cause);
   }
   return FP8D_OK;
 }
@@ -137,7 +136,7 @@ static void give_up_if_due(client_exchange *exchange) {
   fp8d_error cause;
   fp8_fail_stopped(&cause, batch->stop);
   cause.outcome = FP8D_OUTCOME_UNKNOWN;
-  abandon(exchange, cause);
+  client_exchange_abandon(exchange, cause);
 }
 
 /* Does what is due, or else waits for the stream. Returns whether anything happened. */
@@ -150,10 +149,10 @@ static bool step(client_exchange *exchange, int64_t wait_ms) {
     const fp8d_status status = take_message(exchange, message, &error);
     grpc_byte_buffer_destroy(message);
     error.outcome = FP8D_OUTCOME_UNKNOWN;
-    if (status != FP8D_OK) abandon(exchange, error);
+    if (status != FP8D_OK) client_exchange_abandon(exchange, error);
   } else if (stream->exhausted && !stream->running) {
     client_stream_failure(stream, "lost the link to", &error);
-    abandon(exchange, error);
+    client_exchange_abandon(exchange, error);
   } else {
     if (!stream->receiving && !stream->exhausted) client_stream_receive(stream);
     client_exchange_send(exchange);

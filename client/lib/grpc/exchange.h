@@ -15,3 +15,6 @@ fp8d_status client_exchange_prepare(const client_exchange *exchange, client_batc
                                     fp8d_error *error);
 void client_exchange_send(client_exchange *exchange);
 void client_exchange_receive(client_exchange *exchange, int64_t wait_ms);
+
+/* Closes the stream and fails the unanswered batches. */
+void client_exchange_abandon(client_exchange *exchange, fp8d_error cause);

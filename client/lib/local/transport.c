@@ -65,12 +65,18 @@ static void receive(client_remote *remote, int64_t wait_ms) {
   client_local_wire_receive(&((local *)remote)->wire, wait_ms);
 }
 
+static void abandon(client_remote *remote, fp8d_error cause) {
+  client_local_link_close(&((local *)remote)->link);
+  client_window_fail(&remote->window, &cause);
+}
+
 static const client_wire wire = {.is_connected = is_connected,
                                  .connect = reconnect,
                                  .has_room = has_room,
                                  .prepare = prepare,
                                  .send = send_due,
                                  .receive = receive,
+                                 .abandon = abandon,
                                  .largest_whole = LARGEST_WHOLE,
                                  .piece_bytes = PIECE_BYTES,
                                  .pieces = PIECES};
@@ -202,6 +208,7 @@ static void close_local(client_transport *transport) {
   local *self = settled(transport);
   fp8d_error ignored;
   client_ordering_settle(&self->ordering, &(client_call){0}, &ignored);
+  client_remote_end_lease(&self->remote);
   client_device_pool_trim(&self->pool, INT64_MAX);
   client_device_regions_close(&self->devices);
   client_ordering_disconnect(&self->ordering);

@@ -6,6 +6,8 @@
  * would find the link stalled. */
 enum { BUFFERED_BYTES = 64 << 10 };
 
+enum { FAREWELL_MS = 1000 };
+
 static size_t batches_in_flight(const client_remote *remote) {
   return remote->window.queued - remote->window.retired;
 }
@@ -61,6 +63,7 @@ static fp8d_status send_batch(client_remote *remote, client_batch *batch, fp8d_e
   if (batch->is_piece) batch->call->detour = 0; /* a call counts once */
   batch->message.release_plans = remote->plans.releases;
   batch->message.n_release_plans = remote->plans.release_count;
+  FP8_TRY(client_standing_present(&remote->standing, batch, error));
   FP8_TRY(remote->wire->prepare(remote, batch, error));
   remote->plans.release_count = 0;
   remote->laid_out = 0;
@@ -151,6 +154,7 @@ static void retire_answered(client_remote *remote) {
       fp8_fail_stopped(&batch->error, FP8D_DEADLINE);
       batch->error.outcome = outcome;
     }
+    client_standing_follow(&remote->standing, batch);
     if (batch->is_piece)
       retire_piece(&remote->pieces, batch);
     else if (batch->call)
@@ -287,6 +291,26 @@ void client_remote_stop(client_transport *transport, client_call *call, fp8d_sta
 void client_remote_forget(client_transport *transport, void *kept) {
   (void)transport;
   client_kept_free(kept);
+}
+
+/* The batch has no memory of the caller's, so the link may be closed before its answer. */
+void client_remote_end_lease(client_remote *remote) {
+  if (!remote->standing.lease) return;
+  client_transport *transport = &remote->transport;
+  const fp8d_op op = FP8D_OP(FP8D_OP_END_LEASE);
+  client_call call = {.ops = &op, .count = 1, .id = UINT64_MAX, .is_blocking = true};
+  call.deadline_ns = fp8_now_ns() + FAREWELL_MS * 1000000LL;
+  fp8_batch_check(&op, 1, &call.summary, NULL);
+  bool has_started = false;
+  while (!call.is_done && fp8_now_ns() < call.deadline_ns) {
+    if (!has_started) has_started = client_remote_start(transport, &call, true);
+    if (!call.is_done) client_remote_advance(transport, CLIENT_CHECK_INTERVAL_MS);
+  }
+  free(call.report);
+  fp8d_error cause;
+  fp8_fail_stopped(&cause, FP8D_DEADLINE);
+  if (batches_in_flight(remote)) remote->wire->abandon(remote, cause);
+  retire_answered(remote);
 }
 
 void client_remote_destroy(client_remote *remote) {

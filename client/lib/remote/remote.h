@@ -7,7 +7,7 @@
 
 #include "client/lib/remote/kept.h"
 #include "client/lib/remote/pieces.h"
-#include "client/lib/remote/window.h"
+#include "client/lib/remote/standing.h"
 
 typedef struct client_remote client_remote;
 
@@ -24,6 +24,9 @@ typedef struct client_wire {
   /* Sends, and takes answers. It waits at most that long for one. */
   void (*receive)(client_remote *remote, int64_t wait_ms);
 
+  /* Closes the link at once, and answers all batches in flight with `cause`. */
+  void (*abandon)(client_remote *remote, fp8d_error cause);
+
   int64_t largest_whole; /* bytes to move, past which a call goes in pieces if it can */
   int64_t piece_bytes;   /* to aim for in a piece */
   size_t pieces;         /* in flight */
@@ -38,6 +41,7 @@ struct client_remote {
   client_window window;
   uint64_t laid_out; /* the call whose layout the window's next batch has already, or 0 */
   client_kept_plans plans;
+  client_standing standing;
   client_pieces pieces; /* of the call that travels so; it is alone on the link */
 };
 
@@ -55,5 +59,7 @@ bool client_remote_is_idle(const client_remote *remote);
 /* Replaces the link by a new one. */
 fp8d_status client_remote_connect(client_remote *remote, const client_call *call,
                                   fp8d_error *error);
+/* Before the link is closed: frees the leased names, if the daemon answers soon. */
+void client_remote_end_lease(client_remote *remote);
 /* Once the link is closed. */
 void client_remote_destroy(client_remote *remote);

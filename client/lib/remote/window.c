@@ -2,6 +2,7 @@
 
 void client_batch_take_result(client_batch *batch, const Fp8d__V1__Result *result) {
   batch->ran_on = result->on_gpu ? FP8D_DEVICE : FP8D_HOST;
+  if (result->mark) batch->mark = (client_mark){result->mark->run, result->mark->change};
   proto_decode_result(result, &batch->report, &batch->error);
 }
 

@@ -14,6 +14,11 @@
 /* How long a call that is to stop waits for the daemon to say what became of it. */
 #define CLIENT_GRACE_NS ((int64_t)500 * 1000 * 1000)
 
+/* As the message Mark. A run of 0 stands for none. */
+typedef struct client_mark {
+  uint64_t run, change;
+} client_mark;
+
 typedef struct client_batch {
   fp8_arena arena;   /* the wire may use it too */
   client_call *call; /* NULL once that has ended ahead of the batch's answer */
@@ -31,6 +36,7 @@ typedef struct client_batch {
   bool is_withdrawn;    /* the daemon has said that it will not run */
   char *report;
   fp8d_place ran_on;
+  client_mark mark; /* of its change */
   fp8d_error error;
 } client_batch;
 

@@ -11,7 +11,14 @@ from ._client import Client, connect
 from ._convert import convert
 from ._convert_tensors import convert_tensors
 from ._default import default_client, set_default_client
-from ._errors import DeadlineError, Error, InvalidError, NotFoundError, UnavailableError
+from ._errors import (
+    DeadlineError,
+    Error,
+    InvalidError,
+    NotFoundError,
+    StateLostError,
+    UnavailableError,
+)
 from ._library import native as _native
 from ._operands import Quantized, Resident, Shard, Temp, op, scale_shape
 from ._plan import Plan
@@ -34,6 +41,7 @@ __all__ = [
     "Resident",
     "Shard",
     "Temp",
+    "StateLostError",
     "UnavailableError",
     "connect",
     "convert",

@@ -26,11 +26,16 @@ class DeadlineError(Error, TimeoutError):
     """The call ran past its timeout."""
 
 
+class StateLostError(Error):
+    """The daemon has lost changes that it had acknowledged to this client. The call has not run."""
+
+
 _CLASSES: dict[str, type[Error]] = {
     "invalid": InvalidError,
     "not_found": NotFoundError,
     "unavailable": UnavailableError,
     "deadline": DeadlineError,
+    "state_lost": StateLostError,
 }
 
 

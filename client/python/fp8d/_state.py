@@ -10,6 +10,8 @@ from ._dtypes import DType
 from ._memory import new_like
 from ._operands import Array, Op, Quantized, Resident, Scaling, op, scale_dtype_of, scale_shape
 
+_PAGE = 1024
+
 
 def milliseconds(seconds: float | None) -> int:
     """A timeout as the library takes it, where 0 is none."""
@@ -94,16 +96,25 @@ class StateCalls:
         self.run(op("read", x=name, out=result.data, scale_inv=result.scale_inv))
         return result
 
-    def view(self, source: str | Resident, name: str, shape: Sequence[int]) -> None:
+    def view(
+        self, source: str | Resident, name: str, shape: Sequence[int], *, leased: bool = False
+    ) -> None:
         """Gives a resident tensor, or a range of it, another name and shape."""
-        self.run(op("view", x=source, out=Resident(name, shape)))
+        self.run(op("view", x=source, out=Resident(name, shape), leased=leased))
 
-    def clone(self, source: str, name: str) -> None:
-        self.run(op("clone", x=source, out=name))
+    def clone(self, source: str, name: str, *, leased: bool = False) -> None:
+        self.run(op("clone", x=source, out=name, leased=leased))
 
     def describe(self, *names: str, recipe: str | None = None) -> Any:
         """Reports these tensors and this recipe; with neither, all."""
-        return self.run(op("describe", x=names, recipe=recipe))
+        if names or recipe is not None:
+            return self.run(op("describe", x=names, recipe=recipe))
+        report = page = self.run(op("describe", limit=_PAGE))
+        while after := page.pop("next", None):
+            page = self.run(op("describe", after=after, limit=_PAGE))
+            report["tensors"] += page["tensors"]
+            report["recipes"] += page["recipes"]
+        return report
 
     def create_recipe(self, name: str, slots: int, *, history: int = 1024, **options: Any) -> None:
         """Creates the state of delayed scaling, or of current scaling if `history` is 0."""

@@ -17,10 +17,11 @@ from ._layout import Weight
 
 
 class _Lease:
-    """Frees resident tensors that were made together, once nothing refers to any of them."""
+    """Frees resident tensors that were made together, once nothing refers to any of them. The
+    daemon frees them if the process dies first."""
 
     def __init__(self, client: Client, tensors: list[Resident]) -> None:
-        client.run(op("create", out=tensors))
+        client.run(op("create", out=tensors, leased=True))
         self.client = client
         weakref.finalize(self, _free, client, op("free", x=[each.name for each in tensors]))
 

@@ -1,0 +1,86 @@
+"""A resident optimizer whose daemon stops or crashes between two steps."""
+
+import copy
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import fp8d
+
+torch = pytest.importorskip("torch")
+
+BUILT = Path(os.environ.get("FP8D_BUILD_DIR", "build")).resolve() / "bin" / "fp8d"
+PROGRAM = BUILT if BUILT.exists() else Path(sys.executable).with_name("fp8d")
+
+
+class Daemon:
+    def __init__(self, folder):
+        self.command = [PROGRAM, "--socket", folder / "s", "--state-dir", folder / "state"]
+        self.address = f"unix:{folder}/s"
+        self.start()
+
+    def start(self):
+        self.process = subprocess.Popen(self.command, stdout=subprocess.PIPE, text=True)
+        assert any("is ready" in line for line in self.process.stdout)
+
+    def end(self, crash):
+        (self.process.kill if crash else self.process.terminate)()
+        self.process.communicate()
+
+
+@pytest.fixture
+def own_daemon(tmp_path_factory):
+    daemon = Daemon(tmp_path_factory.mktemp("d"))
+    yield daemon
+    daemon.end(crash=True)
+
+
+def make(**options):
+    torch.manual_seed(0)
+    model = torch.nn.Linear(8, 8)
+    return model, fp8d.optim.AdamW(model.parameters(), lr=0.1, **options)
+
+
+def train(model, optimizer, steps):
+    for _ in range(steps):
+        optimizer.zero_grad()
+        model(torch.ones(8)).square().sum().backward()
+        optimizer.step()
+
+
+def test_training_goes_on_over_a_stop_and_resumes_from_a_checkpoint_after_a_crash(own_daemon):
+    plain = make()
+    train(*plain, 6)
+    with fp8d.connect(own_daemon.address) as client:
+        model, optimizer = make(client=client, resident=True)
+        train(model, optimizer, 2)
+        own_daemon.end(crash=False)
+        own_daemon.start()
+        train(model, optimizer, 2)
+        checkpoint = copy.deepcopy((model.state_dict(), optimizer.state_dict()))
+
+        own_daemon.end(crash=True)
+        own_daemon.start()
+        with pytest.raises(fp8d.StateLostError):
+            train(model, optimizer, 1)
+        with pytest.raises(fp8d.Error):  # a loop that swallows the first error gets no further
+            train(model, optimizer, 1)
+        assert torch.equal(model.weight, checkpoint[0]["weight"])
+
+        optimizer.load_state_dict(checkpoint[1])
+        train(model, optimizer, 2)
+        assert torch.equal(model.weight, plain[0].weight)
+
+
+def test_describe_joins_the_pages():
+    with fp8d.connect("embedded") as client:
+        names = [f"{i:04}" for i in range(2500)]
+        client.run(fp8d.op("create", out=[fp8d.Resident(name, (1,), "u8") for name in names]))
+        client.create_recipe("1024x", 1, exist_ok=True)
+        report = client.describe()
+        assert [tensor["name"] for tensor in report.pop("tensors")] == names
+        assert [recipe["name"] for recipe in report.pop("recipes")] == ["1024x"]
+        assert not report
