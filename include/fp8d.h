@@ -401,10 +401,10 @@ typedef struct fp8d_connect_options {
   fp8d_allocator allocator;  /* embedded (CUDA's own) */
 } fp8d_connect_options;
 
-/* Opens "embedded", "local", "unix:PATH" or "HOST:PORT"; NULL means FP8D_SERVER, else "embedded".
- * `options` may be NULL. A server that cannot be reached is FP8D_UNAVAILABLE. If the link breaks
- * later, the call in flight fails and the next one reconnects; no batch is ever sent twice. After
- * fork, the child must connect anew. */
+/* Opens "embedded", "local", "unix:PATH", "HOST:PORT", or several of the last with commas; NULL
+ * means FP8D_SERVER, else "embedded". `options` may be NULL. A server that cannot be reached is
+ * FP8D_UNAVAILABLE. If the link breaks later, the call in flight fails and the next one reconnects;
+ * no batch is ever sent twice. After fork, the child must connect anew. */
 FP8D_API fp8d_status fp8d_connect(const char *address, const fp8d_connect_options *options,
                                   fp8d_client **client, fp8d_error *error);
 
@@ -499,7 +499,8 @@ FP8D_API void fp8d_plan_free(fp8d_plan *plan);
 
 /* Writes the named resident tensors and recipes, or all if `names` is NULL, to a safetensors file
  * of the caller's, which appears only when it is complete. Views stay views, and bound recipes come
- * along. These take several batches; the timeout of `options` is for each. */
+ * along. The file holds one moment: changes by other clients and threads wait meanwhile. These take
+ * several batches; the timeout of `options` is for each. */
 FP8D_API fp8d_status fp8d_save(fp8d_client *client, const char *path, const char *const *names,
                                size_t count, const fp8d_call_options *options, fp8d_error *error);
 /* Creates what fp8d_save wrote, bit for bit. A name that is taken is FP8D_EXISTS. After a failure,

@@ -1,24 +1,22 @@
 """A resident optimizer whose daemon stops or crashes between two steps."""
 
 import copy
-import os
 import subprocess
-import sys
-from pathlib import Path
+import tempfile
 
 import pytest
 
 import fp8d
+import support
 
 torch = pytest.importorskip("torch")
 
-BUILT = Path(os.environ.get("FP8D_BUILD_DIR", "build")).resolve() / "bin" / "fp8d"
-PROGRAM = BUILT if BUILT.exists() else Path(sys.executable).with_name("fp8d")
+PROGRAM = support.BUILD_DIR / "bin" / "fp8d"
 
 
 class Daemon:
     def __init__(self, folder):
-        self.command = [PROGRAM, "--socket", folder / "s", "--state-dir", folder / "state"]
+        self.command = [PROGRAM, "--socket", f"{folder}/s", "--state-dir", f"{folder}/state"]
         self.address = f"unix:{folder}/s"
         self.start()
 
@@ -32,10 +30,11 @@ class Daemon:
 
 
 @pytest.fixture
-def own_daemon(tmp_path_factory):
-    daemon = Daemon(tmp_path_factory.mktemp("d"))
-    yield daemon
-    daemon.end(crash=True)
+def own_daemon():
+    with tempfile.TemporaryDirectory(prefix="fp8d-") as folder:
+        daemon = Daemon(folder)
+        yield daemon
+        daemon.end(crash=True)
 
 
 def make(**options):
