@@ -34,7 +34,7 @@ struct server_service {
 };
 
 /* The `take` of a resident_quota, with the service as its context. */
-fp8d_status server_session_take_resident(void *service, int64_t held, int64_t more,
+fp8d_status server_session_take_resident(void *context, int64_t held, int64_t more,
                                          fp8d_error *error);
 
 /* The callback of `wake`. */

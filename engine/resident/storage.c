@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
-enum { NAME_OVERHEAD = 1024 };
+/* What a name counts as against its tenant's limit, beside its own length; and how many times that
+ * it takes of the host's memory, with its storage's bookkeeping and its record during a save. */
+enum { NAME_OVERHEAD = 1024, NAME_HOST_FACTOR = 3 };
 
 int64_t resident_buffer_bytes(const resident_state *state) {
   int64_t bytes = 0;
@@ -10,18 +12,22 @@ int64_t resident_buffer_bytes(const resident_state *state) {
   return bytes;
 }
 
-/* Names are on the host, and buffers where the back end is. */
-static fp8d_status take(resident_state *state, fp8d_place place, int64_t more, fp8d_error *error) {
-  const resident_quota *quota = &state->quota;
+static fp8d_status check_limit(const resident_state *state, int64_t more, fp8d_error *error) {
   const int64_t held = resident_buffer_bytes(state) + state->name_bytes;
-  if (more > 0 && quota->limit && more > quota->limit - held)
-    return fp8_fail(
-        error, FP8D_LIMIT,
-        "%lld more bytes beside %lld are past the limit of %lld resident bytes per tenant",
-        (long long)more, (long long)held, (long long)quota->limit);
-  if (!quota->take || place != FP8D_HOST || !more) return FP8D_OK;
-  const int64_t on_host = state->backend->place == FP8D_HOST ? held : state->name_bytes;
-  return quota->take(quota->context, on_host, more, error);
+  const int64_t limit = state->quota.limit;
+  if (more <= 0 || !limit || more <= limit - held) return FP8D_OK;
+  return fp8_fail(
+      error, FP8D_LIMIT,
+      "%lld more bytes beside %lld are past the limit of %lld resident bytes per tenant",
+      (long long)more, (long long)held, (long long)limit);
+}
+
+/* Names are on the host, and buffers where the back end is. */
+static fp8d_status take_from_host(const resident_state *state, int64_t more, fp8d_error *error) {
+  const resident_quota *quota = &state->quota;
+  if (!quota->take || !more) return FP8D_OK;
+  const int64_t buffers = state->backend->place == FP8D_HOST ? resident_buffer_bytes(state) : 0;
+  return quota->take(quota->context, buffers + NAME_HOST_FACTOR * state->name_bytes, more, error);
 }
 
 static void give_back(const resident_state *state, int64_t bytes) {
@@ -31,7 +37,8 @@ static void give_back(const resident_state *state, int64_t bytes) {
 }
 
 fp8d_status resident_count_name_bytes(resident_state *state, int64_t more, fp8d_error *error) {
-  FP8_TRY(take(state, FP8D_HOST, more, error));
+  FP8_TRY(check_limit(state, more, error));
+  FP8_TRY(take_from_host(state, NAME_HOST_FACTOR * more, error));
   state->name_bytes += more;
   return FP8D_OK;
 }
@@ -42,7 +49,8 @@ static fp8d_status new_buffer(resident_state *state, resident_use use, const fp8
   fp8d_tensor tensor = {.dtype = like->dtype, .rank = like->rank, .place = backend->place};
   memcpy(tensor.shape, like->shape, (size_t)like->rank * sizeof *like->shape);
   const int64_t bytes = fp8_tensor_bytes(&tensor);
-  FP8_TRY(take(state, backend->place, bytes, error));
+  FP8_TRY(check_limit(state, bytes, error));
+  if (backend->place == FP8D_HOST) FP8_TRY(take_from_host(state, bytes, error));
   resident_buffer *made = malloc(sizeof *made);
   const fp8d_status status =
       made

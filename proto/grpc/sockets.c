@@ -26,7 +26,7 @@ void rpc_socket_break(rpc_socket known) {
   if (!rpc_socket_is_open(known)) return;
   /* A copy cannot turn into another socket between the check and the shutdown. */
   const int copy = fcntl(known.fd, F_DUPFD_CLOEXEC, 0);
-  if (copy < 0) return;
-  if (rpc_socket_at(copy).inode == known.inode) shutdown(copy, SHUT_RDWR);
-  close(copy);
+  const int fd = copy >= 0 ? copy : known.fd; /* out of descriptors, breaking matters most */
+  if (rpc_socket_at(fd).inode == known.inode) shutdown(fd, SHUT_RDWR);
+  if (copy >= 0) close(copy);
 }

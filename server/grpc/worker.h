@@ -32,4 +32,4 @@ typedef struct server_worker {
 } server_worker;
 
 /* The thread's function. It returns once the server is shut down, and the last call has gone. */
-void *server_worker_run(void *worker);
+void *server_worker_run(void *context);
