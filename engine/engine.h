@@ -66,7 +66,9 @@ fp8_backend *engine_link_state_gpu(const engine_link *link);
 /* How far a tenant's state has come. The numbers grow while the tenant has a link. */
 typedef struct engine_changes {
   int64_t last, last_lasting; /* the second leaves out changes to leased names */
-  bool is_torn;               /* engine_abort has stopped one halfway */
+  int64_t last_leased_free;   /* the last that freed a leased name */
+  bool has_leased_names;
+  bool is_torn; /* engine_abort has stopped one halfway */
 } engine_changes;
 
 engine_changes engine_link_changes(engine_link *link);

@@ -37,8 +37,11 @@ void engine_link_retire(engine_link *link) {
 engine_changes engine_link_changes(engine_link *link) {
   engine_tenant *tenant = link->tenant;
   pthread_mutex_lock(&link->engine->lock);
-  const engine_changes changes = {resident_state_last_change(tenant->state, false),
-                                  resident_state_last_change(tenant->state, true), tenant->is_torn};
+  const engine_changes changes = {
+      resident_state_last_change(tenant->state, RESIDENT_ANY_CHANGE),
+      resident_state_last_change(tenant->state, RESIDENT_LASTING_CHANGE),
+      resident_state_last_change(tenant->state, RESIDENT_LEASED_NAME_FREED),
+      resident_state_has_leased_names(tenant->state), tenant->is_torn};
   pthread_mutex_unlock(&link->engine->lock);
   return changes;
 }

@@ -40,7 +40,7 @@ static fp8d_status parse(file_reader *file, const file_open_options *options, fp
   file->is_npy = strncmp(start, FILE_NPY_MAGIC, strlen(FILE_NPY_MAGIC)) == 0;
   if (file->is_npy) return file_npy_parse(file, options, error);
   if (size < 8)
-    return fp8_fail(error, FP8D_BAD_FILE, "%s; it may be a half-finished download",
+    return fp8_fail(error, FP8D_BAD_FILE, "%s; it may be a half-finished download or copy",
                     size ? "truncated: it is too short for a header" : "the file is empty");
   uint64_t length;
   memcpy(&length, start, sizeof length);

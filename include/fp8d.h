@@ -504,7 +504,8 @@ FP8D_API void fp8d_plan_free(fp8d_plan *plan);
 FP8D_API fp8d_status fp8d_save(fp8d_client *client, const char *path, const char *const *names,
                                size_t count, const fp8d_call_options *options, fp8d_error *error);
 /* Creates what fp8d_save wrote, bit for bit. A name that is taken is FP8D_EXISTS. After a failure,
- * what it had created is freed again. */
+ * what it had created is freed again. If that fails too, the outcome is unknown, and the tensors
+ * that stay are whole. */
 FP8D_API fp8d_status fp8d_load(fp8d_client *client, const char *path,
                                const fp8d_call_options *options, fp8d_error *error);
 

@@ -68,7 +68,7 @@ static void write_service(server_service *service, FILE *to) {
 static void write_ledger(server_ledger *ledger, FILE *to) {
   const server_ledger_counters counters = server_ledger_read_counters(ledger);
   write_gauge(to, "unclean_stop", counters.was_left_unclean,
-              "1 if the last daemon ended with state unsaved.");
+              "1 if the last daemon crashed or could not save.");
   write_gauge(to, "unsaved_seconds", counters.unsaved_seconds,
               "The age of the oldest change that no snapshot holds.");
   write_gauge(to, "unrestored_files", counters.bad_files, "Snapshots that could not be restored.");

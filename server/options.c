@@ -165,10 +165,11 @@ fp8d_status server_options_fit_descriptors(server_options *options, int64_t desc
   while (*connections > 0 && descriptors_needed(options) > descriptors)
     *connections -= *connections / 64 + 1;
   if (*connections <= 0)
-    return fp8_fail(error, FP8D_LIMIT,
-                    "the process may open %" PRId64 " files, which leaves none for clients: raise "
-                    "`ulimit -n` or LimitNOFILE to %" PRId64,
-                    descriptors, needed);
+    return fp8_fail(
+        error, FP8D_LIMIT,
+        "the process may open %" PRId64 " files, which leaves none for clients: raise "
+        "`ulimit -n` or LimitNOFILE to 1024 at least, and for all connections to %" PRId64,
+        descriptors, needed);
   int64_t *of_tenant = &options->limits[SERVER_LIMIT_TENANT_CONNECTIONS];
   if (*of_tenant >= *connections) *of_tenant = *connections - *connections / 4;
   char reason[160];

@@ -64,7 +64,7 @@ fp8d_status server_ledger_restore(server_ledger *ledger, fp8d_error *error) {
   FP8_TRY(server_state_dir_open(&ledger->directory, ledger->options->state_dir, error));
   if (ledger->directory.was_left_unclean)
     SERVER_LOG(WARNING, "unclean_stop", "reason",
-               "the last daemon ended with state unsaved; changes since each snapshot are lost");
+               "the last daemon crashed or could not save; any change since a snapshot is lost");
   return server_state_dir_list(&ledger->directory, restore_file, ledger, error);
 }
 
@@ -94,17 +94,21 @@ fp8d_status server_ledger_save(server_ledger *ledger, const char *tenant, fp8d_e
   return failure.status;
 }
 
-/* Changes to leased names alone start no save: their client could not go on from an older state. */
+/* Changes to leased names alone start no save: their client could not go on from an older state.
+ * But once such a name is freed, a snapshot that holds it is replaced at once. After a crash it
+ * would bring the name back, and take the memory that the client needs to recover. */
 bool server_record_tick(const server_ledger *ledger, server_record *record, bool may_save) {
   static const fp8d_op SNAPSHOT = {sizeof SNAPSHOT, FP8D_OP_SNAPSHOT};
   if (record->is_saving) record->is_saving = !engine_job_wait(record->link, &record->saving, 0);
   if (!ledger->directory.path || record->is_saving || record->lockout) return record->is_saving;
   const int64_t now_ns = fp8_now_ns();
-  if (engine_link_changes(record->link).last_lasting <= record->snapshot.changes.last) return false;
+  const engine_changes now = engine_link_changes(record->link), saved = record->snapshot.changes;
+  const bool is_urgent = saved.has_leased_names && now.last_leased_free > saved.last;
+  if (!is_urgent && now.last_lasting <= saved.last) return false;
   if (!record->unsaved_since_ns) record->unsaved_since_ns = now_ns;
   const int64_t due_ns =
       record->unsaved_since_ns + ledger->options->save_seconds * SERVER_SECOND_NS;
-  if (!may_save || now_ns < due_ns || now_ns < record->rest_until_ns) return false;
+  if (!may_save || (now_ns < due_ns && !is_urgent) || now_ns < record->rest_until_ns) return false;
   record->saving = (engine_job){&SNAPSHOT, 1};
   engine_job_submit(record->link, &record->saving);
   return record->is_saving = true;

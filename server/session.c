@@ -8,8 +8,8 @@
 #include "server/service_internal.h"
 
 /* A tenant may hold this many times the memory that it leaves free, of resident state and again in
- * flight. So one that is alone can have most of it, the largest is refused first, and tenants that
- * compete end with equal shares. */
+ * flight. So one that is alone can have most of it, the largest is refused first, and what
+ * is freed goes to the smaller ones. */
 enum { SHARE_OF_FREE = 6 };
 
 typedef struct server_account {
@@ -56,6 +56,11 @@ static fp8d_status take_memory(server_service *service, int64_t held, int64_t mo
     *used += more;
     return FP8D_OK;
   }
+  if (more > room)
+    return fp8_fail(error, FP8D_LIMIT,
+                    "%" PRId64 " more bytes do not fit: the tenants' resident state takes %" PRId64
+                    " bytes, and may take seven eighths of %" PRId64 " (--max-memory)",
+                    more, service->resident_memory, limit);
   return fp8_fail(error, FP8D_LIMIT,
                   "%" PRId64 " more bytes beside %" PRId64 " are past this tenant's share of the "
                   "daemon's limit of %" PRId64 " bytes of host memory, of which %" PRId64

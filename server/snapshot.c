@@ -133,16 +133,21 @@ static fp8d_status restore(const server_state_dir *directory, engine_instance *e
                            const file_reader *file, int64_t due_ns, server_restored *restored,
                            fp8d_error *error) {
   const char *tenant = file_meta(file, TENANT_KEY);
-  if (!tenant) return fp8_fail(error, FP8D_BAD_FILE, "%s: it names no tenant", file->path);
+  if (!tenant)
+    return fp8_fail(error, FP8D_BAD_FILE,
+                    "%s: it is no daemon's snapshot; a file of `fp8 save` is for `fp8 load`",
+                    file->path);
   char own[PATH_MAX];
   server_snapshot_path(directory, tenant, own);
   const bool is_misnamed = strcmp(own, file->path) != 0;
   if (is_misnamed && access(own, F_OK) == 0)
-    return fp8_fail(error, FP8D_EXISTS, "%s: its tenant has the file %s", file->path, own);
+    return fp8_fail(error, FP8D_EXISTS, "%s: it is a snapshot of %s, who has another: %s",
+                    file->path, tenant, own);
   restored->tenant = strdup(tenant);
   if (!restored->tenant) return fp8_fail_memory(error);
   FP8_TRY(load(engine, file, due_ns, restored, error));
-  if (is_misnamed) rename(file->path, own);
+  if (is_misnamed && rename(file->path, own) == 0)
+    SERVER_LOG(WARNING, "snapshot_renamed", "from", file->path, "to", own);
   return FP8D_OK;
 }
 

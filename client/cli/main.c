@@ -6,6 +6,7 @@
 
 #include "client/cli/frame.h"
 #include "client/cli/print.h"
+#include "client/cli/signals.h"
 #include "files/output.h"
 
 enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
@@ -14,17 +15,6 @@ static void end_by_signal(int number) {
   cli_progress_end();
   file_output_abandon_all();
   raise(number);
-}
-
-static void handle_signals(void) {
-  static const int endings[] = {SIGINT, SIGTERM, SIGHUP};
-  const struct sigaction action = {.sa_handler = end_by_signal, .sa_flags = SA_RESETHAND};
-  for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) {
-    struct sigaction inherited;
-    sigaction(endings[i], NULL, &inherited);
-    if (inherited.sa_handler != SIG_IGN) sigaction(endings[i], &action, NULL);
-  }
-  signal(SIGXFSZ, SIG_IGN); /* the write then fails, with a message */
 }
 
 static bool asks_for_help(const char *word) {
@@ -85,7 +75,8 @@ static int report_failure(const cli *c) {
 }
 
 int main(int argc, char **argv) {
-  handle_signals();
+  cli_catch_ending_signals(end_by_signal);
+  signal(SIGXFSZ, SIG_IGN); /* the write then fails, with a message */
   cli_list_choices();
   cli c = {0};
   fp8d_status status = dispatch(&c, argc - 1, argv + 1);

@@ -1,9 +1,12 @@
 /* Resident state from and to files. Each tensor moves whole, in one batch. */
+#include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 
 #include "client/cli/input.h"
 #include "client/cli/nonfinite.h"
 #include "client/cli/resident.h"
+#include "client/cli/signals.h"
 #include "files/floats.h"
 #include "files/writer.h"
 
@@ -247,10 +250,24 @@ CLI_COMMAND(save, .name = "save", .arguments = "FILE [NAME...]", .section = CLI_
             .summary = "Save resident tensors and recipes", .shared = SHARED, .run = run_save,
             .examples = CLI_EXAMPLES({"fp8 save state.safetensors --server local", "All of them"}));
 
+static atomic_int ending_signal;
+
+static void note_signal(int number) { ending_signal = number; }
+
+static int is_interrupted(void *unused) {
+  (void)unused;
+  return ending_signal;
+}
+
+/* A signal ends the program only once the load has been undone, or if it comes again. */
 static fp8d_status run_load(cli *c) {
   FP8_TRY(cli_connect_daemon(c));
-  const fp8d_call_options options = call_options(c);
-  FP8_TRY(fp8d_load(c->client, c->arguments[0], &options, &c->error));
+  fp8d_call_options options = call_options(c);
+  options.interrupted = is_interrupted;
+  cli_catch_ending_signals(note_signal);
+  const fp8d_status status = fp8d_load(c->client, c->arguments[0], &options, &c->error);
+  if (status && ending_signal) raise(ending_signal);
+  FP8_TRY(status);
   return cli_print_done(c);
 }
 

@@ -32,7 +32,7 @@ struct resident_claim {
   resident_hold *unready; /* the holds before it are known to be free */
   change *changes;
   addition *additions;
-  bool writes, is_lasting; /* the second: it changes something that is not leased */
+  bool writes, makes[RESIDENT_CHANGE_KINDS];
 };
 
 fp8d_status resident_claim_begin(resident_transaction *t) {
@@ -47,7 +47,7 @@ fp8d_status resident_claim_hold(resident_transaction *t, resident_storage *stora
                                 resident_intent intent) {
   resident_claim *claim = t->claim;
   claim->writes |= intent != RESIDENT_TO_READ;
-  claim->is_lasting |= intent != RESIDENT_TO_READ && !storage->is_leased;
+  claim->makes[RESIDENT_LASTING_CHANGE] |= intent != RESIDENT_TO_READ && !storage->is_leased;
   if (storage->claim_serial != claim->serial) {
     resident_hold *hold = fp8_arena_alloc(t->plan->arena, 1, sizeof *hold);
     if (!hold) return fp8_fail_memory(t->error);
@@ -88,7 +88,9 @@ fp8d_status resident_claim_count(resident_transaction *t, int64_t *count, int64_
   return FP8D_OK;
 }
 
-void resident_claim_note_lasting(resident_claim *claim) { claim->is_lasting = true; }
+void resident_claim_note(resident_claim *claim, resident_change_kind kind) {
+  claim->writes = claim->makes[kind] = true;
+}
 
 static void release_storage(const resident_claim *claim) {
   for (const resident_hold *hold = claim->holds; hold; hold = hold->next)
@@ -112,8 +114,9 @@ void resident_claim_undo(resident_claim *claim) {
 }
 
 void resident_claim_commit(resident_claim *claim) {
-  if (claim->writes) claim->state->last_change = claim->serial;
-  if (claim->is_lasting) claim->state->last_lasting_change = claim->serial;
+  claim->makes[RESIDENT_ANY_CHANGE] = claim->writes;
+  for (int kind = 0; kind < RESIDENT_CHANGE_KINDS; kind++)
+    if (claim->makes[kind]) claim->state->last_changes[kind] = claim->serial;
   pthread_mutex_lock(&claim->state->holding);
   for (resident_hold *hold = claim->holds; hold; hold = hold->next) {
     hold->earlier = hold->storage->last_hold;

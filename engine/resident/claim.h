@@ -5,6 +5,13 @@
 
 typedef struct resident_claim resident_claim;
 
+typedef enum resident_change_kind {
+  RESIDENT_ANY_CHANGE,
+  RESIDENT_LASTING_CHANGE, /* to something that is not leased */
+  RESIDENT_LEASED_NAME_FREED,
+  RESIDENT_CHANGE_KINDS
+} resident_change_kind;
+
 /* Whether the batch changes names or resident bytes, and so must run to its end. */
 bool resident_claim_writes(const resident_claim *claim);
 /* The number of the change that it makes, or 0. */

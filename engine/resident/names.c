@@ -65,7 +65,8 @@ static void touch(resident_transaction *t, resident_name *name) {
 /* A tensor that is bound to a recipe keeps that from being freed. */
 static fp8d_status count_name(resident_transaction *t, const resident_view *view, int64_t more) {
   t->state->name_bytes += more * view->name_bytes;
-  if (!view->lease) resident_claim_note_lasting(t->claim);
+  if (!view->lease) resident_claim_note(t->claim, RESIDENT_LASTING_CHANGE);
+  if (view->lease && more < 0) resident_claim_note(t->claim, RESIDENT_LEASED_NAME_FREED);
   const char *name = view->storage->settings.recipe;
   if (!name) return FP8D_OK;
   resident_view *recipe;
@@ -94,6 +95,8 @@ fp8d_status resident_name_add(resident_transaction *t, const char *name,
 
 fp8d_status resident_accept_existing(resident_transaction *t, const char *name,
                                      const resident_view *old, bool is_alike) {
+  /* The caller relies on the name as if it had made it, and must hear if a crash loses it. */
+  resident_claim_note(t->claim, old->lease ? RESIDENT_ANY_CHANGE : RESIDENT_LASTING_CHANGE);
   if (is_alike && old->lease == t->lease_of_names) return FP8D_OK;
   return fp8_fail(t->error, FP8D_EXISTS, "the name '%s' is taken, and has %s", name,
                   is_alike ? "another owner" : "another dtype, shape or settings");

@@ -28,9 +28,11 @@ bool resident_state_is_empty(resident_state *state) {
   return state->tensors == 0 && state->recipes == 0;
 }
 
-int64_t resident_state_last_change(resident_state *state, bool lasting) {
-  return lasting ? state->last_lasting_change : state->last_change;
+int64_t resident_state_last_change(resident_state *state, resident_change_kind kind) {
+  return state->last_changes[kind];
 }
+
+bool resident_state_has_leased_names(resident_state *state) { return state->leased_names > 0; }
 
 int64_t resident_state_bytes(resident_state *state) { return resident_buffer_bytes(state); }
 

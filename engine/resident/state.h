@@ -25,7 +25,8 @@ fp8d_status resident_state_move(resident_state *state, fp8_backend *to, resident
                                 fp8d_error *error);
 
 /* These never wait for a batch that is being planned. */
-int64_t resident_state_last_change(resident_state *state, bool lasting);
+int64_t resident_state_last_change(resident_state *state, resident_change_kind kind);
+bool resident_state_has_leased_names(resident_state *state);
 bool resident_state_is_empty(resident_state *state);
 int64_t resident_state_bytes(resident_state *state);
 

@@ -6,6 +6,7 @@
 
 #include "core/backend.h"
 #include "core/scheme.h"
+#include "engine/resident/claim.h"
 #include "engine/resident/quota.h"
 
 typedef enum resident_use {
@@ -20,8 +21,7 @@ typedef struct resident_state {
   resident_quota quota;
   atomic_llong bytes[RESIDENT_USE_COUNT];
   atomic_llong tensors, recipes, leased_names;
-  /* The serial of the last batch that changed anything, and anything that is not leased. */
-  atomic_llong last_change, last_lasting_change;
+  atomic_llong last_changes[RESIDENT_CHANGE_KINDS]; /* the serial of the last batch of each kind */
 
   pthread_mutex_t planning; /* guards the next three, and all of a storage but its holds */
   void *names;              /* a tsearch tree of resident_name */

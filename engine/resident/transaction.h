@@ -42,8 +42,8 @@ fp8d_status resident_claim_replace(resident_transaction *t, void *place, void *v
                                    void (*destroy)(void *value));
 /* Adds to `*count`, until the batch is refused. */
 fp8d_status resident_claim_count(resident_transaction *t, int64_t *count, int64_t more);
-/* The batch makes or frees a name that is not leased. */
-void resident_claim_note_lasting(struct resident_claim *claim);
+/* The batch counts as a change of that kind. */
+void resident_claim_note(struct resident_claim *claim, resident_change_kind kind);
 void resident_claim_commit(struct resident_claim *claim);
 void resident_claim_undo(struct resident_claim *claim);
 

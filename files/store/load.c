@@ -25,7 +25,7 @@ typedef struct loader {
   uint64_t lease;           /* of the batch at hand */
   fp8_arena arena;
   const made *newest;
-  /* Storage is made under these names, which go again within the same batch. They are random, so
+  /* Storage is made under these names, which go again. They are random, so
    * that no name of the tenant or of the file is the same. */
   char whole[32], bytes[32];
 } loader;
@@ -147,7 +147,11 @@ static fp8d_status create_view(loader *l, const json_t *record, const char *sour
   return store_transfer_add(&l->transfer, &FP8D_OP(FP8D_OP_FREE, .x = {&all, 1}));
 }
 
+/* A client fills the storage under a leased name, and gives it its own names only then. So however
+ * the load ends, no name is left with part of its values. A daemon that restores has no client yet,
+ * and its tenant may have no room for a longer name. */
 static fp8d_status create_storage(loader *l, const json_t *record, const store_tensor *item) {
+  const bool names_last = !l->transfer.runner->use_lease;
   fp8d_tensor whole = store_resident(l->whole, FP8D_PART_DATA);
   fp8d_op create = FP8D_OP(FP8D_OP_CREATE, .out = {&whole, 1});
   const json_t *views = json_object_get(record, "views");
@@ -156,16 +160,23 @@ static fp8d_status create_storage(loader *l, const json_t *record, const store_t
     FP8_TRY(read_settings(l, record, &create));
   else if (fp8_is_fp8(whole.dtype))
     create.options = FP8D_NO_SCALES;
+  if (names_last) create.options |= FP8D_LEASED;
 
   FP8_TRY(begin_name(l, json_array_get(views, 0), 5));
   FP8_TRY(add_naming(l, create));
+  if (names_last) {
+    store_tensor hidden = *item;
+    hidden.name = l->whole;
+    FP8_TRY(store_transfer_stored(&l->transfer, &hidden));
+    FP8_TRY(store_transfer_reserve(&l->transfer, 4, 0));
+  }
   FP8_TRY(create_view(l, json_array_get(views, 0), l->whole, item->data->bytes));
   FP8_TRY(store_transfer_add(&l->transfer, &FP8D_OP(FP8D_OP_FREE, .x = {&whole, 1})));
   for (size_t i = 1; i < json_array_size(views); i++) {
     FP8_TRY(begin_name(l, json_array_get(views, i), 3));
     FP8_TRY(create_view(l, json_array_get(views, i), item->name, item->data->bytes));
   }
-  return FP8D_OK;
+  return names_last ? FP8D_OK : store_transfer_stored(&l->transfer, item);
 }
 
 static fp8d_status load_record(loader *l, const json_t *record) {
@@ -181,7 +192,11 @@ static fp8d_status load_record(loader *l, const json_t *record) {
   item.data = &entries[STORE_DATA];
   if (arrays[STORE_SCALE].dtype) item.scale = &entries[STORE_SCALE];
   if (arrays[STORE_SCALE_INV].dtype) item.scale_inv = &entries[STORE_SCALE_INV];
-  FP8_TRY(item.is_recipe ? create_recipe(l, record) : create_storage(l, record, &item));
+  if (!item.is_recipe) return create_storage(l, record, &item);
+  /* One that fits a window is made and filled in one batch. */
+  FP8_TRY(store_transfer_reserve(&l->transfer, 3,
+                                 entries[STORE_DATA].bytes + entries[STORE_SCALE].bytes));
+  FP8_TRY(create_recipe(l, record));
   return store_transfer_stored(&l->transfer, &item);
 }
 
@@ -230,26 +245,43 @@ static fp8d_status load(loader *l) {
   return store_transfer_flush(&l->transfer);
 }
 
-/* Frees what the batches that ran have named, last first, since tensors hold on to recipes. */
-static void undo(loader *l) {
+/* Frees what the batches that ran have named, last first, since tensors hold on to recipes.
+ * Returns false if some may remain. */
+static bool undo(loader *l) {
   fp8d_error ignored;
   store_transfer frees = {l->transfer.runner, &ignored};
+  const fp8d_tensor unfinished = store_resident(l->whole, FP8D_PART_DATA);
+  if (l->transfer.batches_run)
+    frees.runner->run(frees.runner->context, &FP8D_OP(FP8D_OP_FREE, .x = {&unfinished, 1}), 1, NULL,
+                      &ignored);
+  bool is_undone = true;
   for (const made *name = l->newest; name; name = name->older) {
     const fp8d_tensor tensor = store_resident(name->name, FP8D_PART_DATA);
     if (name->batch >= l->transfer.batches_run) continue;
-    store_transfer_reserve(&frees, 1, 0);
+    is_undone &= store_transfer_reserve(&frees, 1, 0) == FP8D_OK;
     store_transfer_add(&frees, name->is_recipe ? &FP8D_OP(FP8D_OP_RECIPE_FREE, .recipe = name->name)
                                                : &FP8D_OP(FP8D_OP_FREE, .x = {&tensor, 1}));
   }
-  store_transfer_flush(&frees);
+  is_undone &= store_transfer_flush(&frees) == FP8D_OK;
   store_transfer_free(&frees);
+  return is_undone;
+}
+
+/* The operation that met a taken name is the loader's own, and means nothing to its caller. */
+static void keep_only_cause(fp8d_error *error) {
+  const char *cause = error->status == FP8D_EXISTS ? strstr(error->message, "the name '") : NULL;
+  if (cause) memmove(error->message, cause, strlen(cause) + 1);
 }
 
 fp8d_status store_load(const store_runner *runner, const file_reader *file, fp8d_error *error) {
   loader l = {file, json_object(), error, {runner, error}};
   const fp8d_status status = load(&l);
   if (status) {
-    undo(&l);
+    keep_only_cause(error);
+    if (!undo(&l)) {
+      fp8_error_prefix(error, "some of its names stay loaded");
+      error->outcome = FP8D_OUTCOME_UNKNOWN;
+    }
     fp8_error_prefix(error, "%s", file->path);
   }
   store_transfer_free(&l.transfer);

@@ -19,7 +19,8 @@ static fp8d_status read_all(const char *path, char *text, fp8d_error *error) {
   if (file) fclose(file);
   if (failure) return fp8_fail(error, FP8D_IO, "cannot read %s: %s", path, strerror(failure));
   if (size > MAX_FILE) return fp8_fail(error, FP8D_LIMIT, "%s is past the limit of 4 MiB", path);
-  if (memchr(text, 0, size)) return fp8_fail(error, FP8D_BAD_FILE, "%s is not a text file", path);
+  if (memchr(text, 0, size))
+    return fp8_fail(error, FP8D_BAD_FILE, "%s is not a text file in UTF-8; it may be UTF-16", path);
   text[size] = '\0';
   return FP8D_OK;
 }

@@ -141,8 +141,10 @@ static fp8d_status by_user(const server_options *options, server_peer_address pe
   else if (options->socket_group && server_host_is_member(user, options->socket_group))
     snprintf(tenant, SERVER_TENANT_BYTES, "uid:%u", user);
   else
-    return fp8_fail(error, FP8D_DENIED,
-                    "without --token-file, the daemon serves only its owner and --socket-group");
+    return fp8_fail(
+        error, FP8D_DENIED,
+        "without --token-file, the daemon serves only its owner and --socket-group, not user %u",
+        user);
   return FP8D_OK;
 }
 

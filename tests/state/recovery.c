@@ -97,6 +97,57 @@ START_TEST(changes_are_saved_in_time_also_after_a_full_disk) {
 }
 END_TEST
 
+START_TEST(a_name_that_was_found_to_exist_counts_as_a_change) {
+  START_KEPT(NULL);
+  test_client = connect_kept(false);
+  ASSERT_OK(create_counter("n", 0));
+  test_disconnect();
+  test_client = connect_kept(false);
+  ASSERT_OK(create_counter("n", FP8D_EXIST_OK));
+  crash();
+  ck_assert_int_eq(advance_counter("n"), FP8D_STATE_LOST);
+  stop_kept();
+}
+END_TEST
+
+START_TEST(a_crash_does_not_bring_back_leased_names_that_were_freed) {
+  START_KEPT("--save-seconds", "3600");
+  test_client = connect_kept(false);
+  ASSERT_OK(create_counter("own", FP8D_LEASED));
+  ASSERT_OK(SNAPSHOT());
+  test_disconnect();
+  test_daemon_await_log(&kept, "snapshot_written", 2);
+  crash();
+  ck_assert_double_eq(test_daemon_metric(&kept, "fp8d_resident_bytes"), 0);
+  test_daemon_stop(&kept);
+}
+END_TEST
+
+static int die_midway(void *unused) {
+  (void)unused;
+  if (test_daemon_metric(&kept, "fp8d_resident_bytes") > 0) raise(SIGKILL);
+  return 0;
+}
+
+START_TEST(a_killed_load_leaves_no_tensor_half_filled) {
+  START_KEPT(NULL);
+  test_client = connect_kept(false);
+  ASSERT_OK(RUN(CREATE, .out = LIST(NEW(I64, "w", 4 << 20))));
+  ASSERT_OK(fp8d_save(test_client, "saved", NULL, 0, NULL, &test_error));
+  ASSERT_OK(RUN(FREE, .x = LIST(NAMED("w"))));
+  const pid_t child = fork();
+  if (child == 0) {
+    const fp8d_call_options options = {sizeof options, .interrupted = die_midway};
+    _exit(fp8d_load(connect_kept(false), "saved", &options, NULL));
+  }
+  int status = 0;
+  ck_assert(waitpid(child, &status, 0) == child && WIFSIGNALED(status));
+  ck_assert_int_eq(RUN(DESCRIBE, .x = LIST(NAMED("w"))), FP8D_NOT_FOUND);
+  test_daemon_await_metric(&kept, "fp8d_resident_bytes", 0);
+  stop_kept();
+}
+END_TEST
+
 /* The damage is a cut, a changed byte of data, and a changed letter of the tenant's name. */
 START_TEST(a_damaged_snapshot_locks_out_its_tenant_alone_and_is_kept) {
   START_KEPT(NULL);
@@ -214,6 +265,9 @@ TEST_CASES(recovery) {
   tcase_add_test(cases, a_daemon_without_a_state_directory_tells_of_the_loss_too);
   tcase_add_loop_test(cases, clean_restarts_lose_nothing_not_even_a_lease, 0, 2);
   tcase_add_test(cases, changes_are_saved_in_time_also_after_a_full_disk);
+  tcase_add_test(cases, a_name_that_was_found_to_exist_counts_as_a_change);
+  tcase_add_test(cases, a_crash_does_not_bring_back_leased_names_that_were_freed);
+  tcase_add_test(cases, a_killed_load_leaves_no_tensor_half_filled);
   tcase_add_loop_test(cases, a_damaged_snapshot_locks_out_its_tenant_alone_and_is_kept, 0, 3);
   tcase_add_loop_test(cases, leased_names_go_with_a_killed_client, 0, 2);
   tcase_add_test(cases, a_client_whose_lease_has_run_out_is_told);

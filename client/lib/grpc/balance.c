@@ -35,6 +35,8 @@ fp8d_status client_routes_connect(client_routes *routes, client_stream *stream,
     routes->next = (routes->next + 1) % routes->count;
     status = client_stream_open(stream, &routes->all[routes->next], call, error);
   }
+  if (status == FP8D_UNAVAILABLE && routes->count > 1)
+    fp8_error_prefix(error, "none of the %zu daemons answers", routes->count);
   return status;
 }
 

@@ -65,7 +65,7 @@ def test_training_goes_on_over_a_stop_and_resumes_from_a_checkpoint_after_a_cras
         own_daemon.start()
         with pytest.raises(fp8d.StateLostError):
             train(model, optimizer, 1)
-        with pytest.raises(fp8d.Error):  # a loop that swallows the first error gets no further
+        with pytest.raises(fp8d.StateLostError, match="load a checkpoint"):
             train(model, optimizer, 1)
         assert torch.equal(model.weight, checkpoint[0]["weight"])
 

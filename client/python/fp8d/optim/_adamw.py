@@ -22,7 +22,7 @@ from ._options import (
     is_capturable,
     members_of,
 )
-from ._resident import ResidentTensor, plain
+from ._resident import ResidentTensor, explain_loss, plain
 from ._saved import merged_groups, saved_entries
 from ._skips import MOST_SKIPS
 from ._steps import Run, Step
@@ -169,7 +169,8 @@ class AdamW(torch.optim.AdamW):
             step.flag.fill_(1)
         try:
             self._driver.step(step)
-        except (RuntimeError, TypeError, ValueError):
+        except (RuntimeError, TypeError, ValueError) as error:
+            explain_loss(error)
             self._driver.explain(self.param_groups, self.state)
             raise
         self.grad_norm, self._skipped = step.norm, step.flag

@@ -11,9 +11,21 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from .._client import Client
-from .._errors import Error
+from .._errors import Error, NotFoundError, make_error
 from .._operands import Op, Resident, op
 from ._layout import Weight
+
+_PREFIX = "adamw/"
+
+
+def explain_loss(error: Exception) -> None:
+    """Raises StateLostError if `error` is about a name of the optimizer's that has gone."""
+    if isinstance(error, NotFoundError) and f"'{_PREFIX}" in str(error):
+        message = (
+            "the optimizer's resident state is no longer in the daemon, which has crashed or freed "
+            "it: load a checkpoint with load_state_dict"
+        )
+        raise make_error("state_lost", False, message) from error
 
 
 class _Lease:
@@ -42,11 +54,18 @@ class _Held:
 
     def read(self, device: torch.device | None = None) -> torch.Tensor:
         values = torch.empty(self.shape, dtype=torch.float32, device=device or self.device)
-        self.lease.client.run(op("copy", x=self.operand, out=values))
+        self._run(op("copy", x=self.operand, out=values))
         return values
 
     def write(self, values: torch.Tensor) -> None:
-        self.lease.client.run(op("copy", x=values, out=self.operand))
+        self._run(op("copy", x=values, out=self.operand))
+
+    def _run(self, copy: Op) -> None:
+        try:
+            self.lease.client.run(copy)
+        except Error as error:
+            explain_loss(error)
+            raise
 
 
 class ResidentTensor(torch.Tensor):
@@ -131,7 +150,7 @@ class ResidentTensor(torch.Tensor):
 
 def resident_zeros(client: Client, weights: Sequence[Weight], name: str) -> list[torch.Tensor]:
     """The state `name` of this rank's part of each weight."""
-    prefix = f"adamw/{uuid.uuid4().hex}"
+    prefix = f"{_PREFIX}{uuid.uuid4().hex}"
     tensors, operands = [], []
     for index, weight in enumerate(weights):
         tensor = operand = Resident(f"{prefix}/{index}/{name}", weight.part_shape, "f32")
