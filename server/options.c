@@ -44,6 +44,8 @@ static const option_info table[] = {
     {"device", "auto|cpu|cuda:N", TEXT, AT(device), "where to compute (auto)"},
     {"route", "OP=SIZE,...|none", TEXT, AT(route), "the host operations that go to the GPU"},
     {"threads", "N", THREADS, AT(threads), "CPU threads (all)"},
+    {"grpc-threads", "N", THREADS, AT(grpc_threads),
+     "gRPC: its threads (half the cores, up to 16)"},
     {"state-dir", "DIR", TEXT, AT(state_dir), "keep resident tensors and recipes over restarts"},
     {"save-seconds", "N", SECONDS, AT(save_seconds), "how long a change may stay unsaved (30)"},
     {"lease-seconds", "N", SECONDS, AT(lease_seconds), "how long a lease outlasts its link (600)"},

@@ -49,7 +49,7 @@ typedef struct server_options {
   bool insecure;
   const char *metrics;
   const char *device, *route;
-  int threads;
+  int threads, grpc_threads;
   const char *state_dir;
   int save_seconds, lease_seconds;
   const char *log_level;

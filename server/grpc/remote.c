@@ -14,7 +14,7 @@
 #include "server/log.h"
 
 enum {
-  MOST_WORKERS = 16,
+  MOST_BY_DEFAULT = 16,
   POLL_US = 5000,
   LINGER_MS = 500,
   STREAMS_PER_CONNECTION = 128,
@@ -30,7 +30,7 @@ struct server_remote {
   _Atomic server_phase phase;
   atomic_size_t lingering;
   int worker_count, started;
-  server_worker workers[MOST_WORKERS];
+  server_worker workers[];
 };
 
 /* gRPC buffers a whole message before it checks its size, so only its quota bounds that. */
@@ -86,12 +86,13 @@ static fp8d_status open_ports(server_remote *remote, const server_options *optio
   return options->health ? listen_for_probes(remote, options->health, error) : FP8D_OK;
 }
 
-/* An idle one costs nothing, and the kernels need the other cores. */
-static int workers_for_this_machine(void) {
-  if (getenv("FP8D_W")) return atoi(getenv("FP8D_W"));
+/* The kernels need the other cores. A second thread slows a lone client by a quarter, since the one
+ * that polls then has to wake the other. */
+static int count_workers(const server_options *options) {
   cpu_set_t cores;
   const int count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-  return (int)fp8_min(count / 2 + 1, MOST_WORKERS);
+  return options->grpc_threads ? options->grpc_threads
+                               : (int)fp8_min(fp8_max(count / 2, 1), MOST_BY_DEFAULT);
 }
 
 static void add_worker(server_remote *remote, server_service *service) {
@@ -134,7 +135,8 @@ void server_remote_free(server_remote *remote) {
 fp8d_status server_remote_start(server_service *service, server_remote **remote,
                                 fp8d_error *error) {
   const server_options *options = server_service_options(service);
-  server_remote *self = calloc(1, sizeof *self);
+  const int workers = count_workers(options);
+  server_remote *self = calloc(1, sizeof *self + (size_t)workers * sizeof *self->workers);
   if (!self) return fp8_fail_memory(error);
   server_peers_open(options);
   /* gRPC allocates its read buffers anew for each message; this keeps their pages warm. */
@@ -142,7 +144,7 @@ fp8d_status server_remote_start(server_service *service, server_remote **remote,
   mallopt(M_TRIM_THRESHOLD, WARM_HEAP_BYTES);
   rpc_init();
   self->server = make_server(options->limits);
-  for (int i = workers_for_this_machine(); i > 0; i--) add_worker(self, service);
+  for (int i = 0; i < workers; i++) add_worker(self, service);
   fp8d_status status = open_ports(self, options, error);
   grpc_server_start(self->server);
   while (status == FP8D_OK && self->started < self->worker_count) {

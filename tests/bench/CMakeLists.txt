@@ -8,7 +8,7 @@ foreach(source ${sources})
 endforeach()
 
 target_sources(bench_transports PRIVATE transports/floors.c transports/harness.c
-  transports/neighbours.c)
+  transports/neighbours.c transports/processes.c)
 target_link_libraries(bench_transports PRIVATE fp8_proto_grpc)
 add_dependencies(bench_transports fp8d fp8d_grpc)
 

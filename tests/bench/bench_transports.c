@@ -9,6 +9,7 @@
 
 #include "transports/floors.h"
 #include "transports/neighbours.h"
+#include "transports/processes.h"
 
 enum { COLS = 8192, ROWS_PER_MIB = 64, SMALL_COLS = 1024, MAX_CLIENTS = 40, MAX_SAMPLES = 1 << 20 };
 
@@ -118,9 +119,25 @@ static void many_clients(void) {
         crowds[i].members[k] = open_small(address_of(&served, remote));
     double seconds[2];
     time_in_turns((subject[]){{run_crowd, crowds}, {run_crowd, crowds + 1}}, 5, 1, seconds);
-    report("32 clients / one", remote, "1/ms", 32e-3 * requests / seconds[0],
+    report("32 client threads / one", remote, "1/ms", 32e-3 * requests / seconds[0],
            1e-3 * requests / seconds[1], ">= 2");
     for (int i = 0; i < 2; i++) close_crowd(&crowds[i]);
+  }
+}
+
+/* The threads of one process also share gRPC's one poller, which processes do not. */
+static void many_processes(void) {
+  static process_crowd crowds[] = {{32}, {1}};
+  for (int remote = 0; remote < 2; remote++) {
+    requests = (remote ? 400 : 1000) / shrink;
+    for (int i = 0; i < 2; i++)
+      open_process_crowd(&crowds[i], address_of(&served, remote), requests);
+    double seconds[2];
+    time_in_turns((subject[]){{run_process_crowd, crowds}, {run_process_crowd, crowds + 1}}, 5, 1,
+                  seconds);
+    report("32 client processes / one", remote, "1/ms", 32e-3 * requests / seconds[0],
+           1e-3 * requests / seconds[1], ">= 2");
+    for (int i = 0; i < 2; i++) close_process_crowd(&crowds[i]);
   }
 }
 
@@ -196,9 +213,11 @@ int main(int argc, char **argv) {
   static const struct {
     const char *name;
     void (*run)(void);
-  } GROUPS[] = {{"shared", shared_memory}, {"small", small_requests}, {"stream", streaming},
-                {"clients", many_clients}, {"tenfold", tenfold},      {"latency", latency}};
+  } GROUPS[] = {{"shared", shared_memory}, {"small", small_requests},   {"stream", streaming},
+                {"clients", many_clients}, {"clients", many_processes}, {"tenfold", tenfold},
+                {"latency", latency}};
   if (argc == 3 && !strcmp(argv[1], NEVER_READ)) never_read(argv[2]);
+  if (argc == 3 && !strcmp(argv[1], CROWD_MEMBER)) return run_crowd_member(argv[2]);
   const char *part = "";
   for (int i = 1; i < argc; i++) {
     if (!strcmp(argv[i], "--json"))

@@ -8,7 +8,8 @@
 extern test_daemon served;
 
 #define SERVE(...)                                                                                 \
-  TEST_DAEMON(&served, "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0", __VA_ARGS__)
+  TEST_DAEMON(&served, "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0", "--grpc-threads",    \
+              "3", __VA_ARGS__)
 #define IN_FLIGHT "fp8d_in_flight_bytes"
 #define CONNECTIONS "fp8d_connections"
 

@@ -220,7 +220,7 @@ def test_the_manual_s_service_config_spreads_calls_and_outlives_a_daemon(tmp_pat
 
             x, wanted = sample(4, 64)
             daemons[0].send_signal(signal.SIGSTOP)  # so that calls are in flight when it dies
-            batch = by_row(pb, 4, 64, data=x.tobytes())
+            batch = by_row(pb, 4, 64, data=x)
             calls = [run.future(batch, timeout=60) for _ in range(30)]
             daemons[0].kill()
             assert [call.result().data for call in calls] == [wanted] * 30

@@ -101,7 +101,7 @@ static pid_t start_client(int slot) {
 
 static void start_daemon(void) {
   TEST_DAEMON(&served, "--device", "cpu", "--listen", port, "--state-dir", "state",
-              "--save-seconds", "1", "--log-level", "error");
+              "--save-seconds", "1", "--grpc-threads", "2", "--log-level", "error");
 }
 
 /* This process forks, so it leaves all calls to `fp8`. */

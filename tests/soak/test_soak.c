@@ -94,7 +94,8 @@ static long resident_kib(void) {
 
 START_TEST(killed_clients_leave_right_results_and_nothing_else) {
   shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  TEST_DAEMON(&served, "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0");
+  TEST_DAEMON(&served, "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0", "--grpc-threads",
+              "3");
   const int descriptors = test_daemon_descriptors(&served);
   const long kib = resident_kib();
   if (test_full())
