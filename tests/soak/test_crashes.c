@@ -11,7 +11,12 @@
 #include "tests/support/batch.h"
 #include "tests/support/daemon.h"
 
-enum { MAX_CLIENTS = 256, FULL_DISK_BYTES = 1 << 20, BALLAST_BYTES = 2 << 20, RETRY_US = 20000 };
+enum {
+  MAX_CLIENTS = 256,
+  FULL_DISK_BYTES = 1 << 20,
+  BALLAST_BYTES = 2 << 20,
+  RETRY_US_PER_CLIENT = 2000
+};
 
 typedef struct progress {
   atomic_long done, told, checked;
@@ -21,6 +26,7 @@ typedef struct progress {
 static test_daemon served;
 static progress *shared;
 static char port[32];
+static unsigned retry_us; /* so that clients that reconnect leave the daemon time to start */
 
 /* A client has two counters that every batch advances together, and a leased one beside them. */
 typedef struct counting {
@@ -69,14 +75,14 @@ static const char *count(counting *self, bool *is_answered) {
     return NULL;
   }
   self->unanswered += test_error.outcome == FP8D_OUTCOME_UNKNOWN;
-  usleep(RETRY_US);
+  usleep(retry_us);
   return status == FP8D_UNAVAILABLE ? NULL : test_error.message;
 }
 
 static int run_client(int slot) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   while (fp8d_connect(slot % 2 ? port : served.local, TEST_PATIENTLY, &test_client, NULL))
-    usleep(RETRY_US);
+    usleep(retry_us);
   counting self = {0};
   snprintf(self.names[0], sizeof self.names[0], "a%d", slot);
   snprintf(self.names[1], sizeof self.names[1], "z%d", slot);
@@ -158,6 +164,7 @@ START_TEST(every_client_has_its_state_or_is_told) {
   const int client_count = test_full() ? MAX_CLIENTS : 8;
   const long requests = test_full() ? 1000000 : 10000, events = test_full() ? 400 : 25;
   shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  retry_us = RETRY_US_PER_CLIENT * (unsigned)client_count;
   test_reserve_port(port, sizeof port);
   start_daemon();
   add_ballast();
