@@ -29,7 +29,7 @@ server_record *server_record_of(server_ledger *ledger, const char *tenant) {
   }
   if (ledger->directory.path) {
     char path[PATH_MAX];
-    server_snapshot_path(&ledger->directory, tenant, path);
+    server_state_dir_path(&ledger->directory, tenant, path);
     record->lockout = json_string_value(json_object_get(ledger->lockouts, path));
   }
   record->next = ledger->first;

@@ -18,7 +18,7 @@ static fp8d_status lock_out(server_ledger *ledger, const char *path, const char 
   SERVER_LOG(ERROR, "restore_failed", "path", path, "reason", why->message);
   ledger->bad_files++;
   char own[PATH_MAX];
-  if (tenant) server_snapshot_path(&ledger->directory, tenant, own);
+  if (tenant) server_state_dir_path(&ledger->directory, tenant, own);
   if (json_object_set_new_nocheck(ledger->lockouts, path, json_string(why->message)) ||
       (tenant && json_object_set_new_nocheck(ledger->lockouts, own, json_string(why->message))))
     return fp8_fail_memory(error);
@@ -132,7 +132,7 @@ static json_t *age_of(int64_t moment) {
 json_t *server_ledger_status(server_ledger *ledger, const char *tenant) {
   if (!ledger->directory.path) return NULL;
   char path[PATH_MAX];
-  server_snapshot_path(&ledger->directory, tenant, path);
+  server_state_dir_path(&ledger->directory, tenant, path);
   static const server_record none;
   pthread_mutex_lock(&ledger->lock);
   const server_record *found = server_record_find(ledger, tenant);

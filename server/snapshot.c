@@ -1,88 +1,21 @@
 #include "server/snapshot.h"
 
-#include <ctype.h>
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/file.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "files/store/store.h"
-#include "server/host.h"
 #include "server/io_error.h"
 #include "server/log.h"
 
 #define TENANT_KEY "fp8d.tenant"
 #define MARKS_KEY "fp8d.marks"
 #define TIME_KEY "fp8d.time"
-#define PREFIX "tenant-"
-#define SUFFIX ".safetensors"
-#define RUNNING ".running" /* is there from a start until a stop that has saved all */
 
 /* A client that has been idle through more restarts than this is told that its changes are lost. */
 enum { MOST_MARKS = 1024, WAIT_MS = 1000 };
-
-fp8d_status server_state_dir_open(server_state_dir *directory, const char *path,
-                                  fp8d_error *error) {
-  if (mkdir(path, 0700) != 0 && errno != EEXIST) return server_fail_on(path, error);
-  FP8_TRY(server_host_check_private(path, error));
-  if (access(path, W_OK) != 0) return server_fail_on(path, error);
-  const int lock = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (lock < 0) return server_fail_on(path, error);
-  if (flock(lock, LOCK_EX | LOCK_NB) != 0) {
-    close(lock);
-    return fp8_fail(error, FP8D_EXISTS, "%s: another daemon keeps its state here", path);
-  }
-  /* Clients learn of a loss from their marks, so a full disk need not stop the start. */
-  const int running = openat(lock, RUNNING, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  *directory = (server_state_dir){path, lock, running < 0 && errno == EEXIST};
-  if (running >= 0) close(running);
-  fsync(lock);
-  return FP8D_OK;
-}
-
-void server_state_dir_close(server_state_dir *directory, bool is_all_saved) {
-  if (is_all_saved) unlinkat(directory->lock, RUNNING, 0);
-  fsync(directory->lock);
-  close(directory->lock);
-}
-
-static int is_snapshot(const struct dirent *entry) {
-  const char *suffix = strrchr(entry->d_name, '.');
-  return strncmp(entry->d_name, PREFIX, strlen(PREFIX)) == 0 && suffix && !strcmp(suffix, SUFFIX);
-}
-
-fp8d_status server_state_dir_list(const server_state_dir *directory,
-                                  fp8d_status (*visit)(void *, const char *, fp8d_error *),
-                                  void *context, fp8d_error *error) {
-  struct dirent **entries;
-  const int count = scandir(directory->path, &entries, is_snapshot, alphasort);
-  if (count < 0) return server_fail_on(directory->path, error);
-  fp8d_status status = FP8D_OK;
-  for (int i = 0; i < count; i++) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", directory->path, entries[i]->d_name);
-    if (!status) status = visit(context, path, error);
-    free(entries[i]);
-  }
-  free(entries);
-  return status;
-}
-
-/* The file names its tenant inside. Its own name only has to be readable and to differ. */
-void server_snapshot_path(const server_state_dir *directory, const char *tenant,
-                          char path[PATH_MAX]) {
-  char readable[48];
-  snprintf(readable, sizeof readable, "%s", tenant);
-  for (char *c = readable; *c; c++)
-    if (!isalnum((unsigned char)*c)) *c = '_';
-  unsigned long long hash = 0xCBF29CE484222325ULL; /* FNV-1a */
-  for (const char *c = tenant; *c; c++) hash = (hash ^ (unsigned char)*c) * 0x100000001B3ULL;
-  snprintf(path, PATH_MAX, "%s/" PREFIX "%s-%016llx" SUFFIX, directory->path, readable, hash);
-}
 
 typedef struct runner {
   engine_link *link;
@@ -138,7 +71,7 @@ static fp8d_status restore(const server_state_dir *directory, engine_instance *e
                     "%s: it is no daemon's snapshot; a file of `fp8 save` is for `fp8 load`",
                     file->path);
   char own[PATH_MAX];
-  server_snapshot_path(directory, tenant, own);
+  server_state_dir_path(directory, tenant, own);
   const bool is_misnamed = strcmp(own, file->path) != 0;
   if (is_misnamed && access(own, F_OK) == 0)
     return fp8_fail(error, FP8D_EXISTS, "%s: it is a snapshot of %s, who has another: %s",
@@ -170,7 +103,7 @@ static bool is_same_file(const struct stat *a, const struct stat *b) {
 bool server_snapshot_is_gone(const server_state_dir *directory, const char *tenant,
                              const server_snapshot *snapshot) {
   char path[PATH_MAX];
-  server_snapshot_path(directory, tenant, path);
+  server_state_dir_path(directory, tenant, path);
   struct stat now;
   return snapshot->time && (stat(path, &now) != 0 || !is_same_file(&now, &snapshot->identity));
 }
@@ -241,7 +174,7 @@ fp8d_status server_snapshot_write(const server_state_dir *directory, engine_inst
                                   const char *tenant, uint64_t run, server_snapshot *snapshot,
                                   fp8d_error *error) {
   char path[PATH_MAX];
-  server_snapshot_path(directory, tenant, path);
+  server_state_dir_path(directory, tenant, path);
   runner on = {0};
   server_snapshot next = *snapshot;
   fp8d_status status = engine_link_open(engine, tenant, &on.link, error);

@@ -1,11 +1,11 @@
-/* The state directory: one file of resident tensors and recipes for each tenant. */
+/* A tenant's resident tensors and recipes as a file in the state directory. */
 #pragma once
 
-#include <limits.h>
 #include <sys/stat.h>
 
 #include "engine/engine.h"
 #include "server/leases.h"
+#include "server/state_dir.h"
 
 /* What is known of a tenant's file. Zeroed, there is none. */
 typedef struct server_snapshot {
@@ -16,24 +16,6 @@ typedef struct server_snapshot {
   json_t *marks;
   engine_changes changes; /* of this run, that it holds */
 } server_snapshot;
-
-typedef struct server_state_dir {
-  const char *path;
-  int lock;
-  bool was_left_unclean; /* the last daemon here did not stop with all its state saved */
-} server_state_dir;
-
-/* Makes the directory, and keeps other daemons out until it is closed. */
-fp8d_status server_state_dir_open(server_state_dir *directory, const char *path, fp8d_error *error);
-void server_state_dir_close(server_state_dir *directory, bool is_all_saved);
-
-/* Calls `visit` with the path of each file that is named like a snapshot, until it fails. */
-fp8d_status server_state_dir_list(const server_state_dir *directory,
-                                  fp8d_status (*visit)(void *, const char *, fp8d_error *),
-                                  void *context, fp8d_error *error);
-
-void server_snapshot_path(const server_state_dir *directory, const char *tenant,
-                          char path[PATH_MAX]);
 
 typedef struct server_restored {
   char *tenant;      /* to free(); after a failure too, if the file names one */
