@@ -47,12 +47,14 @@ static const struct {
     [FP8D_OP_ADVANCE] = {"advance"},
     [FP8D_OP_UPDATE_SCALES] = {"update_scales", true},
     [FP8D_OP_RECONCILE] = {"reconcile", true, true},
+    [FP8D_OP_SGD] = {"sgd"},
     [CONF_CASE_WORKED] = {"literal"},
     [CONF_CASE_ALL_CASTS] = {"all_casts"},
     [CONF_CASE_SHARDED] = {"shards", true, true},
     [CONF_CASE_DELAYED] = {"steps", true},
     [CONF_CASE_REALIGNED] = {"realigned"},
     [CONF_CASE_OPTIMIZER] = {"optimizer", true, true},
+    [CONF_CASE_COMPACT_ADAM] = {"compact_adam"},
     [CONF_CASE_CLIP_CHAIN] = {"clip_chain"},
     [CONF_CASE_ROUND_TRIP] = {"round_trip", true, true},
     [CONF_CASE_SPLIT_NORM] = {"split_norm"},
@@ -79,7 +81,9 @@ static void append_dtypes(conf_case_text *to, const conf_case *spec) {
   if (spec->kind == FP8D_OP_DEQUANTIZE) from = spec->format;
   if (spec->kind == FP8D_OP_DEQUANTIZE || spec->kind == FP8D_OP_SCALE) result = spec->out;
   append(to, "/%s", dtype_name(from));
+  if (spec->kind == FP8D_OP_SGD || spec->kind == CONF_CASE_COMPACT_ADAM) result = spec->out;
   if (result) append(to, "-%s", dtype_name(result));
+  if (spec->moments) append(to, "-%s", dtype_name(spec->moments));
 }
 
 conf_case_text conf_case_name(const conf_case *spec) {

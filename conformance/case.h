@@ -6,17 +6,18 @@
 
 /* Kinds beside those of fp8d_op_kind. */
 enum {
-  CONF_CASE_WORKED = FP8D_OP_RECONCILE + 1, /* literal results; `variant` says which */
-  CONF_CASE_ALL_CASTS,                      /* x to every format, saturating and not */
-  CONF_CASE_SHARDED,                        /* `steps` shards against the unsharded cast */
-  CONF_CASE_DELAYED,                        /* `steps` casts and scale updates */
-  CONF_CASE_REALIGNED,                      /* the same sums at several alignments */
-  CONF_CASE_OPTIMIZER,                      /* norm, then Adam, through temporaries */
-  CONF_CASE_CLIP_CHAIN,                     /* unscale, norm, clip, mean */
-  CONF_CASE_ROUND_TRIP,                     /* amax, scale, cast and back */
-  CONF_CASE_SPLIT_NORM,                     /* sums of shards, then the root */
-  CONF_CASE_RESIDENT,                       /* `steps` changes of a resident tensor */
-  CONF_CASE_RECIPE,                         /* `steps` casts and updates with a recipe */
+  CONF_CASE_WORKED = FP8D_OP_SGD + 1, /* literal results; `variant` says which */
+  CONF_CASE_ALL_CASTS,                /* x to every format, saturating and not */
+  CONF_CASE_SHARDED,                  /* `steps` shards against the unsharded cast */
+  CONF_CASE_DELAYED,                  /* `steps` casts and scale updates */
+  CONF_CASE_REALIGNED,                /* the same sums at several alignments */
+  CONF_CASE_OPTIMIZER,                /* norm, then Adam, through temporaries */
+  CONF_CASE_COMPACT_ADAM,             /* `steps` on weights of `out` and `moments` */
+  CONF_CASE_CLIP_CHAIN,               /* unscale, norm, clip, mean */
+  CONF_CASE_ROUND_TRIP,               /* amax, scale, cast and back */
+  CONF_CASE_SPLIT_NORM,               /* sums of shards, then the root */
+  CONF_CASE_RESIDENT,                 /* `steps` changes of a resident tensor */
+  CONF_CASE_RECIPE,                   /* `steps` casts and updates with a recipe */
   CONF_CASE_KINDS
 };
 
@@ -60,6 +61,9 @@ extern const conf_scaling conf_case_scalings[];
   X(UNSCALE)                                                                                       \
   X(TOTAL)                                                                                         \
   X(LR_TENSOR)                                                                                     \
+  X(SEED)                                                                                          \
+  X(NUMBERING)                                                                                     \
+  X(REMAINDER)                                                                                     \
   X(EACH)                                                                                          \
   X(SUM)                                                                                           \
   X(SKIP)     /* of 0 */                                                                           \
@@ -136,6 +140,7 @@ typedef struct conf_case {
   int kind, variant, steps, history;
   int in, out;          /* fp8d_dtype: of x, and of a float result */
   int format, x_format; /* fp8d_dtype: the FP8 one, and x's in a conversion */
+  int moments;          /* fp8d_dtype: that of an optimizer's m */
   int scaling, x_scaling, scale, epsilon;
   int options, with;
   int fill, plant, spot;

@@ -13,6 +13,7 @@ static bool is_fused(const fp8d_op *op, size_t index) {
   const int64_t elements = fp8_tensor_range(x).count;
   /* Empty tiles get their scales from the second pass. */
   if (elements == 0) return fp8_tensor_tiles(x, op->tile).count == 0;
+  if (op->seed.count) return false; /* only the cast by given scales rounds stochastically */
   if (fp8_tile_is_tensor(op->tile)) return elements <= FP8_FUSED_TILE && !op->transposed.count;
   if (op->tile.rows == 1 && elements <= FP8_FUSED_TILE) return true;
   const fp8_grid grid = fp8_grid_of(x, op->tile);

@@ -56,16 +56,20 @@ FP8_INLINE uint32_t fp8_round_magnitude(uint32_t magnitude, fp8_format format) {
   return (magnitude - least_normal + (1U << 23) + half) >> dropped;
 }
 
-FP8_INLINE uint8_t fp8_encode(float value, fp8_format format, bool saturate) {
-  const uint32_t magnitude = fp8_bits(value) & FP8_F32_ABS;
-  if (magnitude > FP8_F32_INF) return format.nan_code;
-  uint32_t code = fp8_round_magnitude(magnitude, format);
+/* The byte of a value whose magnitude has been rounded to `code`. */
+FP8_INLINE uint8_t fp8_finish_code(float value, uint32_t code, fp8_format format, bool saturate) {
+  if ((fp8_bits(value) & FP8_F32_ABS) > FP8_F32_INF) return format.nan_code;
   if (code > format.max_code) {
     if (!saturate && !format.has_inf) return format.nan_code;
     code = saturate ? format.max_code : format.max_code + 1U;
   }
   if (code == 0 && format.unsigned_zero) return 0;
   return (uint8_t)(code | ((fp8_bits(value) >> 24) & 0x80));
+}
+
+FP8_INLINE uint8_t fp8_encode(float value, fp8_format format, bool saturate) {
+  return fp8_finish_code(value, fp8_round_magnitude(fp8_bits(value) & FP8_F32_ABS, format), format,
+                         saturate);
 }
 
 FP8_INLINE float fp8_decode(uint8_t code, fp8_format format) {

@@ -116,13 +116,43 @@ fp8d_status fp8_check_scalars(const fp8d_op *op, fp8d_error *error) {
   FP8_TRY(fp8_check_not_negative("lr", op->lr, error));
   FP8_TRY(fp8_check_not_negative("adam_epsilon", op->adam_epsilon, error));
   FP8_TRY(fp8_check_not_negative("weight_decay", op->weight_decay, error));
+  FP8_TRY(fp8_check_not_negative("momentum", op->momentum, error));
+  FP8_TRY(fp8_check_not_negative("dampening", op->dampening, error));
   FP8_TRY(check_beta("beta1", op->beta1, error));
   FP8_TRY(check_beta("beta2", op->beta2, error));
   return fp8_check_not_negative("max_norm", op->max_norm, error);
 }
 
+static fp8d_status check_master(const fp8d_op *op, size_t index, fp8d_error *error) {
+  if (op->remainder.count) FP8_TRY(check_dtype(op, FP8_X, index, FP8D_BF16, error));
+  const fp8d_dtype dtype = op->x.tensors[index].dtype;
+  if (dtype == FP8D_F32 || !(dtype_at(op->out, index) || dtype_at(op->amax, index))) return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID, "x[%zu] is %s, but out and amax need f32 master weights",
+                  index, fp8d_dtype_name(dtype));
+}
+
+static fp8d_status check_moments(const fp8d_op *op, size_t index, fp8d_error *error) {
+  const fp8d_dtype dtype = op->m.tensors[index].dtype;
+  const bool is_fp8 = fp8_is_fp8(dtype);
+  FP8_TRY(check_dtype(op, FP8_V, index, is_fp8 ? FP8D_E5M2 : dtype, error));
+  if (is_fp8 && !(op->m_scale_inv.count && op->v_scale_inv.count && op->seed.count))
+    return fp8_fail(error, FP8D_INVALID, "FP8 moments need m_scale_inv, v_scale_inv and seed");
+  if (!is_fp8 && (op->m_scale_inv.count || op->v_scale_inv.count))
+    return fp8_fail(error, FP8D_INVALID, "m[%zu] is %s, but only FP8 moments have scales", index,
+                    fp8d_dtype_name(dtype));
+  if (dtype == FP8D_F32 && op->seed.count)
+    return fp8_fail(error, FP8D_INVALID, "seed has no effect on m[%zu], which is f32", index);
+  return FP8D_OK;
+}
+
 fp8d_status fp8_check_adam(const fp8d_op *op, fp8d_error *error) {
   FP8_TRY(fp8_check_scalars(op, error));
+  if (op->numbering.count && !op->seed.count)
+    return fp8_fail(error, FP8D_INVALID, "numbering has no effect without seed");
+  for (size_t i = 0; i < op->x.count; i++) {
+    FP8_TRY(check_master(op, i, error));
+    FP8_TRY(check_moments(op, i, error));
+  }
   return fp8_check_quantize(op, error);
 }
 

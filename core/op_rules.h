@@ -5,8 +5,8 @@
 
 typedef void fp8_narrower(const fp8d_op *op, fp8_usage *usage);
 fp8_narrower fp8_narrow_quantize, fp8_narrow_amax, fp8_narrow_scale, fp8_narrow_compute_scale,
-    fp8_narrow_adam, fp8_narrow_update_scales, fp8_narrow_reconcile, fp8_narrow_create,
-    fp8_narrow_recipe_create, fp8_narrow_describe;
+    fp8_narrow_adam, fp8_narrow_sgd, fp8_narrow_update_scales, fp8_narrow_reconcile,
+    fp8_narrow_create, fp8_narrow_recipe_create, fp8_narrow_describe;
 
 fp8d_status fp8_check_quantize(const fp8d_op *op, fp8d_error *error);
 fp8d_status fp8_check_scalars(const fp8d_op *op, fp8d_error *error);

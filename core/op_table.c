@@ -15,6 +15,7 @@
 #define MAY(role, form, access, ...) {FP8_##role, FP8_FORM_##form, FP8_##access, true, __VA_ARGS__}
 #define FLAG MAY(FLAG, ONE, RAISE, ONLY(I32))
 #define SKIP MAY(SKIP, ONE, READ, ONLY(I32))
+#define SEED MAY(SEED, SCALARS, READ, ONLY(I64))
 #define UNSCALE MAY(UNSCALE, ONE, READ, ONLY(F32))
 #define CAST_LISTS(none)                                       \
   MAY(SCALE, TILED, READ, ONLY(F32) | (none)),                 \
@@ -26,7 +27,7 @@
   MAY(MAXIMA, SCALARS, READ, ONLY(F32), .internal = true)
 #define QUANTIZE_LISTS                                         \
   NEED(OUT, LIKE_X, WRITE, FP8S), CAST_LISTS(0),               \
-  MAY(STATS, PACKED, ADD, ONLY(F64), .cleared = true), FLAG, SKIP
+  MAY(STATS, PACKED, ADD, ONLY(F64), .cleared = true), SEED, FLAG, SKIP
 #define RESULTS(each_form)                                     \
   MAY(TOTAL, ONE, WRITE, ONLY(F32)), MAY(EACH, each_form, WRITE, ONLY(F32)), \
   MAY(SUM, ONE, WRITE, ONLY(F64)), FLAG, SKIP
@@ -40,7 +41,7 @@
 const fp8_op_info fp8_op_table[FP8_KIND_LIMIT] = {
   [FP8D_OP_QUANTIZE] = {"quantize",
     "Casts x to FP8 in out. It multiplies by scale if that is given, and otherwise derives a "
-    "scale from each tile's amax and needs scale_inv.",
+    "scale from each tile's amax and needs scale_inv. With seed it rounds stochastically.",
     COMPUTES(NEED(X, LIKE_X, READ, FLOATS), QUANTIZE_LISTS),
     .narrow = fp8_narrow_quantize, .check = fp8_check_quantize, .expand = fp8_expand_quantize},
   [FP8D_OP_DEQUANTIZE] = {"dequantize",
@@ -106,9 +107,16 @@ const fp8_op_info fp8_op_table[FP8_KIND_LIMIT] = {
   [FP8D_OP_ADAM] = {"adam",
     "Takes one Adam step on the master weights x, and advances step. With total it first clips "
     "the gradient to max_norm, and with out it also casts the new weights. lr_tensor takes "
-    "the place of lr, and is read as the step runs.",
-    COMPUTES(NEED(X, LIKE_X, UPDATE, ONLY(F32)), NEED(GRAD, LIKE_X, READ, FLOATS),
-             NEED(M, LIKE_X, UPDATE, ONLY(F32)), NEED(V, LIKE_X, UPDATE, ONLY(F32)),
+    "the place of lr, and is read as the step runs. remainder has the low bits of a bf16 x. FP8 "
+    "moments need m_scale_inv, v_scale_inv and seed, with which small moments round "
+    "stochastically; numbering places x in a larger tensor for that.",
+    COMPUTES(NEED(X, LIKE_X, UPDATE, FLOATS), NEED(GRAD, LIKE_X, READ, FLOATS),
+             NEED(M, LIKE_X, UPDATE, ONLY(F32) | ONLY(BF16) | ONLY(E4M3FN)),
+             NEED(V, LIKE_X, UPDATE, ONLY(F32) | ONLY(BF16) | ONLY(E5M2)),
+             MAY(REMAINDER, LIKE_X, UPDATE, ONLY(I16)),
+             MAY(M_SCALE_INV, GROUPS, UPDATE, ONLY(E8M0)),
+             MAY(V_SCALE_INV, GROUPS, UPDATE, ONLY(E8M0)), SEED,
+             MAY(NUMBERING, SCALARS, READ, ONLY(I64)),
              NEED(STEP, SCALARS, UPDATE, ONLY(I64)), UNSCALE, MAY(TOTAL, ONE, READ, ONLY(F32)),
              MAY(LR_TENSOR, ONE, READ, ONLY(F32)),
              MAY(OUT, LIKE_X, WRITE, ONLY(F16) | ONLY(BF16) | FP8S | NONE), CAST_LISTS(NONE), SKIP),
@@ -128,6 +136,11 @@ const fp8_op_info fp8_op_table[FP8_KIND_LIMIT] = {
     COMPUTES(NEED(X, LIKE_X, READ, ONLY(F32) | FP8S), NEED(WEIGHT, LIKE_X, READ, FLOATS),
              NEED(OUT, LIKE_X, UPDATE, ONLY(F32)), MAY(SCALE_INV, TILED, READ, SCALES), SKIP),
     .narrow = fp8_narrow_reconcile, .out_may_be_x = true, .check = fp8_check_reconcile},
+  [FP8D_OP_SGD] = {"sgd",
+    "Takes one step of gradient descent on x. With m it keeps a momentum there.",
+    COMPUTES(NEED(X, LIKE_X, UPDATE, FLOATS), NEED(GRAD, LIKE_X, READ, FLOATS),
+             MAY(M, LIKE_X, UPDATE, FLOATS), UNSCALE, SKIP),
+    .narrow = fp8_narrow_sgd, .check = fp8_check_scalars},
 
   [FP8D_OP_CREATE] = {"create",
     "Creates the resident tensors that out names and shapes, as zeros. An FP8 one keeps its tile "

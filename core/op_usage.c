@@ -66,6 +66,14 @@ void fp8_narrow_adam(const fp8d_op *op, fp8_usage *usage) {
   fp8_narrow_quantize(op, usage);
 }
 
+void fp8_narrow_sgd(const fp8d_op *op, fp8_usage *usage) {
+  if (op->m.count) return;
+  usage->needed &= ~FP8_SETTING(MOMENTUM);
+  if (op->x.count)
+    fp8_usage_ignore(usage, FP8_SETTING(MOMENTUM) | FP8_SETTING(DAMPENING) | FP8D_NESTEROV,
+                     "without the list m");
+}
+
 void fp8_narrow_update_scales(const fp8d_op *op, fp8_usage *usage) {
   if (op->maxima.count) fp8_usage_ignore(usage, FP8_SETTING(FORMAT), "with maxima");
 }

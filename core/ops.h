@@ -7,6 +7,7 @@
 #include "core/parameters.h"
 #include "core/rules.h"
 #include "core/tensor.h"
+#include "core/updates.h"
 
 /* The lists of fp8d_op. A role's number on the wire is its position here plus 1: append only. */
 /* clang-format off */
@@ -15,7 +16,9 @@
   R(AMAX, amax) R(FLAG, flag) R(SKIP, skip) R(STATS, stats) R(TRANSPOSED, transposed)              \
   R(UNSCALE, unscale) R(TOTAL, total) R(EACH, each) R(SUM, sum) R(COUNTS, counts)                  \
   R(MAXIMA, maxima) R(GRAD, grad) R(M, m) R(V, v) R(STEP, step)                                    \
-  R(TRANSPOSED_SCALE_INV, transposed_scale_inv) R(WEIGHT, weight) R(LR_TENSOR, lr_tensor)
+  R(TRANSPOSED_SCALE_INV, transposed_scale_inv) R(WEIGHT, weight) R(LR_TENSOR, lr_tensor)          \
+  R(REMAINDER, remainder) R(M_SCALE_INV, m_scale_inv) R(V_SCALE_INV, v_scale_inv) R(SEED, seed)    \
+  R(NUMBERING, numbering)
 /* clang-format on */
 
 typedef enum fp8_role {
@@ -39,6 +42,7 @@ typedef enum fp8_form {
   FP8_FORM_TRANSPOSED,       /* all of x with the last two dimensions swapped, also for a shard */
   FP8_FORM_TRANSPOSED_TILED, /* likewise for x's scales */
   FP8_FORM_SLOTS,            /* one element per column of x */
+  FP8_FORM_GROUPS,           /* one element per FP8_MOMENT_GROUP of x */
   FP8_FORM_BY_STATE          /* the engine checks it against its resident tensors */
 } fp8_form;
 
@@ -119,6 +123,7 @@ static inline fp8d_tile fp8_operand_tile(const fp8d_op *op, const fp8_operand *o
 
 /* The elements that each tensor of x has in a packed list. */
 static inline int64_t fp8_operand_width(const fp8_operand *operand) {
+  if (operand->role == FP8_NUMBERING) return sizeof(fp8d_numbering) / sizeof(int64_t);
   return operand->role == FP8_STATS ? FP8_STATS_FIELDS : 1;
 }
 

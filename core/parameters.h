@@ -16,6 +16,7 @@ typedef unsigned __int128 fp8_kinds;
 #define FP8_QUANTIZERS (FP8_KIND(QUANTIZE) | FP8_KIND(CONVERT))
 #define FP8_CASTERS (FP8_QUANTIZERS | FP8_KIND(ADAM) | FP8_KIND(CREATE))
 #define FP8_DERIVERS (FP8_CASTERS | FP8_KIND(COMPUTE_SCALE))
+#define FP8_OPTIMIZERS (FP8_KIND(ADAM) | FP8_KIND(SGD))
 
 /* clang-format off */
 
@@ -34,9 +35,9 @@ typedef unsigned __int128 fp8_kinds;
   X(MAXIMUM, maximum, FLOAT, .taken_by = FP8_KIND(COMPUTE_SCALE))                                  \
   X(FACTOR, factor, FLOAT, .needed_by = FP8_KIND(SCALE), .is_scalar = true)                        \
   X(MAX_NORM, max_norm, FLOAT, .needed_by = FP8_KIND(CLIP) | FP8_KIND(ADAM), .is_scalar = true)    \
-  X(LR, lr, FLOAT, .needed_by = FP8_KIND(ADAM), .is_scalar = true, .is_often_zero = true)          \
+  X(LR, lr, FLOAT, .needed_by = FP8_OPTIMIZERS, .is_scalar = true, .is_often_zero = true)          \
   X(ADAM_EPSILON, adam_epsilon, FLOAT, .needed_by = FP8_KIND(ADAM), .is_scalar = true)             \
-  X(WEIGHT_DECAY, weight_decay, FLOAT, .taken_by = FP8_KIND(ADAM), .is_scalar = true)              \
+  X(WEIGHT_DECAY, weight_decay, FLOAT, .taken_by = FP8_OPTIMIZERS, .is_scalar = true)              \
   X(MARGIN, margin, INT32, .taken_by = FP8_KIND(UPDATE_SCALES) | FP8_KIND(RECIPE_CREATE))          \
   X(BETA1, beta1, DOUBLE, .needed_by = FP8_KIND(ADAM), .is_scalar = true, .is_often_zero = true)   \
   X(BETA2, beta2, DOUBLE, .needed_by = FP8_KIND(ADAM), .is_scalar = true)                          \
@@ -48,7 +49,9 @@ typedef unsigned __int128 fp8_kinds;
   X(BACKWARD_SLOTS, backward_slots, INT64, .taken_by = FP8_KIND(RECIPE_CREATE))                    \
   X(HISTORY, history, INT64, .taken_by = FP8_KIND(RECIPE_CREATE))                                  \
   X(AFTER, after, TEXT, .taken_by = FP8_KIND(DESCRIBE))                                            \
-  X(LIMIT, limit, INT64, .taken_by = FP8_KIND(DESCRIBE))
+  X(LIMIT, limit, INT64, .taken_by = FP8_KIND(DESCRIBE))                                           \
+  X(MOMENTUM, momentum, FLOAT, .needed_by = FP8_KIND(SGD), .is_scalar = true)                      \
+  X(DAMPENING, dampening, FLOAT, .taken_by = FP8_KIND(SGD), .is_scalar = true)
 
 /* A row for each option, in the order of their bits: its constant in enum fp8d_option, its name,
  * and the kinds that take it. */
@@ -60,7 +63,7 @@ typedef unsigned __int128 fp8_kinds;
   X(NAN_IS_INF, nan_is_inf, FP8_KIND(AMAX))                                                        \
   X(FROM_SCALE, from_scale, FP8_KIND(COMPUTE_SCALE))                                               \
   X(SQUARES, squares, FP8_KIND(SUM))                                                               \
-  X(L2_DECAY, l2_decay, FP8_KIND(ADAM))                                                            \
+  X(L2_DECAY, l2_decay, FP8_OPTIMIZERS)                                                            \
   X(KEEP_STEP, keep_step, FP8_KIND(ADAM))                                                          \
   X(MOST_RECENT, most_recent, FP8_KIND(UPDATE_SCALES) | FP8_KIND(RECIPE_CREATE))                   \
   X(KEEP_TRANSPOSE, keep_transpose, FP8_KIND(CREATE) | FP8_KIND(SET_LAYOUT))                       \
@@ -73,7 +76,8 @@ typedef unsigned __int128 fp8_kinds;
   X(LEASED, leased,                                                                                \
     FP8_KIND(CREATE) | FP8_KIND(VIEW) | FP8_KIND(BITCAST) | FP8_KIND(CLONE) |                      \
     FP8_KIND(RECIPE_CREATE))                                                                       \
-  X(EXIST_OK, exist_ok, FP8_KIND(CREATE) | FP8_KIND(RECIPE_CREATE))
+  X(EXIST_OK, exist_ok, FP8_KIND(CREATE) | FP8_KIND(RECIPE_CREATE))                                \
+  X(NESTEROV, nesterov, FP8_KIND(SGD))
 
 /* clang-format on */
 

@@ -1,4 +1,4 @@
-/* The rules for scales, clipping and Adam, written once for the CPU and the GPU. */
+/* The rules for scales, written once for the CPU and the GPU. */
 #pragma once
 
 #include <float.h>
@@ -43,25 +43,4 @@ FP8_INLINE float fp8_delayed_scale(float scale, float amax, float maximum, int32
 /* A slot's scale, or 0 if no history and no caller has set it yet. */
 FP8_INLINE float fp8_slot_scale(float scale, float last_amax) {
   return scale == 1.0F && last_amax == 0 ? 0 : scale;
-}
-
-FP8_INLINE float fp8_clip_factor(float norm, float max_norm) {
-  const float factor = max_norm / (norm + 1e-6F);
-  return factor > 1.0F ? 1.0F : factor;
-}
-
-/* One of Adam's two moments: beta, 1 - beta and 1 - beta^step, each rounded once. */
-typedef struct fp8_moment {
-  float keep, take, correction;
-} fp8_moment;
-
-FP8_INLINE fp8_moment fp8_moment_at(double beta, int64_t step) {
-  double power = 1;
-  double square = beta;
-  for (; step > 0; step >>= 1) {
-    if (step & 1) power *= square;
-    square *= square;
-  }
-  const fp8_moment moment = {(float)beta, (float)(1 - beta), (float)(1 - power)};
-  return moment;
 }

@@ -75,8 +75,11 @@ void fp8_task_narrow(fp8_task *task, fp8_range range) {
       fp8_tile_span(&task->grid, range).first - fp8_tile_span(&task->grid, task->range).first;
   FOR_EACH_OPERAND(task->op) {
     char *data = task->data[operand->role];
-    if (!data || (operand->form != FP8_FORM_LIKE_X && operand->form != FP8_FORM_TILED)) continue;
-    const int64_t skipped = operand->form == FP8_FORM_TILED ? tiles : elements;
+    if (!data) continue;
+    int64_t skipped = 0;
+    if (operand->form == FP8_FORM_LIKE_X) skipped = elements;
+    if (operand->form == FP8_FORM_TILED) skipped = tiles;
+    if (operand->form == FP8_FORM_GROUPS) skipped = elements / FP8_MOMENT_GROUP;
     task->data[operand->role] = data + skipped * fp8_dtype_bytes(task->dtype[operand->role]);
   }
   task->range = range;
@@ -93,6 +96,7 @@ static int64_t extent_in_elements(const fp8_task *task, const fp8_operand *opera
   switch (operand->form) {
   case FP8_FORM_LIKE_X: return task->range.count;
   case FP8_FORM_TILED: return fp8_tile_span(grid, task->range).count;
+  case FP8_FORM_GROUPS: return task->range.count / FP8_MOMENT_GROUP;
   case FP8_FORM_SLOTS: return grid->cols;
   case FP8_FORM_TRANSPOSED: {
     const int64_t matrix = grid->rows * grid->cols;

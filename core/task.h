@@ -1,8 +1,9 @@
 /* A task is one primitive's work on one range of one tensor: all that a kernel sees.
  *
  *   kernel         roles (optional ones may be NULL)
- *   QUANTIZE       x out [amax flag stats transposed], and either scale, or scale_inv [scale_out].
- *                  Without scale, the range holds whole tiles of at most FP8_FUSED_TILE elements.
+ *   QUANTIZE       x out [amax flag stats transposed], and either scale [seed], or scale_inv
+ *                  [scale_out]. Without scale, the range holds whole tiles of at most
+ *                  FP8_FUSED_TILE elements.
  *   DEQUANTIZE     x out scale_inv
  *   AMAX           x amax [flag]; always raises
  *   SUM            x each [unscale flag]; the flag is for Inf or NaN after unscaling
@@ -10,8 +11,10 @@
  *   SCALE          x out [scale flag]
  *   CLIP           x total
  *   COMPUTE_SCALE  x [scale_out scale_inv maxima]
- *   ADAM           x grad m v step [unscale total lr_tensor amax out]; an FP8 out has one scale.
- *                  It takes step number *step + 1, and does not write the step.
+ *   ADAM           x grad m v step [unscale total lr_tensor amax out remainder m_scale_inv
+ *                  v_scale_inv seed numbering]; an FP8 out has one scale. It takes step number
+ *                  *step + 1, and does not write the step.
+ *   SGD            x grad [m unscale]
  *   RECONCILE      x weight out [scale_inv]
  *   ADVANCE, ZERO  x
  *   COPY           x out

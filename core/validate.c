@@ -60,6 +60,16 @@ static fp8d_status check_transposed(const fp8d_tensor *tensor, fp8d_tensor shape
   return fp8_check_like(tensor, &shape, error);
 }
 
+static fp8d_status check_groups(const fp8d_tensor *tensor, const fp8d_tensor *x,
+                                fp8d_error *error) {
+  const fp8_range range = fp8_tensor_range(x);
+  if (range.first % FP8_MOMENT_GROUP == 0 && range.count % FP8_MOMENT_GROUP == 0)
+    return check_holds(tensor, range.count / FP8_MOMENT_GROUP, error);
+  return fp8_fail(error, FP8D_INVALID,
+                  "x has %" PRId64 " elements from %" PRId64 " on, but needs whole groups of %d",
+                  range.count, range.first, FP8_MOMENT_GROUP);
+}
+
 /* With one scale for a tensor, lists of scales are scalars. */
 static fp8_form form_in(const fp8d_op *op, const fp8_operand *operand) {
   const bool tiled = operand->form == FP8_FORM_TILED || operand->form == FP8_FORM_TRANSPOSED_TILED;
@@ -82,6 +92,7 @@ static inline fp8d_status check_entry(const fp8d_op *op, const fp8_operand *oper
     fp8_scale_shape(x, op->tile, &scales);
     return check_transposed(tensor, scales, error);
   }
+  case FP8_FORM_GROUPS: return check_groups(tensor, x, error);
   case FP8_FORM_SLOTS: return check_holds(tensor, x->rank ? x->shape[x->rank - 1] : 1, error);
   default: return check_holds(tensor, fp8_operand_width(operand), error);
   }
@@ -90,7 +101,8 @@ static inline fp8d_status check_entry(const fp8d_op *op, const fp8_operand *oper
 /* A list of one tensor that serves all of x. */
 static fp8d_status check_single(const fp8d_op *op, const fp8_operand *operand, fp8_form form,
                                 const fp8d_tensor *tensor, fp8d_error *error) {
-  const bool may_share = form == FP8_FORM_SCALARS && (operand->access & FP8_READ);
+  const bool may_share =
+      form == FP8_FORM_SCALARS && (operand->access & FP8_READ) && fp8_operand_width(operand) == 1;
   if (form == FP8_FORM_ONE || (may_share && fp8_tensor_range(tensor).count == 1))
     return check_holds(tensor, 1, error);
   return check_holds(tensor, (int64_t)op->x.count * fp8_operand_width(operand), error);

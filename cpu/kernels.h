@@ -3,7 +3,9 @@
 #pragma once
 
 #include "core/rules.h"
+#include "core/stochastic.h"
 #include "core/tensor.h"
+#include "core/updates.h"
 
 #define CPU_CACHE_TILES 128
 
@@ -25,6 +27,7 @@ typedef struct cpu_span {
   bool saturate, keep_inf;
   bool scanned; /* x is finite and the findings have its amax, so `encode` need not look */
   cpu_scale_cache *cache; /* may be NULL */
+  const uint32_t *noise;  /* for each element of a stochastic cast; else NULL */
 } cpu_span;
 
 /* What kernels met in their input. It only grows. */
@@ -38,20 +41,18 @@ typedef struct cpu_scale_rule {
   bool pow2, mx, mx_floor;
 } cpu_scale_rule;
 
-typedef struct cpu_adam_rule {
-  fp8_moment first, second;
-  float unscale, clip, lr, epsilon, decay;
-  bool l2_decay;
-} cpu_adam_rule;
-
-typedef struct cpu_adam_span {
+/* Consecutive weights with their gradients and an optimizer's state. What is absent is NULL. */
+typedef struct cpu_state_span {
   char *weights, *m, *v;
   const char *grad;
-  fp8d_dtype grad_dtype;
-  const char *copy; /* if not NULL, the F16 or BF16 weights to reconcile with first */
+  fp8d_dtype grad_dtype, weight_dtype, m_dtype;
+  const char *copy; /* the F16 or BF16 weights to reconcile with first */
   fp8d_dtype copy_dtype;
+  char *remainders;
+  uint8_t *m_scales, *v_scales; /* of FP8 moments; the span is then whole groups */
+  const uint32_t *noise;        /* the upper half of each is for m, and the lower for v */
   int64_t count;
-} cpu_adam_span;
+} cpu_state_span;
 
 /* A rectangle and its transpose. Strides count elements. */
 typedef struct cpu_patch {
@@ -65,6 +66,10 @@ typedef struct cpu_kernels {
   /* Floats to FP8; adds to `stats` unless that is NULL. Here and in `decode`, only the portable
    * kernel takes scales that are negative or not finite. */
   void (*encode)(const cpu_span *span, cpu_findings *findings, fp8d_stats *stats);
+  /* The same for a span with noise. */
+  void (*encode_stochastic)(const cpu_span *span, cpu_findings *findings, fp8d_stats *stats);
+  /* fp8_noise of consecutive elements, whose numbers agree in their upper halves. */
+  void (*noise)(uint64_t key, uint64_t first, int64_t count, uint32_t *noise);
   void (*decode)(const cpu_span *span);
   /* Floats times `factor` to floats, perhaps in place. Returns whether x has Inf or NaN. */
   bool (*multiply)(const cpu_span *span, float factor);
@@ -80,7 +85,8 @@ typedef struct cpu_kernels {
   /* The sum of fl(x * factor) or its squares, in an order that only the count decides. It is
    * finite if all terms are. */
   double (*sum)(const cpu_span *span, float factor, bool squares);
-  void (*adam)(const cpu_adam_rule *rule, const cpu_adam_span *span);
+  void (*adam)(const fp8_adam_rule *rule, const cpu_state_span *span);
+  void (*sgd)(const fp8_sgd_rule *rule, const cpu_state_span *span);
   /* x is what `copy`, of `dtype`, was rounded from. Where they differ, out takes the copy's value.
    * x and out are f32, and may be the same. */
   void (*reconcile)(const cpu_span *span, const char *copy, fp8d_dtype dtype);
@@ -93,6 +99,8 @@ void cpu_add_kernels_avx2(cpu_kernels *table);
 void cpu_add_kernels_avx512(cpu_kernels *table);
 
 void cpu_transpose_words(const cpu_patch *patch);
+void cpu_portable_adam(const fp8_adam_rule *rule, const cpu_state_span *span);
+void cpu_portable_sgd(const fp8_sgd_rule *rule, const cpu_state_span *span);
 
 /* The largest magnitude, as f32 bits, that counts for an amax with these options. */
 static inline uint32_t cpu_amax_limit(uint32_t options) {
@@ -109,18 +117,24 @@ static inline cpu_span cpu_span_part(const cpu_span *span, int64_t first, int64_
   part.x += first * fp8_dtype_bytes(span->from);
   if (part.out) part.out += first * fp8_dtype_bytes(span->to);
   if (part.scales) part.scales += first / span->width * 4;
+  if (part.noise) part.noise += first;
   part.count = count;
   part.cache = NULL;
   return part;
 }
 
-static inline cpu_adam_span cpu_adam_part(const cpu_adam_span *span, int64_t first, int64_t count) {
-  return (cpu_adam_span){.weights = span->weights + first * 4,
-                         .m = span->m + first * 4,
-                         .v = span->v + first * 4,
-                         .grad = span->grad + first * fp8_dtype_bytes(span->grad_dtype),
-                         .grad_dtype = span->grad_dtype,
-                         .copy = span->copy ? span->copy + first * 2 : NULL,
-                         .copy_dtype = span->copy_dtype,
-                         .count = count};
+static inline cpu_state_span cpu_state_part(const cpu_state_span *span, int64_t first,
+                                            int64_t count) {
+  cpu_state_span part = *span;
+  part.weights += first * fp8_dtype_bytes(span->weight_dtype);
+  part.grad += first * fp8_dtype_bytes(span->grad_dtype);
+  if (part.m) part.m += first * fp8_dtype_bytes(span->m_dtype);
+  if (part.v) part.v += first * fp8_dtype_bytes(span->m_dtype);
+  if (part.copy) part.copy += first * 2;
+  if (part.remainders) part.remainders += first * 2;
+  if (part.m_scales) part.m_scales += first / FP8_MOMENT_GROUP;
+  if (part.v_scales) part.v_scales += first / FP8_MOMENT_GROUP;
+  if (part.noise) part.noise += first;
+  part.count = count;
+  return part;
 }

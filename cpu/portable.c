@@ -31,7 +31,9 @@ CPU_SPECIALIZED void encode_from(fp8d_dtype from, cpu_span span, cpu_findings *f
       const float x = cpu_get_float(from, span.x, i);
       const uint32_t magnitude = cpu_magnitude(x);
       const bool saturate = span.saturate && !(span.keep_inf && magnitude == FP8_F32_INF);
-      const uint8_t code = fp8_encode(x * scale, format, saturate);
+      const uint8_t code =
+          span.noise ? fp8_encode_stochastic(x * scale, span.noise[i] >> 16, format, saturate)
+                     : fp8_encode(x * scale, format, saturate);
       span.out[i] = (char)code;
       found.nonfinite |= magnitude >= FP8_F32_INF;
       if (magnitude > found.amax && magnitude <= FP8_F32_INF) found.amax = magnitude;
@@ -43,6 +45,10 @@ CPU_SPECIALIZED void encode_from(fp8d_dtype from, cpu_span span, cpu_findings *f
 
 static void encode(const cpu_span *span, cpu_findings *findings, fp8d_stats *stats) {
   CPU_BY_FLOAT(span->from, encode_from, *span, findings, stats);
+}
+
+static void noise(uint64_t key, uint64_t first, int64_t count, uint32_t *out) {
+  for (int64_t i = 0; i < count; i++) out[i] = fp8_noise(key, first + (uint64_t)i);
 }
 
 CPU_SPECIALIZED void decode_to(fp8d_dtype to, cpu_span span) {
@@ -137,41 +143,15 @@ static double sum(const cpu_span *span, float factor, bool squares) {
   return CPU_BY_FLOAT(span->from, sum_of, *span, factor, squares);
 }
 
-CPU_SPECIALIZED bool rounds_to(fp8d_dtype dtype, float value, float copy) {
-  char rounded[4];
-  cpu_put_float(dtype, rounded, 0, value);
-  return cpu_get_float(dtype, rounded, 0) == copy;
-}
-
 CPU_SPECIALIZED void reconcile_with(fp8d_dtype dtype, cpu_span span, const char *copy) {
   for (int64_t i = 0; i < span.count; i++) {
     const float held = cpu_get_float(dtype, copy, i);
-    if (!rounds_to(dtype, cpu_get_f32(span.x, i), held)) cpu_put_f32(span.out, i, held);
+    if (!cpu_rounds_to(dtype, cpu_get_f32(span.x, i), held)) cpu_put_f32(span.out, i, held);
   }
 }
 
 static void reconcile(const cpu_span *span, const char *copy, fp8d_dtype dtype) {
   CPU_BY_FLOAT(dtype, reconcile_with, *span, copy);
-}
-
-static void adam(const cpu_adam_rule *rule, const cpu_adam_span *span) {
-  if (span->copy)
-    reconcile(&(cpu_span){.x = span->weights, .out = span->weights, .count = span->count},
-              span->copy, span->copy_dtype);
-  for (int64_t i = 0; i < span->count; i++) {
-    const float weight = cpu_get_f32(span->weights, i);
-    float grad = cpu_get_float(span->grad_dtype, span->grad, i) * rule->unscale * rule->clip;
-    const float decay = isinf(weight) ? 0 : rule->decay * weight;
-    if (rule->l2_decay) grad += decay;
-    const float m = rule->first.keep * cpu_get_f32(span->m, i) + rule->first.take * grad;
-    const float v = rule->second.keep * cpu_get_f32(span->v, i) + rule->second.take * grad * grad;
-    float update =
-        m / rule->first.correction / (sqrtf(v / rule->second.correction) + rule->epsilon);
-    if (!rule->l2_decay) update += decay;
-    cpu_put_f32(span->m, i, m);
-    cpu_put_f32(span->v, i, v);
-    cpu_put_f32(span->weights, i, weight - rule->lr * update);
-  }
 }
 
 /* By squares, so that each cache line on either side is fetched once. */
@@ -191,12 +171,15 @@ static void transpose_bytes(const cpu_patch *patch) { transpose(*patch, 1); }
 void cpu_transpose_words(const cpu_patch *patch) { transpose(*patch, 4); }
 
 const cpu_kernels cpu_portable = {.encode = encode,
+                                  .encode_stochastic = encode,
+                                  .noise = noise,
                                   .decode = decode,
                                   .multiply = multiply,
                                   .raise_peaks = raise_peaks,
                                   .fold_rows = fold_rows,
                                   .derive = derive,
                                   .sum = sum,
-                                  .adam = adam,
+                                  .adam = cpu_portable_adam,
+                                  .sgd = cpu_portable_sgd,
                                   .reconcile = reconcile,
                                   .transpose_bytes = transpose_bytes};

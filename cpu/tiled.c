@@ -30,7 +30,15 @@ static uint32_t tile_amax_up_to(uint32_t limit, const cpu_span *first, const cpu
   return (uint32_t)amax;
 }
 
-/* Folds the rows into one, in pieces that hold whole tiles or lie within one. */
+/* At most `longest` elements of a row from `left` on, which are whole tiles or lie within one. */
+static cpu_span piece_at(const cpu_span *row, int64_t left, int64_t longest) {
+  const int64_t width = row->width;
+  const int64_t most =
+      width <= longest ? longest - longest % width : fp8_min(longest, width - left % width);
+  return cpu_span_part(row, left, fp8_min(most, row->count - left));
+}
+
+/* Folds the rows into one, piece by piece. */
 static uint32_t raise_tall_peaks(const cpu_worker *worker, const cpu_span *first,
                                  const cpu_panel *panel, uint32_t *amaxes) {
   enum { PIECE = 8192 };
@@ -38,9 +46,7 @@ static uint32_t raise_tall_peaks(const cpu_worker *worker, const cpu_span *first
   const int64_t width = panel->width;
   int64_t peak = 0;
   for (int64_t left = 0; left < panel->cols;) {
-    const int64_t most =
-        width <= PIECE ? PIECE - PIECE % width : fp8_min(PIECE, width - left % width);
-    cpu_span piece = cpu_span_part(first, left, fp8_min(most, panel->cols - left));
+    cpu_span piece = piece_at(first, left, PIECE);
     piece.out = folded;
     piece.to = piece.from;
     worker->kernels->fold_rows(&piece, panel->rows, panel->stride * fp8_dtype_bytes(piece.from));
@@ -191,6 +197,21 @@ static int64_t bytes_to_next_panel(const cpu_panel *panel, const cpu_span *first
   return fp8_max(panel->rows == 1 ? CPU_AHEAD : 0, (down + panel->cols) * size);
 }
 
+/* In pieces whose noise stays in the cache. */
+static void encode_with_noise(quantizer *q, const cpu_kernels *kernels, const cpu_span *row,
+                              fp8d_stats *stats) {
+  enum { PIECE = 1024 };
+  _Alignas(64) uint32_t noise[PIECE];
+  const int64_t offset = row->out - q->all.out;
+  for (int64_t left = 0; left < row->count;) {
+    cpu_span piece = piece_at(row, left, PIECE);
+    cpu_worker_noise(q->worker, q->task, 0, (fp8_range){offset + left, piece.count}, noise);
+    piece.noise = noise;
+    kernels->encode_stochastic(&piece, &q->findings, stats);
+    left += piece.count;
+  }
+}
+
 static void quantize_range(quantizer *q, fp8_range range, fp8d_stats *stats) {
   cpu_panels panels;
   cpu_panels_start(&panels, q->task, range);
@@ -207,7 +228,10 @@ static void quantize_range(quantizer *q, fp8_range range, fp8d_stats *stats) {
     first.cache = cache_for(&panel, &q->cache);
     for (int64_t i = 0; i < panel.rows; i++) {
       const cpu_span row = row_below(&first, &panel, i);
-      kernels->encode(&row, &q->findings, stats);
+      if (q->task->data[FP8_SEED])
+        encode_with_noise(q, kernels, &row, stats);
+      else
+        kernels->encode(&row, &q->findings, stats);
     }
   }
 }

@@ -60,3 +60,9 @@ CPU_SPECIALIZED void cpu_put_float(fp8d_dtype dtype, void *array, int64_t index,
     cpu_put_u16(array, index, dtype == FP8D_BF16 ? cpu_to_bf16(value) : cpu_to_f16(value));
   }
 }
+
+CPU_SPECIALIZED bool cpu_rounds_to(fp8d_dtype dtype, float value, float copy) {
+  char rounded[4];
+  cpu_put_float(dtype, rounded, 0, value);
+  return cpu_get_float(dtype, rounded, 0) == copy;
+}

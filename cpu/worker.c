@@ -103,6 +103,19 @@ const cpu_kernels *cpu_worker_kernels_for(const cpu_worker *worker, const char *
   return signs >> 31 ? &cpu_portable : worker->kernels;
 }
 
+void cpu_worker_noise(const cpu_worker *worker, const fp8_task *task, uint64_t step, fp8_range part,
+                      uint32_t *noise) {
+  const uint64_t key = fp8_noise_key(cpu_get_u64(task->data[FP8_SEED], 0), step);
+  fp8d_numbering numbering = {0};
+  if (task->data[FP8_NUMBERING]) memcpy(&numbering, task->data[FP8_NUMBERING], sizeof numbering);
+  for (int64_t done = 0, count; done < part.count; done += count) {
+    const fp8_numbered_run run = fp8_number_at(numbering, task->range.first + part.first + done);
+    count = fp8_min(part.count - done, ((int64_t)1 << 32) - (uint32_t)run.element);
+    if (run.length < (uint64_t)count) count = (int64_t)run.length;
+    worker->kernels->noise(key, run.element, count, noise + done);
+  }
+}
+
 void cpu_worker_run(cpu_worker *worker, const fp8_task *tasks, size_t count) {
   static cpu_driver *const drivers[FP8_KIND_LIMIT] = {
       [FP8D_OP_QUANTIZE] = cpu_drive_quantize,
@@ -114,6 +127,7 @@ void cpu_worker_run(cpu_worker *worker, const fp8_task *tasks, size_t count) {
       [FP8D_OP_CLIP] = cpu_drive_clip,
       [FP8D_OP_COMPUTE_SCALE] = cpu_drive_compute_scale,
       [FP8D_OP_ADAM] = cpu_drive_adam,
+      [FP8D_OP_SGD] = cpu_drive_sgd,
       [FP8D_OP_RECONCILE] = cpu_drive_reconcile,
       [FP8D_OP_ADVANCE] = cpu_drive_advance,
       [FP8D_OP_ZERO] = cpu_drive_zero,

@@ -63,6 +63,15 @@ static inline float cpu_task_scalar(const fp8_task *task, fp8_role role, float o
   return task->data[role] ? cpu_get_f32(task->data[role], 0) : otherwise;
 }
 
+static inline float cpu_task_clip_factor(const fp8_task *task) {
+  if (!task->data[FP8_TOTAL]) return 1;
+  return fp8_clip_factor(cpu_get_f32(task->data[FP8_TOTAL], 0), task->op->max_norm);
+}
+
+/* Fills `noise` for some of a task that has a seed. `part` counts from the task's first element. */
+void cpu_worker_noise(const cpu_worker *worker, const fp8_task *task, uint64_t step, fp8_range part,
+                      uint32_t *noise);
+
 cpu_scale_rule cpu_scale_rule_of(const fp8_task *task, float maximum);
 
 /* Writes the transpose of `range`, a part of the task's, of the elements that `source` holds. */
@@ -72,6 +81,6 @@ void cpu_transpose_range(const cpu_worker *worker, const fp8_task *task, fp8_rol
 typedef void cpu_driver(cpu_worker *worker, const fp8_task *task);
 
 cpu_driver cpu_drive_quantize, cpu_drive_dequantize, cpu_drive_amax, cpu_drive_reconcile;
-cpu_driver cpu_drive_sum, cpu_drive_scale, cpu_drive_clip, cpu_drive_adam;
+cpu_driver cpu_drive_sum, cpu_drive_scale, cpu_drive_clip, cpu_drive_adam, cpu_drive_sgd;
 cpu_driver cpu_drive_finish_sums, cpu_drive_compute_scale, cpu_drive_update_scales;
 cpu_driver cpu_drive_advance, cpu_drive_zero, cpu_drive_copy, cpu_drive_transpose;

@@ -19,7 +19,7 @@ struct fp8_task;
 #define KERNEL_LAUNCH_TASKS ((size_t)1 << 17) /* the most tasks in one launch */
 
 /* The room that a table of `count` tasks may need, whatever their kind and size. */
-#define KERNEL_LAUNCH_TABLE_BYTES(count) ((size_t)(count)*320)
+#define KERNEL_LAUNCH_TABLE_BYTES(count) ((size_t)(count)*336)
 
 /* The workspace that any launch makes do with. */
 #define KERNEL_LAUNCH_WORKSPACE_BYTES ((size_t)16 << 20)

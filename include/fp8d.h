@@ -190,10 +190,11 @@ FP8D_API fp8d_status fp8d_scale_shape(const fp8d_tensor *x, fp8d_tile tile, fp8d
  *            one element for all
  *   packed   one tensor of n elements
  *   one      one tensor of one element
+ *   groups   n tensors with an element for every 32 that x holds
  *
  * Lists in [brackets] may be empty. Unnamed dtypes are F32. "Raised" means that it only grows:
  * `flag` (one, I32) becomes 1 on Inf or NaN, and the caller zeroes it. Every operation up to
- * FP8D_OP_RECONCILE also takes [skip] (one, I32), and does nothing if that is not 0. The FP8
+ * FP8D_OP_SGD also takes [skip] (one, I32), and does nothing if that is not 0. The FP8
  * outputs of one operation share a format. Outputs must not overlap other operands of their
  * operation, except as noted. A parameter or option that an operation would ignore is refused, and
  * so is a `factor`, `max_norm`, `beta2` or `adam_epsilon` that it needs and that is 0, unless
@@ -206,8 +207,8 @@ typedef enum fp8d_op_kind {
    * [scale_inv] (tiled; E8M0 for mx), [scale_out] (tiled), [transposed] (out's bytes with the last
    * two dimensions swapped), [transposed_scale_inv] and [stats] (F64: one tensor of n fp8d_stats,
    * or n tensors of one). Raises [amax] (scalars) and [flag]. With `recipe`, tensor i takes its
-   * scale from slot `slot` + i and raises that slot's amax. Options: FP8D_NO_SATURATE,
-   * FP8D_KEEP_INF, FP8D_ACCUMULATE (stats). */
+   * scale from slot `slot` + i and raises that slot's amax. With [seed] (scalars, I64) it rounds
+   * stochastically. Options: FP8D_NO_SATURATE, FP8D_KEEP_INF, FP8D_ACCUMULATE (stats). */
   FP8D_OP_QUANTIZE = 1,
   /* x (FP8) times scale_inv (tiled, F32 or E8M0) to out (like x, float). */
   FP8D_OP_DEQUANTIZE = 2,
@@ -250,7 +251,14 @@ typedef enum fp8d_op_kind {
    * entries for other weights are ignored. Raises [amax] (scalars) of the new weights.
    * [lr_tensor] (one) takes the place of `lr`; it is read as the step runs, and is not checked.
    * Options: FP8D_L2_DECAY, FP8D_KEEP_STEP, FP8D_FINITE, and FP8D_RECONCILE, with which each F16 or
-   * BF16 out is first the `weight` of an FP8D_OP_RECONCILE of its x. */
+   * BF16 out is first the `weight` of an FP8D_OP_RECONCILE of its x.
+   *
+   * The state is F32, or smaller. An x of F16 or BF16 has no out or amax; with [remainder] (like x,
+   * I16), a BF16 x is the upper half of an f32. m and v may both be BF16, or be E4M3FN and E5M2
+   * with [m_scale_inv] and [v_scale_inv] (groups, E8M0); then x starts and ends between groups.
+   * With [seed] (scalars, I64), which FP8 needs, such moments are rounded stochastically.
+   * [numbering] (scalars, but each is an fp8d_numbering in I64) places x in a larger tensor for
+   * that. */
   FP8D_OP_ADAM = 15,
   /* Adds 1 to every element of x (I64). */
   FP8D_OP_ADVANCE = 16,
@@ -261,6 +269,10 @@ typedef enum fp8d_op_kind {
    * be x itself). x is what weight was last set from: F32, or FP8 with scale_inv (tiled, F32 or
    * E8M0). Where x's value, rounded to weight's dtype, does not equal weight, out takes weight. */
   FP8D_OP_RECONCILE = 18,
+  /* One step of gradient descent on x (float), with grad (like x, float) times [unscale] (one),
+   * `lr` and `weight_decay`. With [m] (like x, float), it keeps a momentum there, by `momentum` and
+   * `dampening`. Options: FP8D_L2_DECAY, FP8D_NESTEROV. */
+  FP8D_OP_SGD = 19,
 
   /* Creates the resident tensors that out names and shapes, as zeros. An FP8 one (an unset dtype
    * means `format`) keeps `tile`, its nominal `dtype`, `epsilon`, the options FP8D_POW2, FP8D_MX,
@@ -320,7 +332,7 @@ enum fp8d_option {
   FP8D_NAN_IS_INF = 1 << 4,      /* amax counts NaN as Inf, as mx needs */
   FP8D_FROM_SCALE = 1 << 5,      /* x holds scales, not amaxes; scale_inv is F32 */
   FP8D_SQUARES = 1 << 6,         /* sum the squares */
-  FP8D_L2_DECAY = 1 << 7,        /* Adam's weight decay, not AdamW's */
+  FP8D_L2_DECAY = 1 << 7,        /* weight decay joins the gradient, as in Adam but not AdamW */
   FP8D_KEEP_STEP = 1 << 8,       /* do not advance the step */
   FP8D_MOST_RECENT = 1 << 9,     /* scale by the newest amax, not the history's largest */
   FP8D_KEEP_TRANSPOSE = 1 << 10, /* the `performance` heuristic; without it, `memory` */
@@ -331,8 +343,15 @@ enum fp8d_option {
   FP8D_KEEP_INF = 1 << 15,       /* Inf does not saturate, as under a derived scale */
   FP8D_ALLOW_ZERO = 1 << 16,     /* a needed parameter that is 0 was not left out, but is meant */
   FP8D_LEASED = 1 << 17,         /* the new names go when this client closes or dies */
-  FP8D_EXIST_OK = 1 << 18        /* a name that exists, and was created alike, stays as it is */
+  FP8D_EXIST_OK = 1 << 18,       /* a name that exists, and was created alike, stays as it is */
+  FP8D_NESTEROV = 1 << 19        /* Nesterov's momentum */
 };
+
+/* Position p of x is element first + p / run * stride + p % run of the larger tensor. With a run of
+ * 0, it is first + p. */
+typedef struct fp8d_numbering {
+  int64_t first, run, stride;
+} fp8d_numbering;
 
 /* What quantizing one tensor lost. The error is fl(x - dequantized). */
 typedef struct fp8d_stats {
@@ -362,6 +381,8 @@ typedef struct fp8d_op {
   fp8d_list weight, lr_tensor;
   const char *after;
   int64_t limit;
+  fp8d_list remainder, m_scale_inv, v_scale_inv, seed, numbering;
+  float momentum, dampening;
 } fp8d_op;
 
 /* Any operation, by its fields: FP8D_OP(FP8D_OP_ZERO, .x = {tensors, count}). */
@@ -484,7 +505,7 @@ typedef struct fp8d_plan fp8d_plan;
 FP8D_API fp8d_status fp8d_plan_create(fp8d_client *client, const fp8d_op *ops, size_t count,
                                       fp8d_plan **plan, fp8d_error *error);
 /* Changes a scalar of one operation, for the runs that start later: "factor", "max_norm", "lr",
- * "adam_epsilon", "weight_decay", "beta1" or "beta2". */
+ * "adam_epsilon", "weight_decay", "beta1", "beta2", "momentum" or "dampening". */
 FP8D_API fp8d_status fp8d_plan_set(fp8d_plan *plan, size_t operation, const char *name,
                                    double value, fp8d_error *error);
 /* As fp8d_run and fp8d_submit, in order with the client's other calls. */

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "core/rules.h"
+#include "core/updates.h"
 #include "models/comfyui.h"
 #include "models/disk.h"
 

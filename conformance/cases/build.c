@@ -173,6 +173,11 @@ fp8d_list conf_new_unscale(conf_fixture *fixture) {
   return conf_fill_scales(fixture, conf_new_vector(fixture, FP8D_F32, 1), false);
 }
 
+fp8d_list conf_new_seeds(conf_fixture *fixture, size_t count) {
+  if (!conf_has(fixture, CONF_WITH_SEED)) return CONF_NO_LIST;
+  return conf_fill_with(fixture, conf_new_scalars(fixture, count, FP8D_I64, true), CONF_FILL_BITS);
+}
+
 fp8d_list conf_new_amax(conf_fixture *fixture, size_t count) {
   if (!conf_has(fixture, CONF_WITH_AMAX)) return CONF_NO_LIST;
   return conf_fill_value(conf_new_scalars(fixture, count, FP8D_F32, true),

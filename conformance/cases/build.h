@@ -44,6 +44,7 @@ fp8d_list conf_new_transposed(conf_fixture *fixture, fp8d_list list);
 /* The case's optional lists, which are empty unless it has them. */
 fp8d_list conf_new_flag(conf_fixture *fixture);
 fp8d_list conf_new_unscale(conf_fixture *fixture);
+fp8d_list conf_new_seeds(conf_fixture *fixture, size_t count);
 fp8d_list conf_new_amax(conf_fixture *fixture, size_t count);
 
 /* The shard `range` of one tensor, as a list. */

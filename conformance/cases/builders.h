@@ -8,6 +8,8 @@ void conf_disturb(conf_fixture *fixture, const fp8d_tensor *x, int step);
 
 /* Completes a cast of op->x, with the scales and optional lists that the case names. */
 void conf_complete_cast(conf_fixture *fixture, fp8d_op *op);
+/* The scale_inv of codes x. */
+fp8d_list conf_new_inverses(conf_fixture *fixture, fp8d_list x, const conf_scaling *scaling);
 /* An Adam step on gradients `grad`, without unscale and total. */
 fp8d_op conf_adam_of(conf_fixture *fixture, fp8d_list grad);
 /* How x may be sharded for the case's cast. */
@@ -32,6 +34,8 @@ int conf_cast_shard_unit(const conf_fixture *fixture);
   X(FP8D_OP_ADVANCE, advance)                                                                      \
   X(FP8D_OP_UPDATE_SCALES, update_scales)                                                          \
   X(FP8D_OP_RECONCILE, reconcile)                                                                  \
+  X(FP8D_OP_SGD, sgd)                                                                              \
+  X(CONF_CASE_COMPACT_ADAM, compact_adam)                                                          \
   X(CONF_CASE_WORKED, worked)                                                                      \
   X(CONF_CASE_ALL_CASTS, all_casts)                                                                \
   X(CONF_CASE_SHARDED, sharded)                                                                    \

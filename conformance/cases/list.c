@@ -124,6 +124,36 @@ static void mixed_casts(conf_lister *lister) {
         AXIS(format, FORMATS), EXTRA(IN_PLACE));
 }
 
+#define COMPACT_STATE                                                                              \
+  AXIS(moments, FP8D_F32, FP8D_BF16, FP8D_E4M3FN), EXTRA(REMAINDER),                               \
+      AXIS(with, 0, CONF_WITH_SEED, CONF_WITH_SEED), EXTRA(NUMBERING)
+
+static void stochastic(conf_lister *lister) {
+  const conf_case cast = CASE(FP8D_OP_QUANTIZE, .with = CONF_WITH_SEED);
+  PAIRS(cast, FLOAT_LISTS, AXIS(scaling, SIX_SCALINGS, CONF_BY_3X5), CASTS, FLAGS,
+        AXIS(with, 0, 0, CONF_WITH_STATS), OPTION(KEEP_INF), AXIS(kind, 0, 0, FP8D_OP_CONVERT));
+  ALL(at_boundaries(cast, 23 - 4), AXIS(format, FORMATS), AXIS(scale, CONF_SCALE_ONE),
+      OPTION(NO_SATURATE));
+  ALL(CASE(FP8D_OP_QUANTIZE, .with = CONF_WITH_SEED, .rank = 2, .shape = {37, 1056}),
+      AXIS(format, FORMATS), AXIS(in, FLOATS),
+      AXIS(scaling, CONF_BY_TENSOR, CONF_BY_GROUP, CONF_BY_MX));
+}
+
+static void optimizers(conf_lister *lister) {
+  PAIRS(CASE(CONF_CASE_COMPACT_ADAM), FLOAT_LISTS, COMPACT_STATE, AXIS(out, FLOATS), FORMS,
+        AXIS(variant, 0, 1, 2), AXIS(steps, 1, 3), OPTION(L2_DECAY), EXTRA(UNSCALE));
+  ALL(CASE(CONF_CASE_COMPACT_ADAM, .in = FP8D_BF16, .length = 4096, .steps = 2,
+           .with = CONF_WITH_REMAINDER | CONF_WITH_SEED),
+      AXIS(moments, FP8D_F32, FP8D_BF16, FP8D_E4M3FN),
+      AXIS(fill, CONF_FILL_TYPICAL, CONF_FILL_SPARSE, CONF_FILL_TINY, CONF_FILL_FINITE));
+  /* Long enough to be cut for threads, pieces and staging. */
+  PAIRS(CASE(CONF_CASE_COMPACT_ADAM, .length = 2 * FP8_GRAIN + 96, .moments = FP8D_E4M3FN,
+             .with = CONF_WITH_REMAINDER | CONF_WITH_NUMBERING),
+        EXTRA(SHARD), AXIS(in, FP8D_BF16));
+  PAIRS(CASE(FP8D_OP_SGD), FLOAT_LISTS, AXIS(out, FLOATS, CONF_MIXED), AXIS(moments, 0, FLOATS),
+        AXIS(variant, 0, 1, 2, 3), OPTION(L2_DECAY), OPTION(NESTEROV), EXTRA(UNSCALE));
+}
+
 static void mixed_lists(conf_lister *lister) {
   PAIRS(CASE(FP8D_OP_L2NORM), FLOAT_LISTS, RESULTS, EXTRA(UNSCALE));
   PAIRS(CASE(FP8D_OP_MEAN), FLOAT_LISTS, RESULTS);
@@ -339,6 +369,8 @@ static const conf_group groups[] = {
     {"boundaries", boundaries},
     {"plain", plain},
     {"mixed", mixed},
+    {"stochastic", stochastic},
+    {"optimizers", optimizers},
     {"lengths", lengths},
     {"planted", planted},
     {"size-pairs", size_pairs},

@@ -17,19 +17,20 @@ static float plain_scale(const fp8d_op *op, float maximum, float amax) {
   return op->options & FP8D_POW2 ? ref_float(ref_bits(scale) >> 23 << 23) : scale;
 }
 
-static float mx_scale(const fp8d_op *op, float maximum, float amax) {
+float ref_mx_scale(float maximum, float amax, bool floor_rule) {
   if (!isfinite(amax)) return NAN;
   int exponent = amax == 0 ? -127 : ilogbf(amax) - ilogbf(maximum);
   if (exponent < -127) exponent = -127;
-  if (!(op->options & FP8D_MX_FLOOR) && amax > ldexp(maximum, exponent)) exponent++;
+  if (!floor_rule && amax > ldexp(maximum, exponent)) exponent++;
   return (float)ldexp(1, -exponent);
 }
 
 static float scale_from_amax(const fp8d_op *op, bool mx, float maximum, float amax) {
-  return mx ? mx_scale(op, maximum, amax) : plain_scale(op, maximum, amax);
+  return mx ? ref_mx_scale(maximum, amax, op->options & FP8D_MX_FLOOR)
+            : plain_scale(op, maximum, amax);
 }
 
-static void store_inverse(ref_view scale_inv, int64_t index, float scale) {
+void ref_store_inverse(ref_view scale_inv, int64_t index, float scale) {
   if (scale_inv.dtype == FP8D_E8M0)
     *(uint8_t *)ref_view_at(scale_inv, index) = isnan(scale) ? 0xFF : 127 - ilogbf(scale);
   else
@@ -46,7 +47,7 @@ void ref_compute_scale(const fp8d_op *op, size_t i) {
       scale = scale_from_amax(op, scale_inv.dtype == FP8D_E8M0, maximum, scale);
     }
     ref_view_set(scale_out, at, scale);
-    store_inverse(scale_inv, at, scale);
+    ref_store_inverse(scale_inv, at, scale);
   }
 }
 
@@ -167,9 +168,10 @@ static void choose_scales(const cast *c) {
     tile->scale =
         given.tensor ? ref_view_get(given, t) : scale_from_amax(op, mx, c->format->max, tile->amax);
     ref_view_set(scale_out, t, tile->scale);
-    store_inverse(scale_inv, t, tile->scale);
-    store_inverse(transposed, (t / across / down * across + t % across) * down + t / across % down,
-                  tile->scale);
+    ref_store_inverse(scale_inv, t, tile->scale);
+    ref_store_inverse(transposed,
+                      (t / across / down * across + t % across) * down + t / across % down,
+                      tile->scale);
   }
 }
 
@@ -183,7 +185,10 @@ static void encode_elements(const cast *c) {
     uint8_t *code = (uint8_t *)ref_view_at(c->out, span.first);
     for (int64_t at = span.first; at < span.end; at++) {
       const float value = ref_view_get(x, at);
-      *code++ = ref_encode(format, value * scale, saturate && !(keep_inf && isinf(value)));
+      float scaled = value * scale;
+      if (c->op->seed.count)
+        scaled = ref_round_to_format(scaled, ref_noise(c->op, c->index, 0, at) >> 16, format);
+      *code++ = ref_encode(format, scaled, saturate && !(keep_inf && isinf(value)));
     }
   }
 }

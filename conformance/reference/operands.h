@@ -67,12 +67,25 @@ ref_span ref_span_at(const ref_tiling *tiling, int64_t first, int64_t end);
 /* Copies what `from` holds of a stack of rows x cols matrices to its place in their transposes. */
 void ref_transpose(ref_view from, ref_view to, int64_t rows, int64_t cols);
 
+/* The 32 random bits of the element at `position` in tensor i of an operation that has a seed. */
+uint32_t ref_noise(const fp8d_op *op, size_t i, uint64_t step, int64_t position);
+/* `value` as one of its two neighbours in a format of any largest value, by 16 bits of noise. */
+float ref_round_stochastic(float value, uint32_t noise, int mantissa_bits, float least_normal);
+float ref_round_to_format(float value, uint32_t noise, const ref_format *format);
+
 /* The operations; those with `i` handle one tensor of x. */
 fp8d_status ref_quantize(const fp8d_op *op, size_t i, const ref_sum_judge *judge,
                          fp8d_error *error);
 void ref_dequantize(const fp8d_op *op, size_t i);
 /* `scale_inv` may be absent. */
 void ref_reconcile(ref_view x, ref_view scale_inv, fp8d_tile tile, ref_view weight, ref_view out);
+float ref_clip_factor(const fp8d_op *op);
+/* Updates the weights and moments, and nothing else. */
+void ref_adam_step(const fp8d_op *op, size_t i);
+void ref_sgd(const fp8d_op *op, size_t i);
+/* The multiplier of an mx tile. */
+float ref_mx_scale(float maximum, float amax, bool floor_rule);
+void ref_store_inverse(ref_view scale_inv, int64_t index, float scale);
 void ref_amax(const fp8d_op *op, size_t i);
 void ref_compute_scale(const fp8d_op *op, size_t i);
 void ref_update_scales(const fp8d_op *op);

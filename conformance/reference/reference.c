@@ -2,12 +2,6 @@
 #include "conformance/reference/operands.h"
 #include "core/error.h"
 
-static float clip_factor(const fp8d_op *op) {
-  if (!op->total.count) return 1;
-  const float ratio = op->max_norm / ((float)ref_scalar(op->total, 0, 0) + 1e-6F);
-  return ratio > 1 ? 1 : ratio;
-}
-
 static void multiply(const fp8d_op *op, ref_view x, float factor, ref_view out) {
   bool finite = true;
   for (int64_t at = x.first; at < x.end; at++) {
@@ -25,46 +19,11 @@ static void advance(char *address) {
   memcpy(address, &count, sizeof count);
 }
 
-static float bias_correction(double beta, int64_t step) {
-  double power = 1;
-  for (; step > 0; step /= 2) {
-    if (step % 2) power *= beta;
-    beta *= beta;
-  }
-  return (float)(1 - power);
-}
-
-static void adam_step(const fp8d_op *op, size_t i, ref_view weights) {
-  const ref_view grad = ref_view_like(op->grad, i, weights),
-                 first = ref_view_like(op->m, i, weights),
-                 second = ref_view_like(op->v, i, weights);
-  const int64_t step = (int64_t)ref_scalar(op->step, i, 0) + 1;
-  const float unscale = (float)ref_scalar(op->unscale, 0, 1), clip = clip_factor(op);
-  const float lr = (float)ref_scalar(op->lr_tensor, 0, op->lr);
-  const float beta1 = (float)op->beta1, rest1 = (float)(1 - op->beta1);
-  const float beta2 = (float)op->beta2, rest2 = (float)(1 - op->beta2);
-  const float c1 = bias_correction(op->beta1, step), c2 = bias_correction(op->beta2, step);
-  const bool l2 = op->options & FP8D_L2_DECAY;
-  for (int64_t at = weights.first; at < weights.end; at++) {
-    const float p = ref_view_get(weights, at);
-    float g = ref_view_get(grad, at) * unscale * clip;
-    const float decay = isinf(p) ? 0 : op->weight_decay * p;
-    if (l2) g += decay;
-    const float m = beta1 * ref_view_get(first, at) + rest1 * g;
-    const float v = beta2 * ref_view_get(second, at) + rest2 * g * g;
-    float u = (m / c1) / (sqrtf(v / c2) + op->adam_epsilon);
-    if (!l2) u += decay;
-    ref_view_set(first, at, m);
-    ref_view_set(second, at, v);
-    ref_view_set(weights, at, p - lr * u);
-  }
-}
-
 static fp8d_status adam(const fp8d_op *op, size_t i, fp8d_error *error) {
   const ref_view weights = ref_view_of(op->x, i), out = ref_view_like(op->out, i, weights);
   if (op->options & FP8D_RECONCILE && out.tensor && !ref_is_fp8(out.dtype))
     ref_reconcile(weights, (ref_view){0}, op->tile, out, weights);
-  adam_step(op, i, weights);
+  ref_adam_step(op, i);
   if (!(op->options & FP8D_KEEP_STEP)) advance(ref_view_at(ref_view_scalar(op->step, i), 0));
   if (ref_is_fp8(out.dtype)) return ref_quantize(op, i, NULL, error);
   float amax = 0;
@@ -94,9 +53,10 @@ static fp8d_status run_tensor(const fp8d_op *op, size_t i, const ref_sum_judge *
     ref_reconcile(x, ref_view_tiled(op->scale_inv, i, op->tile), op->tile,
                   ref_view_like(op->weight, i, x), out);
     break;
+  case FP8D_OP_SGD: ref_sgd(op, i); break;
   case FP8D_OP_AMAX: ref_amax(op, i); break;
   case FP8D_OP_SCALE: multiply(op, x, (float)ref_scalar(op->scale, i, op->factor), out); break;
-  case FP8D_OP_CLIP: multiply(op, x, clip_factor(op), x); break;
+  case FP8D_OP_CLIP: multiply(op, x, ref_clip_factor(op), x); break;
   case FP8D_OP_COMPUTE_SCALE: ref_compute_scale(op, i); break;
   case FP8D_OP_SUM: ref_sum(op, i, judge); break;
   case FP8D_OP_FINISH_SUMS: ref_finish_sums(op, judge); break;
@@ -117,7 +77,7 @@ static fp8d_status run_tensor(const fp8d_op *op, size_t i, const ref_sum_judge *
 }
 
 fp8d_status ref_run(const fp8d_op *op, const ref_sum_judge *judge, fp8d_error *error) {
-  if (op->kind < FP8D_OP_QUANTIZE || op->kind > FP8D_OP_RECONCILE || op->recipe)
+  if (op->kind < FP8D_OP_QUANTIZE || op->kind > FP8D_OP_SGD || op->recipe)
     return fp8_fail(error, FP8D_UNSUPPORTED, "the reference holds no resident tensors or recipes");
   ref_prepare();
   if (ref_scalar(op->skip, 0, 0) != 0) return FP8D_OK;

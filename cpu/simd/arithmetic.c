@@ -1,4 +1,4 @@
-/* Products, sums and Adam. The portable kernels take the last few elements. */
+/* Products, sums and reconciling. The portable kernels take the last few elements. */
 #include "cpu/simd/vector.h"
 
 static cpu_span tail_of(const cpu_span *span) {
@@ -115,20 +115,10 @@ static double sum(const cpu_span *span, float factor, bool squares) {
   return CPU_BY_FLOAT(span->from, sum_of, span, factor, squares);
 }
 
-/* A mask of the lanes in which `values`, rounded to `dtype`, do not equal `copies`. */
-CPU_SPECIALIZED vi32 differ(fp8d_dtype dtype, vf32 values, vf32 copies) {
-  if (dtype == FP8D_F32) return values != copies;
-  if (dtype == FP8D_F16) return v_widen_f16(v_to_f16(values, values), false) != copies;
-  const vu32 bits = (vu32)values;
-  const vf32 rounded = (vf32)((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000);
-  /* Rounding can turn a NaN into a zero, so NaN is tested apart. */
-  return (rounded != copies) | (values != values); /* NOLINT(misc-redundant-expression) */
-}
-
 CPU_SPECIALIZED void reconcile_vector(fp8d_dtype dtype, const char *x, const char *copy, char *out,
                                       int64_t at) {
   const vf32 copies = v_load_floats(dtype, copy, at);
-  const vi32 edited = differ(dtype, v_load_floats(FP8D_F32, x, at), copies);
+  const vi32 edited = v_differ(dtype, v_load_floats(FP8D_F32, x, at), copies);
   if (__builtin_expect(v_any(edited), false))
     v_store(out + at * 4, v_select(edited, (vi32)copies, v_load(out + at * 4)));
 }
@@ -144,83 +134,8 @@ static void reconcile(const cpu_span *span, const char *copy, fp8d_dtype dtype) 
   cpu_portable.reconcile(&tail, copy + (span->count - tail.count) * float_bytes(dtype), dtype);
 }
 
-/* 0 for an infinite weight, such as one of an attention mask, which would otherwise become NaN. */
-CPU_SPECIALIZED vf32 decay_of(const cpu_adam_rule *rule, vf32 weights) {
-  const vi32 is_infinite = v_magnitude(weights) == v_all(FP8_F32_INF);
-  return (vf32)(~is_infinite & (vi32)(rule->decay * weights));
-}
-
-CPU_SPECIALIZED void update_moments(fp8d_dtype grad_dtype, const cpu_adam_rule *rule,
-                                    const cpu_adam_span *span, int64_t at) {
-  if (span->copy && span->copy_dtype == FP8D_BF16)
-    reconcile_vector(FP8D_BF16, span->weights, span->copy, span->weights, at);
-  else if (span->copy)
-    reconcile_vector(FP8D_F16, span->weights, span->copy, span->weights, at);
-  vf32 grad = v_load_floats(grad_dtype, span->grad, at) * rule->unscale * rule->clip;
-  if (rule->l2_decay) grad += decay_of(rule, v_load_floats(FP8D_F32, span->weights, at));
-  const vf32 m = v_load_floats(FP8D_F32, span->m, at);
-  const vf32 v = v_load_floats(FP8D_F32, span->v, at);
-  v_store(span->m + at * 4, (vi32)(rule->first.keep * m + rule->first.take * grad));
-  v_store(span->v + at * 4, (vi32)(rule->second.keep * v + rule->second.take * grad * grad));
-}
-
-/* The mean and the deviation that the new moments stand for. */
-typedef struct estimate {
-  vf32 mean, deviation;
-} estimate;
-
-CPU_SPECIALIZED estimate estimate_at(const cpu_adam_rule *rule, const cpu_adam_span *span,
-                                     int64_t at) {
-  vf32 m = v_load_floats(FP8D_F32, span->m, at);
-  vf32 v = v_load_floats(FP8D_F32, span->v, at);
-  /* The divider bounds the speed, and corrections become 1 as training goes on. */
-  if (rule->first.correction != 1) m /= rule->first.correction;
-  if (rule->second.correction != 1) v /= rule->second.correction;
-  return (estimate){m, v_sqrt(v)};
-}
-
-CPU_SPECIALIZED void update_weights(const cpu_adam_rule *rule, const cpu_adam_span *span,
-                                    int64_t at, estimate from) {
-  const vf32 weights = v_load_floats(FP8D_F32, span->weights, at);
-  vf32 update = from.mean / (from.deviation + rule->epsilon);
-  if (!rule->l2_decay) update += decay_of(rule, weights);
-  v_store(span->weights + at * 4, (vi32)(weights - rule->lr * update));
-}
-
-/* A software pipeline. One vector's divisions and square root depend on each other, in a chain too
- * long for the processor to overlap with the next vector's. So round n updates the moments of
- * vector n, takes the estimate of vector n - 2, and updates the weights of vector n - 4. */
-CPU_SPECIALIZED void adam_loop(fp8d_dtype grad_dtype, const cpu_adam_rule rule,
-                               const cpu_adam_span span) {
-  enum { AHEAD = 512, LAG = 2 * LANES }; /* in elements */
-  const int64_t whole = span.count - span.count % LANES;
-  estimate older = {{0}, {0}};
-  estimate newer = older;
-  for (int64_t at = 0; at < whole + 2 * LAG; at += LANES) {
-    if (at % (LINE / 4) == 0) {
-      prefetch(span.weights, (at + AHEAD) * 4, LINE);
-      prefetch(span.m, (at + AHEAD) * 4, LINE);
-      prefetch(span.v, (at + AHEAD) * 4, LINE);
-      prefetch(span.grad, (at + AHEAD) * float_bytes(grad_dtype), LINE);
-      if (span.copy) prefetch(span.copy, (at + AHEAD) * 2, LINE);
-    }
-    if (at >= 2 * LAG) update_weights(&rule, &span, at - 2 * LAG, older);
-    older = newer;
-    if (at >= LAG && at - LAG < whole) newer = estimate_at(&rule, &span, at - LAG);
-    if (at < whole) update_moments(grad_dtype, &rule, &span, at);
-  }
-  if (whole == span.count) return;
-  const cpu_adam_span tail = cpu_adam_part(&span, whole, span.count - whole);
-  cpu_portable.adam(&rule, &tail);
-}
-
-static void adam(const cpu_adam_rule *rule, const cpu_adam_span *span) {
-  CPU_BY_FLOAT(span->grad_dtype, adam_loop, *rule, *span);
-}
-
 void TIERED(cpu_add_arithmetic)(cpu_kernels *table) {
   table->multiply = multiply;
   table->sum = sum;
-  table->adam = adam;
   table->reconcile = reconcile;
 }

@@ -32,6 +32,8 @@ void TIERED(cpu_add_encode)(cpu_kernels *table);
 void TIERED(cpu_add_decode)(cpu_kernels *kernels);
 void TIERED(cpu_add_scales)(cpu_kernels *table);
 void TIERED(cpu_add_arithmetic)(cpu_kernels *table);
+void TIERED(cpu_add_optimizers)(cpu_kernels *table);
+void TIERED(cpu_add_stochastic)(cpu_kernels *table);
 void TIERED(cpu_add_transpose)(cpu_kernels *table);
 
 enum {
@@ -218,6 +220,16 @@ CPU_SPECIALIZED void v_round_block(fp8d_dtype dtype, const vf32 block[4], vi32 *
     const vf32 *pair = block + 2 * i;
     out[i] = dtype == FP8D_F16 ? v_to_f16(pair[0], pair[1]) : v_to_bf16(pair[0], pair[1]);
   }
+}
+
+/* A mask of the lanes in which `values`, rounded to `dtype`, do not equal `copies`. */
+CPU_SPECIALIZED vi32 v_differ(fp8d_dtype dtype, vf32 values, vf32 copies) {
+  if (dtype == FP8D_F32) return values != copies;
+  if (dtype == FP8D_F16) return v_widen_f16(v_to_f16(values, values), false) != copies;
+  const vu32 bits = (vu32)values;
+  const vf32 rounded = (vf32)((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000);
+  /* Rounding can turn a NaN into a zero, so NaN is tested apart. */
+  return (rounded != copies) | (values != values); /* NOLINT(misc-redundant-expression) */
 }
 
 /* Prefetches `bytes` at a distance from `near`. That never faults, so they may lie anywhere. */

@@ -1,5 +1,5 @@
 /* The kernels that stream a tensor from end to end, whatever its shape. */
-#include "cuda/kernels/codes.cuh"
+#include "cuda/kernels/noise.cuh"
 #include "cuda/kernels/tiles.cuh"
 #include "cuda/kernels/watch.cuh"
 
@@ -23,6 +23,27 @@ KERNEL_KERNEL(cast, 3) {
                     encode(values, scaled, watch.all_finite(), job));
       }
     }
+    watch.report(job);
+  });
+}
+
+KERNEL_KERNEL(stochastic_cast, 2) {
+  for_each_run(work, [](const kernel_job &job, const Run &run) {
+    const uint32_t first_scale = load_scale(job, 0);
+    const uint64_t key = fp8_noise_key(*global(job.tiling.seed), 0);
+    const fp8_format format = fp8_format_of((fp8d_dtype)job.out_dtype);
+    Watch watch;
+    for_each_own_pack(job, run, [&](int64_t index, uint32_t mask) {
+      const Floats values = floats_of(load_raw(job.x, job.x_dtype, index, mask), job.x_dtype);
+      const Floats scaled = PackScales(job, first_scale, index, mask).apply(job, index, mask, values);
+      const Noise noise(key, {}, job.first + index, job.first);
+      watch.see(values);
+      store_bytes(job.out, index, mask, bytes_from([&](int i) {
+        const bool kept = job.options & FP8D_KEEP_INF && fabsf(values.at[i]) == infinity();
+        return fp8_encode_stochastic(scaled.at[i], noise.half(i, true), format,
+                                     !kept && !(job.options & FP8D_NO_SATURATE));
+      }));
+    });
     watch.report(job);
   });
 }

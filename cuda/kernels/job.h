@@ -6,6 +6,7 @@
 
 #include "core/formats.h"
 #include "core/grid.h"
+#include "core/updates.h"
 
 enum {
   KERNEL_THREADS = 256,  /* in every block */
@@ -26,6 +27,7 @@ enum {
 /* In the order that they run: a pass may read what an earlier one wrote. */
 #define KERNEL_PASSES(X)                                                                           \
   X(CAST, cast)                                                                                    \
+  X(STOCHASTIC_CAST, stochastic_cast)                                                              \
   X(ALIGNED_CAST, aligned_cast)                                                                    \
   X(CAST_TRANSPOSE, cast_transpose)                                                                \
   X(CAST_COLUMNS, cast_columns)                                                                    \
@@ -49,6 +51,8 @@ enum {
   X(COMPUTE_SCALE, compute_scale)                                                                  \
   X(UPDATE_SCALES, update_scales)                                                                  \
   X(ADAM, adam)                                                                                    \
+  X(COMPACT_ADAM, compact_adam)                                                                    \
+  X(SGD, sgd)                                                                                      \
   X(RECONCILE, reconcile)                                                                          \
   X(ADVANCE, advance)                                                                              \
   X(COPY, copy)
@@ -94,6 +98,7 @@ typedef struct kernel_tiling {
     const void *weight;     /* to reconcile with */
     const float *last_amax; /* of the slot whose scale x is */
   };
+  const int64_t *seed;
   float epsilon, maximum;
 } kernel_tiling;
 
@@ -104,13 +109,23 @@ typedef struct kernel_scaling {
 
 typedef struct kernel_adam {
   const void *grad;
-  float *m, *v;
-  const int64_t *step;
+  void *m, *v, *remainders;
+  uint8_t *m_scales, *v_scales;
+  const int64_t *step, *seed;
+  const fp8d_numbering *numbering;
   const float *unscale, *total, *lr_tensor;
   double beta1, beta2;
   float lr, epsilon, weight_decay, max_norm;
-  uint8_t grad_dtype;
+  uint8_t grad_dtype, m_dtype;
 } kernel_adam;
+
+typedef struct kernel_sgd {
+  const void *grad;
+  void *m;
+  const float *unscale;
+  fp8_sgd_rule rule; /* but for its unscale */
+  uint8_t grad_dtype, m_dtype;
+} kernel_sgd;
 
 typedef struct kernel_finish {
   const int64_t *counts;
@@ -154,6 +169,7 @@ typedef struct kernel_job {
     kernel_tiling tiling;
     kernel_scaling scaling;
     kernel_adam adam;
+    kernel_sgd sgd;
     kernel_finish finish;
     kernel_history history;
   };

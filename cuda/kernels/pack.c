@@ -137,6 +137,13 @@ static uint32_t strips_for(const kernel_job *job) {
                                                               : PASS(LONG_STRIPS);
 }
 
+/* Adds a pass for the transpose, if the job has one, to a cast that does not write it. */
+static uint32_t then_transpose(kernel_job *job, uint32_t cast) {
+  if (!job->tiling.transposed) return cast;
+  cut_panels(job, KERNEL_PATCH, KERNEL_PATCH);
+  return cast | PASS(TRANSPOSE_BYTES);
+}
+
 static uint32_t plan_derived(kernel_job *job) {
   const fp8_grid *grid = &job->tiling.grid;
   const bool transposes = job->tiling.transposed;
@@ -146,10 +153,7 @@ static uint32_t plan_derived(kernel_job *job) {
     const bool is_patch = grid->tile_rows == KERNEL_PATCH && grid->tile_cols == KERNEL_PATCH;
     return is_patch && has_aligned_rows(job) ? PASS(ALIGNED_BLOCKS) : PASS(PANELS);
   }
-  const uint32_t strips = strips_for(job);
-  if (!transposes) return strips;
-  cut_panels(job, KERNEL_PATCH, KERNEL_PATCH);
-  return strips | PASS(TRANSPOSE_BYTES);
+  return then_transpose(job, strips_for(job));
 }
 
 static uint32_t plan_quantize(kernel_job *job, const fp8_task *task) {
@@ -161,6 +165,8 @@ static uint32_t plan_quantize(kernel_job *job, const fp8_task *task) {
   job->tiling.sums = task->data[FP8_STATS];
   const uint32_t stats = job->tiling.sums ? PASS(STATS) : 0;
   if (job->derives) return plan_derived(job) | stats;
+  job->tiling.seed = task->data[FP8_SEED];
+  if (job->tiling.seed) return then_transpose(job, PASS(STOCHASTIC_CAST)) | stats;
   const bool by_column = has_aligned_columns(job) && job->scale_dtype == FP8D_F32;
   if (!by_column && !job->tiling.transposed)
     return (is_one_aligned_tile(job) ? PASS(ALIGNED_CAST) : PASS(CAST)) | stats;
@@ -209,14 +215,36 @@ static uint32_t plan_adam(kernel_job *job, const fp8_task *task) {
   const fp8d_op *op = task->op;
   void *const *data = task->data;
   take_scale(job, task, FP8_SCALE);
-  job->adam = (kernel_adam){data[FP8_GRAD],      data[FP8_M],
-                            data[FP8_V],         data[FP8_STEP],
-                            data[FP8_UNSCALE],   data[FP8_TOTAL],
-                            data[FP8_LR_TENSOR], op->beta1,
-                            op->beta2,           op->lr,
-                            op->adam_epsilon,    op->weight_decay,
-                            op->max_norm,        task->dtype[FP8_GRAD]};
-  return PASS(ADAM);
+  job->adam = (kernel_adam){.grad = data[FP8_GRAD],
+                            .m = data[FP8_M],
+                            .v = data[FP8_V],
+                            .remainders = data[FP8_REMAINDER],
+                            .m_scales = data[FP8_M_SCALE_INV],
+                            .v_scales = data[FP8_V_SCALE_INV],
+                            .step = data[FP8_STEP],
+                            .seed = data[FP8_SEED],
+                            .numbering = data[FP8_NUMBERING],
+                            .unscale = data[FP8_UNSCALE],
+                            .total = data[FP8_TOTAL],
+                            .lr_tensor = data[FP8_LR_TENSOR],
+                            .beta1 = op->beta1,
+                            .beta2 = op->beta2,
+                            .lr = op->lr,
+                            .epsilon = op->adam_epsilon,
+                            .weight_decay = op->weight_decay,
+                            .max_norm = op->max_norm,
+                            .grad_dtype = task->dtype[FP8_GRAD],
+                            .m_dtype = task->dtype[FP8_M]};
+  if (job->adam.m_scales) job->lead = 0; /* so that four neighbouring threads hold a group */
+  return job->x_dtype == FP8D_F32 && job->adam.m_dtype == FP8D_F32 ? PASS(ADAM)
+                                                                   : PASS(COMPACT_ADAM);
+}
+
+static uint32_t plan_sgd(kernel_job *job, const fp8_task *task) {
+  job->sgd = (kernel_sgd){task->data[FP8_GRAD],    task->data[FP8_M],
+                          task->data[FP8_UNSCALE], fp8_sgd_rule_of(task->op, 1, task->data[FP8_M]),
+                          task->dtype[FP8_GRAD],   task->dtype[FP8_M]};
+  return PASS(SGD);
 }
 
 static uint32_t plan(kernel_job *job, const fp8_task *task) {
@@ -259,6 +287,7 @@ static uint32_t plan(kernel_job *job, const fp8_task *task) {
                                     fp8_format_of(op->format).max, op->margin};
     return PASS(UPDATE_SCALES);
   case FP8D_OP_ADAM: return plan_adam(job, task);
+  case FP8D_OP_SGD: return plan_sgd(job, task);
   case FP8D_OP_RECONCILE:
     take_tiling(job, task);
     take_scale(job, task, FP8_SCALE_INV);

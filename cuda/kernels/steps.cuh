@@ -86,3 +86,16 @@ static KERNEL_DEVICE Step flat_step(int64_t origin, int64_t end) {
 static KERNEL_DEVICE Step step_of(const kernel_job &job, int64_t item) {
   return flat_step(item * KERNEL_STEP_ELEMENTS - job.lead, job.count);
 }
+
+/* Calls `body(index, mask)` for this thread's packs in turn. All threads take the same turns, so with
+ * `missing_too` they can work together. */
+template <class Body>
+static KERNEL_DEVICE void for_each_own_pack(const kernel_job &job, const Run &run, Body body,
+                                            bool missing_too = false) {
+  for (int64_t item = run.begin; item < run.end; item++) {
+    const Step step = step_of(job, item);
+    KERNEL_ROLLED
+    for (int k = 0; k < KERNEL_DEPTH; k++)
+      if (missing_too || step.mask(k)) body(step.index(k), step.mask(k));
+  }
+}

@@ -1,71 +1,7 @@
-/* Adam, and the upkeep of scales and step counts. */
-#include "cuda/kernels/codes.cuh"
+/* The upkeep of scales and step counts. */
 #include "cuda/kernels/tiles.cuh"
-#include "cuda/kernels/watch.cuh"
 
 namespace {
-
-/* A weight, and the elements in which it is not what `source` rounds to. */
-struct Edits {
-  Floats weight;
-  uint32_t mask = 0;
-
-  KERNEL_DEVICE Edits(const Floats &source, const void *data, int dtype, int64_t index,
-                      uint32_t exists)
-      : weight(floats_of(load_raw(data, dtype, index, exists), dtype)) {
-    const Floats rounded = floats_of(raw_of(source, dtype), dtype);
-    KERNEL_UNROLL
-    for (int i = 0; i < KERNEL_PACK; i++) mask |= (uint32_t)(rounded.at[i] != weight.at[i]) << i;
-    mask &= exists;
-  }
-};
-
-struct Adam {
-  fp8_moment first, second;
-  float unscale, clip, lr;
-
-  KERNEL_DEVICE explicit Adam(const kernel_adam &adam)
-      : first(fp8_moment_at(adam.beta1, next_step(adam))),
-        second(fp8_moment_at(adam.beta2, next_step(adam))), unscale(value_or(adam.unscale, 1)),
-        clip(adam.total ? fp8_clip_factor(*global(adam.total), adam.max_norm) : 1),
-        lr(value_or(adam.lr_tensor, adam.lr)) {}
-
-  static KERNEL_DEVICE int64_t next_step(const kernel_adam &adam) {
-    return (int64_t)((uint64_t)*global(adam.step) + 1);
-  }
-
-  KERNEL_DEVICE void update(const kernel_job &job, float grad, float &p, float &m, float &v) const {
-    const bool l2 = job.options & FP8D_L2_DECAY;
-    const float decay = fabsf(p) == INFINITY ? 0 : job.adam.weight_decay * p;
-    float g = grad * unscale * clip;
-    if (l2) g += decay;
-    m = first.keep * m + first.take * g;
-    v = second.keep * v + second.take * g * g;
-    float u = m / first.correction / (sqrtf(v / second.correction) + job.adam.epsilon);
-    if (!l2) u += decay;
-    p -= lr * u;
-  }
-
-  /* Returns the new weights. Its four operands put enough loads in flight. */
-  KERNEL_DEVICE Floats update_pack(const kernel_job &job, int64_t index, uint32_t mask) const {
-    const kernel_adam &adam = job.adam;
-    Floats p = floats_of(load_raw(job.x, FP8D_F32, index, mask), FP8D_F32);
-    Floats m = floats_of(load_raw(adam.m, FP8D_F32, index, mask), FP8D_F32);
-    Floats v = floats_of(load_raw(adam.v, FP8D_F32, index, mask), FP8D_F32);
-    const Floats grad =
-        floats_of(load_raw(adam.grad, adam.grad_dtype, index, mask), adam.grad_dtype);
-    if (job.options & FP8D_RECONCILE && job.out && fp8_is_float((fp8d_dtype)job.out_dtype)) {
-      const Edits edits(p, job.out, job.out_dtype, index, mask);
-      p = floats_from([&](int i) { return edits.mask >> i & 1 ? edits.weight.at[i] : p.at[i]; });
-    }
-    KERNEL_UNROLL
-    for (int i = 0; i < KERNEL_PACK; i++) update(job, grad.at[i], p.at[i], m.at[i], v.at[i]);
-    store_floats(job.x, FP8D_F32, index, mask, p);
-    store_floats(adam.m, FP8D_F32, index, mask, m);
-    store_floats(adam.v, FP8D_F32, index, mask, v);
-    return masked(p, mask);
-  }
-};
 
 /* For the kernels that give each thread one of `count(job)` elements. */
 template <class Count, class Body>
@@ -99,50 +35,6 @@ KERNEL_DEVICE float shift_history(const kernel_history &history, float *column, 
 }
 
 } // namespace
-
-KERNEL_KERNEL(adam, 2) {
-  for_each_run(work, [](const kernel_job &job, const Run &run) {
-    const Adam adam(job.adam);
-    const bool casts = job.out && fp8_is_fp8((fp8d_dtype)job.out_dtype);
-    const float scale = casts ? value_or((const float *)job.scale, 1) : 1;
-    Watch watch;
-    for (int64_t item = run.begin; item < run.end; item++) {
-      const Step step = step_of(job, item);
-      KERNEL_ROLLED
-      for (int k = 0; k < KERNEL_DEPTH; k++) {
-        if (!step.mask(k)) continue;
-        const Floats weights = adam.update_pack(job, step.index(k), step.mask(k));
-        watch.see(weights, job.options);
-        if (casts)
-          store_bytes(job.out, step.index(k), step.mask(k), encode(times(weights, scale), job));
-        else if (job.out)
-          store_floats(job.out, job.out_dtype, step.index(k), step.mask(k), weights);
-      }
-    }
-    watch.report(job);
-  });
-}
-
-KERNEL_KERNEL(reconcile, 3) {
-  for_each_run(work, [](const kernel_job &job, const Run &run) {
-    const uint32_t first_scale = job.scale ? load_scale(job, 0) : 0;
-    const auto source = [&](int64_t index, uint32_t mask) {
-      if (!job.scale) return floats_of(load_raw(job.x, FP8D_F32, index, mask), FP8D_F32);
-      const PackScales scales(job, first_scale, index, mask);
-      return scales.apply(job, index, mask, decode(load_bytes(job.x, index, mask), job.x_dtype));
-    };
-    for (int64_t item = run.begin; item < run.end; item++) {
-      const Step step = step_of(job, item);
-      KERNEL_ROLLED
-      for (int k = 0; k < KERNEL_DEPTH; k++) {
-        if (!step.mask(k)) continue;
-        const Edits edits(source(step.index(k), step.mask(k)), job.tiling.weight, job.weight_dtype,
-                          step.index(k), step.mask(k));
-        store_floats(job.out, FP8D_F32, step.index(k), edits.mask, edits.weight);
-      }
-    }
-  });
-}
 
 KERNEL_KERNEL(advance, 4) {
   for_each_element(work, Elements(),

@@ -87,7 +87,7 @@ fp8d_status resident_cast_into(resident_transaction *t, const resident_view *vie
   fp8d_op cast =
       FP8D_OP(FP8D_OP_QUANTIZE, .x = {&x, 1}, .out = {&out, 1}, .scale = request.scale,
               .amax = request.amax, .stats = request.stats, .flag = request.flag,
-              .skip = request.skip, .scale_out = list_of(storage->scale),
+              .skip = request.skip, .seed = request.seed, .scale_out = list_of(storage->scale),
               .scale_inv = list_of(storage->scale_inv), .transposed = list_of(storage->transposed),
               .transposed_scale_inv = list_of(storage->transposed_scale_inv),
               .options = request.options & (FP8D_ACCUMULATE | FP8D_KEEP_INF));

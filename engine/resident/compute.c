@@ -38,10 +38,11 @@ static fp8d_status store_one(resident_transaction *t, const resident_bound *boun
                      .options = op->options,
                      .recipe = op->recipe,
                      .slot = op->recipe ? op->slot + (int64_t)index : 0};
-  fp8d_tensor entries[3];
+  fp8d_tensor entries[4];
   if (fp8_tile_is_tensor(op->tile)) take_entry(bound, FP8_SCALE, index, &entries[0], &request);
   take_entry(bound, FP8_STATS, index, &entries[1], &request);
   if (op->kind != FP8D_OP_ADAM) take_entry(bound, FP8_AMAX, index, &entries[2], &request);
+  if (op->kind != FP8D_OP_ADAM) take_entry(bound, FP8_SEED, index, &entries[3], &request);
   return resident_cast_into(t, view, request);
 }
 

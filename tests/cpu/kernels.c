@@ -167,7 +167,7 @@ START_TEST(adam_agrees_at_every_magnitude) {
     const float correction = round < 2
                                  ? fp8_from_bits(fp8_bits(1) - round)
                                  : fp8_moment_at(round % 2 ? 0.999 : 0.99999, round).correction;
-    const cpu_adam_rule rule = {{1, 0, correction}, {1, 0, correction}, 1, 1, .lr = 1};
+    const fp8_adam_rule rule = {{1, 0, correction}, {1, 0, correction}, 1, 1, .lr = 1};
     for (int i = 0; i < COUNT; i++) {
       const uint32_t bits = (uint32_t)test_random(&seed) & 0x807FFFFF;
       const float moment =
@@ -179,8 +179,8 @@ START_TEST(adam_agrees_at_every_magnitude) {
     memcpy(got, wanted, sizeof got);
     for (int i = 0; i < 2; i++) {
       char *state = i ? got : wanted;
-      const cpu_adam_span span = {state, state + COUNT * 4, state + COUNT * 8,
-                                  input, FP8D_F32,          .count = COUNT};
+      const cpu_state_span span = {state,    state + COUNT * 4, state + COUNT * 8, input,
+                                   FP8D_F32, FP8D_F32,          FP8D_F32,          .count = COUNT};
       (i ? tier.adam : cpu_portable.adam)(&rule, &span);
     }
     expect_same_floats(FP8D_F32, 3 * COUNT);

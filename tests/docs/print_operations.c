@@ -29,8 +29,10 @@ static const term FORMS[] = {
                                    "unless one is flat"},
     [FP8_FORM_TILED] = {"tiled", "n tensors of x's scale shape, or shards of them that cover the "
                                  "tiles that x touches; with one scale a tensor, as scalars"},
-    [FP8_FORM_SCALARS] = {"scalars", "n tensors of one element, or one of n; if it is only read or "
-                                     "raised, also one element for all"},
+    [FP8_FORM_SCALARS] =
+        {"scalars",
+         "n tensors of one element, or one of n; if it is only read or "
+         "raised, also one element for all. An element of `numbering` is an `fp8d_numbering`"},
     [FP8_FORM_PACKED] = {"packed", "one tensor of n elements; if it is added to, also n tensors of "
                                    "one. An element of `stats` is an `fp8d_stats`"},
     [FP8_FORM_ONE] = {"one", "one tensor of one element"},
@@ -38,6 +40,7 @@ static const term FORMS[] = {
                                            "dimensions swapped"},
     [FP8_FORM_TRANSPOSED_TILED] = {"transposed tiled", "the same for x's scale shape"},
     [FP8_FORM_SLOTS] = {"slots", "one element for each column of x"},
+    [FP8_FORM_GROUPS] = {"groups", "n tensors with an element for every 32 that x holds"},
     [FP8_FORM_BY_STATE] = {"resident", "names of resident tensors"}};
 _Static_assert(sizeof FORMS / sizeof *FORMS == FP8_FORM_BY_STATE + 1, "a form has no words");
 

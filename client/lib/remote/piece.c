@@ -71,6 +71,11 @@ static fp8d_tensor part_of(const fp8d_op *op, const fp8_operand *operand, entry 
     if (part.range.count == fp8_tensor_range(x).count) return like;
     return fp8_tensor_narrow(&like, part.range);
   }
+  if (operand->form == FP8_FORM_GROUPS) {
+    const int64_t skipped = (part.range.first - fp8_tensor_range(x).first) / FP8_MOMENT_GROUP;
+    return fp8_vector(whole.dtype, part.range.count / FP8_MOMENT_GROUP,
+                      (char *)whole.data + skipped);
+  }
   const fp8d_tile tile = fp8_operand_tile(op, operand);
   if (operand->form == FP8_FORM_TILED && !fp8_tile_is_tensor(tile)) {
     const fp8_grid grid = fp8_grid_of(x, tile);
