@@ -125,7 +125,7 @@ static fp8d_status run_put(cli *c) {
   store_transfer transfer = {&(store_runner){run_batch, c}, &c->error};
   fp8d_status status = cli_open_input(c, c->arguments[0], &values);
   if (!status) status = put_all(c, &values, existing, &transfer);
-  fp8_arena_free(&transfer.arena);
+  store_transfer_free(&transfer);
   model_input_close(&values);
   json_decref(existing);
   return status;
@@ -218,7 +218,7 @@ static fp8d_status run_get(cli *c) {
   fp8d_status status = cli_new_writer(c, c->arguments[1], &writer);
   if (!status)
     status = get(c, json_array_get(json_object_get(report, "tensors"), 0), writer, &transfer);
-  fp8_arena_free(&transfer.arena);
+  store_transfer_free(&transfer);
   file_writer_close(writer);
   json_decref(report);
   return status ? status : cli_print_done(c);
