@@ -70,6 +70,17 @@ def train(steps: int, scaling: str, device: torch.device) -> None:
             print(f"step {step}: loss {loss.item():.3f}, gradient norm {optimizer.grad_norm:.3f}")
 
 
+def join_group() -> torch.device:
+    """Joins the other ranks, if torchrun has started some, and returns this one's device."""
+    on_gpu = torch.cuda.is_available()
+    device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', '0')}" if on_gpu else "cpu")
+    if on_gpu:
+        torch.cuda.set_device(device)
+    if "RANK" in os.environ:
+        dist.init_process_group("nccl" if on_gpu else "gloo")
+    return device
+
+
 def leave_group() -> None:
     """Gloo's threads end only with the last reference to their group, and one that is still at
     work when Python exits aborts the process. So nothing else may hold the group by now."""
@@ -82,13 +93,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=50)
     parser.add_argument("--scaling", default="tensor")
     arguments = parser.parse_args()
-    on_gpu = torch.cuda.is_available()
-    device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', '0')}" if on_gpu else "cpu")
-    if on_gpu:
-        torch.cuda.set_device(device)
-    if "RANK" in os.environ:
-        dist.init_process_group("nccl" if on_gpu else "gloo")
-    train(arguments.steps, arguments.scaling, device)
+    train(arguments.steps, arguments.scaling, join_group())
     if dist.is_initialized():
         leave_group()
 

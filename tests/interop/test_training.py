@@ -2,27 +2,15 @@
 
 import json
 import re
-import socket
 from pathlib import Path
 from statistics import mean
 
 import pytest
 
-from support import SCALINGS, run_python, start_daemon
+from support import SCALINGS, start_daemon, torchrun
 
 pytest.importorskip("torch")
 ROOT = Path(__file__).resolve().parents[2]
-
-
-def torchrun(ranks: int, *arguments: object) -> str:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    options = [f"--nproc-per-node={ranks}", f"--master-port={port}"]
-    options += ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1"]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
-        patch.setenv("CUDA_VISIBLE_DEVICES", "")
-        return run_python("-m", "torch.distributed.run", *options, *arguments)
 
 
 @pytest.fixture(scope="module", params=[2, 3])

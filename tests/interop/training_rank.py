@@ -89,7 +89,7 @@ def training():
     for part, saved in zip([resumed.model, resumed.optimizer], torch.load(path), strict=True):
         part.load_state_dict(saved)
     resumed.train(range(STEPS - 10, STEPS))
-    state = run.optimizer.state_dict()["state"].values()
+    state = run.optimizer.state.values()
     return {
         "losses": losses,
         "f32_losses": Run(fp8=False).train(range(STEPS)),
@@ -189,6 +189,12 @@ def unusual_steps(**options):
     return kit.snapshot(optimizer)
 
 
+def wide_steps(**options):
+    params, optimizer = kit.wide(**options)
+    kit.train(optimizer, params, [1, 2, 3])
+    return kit.snapshot(optimizer)
+
+
 def check_one_rank_touches_its_state(**options):
     """Then only that rank knows that the codes must be made anew."""
     (params, optimizer), (twins, alone) = kit.mixed(**options), kit.mixed()
@@ -214,7 +220,7 @@ def check_shares_in_other_hands(**options):
         optimizer.load_state_dict(shares[0])
     with pytest.raises(ValueError, match="the ranks differ"):
         optimizer.load_state_dict(shares[RANK] | ({} if RANK else {"state": {}}))
-    shares[0]["state"][7]["shape"] = (20, 6)
+    shares[0]["state"][7]["exp_avg"] = torch.zeros(20, 6)
     with pytest.raises((ValueError, fp8d.UnavailableError), match=r"\[20, 6\]|another rank"):
         optimizer.load_state_dict(shares[RANK])
     assert kit.snapshot(optimizer) == wanted
@@ -239,6 +245,15 @@ def outcomes():
     files = ["full.pt", *([f"rank{RANK}.pt"] if WORLD == 2 else [])]
     for folder, file in product(("default", "no-format"), files):
         checks[f"stored: {folder}/{file}"] = partial(check_resume, folder, file, with_model=False)
+    for variant in (
+        {"moments": "bf16"},
+        {"moments": "fp8"},
+        {"scaling": "tensor", "amax_history": 2},
+    ):
+        checks[f"options: {variant}"] = partial(check_same_as_alone, partial(wide_steps, **variant))
+        for whole in (False, True):
+            check = partial(kit.check_resume, True, whole=whole, make=kit.wide, **variant)
+            checks[f"resume: {variant}, {whole=}"] = check
     checks |= {
         "options: changed": partial(check_same_as_alone, kit.changed_options),
         "options: unusual": partial(check_same_as_alone, unusual_steps),

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from . import optim as optim
     from . import te as te
     from .tensor import Float8Tensor as Float8Tensor
+    from .tensor import use_scaled_mm as use_scaled_mm
 
 __version__: str = _native.version
 __all__ = [
@@ -56,6 +57,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name in ("ops", "optim", "te"):
         return importlib.import_module(f"{__name__}.{name}")
-    if name == "Float8Tensor":
-        return importlib.import_module(f"{__name__}.tensor").Float8Tensor
+    if name in ("Float8Tensor", "use_scaled_mm"):
+        return getattr(importlib.import_module(f"{__name__}.tensor"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -9,7 +9,7 @@ from ._cuda import engine_device, stream_for_state, takes_torch_memory
 from ._dtypes import NUMBERS, DType
 from ._errors import make_error
 from ._library import native
-from ._memory import allocate, as_scalar, new_like, shape_of
+from ._memory import allocate, as_integer, as_scalar, new_like, shape_of
 from ._operands import (
     Array,
     Op,
@@ -98,7 +98,7 @@ class Client(StateCalls):
         """Casts `x` to FP8, with scales from its amax unless `scale` or `recipe` gives them.
 
         `out` is an earlier result to overwrite, whose format and scaling then hold, or an FP8
-        array for the codes.
+        array for the codes. With `seed`, a number or an i64 tensor, it rounds stochastically.
         """
         if type(out) is not Quantized or format or scaling or transpose:
             out = self._quantized(x, format, scaling, out, transpose)
@@ -114,6 +114,7 @@ class Client(StateCalls):
             return out
         fields.update(out=out.data, scale_inv=out.scale_inv, scale=as_scalar(fields.get("scale")))
         fields.update(transposed=out.transposed, transposed_scale_inv=out.transposed_scale_inv)
+        fields["seed"] = as_integer(fields.get("seed"))
         self.run(op("quantize", x=x, tile=out.scaling, **fields))
         return out
 
@@ -166,6 +167,7 @@ class Client(StateCalls):
         out = self._quantized(q.data, format or q.data.dtype, scaling or q.scaling, None, False)
         out.dtype = q.dtype
         fields.update(out=out.data, scale_inv=out.scale_inv, tile=out.scaling)
+        fields["seed"] = as_integer(fields.get("seed"))
         self.run(op("convert", x=q.data, unscale=q.scale_inv, x_tile=q.scaling, **fields))
         return out
 
@@ -265,6 +267,7 @@ class Client(StateCalls):
         elif fields.get("lr_tensor") is None:
             fields["lr"] = lr
         fields.update(beta1=betas[0], beta2=betas[1], adam_epsilon=eps)
+        fields["seed"] = as_integer(fields.get("seed"))
         self.run(op("adam", x=masters, grad=grads, m=m, v=v, step=step, **fields))
 
 

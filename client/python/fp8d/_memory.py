@@ -25,6 +25,16 @@ def as_scalar(value: Any) -> Any:
     return Scalar("f", (value,)) if isinstance(value, int | float) else value
 
 
+class _Integer(array):  # type: ignore[type-arg]
+    __slots__ = ()
+    dtype = "i64"
+
+
+def as_integer(value: Any) -> Any:
+    """A Python integer, modulo 2^64, as an i64 operand; anything else as it is."""
+    return _Integer("Q", (value % 2**64,)) if isinstance(value, int) else value
+
+
 def shape_of(x: Any) -> Any:
     """The shape of an input, before outputs are made like it, which only a dense one allows."""
     if is_torch(x):

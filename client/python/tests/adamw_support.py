@@ -29,6 +29,19 @@ def mixed(device="cpu", seed=0, **options):
     return params, AdamW([{"params": params[:4]}, cast], **{"lr": 0.01} | options)
 
 
+def wide(device="cpu", seed_of_values=0, scaling="group", **options):
+    """As `mixed`, with rows that can have FP8 moments."""
+    torch.manual_seed(seed_of_values)
+    shapes = [(33, 64), (70,), (9, 96), (), (5, 3, 160), (21, 32), (31, 64), (6, 32)]
+    values = [torch.randn(shape).to(device) for shape in shapes]
+    values[0], values[2], values[5] = values[0].bfloat16(), values[2].half(), values[5].bfloat16()
+    values[6] = fp8d.Float8Tensor.quantize(values[6], "e4m3fn", scaling, heuristic="performance")
+    values[7] = fp8d.Float8Tensor.quantize(values[7].bfloat16(), "e5m2")
+    params = [torch.nn.Parameter(value) for value in values]
+    cast = {"params": params[4:], "format": "e4m3fn", "scaling": scaling}
+    return params, AdamW([{"params": params[:4]}, cast], **{"lr": 0.01} | options)
+
+
 def give_gradients(params, seed, scale=1.0):
     torch.manual_seed(seed)
     for param in params:
@@ -48,11 +61,22 @@ def values_of(param):
     return param.detach().to("cpu", torch.float32, copy=True)
 
 
+def joined(param, remainder):
+    """A bf16 tensor with the low halves of its masters. Zero has none."""
+    low = remainder.cpu().view(torch.int16).reshape(param.shape) * (values_of(param) != 0)
+    return (values_of(param).view(torch.int32) + low).view(torch.float32)
+
+
 def masters(optimizer):
     """Copies of the whole master weights. An f32 parameter with no cast is its own."""
     state = optimizer.full_state_dict()["state"]
     params = [param for group in optimizer.param_groups for param in group["params"]]
-    return [values_of(state[index].get("master", param)) for index, param in enumerate(params)]
+    return [
+        joined(param, state[index]["remainder"])
+        if "remainder" in state[index]
+        else values_of(state[index].get("master", param))
+        for index, param in enumerate(params)
+    ]
 
 
 def snapshot(optimizer):
@@ -104,11 +128,15 @@ def _unchanged(param, new, old):
 
 
 def check_edit(edit, device="cpu", **options):
-    """The masters take the edited elements, and keep their low bits in all others."""
+    """The masters take the edited elements, and keep their low bits in all others.
+
+    A remainder cannot tell an edit, so it stays on top of the new value.
+    """
     params, optimizer = mixed(device, **options)
     train(optimizer, params, [1, 2])
     before, old_masters = list(map(values_of, params)), masters(optimizer)
     assert sum(not torch.equal(*pair) for pair in zip(before, old_masters, strict=True)) == 6
+    remainder = copy.deepcopy(optimizer.full_state_dict()["state"][1].get("remainder"))
     with torch.no_grad():
         for param in params:
             EDITS[edit](param)
@@ -120,6 +148,8 @@ def check_edit(edit, device="cpu", **options):
         torch.where(_unchanged(param, new, old), master, new)
         for param, new, old, master in zip(params, edited, before, old_masters, strict=True)
     ]
+    if remainder is not None:
+        wanted[1] = joined(edited[1], remainder)
     torch.testing.assert_close(masters(optimizer), wanted, rtol=0, atol=1e-20)
     for index, (param, value) in enumerate(zip(params, edited, strict=True)):
         if index < 4:
@@ -128,15 +158,15 @@ def check_edit(edit, device="cpu", **options):
             assert (values_of(param) - value).norm() < 0.08 * value.norm()
 
 
-def check_resume(model_first, device="cpu", *, whole=False, loading=None, **options):
+def check_resume(model_first, device="cpu", *, whole=False, loading=None, make=mixed, **options):
     """`loading` overrides options for the optimizer that resumes."""
-    params, optimizer = mixed(device, **options)
+    params, optimizer = make(device, **options)
     train(optimizer, params[:5], [1])  # the others start late
     train(optimizer, params, [2, 3])
     saved = copy.deepcopy(optimizer.full_state_dict() if whole else optimizer.state_dict())
     model = copy.deepcopy(torch.nn.ParameterList(params).state_dict())
 
-    fresh, resumed = mixed(device, seed=1, **options | {"lr": 1.0} | (loading or {}))
+    fresh, resumed = make(device, 1, **options | {"lr": 1.0} | (loading or {}))
     if model_first:
         torch.nn.ParameterList(fresh).load_state_dict(model)
     before = [bits(values_of(param)) for param in fresh]
@@ -224,7 +254,7 @@ def changed_options(device="cpu", **options):
     params.append(torch.nn.Parameter(torch.ones(5, 64, device=device)))
     optimizer.add_param_group({"params": params[-1], "format": "e4m3fnuz", "scaling": "mx"})
     train(optimizer, params, [3, 4])
-    assert "master" not in optimizer.state[params[1]]
+    assert not {"master", "remainder"} & optimizer.state[params[1]].keys()
     assert "master" not in optimizer.state[params[4]]
     assert params[4].unique().numel() > 0.9 * params[4].numel()
     return snapshot(optimizer)

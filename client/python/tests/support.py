@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 PYTHON_DIR = Path(__file__).absolute().parents[1]
 BUILD_DIR = Path(os.environ.get("FP8D_BUILD_DIR") or PYTHON_DIR.parents[1] / "build").absolute()
@@ -62,3 +64,12 @@ def bits(tensor) -> tuple:
     flat = tensor.detach().cpu().reshape(-1).contiguous()
     raw = flat.view(sys.modules["torch"].uint8) if flat.numel() else flat
     return tuple(tensor.shape), bytes(raw.tolist())
+
+
+def torchrun(ranks: int, *arguments: object) -> str:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = [f"--nproc-per-node={ranks}", f"--master-port={port}"]
+    options += ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1"]
+    with mock.patch.dict(os.environ, GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES=""):
+        return run_python("-m", "torch.distributed.run", *options, *arguments)

@@ -81,7 +81,7 @@ def test_weights_are_the_cast_masters(device, scaling, dtype, heuristics):
         assert torch.equal(param, client.dequantize(q, dtype))
     assert bits(params[4].transposed().data) == bits(optimizer.quantized(params[4]).data.mT)
     for param in params[1:4]:
-        assert torch.equal(param, state[param].get("master", param).to(dtype))
+        assert torch.equal(param, optimizer.master(param).to(dtype))
         with pytest.raises(ValueError, match=r"parameter \d of group \d .* has no FP8 codes"):
             optimizer.quantized(param)
 
@@ -104,6 +104,12 @@ def test_a_step_at_lr_0_changes_no_parameter(device, steps_before):
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edit_survives_the_next_step(client, device, edit, resident):
     check_edit(edit, device, client=client, resident=resident)
+
+
+@pytest.mark.parametrize("options", [{"remainders": False}, {"offload": True}], ids=str)
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_survives_whole_masters_and_offloading(device, edit, options):
+    check_edit(edit, device, **options)
 
 
 def test_a_swap_and_its_return_lose_no_bits(device):

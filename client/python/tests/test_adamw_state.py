@@ -65,6 +65,7 @@ def test_a_master_that_is_lost_or_spoilt_yields_to_the_parameter(resident, how):
     params, optimizer = mixed(resident=resident)
     train(optimizer, params, [1])
     for entry in optimizer.state.values():
+        entry.pop("remainder", None)
         if "master" in entry:
             entry.pop("master") if how == "delete" else entry["master"].fill_(1000)
     wanted = list(map(values_of, params))
@@ -102,7 +103,7 @@ def test_resident_state_goes_with_the_optimizer_or_when_cleared(own_daemon, clea
     params, client = parameters(dtype=torch.bfloat16), fp8d.connect(own_daemon.local)
     optimizer = AdamW(params, client=client, resident=True)
     train(optimizer, params, [1])
-    assert client.status()["resident"]["bytes"] >= 12 * sum(p.numel() for p in params)
+    assert client.status()["resident"]["bytes"] >= 10 * sum(p.numel() for p in params)
     if clear:
         optimizer.state.clear()
     else:
@@ -228,7 +229,7 @@ def test_hooks_see_and_change_the_state(resident):
     optimizer.state.clear()
     optimizer.load_state_dict(saved)
     assert seen == [0, 8, torch.Tensor, "a"]
-    assert optimizer.state[params[1]]["master"].dtype == torch.float32
+    assert optimizer.state[params[2]]["master"].dtype == torch.float32
 
 
 @both_places

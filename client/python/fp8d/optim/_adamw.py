@@ -13,17 +13,24 @@ from .._default import default_client
 from .._dtypes import DType, name_of
 from .._operands import Quantized, Scaling
 from ..tensor import Float8Tensor
+from . import _courier
 from ._driver import Driver
+from ._entries import HISTORY, Entry, own_part
+from ._fields import MASTERS, convert
 from ._options import (
     Group,
     check_can_capture,
     check_group,
     check_parameters,
+    data_of,
+    grad_of,
     is_capturable,
     members_of,
 )
-from ._resident import ResidentTensor, explain_loss, plain
+from ._ranks import Ranks
+from ._resident import explain_loss, fetched, plain
 from ._saved import merged_groups, saved_entries
+from ._share import as_shares
 from ._skips import MOST_SKIPS
 from ._steps import Run, Step
 
@@ -42,9 +49,13 @@ class AdamW(torch.optim.AdamW):
     A master weight yields to any edit of its parameter. Gradients stay as they are, and one that is
     not finite skips the step.
 
-    With `process_group`, each rank keeps the state of its share of the weights only. All ranks must
-    have the same parameters and, as after DDP's averaging, the same gradients. With `resident`,
-    the engine holds the state.
+    `moments` is "f32", or "bf16" or "fp8", which round stochastically by `seed`. A bf16 parameter
+    keeps only the low half of its master, unless `remainders` is False. With `amax_history`, FP8
+    weights have delayed scaling. With `offload`, the host holds the state and takes the steps.
+
+    Parameters may be DTensors, as under FSDP2. With `process_group`, each rank keeps the state of
+    its share of the weights only. All ranks must have the same parameters and, as after DDP's
+    averaging, the same gradients. With `resident`, the engine holds the state.
 
     A lone rank's step never waits for a GPU. With `capturable`, a CUDA graph can hold it.
     """
@@ -72,6 +83,12 @@ class AdamW(torch.optim.AdamW):
         client: Client | None = None,
         resident: bool = False,
         process_group: Any = None,
+        moments: str = "f32",
+        seed: int = 0,
+        remainders: bool = True,
+        amax_history: int = 0,
+        margin: int = 0,
+        offload: bool = False,
     ) -> None:
         if max_norm is not None and not max_norm >= 0:
             raise ValueError(f"max_norm is {max_norm}, but must be 0 or more, or None")
@@ -79,7 +96,11 @@ class AdamW(torch.optim.AdamW):
         self.grad_norm = torch.zeros((), dtype=torch.float32)
         """The last step's gradient norm, after unscaling and before clipping."""
         self._skipped: bool | torch.Tensor = False
-        self._cast_defaults = {"format": format, "scaling": scaling, "pow2": pow2}
+        self._own_defaults = {"format": format, "scaling": scaling, "pow2": pow2}
+        self._own_defaults |= {"moments": moments, "seed": seed, "remainders": remainders}
+        self._own_defaults |= {"amax_history": amax_history, "margin": margin}
+        self._offload = offload
+        self._courier: _courier.Courier | None = None
         self._client, self._resident, self._process_group = client, resident, process_group
         self._driver: Driver | None = None
         super().__init__(
@@ -98,17 +119,17 @@ class AdamW(torch.optim.AdamW):
 
     def add_param_group(self, param_group: Group) -> None:
         # PyTorch's constructor makes the defaults, and adds the first groups before it returns.
-        for name, value in self._cast_defaults.items():
+        for name, value in self._own_defaults.items():
             self.defaults.setdefault(name, value)
         if isinstance(param_group, dict):
             check_group(self.defaults | param_group)
         super().add_param_group(param_group)
 
     def __getstate__(self) -> dict[str, Any]:
-        names = ["max_norm", "grad_norm", "_skipped", "_cast_defaults"]
-        names += ["_client", "_resident", "_process_group"]
+        names = ["max_norm", "grad_norm", "_skipped", "_own_defaults"]
+        names += ["_client", "_resident", "_process_group", "_offload"]
         own = {name: getattr(self, name) for name in names}
-        return {**super().__getstate__(), **own, "_driver": None}
+        return {**super().__getstate__(), **own, "_driver": None, "_courier": None}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """The copy shares the client and the process group, which cannot be copied."""
@@ -128,7 +149,8 @@ class AdamW(torch.optim.AdamW):
     def quantized(self, param: torch.Tensor) -> Quantized:
         """The codes and scales of an FP8 weight, which each step overwrites.
 
-        Those of a plain parameter are the last step's, whatever was written to it since.
+        Those of a plain parameter are the last step's, whatever was written to it since. Of a
+        DTensor, they are those of this rank's shard.
         """
         if isinstance(param, Float8Tensor) and param._is_whole():
             parts: Quantized = param._storage.parts
@@ -142,6 +164,23 @@ class AdamW(torch.optim.AdamW):
             )
         result: Quantized = weight.quantized
         return result
+
+    def master(self, param: torch.Tensor) -> torch.Tensor:
+        """A copy in f32 of a parameter's master weights, as the last step left them.
+
+        Of a DTensor it is a DTensor. With `process_group`, it is this rank's share.
+        """
+        weight = self._driver.weights.get(param) if self._driver else None
+        if not self._driver or not weight:
+            raise ValueError("a parameter has master weights only from its first step on")
+        weight.data, entry = data_of(param), self.state.get(param, {})
+        held = {name: plain(own_part(weight, entry, name)) for name in MASTERS if name in entry}
+        if "master" not in held:
+            held["master"] = convert(
+                self._driver.ranks.client, "master", held, weight.own(weight.values())
+            )
+        master = held["master"].detach().to(weight.data.device, torch.float32, copy=True)
+        return weight.placement.spread(master, param.shape) if weight.placement else master
 
     @torch._disable_dynamo  # type: ignore[untyped-decorator]
     def step(self, closure: Callable[[], Any] | None = None, *, inv_scale: Any = None) -> Any:
@@ -160,8 +199,11 @@ class AdamW(torch.optim.AdamW):
         if not runs or not self._driver:
             self.grad_norm, self._skipped = torch.zeros_like(self.grad_norm), False
             return
-        step = Step(runs, self.max_norm, self._driver.device, self._driver.on_device)
-        step.set_scale(inv_scale, getattr(self, "grad_scale", None))
+        step = Step(runs, self.max_norm, self._driver.state_device, self._driver.on_device)
+        scales = (inv_scale, getattr(self, "grad_scale", None))
+        step.set_scale(
+            *(s.cpu() if self._offload and isinstance(s, torch.Tensor) else s for s in scales)
+        )
         found_inf = getattr(self, "found_inf", None)  # a GradScaler sets both for the call
         if isinstance(found_inf, torch.Tensor):
             step.flag.copy_(found_inf.reshape(()))
@@ -174,6 +216,7 @@ class AdamW(torch.optim.AdamW):
             self._driver.explain(self.param_groups, self.state)
             raise
         self.grad_norm, self._skipped = step.norm, step.flag
+        self._inform_courier()
         if is_capturing:  # a replay could not raise, so it does not count
             return
         if inv_scale is not None or found_inf is not None:
@@ -184,9 +227,22 @@ class AdamW(torch.optim.AdamW):
                 + self._why_skipped()
             )
 
+    def _inform_courier(self) -> None:
+        """Every rank must call it, whenever entries may have come or gone."""
+        if (
+            not self._driver
+            or not isinstance(self._driver.ranks, Ranks)
+            or not _courier.is_needed()
+        ):
+            return
+        self._courier = self._courier or _courier.Courier(self._process_group, self._driver.device)
+        params = (param for group in self.param_groups for param in group["params"])
+        self._courier.entries[:] = map(self.state.get, params)
+
     def _why_skipped(self) -> str:
-        for param, _, label in members_of(self.param_groups):
-            if param.grad is not None and not param.grad.isfinite().all():
+        for param, _, label, _ in members_of(self.param_groups):
+            grad = grad_of(param)
+            if grad is not None and not data_of(grad).isfinite().all():
                 return f"the gradient of {label} has Inf or NaN"
         return "the gradients' norm is past float32, or another rank's gradients have Inf or NaN"
 
@@ -207,12 +263,13 @@ class AdamW(torch.optim.AdamW):
         runs = self._driver.runs(self.param_groups, self.state) if self._driver else None
         if runs is not None:
             return runs
-        active = [m for m in members_of(self.param_groups) if m.param.grad is not None]
+        active = [m for m in members_of(self.param_groups) if grad_of(m.param) is not None]
         if not active:
             return None
         check_parameters(active)
-        if not self._driver or self._driver.device != active[0].param.device:
-            self._driver = self._new_driver(active[0].param.device)
+        device = data_of(active[0].param).device
+        if not self._driver or self._driver.device != device:
+            self._driver = self._new_driver(device)
         with torch.inference_mode(False), torch.no_grad():
             self._driver.adopt(self.param_groups, self.state)
         return self._driver.runs(self.param_groups, self.state)
@@ -220,7 +277,9 @@ class AdamW(torch.optim.AdamW):
     def _new_driver(self, device: torch.device) -> Driver:
         client = self._client or default_client()
         capturable = is_capturable(self.param_groups)
-        return Driver(client, device, self._resident, self._process_group, capturable)
+        return Driver(
+            client, device, self._resident, self._process_group, capturable, self._offload
+        )
 
     def _driver_for(self, state: Any) -> Driver:
         """A new driver for the parameters that have an entry in `state`."""
@@ -228,16 +287,18 @@ class AdamW(torch.optim.AdamW):
         stateful = [member for member in members if state.get(member.param)]
         if stateful:
             check_parameters(stateful)
-        devices = [m.param.device for m in stateful or members if m.param.is_cpu or m.param.is_cuda]
+        held = [data_of(member.param) for member in stateful or members]
+        devices = [tensor.device for tensor in held if tensor.is_cpu or tensor.is_cuda]
         return self._new_driver(devices[0] if devices else _HOST)
 
     def state_dict(self) -> dict[str, Any]:
-        """This rank's state. Of a sharded optimizer, it loads into as many ranks."""
+        """This rank's state, which torch.distributed.checkpoint can save and load into any
+        ranks."""
         return self._state_dict(whole=False)
 
     def full_state_dict(self) -> dict[str, Any]:
         """The state of all ranks, which loads into any number of them. Every rank must call it."""
-        return self._state_dict(whole=self._process_group is not None)
+        return self._state_dict(whole=True)
 
     def _state_dict(self, *, whole: bool) -> dict[str, Any]:
         def make_plain(_: Any, result: dict[str, Any]) -> None:
@@ -248,10 +309,8 @@ class AdamW(torch.optim.AdamW):
                     pairs = zip(packed["params"], group["params"], strict=True)
                     state.update({key: wholes[param] for key, param in pairs if param in wholes})
             for key, entry in state.items():
-                values = entry.values() if isinstance(entry, dict) else ()
-                if any(isinstance(value, ResidentTensor) for value in values):
-                    state[key] = {name: plain(value, _HOST) for name, value in entry.items()}
-                    state[key]["step"] = copy.deepcopy(entry["step"])  # of the same moment
+                if isinstance(entry, dict):
+                    state[key] = self._shown(key, entry)
             for group in result["param_groups"]:
                 if group.get("format") is not None:
                     group["format"] = name_of(group["format"])
@@ -261,6 +320,21 @@ class AdamW(torch.optim.AdamW):
             result: dict[str, Any] = super().state_dict()
         return result
 
+    def _shown(self, number: int, entry: Entry) -> Entry:
+        copies = {name: fetched(value) for name, value in entry.items()}
+        if any(copies[name] is not value for name, value in entry.items()):
+            small = [name for name in ("step", *HISTORY) if name in entry]
+            entry = copies | {
+                name: copy.deepcopy(entry[name]) for name in small
+            }  # of the same moment
+        if "first" not in entry:
+            return entry
+        courier = self._courier
+        if not courier or not courier.is_first:
+            return as_shares(entry, None)
+        step = float(entry["step"])
+        return as_shares(entry, lambda name: courier.fetch(number, name, step))
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Restores the state, this optimizer's or torch.optim.AdamW's. Every rank must call it.
 
@@ -269,7 +343,7 @@ class AdamW(torch.optim.AdamW):
         loaded: list[tuple[Driver, dict[Any, Any]]] = []
 
         def take_state(_: Any, given: dict[str, Any]) -> dict[str, Any]:
-            groups = merged_groups(self.param_groups, given["param_groups"])
+            groups = merged_groups(self.param_groups, given)
             saved = saved_entries(self.param_groups, given)
             driver = self._driver_for(saved)
             with torch.inference_mode(False), torch.no_grad():
@@ -281,6 +355,7 @@ class AdamW(torch.optim.AdamW):
         def install_state(_: Any) -> None:
             self._driver, state = loaded.pop()
             self.state = defaultdict(dict, state)
+            self._inform_courier()
 
         # PyTorch would round the state to each parameter's dtype. So the last hook before its work
         # takes the state away, and the first one after it puts the state in.

@@ -7,28 +7,34 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from .._boxes import is_dtensor, local_of
 from .._client import Client
 from ..tensor import Float8Tensor
+from ..tensor._shard import Float8Shard
 from ._edits import restore_scales
-from ._entries import PLACEMENT, TENSORS, Entry, Store, check, check_operands, is_ready
+from ._entries import PLACEMENT, Entry, Store, check, check_operands, is_ready
+from ._fields import FIELDS
 from ._layout import Kind, Weight, form_of
 from ._lone import LoneRank
+from ._offload import Offload
 from ._options import (
     Group,
     Member,
     check_distinct,
     check_gradient,
     check_parameters,
+    data_of,
+    grad_of,
     members_of,
-    rule_of_group,
+    options_of,
 )
 from ._ranks import Ranks
+from ._resident import fetched
 from ._saved import restore_parameter, restores_parameter
 from ._skips import SkipsOnDevice, SkipsOnHost
-from ._steps import Run, Step
+from ._steps import Pairs, Run, Step
 
 State = MutableMapping[Any, Any]
-_Pairs = list[tuple[Weight, Entry]]
 
 
 class Driver:
@@ -42,8 +48,10 @@ class Driver:
         resident: bool,
         process_group: Any,
         capturable: bool,
+        offload: bool,
     ) -> None:
         self.device = device
+        self.state_device = home = torch.device("cpu") if offload else device
         self.weights: dict[torch.Tensor, Weight] = {}
         alone = process_group is None or dist.get_world_size(process_group) == 1
         if capturable and not alone:
@@ -51,10 +59,19 @@ class Driver:
                 "capturable=True needs a lone rank, since ranks wait to learn of each other's "
                 "failures: leave out process_group"
             )
-        self.on_device = alone and (capturable or device.type == "cuda")
+        if offload and (capturable or not alone):
+            raise ValueError(
+                "offload=True goes with neither capturable nor process_group; to shard the state "
+                "too, use torch.distributed.fsdp.fully_shard"
+            )
+        self.on_device = alone and (capturable or home.type == "cuda")
         """Whether the counts and results of a step stay on the device, so that nothing waits."""
-        self._store = Store(client, device, resident, self.on_device)
-        self.ranks = LoneRank(client, device) if alone else Ranks(client, device, process_group)
+        self._store = Store(client, home, resident, self.on_device)
+        self.ranks = (
+            LoneRank(client, home, Offload(client, device) if offload else None)
+            if alone
+            else Ranks(client, device, process_group)
+        )
         self.skips = SkipsOnDevice(device) if self.on_device else SkipsOnHost()
 
     def serves(self, capturable: bool) -> bool:
@@ -72,20 +89,22 @@ class Driver:
         runs: list[Run] = []
         find = self.weights.get
         for group in groups:
-            rule = rule_of_group(group)
+            options = options_of(group)
             by_kind: dict[Kind, Run] = {}
             for param in group["params"]:
-                grad = param.grad
+                grad = grad_of(param)
                 if grad is None:
                     continue
                 weight = find(param)
-                if weight is None or weight.form != form_of(param, rule):
+                if weight is None or weight.form != form_of(param, options):
                     return None
                 run = by_kind.get(weight.kind)
                 if run is None:
                     run = by_kind[weight.kind] = Run(group, weight.kind)
                 run.weights.append(weight)
                 run.entries.append(state.get(param) or state.setdefault(param, {}))
+                if weight.placement:
+                    weight.data, grad = data_of(param), data_of(weight.placement.local(grad))
                 run.grads.append(grad._values(grad.dtype) if type(grad) is Float8Tensor else grad)
             runs += by_kind.values()
         return runs
@@ -93,16 +112,16 @@ class Driver:
     def adopt(self, groups: Sequence[Group], state: State) -> None:
         """Makes weights for the parameters with a gradient that are new or have changed."""
         members = list(members_of(groups))
-        active = [member for member in members if member.param.grad is not None]
+        active = [member for member in members if grad_of(member.param) is not None]
         check_parameters(active)
         check_distinct(active)
-        for param, _, label in active:
+        for param, _, label, _ in active:
             check_gradient(param, label)
         known = {m.param: self.weights[m.param] for m in members if m.param in self.weights}
         changed = {
             param
-            for param, group, _ in active
-            if param not in known or known[param].form != form_of(param, rule_of_group(group))
+            for param, group, _, _ in active
+            if param not in known or known[param].form != form_of(param, options_of(group))
         }
         if isinstance(self.ranks, Ranks):
             # A weight of another size moves the edges of all shares in its bucket.
@@ -120,7 +139,7 @@ class Driver:
 
     def _lay_out(
         self, members: list[Member], state: State, others: dict[torch.Tensor, Weight]
-    ) -> _Pairs:
+    ) -> Pairs:
         """New weights, each with its entry as this rank needs it. `state` stays as it is."""
         weights: list[Weight] = []
         entries = [state.get(member.param) or {} for member in members]
@@ -138,14 +157,14 @@ class Driver:
         return list(zip(weights, placed, strict=True))
 
     def step(self, step: Step) -> None:
-        unready: _Pairs = []
-        fp8: _Pairs = []
+        unready: Pairs = []
+        fp8: Pairs = []
         for run in step.runs:
             pairs = list(zip(run.weights, run.entries, strict=True))
             unready += [pair for pair in pairs if not is_ready(*pair)]
             if run.kind.rule:
                 fp8 += pairs
-        stale: _Pairs = []
+        stale: Pairs = []
 
         def prepare() -> None:
             if unready:
@@ -160,16 +179,16 @@ class Driver:
         finally:
             step.write_counts()
         _mark_cast(fp8)
-        written = [run for run in step.runs if run.kind.is_float8]
+        written = [run for run in step.runs if run.kind.is_float8 or run.kind.is_on_mesh]
         if written:
             torch.autograd.graph.increment_version([w.param for r in written for w in r.weights])
 
     def explain(self, groups: Sequence[Group], state: State) -> None:
         """Raises what is wrong with a parameter, if anything. These checks cost too much to make
         at every step, and the engine's own refusal cannot name the parameter."""
-        active = [member for member in members_of(groups) if member.param.grad is not None]
+        active = [member for member in members_of(groups) if grad_of(member.param) is not None]
         check_distinct(active)
-        for param, _, label in active:
+        for param, _, label, _ in active:
             check_gradient(param, label)
             check_operands(self.weights[param], state.get(param, {}))
 
@@ -210,11 +229,19 @@ class Driver:
         with self.ranks.together():
             for pair in pairs:
                 check(*pair)
-        wholes = self.ranks.exchange_state(pairs, whole=TENSORS)
+        wholes = self.ranks.exchange_state(pairs, whole=list(FIELDS))
         return {
-            weight.param: {k: v for k, v in entry.items() if k not in PLACEMENT or k == "gather"}
+            weight.param: {
+                k: _whole(v) for k, v in entry.items() if k not in PLACEMENT or k == "gather"
+            }
             for (weight, _), entry in zip(pairs, wholes, strict=True)
         }
+
+
+def _whole(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor) or not is_dtensor(value):
+        return value
+    return fetched(value).to(value.device_mesh.device_type).full_tensor().cpu()
 
 
 def _is_stale(weight: Weight, entry: Entry) -> bool:
@@ -222,6 +249,9 @@ def _is_stale(weight: Weight, entry: Entry) -> bool:
     return bool(entry["master"]._version != weight.master_version)
 
 
-def _mark_cast(entries: _Pairs) -> None:
+def _mark_cast(entries: Pairs) -> None:
     for weight, entry in entries:
+        shard = local_of(weight.param)
+        if type(shard) is Float8Shard:
+            shard.codes.offer(weight.quantized, with_values=not _is_stale(weight, entry))
         weight.master_version = entry["master"]._version

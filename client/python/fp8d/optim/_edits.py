@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .._operands import Op, op
+from .._storage import Storage
 from ._layout import Weight, aligned
 from ._steps import grouped, parts_of
 
@@ -25,8 +26,7 @@ def reconcile_ops(
 
     The weights are FP8 ones of one kind. With `on_device`, the host does not look at them.
     """
-    rule = weights[0].rule
-    assert rule
+    tile = weights[0].kind.tile
     master_of = dict(zip(weights, masters, strict=True))
 
     def reconcile(some: Sequence[Weight], values: list[Any], scales: list[Any]) -> Op:
@@ -34,21 +34,21 @@ def reconcile_ops(
             "reconcile",
             x=[weight.placed(weight.own(weight.quantized.data)) for weight in some],
             scale_inv=scales,
-            tile=rule.scaling,
+            tile=tile,
             weight=[w.placed(w.own(each)) for w, each in zip(some, values, strict=True)],
             out=[weight.placed(master_of[weight]) for weight in some],
             skip=skip,
         )
 
     if not weights[0].kind.is_float8:
-        return [reconcile(weights, [w.param for w in weights], parts_of(weights, "scale_inv"))]
+        return [reconcile(weights, [w.data for w in weights], parts_of(weights, "scale_inv"))]
     # Their values have to be made first, so the host looks for those that need it.
     edited = weights if on_device else [weight for weight in weights if _is_edited(weight)]
     ops = []
     for some, values in _through_scratch(edited):
-        parts = [weight.param._storage.parts for weight in some]
+        parts = [weight.data._storage.parts for weight in some]
         codes = {"x": [p.data for p in parts], "scale_inv": [p.scale_inv for p in parts]}
-        ops.append(op("dequantize", **codes, out=values, tile=rule.scaling, skip=skip))
+        ops.append(op("dequantize", **codes, out=values, tile=tile, skip=skip))
         ops.append(reconcile(some, values, _unedited_scales(some)))
     return ops
 
@@ -59,10 +59,10 @@ def _through_scratch(
     """Lists of weights of one dtype, each with room for their values. All share that memory."""
     if not weights:
         return
-    sizes = {weight: aligned(weight.param.numel()) for weight in weights}
+    sizes = {weight: aligned(weight.data.numel()) for weight in weights}
     room = max(min(sum(sizes.values()), _SCRATCH_ELEMENTS), *sizes.values())
-    scratch = torch.empty(room, dtype=torch.float32, device=weights[0].param.device)
-    for alike in grouped(weights, lambda weight: weight.param.dtype).values():
+    scratch = torch.empty(room, dtype=torch.float32, device=weights[0].data.device)
+    for alike in grouped(weights, lambda weight: weight.data.dtype).values():
         some: list[Weight] = []
         views: list[torch.Tensor] = []
         used = 0
@@ -78,13 +78,15 @@ def _through_scratch(
 
 
 def restore_scales(weight: Weight) -> None:
-    """Gives a Float8Tensor that was saved as its values the very scales that it had."""
-    storage, cast = weight.param._storage, weight.quantized
-    if not _may_drift(weight):
-        return
-    same_codes = torch.equal(storage.parts.data.view(torch.uint8), cast.data.view(torch.uint8))
-    if same_codes and _has_same_amax(weight, storage.parts.scale_inv, cast.scale_inv).all():
-        storage.load(cast.data, cast.scale_inv)
+    """Gives a Float8Tensor that was saved as its values the very codes and scales that it had."""
+    storage, device = weight.data._storage, weight.data.device
+    parts = [part.to(device) for part in (weight.quantized.data, weight.quantized.scale_inv)]
+    saved = Storage.from_tensors(parts, storage.rule).values(weight.data.dtype)
+    pairs = zip(
+        Storage.of(saved, storage.rule, "memory").tensors(), storage.tensors(), strict=False
+    )
+    if all(torch.equal(*(part.reshape(-1).view(torch.uint8) for part in pair)) for pair in pairs):
+        storage.load(*parts)
 
 
 def _unedited_scales(weights: Sequence[Weight]) -> list[torch.Tensor]:
@@ -95,7 +97,7 @@ def _unedited_scales(weights: Sequence[Weight]) -> list[torch.Tensor]:
     cast = parts_of(weights, "scale_inv")
     if not _may_drift(weights[0]):
         return cast
-    now = torch.cat([weight.param._storage.parts.scale_inv.reshape(-1) for weight in weights])
+    now = torch.cat([weight.data._storage.parts.scale_inv.reshape(-1) for weight in weights])
     then = torch.cat([each.reshape(-1) for each in cast])
     chosen = torch.where(_has_same_amax(weights[0], now, then), now, then)
     parts = chosen.split_with_sizes([each.numel() for each in cast])
@@ -114,13 +116,13 @@ def _may_drift(weight: Weight) -> bool:
 def _has_same_amax(like: Weight, own: torch.Tensor, cast: torch.Tensor) -> torch.Tensor:
     """Where a Float8Tensor's scales and the last cast's differ in amax only by rounding."""
     largest_code = torch.finfo(like.quantized.data.dtype).max
-    now, then, dtype = own * largest_code, cast * largest_code, like.param.dtype
+    now, then, dtype = own * largest_code, cast * largest_code, like.data.dtype
     return (now.to(dtype) == then.to(dtype)) | torch.isclose(now, then, _SCALE_ERROR, atol=0)
 
 
 def _is_edited(weight: Weight) -> bool:
     """Whether a Float8Tensor on the host has other codes or scales than the cast of its master."""
-    own, cast = weight.param._storage.parts, weight.quantized
+    own, cast = weight.data._storage.parts, weight.quantized
     return not (_is_same(own.data, cast.data) and _is_same(own.scale_inv, cast.scale_inv))
 
 

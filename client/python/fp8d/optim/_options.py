@@ -2,16 +2,19 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Any, NamedTuple
 
 import torch
 
+from .._boxes import is_dtensor, local_of
 from .._dtypes import DType, name_of
 from .._operands import Scaling, tile_of
 from .._storage import CastRule
 from ..ops import FORMATS
 from ..tensor import Float8Tensor
+from ..tensor._shard import Float8Shard
+from ._fields import MOMENT_FIELDS
 
 Group = dict[str, Any]
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
@@ -24,9 +27,24 @@ class Member(NamedTuple):
     param: torch.Tensor
     group: Group
     label: str
+    number: int
+    """Its place among the parameters of all groups."""
+
+
+class Options(NamedTuple):
+    """The options of a group that shape its state."""
+
+    rule: CastRule | None
+    """The cast of its plain matrices."""
+    moments: str
+    remainders: bool
+    seed: int
+    amax_history: int
+    margin: int
 
 
 def members_of(groups: Sequence[Group]) -> Iterator[Member]:
+    numbers = count()
     for number, group in enumerate(groups):
         names = group.get("param_names", ())
         for index, param in enumerate(group["params"]):
@@ -34,7 +52,7 @@ def members_of(groups: Sequence[Group]) -> Iterator[Member]:
                 label = str(names[index])
             else:
                 label = f"parameter {index} of group {number} (shape {list(param.shape)})"
-            yield Member(param, group, label)
+            yield Member(param, group, label, next(numbers))
 
 
 def rate_of(group: Group) -> float:
@@ -51,7 +69,7 @@ def check_group(group: Group) -> None:
             raise ValueError(f"{name} is {group[name]}, but must be 0 or more")
     if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
         raise ValueError(f"betas are {group['betas']}, but must be two from 0 to below 1")
-    rule_of_group(group)
+    options_of(group)
 
 
 def is_capturable(groups: Sequence[Group]) -> bool:
@@ -71,8 +89,8 @@ def check_can_capture(groups: Sequence[Group]) -> None:
             )
 
 
-def rule_of_group(group: Group) -> CastRule | None:
-    """The cast of the group's plain matrices. It raises for an option that is not supported."""
+def options_of(group: Group) -> Options:
+    """It raises for an option that is not supported."""
     for name in ("amsgrad", "differentiable"):
         if group.get(name):
             raise ValueError(f"fp8d's AdamW does not support {name}=True: use torch.optim.AdamW")
@@ -80,7 +98,17 @@ def rule_of_group(group: Group) -> CastRule | None:
         raise ValueError("AdamW always decouples weight decay: use torch.optim.Adam")
     scaling = group.get("scaling", "tensor")
     hashable = tuple(scaling) if isinstance(scaling, list) else scaling
-    return _rule(group.get("format"), hashable, bool(group.get("pow2")))
+    rule = _rule(group.get("format"), hashable, bool(group.get("pow2")))
+    moments = group.get("moments", "f32")
+    if not isinstance(moments, str) or moments not in MOMENT_FIELDS:
+        raise ValueError(f"moments is {moments!r}: use {', '.join(map(repr, MOMENT_FIELDS))}")
+    numbers = {name: group.get(name, 0) for name in ("seed", "amax_history", "margin")}
+    for name, number in numbers.items():
+        if not isinstance(number, int) or number < 0:
+            raise ValueError(f"{name} is {number!r}, but must be an integer of 0 or more")
+    if numbers["margin"] and not numbers["amax_history"]:
+        raise ValueError("margin is for delayed scaling: give amax_history too")
+    return Options(rule, moments, bool(group.get("remainders", True)), **numbers)
 
 
 @functools.cache
@@ -93,13 +121,31 @@ def _rule(format: DType, scaling: Scaling, pow2: bool) -> CastRule | None:
     return CastRule(name_of(format), scaling, pow2 and scaling != "mx")
 
 
+def data_of(param: torch.Tensor) -> torch.Tensor:
+    """The tensor in which this rank holds a parameter: a plain one, or a Float8Tensor."""
+    local: torch.Tensor = local_of(param)
+    return local.plain if type(local) is Float8Shard else local
+
+
+def grad_of(param: torch.Tensor) -> Any:
+    """Megatron accumulates in `main_grad`, and leaves `grad` empty or a dummy."""
+    main = getattr(param, "main_grad", None)
+    return param.grad if main is None else main
+
+
 def check_parameters(members: Sequence[Member]) -> None:
     """Raises unless these parameters can take a step together."""
-    device = members[0].param.device
-    for param, _, label in members:
+    device = data_of(members[0].param).device
+    for given, _, label, _ in members:
+        param = data_of(given)
+        if getattr(given, "_fsdp_flattened", False):
+            raise TypeError(
+                f"{label} belongs to FullyShardedDataParallel, whose shards do not tell which "
+                "ranks hold the rest: use torch.distributed.fsdp.fully_shard"
+            )
         if param.dtype not in FLOATS:
             raise TypeError(f"{label} is {param.dtype}, but must be float32, float16 or bfloat16")
-        if isinstance(param, Float8Tensor):
+        if isinstance(given, Float8Tensor):
             if not param._is_whole():
                 raise ValueError(f"{label} is a view of a Float8Tensor, but must be a whole one")
         elif not is_dense(param):
@@ -116,7 +162,8 @@ def check_parameters(members: Sequence[Member]) -> None:
 def check_distinct(members: Sequence[Member]) -> None:
     """Raises if two parameters share memory, since each would overwrite the other's update."""
     spans = []
-    for param, _, label in members:
+    for given, _, label, _ in members:
+        param = data_of(given)
         held = param._storage.parts.data if isinstance(param, Float8Tensor) else param
         if held.numel():
             # Strided views can interleave without sharing, so only their first element counts.
@@ -131,13 +178,14 @@ def check_distinct(members: Sequence[Member]) -> None:
 
 
 def check_gradient(param: torch.Tensor, label: str) -> None:
-    grad = param.grad
+    grad = grad_of(param)
     if grad.layout != torch.strided:
         raise RuntimeError(
             f"{label}: AdamW does not support sparse gradients; use torch.optim.SparseAdam for it"
         )
-    readable = is_dense(grad) or isinstance(grad, Float8Tensor)
-    if not readable or grad.dtype not in FLOATS or grad.shape != param.shape:
+    readable = is_dense(data_of(grad)) or isinstance(grad, Float8Tensor)
+    like = param if is_dtensor(grad) else data_of(param)
+    if not readable or grad.dtype not in FLOATS or grad.shape != like.shape:
         raise TypeError(
             f"{label}: the gradient is {describe(grad)}, but must be a dense float32, float16 or "
             "bfloat16 tensor of the parameter's shape"

@@ -1,9 +1,9 @@
 """The optimizer on one of several ranks, each with the state of a share of the weights."""
 
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import accumulate, count
 from typing import Any
 
 import torch
@@ -12,15 +12,13 @@ import torch.distributed as dist
 from .._client import Client
 from .._errors import Error, make_error
 from .._operands import Op, op
-from .._storage import CastRule, load_ops
+from .._storage import load_ops
+from ._casts import Histories, SharedCast
 from ._edits import reconcile_ops
 from ._entries import Entry, operands
+from ._exchange import exchange_state
 from ._layout import Bucket, Weight
-from ._shares import exchange_state
-from ._steps import Run, Step, dequantize_op, grouped, parts_of
-
-_Masters = dict[Weight, Any]
-"""FP8 weights, each with this rank's part of its master as an operand, or None if it has none."""
+from ._steps import Pairs, Run, Step, dequantize_op, grouped, in_order
 
 
 class Ranks:
@@ -31,7 +29,6 @@ class Ranks:
         self.client, self.device, self.group = client, device, group
         self.rank, self.world = dist.get_rank(group), dist.get_world_size(group)
         self._failure: Exception | None = None
-        self._positions = count()
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -68,12 +65,16 @@ class Ranks:
     def lay_out(self, weights: list[Weight]) -> None:
         """Decides which part of new weights this rank owns, and gives them their buffers."""
         for weight in weights:
-            weight.position = next(self._positions)
+            if weight.placement:
+                raise ValueError(
+                    f"{weight.label} is a DTensor, whose mesh already shards its state: "
+                    "leave out process_group"
+                )
         for members in grouped(weights, lambda weight: weight.gather).values():
             self.attempt(partial(Bucket, self.client, members, self.rank, self.world))
         # The largest of a number and of its negative cancel only if all ranks have that number.
-        sizes = tuple((w.gather, w.param.numel(), w.param.itemsize, not w.rule) for w in weights)
-        digest = hash(sizes) % 2**48
+        sizes = [(w.gather, w.param.numel(), w.param.itemsize, w.rule, w.options) for w in weights]
+        digest = zlib.crc32(repr(sizes).encode())
         packed = torch.tensor([digest, -digest, 0], dtype=torch.float64, device=self.device)
         self._all_reduce(packed, dist.ReduceOp.MAX, changed=False)
         if packed.sum().item():
@@ -82,19 +83,16 @@ class Ranks:
                 "have a gradient or a saved state"
             )
 
-    def exchange_state(
-        self, entries: Sequence[tuple[Weight, Entry]], *, whole: Sequence[str] = ()
-    ) -> Iterator[Entry]:
+    def exchange_state(self, entries: Pairs, *, whole: Sequence[str] = ()) -> Iterator[Entry]:
         """The entries with this rank's part of each tensor, or with all of those named `whole`."""
         return exchange_state(entries, whole, self.group, self.device)
 
-    def recast(self, entries: Sequence[tuple[Weight, Entry]]) -> None:
+    def recast(self, entries: Pairs) -> None:
         """Makes `quantized` of these FP8 weights from their masters."""
-        masters = _masters(entries)
-        self._cast(masters, self._reduce_amaxes(masters, changed=False))
+        self._cast(self._reduce_amaxes(entries, changed=False))
         self._all_gather([weight for weight, _ in entries], changed=False)
 
-    def step(self, step: Step, stale: Sequence[tuple[Weight, Entry]]) -> None:
+    def step(self, step: Step, stale: Pairs) -> None:
         """Takes a step. `stale` are the FP8 weights whose masters this rank must cast anew."""
         packed = torch.zeros(4, dtype=torch.float64, device=self.device)
         squares = packed[:1]
@@ -103,73 +101,37 @@ class Ranks:
         self._all_reduce(packed, dist.ReduceOp.SUM, changed=False)
         step.flag.copy_(packed[1].bool())
         if packed[2].item():
-            self.recast([pair for pair in _in_order(step.runs) if pair[0].rule])
+            self.recast([pair for pair in in_order(step.runs) if pair[0].rule])
 
         def update() -> None:
             finish = op("finish_sums", x=squares, total=step.norm, flag=step.flag)
             updates = [each for run in step.runs for each in _update_ops(step, run)]
+            delayed = [run for run in step.runs if run.kind.is_delayed and not run.rests]
+            histories = [Histories(in_order([run])) for run in delayed]
+            updates += [each.update_op(step.flag) for each in histories]
             self.client.run([*step.prelude, finish, *updates])
+            for each in histories:
+                each.store()
 
         self.attempt(update)
-        moved = _in_order([run for run in step.runs if not run.rests])
-        masters = _masters([pair for pair in moved if pair[0].rule])
-        amaxes = self._reduce_amaxes(masters, changed=True)
+        moved = in_order(run for run in step.runs if not run.rests)
+        cast = self._reduce_amaxes([pair for pair in moved if pair[0].rule], changed=True)
         if step.flag.item():
             return
-        self._cast(masters, amaxes)
+        self._cast(cast)
         weights = [weight for weight, _ in moved if weight.param.numel()]
         self._all_gather(weights, changed=True)
         self.attempt(lambda: self.client.run(_publish_ops(weights)))
         self._agree(changed=True)
 
-    def _reduce_amaxes(self, masters: _Masters, *, changed: bool) -> dict[Weight, torch.Tensor]:
-        scales = parts_of(masters, "scale_inv")
-        *offsets, total = accumulate((each.numel() for each in scales), initial=0)
-        packed = torch.zeros(total + 1, dtype=torch.float32, device=self.device)
-        amaxes = {
-            weight: packed[offset : offset + like.numel()].view(like.shape)
-            for weight, like, offset in zip(masters, scales, offsets, strict=True)
-        }
-        ops = [
-            op(
-                "amax",
-                x=[weight.placed(masters[weight]) for weight in owned],
-                amax=[amaxes[weight] for weight in owned],
-                tile=rule.scaling,
-                nan_is_inf=rule.scaling == "mx",
-                finite=rule.scaling != "mx",
-                accumulate=True,
-            )
-            for rule, owned in _by_rule([weight for weight in masters if weight.count])
-        ]
-        self.attempt(lambda: self.client.run(ops))
-        self._all_reduce(packed, dist.ReduceOp.MAX, changed=changed)
-        return amaxes
+    def _reduce_amaxes(self, pairs: Pairs, *, changed: bool) -> SharedCast:
+        cast = SharedCast(pairs, self.device)
+        self.attempt(lambda: self.client.run(cast.amax_ops()))
+        self._all_reduce(cast.packed, dist.ReduceOp.MAX, changed=changed)
+        return cast
 
-    def _cast(self, masters: _Masters, amaxes: dict[Weight, torch.Tensor]) -> None:
-        """Every rank derives all scales, and casts the parts that it owns."""
-        ops = []
-        for rule, weights in _by_rule(list(masters)):
-            scales = {weight: torch.empty_like(amaxes[weight]) for weight in weights}
-            derive = op(
-                "compute_scale",
-                x=[amaxes[weight] for weight in weights],
-                scale_out=list(scales.values()),
-                scale_inv=parts_of(weights, "scale_inv"),
-                format=rule.format,
-                **rule.options(),
-            )
-            owned = [weight for weight in weights if weight.count]
-            cast = op(
-                "quantize",
-                x=[weight.placed(masters[weight]) for weight in owned],
-                out=[weight.placed(weight.own(weight.gathered)) for weight in owned],
-                scale=[scales[weight] for weight in owned],
-                tile=rule.scaling,
-                keep_inf=rule.scaling != "mx",
-            )
-            ops += [derive, cast] if owned else [derive]
-        self.attempt(lambda: self.client.run(ops))
+    def _cast(self, cast: SharedCast) -> None:
+        self.attempt(lambda: self.client.run(cast.cast_ops()))
 
     def _all_gather(self, weights: list[Weight], *, changed: bool) -> None:
         for bucket in dict.fromkeys(weight.bucket for weight in weights):
@@ -177,20 +139,6 @@ class Ranks:
             dist.all_gather_into_tensor(bucket.buffer, bucket.own_bytes, self.group)
         # Nobody takes the bytes until all ranks are known to have made theirs.
         self._agree(changed=changed)
-
-
-def _in_order(runs: Sequence[Run]) -> list[tuple[Weight, Entry]]:
-    """Runs differ from rank to rank, with what each owns, but collectives need one order."""
-    pairs = (pair for run in runs for pair in zip(run.weights, run.entries, strict=True))
-    return sorted(pairs, key=lambda pair: pair[0].position)
-
-
-def _masters(entries: Sequence[tuple[Weight, Entry]]) -> _Masters:
-    return {w: operands([entry], "master")[0] if w.count else None for w, entry in entries}
-
-
-def _by_rule(weights: list[Weight]) -> list[tuple[CastRule, list[Weight]]]:
-    return [(rule, alike) for rule, alike in grouped(weights, lambda w: w.rule).items() if rule]
 
 
 def _measure_ops(step: Step, squares: torch.Tensor) -> list[Op]:
@@ -215,14 +163,22 @@ def _update_ops(step: Step, run: Run) -> list[Op]:
         masters = operands(run.entries, "master")
         on_gpu = step.flag.is_cuda
         edits = [] if run.rests else reconcile_ops(weights, masters, step.flag, on_gpu)
-        return [*edits, step.adam(run, masters, grads)]
+        return [*edits, step.adam(run, _placed(weights, masters), grads)]
     params = [weight.own(weight.param) for weight in weights]
     outgoing = [weight.own(weight.gathered) for weight in weights]
-    if not kind.has_master:
-        return [op("copy", x=params, out=outgoing), step.adam(run, outgoing, grads)]
+    if kind.master != "master":
+        return [
+            op("copy", x=params, out=outgoing),
+            step.adam(run, _placed(weights, outgoing), grads),
+        ]
     masters = operands(run.entries, "master")
     reconcile = op("reconcile", x=masters, weight=params, out=masters, skip=step.flag)
-    return [reconcile, step.adam(run, masters, grads, out=outgoing)]
+    return [reconcile, step.adam(run, _placed(weights, masters), grads, out=outgoing)]
+
+
+def _placed(weights: list[Weight], parts: list[Any]) -> list[Any]:
+    """An element's place in its weight decides how its moments round."""
+    return [weight.placed(part) for weight, part in zip(weights, parts, strict=True)]
 
 
 def _publish_ops(weights: list[Weight]) -> list[Op]:
@@ -230,5 +186,5 @@ def _publish_ops(weights: list[Weight]) -> list[Op]:
     uncast = [weight for weight in weights if not weight.rule]
     ops = [op("copy", x=[w.gathered for w in uncast], out=[w.param for w in uncast])]
     ops += load_ops([(w.param._storage, w.quantized) for w in weights if w.kind.is_float8])
-    rounded = _by_rule([weight for weight in weights if not weight.kind.is_float8])
-    return ops + [dequantize_op(alike) for _, alike in rounded]
+    rounded = [weight for weight in weights if weight.rule and not weight.kind.is_float8]
+    return ops + [dequantize_op(alike) for alike in grouped(rounded, lambda w: w.kind).values()]

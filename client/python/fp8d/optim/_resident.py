@@ -10,9 +10,11 @@ from typing import Any, NoReturn
 import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from .._boxes import is_dtensor, local_of
 from .._client import Client
 from .._errors import Error, NotFoundError, make_error
 from .._operands import Op, Resident, op
+from ._fields import FIELDS, Field
 from ._layout import Weight
 
 _PREFIX = "adamw/"
@@ -32,8 +34,8 @@ class _Lease:
     """Frees resident tensors that were made together, once nothing refers to any of them. The
     daemon frees them if the process dies first."""
 
-    def __init__(self, client: Client, tensors: list[Resident]) -> None:
-        client.run(op("create", out=tensors, leased=True))
+    def __init__(self, client: Client, tensors: list[Resident], are_codes: bool) -> None:
+        client.run(op("create", out=tensors, leased=True, no_scales=are_codes))
         self.client = client
         weakref.finalize(self, _free, client, op("free", x=[each.name for each in tensors]))
 
@@ -45,20 +47,22 @@ def _free(client: Client, free: Op) -> None:
 
 @dataclass(frozen=True, eq=False)
 class _Held:
-    """One f32 tensor in the engine, which a ResidentTensor shares with its views."""
+    """One tensor in the engine, which a ResidentTensor shares with its views."""
 
     lease: _Lease
     operand: Resident
+    field: Field
     shape: tuple[int, ...]
+    dtype: torch.dtype
     device: torch.device
 
     def read(self, device: torch.device | None = None) -> torch.Tensor:
-        values = torch.empty(self.shape, dtype=torch.float32, device=device or self.device)
-        self._run(op("copy", x=self.operand, out=values))
+        values = torch.empty(self.shape, dtype=self.dtype, device=device or self.device)
+        self._run(op("copy", x=self.operand, out=self.field.operand(values)))
         return values
 
     def write(self, values: torch.Tensor) -> None:
-        self._run(op("copy", x=values, out=self.operand))
+        self._run(op("copy", x=self.field.operand(values), out=self.operand))
 
     def _run(self, copy: Op) -> None:
         try:
@@ -77,7 +81,7 @@ class ResidentTensor(torch.Tensor):
     def __new__(cls: Any, held: _Held, like: torch.Tensor) -> "ResidentTensor":
         geometry = like.shape, like.stride(), like.storage_offset()
         self: ResidentTensor = torch.Tensor._make_wrapper_subclass(
-            cls, *geometry, dtype=torch.float32, device=held.device
+            cls, *geometry, dtype=held.dtype, device=held.device
         )
         self.held = held
         torch._C._set_throw_on_mutable_data_ptr(self)  # or C++ callers would write to address 0
@@ -148,28 +152,37 @@ class ResidentTensor(torch.Tensor):
         return tree_map(lambda leaf: originals.get(id(leaf), leaf), result)
 
 
-def resident_zeros(client: Client, weights: Sequence[Weight], name: str) -> list[torch.Tensor]:
+def resident_zeros(
+    client: Client, weights: Sequence[Weight], name: str, dtype: torch.dtype, device: torch.device
+) -> list[torch.Tensor]:
     """The state `name` of this rank's part of each weight."""
-    prefix = f"{_PREFIX}{uuid.uuid4().hex}"
+    prefix, field = f"{_PREFIX}{uuid.uuid4().hex}", FIELDS[name]
+    blanks = [torch.empty(field.shape(w.part_shape), dtype=dtype, device="meta") for w in weights]
     tensors, operands = [], []
-    for index, weight in enumerate(weights):
-        tensor = operand = Resident(f"{prefix}/{index}/{name}", weight.part_shape, "f32")
-        if name == "master" and weight.rule and not weight.is_whole:
-            # A range knows its tiles only within a whole tensor. A bucket cuts two weights at most.
+    for index, (weight, blank) in enumerate(zip(weights, blanks, strict=True)):
+        like = field.operand(blank)
+        tensor = operand = Resident(f"{prefix}/{index}/{name}", tuple(like.shape), like.dtype)
+        if name == "master" and not weight.is_whole:
+            # A range knows its place only within a whole tensor. A bucket cuts two weights at most.
             tensor = Resident(tensor.name, weight.param.shape, "f32")
             operand = Resident(tensor.name, tensor.shape, "f32", "data", weight.first, weight.count)
         tensors.append(tensor)
         operands.append(operand)
-    lease = _Lease(client, tensors)
+    lease = _Lease(client, tensors, are_codes=name.endswith("_codes"))
     return [
-        ResidentTensor(
-            _Held(lease, operand, weight.part_shape, weight.param.device),
-            torch.empty(weight.part_shape, device="meta"),
-        )
-        for weight, operand in zip(weights, operands, strict=True)
+        ResidentTensor(_Held(lease, operand, field, tuple(blank.shape), dtype, device), blank)
+        for operand, blank in zip(operands, blanks, strict=True)
     ]
 
 
 def plain(value: Any, device: torch.device | None = None) -> Any:
     """A copy of resident state; anything else as it is."""
     return value.fetch(device) if isinstance(value, ResidentTensor) else value
+
+
+def fetched(value: Any) -> Any:
+    """Resident state, also as the shard of a DTensor, as a copy on the host; all else as it is."""
+    if not isinstance(value, torch.Tensor) or not isinstance(local_of(value), ResidentTensor):
+        return value
+    local = local_of(value).fetch(torch.device("cpu"))
+    return type(value)(local, value._spec, requires_grad=False) if is_dtensor(value) else local

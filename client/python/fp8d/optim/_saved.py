@@ -8,13 +8,15 @@ from .._client import Client
 from ._entries import Entry
 from ._layout import Weight
 from ._options import Group, check_group
+from ._share import from_shares
 
 # They say how a run executed, not what it computed, so a saved True is no reason to refuse it.
 _NOT_LOADED = ("capturable", "differentiable", "decoupled_weight_decay")
 
 
-def merged_groups(own: list[Group], saved: list[Group]) -> list[Group]:
+def merged_groups(own: list[Group], state_dict: dict[str, Any]) -> list[Group]:
     """The groups as they will be after loading: with each option that the saved ones lack."""
+    saved, state = state_dict["param_groups"], state_dict["state"]
     sizes = [[len(group["params"]) for group in groups] for groups in (saved, own)]
     if sizes[0] != sizes[1]:
         raise ValueError(
@@ -23,6 +25,8 @@ def merged_groups(own: list[Group], saved: list[Group]) -> list[Group]:
     merged = []
     for mine, theirs in zip(own, saved, strict=True):
         kept = {name: mine[name] for name in ("params", *_NOT_LOADED) if name in mine}
+        if any(restores_parameter(state.get(key, {})) for key in theirs["params"]):
+            kept["remainders"] = False  # so that it goes on to the same bits, ties included
         merged.append(mine | theirs | kept)
         check_group(merged[-1])
     return merged
@@ -36,7 +40,7 @@ def saved_entries(own: list[Group], state_dict: dict[str, Any]) -> dict[Any, Any
         for key, param in zip(theirs["params"], mine["params"], strict=True)
     }
     return {
-        params.get(key, key): dict(value) if key in params else value
+        params.get(key, key): from_shares(value) if key in params else value
         for key, value in state_dict["state"].items()
     }
 
@@ -49,7 +53,7 @@ def restores_parameter(entry: Entry) -> bool:
 
 def restore_parameter(client: Client, weight: Weight, master: torch.Tensor) -> None:
     """Gives the parameter what its whole master rounds to."""
-    param, rule = weight.param, weight.rule
+    param, rule = weight.data, weight.rule
     master = master.to(param.device, torch.float32)
     if not rule:
         param.copy_(master)

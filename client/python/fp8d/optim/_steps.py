@@ -9,11 +9,13 @@ import torch
 from .._memory import as_scalar
 from .._operands import Op, Temp, op
 from ._entries import Entry, operands
+from ._fields import FIELDS
 from ._layout import Kind, Weight
 from ._options import Group, rate_of
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key")
+Pairs = list[tuple[Weight, Entry]]
 
 
 @dataclass
@@ -35,7 +37,7 @@ class Run:
         """Whether these are FP8 weights at a learning rate of 0, which must not be rounded anew.
 
         torch.distributed.checkpoint takes such a step to create the state. With `lr_tensor`, it is
-        `Step.rest_flag` that tells.
+        `Step.skip_of` that tells.
         """
         return self.kind.rule is not None and self.lr_tensor is None and not rate_of(self.group)
 
@@ -65,11 +67,17 @@ class Step:
                 for run in runs:
                     run.lr_tensor = rate
 
-    def rest_flag(self, lr_tensor: torch.Tensor) -> tuple[torch.Tensor, Op]:
-        """A flag for "skipped, or at a rate of 0", and the operation that completes it."""
-        is_zero = (lr_tensor == 0).to(torch.int32)
+    def skip_of(self, run: Run) -> tuple[torch.Tensor, list[Op]]:
+        """The `skip` for all that reads or writes a run's FP8 parameters, and what completes it.
+
+        It is also set at a rate of 0. The masters then stay as they are, so their cast changes
+        nothing, as long as it does not reach the parameters.
+        """
+        if run.lr_tensor is None or not run.kind.rule:
+            return self.flag, []
+        is_zero = (run.lr_tensor == 0).to(torch.int32)
         rests = is_zero.clone()
-        return rests, op("copy", x=self.flag, out=rests, skip=is_zero)
+        return rests, [op("copy", x=self.flag, out=rests, skip=is_zero)]
 
     def set_scale(self, inv_scale: Any, loss_scale: torch.Tensor | None) -> None:
         """Sets the gradients' multiplier, and its negative for the groups that maximize."""
@@ -114,13 +122,20 @@ class Step:
         return [weight.steps for run in self.runs for weight in run.weights]
 
     def adam(self, run: Run, masters: list[Any], grads: list[Any], **fields: Any) -> Op:
-        group = run.group
+        """`masters` are bf16 weights, if the run has remainders."""
+        group, kind = run.group, run.kind
+        fields |= {
+            FIELDS[name].role: operands(run.entries, name)
+            for name in kind.fields
+            if name != "master"
+        }
+        if kind.moments != "f32":
+            fields["seed"] = [weight.seed for weight in run.weights]
+            fields["numbering"] = [w.numbering for w in run.weights] if kind.is_on_mesh else None
         return op(
             "adam",
             x=masters,
             grad=grads,
-            m=operands(run.entries, "exp_avg"),
-            v=operands(run.entries, "exp_avg_sq"),
             step=run.counts,
             lr=rate_of(group) if run.lr_tensor is None else None,
             lr_tensor=run.lr_tensor,
@@ -147,18 +162,23 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, 
     return groups
 
 
+def in_order(runs: Iterable[Run]) -> Pairs:
+    """Runs differ from rank to rank, with what each owns, but collectives need one order."""
+    pairs = (pair for run in runs for pair in zip(run.weights, run.entries, strict=True))
+    return sorted(pairs, key=lambda pair: pair[0].number)
+
+
 def parts_of(weights: Iterable[Weight], name: str) -> list[Any]:
     return [getattr(weight.quantized, name) for weight in weights]
 
 
 def dequantize_op(weights: Sequence[Weight], skip: Any = None) -> Op:
-    """Gives plain parameters of one rule the values of their FP8 codes."""
-    assert weights[0].rule
+    """Gives plain parameters of one kind the values of their FP8 codes."""
     return op(
         "dequantize",
         x=parts_of(weights, "data"),
         scale_inv=parts_of(weights, "scale_inv"),
-        out=[weight.param for weight in weights],
-        tile=weights[0].rule.scaling,
+        out=[weight.data for weight in weights],
+        tile=weights[0].kind.tile,
         skip=skip,
     )

@@ -6,14 +6,17 @@ _dispatch    what PyTorch's operators do with it
 _writes      the operators that write to it, collectives included
 _composites  two operators that must be caught earlier
 _addresses   what code gets that asks for its memory
+_shard       what FSDP2 keeps of it on each rank
+_products    F.linear by FP8 matrix products
 """
 
 import torch
 
 from . import _composites
+from ._products import use_scaled_mm
 from ._tensor import Float8Tensor, _rebuild
 
-__all__ = ["Float8Tensor"]
+__all__ = ["Float8Tensor", "use_scaled_mm"]
 
 # Saved files know them by these names.
 Float8Tensor.__module__ = _rebuild.__module__ = __name__

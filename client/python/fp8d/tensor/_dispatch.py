@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map, tree_map_only
 
 from .._storage import Storage
 from ._composites import run_composite
+from ._products import PRODUCTS, product, use_scaled_mm
 from ._wrapper import Wrapper, geometry_of
 from ._writes import targets_of, write
 
@@ -28,6 +29,10 @@ def dispatch(func: Any, args: Any, kwargs: Any) -> Any:
     handler = _HANDLERS.get(func)
     if handler and isinstance(args[0], Wrapper):
         result = handler(*args, **kwargs)
+        if result is not NotImplemented:
+            return result
+    if use_scaled_mm.enabled and func in PRODUCTS:
+        result = product(func, *args, **kwargs)
         if result is not NotImplemented:
             return result
     if func._schema.name == "aten::shallow_copy_data_":  # `t.data = x`, as torch.compile puts it

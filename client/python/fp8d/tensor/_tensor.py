@@ -21,6 +21,7 @@ from .._storage import (
 )
 from ._addresses import CHECKPOINT_WRITERS, asking_module, host_copy, may_see_empty_storage
 from ._dispatch import dispatch
+from ._shard import Codes, Float8Shard
 from ._wrapper import NO_MEMORY, Geometry, Wrapper, geometry_of
 
 
@@ -138,6 +139,13 @@ class Float8Tensor(Wrapper):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return dispatch(func, args, kwargs or {})
+
+    def new_zeros(self, *args: Any, **kwargs: Any) -> torch.Tensor:
+        """FSDP2 makes a rank's shard by this call. Every other caller gets a plain tensor."""
+        zeros = super().new_zeros(*args, **kwargs)
+        if not asking_module().endswith("._fsdp_param"):
+            return zeros
+        return Float8Shard(zeros, Codes(self._storage.rule, Float8Tensor))
 
     # The methods of a tensor that reach its memory with no operator.
 

@@ -6,9 +6,13 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from ._entries import MOMENTS, TENSORS, Entry
+from ._entries import Entry
+from ._fields import FIELDS, Field
 from ._layout import Weight
 from ._resident import plain
+
+_DTYPES = (None, torch.uint8, torch.bfloat16, torch.float32)
+"""Those in which fields travel, by their number in a report."""
 
 
 class _Report(NamedTuple):
@@ -18,9 +22,13 @@ class _Report(NamedTuple):
     """-1 if it has no state."""
     first: int
     held: int
-    has_master: int
     needed_first: int
     needed: int
+    dtypes: int
+    """Two bits for each of FIELDS."""
+
+    def dtype_number(self, name: str) -> int:
+        return self.dtypes >> 2 * list(FIELDS).index(name) & 3
 
     @property
     def is_served(self) -> bool:
@@ -30,12 +38,16 @@ class _Report(NamedTuple):
 
 def _report(weight: Weight, entry: Entry, whole: bool) -> _Report:
     total = weight.param.numel()
-    needs = (0, total) if whole else (weight.first, weight.count)
+    needed_first, needed = (0, total) if whole else (weight.first, weight.count)
     if "step" not in entry:
-        return _Report(-1, 0, 0, False, *needs)
-    held = min(entry[name].numel() for name in TENSORS if name in entry)
+        return _Report(-1, 0, 0, needed_first, needed, 0)
+    held = min(field.elements(entry[name]) for name, field in FIELDS.items() if name in entry)
+    dtypes = 0
+    for name in reversed(FIELDS):
+        dtype = entry[name].dtype if name in entry else None
+        dtypes = dtypes << 2 | _DTYPES.index(dtype if dtype in _DTYPES else torch.float32)
     first = 0 if held == total else int(entry["first"])
-    return _Report(int(entry["step"]), first, held, "master" in entry, *needs)
+    return _Report(int(entry["step"]), first, held, needed_first, needed, dtypes)
 
 
 def exchange_state(
@@ -61,24 +73,36 @@ def exchange_state(
             continue
         _check_cover(weight, ranks)
         holders = [rank for rank in ranks if rank.held] or ranks
-        names = TENSORS if all(rank.has_master for rank in holders) else MOMENTS
-        result = {key: value for key, value in entry.items() if key not in TENSORS}
+        result = {key: value for key, value in entry.items() if key not in FIELDS}
         result.update(step=torch.tensor(step, dtype=torch.float32), first=mine.needed_first)
-        for name in names:
-            if whole and name not in whole:
+        for name, field in FIELDS.items():
+            numbers = [rank.dtype_number(name) for rank in holders]
+            if not all(numbers) or (whole and name not in whole):
                 continue
-            flat = entry[name].reshape(-1) if mine.held else torch.empty(0)
-            if flat.numel() > mine.held:  # the program has put a whole tensor among the shares
-                flat = flat[mine.first :][: mine.held]
+            dtype = _DTYPES[max(numbers)]
+            flat = entry[name].reshape(-1) if mine.held else torch.empty(0, dtype=dtype)
+            if (
+                field.elements(flat) > mine.held
+            ):  # the program has put a whole tensor among the shares
+                flat = _range(field, flat, mine.first, mine.held)
             if all(rank.is_served for rank in ranks):
-                start = mine.needed_first - mine.first
-                part = flat[start : start + mine.needed] if mine.needed else flat[:0]
+                start = mine.needed_first - mine.first if mine.needed else 0
+                part = _range(field, flat, start, mine.needed)
             else:
-                assembled = _assemble(weight, plain(flat), ranks, group, device)
-                part = assembled[mine.needed_first :][: mine.needed].to("cpu", copy=True)
+                assembled = torch.empty(
+                    field.length(weight.param.numel()), dtype=dtype, device=device
+                )
+                _assemble(field, assembled, plain(flat), ranks, group)
+                part = _range(field, assembled, mine.needed_first, mine.needed).to("cpu", copy=True)
             is_whole = mine.needed == weight.param.numel()
-            result[name] = part.view(weight.param.shape) if is_whole else part
+            result[name] = part.view(
+                field.shape(weight.param.shape if is_whole else (mine.needed,))
+            )
         yield result
+
+
+def _range(field: Field, flat: torch.Tensor, first: int, count: int) -> torch.Tensor:
+    return flat[field.length(first) :][: field.length(count)]
 
 
 def _check_cover(weight: Weight, ranks: list[_Report]) -> None:
@@ -94,13 +118,11 @@ def _check_cover(weight: Weight, ranks: list[_Report]) -> None:
 
 
 def _assemble(
-    weight: Weight, own: torch.Tensor, ranks: list[_Report], group: Any, device: torch.device
-) -> torch.Tensor:
-    whole = torch.empty(weight.param.numel(), dtype=torch.float32, device=device)
+    field: Field, whole: torch.Tensor, own: torch.Tensor, ranks: list[_Report], group: Any
+) -> None:
     for number, rank in enumerate(ranks):
         if rank.held:
-            part = whole[rank.first : rank.first + rank.held]
+            part = _range(field, whole, rank.first, rank.held)
             if number == dist.get_rank(group):
                 part.copy_(own)
             dist.broadcast(part, dist.get_global_rank(group, number), group)
-    return whole
