@@ -46,7 +46,7 @@ static void publish_weights(const cpu_worker *worker, const fp8_task *task, cons
 void cpu_drive_adam(cpu_worker *worker, const fp8_task *task) {
   /* So short that memory is still busy with one chunk's prefetches while its copy is made, and the
    * next one's noise. */
-  enum { CHUNK = 1024 };
+  enum { CHUNK = 2048 };
   _Alignas(64) uint32_t noise[CHUNK];
   const uint64_t step = cpu_get_u64(task->data[FP8_STEP], 0) + 1;
   const fp8_adam_rule rule = adam_rule_of(task, step);

@@ -8,7 +8,7 @@ typedef struct bench_pass {
   struct bench_array {
     char *data;
     int size; /* of an element */
-  } read, written[2], updated[3];
+  } read, written[2], updated[4];
   int64_t count;
 } bench_pass;
 

@@ -56,7 +56,7 @@ void FLOOR_LOOP(const bench_pass *given, int way, int64_t first, int64_t end) {
   for (int64_t at = first; at + BENCH_FLOOR_STEP <= end; at += BENCH_FLOOR_STEP) {
     vector seen = {0};
     if (pass.read.size) seen = visit(pass.read, at, way, false, seen);
-    for (int i = 0; i < 3 && pass.updated[i].size; i++)
+    for (int i = 0; i < 4 && pass.updated[i].size; i++)
       seen = visit(pass.updated[i], at, way, true, seen);
     if (pass.written[0].size) fill(pass.written[0], at, way, seen);
     if (pass.written[1].size) fill(pass.written[1], at, way, seen);

@@ -1,165 +1,173 @@
-/* Adam and SGD, a step of elements at a time. Nothing is stored until a step is known to hold no
- * NaN. The portable kernels take one that does, and the last few elements. */
+/* Adam and SGD, a unit at a time. Nothing of a unit is stored until its new weights are known not
+ * to be NaN. The portable kernels take the other units, and the last few elements.
+ *
+ * That one test covers most of what is rare. A NaN moment makes its weight NaN; so does a negative
+ * second moment, and so does decaying an infinite weight, which the portable kernels leave as it
+ * is. */
 #include "cpu/simd/state.h"
 
-CPU_SPECIALIZED void prefetch_step(const char *array, int64_t at, int64_t element_bytes) {
-  enum { AHEAD = 512 }; /* in elements */
-  if (!array) return;
-  EACH(i, 4) if (i < element_bytes) prefetch(array, (at + AHEAD) * element_bytes + i * LINE, LINE);
+CPU_SPECIALIZED void prefetch_unit(const char *array, int64_t at, int64_t element_bytes) {
+  enum { AHEAD = 768 }; /* in elements */
+  EACH(i, 4 * UNIT / LINE)
+  if (i * LINE < UNIT * element_bytes)
+    prefetch(array, (at + AHEAD) * element_bytes + i * LINE, LINE);
 }
 
-CPU_SPECIALIZED void prefetch_state(const cpu_state_span *span, int64_t at, int64_t moment_bytes) {
-  prefetch_step(span->weights, at, float_bytes(span->weight_dtype));
-  prefetch_step(span->grad, at, float_bytes(span->grad_dtype));
-  prefetch_step(span->remainders ? span->remainders : span->copy, at, 2);
-  prefetch_step(span->m, at, moment_bytes);
-  prefetch_step(span->v, at, moment_bytes);
+CPU_SPECIALIZED void prefetch_weights(const cpu_state_span *span, int64_t at) {
+  prefetch_unit(span->weights, at, float_bytes(span->weight_dtype));
+  prefetch_unit(span->grad, at, float_bytes(span->grad_dtype));
+  if (span->remainders) prefetch_unit(span->remainders, at, 2);
+  if (span->copy) prefetch_unit(span->copy, at, 2);
 }
 
-/* fp8_decay_of. */
-CPU_SPECIALIZED vf32 decay_of(float decay, vf32 weights) {
-  const vi32 is_infinite = v_magnitude(weights) == v_all(FP8_F32_INF);
-  return (vf32)(~is_infinite & (vi32)(decay * weights));
-}
-
-/* A NaN moment makes its weight NaN, so the weights tell for all of the state. */
+/* It may also say so of huge weights, whose sum is not a number. */
 CPU_SPECIALIZED bool has_nan(const vf32 *weights) {
-  vi32 found = {0};
-  EACH(i, VECTORS) found |= weights[i] != weights[i]; /* NOLINT(misc-redundant-expression) */
-  return v_any(found);
+  vf32 sum = weights[0];
+  EACH(i, VECTORS - 1) sum += weights[i + 1];
+  return v_any(sum != sum); /* NOLINT(misc-redundant-expression) */
 }
 
-/* A step's new moments. For a stochastic form, `rounded` has each in the low bits of its lane. */
-typedef struct moments {
+/* A unit whose step has begun. */
+typedef struct pending {
   vf32 m[VECTORS], v[VECTORS];
-  vi32 rounded_m[VECTORS], rounded_v[VECTORS];
-  uint8_t m_bytes[GROUPS], v_bytes[GROUPS];
-} moments;
+  vf32 over[VECTORS], under[VECTORS]; /* the fraction that is its update */
+  uint32_t exponents[GROUPS];
+} pending;
 
-CPU_SPECIALIZED void update_moments(fp8d_dtype dtype, const fp8_adam_rule *rule,
-                                    const cpu_state_span *span, int64_t at, const vf32 *weights,
-                                    moments *next) {
+/* `dtype` is that of m. */
+CPU_SPECIALIZED void begin_adam(fp8d_dtype dtype, const fp8_adam_rule *rule,
+                                const cpu_state_span *span, int64_t at, pending *unit) {
   vf32 grads[VECTORS];
+  vf32 m[VECTORS];
+  vf32 v[VECTORS];
   load_floats(span->grad_dtype, span->grad, at, grads);
   EACH(i, VECTORS) grads[i] = grads[i] * rule->unscale * rule->clip;
-  if (rule->l2_decay) EACH(i, VECTORS) grads[i] += decay_of(rule->decay, weights[i]);
+  if (__builtin_expect(rule->l2_decay, false)) {
+    vf32 weights[VECTORS];
+    load_masters(span, at, weights);
+    EACH(i, VECTORS) grads[i] += rule->decay * weights[i];
+  }
   if (dtype == FP8D_E4M3FN) {
-    load_codes(FP8D_E4M3FN, span->m, span->m_scales, at, next->m);
-    load_codes(FP8D_E5M2, span->v, span->v_scales, at, next->v);
+    load_codes(FP8D_E4M3FN, span->m, span->m_scales, at, m);
+    load_codes(FP8D_E5M2, span->v, span->v_scales, at, v);
   } else {
-    load_as(dtype, span->m, at, next->m);
-    load_as(dtype, span->v, at, next->v);
+    load_as(dtype, span->m, at, m);
+    load_as(dtype, span->v, at, v);
   }
   EACH(i, VECTORS) {
-    next->m[i] = rule->first.keep * next->m[i] + rule->first.take * grads[i];
-    next->v[i] = rule->second.keep * next->v[i] + rule->second.take * grads[i] * grads[i];
+    unit->v[i] = v[i] = rule->second.keep * v[i] + rule->second.take * grads[i] * grads[i];
+    unit->m[i] = m[i] = rule->first.keep * m[i] + rule->first.take * grads[i];
   }
-}
-
-/* Returns false if a group has an infinite moment. */
-CPU_SPECIALIZED bool find_scales(moments *next) {
-  bool finite = true;
-  EACH(group, GROUPS) {
-    next->m_bytes[group] = group_byte(FP8D_E4M3FN, next->m + group * GROUP_VECTORS);
-    next->v_bytes[group] = group_byte(FP8D_E5M2, next->v + group * GROUP_VECTORS);
-    finite &= next->m_bytes[group] != 0xFF && next->v_bytes[group] != 0xFF;
-  }
-  return finite;
-}
-
-CPU_SPECIALIZED void round_moments(fp8d_dtype dtype, const cpu_state_span *span, int64_t at, int i,
-                                   moments *next) {
-  const vu32 m_noise = noise_at(span, at + i * LANES, false);
-  const vu32 v_noise = noise_at(span, at + i * LANES, true);
-  if (dtype == FP8D_BF16) {
-    next->rounded_m[i] = (vi32)(((vu32)next->m[i] + m_noise) >> 16);
-    next->rounded_v[i] = (vi32)(((vu32)next->v[i] + v_noise) >> 16);
-  } else {
-    next->rounded_m[i] = first_moment_code(next->m[i], next->m_bytes[i / GROUP_VECTORS], m_noise);
-    next->rounded_v[i] = second_moment_code(next->v[i], next->v_bytes[i / GROUP_VECTORS], v_noise);
-  }
-}
-
-CPU_SPECIALIZED void store_words(char *array, int64_t at, const vi32 *words) {
-  EACH(i, VECTORS / 2)
-  v_store(array + at * 2 + i * VECTOR_BYTES,
-          v_order_u16(v_pack_u16(words[2 * i], words[2 * i + 1])));
-}
-
-CPU_SPECIALIZED void store_codes(const cpu_state_span *span, int64_t at, const moments *next) {
-  EACH(block, BLOCKS) {
-    vi32 m[4];
-    EACH(i, 4) m[i] = (vi32)next->m[4 * block + i];
-    const vi32 signs = v_pack_block(m) & v_all_bytes(0x80);
-    v_store(span->m + at + block * BLOCK,
-            v_order_bytes(v_pack_block(next->rounded_m + 4 * block) | signs));
-    v_store(span->v + at + block * BLOCK, v_order_bytes(v_pack_block(next->rounded_v + 4 * block)));
-  }
-  EACH(group, GROUPS) {
-    span->m_scales[at / FP8_MOMENT_GROUP + group] = next->m_bytes[group];
-    span->v_scales[at / FP8_MOMENT_GROUP + group] = next->v_bytes[group];
-  }
-}
-
-/* `dtype` is that of m. Returns false if it leaves the step to the portable kernel. */
-CPU_SPECIALIZED bool adam_step(fp8d_dtype dtype, bool stochastic, const fp8_adam_rule *rule,
-                               const cpu_state_span *span, int64_t at) {
-  vf32 weights[VECTORS];
-  vf32 updates[VECTORS];
-  moments next;
-  load_masters(span, at, weights);
-  update_moments(dtype, rule, span, at, weights, &next);
   /* The divider is slow, and corrections become 1 as training goes on. */
-  EACH(i, VECTORS) updates[i] = next.v[i];
-  if (rule->second.correction != 1) EACH(i, VECTORS) updates[i] /= rule->second.correction;
-  if (dtype == FP8D_E4M3FN && !find_scales(&next)) return false;
-  /* The roundings keep the other units busy while the divider works. */
+  if (rule->second.correction != 1) EACH(i, VECTORS) v[i] /= rule->second.correction;
+  if (rule->first.correction != 1) EACH(i, VECTORS) m[i] /= rule->first.correction;
   EACH(i, VECTORS) {
-    const vf32 mean = rule->first.correction != 1 ? next.m[i] / rule->first.correction : next.m[i];
-    updates[i] = mean / (v_sqrt(updates[i]) + rule->epsilon);
-    if (stochastic) round_moments(dtype, span, at, i, &next);
+    unit->over[i] = m[i];
+    unit->under[i] = v[i];
   }
-  if (!rule->l2_decay) EACH(i, VECTORS) updates[i] += decay_of(rule->decay, weights[i]);
-  EACH(i, VECTORS) weights[i] -= rule->lr * updates[i];
-  if (__builtin_expect(has_nan(weights), false)) return false;
+}
 
-  store_masters(span, at, weights);
+/* Returns false if it leaves the unit to the portable kernel. */
+CPU_SPECIALIZED bool finish_weights(fp8d_dtype dtype, const fp8_adam_rule *rule,
+                                    const cpu_state_span *span, int64_t at, const pending *unit) {
+  vf32 weights[VECTORS];
+  load_masters(span, at, weights);
+  if (__builtin_expect(rule->l2_decay, false))
+    EACH(i, VECTORS) weights[i] -= rule->lr * unit->over[i];
+  else
+    EACH(i, VECTORS) weights[i] -= rule->lr * (unit->over[i] + rule->decay * weights[i]);
+  bool is_rare = has_nan(weights);
   if (dtype == FP8D_E4M3FN) {
-    store_codes(span, at, &next);
-  } else if (stochastic) {
-    store_words(span->m, at, next.rounded_m);
-    store_words(span->v, at, next.rounded_v);
-  } else {
-    store_as(dtype, span->m, at, next.m);
-    store_as(dtype, span->v, at, next.v);
+    is_rare |= has_nan_code(span->m, at);
+    /* Whether either exponent is 255 or more. */
+    EACH(i, GROUPS) is_rare |= ((unit->exponents[i] + 0x00010001) & 0xFF00FF00) != 0;
   }
+  if (__builtin_expect(is_rare, false)) return false;
+  store_masters(span, at, weights);
   return true;
 }
 
-CPU_SPECIALIZED void adam_loop(fp8d_dtype dtype, bool stochastic, const fp8_adam_rule *given_rule,
-                               const cpu_state_span *given) {
-  const fp8_adam_rule rule = *given_rule;
-  const cpu_state_span span = *given;
-  for (int64_t at = 0; at < span.count; at += STEP) {
-    prefetch_state(&span, at, dtype == FP8D_E4M3FN ? 1 : float_bytes(dtype));
-    if (at + STEP <= span.count && adam_step(dtype, stochastic, &rule, &span, at)) continue;
-    const cpu_state_span part = cpu_state_part(given, at, fp8_min(STEP, span.count - at));
-    cpu_portable.adam(given_rule, &part);
+CPU_SPECIALIZED void finish_moment(fp8d_dtype dtype, bool stochastic, bool is_second,
+                                   const cpu_state_span *span, int64_t at, const pending *unit) {
+  const vf32 *values = is_second ? unit->v : unit->m;
+  if (dtype == FP8D_E4M3FN)
+    store_codes(span, at, is_second, values, unit->exponents);
+  else if (stochastic)
+    store_noisy_bf16(span, at, is_second, values);
+  else
+    store_as(dtype, is_second ? span->v : span->m, at, values);
+}
+
+/* A software pipeline: each round begins one unit and finishes the one before. A unit's divisions
+ * and square roots take half of the round and depend on each other, and the processor looks less
+ * than a round ahead. So they are spread out among the other unit's work, which then runs beside
+ * them. */
+CPU_SPECIALIZED void adam_loop(fp8d_dtype dtype, bool stochastic, bool is_usual,
+                               const fp8_adam_rule *given_rule, const cpu_state_span *given) {
+  fp8_adam_rule rule = *given_rule;
+  cpu_state_span span = *given;
+  if (is_usual) { /* it says what the caller has found, so that the compiler drops the other forms
+                   */
+    span.grad_dtype = span.weight_dtype = FP8D_BF16;
+    span.copy = NULL;
+    rule.l2_decay = false;
+    if (!span.remainders) return;
   }
+  const int64_t whole = span.count - span.count % UNIT;
+  if (dtype == FP8D_E4M3FN) /* for the next span, which a line of scales covers */
+    EACH(i, 2) prefetch((const char *)(i ? span.v_scales : span.m_scales), 2 * LINE, LINE);
+  pending units[2] = {{{{0}}}};
+  pending *begun = &units[0];
+  pending *before = &units[1];
+  for (int64_t at = 0; at <= whole; at += UNIT) {
+    if (at < whole) {
+      prefetch_weights(&span, at);
+      EACH(i, 2)
+      prefetch_unit(i ? span.v : span.m, at, dtype == FP8D_E4M3FN ? 1 : float_bytes(dtype));
+      begin_adam(dtype, &rule, &span, at, begun);
+    }
+    const bool finishes = at > 0 && finish_weights(dtype, &rule, &span, at - UNIT, before);
+    EACH(i, VECTORS) begun->under[i] = v_sqrt(begun->under[i]);
+    EACH(i, dtype == FP8D_E4M3FN ? GROUPS : 0)
+    begun->exponents[i] =
+        group_exponents(begun->m + i * GROUP_VECTORS, begun->v + i * GROUP_VECTORS);
+    if (finishes) finish_moment(dtype, stochastic, false, &span, at - UNIT, before);
+    EACH(i, VECTORS) begun->over[i] /= begun->under[i] + rule.epsilon;
+    if (finishes) finish_moment(dtype, stochastic, true, &span, at - UNIT, before);
+    if (__builtin_expect(!finishes && at > 0, false)) {
+      const cpu_state_span unit = cpu_state_part(given, at - UNIT, UNIT);
+      cpu_portable.adam(given_rule, &unit);
+    }
+    pending *const finished = before;
+    before = begun;
+    begun = finished;
+  }
+  if (whole == span.count) return;
+  const cpu_state_span tail = cpu_state_part(given, whole, span.count - whole);
+  cpu_portable.adam(given_rule, &tail);
+}
+
+/* AdamW on bf16 weights and gradients has a loop of its own. */
+CPU_SPECIALIZED void adam_on(fp8d_dtype dtype, bool stochastic, const fp8_adam_rule *rule,
+                             const cpu_state_span *span) {
+  if (span->remainders && span->grad_dtype == FP8D_BF16 && !rule->l2_decay)
+    adam_loop(dtype, stochastic, true, rule, span);
+  else
+    adam_loop(dtype, stochastic, false, rule, span);
 }
 
 static void adam(const fp8_adam_rule *rule, const cpu_state_span *span) {
   if (span->m_dtype == FP8D_F32)
-    adam_loop(FP8D_F32, false, rule, span);
+    adam_on(FP8D_F32, false, rule, span);
   else if (span->m_dtype == FP8D_E4M3FN)
-    adam_loop(FP8D_E4M3FN, true, rule, span);
+    adam_on(FP8D_E4M3FN, true, rule, span);
   else if (span->noise)
-    adam_loop(FP8D_BF16, true, rule, span);
+    adam_on(FP8D_BF16, true, rule, span);
   else
-    adam_loop(FP8D_BF16, false, rule, span);
+    adam_loop(FP8D_BF16, false, false, rule, span);
 }
 
-CPU_SPECIALIZED bool sgd_step(const fp8_sgd_rule *rule, const cpu_state_span *span, int64_t at) {
+CPU_SPECIALIZED bool sgd_unit(const fp8_sgd_rule *rule, const cpu_state_span *span, int64_t at) {
   vf32 weights[VECTORS];
   vf32 grads[VECTORS];
   vf32 m[VECTORS] = {{0}};
@@ -167,7 +175,7 @@ CPU_SPECIALIZED bool sgd_step(const fp8_sgd_rule *rule, const cpu_state_span *sp
   load_floats(span->grad_dtype, span->grad, at, grads);
   if (rule->has_momentum) load_floats(span->m_dtype, span->m, at, m);
   EACH(i, VECTORS) {
-    const vf32 decay = decay_of(rule->decay, weights[i]);
+    const vf32 decay = rule->decay * weights[i];
     vf32 grad = grads[i] * rule->unscale;
     if (rule->l2_decay) grad += decay;
     if (rule->has_momentum) {
@@ -186,10 +194,11 @@ CPU_SPECIALIZED bool sgd_step(const fp8_sgd_rule *rule, const cpu_state_span *sp
 static void sgd(const fp8_sgd_rule *given_rule, const cpu_state_span *given) {
   const fp8_sgd_rule rule = *given_rule;
   const cpu_state_span span = *given;
-  for (int64_t at = 0; at < span.count; at += STEP) {
-    prefetch_state(&span, at, float_bytes(span.m_dtype));
-    if (at + STEP <= span.count && sgd_step(&rule, &span, at)) continue;
-    const cpu_state_span part = cpu_state_part(given, at, fp8_min(STEP, span.count - at));
+  for (int64_t at = 0; at < span.count; at += UNIT) {
+    prefetch_weights(&span, at);
+    if (span.m) prefetch_unit(span.m, at, float_bytes(span.m_dtype));
+    if (at + UNIT <= span.count && sgd_unit(&rule, &span, at)) continue;
+    const cpu_state_span part = cpu_state_part(given, at, fp8_min(UNIT, span.count - at));
     cpu_portable.sgd(given_rule, &part);
   }
 }

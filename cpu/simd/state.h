@@ -1,11 +1,13 @@
-/* A step of an optimizer's weights and moments, to and from each form that they are stored in. */
+/* An optimizer's weights and moments, to and from each form that they are stored in. They are taken
+ * a unit at a time: the fewest elements that are whole blocks and whole groups. */
 #pragma once
 
 #include "cpu/simd/stochastic.h"
 
 enum {
-  VECTORS = STEP / LANES, /* of f32, in a step */
-  GROUPS = STEP / FP8_MOMENT_GROUP,
+  UNIT = BLOCK > FP8_MOMENT_GROUP ? BLOCK : FP8_MOMENT_GROUP,
+  VECTORS = UNIT / LANES, /* of f32, in a unit */
+  GROUPS = UNIT / FP8_MOMENT_GROUP,
   GROUP_VECTORS = FP8_MOMENT_GROUP / LANES
 };
 
@@ -19,7 +21,7 @@ CPU_SPECIALIZED void load_floats(fp8d_dtype dtype, const char *array, int64_t at
 
 /* No value is NaN. */
 CPU_SPECIALIZED void store_as(fp8d_dtype dtype, char *array, int64_t at, const vf32 *values) {
-  EACH(block, BLOCKS) {
+  EACH(block, VECTORS / 4) {
     vi32 out[4];
     v_round_block(dtype, values + 4 * block, out);
     v_write(array + (at + block * BLOCK) * float_bytes(dtype), out, (int)float_bytes(dtype),
@@ -85,23 +87,29 @@ CPU_SPECIALIZED void store_masters(const cpu_state_span *span, int64_t at, const
     store_floats(span->weight_dtype, span->weights, at, masters);
 }
 
-/* An e5m2 code is the upper byte of an f16. An e4m3fn code, moved next to the lowest exponent bits
- * of an f16, is a 256th of its value, subnormal or not; and adding one to the NaN code carries into
- * the exponent's top bit, which makes it a NaN there too. */
+/* An e5m2 code is the upper byte of an f16. An e4m3fn code, moved to the lowest exponent bits of an
+ * f16, is a 256th of its value, subnormal or not; only its NaN comes out wrong. Where 256 times the
+ * scale overflows, the values are not finite, and so are left to the portable kernel. */
 CPU_SPECIALIZED void load_codes(fp8d_dtype dtype, const char *codes, const uint8_t *scales,
                                 int64_t at, vf32 *values) {
   EACH(i, VECTORS / 2) {
-    const float scale = fp8_decode_e8m0(scales[at / FP8_MOMENT_GROUP + 2 * i / GROUP_VECTORS]);
-    vu16 words = (vu16)v_load_i8(codes + at + 2 * i * LANES) << (dtype == FP8D_E5M2 ? 8 : 7);
-    if (dtype == FP8D_E4M3FN) {
-      words &= 0xBFFF;
-      words |= (words + 0x80) & 0x4000;
-    }
-    EACH(half, 2) {
-      const vf32 decoded = v_widen_f16((vi32)words, half);
-      values[2 * i + half] = (dtype == FP8D_E5M2 ? decoded : decoded * 256) * scale;
-    }
+    const float scale =
+        fp8_decode_e8m0(scales[(uint64_t)at / FP8_MOMENT_GROUP + 2 * i / GROUP_VECTORS]);
+    const vu16 bytes = (vu16)v_load_i8(codes + at + 2 * i * LANES);
+    const vu16 words = dtype == FP8D_E5M2 ? bytes << 8 : bytes << 7 & 0xBFFF;
+    EACH(half, 2)
+    values[2 * i + half] =
+        v_widen_f16((vi32)words, half) * (dtype == FP8D_E5M2 ? scale : scale * 256);
   }
+}
+
+CPU_SPECIALIZED bool has_nan_code(const char *e4m3fn, int64_t at) {
+  vi32 found = {0};
+  EACH(i, UNIT / BLOCK) {
+    const vi32 codes = v_load(e4m3fn + at + i * BLOCK);
+    found |= v_equal_bytes(codes | v_all_bytes(0x80), v_all_bytes(0xFF));
+  }
+  return v_any(found);
 }
 
 CPU_SPECIALIZED vu32 noise_at(const cpu_state_span *span, int64_t at, bool for_second) {
@@ -109,22 +117,76 @@ CPU_SPECIALIZED vu32 noise_at(const cpu_state_span *span, int64_t at, bool for_s
   return for_second ? noise & 0xFFFF : noise >> 16;
 }
 
-/* The mx byte of a group of moments, from the largest of its magnitudes. */
-CPU_SPECIALIZED uint8_t group_byte(fp8d_dtype dtype, const vf32 *group) {
-  vi32 peak = {0};
-  EACH(i, GROUP_VECTORS)
-  peak = v_max_i32(peak, dtype == FP8D_E5M2 ? (vi32)group[i] : v_magnitude(group[i]));
-  return fp8_mx_byte(fp8_from_bits(v_highest(peak)), fp8_format_of(dtype).max, false);
+/* The biased exponents of the least 1.75 * 2^e that hold a group's moments: that of m in the upper
+ * word, and of v in the lower. Both formats' largest values have this mantissa, and adding what it
+ * lacks carries from any larger one. Inf and NaN give 255 or more. */
+CPU_SPECIALIZED uint32_t group_exponents(const vf32 *m, const vf32 *v) {
+  vi32 m_peak = v_magnitude(m[0]);
+  vi32 v_peak = (vi32)v[0];
+  EACH(i, GROUP_VECTORS - 1) {
+    m_peak = v_max_i32(m_peak, v_magnitude(m[i + 1]));
+    v_peak = v_max_i32(v_peak, (vi32)v[i + 1]);
+  }
+  vi32 both = (vi32)(((vu32)m_peak + 0x1FFFFF) >> 23 << 16 | ((vu32)v_peak + 0x1FFFFF) >> 23);
+  EACH(i, VECTOR_BYTES / SEGMENT_BYTES - 1) both = v_max_u16(both, v_rotate_segments(both));
+  EACH(i, 2) both = v_max_u16(v_zip_low_lanes(both, both), v_zip_high_lanes(both, both));
+  return (uint32_t)both[0];
 }
 
-CPU_SPECIALIZED vi32 first_moment_code(vf32 m, uint8_t byte, vu32 noise) {
-  const vf32 scaled = (vf32)v_magnitude(m) * fp8_mx_scale(byte);
-  return v_round_stochastic((vi32)scaled, noise, fp8_format_of(FP8D_E4M3FN));
+/* fp8_mx_byte, from such an exponent. */
+CPU_SPECIALIZED uint32_t byte_of(fp8d_dtype dtype, uint32_t exponent) {
+  const uint32_t of_largest = (fp8_bits(fp8_format_of(dtype).max) >> 23) - 127;
+  return exponent > of_largest ? exponent - of_largest : 0;
+}
+
+CPU_SPECIALIZED vi32 first_moment_code(vf32 m, float scale, vu32 noise) {
+  return v_round_stochastic((vi32)((vf32)v_magnitude(m) * scale), noise,
+                            fp8_format_of(FP8D_E4M3FN));
 }
 
 /* fp8_scale_second_moment leaves no subnormal value, so its floor can be applied to the code. */
-CPU_SPECIALIZED vi32 second_moment_code(vf32 v, uint8_t byte, vu32 noise) {
+CPU_SPECIALIZED vi32 second_moment_code(vf32 v, float scale, vu32 noise) {
   const fp8_format format = fp8_format_of(FP8D_E5M2);
-  const vi32 code = (v_normal_code((vi32)(v * fp8_mx_scale(byte)), format) + (vi32)noise) >> 16;
+  const vi32 code = (v_normal_code((vi32)(v * scale), format) + (vi32)noise) >> 16;
   return v_max_i32(code, ((vi32)v > 0) & 1 << format.mantissa_bits);
+}
+
+/* The values are finite, and `exponents` are their groups'. */
+CPU_SPECIALIZED void store_codes(const cpu_state_span *span, int64_t at, bool is_second,
+                                 const vf32 *values, const uint32_t *exponents) {
+  vi32 codes[VECTORS];
+  vi32 bits[VECTORS];
+  EACH(group, GROUPS) {
+    const uint32_t byte = is_second ? byte_of(FP8D_E5M2, exponents[group] & 0xFFFF)
+                                    : byte_of(FP8D_E4M3FN, exponents[group] >> 16);
+    const float scale = fp8_from_bits((254 - byte) << 23);
+    (is_second ? span->v_scales : span->m_scales)[(uint64_t)at / FP8_MOMENT_GROUP + group] =
+        (uint8_t)byte;
+    EACH(k, GROUP_VECTORS) {
+      const int i = group * GROUP_VECTORS + k;
+      const vu32 noise = noise_at(span, at + i * LANES, is_second);
+      bits[i] = (vi32)values[i];
+      codes[i] = is_second ? second_moment_code(values[i], scale, noise)
+                           : first_moment_code(values[i], scale, noise);
+    }
+  }
+  EACH(block, VECTORS / 4) {
+    vi32 bytes = v_pack_block(codes + 4 * block);
+    if (!is_second) bytes |= v_pack_block(bits + 4 * block) & v_all_bytes(0x80);
+    v_store((is_second ? span->v : span->m) + at + block * BLOCK, v_order_bytes(bytes));
+  }
+}
+
+/* fp8_bf16_stochastic, for a moment that is not NaN. */
+CPU_SPECIALIZED void store_noisy_bf16(const cpu_state_span *span, int64_t at, bool is_second,
+                                      const vf32 *values) {
+  EACH(i, VECTORS / 2) {
+    vi32 words[2];
+    EACH(half, 2) {
+      const int k = 2 * i + half;
+      words[half] = (vi32)(((vu32)values[k] + noise_at(span, at + k * LANES, is_second)) >> 16);
+    }
+    v_store((is_second ? span->v : span->m) + at * 2 + i * VECTOR_BYTES,
+            v_order_u16(v_pack_u16(words[0], words[1])));
+  }
 }

@@ -15,3 +15,7 @@ add_dependencies(bench_transports fp8d fp8d_grpc)
 add_library(small_calls MODULE small_calls.c) # loaded by bench_optimizer.py
 target_link_libraries(small_calls PRIVATE fp8d_shared)
 set_target_properties(small_calls PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+
+add_library(step_floor MODULE step_floor.c) # loaded by bench_adamw.py
+target_link_libraries(step_floor PRIVATE fp8_bench)
+set_target_properties(step_floor PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

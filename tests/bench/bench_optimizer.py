@@ -35,11 +35,15 @@ def interleaved(runs: dict[str, Callable[[], object]], rounds: int) -> dict[str,
     return {name: median(seconds[1:]) for name, seconds in times.items()}
 
 
-def gpt2_parameters(width: int, layers: int, vocabulary: int, *, fp8: bool = False) -> list:
+def gpt2_shapes(width: int, layers: int, vocabulary: int) -> list[tuple[int, ...]]:
     matrices = [(width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)]
     block = [*matrices, *((cols,) for _, cols in matrices), *[(width,)] * 4]
+    return [(vocabulary, width), (1024, width), *block * layers, (width,), (width,)]
+
+
+def gpt2_parameters(*size: int, fp8: bool = False) -> list:
     params = []
-    for shape in [(vocabulary, width), (1024, width), *block * layers, (width,), (width,)]:
+    for shape in gpt2_shapes(*size):
         values = torch.randn(shape) * 0.02
         stored = fp8d.Float8Tensor.quantize(values) if fp8 and len(shape) > 1 else values
         params.append(torch.nn.Parameter(stored))

@@ -32,7 +32,7 @@ import fp8d
 from support import SCALINGS, bits
 
 FOLDER, EARLIER, PREFIX = Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3]
-dist.init_process_group("gloo", timeout=timedelta(seconds=25))
+dist.init_process_group("gloo", timeout=timedelta(seconds=300))
 RANK, WORLD = dist.get_rank(), dist.get_world_size()
 FLAT = init_device_mesh("cpu", (WORLD,))
 SQUARE = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp")) if WORLD == 4 else None

@@ -42,17 +42,16 @@ def test_each_check_holds_on_every_rank(jobs, topic):
 
 
 @pytest.mark.parametrize("tool", ["trainer", "accelerate"])
-@pytest.mark.parametrize("sharding", ["ddp", "process_group"])
-def test_hugging_face_resumes_bit_for_bit(tool, sharding, tmp_path):
+def test_hugging_face_resumes_bit_for_bit(tool, tmp_path):
     pytest.importorskip("accelerate")
     unbroken, resumed = (
         re.findall(
-            r"weights (\w+)",
-            torchrun(2, HERE / "trainer_rank.py", tool, sharding, tmp_path, *resume),
+            r"weights (\w+ \w+)",
+            torchrun(2, HERE / "trainer_rank.py", tool, tmp_path, *resume),
         )
         for resume in ([], ["resume"])
     )
-    assert len(unbroken) == 2 and resumed == unbroken
+    assert len(unbroken) == 4 and sorted(resumed) == sorted(unbroken)
 
 
 def test_the_example_trains_and_resumes_on_other_ranks(tmp_path):

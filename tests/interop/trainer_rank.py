@@ -1,6 +1,6 @@
-"""One rank of a run under Hugging Face's tools, which prints a digest of its final weights.
+"""One rank of a run under Hugging Face's tools, which prints digests of its final weights.
 
-usage: trainer_rank.py trainer|accelerate ddp|process_group FOLDER [resume]
+usage: trainer_rank.py trainer|accelerate FOLDER [resume]
 
 Both tools save on the first rank alone. The other rank does not wait for the last checkpoint.
 """
@@ -17,15 +17,15 @@ from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArgumen
 import fp8d
 from support import bits
 
-TOOL, SHARDING, FOLDER, *RESUME = sys.argv[1:]
+TOOL, ROOT, *RESUME = sys.argv[1:]
 DATA = [{"input_ids": ids, "labels": ids} for ids in torch.arange(64 * 8).view(64, 8) * 7 % 61]
 
 
-def build():
+def build(sharding):
     torch.manual_seed(len(RESUME))
     sizes = {"hidden_size": 32, "intermediate_size": 64, "vocab_size": 61}
     config = LlamaConfig(**sizes, num_hidden_layers=1, num_attention_heads=2)
-    group = dist.group.WORLD if SHARDING == "process_group" else None
+    group = dist.group.WORLD if sharding == "process_group" else None
     return LlamaForCausalLM(config).bfloat16(), {
         "lr": 0.01,
         "moments": "fp8",
@@ -33,35 +33,36 @@ def build():
     }
 
 
-def with_trainer():
+def with_trainer(sharding, folder):
     options = {"use_cpu": True, "report_to": [], "disable_tqdm": True, "ddp_backend": "gloo"}
-    arguments = TrainingArguments(FOLDER, max_steps=4, save_steps=2, **options)
-    model, settings = build()
+    arguments = TrainingArguments(folder, max_steps=4, save_steps=2, **options)
+    model, settings = build(sharding)
     trainer = Trainer(
         model, arguments, train_dataset=DATA, optimizer_cls_and_kwargs=(fp8d.optim.AdamW, settings)
     )
-    trainer.train(f"{FOLDER}/checkpoint-2" if RESUME else None)
+    trainer.train(f"{folder}/checkpoint-2" if RESUME else None)
     return model
 
 
-def with_accelerate():
+def with_accelerate(sharding, folder):
     accelerator = Accelerator(cpu=True)
-    model, settings = build()
+    model, settings = build(sharding)
     wrapped, optimizer = accelerator.prepare(
         model, fp8d.optim.AdamW(model.parameters(), **settings)
     )
     if RESUME:
-        accelerator.load_state(f"{FOLDER}/1")
+        accelerator.load_state(f"{folder}/1")
     for step in range(2 * len(RESUME), 4):
         ids = DATA[2 * step + accelerator.process_index]["input_ids"][None]
         optimizer.zero_grad()
         accelerator.backward(wrapped(ids, labels=ids).loss)
         optimizer.step()
         time.sleep(2 if step == 3 and accelerator.is_main_process else 0)
-        accelerator.save_state(f"{FOLDER}/{step}")
+        accelerator.save_state(f"{folder}/{step}")
     return model
 
 
-trained = with_trainer() if TOOL == "trainer" else with_accelerate()
-digest = hashlib.sha256(b"".join(bits(param)[1] for param in trained.parameters()))
-sys.stdout.write(f"weights {digest.hexdigest()}\n")
+for how in ("ddp", "process_group"):
+    trained = (with_trainer if TOOL == "trainer" else with_accelerate)(how, f"{ROOT}/{how}")
+    digest = hashlib.sha256(b"".join(bits(param)[1] for param in trained.parameters()))
+    sys.stdout.write(f"weights {how} {digest.hexdigest()}\n")
