@@ -17,12 +17,16 @@ FP8_INLINE uint64_t fp8_noise_key(uint64_t seed, uint64_t step) {
 
 /* It multiplies only 32-bit numbers, which every vector unit can. The key's upper half enters
  * midway, so that the noise of two keys is not one sequence at two offsets. */
-FP8_INLINE uint32_t fp8_noise(uint64_t key, uint64_t element) {
-  uint32_t bits = (uint32_t)element + (uint32_t)key;
+FP8_INLINE uint32_t fp8_noise_of_pair(uint64_t key, uint64_t pair) {
+  uint32_t bits = (uint32_t)pair + (uint32_t)key;
   bits = (bits ^ bits >> 16) * FP8_NOISE_FIRST_FACTOR;
-  bits ^= (uint32_t)(element >> 32) + (uint32_t)(key >> 32);
+  bits ^= (uint32_t)(pair >> 32) + (uint32_t)(key >> 32);
   bits = (bits ^ bits >> 15) * FP8_NOISE_SECOND_FACTOR;
   return bits ^ bits >> 15;
+}
+
+FP8_INLINE uint16_t fp8_noise(uint64_t key, uint64_t element) {
+  return (uint16_t)(fp8_noise_of_pair(key, element / 2) >> element % 2 * 16);
 }
 
 /* The element at a position, and how many from there on have consecutive numbers. */
@@ -45,8 +49,8 @@ FP8_INLINE float fp8_subnormal_steps(fp8_format format) {
   return fp8_from_bits((uint32_t)(127 + format.bias - 1 + format.mantissa_bits + 16) << 23);
 }
 
-/* Here and below, `noise` has 16 bits. It is added below the last place of the result. */
-FP8_INLINE uint8_t fp8_encode_stochastic(float value, uint32_t noise, fp8_format format,
+/* Here and below, the noise is added below the last place of the result. */
+FP8_INLINE uint8_t fp8_encode_stochastic(float value, uint16_t noise, fp8_format format,
                                          bool saturate) {
   const uint32_t magnitude = fp8_bits(value) & FP8_F32_ABS;
   const uint32_t least_normal = (uint32_t)(128 - format.bias) << 23;
@@ -57,7 +61,7 @@ FP8_INLINE uint8_t fp8_encode_stochastic(float value, uint32_t noise, fp8_format
   return fp8_finish_code(value, (exact + noise) >> 16, format, saturate);
 }
 
-FP8_INLINE uint16_t fp8_bf16_stochastic(float value, uint32_t noise) {
+FP8_INLINE uint16_t fp8_bf16_stochastic(float value, uint16_t noise) {
   const uint32_t bits = fp8_bits(value);
   return (uint16_t)(((bits & FP8_F32_ABS) > FP8_F32_INF ? FP8_F32_NAN : bits + noise) >> 16);
 }

@@ -27,7 +27,7 @@ typedef struct cpu_span {
   bool saturate, keep_inf;
   bool scanned; /* x is finite and the findings have its amax, so `encode` need not look */
   cpu_scale_cache *cache; /* may be NULL */
-  const uint32_t *noise;  /* for each element of a stochastic cast; else NULL */
+  const uint16_t *noise;  /* for each element of a stochastic cast; else NULL */
 } cpu_span;
 
 /* What kernels met in their input. It only grows. */
@@ -50,7 +50,7 @@ typedef struct cpu_state_span {
   fp8d_dtype copy_dtype;
   char *remainders;
   uint8_t *m_scales, *v_scales; /* of FP8 moments; the span is then whole groups */
-  const uint32_t *noise;        /* the upper half of each is for m, and the lower for v */
+  const uint16_t *noise;        /* for stochastic moments */
   int64_t count;
 } cpu_state_span;
 
@@ -68,8 +68,8 @@ typedef struct cpu_kernels {
   void (*encode)(const cpu_span *span, cpu_findings *findings, fp8d_stats *stats);
   /* The same for a span with noise. */
   void (*encode_stochastic)(const cpu_span *span, cpu_findings *findings, fp8d_stats *stats);
-  /* fp8_noise of consecutive elements, whose numbers agree in their upper halves. */
-  void (*noise)(uint64_t key, uint64_t first, int64_t count, uint32_t *noise);
+  /* fp8_noise of consecutive elements, whose numbers do not pass a multiple of 2^32. */
+  void (*noise)(uint64_t key, uint64_t first, int64_t count, uint16_t *noise);
   void (*decode)(const cpu_span *span);
   /* Floats times `factor` to floats, perhaps in place. Returns whether x has Inf or NaN. */
   bool (*multiply)(const cpu_span *span, float factor);

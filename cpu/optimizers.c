@@ -47,7 +47,7 @@ void cpu_drive_adam(cpu_worker *worker, const fp8_task *task) {
   /* So short that memory is still busy with one chunk's prefetches while its copy is made, and the
    * next one's noise. */
   enum { CHUNK = 2048 };
-  _Alignas(64) uint32_t noise[CHUNK];
+  _Alignas(64) uint16_t noise[CHUNK];
   const uint64_t step = cpu_get_u64(task->data[FP8_STEP], 0) + 1;
   const fp8_adam_rule rule = adam_rule_of(task, step);
   const float scale = fp8_is_fp8(task->dtype[FP8_OUT]) ? cpu_task_scalar(task, FP8_SCALE, 1) : 1;

@@ -31,9 +31,9 @@ CPU_SPECIALIZED void encode_from(fp8d_dtype from, cpu_span span, cpu_findings *f
       const float x = cpu_get_float(from, span.x, i);
       const uint32_t magnitude = cpu_magnitude(x);
       const bool saturate = span.saturate && !(span.keep_inf && magnitude == FP8_F32_INF);
-      const uint8_t code =
-          span.noise ? fp8_encode_stochastic(x * scale, span.noise[i] >> 16, format, saturate)
-                     : fp8_encode(x * scale, format, saturate);
+      const uint8_t code = span.noise
+                               ? fp8_encode_stochastic(x * scale, span.noise[i], format, saturate)
+                               : fp8_encode(x * scale, format, saturate);
       span.out[i] = (char)code;
       found.nonfinite |= magnitude >= FP8_F32_INF;
       if (magnitude > found.amax && magnitude <= FP8_F32_INF) found.amax = magnitude;
@@ -47,7 +47,7 @@ static void encode(const cpu_span *span, cpu_findings *findings, fp8d_stats *sta
   CPU_BY_FLOAT(span->from, encode_from, *span, findings, stats);
 }
 
-static void noise(uint64_t key, uint64_t first, int64_t count, uint32_t *out) {
+static void noise(uint64_t key, uint64_t first, int64_t count, uint16_t *out) {
   for (int64_t i = 0; i < count; i++) out[i] = fp8_noise(key, first + (uint64_t)i);
 }
 

@@ -27,7 +27,6 @@ typedef struct moment {
   fp8d_dtype dtype;
   char *data;
   uint8_t *scale; /* for FP8 */
-  int noise_shift;
 } moment;
 
 static float load_moment(moment from, int64_t i) {
@@ -36,7 +35,7 @@ static float load_moment(moment from, int64_t i) {
          fp8_decode_e8m0(*from.scale);
 }
 
-static void store_codes(moment to, const float *values, const uint32_t *noise) {
+static void store_codes(moment to, const float *values, const uint16_t *noise) {
   const fp8_format format = fp8_format_of(to.dtype);
   int64_t amax = 0;
   for (int i = 0; i < FP8_MOMENT_GROUP; i++) amax = fp8_max(amax, cpu_magnitude(values[i]));
@@ -45,8 +44,7 @@ static void store_codes(moment to, const float *values, const uint32_t *noise) {
   for (int i = 0; i < FP8_MOMENT_GROUP; i++) {
     const float scaled =
         to.dtype == FP8D_E5M2 ? fp8_scale_second_moment(values[i], scale) : values[i] * scale;
-    to.data[i] =
-        (char)fp8_encode_stochastic(scaled, noise[i] >> to.noise_shift & 0xFFFF, format, true);
+    to.data[i] = (char)fp8_encode_stochastic(scaled, noise[i], format, true);
   }
 }
 
@@ -57,15 +55,13 @@ static void store_moment(moment to, const float *values, const cpu_state_span *g
     store_codes(to, values, group->noise);
   } else {
     for (int64_t i = 0; i < group->count; i++)
-      cpu_put_u16(to.data, i,
-                  fp8_bf16_stochastic(values[i], group->noise[i] >> to.noise_shift & 0xFFFF));
+      cpu_put_u16(to.data, i, fp8_bf16_stochastic(values[i], group->noise[i]));
   }
 }
 
 static void adam_group(const fp8_adam_rule *rule, const cpu_state_span *group) {
-  const moment first = {group->m_dtype, group->m, group->m_scales, 16};
-  const moment second = {group->v_scales ? FP8D_E5M2 : group->m_dtype, group->v, group->v_scales,
-                         0};
+  const moment first = {group->m_dtype, group->m, group->m_scales};
+  const moment second = {group->v_scales ? FP8D_E5M2 : group->m_dtype, group->v, group->v_scales};
   float m[FP8_MOMENT_GROUP] = {0};
   float v[FP8_MOMENT_GROUP] = {0};
   for (int64_t i = 0; i < group->count; i++) {

@@ -201,7 +201,7 @@ static int64_t bytes_to_next_panel(const cpu_panel *panel, const cpu_span *first
 static void encode_with_noise(quantizer *q, const cpu_kernels *kernels, const cpu_span *row,
                               fp8d_stats *stats) {
   enum { PIECE = 1024 };
-  _Alignas(64) uint32_t noise[PIECE];
+  _Alignas(64) uint16_t noise[PIECE];
   const int64_t offset = row->out - q->all.out;
   for (int64_t left = 0; left < row->count;) {
     cpu_span piece = piece_at(row, left, PIECE);

@@ -104,7 +104,7 @@ const cpu_kernels *cpu_worker_kernels_for(const cpu_worker *worker, const char *
 }
 
 void cpu_worker_noise(const cpu_worker *worker, const fp8_task *task, uint64_t step, fp8_range part,
-                      uint32_t *noise) {
+                      uint16_t *noise) {
   const uint64_t key = fp8_noise_key(cpu_get_u64(task->data[FP8_SEED], 0), step);
   fp8d_numbering numbering = {0};
   if (task->data[FP8_NUMBERING]) memcpy(&numbering, task->data[FP8_NUMBERING], sizeof numbering);

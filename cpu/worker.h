@@ -70,7 +70,7 @@ static inline float cpu_task_clip_factor(const fp8_task *task) {
 
 /* Fills `noise` for some of a task that has a seed. `part` counts from the task's first element. */
 void cpu_worker_noise(const cpu_worker *worker, const fp8_task *task, uint64_t step, fp8_range part,
-                      uint32_t *noise);
+                      uint16_t *noise);
 
 cpu_scale_rule cpu_scale_rule_of(const fp8_task *task, float maximum);
 

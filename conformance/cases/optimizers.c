@@ -122,9 +122,9 @@ void conf_build_adam(conf_fixture *fixture) {
   conf_add(fixture, op);
 }
 
-/* Runs that cut vectors and that do not, and numbers that pass 2^32 within a tensor. */
+/* Runs that cut vectors and that do not, and numbers that pass 2^33 within a tensor. */
 static fp8d_list new_numberings(conf_fixture *fixture, size_t count) {
-  static const fp8d_numbering choices[] = {{0, 0, 0},      {(1LL << 32) - 37, 0, 0},
+  static const fp8d_numbering choices[] = {{0, 0, 0},      {(1LL << 33) - 37, 0, 0},
                                            {96, 96, 1024}, {5, 3, 1LL << 31},
                                            {-9, -1, 7},    {1, 1, 0}};
   const bool packed = fixture->spec.form != CONF_SEPARATE;

@@ -187,7 +187,7 @@ static void encode_elements(const cast *c) {
       const float value = ref_view_get(x, at);
       float scaled = value * scale;
       if (c->op->seed.count)
-        scaled = ref_round_to_format(scaled, ref_noise(c->op, c->index, 0, at) >> 16, format);
+        scaled = ref_round_to_format(scaled, ref_noise(c->op, c->index, 0, at), format);
       *code++ = ref_encode(format, scaled, saturate && !(keep_inf && isinf(value)));
     }
   }

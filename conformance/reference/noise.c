@@ -25,13 +25,14 @@ uint32_t ref_noise(const fp8d_op *op, size_t i, uint64_t step, int64_t position)
   key *= 0x94D049BB133111EB;
   key ^= key >> 31;
   const uint64_t element = number_of(op, i, (uint64_t)position);
-  uint32_t bits = (uint32_t)(element + key);
+  uint32_t bits = (uint32_t)(element / 2 + key);
   bits ^= bits >> 16;
   bits *= 0x21F0AAAD;
-  bits ^= (uint32_t)((element >> 32) + (key >> 32));
+  bits ^= (uint32_t)((element / 2 >> 32) + (key >> 32));
   bits ^= bits >> 15;
   bits *= 0x735A2D97;
-  return bits ^ bits >> 15;
+  bits ^= bits >> 15;
+  return element % 2 ? bits / 65536 : bits % 65536;
 }
 
 float ref_round_stochastic(float value, uint32_t noise, int mantissa_bits, float least_normal) {

@@ -67,7 +67,7 @@ ref_span ref_span_at(const ref_tiling *tiling, int64_t first, int64_t end);
 /* Copies what `from` holds of a stack of rows x cols matrices to its place in their transposes. */
 void ref_transpose(ref_view from, ref_view to, int64_t rows, int64_t cols);
 
-/* The 32 random bits of the element at `position` in tensor i of an operation that has a seed. */
+/* The 16 random bits of the element at `position` in tensor i of an operation that has a seed. */
 uint32_t ref_noise(const fp8d_op *op, size_t i, uint64_t step, int64_t position);
 /* `value` as one of its two neighbours in a format of any largest value, by 16 bits of noise. */
 float ref_round_stochastic(float value, uint32_t noise, int mantissa_bits, float least_normal);

@@ -110,9 +110,7 @@ void ref_adam_step(const fp8d_op *op, size_t i) {
       float u = (m / c1) / (sqrtf(v / c2) + op->adam_epsilon);
       if (!l2) u += decay;
       set_master(weights, remainders, at, p - lr * u);
-      const uint32_t noise = op->seed.count ? ref_noise(op, i, (uint64_t)step, at) : 0;
-      first.noise[k] = noise / 65536;
-      second.noise[k] = noise % 65536;
+      first.noise[k] = second.noise[k] = op->seed.count ? ref_noise(op, i, (uint64_t)step, at) : 0;
     }
     set_moment(&first, op->seed.count);
     set_moment(&second, op->seed.count);

@@ -31,6 +31,11 @@ CPU_SPECIALIZED vf32 v_load_f16(const char *from) {
   return (vf32)_mm256_cvtph_ps(load_16_bytes(from));
 }
 
+/* LANES words, each widened to a lane. */
+CPU_SPECIALIZED vu32 v_load_u16(const uint16_t *from) {
+  return (vu32)_mm256_cvtepu16_epi32(load_16_bytes((const char *)from));
+}
+
 /* Half a vector of signed bytes, each widened to a word. */
 CPU_SPECIALIZED vi32 v_load_i8(const char *from) {
   return (vi32)_mm256_cvtepi8_epi16(load_16_bytes(from));

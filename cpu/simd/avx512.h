@@ -24,6 +24,10 @@ CPU_SPECIALIZED vi32 v_load_to_segments(const char *from) {
   return (vi32)_mm512_broadcast_i32x4(bytes);
 }
 
+CPU_SPECIALIZED vu32 v_load_u16(const uint16_t *from) {
+  return (vu32)_mm512_cvtepu16_epi32(load_32_bytes((const char *)from));
+}
+
 CPU_SPECIALIZED vf32 v_load_bf16(const char *from) {
   return (vf32)((vu32)_mm512_cvtepu16_epi32(load_32_bytes(from)) << 16);
 }

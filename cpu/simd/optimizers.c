@@ -35,21 +35,27 @@ typedef struct pending {
 } pending;
 
 /* `dtype` is that of m. */
-CPU_SPECIALIZED void begin_adam(fp8d_dtype dtype, const fp8_adam_rule *rule,
+CPU_SPECIALIZED void begin_adam(fp8d_dtype dtype, order in, const fp8_adam_rule *rule,
                                 const cpu_state_span *span, int64_t at, pending *unit) {
   vf32 grads[VECTORS];
   vf32 m[VECTORS];
   vf32 v[VECTORS];
-  load_floats(span->grad_dtype, span->grad, at, grads);
+  if (in == AS_ZIPPED)
+    load_zipped_bf16(span->grad, at, grads);
+  else
+    load_floats(span->grad_dtype, span->grad, at, grads);
   EACH(i, VECTORS) grads[i] = grads[i] * rule->unscale * rule->clip;
   if (__builtin_expect(rule->l2_decay, false)) {
     vf32 weights[VECTORS];
-    load_masters(span, at, weights);
+    load_masters(in, span, at, weights);
     EACH(i, VECTORS) grads[i] += rule->decay * weights[i];
   }
   if (dtype == FP8D_E4M3FN) {
     load_codes(FP8D_E4M3FN, span->m, span->m_scales, at, m);
     load_codes(FP8D_E5M2, span->v, span->v_scales, at, v);
+  } else if (in == AS_ZIPPED) {
+    load_zipped_bf16(span->m, at, m);
+    load_zipped_bf16(span->v, at, v);
   } else {
     load_as(dtype, span->m, at, m);
     load_as(dtype, span->v, at, v);
@@ -68,10 +74,10 @@ CPU_SPECIALIZED void begin_adam(fp8d_dtype dtype, const fp8_adam_rule *rule,
 }
 
 /* Returns false if it leaves the unit to the portable kernel. */
-CPU_SPECIALIZED bool finish_weights(fp8d_dtype dtype, const fp8_adam_rule *rule,
+CPU_SPECIALIZED bool finish_weights(fp8d_dtype dtype, order in, const fp8_adam_rule *rule,
                                     const cpu_state_span *span, int64_t at, const pending *unit) {
   vf32 weights[VECTORS];
-  load_masters(span, at, weights);
+  load_masters(in, span, at, weights);
   if (__builtin_expect(rule->l2_decay, false))
     EACH(i, VECTORS) weights[i] -= rule->lr * unit->over[i];
   else
@@ -83,17 +89,17 @@ CPU_SPECIALIZED bool finish_weights(fp8d_dtype dtype, const fp8_adam_rule *rule,
     EACH(i, GROUPS) is_rare |= ((unit->exponents[i] + 0x00010001) & 0xFF00FF00) != 0;
   }
   if (__builtin_expect(is_rare, false)) return false;
-  store_masters(span, at, weights);
+  store_masters(in, span, at, weights);
   return true;
 }
 
-CPU_SPECIALIZED void finish_moment(fp8d_dtype dtype, bool stochastic, bool is_second,
+CPU_SPECIALIZED void finish_moment(fp8d_dtype dtype, order in, bool stochastic, bool is_second,
                                    const cpu_state_span *span, int64_t at, const pending *unit) {
   const vf32 *values = is_second ? unit->v : unit->m;
   if (dtype == FP8D_E4M3FN)
     store_codes(span, at, is_second, values, unit->exponents);
   else if (stochastic)
-    store_noisy_bf16(span, at, is_second, values);
+    store_noisy_bf16(in, is_second ? span->v : span->m, span->noise, at, values);
   else
     store_as(dtype, is_second ? span->v : span->m, at, values);
 }
@@ -113,6 +119,7 @@ CPU_SPECIALIZED void adam_loop(fp8d_dtype dtype, bool stochastic, bool is_usual,
     rule.l2_decay = false;
     if (!span.remainders) return;
   }
+  const order in = is_usual && dtype == FP8D_BF16 && stochastic ? AS_ZIPPED : AS_IN_MEMORY;
   const int64_t whole = span.count - span.count % UNIT;
   if (dtype == FP8D_E4M3FN) /* for the next span, which a line of scales covers */
     EACH(i, 2) prefetch((const char *)(i ? span.v_scales : span.m_scales), 2 * LINE, LINE);
@@ -124,16 +131,16 @@ CPU_SPECIALIZED void adam_loop(fp8d_dtype dtype, bool stochastic, bool is_usual,
       prefetch_weights(&span, at);
       EACH(i, 2)
       prefetch_unit(i ? span.v : span.m, at, dtype == FP8D_E4M3FN ? 1 : float_bytes(dtype));
-      begin_adam(dtype, &rule, &span, at, begun);
+      begin_adam(dtype, in, &rule, &span, at, begun);
     }
-    const bool finishes = at > 0 && finish_weights(dtype, &rule, &span, at - UNIT, before);
+    const bool finishes = at > 0 && finish_weights(dtype, in, &rule, &span, at - UNIT, before);
     EACH(i, VECTORS) begun->under[i] = v_sqrt(begun->under[i]);
-    EACH(i, dtype == FP8D_E4M3FN ? GROUPS : 0)
+    if (dtype == FP8D_E4M3FN) EACH(i, GROUPS)
     begun->exponents[i] =
         group_exponents(begun->m + i * GROUP_VECTORS, begun->v + i * GROUP_VECTORS);
-    if (finishes) finish_moment(dtype, stochastic, false, &span, at - UNIT, before);
+    if (finishes) finish_moment(dtype, in, stochastic, false, &span, at - UNIT, before);
     EACH(i, VECTORS) begun->over[i] /= begun->under[i] + rule.epsilon;
-    if (finishes) finish_moment(dtype, stochastic, true, &span, at - UNIT, before);
+    if (finishes) finish_moment(dtype, in, stochastic, true, &span, at - UNIT, before);
     if (__builtin_expect(!finishes && at > 0, false)) {
       const cpu_state_span unit = cpu_state_part(given, at - UNIT, UNIT);
       cpu_portable.adam(given_rule, &unit);

@@ -11,6 +11,21 @@ enum {
   GROUP_VECTORS = FP8_MOMENT_GROUP / LANES
 };
 
+/* The order of a unit's elements in its vectors. Where every array has 16-bit elements, zips widen
+ * them and packs undo that, so nothing need move between segments. */
+typedef enum order { AS_IN_MEMORY, AS_ZIPPED } order;
+
+CPU_SPECIALIZED vi32 before_zips(order in, vi32 words) {
+  return in == AS_ZIPPED ? words : v_spread_u16(words);
+}
+CPU_SPECIALIZED vi32 after_packs(order in, vi32 words) {
+  return in == AS_ZIPPED ? words : v_order_u16(words);
+}
+
+CPU_SPECIALIZED void load_zipped_bf16(const char *array, int64_t at, vf32 *values) {
+  EACH(i, VECTORS) values[i] = v_widen_bf16(v_load(array + at * 2 + i / 2 * VECTOR_BYTES), i % 2);
+}
+
 CPU_SPECIALIZED void load_as(fp8d_dtype dtype, const char *array, int64_t at, vf32 *values) {
   EACH(i, VECTORS) values[i] = v_load_floats(dtype, array, at + i * LANES);
 }
@@ -34,13 +49,13 @@ CPU_SPECIALIZED void store_floats(fp8d_dtype dtype, char *array, int64_t at, con
 }
 
 /* fp8_join_master, on words. A negative remainder borrows one from its weight. */
-CPU_SPECIALIZED void join_masters(const cpu_state_span *span, int64_t at, vf32 *masters) {
+CPU_SPECIALIZED void join_masters(order in, const cpu_state_span *span, int64_t at, vf32 *masters) {
   EACH(i, VECTORS / 2) {
     const int64_t offset = at * 2 + i * VECTOR_BYTES;
-    const vu16 weights = (vu16)v_spread_u16(v_load(span->weights + offset));
+    const vu16 weights = (vu16)before_zips(in, v_load(span->weights + offset));
     /* Doubling drops the sign. The sum then puts 0 at the top, next to Inf and NaN. */
     const vi16 has_remainder = (vi16)(weights + weights + 0x7FFF) < 0x7EFF;
-    const vi16 low = (vi16)v_spread_u16(v_load(span->remainders + offset)) & has_remainder;
+    const vi16 low = (vi16)before_zips(in, v_load(span->remainders + offset)) & has_remainder;
     const vu16 high = weights + (vu16)(low >> 15);
     masters[2 * i] = (vf32)v_zip_low_u16((vi32)low, (vi32)high);
     masters[2 * i + 1] = (vf32)v_zip_high_u16((vi32)low, (vi32)high);
@@ -48,15 +63,16 @@ CPU_SPECIALIZED void join_masters(const cpu_state_span *span, int64_t at, vf32 *
 }
 
 /* fp8_split_master, for masters that are not NaN. */
-CPU_SPECIALIZED void split_masters(const cpu_state_span *span, int64_t at, const vf32 *masters) {
+CPU_SPECIALIZED void split_masters(order in, const cpu_state_span *span, int64_t at,
+                                   const vf32 *masters) {
   EACH(i, VECTORS / 2) {
     const int64_t offset = at * 2 + i * VECTOR_BYTES;
     const vu32 first = (vu32)masters[2 * i];
     const vu32 second = (vu32)masters[2 * i + 1];
     const vu16 low = (vu16)v_pack_u16((vi32)(first & 0xFFFF), (vi32)(second & 0xFFFF));
     const vu16 high = (vu16)v_pack_u16((vi32)(first >> 16), (vi32)(second >> 16));
-    v_store(span->weights + offset, v_order_u16((vi32)(high + (low >> 15))));
-    v_store(span->remainders + offset, v_order_u16((vi32)low));
+    v_store(span->weights + offset, after_packs(in, (vi32)(high + (low >> 15))));
+    v_store(span->remainders + offset, after_packs(in, (vi32)low));
   }
 }
 
@@ -68,9 +84,9 @@ CPU_SPECIALIZED void yield_to_copy(fp8d_dtype dtype, const char *copy, int64_t a
   }
 }
 
-CPU_SPECIALIZED void load_masters(const cpu_state_span *span, int64_t at, vf32 *masters) {
+CPU_SPECIALIZED void load_masters(order in, const cpu_state_span *span, int64_t at, vf32 *masters) {
   if (span->remainders) {
-    join_masters(span, at, masters);
+    join_masters(in, span, at, masters);
     return;
   }
   load_floats(span->weight_dtype, span->weights, at, masters);
@@ -80,9 +96,10 @@ CPU_SPECIALIZED void load_masters(const cpu_state_span *span, int64_t at, vf32 *
     yield_to_copy(FP8D_F16, span->copy, at, masters);
 }
 
-CPU_SPECIALIZED void store_masters(const cpu_state_span *span, int64_t at, const vf32 *masters) {
+CPU_SPECIALIZED void store_masters(order in, const cpu_state_span *span, int64_t at,
+                                   const vf32 *masters) {
   if (span->remainders)
-    split_masters(span, at, masters);
+    split_masters(in, span, at, masters);
   else
     store_floats(span->weight_dtype, span->weights, at, masters);
 }
@@ -110,11 +127,6 @@ CPU_SPECIALIZED bool has_nan_code(const char *e4m3fn, int64_t at) {
     found |= v_equal_bytes(codes | v_all_bytes(0x80), v_all_bytes(0xFF));
   }
   return v_any(found);
-}
-
-CPU_SPECIALIZED vu32 noise_at(const cpu_state_span *span, int64_t at, bool for_second) {
-  const vu32 noise = (vu32)v_load(span->noise + at);
-  return for_second ? noise & 0xFFFF : noise >> 16;
 }
 
 /* The biased exponents of the least 1.75 * 2^e that hold a group's moments: that of m in the upper
@@ -164,7 +176,7 @@ CPU_SPECIALIZED void store_codes(const cpu_state_span *span, int64_t at, bool is
         (uint8_t)byte;
     EACH(k, GROUP_VECTORS) {
       const int i = group * GROUP_VECTORS + k;
-      const vu32 noise = noise_at(span, at + i * LANES, is_second);
+      const vu32 noise = v_load_u16(span->noise + at + i * LANES);
       bits[i] = (vi32)values[i];
       codes[i] = is_second ? second_moment_code(values[i], scale, noise)
                            : first_moment_code(values[i], scale, noise);
@@ -177,16 +189,14 @@ CPU_SPECIALIZED void store_codes(const cpu_state_span *span, int64_t at, bool is
   }
 }
 
-/* fp8_bf16_stochastic, for a moment that is not NaN. */
-CPU_SPECIALIZED void store_noisy_bf16(const cpu_state_span *span, int64_t at, bool is_second,
+/* fp8_bf16_stochastic, for values that are not NaN. */
+CPU_SPECIALIZED void store_noisy_bf16(order in, char *array, const uint16_t *noise, int64_t at,
                                       const vf32 *values) {
   EACH(i, VECTORS / 2) {
-    vi32 words[2];
-    EACH(half, 2) {
-      const int k = 2 * i + half;
-      words[half] = (vi32)(((vu32)values[k] + noise_at(span, at + k * LANES, is_second)) >> 16);
-    }
-    v_store((is_second ? span->v : span->m) + at * 2 + i * VECTOR_BYTES,
-            v_order_u16(v_pack_u16(words[0], words[1])));
+    const int64_t first = at + 2 * i * LANES;
+    const vi32 words = before_zips(in, v_load(noise + first));
+    const vu32 low = (vu32)values[2 * i] + (vu32)v_zip_low_u16(words, v_all(0));
+    const vu32 high = (vu32)values[2 * i + 1] + (vu32)v_zip_high_u16(words, v_all(0));
+    v_store(array + first * 2, after_packs(in, v_pack_u16((vi32)(low >> 16), (vi32)(high >> 16))));
   }
 }

@@ -1,17 +1,19 @@
 /* Noise, and the cast that rounds by it. */
 #include "cpu/simd/stochastic.h"
 
-/* The steps of fp8_noise. */
-static void noise(uint64_t key, uint64_t first, int64_t count, uint32_t *out) {
-  const uint32_t upper = (uint32_t)(first >> 32) + (uint32_t)(key >> 32);
-  const int64_t whole = count - count % LANES;
-  vu32 counters = (vu32)v_lane_numbers() + ((uint32_t)first + (uint32_t)key);
-  for (int64_t at = 0; at < whole; at += LANES, counters += LANES) {
+/* The steps of fp8_noise_of_pair, with a pair in each lane. */
+static void noise(uint64_t key, uint64_t first, int64_t count, uint16_t *out) {
+  int64_t at = (int64_t)(first % 2);
+  if (at) out[0] = fp8_noise(key, first);
+  const uint64_t pair = (first + (uint64_t)at) / 2;
+  const uint32_t upper = (uint32_t)(pair >> 32) + (uint32_t)(key >> 32);
+  vu32 counters = (vu32)v_lane_numbers() + ((uint32_t)pair + (uint32_t)key);
+  for (; at + 2 * LANES <= count; at += 2 * LANES, counters += LANES) {
     vu32 bits = ((counters ^ counters >> 16) * FP8_NOISE_FIRST_FACTOR) ^ upper;
     bits = (bits ^ bits >> 15) * FP8_NOISE_SECOND_FACTOR;
     v_store(out + at, (vi32)(bits ^ bits >> 15));
   }
-  if (whole < count) cpu_portable.noise(key, first + (uint64_t)whole, count - whole, out + whole);
+  if (at < count) cpu_portable.noise(key, first + (uint64_t)at, count - at, out + at);
 }
 
 /* Returns the largest |x|. The codes are right if that is finite. */
@@ -27,7 +29,7 @@ CPU_SPECIALIZED uint32_t encode_blocks(fp8d_dtype from, const cpu_span span) {
     EACH(i, 4) {
       x[i] = (vi32)v_load_floats(from, span.x, at + i * LANES);
       const vi32 magnitude = v_magnitude((vf32)x[i]);
-      const vu32 noise = (vu32)v_load(span.noise + at + i * LANES) >> 16;
+      const vu32 noise = v_load_u16(span.noise + at + i * LANES);
       peak = v_max_i32(peak, magnitude);
       codes[i] = v_round_stochastic((vi32)((vf32)magnitude * scale), noise, format);
     }

@@ -40,7 +40,7 @@ KERNEL_KERNEL(stochastic_cast, 2) {
       watch.see(values);
       store_bytes(job.out, index, mask, bytes_from([&](int i) {
         const bool kept = job.options & FP8D_KEEP_INF && fabsf(values.at[i]) == infinity();
-        return fp8_encode_stochastic(scaled.at[i], noise.half(i, true), format,
+        return fp8_encode_stochastic(scaled.at[i], noise.at[i], format,
                                      !kept && !(job.options & FP8D_NO_SATURATE));
       }));
     });

@@ -20,8 +20,6 @@ struct Noise {
       run.length = numbering.run;
     }
   }
-
-  KERNEL_DEVICE uint32_t half(int i, bool upper) const { return upper ? at[i] >> 16 : at[i] & 0xFFFF; }
 };
 
 template <class Byte> static KERNEL_DEVICE uint2 bytes_from(Byte byte) {

@@ -88,7 +88,7 @@ template <bool second> struct Moment {
   KERNEL_DEVICE void store(int64_t index, uint32_t mask, const Floats &values, const Noise &noise) const {
     if (dtype == FP8D_BF16)
       return store_raw(data(), dtype, index, mask, halves_from([&](int i) {
-        return fp8_bf16_stochastic(values.at[i], noise.half(i, !second));
+        return fp8_bf16_stochastic(values.at[i], noise.at[i]);
       }));
     uint32_t amax = 0;
     KERNEL_UNROLL
@@ -99,7 +99,7 @@ template <bool second> struct Moment {
     store_bytes(data(), index, mask, bytes_from([&](int i) {
       const float scaled = second ? fp8_scale_second_moment(values.at[i], fp8_mx_scale(byte))
                                   : values.at[i] * fp8_mx_scale(byte);
-      return fp8_encode_stochastic(scaled, noise.half(i, !second), fp8_format_of(format), true);
+      return fp8_encode_stochastic(scaled, noise.at[i], fp8_format_of(format), true);
     }));
   }
 };

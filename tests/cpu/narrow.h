@@ -26,6 +26,10 @@ CPU_SPECIALIZED vf32 v_load_bf16(const char *from) {
 
 CPU_SPECIALIZED vf32 v_load_f16(const char *from) { return (vf32)_mm_cvtph_ps(load_8_bytes(from)); }
 
+CPU_SPECIALIZED vu32 v_load_u16(const uint16_t *from) {
+  return (vu32)_mm_cvtepu16_epi32(load_8_bytes((const char *)from));
+}
+
 CPU_SPECIALIZED vi32 v_load_i8(const char *from) {
   return (vi32)_mm_cvtepi8_epi16(load_8_bytes(from));
 }
