@@ -73,6 +73,12 @@ CPU_SPECIALIZED void begin_adam(fp8d_dtype dtype, order in, const fp8_adam_rule 
   }
 }
 
+CPU_SPECIALIZED void find_exponents(pending *unit) {
+  EACH(i, GROUPS) {
+    unit->exponents[i] = group_exponents(unit->m + i * GROUP_VECTORS, unit->v + i * GROUP_VECTORS);
+  }
+}
+
 /* Returns false if it leaves the unit to the portable kernel. */
 CPU_SPECIALIZED bool finish_weights(fp8d_dtype dtype, order in, const fp8_adam_rule *rule,
                                     const cpu_state_span *span, int64_t at, const pending *unit) {
@@ -112,16 +118,17 @@ CPU_SPECIALIZED void adam_loop(fp8d_dtype dtype, bool stochastic, bool is_usual,
                                const fp8_adam_rule *given_rule, const cpu_state_span *given) {
   fp8_adam_rule rule = *given_rule;
   cpu_state_span span = *given;
-  if (is_usual) { /* it says what the caller has found, so that the compiler drops the other forms
-                   */
+  /* The caller has found all this to hold. Saying it again lets the compiler drop other forms. */
+  if (is_usual) {
     span.grad_dtype = span.weight_dtype = FP8D_BF16;
     span.copy = NULL;
     rule.l2_decay = false;
     if (!span.remainders) return;
   }
   const order in = is_usual && dtype == FP8D_BF16 && stochastic ? AS_ZIPPED : AS_IN_MEMORY;
+  const int64_t moment_bytes = dtype == FP8D_E4M3FN ? 1 : float_bytes(dtype);
   const int64_t whole = span.count - span.count % UNIT;
-  if (dtype == FP8D_E4M3FN) /* for the next span, which a line of scales covers */
+  if (dtype == FP8D_E4M3FN) /* a line of scales lasts for a span, so these are for a later one */
     EACH(i, 2) prefetch((const char *)(i ? span.v_scales : span.m_scales), 2 * LINE, LINE);
   pending units[2] = {{{{0}}}};
   pending *begun = &units[0];
@@ -129,15 +136,13 @@ CPU_SPECIALIZED void adam_loop(fp8d_dtype dtype, bool stochastic, bool is_usual,
   for (int64_t at = 0; at <= whole; at += UNIT) {
     if (at < whole) {
       prefetch_weights(&span, at);
-      EACH(i, 2)
-      prefetch_unit(i ? span.v : span.m, at, dtype == FP8D_E4M3FN ? 1 : float_bytes(dtype));
+      prefetch_unit(span.m, at, moment_bytes);
+      prefetch_unit(span.v, at, moment_bytes);
       begin_adam(dtype, in, &rule, &span, at, begun);
     }
     const bool finishes = at > 0 && finish_weights(dtype, in, &rule, &span, at - UNIT, before);
     EACH(i, VECTORS) begun->under[i] = v_sqrt(begun->under[i]);
-    if (dtype == FP8D_E4M3FN) EACH(i, GROUPS)
-    begun->exponents[i] =
-        group_exponents(begun->m + i * GROUP_VECTORS, begun->v + i * GROUP_VECTORS);
+    if (dtype == FP8D_E4M3FN) find_exponents(begun);
     if (finishes) finish_moment(dtype, in, stochastic, false, &span, at - UNIT, before);
     EACH(i, VECTORS) begun->over[i] /= begun->under[i] + rule.epsilon;
     if (finishes) finish_moment(dtype, in, stochastic, true, &span, at - UNIT, before);
