@@ -158,13 +158,22 @@ static void adam_step(conf_fixture *fixture) {
   EXPECT(step, int64_t, 1);
 }
 
-static void (*const worked[])(conf_fixture *) = {saturation,   no_saturation,
-                                                 one_rounding, unsigned_zero,
-                                                 ranges,       power_of_two,
-                                                 capped_scale, mx_rules,
-                                                 norms,        large_norm,
-                                                 long_mean,    scale_update,
-                                                 adam_step,    infinity_among_numbers};
+static void stochastic_cast(conf_fixture *fixture) {
+  const fp8d_list x = FLOATS(1.0625F, 1.0625F, 1.0625F, 1.0625F, 1.0625F, 1.0625F);
+  const fp8d_list out = conf_new_like(fixture, x, FP8D_E4M3FN);
+  conf_add(fixture, FP8D_OP(FP8D_OP_QUANTIZE, .x = x, .out = out, .scale = FLOATS(1),
+                            .seed = conf_new_value(fixture, FP8D_I64, 1)));
+  EXPECT(out, uint8_t, 0x38, 0x39, 0x39, 0x38, 0x38, 0x39);
+}
+
+static void (*const worked[])(conf_fixture *) = {saturation,     no_saturation,
+                                                 one_rounding,   unsigned_zero,
+                                                 ranges,         power_of_two,
+                                                 capped_scale,   mx_rules,
+                                                 norms,          large_norm,
+                                                 long_mean,      scale_update,
+                                                 adam_step,      infinity_among_numbers,
+                                                 stochastic_cast};
 
 const int conf_worked_count = CONF_COUNT_OF(worked);
 

@@ -9,6 +9,7 @@ import importlib.util
 import os
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 
 import torch
 from bench_optimizer import BUILD, fp8d, gpt2_shapes, interleaved
@@ -18,11 +19,14 @@ FLOOR_WAYS = (0, 2)  # with and without prefetches
 Step = Callable[[], object]
 
 
-def parameters(shapes: list) -> list:
+def parameters(shapes: list, device: str = "cpu") -> list:
     torch.manual_seed(0)
-    params = [torch.nn.Parameter((torch.randn(shape) * 0.02).bfloat16()) for shape in shapes]
+    params = [
+        torch.nn.Parameter((torch.randn(shape, device=device) * 0.02).bfloat16())
+        for shape in shapes
+    ]
     for param in params:
-        param.grad = (torch.randn(param.shape) * 1e-3).bfloat16()
+        param.grad = torch.randn_like(param) * 1e-3
     return params
 
 
@@ -69,7 +73,7 @@ def fused_adamw(masters: list) -> Callable[[torch.Tensor], None]:
     optimizer = torch.optim.AdamW(masters, fused=True)
 
     def update(divisor: torch.Tensor) -> None:
-        optimizer.grad_scale, optimizer.found_inf = divisor, torch.zeros(())
+        optimizer.grad_scale, optimizer.found_inf = divisor, divisor.new_zeros(())
         optimizer.step()
 
     return update
@@ -97,15 +101,37 @@ def peers(shapes: list) -> dict[str, Step]:
     return found
 
 
+def with_offloading(shapes: list, device: str, rounds: int) -> None:
+    """Steps with the state on the device and on the host, each until the device has finished."""
+    steps = {"fused AdamW": with_masters(parameters(shapes, device), fused_adamw)}
+    for moments, offload in product(MOMENT_BYTES, (False, True)):
+        options = {"max_norm": 1.0, "moments": moments, "offload": offload}
+        steps[f"{moments} moments, {offload=}"] = fp8d.optim.AdamW(
+            parameters(shapes, device), **options
+        ).step
+    wait = getattr(torch, device).synchronize
+    seconds = interleaved(
+        {name: lambda step=step: (step(), wait()) for name, step in steps.items()}, rounds
+    )
+    for name, taken in seconds.items():
+        print(f"{name:28} {taken * 1e3:7.1f} ms, {seconds['fused AdamW'] / taken:.2f}x")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument(
+        "--offload", choices=["cpu", "cuda"], help="time offloading from there instead"
+    )
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--small", action="store_true", help="a tiny model, to try the benchmark")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     shapes = gpt2_shapes(*((128, 2, 1000) if arguments.small else (768, 12, 50257)))
+    if arguments.offload:
+        with_offloading(shapes, arguments.offload, arguments.rounds)
+        return
     count, client = (
         sum(torch.Size(s).numel() for s in shapes),
         fp8d.connect(threads=arguments.threads),

@@ -44,6 +44,31 @@ START_TEST(wrong_lists_are_refused) {
 }
 END_TEST
 
+#define ADAM_ON(weights, first, second, count)                                                     \
+  ADAM, .beta2 = 0.9, .adam_epsilon = 1, .step = LIST(HOST(I64, c, 1)),                            \
+        .x = LIST(HOST(weights, a, count)), .grad = LIST(HOST(F32, b, count)),                     \
+        .m = LIST(HOST(first, c, count)), .v = LIST(HOST(second, c, count))
+#define ADAM_REFUSED(words, ...) REFUSED(words, __VA_ARGS__)
+
+START_TEST(state_that_does_not_fit_together_is_refused) {
+  const fp8d_list seed = LIST(HOST(I64, c, 1)), scales = LIST(HOST(E8M0, c, 1));
+  ADAM_REFUSED("x[0]: its dtype is f16, but must be bf16", ADAM_ON(F16, F32, F32, 32),
+               .remainder = LIST(HOST(I16, c, 32)));
+  ADAM_REFUSED("need f32 master weights", ADAM_ON(BF16, F32, F32, 32),
+               .out = LIST(HOST(F16, c, 32)));
+  ADAM_REFUSED("v[0]: its dtype is f32, but must be bf16", ADAM_ON(F32, BF16, F32, 32));
+  ADAM_REFUSED("FP8 moments need", ADAM_ON(F32, E4M3FN, E5M2, 32), .seed = seed);
+  ADAM_REFUSED("whole groups of 32", ADAM_ON(F32, E4M3FN, E5M2, 33), .seed = seed,
+               .m_scale_inv = scales, .v_scale_inv = scales);
+  ADAM_REFUSED("only FP8 moments have scales", ADAM_ON(F32, BF16, BF16, 32), .m_scale_inv = scales);
+  ADAM_REFUSED("seed has no effect", ADAM_ON(F32, F32, F32, 32), .seed = seed);
+  ADAM_REFUSED("numbering[0]: it has 1 elements, but needs 3", ADAM_ON(F32, BF16, BF16, 32),
+               .seed = seed, .numbering = seed);
+  REFUSED("momentum has no effect without the list m", SGD, .x = LIST(HOST(F32, a, 4)),
+          .grad = LIST(HOST(F32, b, 4)), .momentum = 0.9F);
+}
+END_TEST
+
 START_TEST(wrong_descriptors_and_parameters_are_refused) {
   const fp8d_list x = LIST(HOST(F32, a, 4));
   REFUSED("negative dimension", ZERO, .x = LIST(HOST(F32, a, 2, -1)));
@@ -103,6 +128,7 @@ END_TEST
 TEST_CASES(validate) {
   tcase_add_checked_fixture(cases, test_connect_embedded, test_disconnect);
   tcase_add_test(cases, wrong_lists_are_refused);
+  tcase_add_test(cases, state_that_does_not_fit_together_is_refused);
   tcase_add_test(cases, wrong_descriptors_and_parameters_are_refused);
   tcase_add_test(cases, only_exact_sharing_may_overlap);
   tcase_add_test(cases, overlaps_are_found_in_any_order);
