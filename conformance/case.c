@@ -23,6 +23,8 @@ const conf_scaling conf_case_scalings[] = {
     [CONF_BY_1X1] = {"tile-1-1", {1, 1}, FP8D_F32},
     [CONF_BY_256X256] = {"tile-256-256", {256, 256}, FP8D_F32},
     [CONF_BY_257X256] = {"tile-257-256", {257, 256}, FP8D_F32},
+    [CONF_BY_NV] = {"nv", FP8D_TILE_NV, FP8D_E4M3FN},
+    [CONF_BY_NV2D] = {"nv2d", FP8D_TILE_NV2D, FP8D_E4M3FN},
 };
 
 static const struct {
@@ -48,6 +50,12 @@ static const struct {
     [FP8D_OP_UPDATE_SCALES] = {"update_scales", true},
     [FP8D_OP_RECONCILE] = {"reconcile", true, true},
     [FP8D_OP_SGD] = {"sgd"},
+    [FP8D_OP_SWIZZLE] = {"swizzle"},
+    [CONF_CASE_TO_FP4] = {"quantize", true, true},
+    [CONF_CASE_FROM_FP4] = {"dequantize", true, true},
+    [CONF_CASE_FP4_SHARDS] = {"shards", true, true},
+    [CONF_CASE_FP4_RESIDENT] = {"changes", true, true},
+    [CONF_CASE_SWIZZLED_MX] = {"swizzled", true},
     [CONF_CASE_WORKED] = {"literal"},
     [CONF_CASE_ALL_CASTS] = {"all_casts"},
     [CONF_CASE_SHARDED] = {"shards", true, true},
@@ -78,8 +86,9 @@ static const char *dtype_name(int dtype) {
 static void append_dtypes(conf_case_text *to, const conf_case *spec) {
   int from = spec->in, result = kinds[spec->kind].has_format ? spec->format : 0;
   if (spec->kind == FP8D_OP_CONVERT) from = spec->x_format;
-  if (spec->kind == FP8D_OP_DEQUANTIZE) from = spec->format;
-  if (spec->kind == FP8D_OP_DEQUANTIZE || spec->kind == FP8D_OP_SCALE) result = spec->out;
+  const bool dequantizes = spec->kind == FP8D_OP_DEQUANTIZE || spec->kind == CONF_CASE_FROM_FP4;
+  if (dequantizes) from = spec->format;
+  if (dequantizes || spec->kind == FP8D_OP_SCALE) result = spec->out;
   append(to, "/%s", dtype_name(from));
   if (spec->kind == FP8D_OP_SGD || spec->kind == CONF_CASE_COMPACT_ADAM) result = spec->out;
   if (result) append(to, "-%s", dtype_name(result));

@@ -6,18 +6,23 @@
 
 /* Kinds beside those of fp8d_op_kind. */
 enum {
-  CONF_CASE_WORKED = FP8D_OP_SGD + 1, /* literal results; `variant` says which */
-  CONF_CASE_ALL_CASTS,                /* x to every format, saturating and not */
-  CONF_CASE_SHARDED,                  /* `steps` shards against the unsharded cast */
-  CONF_CASE_DELAYED,                  /* `steps` casts and scale updates */
-  CONF_CASE_REALIGNED,                /* the same sums at several alignments */
-  CONF_CASE_OPTIMIZER,                /* norm, then Adam, through temporaries */
-  CONF_CASE_COMPACT_ADAM,             /* `steps` on weights of `out` and `moments` */
-  CONF_CASE_CLIP_CHAIN,               /* unscale, norm, clip, mean */
-  CONF_CASE_ROUND_TRIP,               /* amax, scale, cast and back */
-  CONF_CASE_SPLIT_NORM,               /* sums of shards, then the root */
-  CONF_CASE_RESIDENT,                 /* `steps` changes of a resident tensor */
-  CONF_CASE_RECIPE,                   /* `steps` casts and updates with a recipe */
+  CONF_CASE_WORKED = FP8D_OP_UNSWIZZLE + 1, /* literal results; `variant` says which */
+  CONF_CASE_ALL_CASTS,                      /* x to every format, saturating and not */
+  CONF_CASE_SHARDED,                        /* `steps` shards against the unsharded cast */
+  CONF_CASE_DELAYED,                        /* `steps` casts and scale updates */
+  CONF_CASE_REALIGNED,                      /* the same sums at several alignments */
+  CONF_CASE_OPTIMIZER,                      /* norm, then Adam, through temporaries */
+  CONF_CASE_COMPACT_ADAM,                   /* `steps` on weights of `out` and `moments` */
+  CONF_CASE_CLIP_CHAIN,                     /* unscale, norm, clip, mean */
+  CONF_CASE_ROUND_TRIP,                     /* amax, scale, cast and back */
+  CONF_CASE_SPLIT_NORM,                     /* sums of shards, then the root */
+  CONF_CASE_RESIDENT,                       /* `steps` changes of a resident tensor */
+  CONF_CASE_RECIPE,                         /* `steps` casts and updates with a recipe */
+  CONF_CASE_TO_FP4,                         /* a cast to e2m1, and back */
+  CONF_CASE_FROM_FP4,                       /* any codes and scale bytes to floats */
+  CONF_CASE_FP4_SHARDS,                     /* `steps` shards against the unsharded cast */
+  CONF_CASE_FP4_RESIDENT,                   /* a resident e2m1 tensor, changed in each way */
+  CONF_CASE_SWIZZLED_MX,                    /* a cast to FP8 with swizzled scales, and back */
   CONF_CASE_KINDS
 };
 
@@ -38,7 +43,9 @@ typedef enum conf_case_scaling {
   CONF_BY_32X1_MX,
   CONF_BY_1X1,
   CONF_BY_256X256,
-  CONF_BY_257X256
+  CONF_BY_257X256,
+  CONF_BY_NV,
+  CONF_BY_NV2D
 } conf_case_scaling;
 
 typedef struct conf_scaling {
@@ -64,6 +71,7 @@ extern const conf_scaling conf_case_scalings[];
   X(SEED)                                                                                          \
   X(NUMBERING)                                                                                     \
   X(REMAINDER)                                                                                     \
+  X(GLOBAL_AMAX)                                                                                   \
   X(EACH)                                                                                          \
   X(SUM)                                                                                           \
   X(SKIP)     /* of 0 */                                                                           \

@@ -28,7 +28,8 @@ static double settle(void *context, const fp8d_tensor *tensor, const void *addre
 }
 
 static bool is_number(fp8d_dtype dtype) {
-  return dtype <= FP8D_F64 || dtype == FP8D_I32 || dtype == FP8D_I64 || dtype >= FP8D_E5M2;
+  return dtype <= FP8D_F64 || dtype == FP8D_I32 || dtype == FP8D_I64 ||
+         (dtype >= FP8D_E5M2 && dtype <= FP8D_E8M0);
 }
 
 typedef struct words {
@@ -76,7 +77,7 @@ static words source_of(const conf_fixture *fixture, int buffer, int64_t element)
   words source = {""};
   if (found.role != FP8_OUT) return source;
   const fp8d_tensor *x = &fixture->ops[found.op].op.x.tensors[found.index];
-  if (x->place != FP8D_RESIDENT && element < fp8_tensor_range(x).count)
+  if (x->place != FP8D_RESIDENT && !fp8_is_fp4(x->dtype) && element < fp8_tensor_range(x).count)
     snprintf(source.text, sizeof source.text, "; x is %.60s",
              value_at(x->dtype, (char *)x->data + element * fp8_dtype_bytes(x->dtype)).text);
   return source;
@@ -94,11 +95,12 @@ static bool differs(const comparison *c, int index, const char *found, const cha
   for (int64_t at = 0; at < buffer->bytes; at += size) {
     if (memcmp(found + at, wanted + at, (size_t)size) == 0) continue;
     if (!c->fixture->bitwise && both_nan(buffer->dtype, found + at, wanted + at)) continue;
+    /* Of e2m1, it names the first element of the byte. */
+    const int64_t element = at * 8 / fp8_dtype_bits(buffer->dtype);
     snprintf(c->difference->text, sizeof c->difference->text,
              "%s, element %" PRId64 ": %s %.60s, not %.60s%.70s", name_of(c->fixture, index).text,
-             at / size, whose, value_at(buffer->dtype, found + at).text,
-             value_at(buffer->dtype, wanted + at).text,
-             source_of(c->fixture, index, at / size).text);
+             element, whose, value_at(buffer->dtype, found + at).text,
+             value_at(buffer->dtype, wanted + at).text, source_of(c->fixture, index, element).text);
     return true;
   }
   return false;

@@ -19,7 +19,7 @@ void fp8_error_name_tensor(fp8d_error *error, const fp8d_op *op, fp8_role role, 
  * fp8_tensor_check; 0 for anything else. */
 static inline int64_t ordinary_bytes(const fp8d_tensor *tensor) {
   if (tensor->place > FP8D_DEVICE || tensor->part || tensor->is_shard || !tensor->data ||
-      (uint32_t)tensor->rank > 2)
+      (uint32_t)tensor->rank > 2 || fp8_is_fp4(tensor->dtype))
     return 0;
   const uint64_t rows = tensor->rank > 0 ? (uint64_t)tensor->shape[0] : 1;
   const uint64_t cols = tensor->rank > 1 ? (uint64_t)tensor->shape[1] : 1;

@@ -15,7 +15,6 @@ FP8D_DTYPES(X)
 const fp8_dtype_info fp8_dtypes[] = {
     FP8_DTYPE_TABLE(ROW)
     FILE_ROW("C64", 64, "c8")
-    FILE_ROW("F4", 4, NULL)
     FILE_ROW("F6_E2M3", 6, NULL)
     FILE_ROW("F6_E3M2", 6, NULL)
     {0},
@@ -54,3 +53,4 @@ fp8d_dtype fp8d_dtype_from_name(const char *name) {
 }
 
 size_t fp8d_dtype_size(fp8d_dtype dtype) { return (size_t)fp8_dtype_bytes(dtype); }
+size_t fp8d_dtype_bits(fp8d_dtype dtype) { return (size_t)fp8_dtype_bits(dtype); }

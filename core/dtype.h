@@ -6,9 +6,10 @@
 
 typedef enum fp8_dtype_class {
   FP8_CLASS_FLOAT = 1, /* what operations compute on */
-  FP8_CLASS_FP8 = 2,   /* the formats that floats are quantized to */
-  FP8_CLASS_OTHER = 4, /* scales, sums, counts, and what is only moved */
-  FP8_CLASS_FILE = 8   /* it has no fp8d_dtype, so it can only be copied from file to file */
+  FP8_CLASS_FP8 = 2,   /* the formats that floats are quantized to, */
+  FP8_CLASS_FP4 = 4,   /* and the one with two codes to a byte */
+  FP8_CLASS_OTHER = 8, /* scales, sums, counts, and what is only moved */
+  FP8_CLASS_FILE = 16  /* it has no fp8d_dtype, so it can only be copied from file to file */
 } fp8_dtype_class;
 
 /* One row for each dtype of FP8D_DTYPES, which gives its number and our name. The other columns are
@@ -33,7 +34,8 @@ typedef enum fp8_dtype_class {
   X(E4M3FN,   FP8,    8, "F8_E4M3",     NULL, "float8_e4m3fn",       10)                           \
   X(E5M2,     FP8,    8, "F8_E5M2",     "f1", "float8_e5m2",         12)                           \
   X(E4M3FNUZ, FP8,    8, "F8_E4M3FNUZ", NULL, "float8_e4m3fnuz",     11)                           \
-  X(E5M2FNUZ, FP8,    8, "F8_E5M2FNUZ", NULL, "float8_e5m2fnuz",     13)
+  X(E5M2FNUZ, FP8,    8, "F8_E5M2FNUZ", NULL, "float8_e5m2fnuz",     13)                           \
+  X(E2M1,     FP4,    4, "F4",          NULL, "float4_e2m1fn_x2",    17)
 /* clang-format on */
 
 typedef struct fp8_dtype_info {
@@ -70,6 +72,9 @@ FP8_INLINE bool fp8_is_in_set(fp8d_dtype dtype, uint64_t set) {
 }
 FP8_INLINE bool fp8_is_float(fp8d_dtype dtype) { return fp8_is_in_set(dtype, FP8_FLOAT_SET); }
 FP8_INLINE bool fp8_is_fp8(fp8d_dtype dtype) { return fp8_is_in_set(dtype, FP8_FORMAT_SET); }
+FP8_INLINE bool fp8_is_fp4(fp8d_dtype dtype) { return dtype == FP8D_E2M1; }
+/* Whether floats can be quantized to it. */
+FP8_INLINE bool fp8_is_format(fp8d_dtype dtype) { return fp8_is_fp8(dtype) || fp8_is_fp4(dtype); }
 
 /* The bytes that hold a range of packed elements of `bits` bits each. With 4 bits, elements 3 to 6
  * lie in bytes 1 to 3, and share the first and the last of those with their neighbours. */
@@ -90,13 +95,13 @@ static inline int64_t fp8_dtype_bits(fp8d_dtype dtype) {
   return (uint32_t)dtype < 64 ? bits[dtype] : 0;
 }
 
-/* The step from one element to the next, for code that addresses single elements. The size of a
- * range comes from fp8_byte_range. */
-static inline int64_t fp8_dtype_bytes(fp8d_dtype dtype) {
-#define X(NAME, CLASS, size, ...) [FP8D_##NAME] = (size) / 8,
-  static const uint8_t bytes[64] = {FP8_DTYPE_TABLE(X)};
-#undef X
-  return (uint32_t)dtype < 64 ? bytes[dtype] : 0;
+/* The step from one element to the next, for code that addresses single elements, and so their
+ * alignment. It is 1 for e2m1, whose elements have no addresses of their own. */
+static inline int64_t fp8_dtype_bytes(fp8d_dtype dtype) { return (fp8_dtype_bits(dtype) + 7) >> 3; }
+
+/* The bytes of that many elements, which must fill whole bytes. */
+static inline int64_t fp8_bytes_of(fp8d_dtype dtype, int64_t elements) {
+  return elements * fp8_dtype_bits(dtype) >> 3;
 }
 
 #endif

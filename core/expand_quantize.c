@@ -72,16 +72,23 @@ fp8d_status fp8_emit_transposed_scales(fp8_expansion *to, const fp8d_op *quantiz
 
 fp8d_status fp8_expand_quantize(const fp8d_op *op, fp8_expansion *to) {
   if (op->x.count == 0) return FP8D_OK;
+  if (op->options & FP8D_SWIZZLE) return fp8_expand_swizzled(op, to);
   fp8d_op settled;
   if (op->options & FP8_FROM_SLOTS) {
     settled = *op;
     FP8_TRY(fp8_emit_slot_scales(to, &settled));
+    op = &settled;
+  } else if (op->global_amax.count || op->global_scale_inv.count) {
+    settled = *op;
+    FP8_TRY(fp8_emit_global_scales(to, &settled));
     op = &settled;
   }
   if (!(op->options & FP8D_ACCUMULATE)) FP8_TRY(fp8_emit_zero(to, op, op->stats));
   if (op->scale.count) {
     FP8_TRY(fp8_emit_given_scales(to, op));
     FP8_TRY(emit_kernel(to, op, op->scale));
+  } else if (fp8_is_fp4(op->out.tensors->dtype)) {
+    FP8_TRY(emit_kernel(to, op, op->scale)); /* its tiles are small */
   } else {
     fp8d_op part;
     FP8_TRY(fp8_select(to, op, is_fused, true, &part));

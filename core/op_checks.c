@@ -63,7 +63,7 @@ fp8d_status fp8_check_quantize(const fp8d_op *op, fp8d_error *error) {
   fp8d_dtype format = FP8D_DTYPE_UNSET;
   fp8d_dtype inverse = FP8D_DTYPE_UNSET;
   for (size_t i = 0; i < op->out.count; i++) {
-    if (!fp8_is_fp8(op->out.tensors[i].dtype)) continue;
+    if (!fp8_is_format(op->out.tensors[i].dtype)) continue;
     if (!format) {
       format = op->out.tensors[i].dtype;
       inverse = dtype_at(op->scale_inv, i);
@@ -76,12 +76,12 @@ fp8d_status fp8_check_quantize(const fp8d_op *op, fp8d_error *error) {
     FP8_TRY(check_dtype(op, FP8_TRANSPOSED, i, format, error));
     FP8_TRY(check_dtype(op, FP8_TRANSPOSED_SCALE_INV, i, inverse, error));
   }
-  return FP8D_OK;
+  return format ? fp8_check_block_scales(op, error) : FP8D_OK;
 }
 
 fp8d_status fp8_check_compute_scale(const fp8d_op *op, fp8d_error *error) {
   FP8_TRY(fp8_check_not_negative("epsilon", op->epsilon, error));
-  FP8_TRY(fp8_check_format("format", op->format, error));
+  if (!fp8_is_fp4(op->format)) FP8_TRY(fp8_check_format("format", op->format, error));
   if (!(op->maximum >= 0) || !fp8_is_finite(op->maximum))
     return fp8_fail(error, FP8D_INVALID, "maximum is %g, but must be finite and positive",
                     op->maximum);
@@ -90,7 +90,7 @@ fp8d_status fp8_check_compute_scale(const fp8d_op *op, fp8d_error *error) {
     if (op->scale_inv.tensors[i].dtype == FP8D_E8M0 && op->maximum > 0 && op->maximum < 2)
       return fp8_fail(error, FP8D_INVALID, "mx scales need a maximum of 2 or more");
   }
-  return FP8D_OK;
+  return fp8_check_nv_scales(op, error);
 }
 
 static fp8d_status check_dtypes_of_x(const fp8d_op *op, fp8_role role, fp8d_error *error) {
@@ -101,6 +101,10 @@ static fp8d_status check_dtypes_of_x(const fp8d_op *op, fp8_role role, fp8d_erro
 
 fp8d_status fp8_check_transpose(const fp8d_op *op, fp8d_error *error) {
   return check_dtypes_of_x(op, FP8_TRANSPOSED, error);
+}
+
+fp8d_status fp8_check_swizzle(const fp8d_op *op, fp8d_error *error) {
+  return check_dtypes_of_x(op, FP8_SWIZZLED, error);
 }
 
 fp8d_status fp8_check_copy(const fp8d_op *op, fp8d_error *error) {

@@ -5,7 +5,10 @@
 #define NONE ONLY(DTYPE_UNSET)
 #define FLOATS FP8_FLOAT_SET
 #define FP8S FP8_FORMAT_SET
+#define FORMATS (FP8S | ONLY(E2M1))
 #define SCALES (ONLY(F32) | ONLY(E8M0))
+#define NV ONLY(E4M3FN)
+#define SCALE_BYTES (ONLY(E8M0) | NV | ONLY(U8))
 #define BYTES (FP8S | ONLY(E8M0) | ONLY(U8) | ONLY(I8) | ONLY(BOOL))
 #define WORDS (ONLY(F32) | ONLY(U32) | ONLY(I32))
 #define ANY (~NONE)
@@ -17,16 +20,19 @@
 #define SKIP MAY(SKIP, ONE, READ, ONLY(I32))
 #define SEED MAY(SEED, SCALARS, READ, ONLY(I64))
 #define UNSCALE MAY(UNSCALE, ONE, READ, ONLY(F32))
-#define CAST_LISTS(none)                                       \
+#define SHARED_AMAX MAY(GLOBAL_AMAX, SCALARS, READ, ONLY(F32))
+#define GLOBAL_INVERSE(access) MAY(GLOBAL_SCALE_INV, SCALARS, access, ONLY(F32))
+#define CAST_LISTS(none, inverses)                             \
   MAY(SCALE, TILED, READ, ONLY(F32) | (none)),                 \
-  MAY(SCALE_INV, TILED, WRITE, SCALES | (none)),               \
+  MAY(SCALE_INV, TILED, WRITE, (inverses) | (none)),           \
   MAY(SCALE_OUT, TILED, WRITE, ONLY(F32) | (none)),            \
   MAY(AMAX, SCALARS, RAISE, ONLY(F32) | (none)),               \
   MAY(TRANSPOSED, TRANSPOSED, WRITE, FP8S | (none)),           \
   MAY(TRANSPOSED_SCALE_INV, TRANSPOSED_TILED, WRITE, SCALES | (none)),  \
   MAY(MAXIMA, SCALARS, READ, ONLY(F32), .internal = true)
 #define QUANTIZE_LISTS                                         \
-  NEED(OUT, LIKE_X, WRITE, FP8S), CAST_LISTS(0),               \
+  NEED(OUT, LIKE_X, WRITE, FORMATS), CAST_LISTS(0, SCALES | NV), \
+  SHARED_AMAX, GLOBAL_INVERSE(WRITE),                          \
   MAY(STATS, PACKED, ADD, ONLY(F64), .cleared = true), SEED, FLAG, SKIP
 #define RESULTS(each_form)                                     \
   MAY(TOTAL, ONE, WRITE, ONLY(F32)), MAY(EACH, each_form, WRITE, ONLY(F32)), \
@@ -40,14 +46,18 @@
 
 const fp8_op_info fp8_op_table[FP8_KIND_LIMIT] = {
   [FP8D_OP_QUANTIZE] = {"quantize",
-    "Casts x to FP8 in out. It multiplies by scale if that is given, and otherwise derives a "
-    "scale from each tile's amax and needs scale_inv. With seed it rounds stochastically.",
+    "Casts x to FP8 or e2m1 in out. It multiplies by scale if that is given, and otherwise derives "
+    "a scale from each tile's amax and needs scale_inv. With seed it rounds stochastically. nv "
+    "scales lie under one for the tensor, which follows from global_amax or from its own amax.",
     COMPUTES(NEED(X, LIKE_X, READ, FLOATS), QUANTIZE_LISTS),
     .narrow = fp8_narrow_quantize, .check = fp8_check_quantize, .expand = fp8_expand_quantize},
   [FP8D_OP_DEQUANTIZE] = {"dequantize",
-    "Multiplies the FP8 codes in x by their tile's scale_inv, and writes the values to out.",
-    COMPUTES(NEED(X, LIKE_X, READ, FP8S), NEED(OUT, LIKE_X, WRITE, FLOATS),
-             NEED(SCALE_INV, TILED, READ, SCALES), SKIP)},
+    "Multiplies the codes in x by their tile's scale_inv, and writes the values to out. nv scales "
+    "need global_scale_inv.",
+    COMPUTES(NEED(X, LIKE_X, READ, FORMATS), NEED(OUT, LIKE_X, WRITE, FLOATS),
+             NEED(SCALE_INV, TILED, READ, SCALES | NV), GLOBAL_INVERSE(READ), SKIP),
+    .narrow = fp8_narrow_dequantize, .check = fp8_check_dequantize,
+    .expand = fp8_expand_dequantize},
   [FP8D_OP_AMAX] = {"amax",
     "Finds the largest magnitude in each tile of x. An amax of one element takes that of the "
     "whole list.",
@@ -73,11 +83,13 @@ const fp8_op_info fp8_op_table[FP8_KIND_LIMIT] = {
     COMPUTES(NEED(X, LIKE_X, UPDATE, FLOATS), NEED(TOTAL, ONE, READ, ONLY(F32)), SKIP),
     .check = fp8_check_scalars},
   [FP8D_OP_COMPUTE_SCALE] = {"compute_scale",
-    "Turns each amax in x into a scale and its inverse, for format or for a given maximum.",
+    "Turns each amax in x into a scale and its inverse, for format or for a given maximum. nv "
+    "scales need global_amax.",
     COMPUTES(NEED(X, LIKE_X, READ, ONLY(F32)), MAY(SCALE_OUT, LIKE_X, WRITE, ONLY(F32)),
-             MAY(SCALE_INV, LIKE_X, WRITE, SCALES),
+             MAY(SCALE_INV, LIKE_X, WRITE, SCALES | NV), SHARED_AMAX, GLOBAL_INVERSE(WRITE),
              MAY(MAXIMA, LIKE_X, READ, ONLY(F32), .internal = true), SKIP),
-    .narrow = fp8_narrow_compute_scale, .check = fp8_check_compute_scale},
+    .narrow = fp8_narrow_compute_scale, .check = fp8_check_compute_scale,
+    .expand = fp8_expand_compute_scale},
   [FP8D_OP_CONVERT] = {"convert",
     "Dequantizes x by unscale, whose tiles are x_tile, and quantizes the values again as quantize "
     "does.",
@@ -119,7 +131,8 @@ const fp8_op_info fp8_op_table[FP8_KIND_LIMIT] = {
              MAY(NUMBERING, SCALARS, READ, ONLY(I64)),
              NEED(STEP, SCALARS, UPDATE, ONLY(I64)), UNSCALE, MAY(TOTAL, ONE, READ, ONLY(F32)),
              MAY(LR_TENSOR, ONE, READ, ONLY(F32)),
-             MAY(OUT, LIKE_X, WRITE, ONLY(F16) | ONLY(BF16) | FP8S | NONE), CAST_LISTS(NONE), SKIP),
+             MAY(OUT, LIKE_X, WRITE, ONLY(F16) | ONLY(BF16) | FP8S | NONE),
+             CAST_LISTS(NONE, SCALES), SKIP),
     .narrow = fp8_narrow_adam, .check = fp8_check_adam, .expand = fp8_expand_adam},
   [FP8D_OP_ADVANCE] = {"advance",
     "Adds 1 to every element of x.",
@@ -141,10 +154,19 @@ const fp8_op_info fp8_op_table[FP8_KIND_LIMIT] = {
     COMPUTES(NEED(X, LIKE_X, UPDATE, FLOATS), NEED(GRAD, LIKE_X, READ, FLOATS),
              MAY(M, LIKE_X, UPDATE, FLOATS), UNSCALE, SKIP),
     .narrow = fp8_narrow_sgd, .check = fp8_check_scalars},
+  [FP8D_OP_SWIZZLE] = {"swizzle",
+    "Writes the scales in x to swizzled, in the order that cuBLAS and CUTLASS read, with each row "
+    "repeat times.",
+    COMPUTES(NEED(X, LIKE_X, READ, SCALE_BYTES), NEED(SWIZZLED, SWIZZLED, WRITE, SCALE_BYTES), SKIP),
+    .never_cut = true, .check = fp8_check_swizzle},
+  [FP8D_OP_UNSWIZZLE] = {"unswizzle",
+    "Writes the scales in swizzled to x, row by row.",
+    COMPUTES(NEED(X, LIKE_X, WRITE, SCALE_BYTES), NEED(SWIZZLED, SWIZZLED, READ, SCALE_BYTES), SKIP),
+    .never_cut = true, .check = fp8_check_swizzle},
 
   [FP8D_OP_CREATE] = {"create",
-    "Creates the resident tensors that out names and shapes, as zeros. An FP8 one keeps its tile "
-    "and its scale rule.",
+    "Creates the resident tensors that out names and shapes, as zeros. A quantized one keeps its "
+    "tile and its scale rule.",
     LISTS(NAMES(OUT, WRITE)),
     .narrow = fp8_narrow_create},
   [FP8D_OP_FREE] = {"free",
@@ -154,11 +176,12 @@ const fp8_op_info fp8_op_table[FP8_KIND_LIMIT] = {
     "Stores x in the resident out. Floats are quantized if out is FP8, and FP8 codes are stored "
     "as they are; with no x, only the scales are set.",
     LISTS(NEED(X, LIKE_X, READ, ANY), NAMES(OUT, WRITE), MAY(SCALE, TILED, READ, ONLY(F32)),
-          MAY(SCALE_INV, TILED, READ, SCALES), FLAG)},
+          MAY(SCALE_INV, TILED, READ, SCALES | NV), GLOBAL_INVERSE(READ), FLAG)},
   [FP8D_OP_READ] = {"read",
     "Reads the resident x, as it is stored or dequantized, and its scales and transposes.",
     LISTS(NAMES(X, READ), MAY(OUT, LIKE_X, WRITE, ANY), MAY(SCALE_OUT, TILED, WRITE, ONLY(F32)),
-          MAY(SCALE_INV, TILED, WRITE, SCALES), MAY(TRANSPOSED, TRANSPOSED, WRITE, BYTES | WORDS),
+          MAY(SCALE_INV, TILED, WRITE, SCALES | NV), GLOBAL_INVERSE(WRITE),
+          MAY(TRANSPOSED, TRANSPOSED, WRITE, BYTES | WORDS),
           MAY(TRANSPOSED_SCALE_INV, TRANSPOSED_TILED, WRITE, SCALES)),
     .keeps_state = true},
   [FP8D_OP_VIEW] = {"view",

@@ -11,6 +11,7 @@ static bool is_unknown(const fp8d_tensor *tensor) {
 }
 
 static bool is_e8m0(fp8d_dtype dtype) { return dtype == FP8D_E8M0; }
+static bool is_e4m3fn(fp8d_dtype dtype) { return dtype == FP8D_E4M3FN; }
 static bool is_f32(fp8d_dtype dtype) { return dtype == FP8D_F32; }
 
 /* An operation on no tensors is harmless, so it may have any setting. */
@@ -26,12 +27,34 @@ static void narrow_rule(fp8_usage *usage, bool may_be_mx, bool may_be_plain) {
   if (!may_be_plain) fp8_usage_ignore(usage, FP8_SETTING(EPSILON), "on mx scales");
 }
 
+static bool is_known(fp8d_list list, bool (*wanted)(fp8d_dtype dtype)) {
+  return list.count && wanted(list.tensors->dtype);
+}
+
+static void narrow_format(const fp8d_op *op, fp8_usage *usage, bool may_be_fp4, bool is_fp4) {
+  if (!may_be_fp4) fp8_usage_ignore(usage, FP8D_SEARCH, "on FP8; it is for e2m1");
+  if (is_fp4)
+    fp8_usage_ignore(usage, FP8D_NO_SATURATE | FP8D_KEEP_INF, "on e2m1, which has no Inf or NaN");
+  if (is_fp4 && op->options & FP8D_SEARCH) fp8_usage_ignore(usage, FP8D_MX_FLOOR, "with search");
+}
+
 void fp8_narrow_quantize(const fp8d_op *op, fp8_usage *usage) {
-  if (!(usage->given & RULE)) return;
+  if (!(usage->given & (RULE | FP8D_SEARCH | FP8D_SWIZZLE | FP8D_NO_SATURATE | FP8D_KEEP_INF)))
+    return;
+  narrow_format(op, usage, !(usage->given & FP8D_SEARCH) || may_have(op, op->out, fp8_is_fp4),
+                is_known(op->out, fp8_is_fp4));
+  fp8_narrow_dequantize(op, usage);
   if (op->scale.count)
-    fp8_usage_ignore(usage, RULE, "with a given scale");
-  else if (op->scale_inv.count)
+    fp8_usage_ignore(usage, RULE | FP8D_SEARCH, "with a given scale");
+  else if (is_known(op->scale_inv, is_e4m3fn))
+    fp8_usage_ignore(usage, RULE, "on nv scales");
+  else if (op->scale_inv.count && usage->given & RULE)
     narrow_rule(usage, may_have(op, op->scale_inv, is_e8m0), may_have(op, op->scale_inv, is_f32));
+}
+
+void fp8_narrow_dequantize(const fp8d_op *op, fp8_usage *usage) {
+  if (op->x.count && !op->scale_inv.count)
+    fp8_usage_ignore(usage, FP8D_SWIZZLE, "without scale_inv");
 }
 
 void fp8_narrow_amax(const fp8d_op *op, fp8_usage *usage) {
@@ -45,7 +68,10 @@ void fp8_narrow_scale(const fp8d_op *op, fp8_usage *usage) {
 void fp8_narrow_compute_scale(const fp8d_op *op, fp8_usage *usage) {
   if (op->options & FP8D_FROM_SCALE)
     fp8_usage_ignore(usage, RULE | FP8_SETTING(FORMAT) | FP8_SETTING(MAXIMUM), "with from_scale");
-  if (op->maximum != 0) fp8_usage_ignore(usage, FP8_SETTING(FORMAT), "with a maximum");
+  if (is_known(op->scale_inv, is_e4m3fn))
+    fp8_usage_ignore(usage, RULE | FP8_SETTING(MAXIMUM), "on nv scales");
+  else if (op->maximum != 0)
+    fp8_usage_ignore(usage, FP8_SETTING(FORMAT), "with a maximum");
   if (usage->given & RULE)
     narrow_rule(usage, may_have(op, op->scale_inv, is_e8m0),
                 !op->scale_inv.count || may_have(op, op->scale_inv, is_f32));
@@ -85,12 +111,16 @@ void fp8_narrow_reconcile(const fp8d_op *op, fp8_usage *usage) {
 
 void fp8_narrow_create(const fp8d_op *op, fp8_usage *usage) {
   const fp8_settings scaling = RULE | FP8_SETTING(TILE) | FP8_SETTING(DTYPE) | FP8_SETTING(RECIPE) |
-                               FP8_SETTING(SLOT) | FP8D_NO_SATURATE | FP8D_MX;
+                               FP8_SETTING(SLOT) | FP8D_NO_SATURATE | FP8D_MX | FP8D_NV |
+                               FP8D_SEARCH;
   bool has_unset = false;
   for (size_t i = 0; i < op->out.count; i++) has_unset |= is_unknown(&op->out.tensors[i]);
   if (!has_unset) fp8_usage_ignore(usage, FP8_SETTING(FORMAT), "on tensors that have a dtype");
-  if (op->options & FP8D_NO_SCALES || !may_have(op, op->out, fp8_is_fp8))
+  if (op->options & FP8D_NO_SCALES || !may_have(op, op->out, fp8_is_format))
     fp8_usage_ignore(usage, scaling, "on a tensor that has no scales");
+  const bool is_fp4 = is_known(op->out, fp8_is_fp4) || (has_unset && fp8_is_fp4(op->format));
+  narrow_format(op, usage, is_fp4, is_fp4);
+  if (op->options & FP8D_NV) fp8_usage_ignore(usage, RULE | FP8D_MX, "on nv scales");
   narrow_rule(usage, op->options & FP8D_MX, !(op->options & FP8D_MX));
 }
 

@@ -18,7 +18,8 @@
   R(MAXIMA, maxima) R(GRAD, grad) R(M, m) R(V, v) R(STEP, step)                                    \
   R(TRANSPOSED_SCALE_INV, transposed_scale_inv) R(WEIGHT, weight) R(LR_TENSOR, lr_tensor)          \
   R(REMAINDER, remainder) R(M_SCALE_INV, m_scale_inv) R(V_SCALE_INV, v_scale_inv) R(SEED, seed)    \
-  R(NUMBERING, numbering)
+  R(NUMBERING, numbering) R(GLOBAL_AMAX, global_amax) R(GLOBAL_SCALE_INV, global_scale_inv)        \
+  R(SWIZZLED, swizzled)
 /* clang-format on */
 
 typedef enum fp8_role {
@@ -43,6 +44,7 @@ typedef enum fp8_form {
   FP8_FORM_TRANSPOSED_TILED, /* likewise for x's scales */
   FP8_FORM_SLOTS,            /* one element per column of x */
   FP8_FORM_GROUPS,           /* one element per FP8_MOMENT_GROUP of x */
+  FP8_FORM_SWIZZLED,         /* all of x in the order of core/swizzle.h */
   FP8_FORM_BY_STATE          /* the engine checks it against its resident tensors */
 } fp8_form;
 
@@ -74,6 +76,7 @@ typedef struct fp8_op_info {
   size_t operand_count;
   bool computes;    /* false for operations on the engine's state */
   bool indivisible; /* x is one tensor that is never cut, and runs even if it is empty */
+  bool never_cut;   /* x may have several tensors, but each is one task */
   bool out_may_be_x;
   bool keeps_state;  /* it does not compute, and changes no name or resident byte */
   bool stands_alone; /* in its batch */
@@ -141,7 +144,7 @@ fp8d_tensor fp8_operand_entry(const fp8d_op *op, const fp8_operand *operand, siz
 
 /* The option with which an amax operation finds the amax that scales of this dtype derive from. */
 static inline uint32_t fp8_amax_option_for(fp8d_dtype scale_dtype) {
-  return scale_dtype == FP8D_E8M0 ? FP8D_NAN_IS_INF : FP8D_FINITE;
+  return scale_dtype == FP8D_F32 ? FP8D_FINITE : FP8D_NAN_IS_INF;
 }
 
 /* Whether the operation needs an engine's state: by its kind, a recipe or a resident operand. */

@@ -51,7 +51,8 @@ typedef unsigned __int128 fp8_kinds;
   X(AFTER, after, TEXT, .taken_by = FP8_KIND(DESCRIBE))                                            \
   X(LIMIT, limit, INT64, .taken_by = FP8_KIND(DESCRIBE))                                           \
   X(MOMENTUM, momentum, FLOAT, .needed_by = FP8_KIND(SGD), .is_scalar = true)                      \
-  X(DAMPENING, dampening, FLOAT, .taken_by = FP8_KIND(SGD), .is_scalar = true)
+  X(DAMPENING, dampening, FLOAT, .taken_by = FP8_KIND(SGD), .is_scalar = true)                     \
+  X(REPEAT, repeat, INT64, .taken_by = FP8_KIND(SWIZZLE) | FP8_KIND(UNSWIZZLE))
 
 /* A row for each option, in the order of their bits: its constant in enum fp8d_option, its name,
  * and the kinds that take it. */
@@ -77,7 +78,10 @@ typedef unsigned __int128 fp8_kinds;
     FP8_KIND(CREATE) | FP8_KIND(VIEW) | FP8_KIND(BITCAST) | FP8_KIND(CLONE) |                      \
     FP8_KIND(RECIPE_CREATE))                                                                       \
   X(EXIST_OK, exist_ok, FP8_KIND(CREATE) | FP8_KIND(RECIPE_CREATE))                                \
-  X(NESTEROV, nesterov, FP8_KIND(SGD))
+  X(NESTEROV, nesterov, FP8_KIND(SGD))                                                             \
+  X(NV, nv, FP8_KIND(CREATE))                                                                      \
+  X(SEARCH, search, FP8_QUANTIZERS | FP8_KIND(CREATE))                                             \
+  X(SWIZZLE, swizzle, FP8_QUANTIZERS | FP8_KIND(DEQUANTIZE))
 
 /* clang-format on */
 

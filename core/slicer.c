@@ -24,7 +24,7 @@ static int64_t slice_length(const fp8_task *task, int64_t elements) {
 bool fp8_task_slice(fp8_task *task, fp8_price *price, int64_t budget) {
   /* Prices are nearly proportional to length, so the first guess is right or a grain too long. */
   for (int64_t cost; (cost = price(task)) > budget;) {
-    if (fp8_op_info_of(task->op->kind)->indivisible) return false;
+    if (!fp8_task_may_be_cut(task)) return false;
     const int64_t count = task->range.count;
     const int64_t guess = (int64_t)((double)count * (double)fp8_max(budget, 0) / (double)cost);
     task->range.count = slice_length(task, fp8_min(guess, count - 1));

@@ -1,5 +1,7 @@
 #include "core/task.h"
 
+#include "core/swizzle.h"
+
 #define FOR_EACH_OPERAND(op)                                                                       \
   for (const fp8_operand *operand = fp8_op_info_of((op)->kind)->operands,                          \
                          *end = operand + fp8_op_info_of((op)->kind)->operand_count;               \
@@ -17,7 +19,8 @@ void fp8_task_maker_init(fp8_task_maker *maker, const fp8d_op *primitive) {
     *next = (struct fp8_task_list){list->tensors, list->count > 1, .role = operand->role};
     if (list->count != primitive->x.count && fp8_tensor_range(list->tensors).count > 1)
       next->stride = fp8_operand_width(operand) * fp8_dtype_bytes(list->tensors->dtype);
-    if (operand->form == FP8_FORM_LIKE_X || operand->form == FP8_FORM_TRANSPOSED)
+    if (operand->form == FP8_FORM_LIKE_X || operand->form == FP8_FORM_TRANSPOSED ||
+        operand->form == FP8_FORM_SWIZZLED)
       next->passes = fp8_operand_access_by_options(primitive, operand) == FP8_UPDATE ? 2 : 1;
     next->tiled = operand->form == FP8_FORM_TILED && !fp8_tile_is_tensor(primitive->tile);
     maker->tiled |= next->tiled;
@@ -26,7 +29,8 @@ void fp8_task_maker_init(fp8_task_maker *maker, const fp8d_op *primitive) {
 
 static fp8_grid grid_of(const fp8_task_maker *maker, const fp8d_tensor *x) {
   if (maker->tiled) return fp8_grid_of(x, maker->op->tile);
-  if (maker->op->transposed.count || maker->op->kind == FP8D_OP_UPDATE_SCALES)
+  if (maker->op->transposed.count || maker->op->swizzled.count ||
+      maker->op->kind == FP8D_OP_UPDATE_SCALES)
     return fp8_grid_of(x, (fp8d_tile)FP8D_TILE_TENSOR);
   const int64_t cols = fp8_max(fp8_tensor_elements(x), 1);
   return (fp8_grid){1, cols, 1, cols, 0, 1};
@@ -80,14 +84,14 @@ void fp8_task_narrow(fp8_task *task, fp8_range range) {
     if (operand->form == FP8_FORM_LIKE_X) skipped = elements;
     if (operand->form == FP8_FORM_TILED) skipped = tiles;
     if (operand->form == FP8_FORM_GROUPS) skipped = elements / FP8_MOMENT_GROUP;
-    task->data[operand->role] = data + skipped * fp8_dtype_bytes(task->dtype[operand->role]);
+    task->data[operand->role] = data + fp8_bytes_of(task->dtype[operand->role], skipped);
   }
   task->range = range;
 }
 
 int64_t fp8_task_next_cut(const fp8_task *task, int64_t position) {
   const int64_t end = task->range.first + task->range.count;
-  if (fp8_task_is_one_grain(task) || fp8_op_info_of(task->op->kind)->indivisible) return end;
+  if (fp8_task_is_one_grain(task) || !fp8_task_may_be_cut(task)) return end;
   return fp8_min(end, fp8_grain_end(&task->grid, fp8_task_is_fused(task), position));
 }
 
@@ -102,11 +106,14 @@ static int64_t extent_in_elements(const fp8_task *task, const fp8_operand *opera
     const int64_t matrix = grid->rows * grid->cols;
     return fp8_ceil_div(task->range.first + task->range.count, matrix) * matrix;
   }
+  case FP8_FORM_SWIZZLED:
+    return task->range.count / (grid->rows * grid->cols) *
+           fp8_swizzled_bytes(grid->rows * fp8_max(task->op->repeat, 1), grid->cols);
   default: return fp8_operand_width(operand);
   }
 }
 
 int64_t fp8_task_extent(const fp8_task *task, const fp8_operand *operand) {
   if (!task->data[operand->role]) return 0;
-  return extent_in_elements(task, operand) * fp8_dtype_bytes(task->dtype[operand->role]);
+  return fp8_bytes_of(task->dtype[operand->role], extent_in_elements(task, operand));
 }

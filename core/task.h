@@ -4,13 +4,14 @@
  *   QUANTIZE       x out [amax flag stats transposed], and either scale [seed], or scale_inv
  *                  [scale_out]. Without scale, the range holds whole tiles of at most
  *                  FP8_FUSED_TILE elements.
- *   DEQUANTIZE     x out scale_inv
+ *                  nv scales need global_amax.
+ *   DEQUANTIZE     x out scale_inv [global_scale_inv]
  *   AMAX           x amax [flag]; always raises
  *   SUM            x each [unscale flag]; the flag is for Inf or NaN after unscaling
  *   FINISH_SUMS    x [counts each total sum flag]
  *   SCALE          x out [scale flag]
  *   CLIP           x total
- *   COMPUTE_SCALE  x [scale_out scale_inv maxima]
+ *   COMPUTE_SCALE  x [scale_out scale_inv maxima global_amax]
  *   ADAM           x grad m v step [unscale total lr_tensor amax out remainder m_scale_inv
  *                  v_scale_inv seed numbering]; an FP8 out has one scale. It takes step number
  *                  *step + 1, and does not write the step.
@@ -19,6 +20,7 @@
  *   ADVANCE, ZERO  x
  *   COPY           x out
  *   TRANSPOSE      x transposed
+ *   SWIZZLE        x swizzled, and likewise UNSWIZZLE
  *   UPDATE_SCALES  x scale [maxima]; x is grid.rows x grid.cols
  *
  * Every kernel first reads `skip`, if there is one; a primitive may have one for each tensor.
@@ -37,14 +39,15 @@
 typedef struct fp8_task {
   const fp8d_op *op;  /* for the kind and parameters; kernels do not read its lists */
   fp8_range range;    /* never empty, unless the operation is indivisible */
-  uint32_t traffic;   /* the bytes read plus written for each element of x */
+  uint32_t traffic;   /* the bytes read plus written for each element of x, rounded up */
   uint32_t on_device; /* bit per role */
   uint8_t dtype[FP8_ROLE_COUNT];
   /* x's shape by the operation's tile. Where neither tiles nor a transpose need the shape, it is
    * one row that is one tile. */
   fp8_grid grid;
   /* At any alignment. Like x: the element at range.first. Tiled: the first scale of
-   * fp8_tile_span(grid, range). Transposed: the start of the whole tensor. Else: the value. */
+   * fp8_tile_span(grid, range). Transposed or swizzled: the start of the whole tensor. Else: the
+   * value. */
   void *data[FP8_ROLE_COUNT];
 } fp8_task;
 
@@ -90,6 +93,11 @@ static inline fp8_role fp8_task_sums(const fp8_task *task) {
 /* A quick test, which spares small tensors two divisions. It may miss a task that is. */
 static inline bool fp8_task_is_one_grain(const fp8_task *task) {
   return task->range.first + task->range.count <= FP8_GRAIN / 2 && !fp8_task_is_fused(task);
+}
+
+static inline bool fp8_task_may_be_cut(const fp8_task *task) {
+  const fp8_op_info *info = fp8_op_info_of(task->op->kind);
+  return !info->indivisible && !info->never_cut;
 }
 
 /* The end of the grain that holds `position`, or of the task if that comes first. */

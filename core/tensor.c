@@ -41,6 +41,17 @@ static fp8d_status check_shard(const fp8d_tensor *tensor, int64_t elements, fp8d
                   tensor->count, tensor->first);
 }
 
+fp8d_status fp8_check_pairs(const fp8d_tensor *tensor, fp8d_error *error) {
+  if (tensor->rank == 0 || tensor->shape[tensor->rank - 1] % 2)
+    return fp8_fail(error, FP8D_INVALID,
+                    "e2m1 has two elements to a byte, so shape %s needs an even last dimension",
+                    fp8_shape_of(tensor).text);
+  if (tensor->is_shard && (tensor->first | tensor->count) % 2)
+    return fp8_fail(error, FP8D_INVALID,
+                    "e2m1 has two elements to a byte, so a shard must start and end at even ones");
+  return FP8D_OK;
+}
+
 static fp8d_status check_place(const fp8d_tensor *tensor, fp8d_error *error) {
   if (tensor->part > (tensor->place == FP8D_RESIDENT ? FP8D_PART_STORAGE : FP8D_PART_DATA))
     return fp8_fail(error, FP8D_INVALID, "it has no part %d", tensor->part);
@@ -67,6 +78,7 @@ fp8d_status fp8_tensor_check(const fp8d_tensor *tensor, fp8d_error *error) {
   FP8_TRY(check_shape(tensor, error));
   if (tensor->is_shard)
     FP8_TRY(check_shard(tensor, as_stored ? FP8_MAX_ELEMENTS : fp8_tensor_elements(tensor), error));
+  if (fp8_is_fp4(tensor->dtype)) FP8_TRY(fp8_check_pairs(tensor, error));
   return check_place(tensor, error);
 }
 

@@ -11,6 +11,9 @@
 /* Checks one descriptor by itself. The functions below take only descriptors that passed. */
 fp8d_status fp8_tensor_check(const fp8d_tensor *tensor, fp8d_error *error);
 
+/* Checks that each row and the shard of `tensor` would fill whole bytes as e2m1. */
+fp8d_status fp8_check_pairs(const fp8d_tensor *tensor, fp8d_error *error);
+
 /* Checks a resident tensor's or recipe's name: 1 to FP8D_MAX_NAME bytes of UTF-8. */
 fp8d_status fp8_name_check(const char *name, fp8d_error *error);
 
@@ -50,6 +53,12 @@ static inline bool fp8_same_tile(fp8d_tile a, fp8d_tile b) {
   return a.rows == b.rows && a.cols == b.cols;
 }
 
+static inline bool fp8_is_fp4_tile(fp8d_tile tile) {
+  return fp8_same_tile(tile, (fp8d_tile)FP8D_TILE_MX) ||
+         fp8_same_tile(tile, (fp8d_tile)FP8D_TILE_NV) ||
+         fp8_same_tile(tile, (fp8d_tile)FP8D_TILE_NV2D);
+}
+
 /* A host tensor of rank 1. */
 static inline fp8d_tensor fp8_vector(fp8d_dtype dtype, int64_t elements, const void *data) {
   return (fp8d_tensor){.dtype = dtype, .rank = 1, .shape = {elements}, .data = (void *)data};
@@ -77,6 +86,11 @@ void fp8_tensor_transpose_shape(fp8d_tensor *tensor);
 
 /* Sets the rank and shape of `scales`, as fp8d_scale_shape does. */
 void fp8_scale_shape(const fp8d_tensor *x, fp8d_tile tile, fp8d_tensor *scales);
+
+/* The bytes of a stack of matrices of scales once they are swizzled, with each row `repeat` times.
+ */
+int64_t fp8_swizzled_size(const fp8d_tensor *scales, int64_t repeat);
+fp8d_status fp8_check_swizzled_tile(fp8d_tile tile, fp8d_error *error);
 
 fp8_grid fp8_grid_of(const fp8d_tensor *x, fp8d_tile tile);
 

@@ -1,4 +1,5 @@
 /* The scale shapes and grids that a tile gives a tensor. */
+#include "core/swizzle.h"
 #include "core/tensor.h"
 
 static int64_t rows_of(const fp8d_tensor *x) { return x->rank >= 2 ? x->shape[x->rank - 2] : 1; }
@@ -32,6 +33,26 @@ fp8d_status fp8d_scale_shape(const fp8d_tensor *x, fp8d_tile tile, fp8d_tensor *
   FP8_TRY(fp8_tensor_check(&shape, error));
   fp8_scale_shape(x, tile, scales);
   return FP8D_OK;
+}
+
+int64_t fp8_swizzled_size(const fp8d_tensor *scales, int64_t repeat) {
+  int64_t bytes = fp8_swizzled_bytes(rows_of(scales) * fp8_max(repeat, 1), cols_of(scales));
+  for (int i = 0; i < scales->rank - 2; i++) bytes *= scales->shape[i];
+  return bytes;
+}
+
+fp8d_status fp8d_swizzled_shape(const fp8d_tensor *x, fp8d_tile tile, fp8d_tensor *scales,
+                                fp8d_error *error) {
+  FP8_TRY(fp8d_scale_shape(x, tile, scales, error));
+  FP8_TRY(fp8_check_swizzled_tile(tile, error));
+  scales->shape[0] = fp8_swizzled_size(scales, tile.rows);
+  scales->rank = 1;
+  return FP8D_OK;
+}
+
+fp8d_status fp8_check_swizzled_tile(fp8d_tile tile, fp8d_error *error) {
+  if (fp8_is_fp4_tile(tile)) return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID, "only mx and nv scales can be swizzled");
 }
 
 fp8_grid fp8_grid_of(const fp8d_tensor *x, fp8d_tile tile) {

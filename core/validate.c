@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "core/op_rules.h"
+#include "core/swizzle.h"
 
 static fp8d_status refuse_dtype(const fp8_operand *operand, fp8d_dtype dtype, fp8d_error *error) {
   char names[160] = "";
@@ -70,6 +71,21 @@ static fp8d_status check_groups(const fp8d_tensor *tensor, const fp8d_tensor *x,
                   range.count, range.first, FP8_MOMENT_GROUP);
 }
 
+/* `scales` are those that the tensor holds in swizzled order. */
+static fp8d_status check_swizzled(const fp8d_tensor *tensor, const fp8d_tensor *scales,
+                                  int64_t repeat, fp8d_error *error) {
+  if (repeat < 0 || repeat > FP8_SWIZZLE_ROWS)
+    return fp8_fail(error, FP8D_INVALID, "repeat must be from 0 to %d", FP8_SWIZZLE_ROWS);
+  if (tensor->is_shard || scales->is_shard)
+    return fp8_fail(error, FP8D_INVALID,
+                    "a shard has no swizzled scales: give its rows as a tensor");
+  return check_holds(tensor, fp8_swizzled_size(scales, repeat), error);
+}
+
+static bool is_swizzled(const fp8d_op *op, const fp8_operand *operand) {
+  return operand->role == FP8_SCALE_INV && op->options & FP8D_SWIZZLE;
+}
+
 /* With one scale for a tensor, lists of scales are scalars. */
 static fp8_form form_in(const fp8d_op *op, const fp8_operand *operand) {
   const bool tiled = operand->form == FP8_FORM_TILED || operand->form == FP8_FORM_TRANSPOSED_TILED;
@@ -85,7 +101,14 @@ static inline fp8d_status check_entry(const fp8d_op *op, const fp8_operand *oper
     if (tensor == x || (!(tensor->is_shard | x->is_shard) && fp8_same_shape(tensor, x)))
       return FP8D_OK;
     return fp8_check_like(tensor, x, error);
-  case FP8_FORM_TILED: return check_tiled(tensor, x, fp8_operand_tile(op, operand), error);
+  case FP8_FORM_TILED: {
+    if (!is_swizzled(op, operand))
+      return check_tiled(tensor, x, fp8_operand_tile(op, operand), error);
+    fp8d_tensor scales = *x;
+    fp8_scale_shape(x, op->tile, &scales);
+    return check_swizzled(tensor, &scales, op->tile.rows, error);
+  }
+  case FP8_FORM_SWIZZLED: return check_swizzled(tensor, x, op->repeat, error);
   case FP8_FORM_TRANSPOSED: return check_transposed(tensor, *x, error);
   case FP8_FORM_TRANSPOSED_TILED: {
     fp8d_tensor scales = *x;
@@ -116,6 +139,7 @@ static fp8d_status check_list(const fp8d_op *op, const fp8_operand *operand, fp8
     if (op->x.count == 0 && form != FP8_FORM_ONE) return FP8D_OK;
     return fp8_fail(error, FP8D_INVALID, "the list %s is missing", name);
   }
+  if (is_swizzled(op, operand)) FP8_TRY(fp8_check_swizzled_tile(op->tile, error));
   const bool must_be_single =
       form == FP8_FORM_ONE || (form == FP8_FORM_PACKED && operand->access != FP8_ADD);
   const bool single =

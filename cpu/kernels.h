@@ -2,7 +2,7 @@
  * alignment and touch no byte outside what they are given. */
 #pragma once
 
-#include "core/rules.h"
+#include "core/fp4.h"
 #include "core/stochastic.h"
 #include "core/tensor.h"
 #include "core/updates.h"
@@ -41,6 +41,13 @@ typedef struct cpu_scale_rule {
   bool pow2, mx, mx_floor;
 } cpu_scale_rule;
 
+enum { CPU_FP4_UNITS = 128 }; /* the most of a span of e2m1 */
+
+typedef struct cpu_fp4_scales {
+  _Alignas(64) float scales[CPU_FP4_UNITS], inverses[CPU_FP4_UNITS];
+  uint8_t bytes[CPU_FP4_UNITS];
+} cpu_fp4_scales;
+
 /* Consecutive weights with their gradients and an optimizer's state. What is absent is NULL. */
 typedef struct cpu_state_span {
   char *weights, *m, *v;
@@ -61,6 +68,22 @@ typedef struct cpu_patch {
   int64_t rows, cols, from_stride, to_stride;
   bool stream;
 } cpu_patch;
+
+/* The kernels of e2m1. Their spans have a multiple of `group` elements, and one scale for each unit
+ * (core/fp4.h), whatever the tile. Only the portable ones take Inf, NaN or negative scales. */
+typedef struct cpu_fp4_kernels {
+  int64_t group;
+  /* Raises each unit's entry as `raise_peaks` does. All tiers take Inf and NaN here. */
+  uint32_t (*raise_peaks)(const cpu_span *span, uint32_t *peaks);
+  /* From the units' peaks to the tiles' scale bytes, and the units' scales and their inverses.
+   * Only a search reads x. */
+  void (*choose_scales)(const fp8_fp4_rule *rule, bool search, const cpu_span *span,
+                        const uint32_t *peaks, cpu_fp4_scales *chosen);
+  void (*encode)(const cpu_span *span);
+  /* Adds what `encode` loses to `stats`. */
+  void (*measure)(const cpu_span *span, const float *inverses, fp8d_stats *stats);
+  void (*decode)(const cpu_span *span);
+} cpu_fp4_kernels;
 
 typedef struct cpu_kernels {
   /* Floats to FP8; adds to `stats` unless that is NULL. Here and in `decode`, only the portable
@@ -91,9 +114,11 @@ typedef struct cpu_kernels {
    * x and out are f32, and may be the same. */
   void (*reconcile)(const cpu_span *span, const char *copy, fp8d_dtype dtype);
   void (*transpose_bytes)(const cpu_patch *patch);
+  const cpu_fp4_kernels *fp4;
 } cpu_kernels;
 
 extern const cpu_kernels cpu_portable;
+extern const cpu_fp4_kernels cpu_portable_fp4;
 
 void cpu_add_kernels_avx2(cpu_kernels *table);
 void cpu_add_kernels_avx512(cpu_kernels *table);

@@ -182,4 +182,5 @@ const cpu_kernels cpu_portable = {.encode = encode,
                                   .adam = cpu_portable_adam,
                                   .sgd = cpu_portable_sgd,
                                   .reconcile = reconcile,
-                                  .transpose_bytes = transpose_bytes};
+                                  .transpose_bytes = transpose_bytes,
+                                  .fp4 = &cpu_portable_fp4};

@@ -12,8 +12,23 @@ cpu_scale_rule cpu_scale_rule_of(const fp8_task *task, float maximum) {
                           .mx_floor = task->op->options & FP8D_MX_FLOOR};
 }
 
+static void compute_nv_scales(const fp8_task *task) {
+  const fp8_fp4_rule rule = fp8_fp4_rule_of(true, 0, cpu_task_scalar(task, FP8_GLOBAL_AMAX, 0));
+  for (int64_t i = 0; i < task->range.count; i++) {
+    const float amax = fabsf(cpu_get_f32(task->data[FP8_X], i));
+    const uint32_t byte = fp8_fp4_byte(rule, amax);
+    ((uint8_t *)task->data[FP8_SCALE_INV])[i] = (uint8_t)byte;
+    if (task->data[FP8_SCALE_OUT])
+      cpu_put_f32(task->data[FP8_SCALE_OUT], i, fp8_fp4_scale(rule, byte));
+  }
+}
+
 void cpu_drive_compute_scale(cpu_worker *worker, const fp8_task *task) {
   const fp8d_op *op = task->op;
+  if (task->data[FP8_GLOBAL_AMAX]) {
+    compute_nv_scales(task);
+    return;
+  }
   const cpu_scale_rule rule =
       cpu_scale_rule_of(task, op->maximum != 0 ? op->maximum : fp8_format_of(op->format).max);
   char *scales = task->data[FP8_SCALE_OUT];

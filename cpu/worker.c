@@ -116,7 +116,7 @@ void cpu_worker_noise(const cpu_worker *worker, const fp8_task *task, uint64_t s
   }
 }
 
-void cpu_worker_run(cpu_worker *worker, const fp8_task *tasks, size_t count) {
+static cpu_driver *driver_of(const fp8_task *task) {
   static cpu_driver *const drivers[FP8_KIND_LIMIT] = {
       [FP8D_OP_QUANTIZE] = cpu_drive_quantize,
       [FP8D_OP_DEQUANTIZE] = cpu_drive_dequantize,
@@ -133,7 +133,16 @@ void cpu_worker_run(cpu_worker *worker, const fp8_task *tasks, size_t count) {
       [FP8D_OP_ZERO] = cpu_drive_zero,
       [FP8D_OP_COPY] = cpu_drive_copy,
       [FP8D_OP_TRANSPOSE] = cpu_drive_transpose,
+      [FP8D_OP_SWIZZLE] = cpu_drive_swizzle,
+      [FP8D_OP_UNSWIZZLE] = cpu_drive_swizzle,
       [FP8D_OP_UPDATE_SCALES] = cpu_drive_update_scales};
+  const fp8d_op_kind kind = task->op->kind;
+  if (kind == FP8D_OP_QUANTIZE && fp8_is_fp4(task->dtype[FP8_OUT])) return cpu_drive_quantize_fp4;
+  if (kind == FP8D_OP_DEQUANTIZE && fp8_is_fp4(task->dtype[FP8_X])) return cpu_drive_dequantize_fp4;
+  return drivers[kind];
+}
+
+void cpu_worker_run(cpu_worker *worker, const fp8_task *tasks, size_t count) {
   cpu_raises raises;
   raises.count = 0;
   worker->raises = &raises;
@@ -143,7 +152,7 @@ void cpu_worker_run(cpu_worker *worker, const fp8_task *tasks, size_t count) {
     for (size_t line = 0; i + TASKS_AHEAD < count && line < sizeof *tasks; line += 64)
       __builtin_prefetch((const char *)&tasks[i + TASKS_AHEAD] + line);
     worker->later_tasks = count - 1 - i;
-    if (!cpu_task_is_skipped(&tasks[i])) drivers[tasks[i].op->kind](worker, &tasks[i]);
+    if (!cpu_task_is_skipped(&tasks[i])) driver_of (&tasks[i])(worker, &tasks[i]);
   }
   flush_raises(worker);
   cpu_fpu_leave(mode);

@@ -81,6 +81,7 @@ void cpu_transpose_range(const cpu_worker *worker, const fp8_task *task, fp8_rol
 typedef void cpu_driver(cpu_worker *worker, const fp8_task *task);
 
 cpu_driver cpu_drive_quantize, cpu_drive_dequantize, cpu_drive_amax, cpu_drive_reconcile;
+cpu_driver cpu_drive_quantize_fp4, cpu_drive_dequantize_fp4, cpu_drive_swizzle;
 cpu_driver cpu_drive_sum, cpu_drive_scale, cpu_drive_clip, cpu_drive_adam, cpu_drive_sgd;
 cpu_driver cpu_drive_finish_sums, cpu_drive_compute_scale, cpu_drive_update_scales;
 cpu_driver cpu_drive_advance, cpu_drive_zero, cpu_drive_copy, cpu_drive_transpose;

@@ -34,7 +34,11 @@ set(flags -std=c++17 -O2 -fmad=false -ftz=false -prec-div=true -prec-sqrt=true
 if(FP8D_WERROR)
   list(APPEND flags -Werror=all-warnings)
 endif()
+# Code for a family (sm_100f) runs on the same GPUs as plain code, and has the conversion to e2m1.
 foreach(architecture ${architectures})
+  if(architecture GREATER_EQUAL 100 AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.9)
+    string(APPEND architecture f)
+  endif()
   list(APPEND flags -gencode=arch=compute_${architecture},code=sm_${architecture})
 endforeach()
 list(GET architectures -1 newest)

@@ -28,7 +28,7 @@ typedef struct kernel_launch {
   size_t upload_bytes; /* from the start of the table; 0 if all travels as kernel parameters */
   /* The rest is for kernel_launch_start. */
   const void *table;
-  uint32_t jobs, counts[32];
+  uint32_t jobs, counts[40];
   int blocks_per_multiprocessor;
   int64_t partial_bytes; /* the workspace that it needs, which a kernel fills with sums to add */
 } kernel_launch;

@@ -27,6 +27,7 @@ typedef struct file_entry {
   struct file_output *output;     /* where it is written to, or NULL */
   file_order order;
   int64_t pitch;
+  bool swaps_halves; /* its bytes of e2m1 have the even element in the high half */
 } file_entry;
 
 /* Sets dtype, elements and bytes from the type and shape, which it checks. */

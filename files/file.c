@@ -196,5 +196,7 @@ fp8d_status file_entry_read(const file_entry *entry, int64_t offset, void *data,
     fp8_error_prefix(error, "%s", file->path);
   else if (file->swap_bytes > 1)
     swap_bytes(data, bytes, file->swap_bytes);
+  for (uint8_t *byte = data; entry->swaps_halves && byte < (uint8_t *)data + bytes; byte++)
+    *byte = (uint8_t)(*byte << 4 | *byte >> 4);
   return status;
 }

@@ -47,6 +47,7 @@ int64_t file_count_nonfinite(fp8d_dtype dtype, const void *data, int64_t count) 
   case FP8D_F16: COUNT_MATCHES(uint16_t, 0x7C00, 0x7C00); break;
   case FP8D_BF16: COUNT_MATCHES(uint16_t, 0x7F80, 0x7F80); break;
   case FP8D_E4M3FN: COUNT_MATCHES(uint8_t, 0x7F, 0x7F); break;
+  case FP8D_E2M1: break;
   case FP8D_E5M2: COUNT_MATCHES(uint8_t, 0x7C, 0x7C); break;
   default: COUNT_MATCHES(uint8_t, 0xFF, 0x80);
   }

@@ -4,13 +4,14 @@
 
 #include <stdlib.h>
 
+#include "core/swizzle.h"
 #include "files/io.h"
 #include "files/output.h"
 #include "files/reader.h"
 
 /* Each column of a patch is one read or write, so patches are tall. A row of one is a cache line
  * of bf16. */
-enum { PATCH_ROWS = 4096, PATCH_COLS = 32, BLOCK_BYTES = FILE_SWIZZLE_ROWS * FILE_SWIZZLE_COLS };
+enum { PATCH_ROWS = 4096, PATCH_COLS = 32 };
 
 typedef struct transfer {
   const file_entry *entry;
@@ -63,28 +64,25 @@ static fp8d_status move_columns(const transfer *t, fp8_range rows, fp8_range col
   return FP8D_OK;
 }
 
-/* The patch lies in one band of 128 rows, whose blocks follow each other in the file. In a block,
- * the four scales of rows 0, 32, 64 and 96 come first, then those of rows 1, 33, 65 and 97. */
+/* The patch lies in one band of 128 rows, whose blocks follow each other in the file. */
 static fp8d_status read_swizzled(const transfer *t, fp8_range rows, fp8_range cols,
                                  fp8d_error *error) {
   const file_entry *entry = t->entry;
-  const int64_t band = rows.first / FILE_SWIZZLE_ROWS * FILE_SWIZZLE_ROWS * entry->pitch;
-  const int64_t first_block = cols.first / FILE_SWIZZLE_COLS;
-  const int64_t blocks = fp8_ceil_div(cols.first + cols.count, FILE_SWIZZLE_COLS) - first_block;
-  FP8_TRY(file_read_at(entry->file->fd, entry->offset + band + first_block * BLOCK_BYTES, t->patch,
-                       blocks * BLOCK_BYTES, error));
-  for (int64_t row = rows.first; row < rows.first + rows.count; row++) {
-    const int64_t start = row % 32 * 16 + row % FILE_SWIZZLE_ROWS / 32 * FILE_SWIZZLE_COLS;
+  const int64_t band = rows.first / FP8_SWIZZLE_ROWS * FP8_SWIZZLE_ROWS * entry->pitch;
+  const int64_t first_block = cols.first / FP8_SWIZZLE_COLS;
+  const int64_t blocks = fp8_ceil_div(cols.first + cols.count, FP8_SWIZZLE_COLS) - first_block;
+  FP8_TRY(file_read_at(entry->file->fd, entry->offset + band + first_block * FP8_SWIZZLE_BLOCK,
+                       t->patch, blocks * FP8_SWIZZLE_BLOCK, error));
+  const int64_t start = band + first_block * FP8_SWIZZLE_BLOCK;
+  for (int64_t row = rows.first; row < rows.first + rows.count; row++)
     for (int64_t col = cols.first; col < cols.first + cols.count; col++)
-      *in_memory(t, row, col) = t->patch[(col / FILE_SWIZZLE_COLS - first_block) * BLOCK_BYTES +
-                                         start + col % FILE_SWIZZLE_COLS];
-  }
+      *in_memory(t, row, col) = t->patch[fp8_swizzled_place(row, col, entry->pitch) - start];
   return FP8D_OK;
 }
 
 static fp8d_status move_box(const transfer *t, fp8_range rows, fp8_range cols, fp8d_error *error) {
   const bool is_swizzled = t->entry->order == FILE_ORDER_SWIZZLED;
-  const int64_t height = is_swizzled ? FILE_SWIZZLE_ROWS : PATCH_ROWS;
+  const int64_t height = is_swizzled ? FP8_SWIZZLE_ROWS : PATCH_ROWS;
   const int64_t end_row = rows.first + rows.count, end_col = cols.first + cols.count;
   for (int64_t row = rows.first, next; row < end_row; row = next) {
     next = fp8_min(end_row, (row / height + 1) * height);

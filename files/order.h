@@ -3,9 +3,6 @@
 
 #include "files/entry.h"
 
-/* cuBLAS keeps scales in blocks of this many rows and columns, and pads the matrix to them. */
-enum { FILE_SWIZZLE_ROWS = 128, FILE_SWIZZLE_COLS = 4 };
-
 /* `bytes` is a range of the entry in row-major order. Swizzled entries are only read. */
 fp8d_status file_order_read(const file_entry *entry, fp8_range bytes, void *data,
                             fp8d_error *error);

@@ -23,6 +23,7 @@
 
 /* The scales of T are the tensor T_scale_inv; those of T.npy are in T_scale_inv.npy. */
 #define FILE_SCALE_SUFFIX "_scale_inv"
+#define FILE_GLOBAL_SCALE_SUFFIX "_global_scale_inv" /* of nv */
 
 typedef struct file_open_options {
   fp8d_dtype npy_format; /* the FP8 format of a .npy of bytes ('|u1' or '<V1') */

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "files/floats.h"
+
 typedef struct scale_shape {
   int32_t rank;
   int64_t sizes[FILE_MAX_RANK], elements;
@@ -34,20 +36,50 @@ static scale_shape shape_for(const file_tensor *tensor, fp8d_tile tile) {
 file_tensor file_tensor_of(const file_entry *data, const file_entry *scale) {
   if (!scale) return (file_tensor){data};
   const bool mx = scale->dtype == FP8D_E8M0 || scale->dtype == FP8D_U8;
-  return (file_tensor){data, scale, {FP8D_TILE_TENSOR, data->dtype, mx ? FP8D_E8M0 : FP8D_F32}};
+  const bool nv = scale->dtype == FP8D_E4M3FN && fp8_is_fp4(data->dtype);
+  const fp8d_dtype scale_dtype = mx ? FP8D_E8M0 : nv ? FP8D_E4M3FN : FP8D_F32;
+  return (file_tensor){data, scale, {FP8D_TILE_TENSOR, data->dtype, scale_dtype}};
 }
 
 file_tensor file_tensor_in(const file_reader *file, const file_entry *data) {
-  if (!fp8_is_fp8(data->dtype)) return file_tensor_of(data, NULL);
+  if (!fp8_is_format(data->dtype)) return file_tensor_of(data, NULL);
   const file_entry *scale = file_find_suffixed(file, data->name, FILE_SCALE_SUFFIX);
   if (!scale) scale = file_find_suffixed(file, data->name, "_scale");
-  return file_tensor_of(data, scale && !fp8_is_fp8(scale->dtype) ? scale : NULL);
+  if (scale && fp8_is_fp8(data->dtype) && fp8_is_format(scale->dtype)) scale = NULL;
+  file_tensor tensor = file_tensor_of(data, scale);
+  if (fp8_scheme_is_nv(&tensor.scheme))
+    tensor.global = file_find_suffixed(file, data->name, FILE_GLOBAL_SCALE_SUFFIX);
+  return tensor;
+}
+
+static fp8d_status check_fp4(const file_tensor *tensor, fp8d_error *error) {
+  const file_entry *global = tensor->global;
+  const fp8d_tensor codes = file_entry_tensor(tensor->data);
+  FP8_TRY(fp8_check_pairs(&codes, error));
+  if (!tensor->scale) return fp8_fail(error, FP8D_BAD_FILE, "it is e2m1, but its scale is missing");
+  if (tensor->scheme.scale_dtype == FP8D_F32)
+    return fp8_fail(error, FP8D_BAD_FILE, "its scale has dtype %s, but e2m1 needs e4m3fn or e8m0",
+                    tensor->scale->type->name);
+  if (!fp8_scheme_is_nv(&tensor->scheme)) return FP8D_OK;
+  if (!global)
+    return fp8_fail(error, FP8D_BAD_FILE, "it is NVFP4, but its tensor scale is missing");
+  if (fp8_is_float(global->dtype) && global->elements == 1) return FP8D_OK;
+  return fp8_fail(error, FP8D_UNSUPPORTED, "its tensor scale %s is %s %s, not one float",
+                  global->name, global->type->name, file_entry_shape(global).text);
+}
+
+fp8d_status file_tensor_read_global(const file_tensor *tensor, float *global_scale_inv,
+                                    fp8d_error *error) {
+  FP8_TRY(file_entry_read_f32(tensor->global, (fp8_range){0, 1}, global_scale_inv, error));
+  if (tensor->global_divides) *global_scale_inv = 1 / *global_scale_inv;
+  return FP8D_OK;
 }
 
 fp8d_status file_tensor_check(const file_tensor *tensor, fp8d_error *error) {
   const file_entry *data = tensor->data;
   const file_entry *scale = tensor->scale;
   if (fp8_is_float(data->dtype) && !scale) return FP8D_OK;
+  if (fp8_is_fp4(data->dtype)) return check_fp4(tensor, error);
   if (!fp8_is_fp8(data->dtype))
     return fp8_fail(error, FP8D_INVALID, "its dtype %s is not %s", data->type->name,
                     scale ? "FP8, so it takes no scale" : "f32, f16, bf16 or FP8");
@@ -120,11 +152,22 @@ static bool take_groups(file_tensor *tensor) {
   return cols >= groups && cols % groups == 0 && take(tensor, (fp8d_tile){1, cols / groups});
 }
 
+/* The dtype of its scales leaves at most two scalings, and those differ in shape. */
+static const char *infer_fp4_tile(file_tensor *tensor) {
+  for (const fp8_scaling *scaling = fp8_scalings; scaling->name; scaling++)
+    if (scaling->scale_dtype == tensor->scheme.scale_dtype && fp8_is_fp4_tile(scaling->tile) &&
+        take(tensor, scaling->tile))
+      return scaling->name;
+  return NULL;
+}
+
 /* Where two of the scalings give the same shape, they also give the same tiles. */
 const char *file_tensor_infer_tile(file_tensor *tensor, file_inference inference) {
+  if (fp8_is_fp4(tensor->data->dtype)) return infer_fp4_tile(tensor);
   if (is_ambiguous(tensor)) return NULL;
   for (const fp8_scaling *scaling = fp8_scalings; scaling->name; scaling++) {
     const fp8d_tile tile = scaling->tile;
+    if (scaling->scale_dtype == FP8D_E4M3FN) continue;
     if (inference == FILE_INFER_CERTAIN && tile.cols != FP8D_ALL) continue;
     /* Flat scales of a matrix could be for any of its parts. */
     const bool has_blocks = tile.rows != FP8D_ALL && tile.cols != FP8D_ALL;
@@ -155,6 +198,7 @@ fp8d_status file_tensor_find_tile(file_tensor *tensor, const char *given, const 
                                   fp8d_error *error) {
   const file_reader *file = tensor->data->file;
   *found = given ? given : file_meta(file, FILE_SCALING_KEY);
+  if (fp8_is_fp4(tensor->data->dtype)) *found = NULL; /* its scales leave no doubt */
   const fp8d_status status = find_tile(tensor, found, error);
   if (status != FP8D_OK) fp8_error_prefix(error, "%s: %s", file->path, tensor->data->name);
   return status;

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "files/order.h"
+#include "core/swizzle.h"
 
 /* `stored` is the shape of each matrix in the file. */
 static const file_entry *slice_entry(const file_entry *stack, const int64_t stored[2],
@@ -36,7 +36,8 @@ static fp8d_status slice_scales(const file_tensor *stack, file_slice slice, fp8_
   part->scale =
       slice_entry(stack->scale, (int64_t[]){grid.tiles_down, grid.tiles_across}, slice, arena);
   if (!part->scale) return fp8_fail_memory(error);
-  part->scheme.tile = part->scale->elements == 1 ? (fp8d_tile)FP8D_TILE_TENSOR : tile;
+  if (!fp8_is_fp4(stack->scheme.format))
+    part->scheme.tile = part->scale->elements == 1 ? (fp8d_tile)FP8D_TILE_TENSOR : tile;
   return FP8D_OK;
 }
 
@@ -44,6 +45,9 @@ fp8d_status file_tensor_slice(const file_tensor *stack, file_slice slice, fp8_ar
                               file_tensor *part, fp8d_error *error) {
   *part = *stack;
   if (slice.rows.count == 0) return FP8D_OK;
+  if (slice.transposed && fp8_is_fp4(stack->data->dtype))
+    return fp8_fail(error, FP8D_UNSUPPORTED, "%s: a transposed stack of e2m1 cannot be split",
+                    stack->data->name);
   part->data = slice_entry(stack->data, stack->data->shape + 1, slice, arena);
   if (!part->data) return fp8_fail_memory(error);
   if (!stack->scale || fp8_tile_is_tensor(stack->scheme.tile)) return FP8D_OK;
@@ -52,14 +56,15 @@ fp8d_status file_tensor_slice(const file_tensor *stack, file_slice slice, fp8_ar
 
 fp8d_status file_tensor_unswizzle(file_tensor *tensor, fp8_arena *arena, fp8d_error *error) {
   const file_entry *data = tensor->data;
-  if (data->rank != 2 || !fp8_scheme_is_mx(&tensor->scheme))
-    return fp8_fail(error, FP8D_BAD_FILE, "swizzled mx scales need a matrix and e8m0 bytes");
-  tensor->scheme.tile = (fp8d_tile)FP8D_TILE_MX;
+  if (data->rank != 2 || tensor->scheme.scale_dtype == FP8D_F32)
+    return fp8_fail(error, FP8D_BAD_FILE, "swizzled scales need a matrix, and a byte for each");
+  tensor->scheme.tile =
+      fp8_scheme_is_nv(&tensor->scheme) ? (fp8d_tile)FP8D_TILE_NV : (fp8d_tile)FP8D_TILE_MX;
   const int64_t shape[2] = {data->shape[0], fp8_ceil_div(data->shape[1], tensor->scheme.tile.cols)};
-  const int64_t rows = fp8_ceil_div(shape[0], FILE_SWIZZLE_ROWS) * FILE_SWIZZLE_ROWS;
-  const int64_t cols = fp8_ceil_div(shape[1], FILE_SWIZZLE_COLS) * FILE_SWIZZLE_COLS;
+  const int64_t rows = fp8_ceil_div(shape[0], FP8_SWIZZLE_ROWS) * FP8_SWIZZLE_ROWS;
+  const int64_t cols = fp8_ceil_div(shape[1], FP8_SWIZZLE_COLS) * FP8_SWIZZLE_COLS;
   if (tensor->scale->elements != rows * cols)
-    return fp8_fail(error, FP8D_BAD_FILE, "its scale has shape %s, but swizzled mx scales need %s",
+    return fp8_fail(error, FP8D_BAD_FILE, "its scale has shape %s, but swizzled scales need %s",
                     file_entry_shape(tensor->scale).text,
                     file_dimensions_text(2, (int64_t[]){rows, cols}).text);
   file_entry *scale = fp8_arena_copy(arena, tensor->scale, 1, sizeof *scale);
@@ -70,4 +75,20 @@ fp8d_status file_tensor_unswizzle(file_tensor *tensor, fp8_arena *arena, fp8d_er
   scale->pitch = cols;
   tensor->scale = scale;
   return file_entry_measure(scale, error);
+}
+
+const file_entry *file_entry_unpacked(const file_entry *bytes, const char *name, int32_t joined,
+                                      fp8_arena *arena) {
+  file_entry *codes = fp8_arena_copy(arena, bytes, 1, sizeof *codes);
+  int64_t *shape = fp8_arena_copy(arena, bytes->shape, (size_t)bytes->rank, sizeof *shape);
+  if (!codes || !shape || !name) return NULL;
+  codes->rank -= joined - 1;
+  for (int32_t i = codes->rank; i < bytes->rank; i++) shape[codes->rank - 1] *= shape[i];
+  shape[codes->rank - 1] *= 2;
+  codes->name = name;
+  codes->shape = shape;
+  codes->type = fp8_dtype_info_of(FP8D_E2M1);
+  codes->dtype = FP8D_E2M1;
+  codes->elements *= 2;
+  return codes;
 }

@@ -16,5 +16,10 @@ typedef struct file_slice {
 fp8d_status file_tensor_slice(const file_tensor *stack, file_slice slice, fp8_arena *arena,
                               file_tensor *part, fp8d_error *error);
 
-/* Takes the tensor's scales as mx scales in cuBLAS's swizzled order, and sets the tile. */
+/* Takes the tensor's scales as mx or nv scales in cuBLAS's swizzled order, and sets the tile. */
 fp8d_status file_tensor_unswizzle(file_tensor *tensor, fp8_arena *arena, fp8d_error *error);
+
+/* A U8 entry as the pairs of e2m1 codes that it holds, under another name; NULL if memory ran out.
+ * Its last `joined` dimensions become one. */
+const file_entry *file_entry_unpacked(const file_entry *bytes, const char *name, int32_t joined,
+                                      fp8_arena *arena);

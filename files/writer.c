@@ -94,7 +94,11 @@ fp8d_status file_writer_add_quantized(file_writer *writer, const file_entry *x,
                                       file_tensor *quantized, fp8d_error *error) {
   quantized->scheme = *scheme;
   FP8_TRY(file_writer_add_like(writer, x, scheme->format, &quantized->data, error));
-  return add_scales(writer, x, suffix, scheme->tile, scheme->scale_dtype, &quantized->scale, error);
+  FP8_TRY(
+      add_scales(writer, x, suffix, scheme->tile, scheme->scale_dtype, &quantized->scale, error));
+  if (!fp8_scheme_is_nv(scheme)) return FP8D_OK;
+  return add_scales(writer, x, FILE_GLOBAL_SCALE_SUFFIX, (fp8d_tile)FP8D_TILE_TENSOR, FP8D_F32,
+                    &quantized->global, error);
 }
 
 fp8d_status file_writer_protect(const file_writer *writer, const file_reader *input,
@@ -121,6 +125,8 @@ static fp8d_status check_names(file_writer *writer, fp8d_error *error) {
     if (strcmp(sorted[i]->name, "__metadata__") == 0)
       return fp8_fail(error, FP8D_INVALID, "a tensor cannot be named __metadata__");
   if (!writer->paths[1]) return FP8D_OK;
+  if (writer->count && fp8_is_fp4(writer->entries[0]->dtype))
+    return fp8_fail(error, FP8D_UNSUPPORTED, "a .npy cannot hold e2m1: write safetensors");
   if (writer->count == 1 && fp8_is_fp8(writer->entries[0]->dtype) &&
       access(writer->paths[1], F_OK) == 0)
     return fp8_fail(error, FP8D_EXISTS,

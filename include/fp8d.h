@@ -74,7 +74,7 @@ FP8D_API const char *fp8d_status_name(fp8d_status status);
 
 /* ---- Tensors --------------------------------------------------------------------------------- */
 
-/* name, number (also on the wire; c10's for the FP8 types), text, bytes */
+/* name, number (also on the wire; c10's for the small floats), text, bytes rounded up */
 #define FP8D_DTYPES(X)                                                                             \
   X(F32, 1, "f32", 4)                                                                              \
   X(F16, 2, "f16", 2)                                                                              \
@@ -93,9 +93,13 @@ FP8D_API const char *fp8d_status_name(fp8d_status status);
   X(E4M3FN, 24, "e4m3fn", 1)                                                                       \
   X(E5M2FNUZ, 25, "e5m2fnuz", 1)                                                                   \
   X(E4M3FNUZ, 26, "e4m3fnuz", 1)                                                                   \
-  X(E8M0, 44, "e8m0", 1)
+  X(E8M0, 44, "e8m0", 1)                                                                           \
+  X(E2M1, 45, "e2m1", 1)
 
-/* Below, "float" means F32, F16 or BF16, and "FP8" one of the four formats, without E8M0. */
+/* Below, "float" means F32, F16 or BF16, and "FP8" one of the four formats, without E8M0.
+ *
+ * E2M1 has 4 bits. Two elements share a byte, with the even one in the low half. Shapes count
+ * elements, so the last dimension is even, and so are a shard's `first` and `count`. */
 typedef enum fp8d_dtype {
   FP8D_DTYPE_UNSET = 0,
 #define FP8D_X(name, number, text, bytes) FP8D_##name = (number),
@@ -105,7 +109,8 @@ typedef enum fp8d_dtype {
 
 FP8D_API const char *fp8d_dtype_name(fp8d_dtype dtype);     /* static; "unknown" if it is none */
 FP8D_API fp8d_dtype fp8d_dtype_from_name(const char *name); /* FP8D_DTYPE_UNSET if it is none */
-FP8D_API size_t fp8d_dtype_size(fp8d_dtype dtype);          /* in bytes; 0 if it is none */
+FP8D_API size_t fp8d_dtype_size(fp8d_dtype dtype); /* in bytes, rounded up; 0 if it is none */
+FP8D_API size_t fp8d_dtype_bits(fp8d_dtype dtype); /* 0 if it is none */
 
 typedef enum fp8d_place {
   FP8D_HOST = 0,     /* `data` is any host pointer */
@@ -169,15 +174,22 @@ typedef struct fp8d_tile {
 #define FP8D_TILE_GROUP {1, 128}
 #define FP8D_TILE_BLOCK {128, 128}
 #define FP8D_TILE_MX {1, 32} /* with a scale_inv of FP8D_E8M0, which selects the mx rule */
+#define FP8D_TILE_NV {1, 16} /* with a scale_inv of FP8D_E4M3FN, which selects the nv rule */
+#define FP8D_TILE_NV2D {16, 16} /* likewise */
 /* clang-format on */
 
-/* Gives the tile and scale dtype of "tensor", "row", "column", "group", "block" or "mx". */
+/* Gives the tile and scale dtype of "tensor", "row", "column", "group", "block", "mx", "nv" or
+ * "nv2d". */
 FP8D_API fp8d_status fp8d_scaling_from_name(const char *name, fp8d_tile *tile,
                                             fp8d_dtype *scale_dtype, fp8d_error *error);
 
 /* Sets the rank and shape of `scales`, and nothing else, to those of `x` scaled by `tile`. */
 FP8D_API fp8d_status fp8d_scale_shape(const fp8d_tensor *x, fp8d_tile tile, fp8d_tensor *scales,
                                       fp8d_error *error);
+
+/* Likewise for those scales in the swizzled order, which is flat. */
+FP8D_API fp8d_status fp8d_swizzled_shape(const fp8d_tensor *x, fp8d_tile tile, fp8d_tensor *scales,
+                                         fp8d_error *error);
 
 /* ---- Operations ------------------------------------------------------------------------------ */
 
@@ -194,7 +206,7 @@ FP8D_API fp8d_status fp8d_scale_shape(const fp8d_tensor *x, fp8d_tile tile, fp8d
  *
  * Lists in [brackets] may be empty. Unnamed dtypes are F32. "Raised" means that it only grows:
  * `flag` (one, I32) becomes 1 on Inf or NaN, and the caller zeroes it. Every operation up to
- * FP8D_OP_SGD also takes [skip] (one, I32), and does nothing if that is not 0. The FP8
+ * FP8D_OP_UNSWIZZLE also takes [skip] (one, I32), and does nothing if that is not 0. The FP8
  * outputs of one operation share a format. Outputs must not overlap other operands of their
  * operation, except as noted. A parameter or option that an operation would ignore is refused, and
  * so is a `factor`, `max_norm`, `beta2` or `adam_epsilon` that it needs and that is 0, unless
@@ -208,9 +220,16 @@ typedef enum fp8d_op_kind {
    * two dimensions swapped), [transposed_scale_inv] and [stats] (F64: one tensor of n fp8d_stats,
    * or n tensors of one). Raises [amax] (scalars) and [flag]. With `recipe`, tensor i takes its
    * scale from slot `slot` + i and raises that slot's amax. With [seed] (scalars, I64) it rounds
-   * stochastically. Options: FP8D_NO_SATURATE, FP8D_KEEP_INF, FP8D_ACCUMULATE (stats). */
+   * stochastically. Options: FP8D_NO_SATURATE, FP8D_KEEP_INF, FP8D_ACCUMULATE (stats),
+   * FP8D_SWIZZLE.
+   *
+   * out may also be E2M1, with mx or nv scales or given ones, and with no scale_out, transposes,
+   * seed or recipe. nv scales lie under one for the tensor, whose inverse goes to
+   * [global_scale_inv] (scalars). That follows from [global_amax] (scalars), which a shard needs,
+   * or else from the tensor's own amax. Options: FP8D_SEARCH. */
   FP8D_OP_QUANTIZE = 1,
-  /* x (FP8) times scale_inv (tiled, F32 or E8M0) to out (like x, float). */
+  /* x (FP8 or E2M1) times scale_inv (tiled; F32, E8M0, or E4M3FN for nv) to out (like x, float). nv
+   * also needs [global_scale_inv] (scalars). Options: FP8D_SWIZZLE. */
   FP8D_OP_DEQUANTIZE = 2,
   /* The largest |x| (float) of each tile to amax (tiled; one element takes the whole list's).
    * Raises [flag]. Options: FP8D_ACCUMULATE, and FP8D_NAN_IS_INF or FP8D_FINITE. */
@@ -226,7 +245,8 @@ typedef enum fp8d_op_kind {
   /* Multiplies x (float) in place by min(1, max_norm / (total + 1e-6)); total (one) is a norm. */
   FP8D_OP_CLIP = 7,
   /* Each amax in x to [scale_out] and [scale_inv] (like x; E8M0 for mx), for `format` or for a
-   * `maximum` that is not 0, with `epsilon`. Options: FP8D_POW2, FP8D_MX_FLOOR, FP8D_FROM_SCALE. */
+   * `maximum` that is not 0, with `epsilon`. Options: FP8D_POW2, FP8D_MX_FLOOR, FP8D_FROM_SCALE.
+   * nv scales (E4M3FN) need [global_amax] (scalars), and write [global_scale_inv] (scalars). */
   FP8D_OP_COMPUTE_SCALE = 8,
   /* x (FP8) times unscale (tiled by `x_tile`, F32 or E8M0), then as FP8D_OP_QUANTIZE. */
   FP8D_OP_CONVERT = 9,
@@ -273,21 +293,29 @@ typedef enum fp8d_op_kind {
    * `lr` and `weight_decay`. With [m] (like x, float), it keeps a momentum there, by `momentum` and
    * `dampening`. Options: FP8D_L2_DECAY, FP8D_NESTEROV. */
   FP8D_OP_SGD = 19,
+  /* The scales in x (E8M0, E4M3FN or U8) to swizzled: n flat tensors of x's dtype, in the order
+   * that cuBLAS and CUTLASS read. Each row is written `repeat` times; 0 means once. */
+  FP8D_OP_SWIZZLE = 20,
+  /* The inverse: swizzled to x. */
+  FP8D_OP_UNSWIZZLE = 21,
 
   /* Creates the resident tensors that out names and shapes, as zeros. An FP8 one (an unset dtype
    * means `format`) keeps `tile`, its nominal `dtype`, `epsilon`, the options FP8D_POW2, FP8D_MX,
    * FP8D_MX_FLOOR, FP8D_NO_SATURATE and FP8D_KEEP_TRANSPOSE, and slot `slot` + i of `recipe`. Any
-   * operation takes resident operands; an FP8 one brings its own tile, scales and transpose. */
+   * operation takes resident operands; an FP8 one brings its own tile, scales and transpose. An
+   * E2M1 one needs FP8D_MX or FP8D_NV, may have FP8D_SEARCH, and has no transpose and no scale but
+   * scale_inv. */
   FP8D_OP_CREATE = 32,
   /* Frees the names in x. Storage goes with its last view. */
   FP8D_OP_FREE = 33,
   /* x to the resident out, or a shard of it. Floats are quantized if out is FP8, and the tiles that
    * they touch get new scales; where a row crosses several tall tiles, write whole rows. FP8 codes
    * are stored as they are, with [scale_inv] and [scale] for the tiles that they cover; with no x,
-   * those alone are set. Raises [flag]. */
+   * those alone are set. An nv tensor is written whole, and its scales with [global_scale_inv].
+   * Raises [flag]. */
   FP8D_OP_WRITE = 34,
   /* The resident x to [out] (its own dtype, or dequantized to a float), [scale_out], [scale_inv],
-   * [transposed] and [transposed_scale_inv]. */
+   * [global_scale_inv], [transposed] and [transposed_scale_inv]. */
   FP8D_OP_READ = 35,
   /* Names x, or a shard of it such as a range of rows, as out, with out's shape and, if set, dtype.
    * They share storage and scales; a view that would not line up with the tiles is refused. */
@@ -344,7 +372,10 @@ enum fp8d_option {
   FP8D_ALLOW_ZERO = 1 << 16,     /* a needed parameter that is 0 was not left out, but is meant */
   FP8D_LEASED = 1 << 17,         /* the new names go when this client closes or dies */
   FP8D_EXIST_OK = 1 << 18,       /* a name that exists, and was created alike, stays as it is */
-  FP8D_NESTEROV = 1 << 19        /* Nesterov's momentum */
+  FP8D_NESTEROV = 1 << 19,       /* Nesterov's momentum */
+  FP8D_NV = 1 << 20,             /* the resident tensor has nv scales */
+  FP8D_SEARCH = 1 << 21,         /* each E2M1 tile takes the best of several scales */
+  FP8D_SWIZZLE = 1 << 22         /* scale_inv is flat, in the order of FP8D_OP_SWIZZLE */
 };
 
 /* Position p of x is element first + p / run * stride + p % run of the larger tensor. With a run of
@@ -383,6 +414,8 @@ typedef struct fp8d_op {
   int64_t limit;
   fp8d_list remainder, m_scale_inv, v_scale_inv, seed, numbering;
   float momentum, dampening;
+  fp8d_list global_amax, global_scale_inv, swizzled;
+  int64_t repeat;
 } fp8d_op;
 
 /* Any operation, by its fields: FP8D_OP(FP8D_OP_ZERO, .x = {tensors, count}). */

@@ -46,9 +46,9 @@ static fp8d_status check_quantizable(const file_reader *file, const file_tensor 
   const char *name = x->data->name;
   if (x->scale && !requantize)
     return fp8_fail(error, FP8D_INVALID,
-                    "%s: %s is already FP8 with the scale %s: run 'fp8 dequantize' first, or pass "
+                    "%s: %s is already %s with the scale %s: run 'fp8 dequantize' first, or pass "
                     "--requantize",
-                    file->path, name, x->scale->name);
+                    file->path, name, fp8_is_fp4(x->data->dtype) ? "e2m1" : "FP8", x->scale->name);
   const file_entry *taken = file_find_suffixed(file, name, FILE_SCALE_SUFFIX);
   if (!taken || taken == x->scale) return FP8D_OK;
   return fp8_fail(error, FP8D_INVALID,
@@ -56,9 +56,20 @@ static fp8d_status check_quantizable(const file_reader *file, const file_tensor 
                   taken->name, name);
 }
 
+static bool fits_format(const file_entry *data, fp8d_dtype format) {
+  return !fp8_is_fp4(format) || (data->rank > 0 && data->shape[data->rank - 1] % 2 == 0);
+}
+
 static fp8d_status quantize_one(model_file_rewrite *r, pipeline_job *job,
                                 const model_quantize_options *options, fp8d_error *error) {
   const file_entry *data = job->x.data;
+  if (!fits_format(data, options->scheme.format)) {
+    if (job->x.scale)
+      return fp8_fail(error, FP8D_INVALID, "%s: %s: e2m1 needs an even last dimension, not %s",
+                      r->in.file->path, data->name, file_entry_shape(data).text);
+    if (r->odd_tensors++ == 0) r->first_odd = data->name;
+    return FP8D_OK;
+  }
   FP8_TRY(check_quantizable(r->in.file, &job->x, options->requantize, error));
   const fp8d_dtype original = job->x.scale ? file_original_dtype(data) : data->dtype;
   FP8_TRY(file_record_original_dtype(r->metadata, data->name,
@@ -75,6 +86,7 @@ fp8d_status model_file_plan_quantize(model_file_rewrite *r, const model_quantize
                                      fp8d_error *error) {
   const char *scaling = fp8_scheme_scaling(&options->scheme);
   if (!scaling) return fp8_fail(error, FP8D_INVALID, "a file takes only a scaling that has a name");
+  FP8_TRY(fp8_scheme_check(&options->scheme, error));
   if (json_object_set_new(r->metadata, FILE_VERSION_KEY,
                           json_sprintf("%d", FILE_VERSION_OF_TENSORS)) ||
       json_object_set_new(r->metadata, FILE_SCALING_KEY, json_string(scaling)))
@@ -100,7 +112,7 @@ fp8d_status model_file_plan_dequantize(model_file_rewrite *r, fp8d_dtype dtype,
                                        fp8d_dtype default_dtype, fp8d_error *error) {
   for (pipeline_job *job = r->jobs; job < r->jobs + r->in.count; job++) {
     const file_entry *data = job->x.data;
-    if (!fp8_is_fp8(data->dtype)) {
+    if (!fp8_is_fp8(data->dtype) && !job->x.scale) {
       FP8_TRY(model_input_pass_over(data, "FP8", error));
       continue;
     }
@@ -122,9 +134,9 @@ fp8d_status model_file_plan_scale(model_file_rewrite *r, float factor, fp8d_dtyp
   for (pipeline_job *job = r->jobs; job < r->jobs + r->in.count; job++) {
     const file_entry *data = job->x.data;
     job->factor = factor;
-    if (fp8_is_fp8(data->dtype))
-      return fp8_fail(error, FP8D_INVALID, "%s: %s is FP8: run 'fp8 dequantize' first",
-                      r->in.file->path, data->name);
+    if (fp8_is_fp8(data->dtype) || job->x.scale)
+      return fp8_fail(error, FP8D_INVALID, "%s: %s is %s: run 'fp8 dequantize' first",
+                      r->in.file->path, data->name, fp8_is_fp4(data->dtype) ? "e2m1" : "FP8");
     if (!fp8_is_float(data->dtype)) {
       FP8_TRY(model_input_pass_over(data, "f32, f16 or bf16", error));
       continue;

@@ -12,6 +12,9 @@ typedef struct model_file_rewrite {
   pipeline_job *jobs; /* one for each tensor of `in`; a copy unless a planner changes it */
   size_t changed;     /* the jobs that are not copies */
   int64_t input_bytes;
+  /* The float tensors that are copied because e2m1 needs an even last dimension. */
+  int64_t odd_tensors;
+  const char *first_odd;
 } model_file_rewrite;
 
 fp8d_status model_file_open(model_file_rewrite *r, const char *in, const char *out,
@@ -25,7 +28,8 @@ typedef struct model_quantize_options {
   bool require_finite;
 } model_quantize_options;
 
-/* Each float tensor T becomes the codes T and their scales T_scale_inv. */
+/* Each float tensor T becomes the codes T and their scales T_scale_inv, and for nv
+ * T_global_scale_inv. */
 fp8d_status model_file_plan_quantize(model_file_rewrite *r, const model_quantize_options *options,
                                      fp8d_error *error);
 

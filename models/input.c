@@ -44,8 +44,10 @@ fp8d_status model_input_open_file(model_input *input, const char *path,
   if (!tensors) return fp8_fail_memory(error);
   for (size_t i = 0; i < file->count; i++) tensors[i] = file_tensor_in(file, &file->entries[i]);
   /* A scale is a part of its codes, and no tensor of its own. */
-  for (size_t i = 0; i < file->count; i++)
+  for (size_t i = 0; i < file->count; i++) {
     if (tensors[i].scale) tensors[tensors[i].scale - file->entries].data = NULL;
+    if (tensors[i].global) tensors[tensors[i].global - file->entries].data = NULL;
+  }
   for (size_t i = 0; i < file->count; i++)
     if (tensors[i].data) tensors[input->count++] = tensors[i];
   json_t *layers;

@@ -17,6 +17,8 @@ void cli_list_choices(void) {
     add_choice(lists->dtypes, sizeof lists->dtypes, row->name);
     if (fp8_is_float(row->dtype)) add_choice(lists->floats, sizeof lists->floats, row->name);
     if (fp8_is_fp8(row->dtype)) add_choice(lists->formats, sizeof lists->formats, row->name);
+    if (fp8_is_format(row->dtype))
+      add_choice(lists->all_formats, sizeof lists->all_formats, row->name);
   }
   for (const fp8_scaling *scaling = fp8_scalings; scaling->name; scaling++)
     add_choice(lists->scalings, sizeof lists->scalings, scaling->name);

@@ -40,7 +40,8 @@ typedef struct cli_example {
 
 /* Values of CLI_CHOICE that follow from core's tables, such as "f32|f16|bf16". */
 typedef struct cli_choice_lists {
-  char formats[128], floats[128], dtypes[256], scalings[128];
+  char formats[128], all_formats[128]; /* FP8, and with e2m1 */
+  char floats[128], dtypes[256], scalings[128];
 } cli_choice_lists;
 extern cli_choice_lists cli_choices;
 

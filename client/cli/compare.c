@@ -19,10 +19,6 @@ static int by_name(const void *a, const void *b) {
   return strcmp(((const file_tensor *)a)->data->name, ((const file_tensor *)b)->data->name);
 }
 
-static bool has_values(const file_entry *entry) {
-  return fp8_is_float(entry->dtype) || fp8_is_fp8(entry->dtype);
-}
-
 static pipeline_job job_of(const file_tensor *a, const file_tensor *b) {
   return (pipeline_job){.kind = PIPELINE_JOB_COMPARE, .x = *a, .y = *b};
 }
@@ -34,7 +30,8 @@ static void add_pair(comparison *all, const file_tensor *a, const file_tensor *b
     file_name_set(all->unmatched, x->name,
                   json_sprintf("has shape %s in A, but %s in B", file_entry_shape(x).text,
                                file_entry_shape(y).text));
-  else if (x->type != y->type && !(has_values(x) && has_values(y)))
+  else if ((x->type != y->type || a->scale || b->scale) &&
+           !(file_tensor_has_values(a) && file_tensor_has_values(b)))
     file_name_set(all->unmatched, x->name,
                   json_sprintf("has dtype %s in A, but %s in B", x->type->name, y->type->name));
   else
@@ -94,7 +91,7 @@ static fp8d_status pair_up(comparison *all, const model_input *first, const mode
 
 /* Whether it has a difference of no size: in Inf, in NaN, or in bytes that are not floats. */
 static bool is_unmeasured(const pipeline_job *job) {
-  return job->differing > 0 && (!has_values(job->x.data) || job->stats.nonfinite > 0);
+  return job->differing > 0 && (!file_tensor_has_values(&job->x) || job->stats.nonfinite > 0);
 }
 
 /* A difference that cannot be measured counts as an infinite error, and so never as none. */
@@ -138,7 +135,7 @@ static fp8d_status print_worst(const comparison *all, size_t shown) {
     cli_cell(&table, "%.3g%%", 100 * pipeline_stats_relative_rms(&job->stats));
     cli_cell(&table, "%.1f dB", pipeline_stats_snr_db(&job->stats));
     cli_cell(&table, "%.3g", job->stats.max_error);
-    cli_cell(&table, "%" PRId64 "%s", job->differing, has_values(job->x.data) ? "" : " B");
+    cli_cell(&table, "%" PRId64 "%s", job->differing, file_tensor_has_values(&job->x) ? "" : " B");
     cli_cell(&table, "%s", job->nonfinite ? "Inf or NaN" : "");
   }
   return cli_print_table(all->c, &table);

@@ -28,10 +28,11 @@ static fp8d_status run(cli *c) {
 }
 
 CLI_COMMAND(dequantize, .name = "dequantize", .arguments = "IN OUT", .section = CLI_FILES,
-            .run = run, .summary = "Turn FP8 tensors back into floats",
-            .description = "Each FP8 tensor T is multiplied by its scales, T_scale_inv or T_scale, "
-                           "which are left out of OUT; other tensors are copied. IN may also be a "
-                           "model directory.",
+            .run = run, .summary = "Turn FP8 and FP4 tensors back into floats",
+            .description =
+                "Each quantized tensor T is multiplied by its scales, T_scale_inv or T_scale, "
+                "which are left out of OUT; other tensors are copied. IN may also be a "
+                "model directory.",
             .shared = CLI_READS_FP8 | CLI_JSON | CLI_PROGRESS | CLI_CLIENT,
             .options = CLI_OPTIONS({"dtype", CLI_CHOICE, cli_choices.floats,
                                     "The dtype to write (default: the recorded one, else "

@@ -4,10 +4,11 @@
 
 #include "client/cli/input.h"
 #include "models/open.h"
+#include "models/pattern.h"
 
 typedef struct row {
   const file_entry *entry;
-  /* NULL unless it is FP8. A fault is shown: this is where one looks for it. */
+  /* NULL unless it holds codes. A fault is shown: this is where one looks for it. */
   const char *scaling;
 } row;
 
@@ -74,8 +75,16 @@ static fp8d_status print_listing(cli *c, const listing *all) {
   return print_rows(c, all);
 }
 
+static bool is_nv_scale(const file_reader *file, const file_entry *entry, fp8_arena *arena) {
+  if (!model_ends_with(entry->name, FILE_SCALE_SUFFIX)) return false;
+  const char *name =
+      file_join(arena, entry->name, strlen(entry->name) - strlen(FILE_SCALE_SUFFIX), "");
+  const file_entry *codes = name ? file_find(file, name) : NULL;
+  return codes && fp8_is_fp4(codes->dtype);
+}
+
 static const char *scaling_in_file(cli *c, const file_reader *file, const file_entry *entry) {
-  if (!fp8_is_fp8(entry->dtype)) return NULL;
+  if (!fp8_is_format(entry->dtype) || is_nv_scale(file, entry, &c->arena)) return NULL;
   file_tensor source = file_tensor_in(file, entry);
   if (!source.scale) return "missing";
   const char *name;

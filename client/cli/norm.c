@@ -64,7 +64,7 @@ static fp8d_status measure_input(cli *c, const model_input *in) {
   if (!jobs) return fp8_fail_memory(&c->error);
   size_t count = 0;
   for (const file_tensor *source = in->tensors; source < in->tensors + in->count; source++) {
-    if (fp8_is_float(source->data->dtype) || fp8_is_fp8(source->data->dtype))
+    if (file_tensor_has_values(source))
       jobs[count++] = (pipeline_job){
           .kind = m.kind, .x = *source, .factor = (float)cli_number(c, "unscale", 1)};
     else

@@ -3,10 +3,28 @@
 
 #include "client/cli/rewrite.h"
 
-static const char *scaling_of(const cli *c) { return cli_text(c, "scaling", "tensor"); }
+static const char *scaling_of(const cli *c) {
+  const fp8_scheme scheme = cli_scheme(c);
+  return fp8_scheme_scaling(&scheme);
+}
 
 static fp8d_dtype format_of(const cli *c) {
   return cli_dtype(c, "format", fp8d_default_format(c->client));
+}
+
+static fp8d_status check_fp4_options(cli *c) {
+  fp8_scheme scheme = cli_scheme(c);
+  const bool is_fp4 = fp8_is_fp4(scheme.format);
+  if (!is_fp4 && fp8_scheme_is_nv(&scheme))
+    return cli_usage(c, "--scaling %s needs --format e2m1", scaling_of(c));
+  if (!is_fp4) return scheme.search ? cli_usage(c, "--search is for --format e2m1 only") : FP8D_OK;
+  fp8d_error why;
+  if (fp8_scheme_check(&scheme, &why) != FP8D_OK) return cli_usage(c, "%s", why.message);
+  if (scheme.no_saturate) return cli_usage(c, "e2m1 has no Inf or NaN, so it always saturates");
+  if (scheme.pow2 && fp8_scheme_is_nv(&scheme)) return cli_usage(c, "nv scales take no --pow2");
+  if (scheme.search && scheme.mx_floor)
+    return cli_usage(c, "--search chooses the scales, so it cannot go with --mx-floor");
+  return FP8D_OK;
 }
 
 static fp8d_status check_options(cli *c) {
@@ -19,7 +37,7 @@ static fp8d_status check_options(cli *c) {
     return cli_usage(c, "--scale must be positive, and it and its inverse must fit f32");
   if (cli_has(c, "mx-floor") && strcmp(scaling_of(c), "mx") != 0)
     return cli_usage(c, "--mx-floor is for --scaling mx only");
-  return FP8D_OK;
+  return check_fp4_options(c);
 }
 
 static fp8d_status plan(cli_rewrite *r) {
@@ -32,6 +50,9 @@ static fp8d_status plan(cli_rewrite *r) {
   options.scheme.format = format_of(c);
   FP8_TRY(model_file_plan_quantize(&r->file, &options, &c->error));
   cli_warn_of_f64(&r->file.in, "copied");
+  if (r->file.odd_tensors)
+    cli_warn("%lld tensor%s copied, first '%s': e2m1 needs an even last dimension",
+             (long long)r->file.odd_tensors, cli_plural(r->file.odd_tensors), r->file.first_odd);
   return FP8D_OK;
 }
 
@@ -78,29 +99,35 @@ static fp8d_status run(cli *c) {
 
 CLI_COMMAND(
     quantize, .name = "quantize", .arguments = "IN OUT", .section = CLI_FILES, .run = run,
-    .summary = "Turn a file's float tensors into FP8",
+    .summary = "Turn a file's float tensors into FP8 or FP4",
     .description =
-        "Each f32, f16 or bf16 tensor T becomes the FP8 tensor T and its scales T_scale_inv; other "
+        "Each f32, f16 or bf16 tensor T becomes the codes T and their scales T_scale_inv, with "
+        "T_global_scale_inv for nv; other "
         "tensors are copied. Beside OUT.npy, the scales go to OUT_scale_inv.npy. OUT appears only "
         "when it is complete.\n"
         "For a model directory that vLLM or transformers should load, use 'fp8 convert'.",
     .shared = CLI_READS_FP8 | CLI_JSON | CLI_PROGRESS | CLI_CLIENT,
     .options = CLI_OPTIONS(
-        {"format", CLI_CHOICE, cli_choices.formats,
-         "The FP8 format (default: FP8D_DEFAULT_FORMAT, else e4m3fn)"},
+        {"format", CLI_CHOICE, cli_choices.all_formats,
+         "The format of the codes (default: FP8D_DEFAULT_FORMAT, else e4m3fn)"},
         {"scaling", CLI_CHOICE, cli_choices.scalings,
          "What shares a scale: the tensor (default), a row, a column, 128 values of a row, a "
-         "128x128 block, or 32 values of a row with an E8M0 scale"},
+         "128x128 block, or 32 values of a row with an E8M0 scale (mx). e2m1 takes mx; nv (its "
+         "default), 16 values of a row with an E4M3 scale; or nv2d, 16x16"},
+        {"search", CLI_SWITCH, NULL, "For e2m1: give each tile the scale with the least error"},
         {"pow2", CLI_SWITCH, NULL, "Round scales down to a power of two"},
         {"scale", CLI_NUMBER, "X", "Multiply by X, instead of deriving the tensor's scale"},
         {"no-saturate", CLI_SWITCH, NULL, "Let overflow give Inf or NaN, not the largest value"},
         {"mx-floor", CLI_SWITCH, NULL, "Choose mx scales by the OCP rule, which may clip"},
-        {"requantize", CLI_SWITCH, NULL, "Convert FP8 tensors to this format and scaling too"},
+        {"requantize", CLI_SWITCH, NULL,
+         "Convert quantized tensors to this format and scaling too"},
         {"require-finite", CLI_SWITCH, NULL, "Fail if a tensor holds Inf or NaN"}),
     .examples = CLI_EXAMPLES(
         {"fp8 quantize model.safetensors fp8.safetensors --scaling block",
          "One scale for each 128x128 block"},
         {"fp8 quantize grads.npy codes.npy --format e5m2 --server local",
          "Through the daemon; it also writes codes_scale_inv.npy"},
+        {"fp8 quantize model.safetensors fp4.safetensors --format e2m1 --scaling nv --search",
+         "NVFP4"},
         {"fp8 quantize fp8.safetensors fnuz.safetensors --requantize --format e4m3fnuz",
          "From one FP8 format to another"}));

@@ -5,17 +5,19 @@
 #include "files/store/record.h"
 #include "files/store/transfer.h"
 
-/* How a new FP8 tensor is kept. */
+/* How a new quantized tensor is kept. */
 #define CLI_STORAGE_OPTIONS                                                                        \
-  {"format", CLI_CHOICE, cli_choices.formats,                                                      \
-   "The FP8 format (default: FP8D_DEFAULT_FORMAT, else e4m3fn)"},                                  \
-      {"scaling", CLI_CHOICE, cli_choices.scalings, "What shares a scale (default: tensor)"},      \
+  {"format", CLI_CHOICE, cli_choices.all_formats,                                                  \
+   "The format of the codes (default: FP8D_DEFAULT_FORMAT, else e4m3fn)"},                         \
+      {"scaling", CLI_CHOICE, cli_choices.scalings,                                                \
+       "What shares a scale (default: tensor, or nv for e2m1)"},                                   \
       {"heuristic", CLI_CHOICE, "memory|performance",                                              \
        "performance keeps a transpose beside the data (default: memory)"},                         \
       {"pow2", CLI_SWITCH, NULL, "Round scales down to a power of two"},                           \
       {"epsilon", CLI_NUMBER, "X", "The least amax that a scale is derived from (default: 0)"},    \
       {"no-saturate", CLI_SWITCH, NULL, "Let overflow give Inf or NaN, not the largest value"},    \
       {"mx-floor", CLI_SWITCH, NULL, "Choose mx scales by the OCP rule, which may clip"},          \
+      {"search", CLI_SWITCH, NULL, "For e2m1: give each tile the scale with the least error"},     \
       {"recipe", CLI_TEXT, "NAME", "Take the scale from this recipe, and report amaxes to it"}, {  \
     "slot", CLI_INTEGER, "N", "The first slot of the recipe to use (default: 0)"                   \
   }

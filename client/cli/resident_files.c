@@ -32,19 +32,20 @@ static fp8d_status check_storable(cli *c, const file_tensor *source) {
   if (!data->dtype)
     return fp8_fail(&c->error, FP8D_UNSUPPORTED, "%s: %s cannot be resident", data->name,
                     data->type->name);
-  if (!fp8_is_fp8(data->dtype) || file_tensor_check(source, &c->error) == FP8D_OK) return FP8D_OK;
+  if (!fp8_is_format(data->dtype) || file_tensor_check(source, &c->error) == FP8D_OK)
+    return FP8D_OK;
   fp8_error_prefix(&c->error, "%s", data->name);
   return c->error.status;
 }
 
-/* As the engine keeps them: F32 or E8M0, in the shape that the tile gives. */
+/* As the engine keeps them: F32 or bytes, in the shape that the tile gives. */
 static fp8d_status read_scales(store_transfer *transfer, const file_tensor *source,
                                const fp8d_tensor *codes, fp8d_tensor *scales) {
   const file_entry *entry = source->scale;
   *scales = fp8_part_of(&source->scheme, codes, FP8_PART_SCALE_INV);
   scales->data = fp8_arena_alloc(&transfer->arena, (size_t)fp8_tensor_bytes(scales), 1);
   if (!scales->data) return fp8_fail_memory(transfer->error);
-  if (fp8_scheme_is_mx(&source->scheme))
+  if (source->scheme.scale_dtype != FP8D_F32)
     return file_entry_read(entry, 0, scales->data, entry->bytes, transfer->error);
   return file_entry_read_f32(entry, (fp8_range){0, entry->elements}, scales->data, transfer->error);
 }
@@ -57,6 +58,11 @@ static fp8d_status put_one(cli *c, store_transfer *transfer, const file_tensor *
   FP8_TRY(store_transfer_reserve(transfer, 2, source->data->bytes));
   FP8_TRY(whole_entry(transfer, source->data, &x));
   if (source->scale) FP8_TRY(read_scales(transfer, source, &x, &inverse));
+  float global;
+  if (source->global) FP8_TRY(file_tensor_read_global(source, &global, transfer->error));
+  const fp8d_tensor global_inverse = {
+      .dtype = FP8D_F32,
+      .data = source->global ? fp8_arena_copy(&transfer->arena, &global, 1, sizeof global) : NULL};
   if (fp8_is_float(x.dtype) || source->scale)
     cli_nonfinite_add(met, source->data->name,
                       file_count_nonfinite(x.dtype, x.data, source->data->elements) > 0, 0);
@@ -84,8 +90,10 @@ static fp8d_status put_one(cli *c, store_transfer *transfer, const file_tensor *
     create->slot += op.recipe != NULL;
     FP8_TRY(store_transfer_add(transfer, &op));
   }
-  return store_transfer_add(transfer, &FP8D_OP(FP8D_OP_WRITE, .x = {&x, 1}, .out = {&out, 1},
-                                               .scale_inv = {&inverse, source->scale != NULL}));
+  return store_transfer_add(
+      transfer, &FP8D_OP(FP8D_OP_WRITE, .x = {&x, 1}, .out = {&out, 1},
+                         .scale_inv = {&inverse, source->scale != NULL},
+                         .global_scale_inv = {&global_inverse, source->global != NULL}));
 }
 
 static fp8d_status put_all(cli *c, model_input *input, json_t *existing, store_transfer *transfer) {
@@ -176,7 +184,7 @@ static fp8d_status get(cli *c, const json_t *record, file_writer *writer,
   FP8_TRY(store_read_shape(record, &shape, &c->error));
   if (widens)
     shape.dtype = cli_dtype(c, "dtype", fp8d_dtype_from_name(cli_field(scaling, "nominal_dtype")));
-  const file_entry *entries[2] = {NULL};
+  const file_entry *entries[3] = {NULL};
   fp8d_tensor data = shape;
   if (transposed) fp8_tensor_transpose_shape(&data);
   FP8_TRY(add_output(writer, c->arguments[0], &data, &entries[0], &c->error));
@@ -185,9 +193,12 @@ static fp8d_status get(cli *c, const json_t *record, file_writer *writer,
     FP8_TRY(store_read_scheme(storage, &scheme, &c->error));
     const fp8d_tensor scales = fp8_part_of(
         &scheme, &shape, transposed ? FP8_PART_TRANSPOSED_SCALE_INV : FP8_PART_SCALE_INV);
-    char name[FP8D_MAX_NAME + sizeof FILE_SCALE_SUFFIX];
+    char name[FP8D_MAX_NAME + sizeof FILE_GLOBAL_SCALE_SUFFIX];
     snprintf(name, sizeof name, "%s" FILE_SCALE_SUFFIX, c->arguments[0]);
     FP8_TRY(add_output(writer, name, &scales, &entries[1], &c->error));
+    snprintf(name, sizeof name, "%s" FILE_GLOBAL_SCALE_SUFFIX, c->arguments[0]);
+    if (fp8_scheme_is_nv(&scheme))
+      FP8_TRY(add_output(writer, name, &(fp8d_tensor){.dtype = FP8D_F32}, &entries[2], &c->error));
   }
   json_t *metadata =
       json_pack("{ss*}", FILE_DTYPE_KEY, entries[1] ? cli_field(scaling, "nominal_dtype") : NULL);
@@ -198,9 +209,10 @@ static fp8d_status get(cli *c, const json_t *record, file_writer *writer,
   const fp8d_tensor x = store_resident(c->arguments[0], FP8D_PART_DATA);
   fp8d_op read = FP8D_OP(FP8D_OP_READ, .x = {&x, 1});
   fp8d_list *lists[] = {transposed ? &read.transposed : &read.out,
-                        transposed ? &read.transposed_scale_inv : &read.scale_inv};
-  fp8d_tensor tensors[2];
-  for (int i = 0; i < 2 && entries[i]; i++) {
+                        transposed ? &read.transposed_scale_inv : &read.scale_inv,
+                        &read.global_scale_inv};
+  fp8d_tensor tensors[3];
+  for (int i = 0; i < 3 && entries[i]; i++) {
     FP8_TRY(whole_entry(transfer, entries[i], &tensors[i]));
     *lists[i] = (fp8d_list){&tensors[i], 1};
   }

@@ -44,9 +44,11 @@ fp8_scheme cli_scheme(const cli *c) {
                        .epsilon = (float)cli_number(c, "epsilon", 0),
                        .pow2 = cli_has(c, "pow2"),
                        .mx_floor = cli_has(c, "mx-floor"),
+                       .search = cli_has(c, "search"),
                        .no_saturate = cli_has(c, "no-saturate")};
   /* The parser has checked the name. */
-  fp8_scheme_set_scaling(&scheme, cli_text(c, "scaling", "tensor"), NULL);
+  fp8_scheme_set_scaling(&scheme,
+                         cli_text(c, "scaling", fp8_is_fp4(scheme.format) ? "nv" : "tensor"), NULL);
   return scheme;
 }
 

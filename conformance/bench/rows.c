@@ -56,6 +56,50 @@ static void quantize(const bench_row *row, bench_workspace *space, bench_trial *
   add_pass(row, space, trial)->written[0] = array(FORMAT, space->codes);
 }
 
+/* The variant is a scaling. The floor moves pairs of elements, since those have whole bytes. */
+static void to_fp4(const bench_row *row, bench_workspace *space, bench_trial *trial) {
+  quantize(row, space, trial);
+  fp8d_op *op = &trial->timed;
+  op->out = matrix(space, FP8D_E2M1, space->codes);
+  trial->pass_count = 0;
+  if (op->scale_inv.tensors->dtype == FP8D_E4M3FN) {
+    op->global_scale_inv = scalars(space, 0, FP8D_F32, 1);
+    add_pass(row, space, trial);
+  }
+  bench_pass *pass = add_pass(row, space, trial);
+  pass->written[0] = array(FP8D_U8, space->codes);
+  pass->read.size *= 2;
+  pass->count /= 2;
+}
+
+static void to_fp4_by_search(const bench_row *row, bench_workspace *space, bench_trial *trial) {
+  to_fp4(row, space, trial);
+  trial->timed.options = FP8D_SEARCH;
+}
+
+static void to_fp4_swizzled(const bench_row *row, bench_workspace *space, bench_trial *trial) {
+  to_fp4(row, space, trial);
+  fp8d_op *op = &trial->timed;
+  const int64_t bytes = fp8_swizzled_size(op->scale_inv.tensors, op->tile.rows);
+  op->scale_inv = list_of(space, fp8_vector(op->scale_inv.tensors->dtype, bytes, space->transposed));
+  op->options = FP8D_SWIZZLE;
+}
+
+static void from_fp4(const bench_row *row, bench_workspace *space, bench_trial *trial) {
+  to_fp4(row, space, trial);
+  const fp8d_op *cast = &trial->prepare;
+  trial->prepare = trial->timed;
+  trial->timed = FP8D_OP(FP8D_OP_DEQUANTIZE, .x = cast->out, .out = matrix(space, row->dtype, space->output),
+                         .scale_inv = cast->scale_inv, .global_scale_inv = cast->global_scale_inv,
+                         .tile = cast->tile);
+  trial->pass_count = 0;
+  bench_pass *pass = add_pass(row, space, trial);
+  pass->read = array(FP8D_U8, space->codes);
+  pass->written[0] = array(row->dtype, space->output);
+  pass->written[0].size *= 2;
+  pass->count /= 2;
+}
+
 static void quantize_with_stats(const bench_row *row, bench_workspace *space, bench_trial *trial) {
   quantize(row, space, trial);
   trial->timed.stats = scalars(space, 2, FP8D_F64, sizeof(fp8d_stats) / sizeof(double));
@@ -188,6 +232,14 @@ const bench_row bench_rows[] = {
     FOR_ANY_FLOAT(FP8D_BF16),
     SCALINGS("dequantize", dequantize, FP8D_BF16),
     {"cast+transpose", cast_transpose, FP8D_BF16, "block"},
+    {"fp4", to_fp4, FP8D_BF16, "mx"},
+    {"fp4", to_fp4, FP8D_BF16, "nv"},
+    {"fp4", to_fp4, FP8D_BF16, "nv2d"},
+    {"fp4+search", to_fp4_by_search, FP8D_BF16, "mx"},
+    {"fp4+search", to_fp4_by_search, FP8D_BF16, "nv"},
+    {"fp4+swizzle", to_fp4_swizzled, FP8D_BF16, "nv"},
+    {"from-fp4", from_fp4, FP8D_BF16, "mx"},
+    {"from-fp4", from_fp4, FP8D_BF16, "nv"},
     {"adam", adam, FP8D_BF16, "bf16"},
     {"adam", adam, FP8D_BF16, "e4m3fn"},
     {"list", small_tensors, FP8D_BF16, "quantize"},

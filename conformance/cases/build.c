@@ -67,7 +67,7 @@ fp8d_list conf_shard_of(conf_fixture *fixture, const fp8d_tensor *tensor, fp8_ra
   return list_of(fixture, fp8_tensor_narrow(tensor, range));
 }
 
-static void cut_shard(conf_fixture *fixture, fp8d_tensor *tensor, int64_t unit) {
+void conf_cut_shard(conf_fixture *fixture, fp8d_tensor *tensor, int64_t unit) {
   if (unit == CONF_WHOLE_ROWS)
     unit = tensor->rank ? fp8_max(tensor->shape[tensor->rank - 1], 1) : 1;
   const int64_t units = fp8_tensor_elements(tensor) / unit;
@@ -89,7 +89,8 @@ fp8d_list conf_case_shapes(conf_fixture *fixture, int shard_unit) {
       int64_t *last = &shape->shape[shape->rank - 1];
       *last = i % 4 == 1 ? 0 : conf_pick(fixture, *last + 1);
     }
-    if (shard_unit && conf_has(fixture, CONF_WITH_SHARD)) cut_shard(fixture, shape, shard_unit);
+    if (shard_unit && conf_has(fixture, CONF_WITH_SHARD))
+      conf_cut_shard(fixture, shape, shard_unit);
     fixture->elements += fp8_tensor_range(shape).count;
   }
   return (fp8d_list){shapes, (size_t)spec->tensors};

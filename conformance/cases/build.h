@@ -26,6 +26,7 @@ fp8d_list conf_new_value(conf_fixture *fixture, fp8d_dtype dtype, double value);
  * at multiples of it, or of a row for CONF_WHOLE_ROWS. */
 enum { CONF_NO_SHARDS = 0, CONF_ANY_SHARDS = 1, CONF_WHOLE_ROWS = -1 };
 fp8d_list conf_case_shapes(conf_fixture *fixture, int shard_unit);
+void conf_cut_shard(conf_fixture *fixture, fp8d_tensor *tensor, int64_t unit);
 
 /* In these, `dtype` may be CONF_MIXED. */
 fp8d_list conf_new_like(conf_fixture *fixture, fp8d_list x, int dtype);

@@ -8,6 +8,8 @@ void conf_disturb(conf_fixture *fixture, const fp8d_tensor *x, int step);
 
 /* Completes a cast of op->x, with the scales and optional lists that the case names. */
 void conf_complete_cast(conf_fixture *fixture, fp8d_op *op);
+/* Gives a cast its stats, if the case has them. */
+void conf_complete_stats(conf_fixture *fixture, fp8d_op *op);
 /* The scale_inv of codes x. */
 fp8d_list conf_new_inverses(conf_fixture *fixture, fp8d_list x, const conf_scaling *scaling);
 /* An Adam step on gradients `grad`, without unscale and total. */
@@ -35,6 +37,12 @@ int conf_cast_shard_unit(const conf_fixture *fixture);
   X(FP8D_OP_UPDATE_SCALES, update_scales)                                                          \
   X(FP8D_OP_RECONCILE, reconcile)                                                                  \
   X(FP8D_OP_SGD, sgd)                                                                              \
+  X(FP8D_OP_SWIZZLE, swizzle)                                                                      \
+  X(CONF_CASE_TO_FP4, to_fp4)                                                                      \
+  X(CONF_CASE_FROM_FP4, from_fp4)                                                                  \
+  X(CONF_CASE_FP4_SHARDS, fp4_shards)                                                              \
+  X(CONF_CASE_FP4_RESIDENT, fp4_resident)                                                          \
+  X(CONF_CASE_SWIZZLED_MX, swizzled_mx)                                                            \
   X(CONF_CASE_COMPACT_ADAM, compact_adam)                                                          \
   X(CONF_CASE_WORKED, worked)                                                                      \
   X(CONF_CASE_ALL_CASTS, all_casts)                                                                \

@@ -42,16 +42,19 @@ void conf_complete_cast(conf_fixture *fixture, fp8d_op *op) {
   op->amax = conf_new_amax(fixture, op->x.count);
 }
 
+void conf_complete_stats(conf_fixture *fixture, fp8d_op *op) {
+  if (!conf_has(fixture, CONF_WITH_STATS)) return;
+  op->stats = conf_new_vector(fixture, FP8D_F64, (int64_t)op->x.count * FP8_STATS_FIELDS);
+  op->options |= fixture->spec.options & FP8D_ACCUMULATE;
+  if (op->options & FP8D_ACCUMULATE) conf_fill_value(op->stats, 0.125);
+}
+
 static void add_cast(conf_fixture *fixture, fp8d_op op) {
   conf_complete_cast(fixture, &op);
   op.options |= fixture->spec.options & FP8D_KEEP_INF;
   op.flag = conf_new_flag(fixture);
   op.seed = conf_new_seeds(fixture, op.x.count);
-  if (conf_has(fixture, CONF_WITH_STATS)) {
-    op.stats = conf_new_vector(fixture, FP8D_F64, (int64_t)op.x.count * FP8_STATS_FIELDS);
-    op.options |= fixture->spec.options & FP8D_ACCUMULATE;
-    if (op.options & FP8D_ACCUMULATE) conf_fill_value(op.stats, 0.125);
-  }
+  conf_complete_stats(fixture, &op);
   conf_add(fixture, op);
 }
 

@@ -139,6 +139,54 @@ static void stochastic(conf_lister *lister) {
       AXIS(scaling, CONF_BY_TENSOR, CONF_BY_GROUP, CONF_BY_MX));
 }
 
+#define FP4_SCALINGS CONF_BY_NV, CONF_BY_MX, CONF_BY_NV2D
+#define FP4(...) CASE(__VA_ARGS__, .format = FP8D_E2M1)
+
+static void fp4_inputs(conf_lister *lister) {
+  /* Each 16-bit input, among neighbours of its own size and under each tensor scale. */
+  ALL(FP4(CONF_CASE_TO_FP4, .fill = CONF_FILL_COUNTING, .rank = 2, .shape = {256, 256},
+          .with = CONF_WITH_STATS),
+      AXIS(in, FP8D_F16, FP8D_BF16), AXIS(scaling, FP4_SCALINGS),
+      AXIS(options, 0, FP8D_SEARCH, FP8D_MX_FLOOR));
+  conf_case edges = at_boundaries(FP4(CONF_CASE_TO_FP4), 23 - 2);
+  ALL(edges, AXIS(scale, GIVEN_SCALES));
+  /* The top binade is left out, so that no piece holds Inf or NaN. */
+  edges.length = 3 * (254 << 2);
+  edges.scale = CONF_SCALE_ONE;
+  conf_list_one(lister, edges);
+  ALL(FP4(CONF_CASE_FROM_FP4, .fill = CONF_FILL_COUNTING, .rank = 2, .shape = {256, 288}),
+      AXIS(scaling, CONF_BY_NV, CONF_BY_MX), AXIS(out, FLOATS));
+}
+
+static void fp4(conf_lister *lister) {
+  fp4_inputs(lister);
+  ALL(FP4(CONF_CASE_TO_FP4, .rank = 2, .shape = {37, 1312}, .with = CONF_WITH_STATS),
+      AXIS(in, FLOATS), AXIS(scaling, FP4_SCALINGS), OPTION(SEARCH),
+      AXIS(fill, CONF_FILL_TYPICAL, CONF_FILL_SPARSE, CONF_FILL_TINY, CONF_FILL_HUGE,
+           CONF_FILL_FINITE));
+  for (int round = 0; round < (from(lister, CONF_LEVEL_STANDARD) ? 3 : 1); round++) {
+    PAIRS(FP4(CONF_CASE_TO_FP4), FLOAT_LISTS, AXIS(scaling, FP4_SCALINGS, CONF_BY_TENSOR),
+          AXIS(out, FLOATS), AXIS(scale, 0, 0, 0, CONF_SCALE_RANDOM), OPTION(SEARCH),
+          OPTION(MX_FLOOR), AXIS(options, 0, 0, FP8D_SWIZZLE), FORMS, FLAGS, EXTRA(AMAX),
+          EXTRA(STATS), OPTION(ACCUMULATE), EXTRA(GLOBAL_AMAX));
+    PAIRS(FP4(CONF_CASE_FROM_FP4), LISTS, AXIS(scaling, FP4_SCALINGS),
+          AXIS(out, FLOATS, CONF_MIXED), AXIS(fill, 0, 0, CONF_FILL_BITS),
+          AXIS(scale, 0, 0, CONF_SCALE_TINY, CONF_SCALE_HUGE), FORMS,
+          AXIS(options, 0, 0, FP8D_SWIZZLE));
+  }
+  PAIRS(FP4(CONF_CASE_FP4_SHARDS), AXIS(scaling, FP4_SCALINGS),
+        AXIS(listed_shape, 1, 4, 6, 10, 13, 16), AXIS(steps, 2, 3, 7), AXIS(in, FLOATS),
+        OPTION(MX_FLOOR), VALUES, LAYOUTS);
+  if (!from(lister, CONF_LEVEL_STANDARD)) return;
+  PAIRS(FP4(CONF_CASE_TO_FP4, .in = FP8D_BF16, .out = FP8D_BF16), AXIS(listed_shape, LARGE_SHAPES),
+        AXIS(scaling, FP4_SCALINGS), AXIS(options, 0, FP8D_SWIZZLE, FP8D_SEARCH), EXTRA(STATS));
+}
+
+static void swizzled(conf_lister *lister) {
+  PAIRS(CASE(FP8D_OP_SWIZZLE), LISTS, AXIS(variant, 0, 1, 16));
+  PAIRS(CASE(CONF_CASE_SWIZZLED_MX), LISTS, AXIS(in, FLOATS), AXIS(format, FORMATS), EXTRA(STATS));
+}
+
 static void optimizers(conf_lister *lister) {
   PAIRS(CASE(CONF_CASE_COMPACT_ADAM), FLOAT_LISTS, COMPACT_STATE, AXIS(out, FLOATS), FORMS,
         AXIS(variant, 0, 1, 2), AXIS(steps, 1, 3), OPTION(L2_DECAY), EXTRA(UNSCALE));
@@ -323,6 +371,8 @@ static void delayed(conf_lister *lister) {
 }
 
 static void resident(conf_lister *lister) {
+  PAIRS(FP4(CONF_CASE_FP4_RESIDENT), AXIS(scaling, FP4_SCALINGS), OPTION(SEARCH), AXIS(in, FLOATS),
+        AXIS(listed_shape, 1, 5, 10, 12), AXIS(plant, 0, CONF_PLANT_NAN));
   PAIRS(CASE(CONF_CASE_RESIDENT, .steps = from(lister, CONF_LEVEL_STANDARD) ? 16 : 8),
         AXIS(scaling, SIX_SCALINGS), AXIS(listed_shape, 1, 4, 5, 8, 10, 12), AXIS(in, FLOATS),
         AXIS(out, FLOATS), RULES, OPTION(NO_SATURATE), EXTRA(TRANSPOSED), LAYOUTS,
@@ -370,6 +420,8 @@ static const conf_group groups[] = {
     {"plain", plain},
     {"mixed", mixed},
     {"stochastic", stochastic},
+    {"fp4", fp4},
+    {"swizzled", swizzled},
     {"optimizers", optimizers},
     {"lengths", lengths},
     {"planted", planted},

@@ -106,6 +106,34 @@ static void mx_rules(conf_fixture *fixture) {
   EXPECT(infinite.out, uint8_t, 0x7F);
 }
 
+static void e2m1_codes(conf_fixture *fixture) {
+  EXPECT(
+      cast_unscaled(fixture, FP8D_E2M1, 0,
+                    FLOATS(0.25F, 0.26F, 0.75F, 1.25F, 1.75F, 2.5F, 3.5F, 5, 5.01F, 7, -0.1F, -6)),
+      uint8_t, 0x10, 0x22, 0x44, 0x66, 0x77, 0xF8);
+}
+
+static fp8d_op cast_two_units(conf_fixture *fixture, int scaling) {
+  const conf_scaling *by = &conf_case_scalings[scaling];
+  const fp8d_list x = FLOATS(3, -1, 0.4F, 0.1F, [16] = 0.5F, 0.3F, -0.2F, 0.05F, [31] = 0);
+  return FP8D_OP(FP8D_OP_QUANTIZE, .x = x, .out = conf_new_like(fixture, x, FP8D_E2M1),
+                 .tile = by->tile,
+                 .scale_inv = conf_new_tiled(fixture, x, by->tile, by->dtype, false));
+}
+
+static void fp4_scales(conf_fixture *fixture) {
+  fp8d_op nv = cast_two_units(fixture, CONF_BY_NV);
+  nv.global_scale_inv = conf_new_vector(fixture, FP8D_F32, 1);
+  conf_add(fixture, nv);
+  EXPECT(nv.global_scale_inv, float, 1.0F / 896);
+  EXPECT(nv.scale_inv, uint8_t, 0x7E, 0x69);
+  EXPECT(nv.out, uint8_t, 0xC7, 0x02, [8] = 0x67, 0x1C, [15] = 0);
+  const fp8d_op mx = cast_two_units(fixture, CONF_BY_MX);
+  conf_add(fixture, mx);
+  EXPECT(mx.scale_inv, uint8_t, 126);
+  EXPECT(mx.out, uint8_t, 0xC7, 0x02, [8] = 0x12, 0x09, [15] = 0);
+}
+
 static fp8d_op add_sums(conf_fixture *fixture, fp8d_op_kind kind, fp8d_list x) {
   const fp8d_list total = conf_new_vector(fixture, FP8D_F32, 1);
   const fp8d_list each = conf_new_vector(fixture, FP8D_F32, (int64_t)x.count);
@@ -166,14 +194,15 @@ static void stochastic_cast(conf_fixture *fixture) {
   EXPECT(out, uint8_t, 0x38, 0x39, 0x39, 0x38, 0x38, 0x39);
 }
 
-static void (*const worked[])(conf_fixture *) = {saturation,     no_saturation,
-                                                 one_rounding,   unsigned_zero,
-                                                 ranges,         power_of_two,
-                                                 capped_scale,   mx_rules,
-                                                 norms,          large_norm,
-                                                 long_mean,      scale_update,
-                                                 adam_step,      infinity_among_numbers,
-                                                 stochastic_cast};
+static void (*const worked[])(conf_fixture *) = {saturation,      no_saturation,
+                                                 one_rounding,    unsigned_zero,
+                                                 ranges,          power_of_two,
+                                                 capped_scale,    mx_rules,
+                                                 norms,           large_norm,
+                                                 long_mean,       scale_update,
+                                                 adam_step,       infinity_among_numbers,
+                                                 stochastic_cast, e2m1_codes,
+                                                 fp4_scales};
 
 const int conf_worked_count = CONF_COUNT_OF(worked);
 

@@ -38,12 +38,17 @@ void ref_store_inverse(ref_view scale_inv, int64_t index, float scale) {
 }
 
 void ref_compute_scale(const fp8d_op *op, size_t i) {
+  if (op->global_amax.count) {
+    ref_compute_nv_scales(op, i);
+    return;
+  }
   const ref_view x = ref_view_of(op->x, i), scale_out = ref_view_like(op->scale_out, i, x),
                  scale_inv = ref_view_like(op->scale_inv, i, x);
   for (int64_t at = x.first; at < x.end; at++) {
     float scale = ref_view_get(x, at);
     if (!(op->options & FP8D_FROM_SCALE)) {
-      const float maximum = op->maximum != 0 ? op->maximum : ref_format_of(op->format)->max;
+      const float largest = op->format == FP8D_E2M1 ? 6 : 0;
+      const float maximum = op->maximum ?: largest ?: ref_format_of(op->format)->max;
       scale = scale_from_amax(op, scale_inv.dtype == FP8D_E8M0, maximum, scale);
     }
     ref_view_set(scale_out, at, scale);
@@ -106,7 +111,11 @@ static void dequantize(ref_view x, ref_view scale_inv, fp8d_tile tile, ref_view 
 
 void ref_dequantize(const fp8d_op *op, size_t i) {
   const ref_view x = ref_view_of(op->x, i);
-  dequantize(x, ref_view_tiled(op->scale_inv, i, op->tile), op->tile, ref_view_like(op->out, i, x));
+  if (x.dtype == FP8D_E2M1)
+    ref_dequantize_fp4(op, i);
+  else
+    dequantize(x, ref_view_tiled(op->scale_inv, i, op->tile), op->tile,
+               ref_view_like(op->out, i, x));
 }
 
 void ref_reconcile(ref_view x, ref_view scale_inv, fp8d_tile tile, ref_view weight, ref_view out) {
@@ -212,29 +221,41 @@ static void add_losses(const cast *c, fp8d_stats *stats) {
   }
 }
 
-static void store_stats(const cast *c, const ref_sum_judge *judge) {
-  const ref_view out = ref_view_of(c->op->stats, 0);
-  const int64_t first = out.first + (int64_t)(c->index * sizeof(fp8d_stats) / sizeof(double));
-  fp8d_stats stats = {0};
-  if (c->op->options & FP8D_ACCUMULATE) memcpy(&stats, ref_view_at(out, first), sizeof stats);
-  add_losses(c, &stats);
+static void store_stats(const fp8d_op *op, size_t i, fp8d_stats stats, const ref_sum_judge *judge) {
+  const ref_view out = ref_view_of(op->stats, 0);
+  const int64_t first = out.first + (int64_t)(i * sizeof(fp8d_stats) / sizeof(double));
+  fp8d_stats held = {0};
+  if (op->options & FP8D_ACCUMULATE) memcpy(&held, ref_view_at(out, first), sizeof held);
+  stats =
+      (fp8d_stats){held.sum_squares + stats.sum_squares,  held.error_squares + stats.error_squares,
+                   fmax(held.max_error, stats.max_error), held.clipped + stats.clipped,
+                   held.flushed + stats.flushed,          held.nonfinite + stats.nonfinite};
   memcpy(ref_view_at(out, first), &stats, sizeof stats);
   ref_store_sum(judge, out, first, stats.sum_squares, stats.sum_squares);
   ref_store_sum(judge, out, first + 1, stats.error_squares, stats.error_squares);
 }
 
-static fp8d_status quantize(const fp8d_op *op, size_t i, ref_view x, const ref_sum_judge *judge,
-                            fp8d_error *error) {
+static fp8d_status quantize_fp8(const fp8d_op *op, size_t i, ref_view x, fp8d_stats *stats,
+                                fp8d_error *error) {
   cast c = {op, i, x, ref_view_like(op->out, i, x), ref_tiling_of(x.tensor, op->tile)};
   c.format = ref_format_of(c.out.dtype);
   c.tiles = calloc((size_t)c.tiling.tiles + 1, sizeof *c.tiles);
   if (!c.tiles) return fp8_fail_memory(error);
   choose_scales(&c);
   encode_elements(&c);
-  if (op->stats.count) store_stats(&c, judge);
+  if (op->stats.count) add_losses(&c, stats);
   const ref_tiling matrix = ref_tiling_of(x.tensor, (fp8d_tile){1, 1});
   ref_transpose(c.out, ref_view_of(op->transposed, i), matrix.rows, matrix.cols);
   free(c.tiles);
+  return FP8D_OK;
+}
+
+static fp8d_status quantize(const fp8d_op *op, size_t i, ref_view x, const ref_sum_judge *judge,
+                            fp8d_error *error) {
+  fp8d_stats stats = {0};
+  FP8_TRY(op->out.tensors[i].dtype == FP8D_E2M1 ? ref_quantize_fp4(op, i, x, &stats, error)
+                                                : quantize_fp8(op, i, x, &stats, error));
+  if (op->stats.count) store_stats(op, i, stats, judge);
   return FP8D_OK;
 }
 

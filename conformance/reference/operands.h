@@ -92,3 +92,12 @@ void ref_update_scales(const fp8d_op *op);
 void ref_norm_or_mean(const fp8d_op *op, const ref_sum_judge *judge);
 void ref_sum(const fp8d_op *op, size_t i, const ref_sum_judge *judge);
 void ref_finish_sums(const fp8d_op *op, const ref_sum_judge *judge);
+/* Adds what it loses to `stats`. */
+fp8d_status ref_quantize_fp4(const fp8d_op *op, size_t i, ref_view x, fp8d_stats *stats,
+                             fp8d_error *error);
+void ref_dequantize_fp4(const fp8d_op *op, size_t i);
+void ref_compute_nv_scales(const fp8d_op *op, size_t i);
+/* Either way. */
+void ref_swizzle(const fp8d_op *op, size_t i);
+/* An operation with FP8D_SWIZZLE. */
+fp8d_status ref_run_swizzled(const fp8d_op *op, const ref_sum_judge *judge, fp8d_error *error);

@@ -36,8 +36,12 @@ static fp8d_status adam(const fp8d_op *op, size_t i, fp8d_error *error) {
   return FP8D_OK;
 }
 
+static size_t bytes_of(ref_view view) {
+  return (size_t)(view.end - view.first) * fp8d_dtype_bits(view.dtype) / 8;
+}
+
 static void clear(ref_view view) {
-  if (view.end > view.first) memset(view.data, 0, (size_t)((view.end - view.first) * view.size));
+  if (view.end > view.first) memset(view.data, 0, bytes_of(view));
 }
 
 static fp8d_status run_tensor(const fp8d_op *op, size_t i, const ref_sum_judge *judge,
@@ -54,6 +58,8 @@ static fp8d_status run_tensor(const fp8d_op *op, size_t i, const ref_sum_judge *
                   ref_view_like(op->weight, i, x), out);
     break;
   case FP8D_OP_SGD: ref_sgd(op, i); break;
+  case FP8D_OP_SWIZZLE:
+  case FP8D_OP_UNSWIZZLE: ref_swizzle(op, i); break;
   case FP8D_OP_AMAX: ref_amax(op, i); break;
   case FP8D_OP_SCALE: multiply(op, x, (float)ref_scalar(op->scale, i, op->factor), out); break;
   case FP8D_OP_CLIP: multiply(op, x, ref_clip_factor(op), x); break;
@@ -66,7 +72,7 @@ static fp8d_status run_tensor(const fp8d_op *op, size_t i, const ref_sum_judge *
     ref_transpose(x, ref_view_of(op->transposed, i), matrix.rows, matrix.cols);
     break;
   case FP8D_OP_COPY:
-    if (x.end > x.first) memcpy(out.data, x.data, (size_t)((x.end - x.first) * x.size));
+    if (x.end > x.first) memcpy(out.data, x.data, bytes_of(x));
     break;
   case FP8D_OP_ADVANCE:
     for (int64_t at = x.first; at < x.end; at++) advance(ref_view_at(x, at));
@@ -77,10 +83,11 @@ static fp8d_status run_tensor(const fp8d_op *op, size_t i, const ref_sum_judge *
 }
 
 fp8d_status ref_run(const fp8d_op *op, const ref_sum_judge *judge, fp8d_error *error) {
-  if (op->kind < FP8D_OP_QUANTIZE || op->kind > FP8D_OP_SGD || op->recipe)
+  if (op->kind < FP8D_OP_QUANTIZE || op->kind > FP8D_OP_UNSWIZZLE || op->recipe)
     return fp8_fail(error, FP8D_UNSUPPORTED, "the reference holds no resident tensors or recipes");
   ref_prepare();
   if (ref_scalar(op->skip, 0, 0) != 0) return FP8D_OK;
+  if (op->options & FP8D_SWIZZLE) return ref_run_swizzled(op, judge, error);
   if (op->kind == FP8D_OP_L2NORM || op->kind == FP8D_OP_MEAN) {
     ref_norm_or_mean(op, judge);
     return FP8D_OK;

@@ -82,6 +82,12 @@ CPU_SPECIALIZED vi32 v_order_bytes(vi32 v) {
 /* The inverse of v_order_u16, for before a round of zips. */
 CPU_SPECIALIZED vi32 v_spread_u16(vi32 v) { return v_order_u16(v); }
 
+/* The even or the odd lanes of `a`, and then those of `b`. */
+CPU_SPECIALIZED vi32 v_unzip_lanes(vi32 a, vi32 b, bool odd) {
+  return v_order_u16((vi32)(odd ? _mm256_shuffle_ps((__m256)a, (__m256)b, 0xDD)
+                                : _mm256_shuffle_ps((__m256)a, (__m256)b, 0x88)));
+}
+
 /* Moves each segment down by one, and the first to the top. */
 CPU_SPECIALIZED vi32 v_rotate_segments(vi32 v) {
   return (vi32)_mm256_permute2x128_si256((__m256i)v, (__m256i)v, 1);

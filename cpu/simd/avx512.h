@@ -80,6 +80,11 @@ CPU_SPECIALIZED vi32 v_spread_u16(vi32 v) {
   return v_pick_lanes(v, (vi32){0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15});
 }
 
+CPU_SPECIALIZED vi32 v_unzip_lanes(vi32 a, vi32 b, bool odd) {
+  const vi32 evens = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+  return (vi32)_mm512_permutex2var_epi32((__m512i)a, (__m512i)(evens + (int)odd), (__m512i)b);
+}
+
 CPU_SPECIALIZED vi32 v_rotate_segments(vi32 v) {
   return v_pick_lanes(v, (vi32){4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3});
 }

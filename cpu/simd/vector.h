@@ -34,6 +34,7 @@ void TIERED(cpu_add_scales)(cpu_kernels *table);
 void TIERED(cpu_add_arithmetic)(cpu_kernels *table);
 void TIERED(cpu_add_optimizers)(cpu_kernels *table);
 void TIERED(cpu_add_stochastic)(cpu_kernels *table);
+void TIERED(cpu_add_fp4)(cpu_kernels *table);
 void TIERED(cpu_add_transpose)(cpu_kernels *table);
 
 enum {

@@ -4,8 +4,13 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
+#if __has_include(<cuda_fp4.h>)
+#include <cuda_fp4.h>
+#endif
 #include <stdint.h>
 #include <string.h>
+
+#include "core/fp4.h"
 
 /* The simulator builds these for the host, where the toolkit emulates them. */
 #ifdef __CUDACC__
@@ -40,4 +45,14 @@ KERNEL_CONVERSION uint32_t kernel_to_fp8x2(float first, float second, bool e5m2)
 
 KERNEL_CONVERSION uint32_t kernel_e4m3x2_to_f16x2(uint32_t codes) {
   return kernel_pair_bits(__nv_cvt_fp8x2_to_halfraw2((__nv_fp8x2_storage_t)codes, __NV_E4M3));
+}
+
+/* Saturates. A toolkit before 12.8 has neither this conversion nor a GPU that could do it. */
+KERNEL_CONVERSION uint32_t kernel_to_fp4x2(float first, float second) {
+#if __has_include(<cuda_fp4.h>)
+  const float2 pair = {first, second};
+  return __nv_cvt_float2_to_fp4x2(pair, __NV_E2M1, cudaRoundNearest);
+#else
+  return fp8_encode_e2m1(first) | fp8_encode_e2m1(second) << 4;
+#endif
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "core/formats.h"
+#include "core/fp4.h"
 #include "core/grid.h"
 #include "core/updates.h"
 
@@ -37,6 +37,11 @@ enum {
   X(SHORT_STRIPS, short_strips)                                                                    \
   X(LONG_STRIPS, long_strips)                                                                      \
   X(PANELS, panels)                                                                                \
+  X(FP4_CAST, fp4_cast)                                                                            \
+  X(FP4_DERIVE, fp4_derive)                                                                        \
+  X(FP4_SEARCH, fp4_search)                                                                        \
+  X(FP4_DEQUANTIZE, fp4_dequantize)                                                                \
+  X(SWIZZLE, swizzle)                                                                              \
   X(TRANSPOSE_BYTES, transpose_bytes)                                                              \
   X(TRANSPOSE_WORDS, transpose_words)                                                              \
   X(STATS, stats)                                                                                  \
@@ -98,7 +103,10 @@ typedef struct kernel_tiling {
     const void *weight;     /* to reconcile with */
     const float *last_amax; /* of the slot whose scale x is */
   };
-  const int64_t *seed;
+  union {
+    const int64_t *seed;
+    const float *global; /* of nv scales: the tensor's amax, or to dequantize its inverse scale */
+  };
   float epsilon, maximum;
 } kernel_tiling;
 
@@ -126,6 +134,12 @@ typedef struct kernel_sgd {
   fp8_sgd_rule rule; /* but for its unscale */
   uint8_t grad_dtype, m_dtype;
 } kernel_sgd;
+
+/* Of the matrices of scales that `x` holds row by row, and `out` in swizzled order. */
+typedef struct kernel_swizzling {
+  int64_t rows, cols, repeat;
+  bool is_undone;
+} kernel_swizzling;
 
 typedef struct kernel_finish {
   const int64_t *counts;
@@ -157,7 +171,7 @@ typedef struct kernel_job {
   float *amax;
   int32_t *flag;
   const int32_t *skip;
-  uint32_t passes;  /* bit per kernel_pass */
+  uint64_t passes;  /* bit per kernel_pass */
   uint32_t options; /* enum fp8d_option */
   uint8_t x_dtype, out_dtype, scale_dtype, weight_dtype;
   uint8_t layout; /* kernel_layout */
@@ -170,6 +184,7 @@ typedef struct kernel_job {
     kernel_scaling scaling;
     kernel_adam adam;
     kernel_sgd sgd;
+    kernel_swizzling swizzling;
     kernel_finish finish;
     kernel_history history;
   };
@@ -220,6 +235,11 @@ FP8_INLINE int kernel_strip_team_bits(const kernel_job *job, int per_thread) {
   int bits = 0;
   while (1 << bits < KERNEL_THREADS && per_thread << bits < length) bits++;
   return bits;
+}
+
+/* The panels of an e2m1 job are its tiles. A team of 2^result threads takes one, a unit each. */
+FP8_INLINE int kernel_fp4_team_bits(const kernel_job *job) {
+  return job->tiling.panels.rows > 1 ? 4 : job->tiling.panels.cols > FP8_FP4_UNIT;
 }
 
 /* The grains of fp8_grain_end in closed form. Grain g starts at unit g * units; a period has

@@ -1,4 +1,5 @@
 /* Turns tasks into jobs, and chooses the kernels for each. */
+#include "core/swizzle.h"
 #include "core/task.h"
 #include "cuda/kernels/job.h"
 #include "cuda/launch.h"
@@ -6,7 +7,7 @@
 #define MOST_PASSES 3 /* of a job: a cast, its transpose and its statistics */
 /* Several waves of blocks, so that the hardware evens out items of unequal cost. */
 #define BLOCKS_PER_MULTIPROCESSOR 32
-#define PASS(NAME) (1U << KERNEL_PASS_##NAME)
+#define PASS(NAME) ((uint64_t)1 << KERNEL_PASS_##NAME)
 
 _Static_assert(sizeof(kernel_job) + MOST_PASSES * sizeof(kernel_entry) <=
                    KERNEL_LAUNCH_TABLE_BYTES(1),
@@ -124,7 +125,7 @@ static bool has_aligned_columns(const kernel_job *job) {
          grid->rows >= KERNEL_PATCH / 4;
 }
 
-static uint32_t strips_for(const kernel_job *job) {
+static uint64_t strips_for(const kernel_job *job) {
   const int64_t length = job->layout == KERNEL_ONE_TILE ? job->count : job->tiling.grid.tile_cols;
   const bool aligned = job->layout == KERNEL_EQUAL_RUNS && is_aligned(job);
   if (length <= KERNEL_SHORT_STRIP) {
@@ -138,13 +139,13 @@ static uint32_t strips_for(const kernel_job *job) {
 }
 
 /* Adds a pass for the transpose, if the job has one, to a cast that does not write it. */
-static uint32_t then_transpose(kernel_job *job, uint32_t cast) {
+static uint64_t then_transpose(kernel_job *job, uint64_t cast) {
   if (!job->tiling.transposed) return cast;
   cut_panels(job, KERNEL_PATCH, KERNEL_PATCH);
   return cast | PASS(TRANSPOSE_BYTES);
 }
 
-static uint32_t plan_derived(kernel_job *job) {
+static uint64_t plan_derived(kernel_job *job) {
   const fp8_grid *grid = &job->tiling.grid;
   const bool transposes = job->tiling.transposed;
   const bool fills_patches = grid->tile_cols <= KERNEL_PATCH && grid->rows >= KERNEL_PATCH / 4;
@@ -156,14 +157,34 @@ static uint32_t plan_derived(kernel_job *job) {
   return then_transpose(job, strips_for(job));
 }
 
-static uint32_t plan_quantize(kernel_job *job, const fp8_task *task) {
+static uint64_t plan_fp4(kernel_job *job, const fp8_task *task, fp8_role global, uint64_t pass) {
+  const bool has_tiles = task->grid.tiles_down > 0;
+  job->tiling.global = task->data[global];
+  cut_panels(job, has_tiles ? task->op->tile.rows : 1,
+             has_tiles ? task->op->tile.cols : FP8_FP4_UNIT);
+  return pass;
+}
+
+static uint64_t plan_swizzle(kernel_job *job, const fp8_task *task) {
+  job->out = task->data[FP8_SWIZZLED];
+  job->swizzling =
+      (kernel_swizzling){task->grid.rows, task->grid.cols, fp8_max(task->op->repeat, 1),
+                         task->op->kind == FP8D_OP_UNSWIZZLE};
+  return PASS(SWIZZLE);
+}
+
+static uint64_t plan_quantize(kernel_job *job, const fp8_task *task) {
   take_tiling(job, task);
   job->derives = fp8_task_is_fused(task);
   take_scale(job, task, job->derives ? FP8_SCALE_INV : FP8_SCALE);
   if (job->derives) job->options |= FP8D_KEEP_INF | fp8_amax_option_for(job->scale_dtype);
   job->tiling.maximum = fp8_format_of(job->out_dtype).max;
   job->tiling.sums = task->data[FP8_STATS];
-  const uint32_t stats = job->tiling.sums ? PASS(STATS) : 0;
+  const uint64_t stats = job->tiling.sums ? PASS(STATS) : 0;
+  if (fp8_is_fp4(job->out_dtype)) {
+    const uint64_t deriving = job->options & FP8D_SEARCH ? PASS(FP4_SEARCH) : PASS(FP4_DERIVE);
+    return plan_fp4(job, task, FP8_GLOBAL_AMAX, job->derives ? deriving : PASS(FP4_CAST)) | stats;
+  }
   if (job->derives) return plan_derived(job) | stats;
   job->tiling.seed = task->data[FP8_SEED];
   if (job->tiling.seed) return then_transpose(job, PASS(STOCHASTIC_CAST)) | stats;
@@ -175,7 +196,7 @@ static uint32_t plan_quantize(kernel_job *job, const fp8_task *task) {
 }
 
 /* Tall, narrow tiles would cost the flat kernel an atomic for nearly every element. */
-static uint32_t plan_amax(kernel_job *job, const fp8_task *task) {
+static uint64_t plan_amax(kernel_job *job, const fp8_task *task) {
   const fp8_grid *grid = &task->grid;
   take_tiling(job, task);
   if (is_one_aligned_tile(job)) return PASS(ALIGNED_AMAX);
@@ -190,7 +211,7 @@ static uint32_t plan_amax(kernel_job *job, const fp8_task *task) {
   return PASS(AMAX_PANELS);
 }
 
-static uint32_t plan_transpose(kernel_job *job, const fp8_task *task) {
+static uint64_t plan_transpose(kernel_job *job, const fp8_task *task) {
   const bool bytes = fp8_dtype_bytes(job->x_dtype) == 1;
   const int64_t side = bytes ? KERNEL_PATCH : KERNEL_WORD_PATCH;
   take_tiling(job, task);
@@ -200,8 +221,8 @@ static uint32_t plan_transpose(kernel_job *job, const fp8_task *task) {
 }
 
 /* Moves 2-byte units, whose packs are 16 bytes, wherever the addresses allow. */
-static uint32_t plan_copy(kernel_job *job, void *from, void *to) {
-  const int64_t bytes = job->count * fp8_dtype_bytes(job->x_dtype);
+static uint64_t plan_copy(kernel_job *job, void *from, void *to) {
+  const int64_t bytes = fp8_bytes_of(job->x_dtype, job->count);
   const bool even = (((uintptr_t)from | (uintptr_t)to | (uintptr_t)bytes) & 1) == 0;
   job->x = from;
   job->out = to;
@@ -211,7 +232,7 @@ static uint32_t plan_copy(kernel_job *job, void *from, void *to) {
   return PASS(COPY);
 }
 
-static uint32_t plan_adam(kernel_job *job, const fp8_task *task) {
+static uint64_t plan_adam(kernel_job *job, const fp8_task *task) {
   const fp8d_op *op = task->op;
   void *const *data = task->data;
   take_scale(job, task, FP8_SCALE);
@@ -240,14 +261,14 @@ static uint32_t plan_adam(kernel_job *job, const fp8_task *task) {
                                                                    : PASS(COMPACT_ADAM);
 }
 
-static uint32_t plan_sgd(kernel_job *job, const fp8_task *task) {
+static uint64_t plan_sgd(kernel_job *job, const fp8_task *task) {
   job->sgd = (kernel_sgd){task->data[FP8_GRAD],    task->data[FP8_M],
                           task->data[FP8_UNSCALE], fp8_sgd_rule_of(task->op, 1, task->data[FP8_M]),
                           task->dtype[FP8_GRAD],   task->dtype[FP8_M]};
   return PASS(SGD);
 }
 
-static uint32_t plan(kernel_job *job, const fp8_task *task) {
+static uint64_t plan(kernel_job *job, const fp8_task *task) {
   const fp8d_op *op = task->op;
   void *const *data = task->data;
   if (job->count == 0 && op->kind != FP8D_OP_FINISH_SUMS) return 0;
@@ -256,7 +277,8 @@ static uint32_t plan(kernel_job *job, const fp8_task *task) {
   case FP8D_OP_DEQUANTIZE:
     take_tiling(job, task);
     take_scale(job, task, FP8_SCALE_INV);
-    return PASS(DEQUANTIZE);
+    if (!fp8_is_fp4(job->x_dtype)) return PASS(DEQUANTIZE);
+    return plan_fp4(job, task, FP8_GLOBAL_SCALE_INV, PASS(FP4_DEQUANTIZE));
   case FP8D_OP_AMAX: return plan_amax(job, task);
   case FP8D_OP_SUM:
     take_scale(job, task, FP8_UNSCALE);
@@ -279,6 +301,7 @@ static uint32_t plan(kernel_job *job, const fp8_task *task) {
     job->tiling.scale_out = data[FP8_SCALE_OUT];
     job->tiling.epsilon = op->epsilon;
     job->tiling.last_amax = data[FP8_MAXIMA];
+    job->tiling.global = data[FP8_GLOBAL_AMAX];
     job->tiling.maximum = op->maximum != 0 ? op->maximum : fp8_format_of(op->format).max;
     return PASS(COMPUTE_SCALE);
   case FP8D_OP_UPDATE_SCALES:
@@ -298,8 +321,23 @@ static uint32_t plan(kernel_job *job, const fp8_task *task) {
   case FP8D_OP_ZERO: return plan_copy(job, NULL, job->x);
   case FP8D_OP_COPY: return plan_copy(job, job->x, job->out);
   case FP8D_OP_TRANSPOSE: return plan_transpose(job, task);
+  case FP8D_OP_SWIZZLE:
+  case FP8D_OP_UNSWIZZLE: return plan_swizzle(job, task);
   default: return 0;
   }
+}
+
+static int64_t panels_of(const kernel_job *job) {
+  const kernel_panels *panels = &job->tiling.panels;
+  return (panel_band(job, job->first + job->count - 1) - panels->first_down + 1) * panels->across;
+}
+
+/* A thread moves the four scales that a row has in a block. */
+static int64_t swizzle_items(const kernel_job *job) {
+  const kernel_swizzling *s = &job->swizzling;
+  const int64_t bytes =
+      job->count / (s->rows * s->cols) * fp8_swizzled_bytes(s->rows * s->repeat, s->cols);
+  return fp8_ceil_div(bytes / FP8_SWIZZLE_COLS, KERNEL_THREADS);
 }
 
 static void describe(const fp8_task *task, kernel_job *job) {
@@ -344,9 +382,13 @@ static int64_t items_of(const kernel_job *job, kernel_pass pass) {
   case KERNEL_PASS_PANELS:
   case KERNEL_PASS_TRANSPOSE_BYTES:
   case KERNEL_PASS_TRANSPOSE_WORDS:
-  case KERNEL_PASS_AMAX_PANELS:
-    return (panel_band(job, job->first + job->count - 1) - tiling->panels.first_down + 1) *
-           tiling->panels.across;
+  case KERNEL_PASS_AMAX_PANELS: return panels_of(job);
+  case KERNEL_PASS_FP4_CAST:
+  case KERNEL_PASS_FP4_DERIVE:
+  case KERNEL_PASS_FP4_SEARCH:
+  case KERNEL_PASS_FP4_DEQUANTIZE:
+    return fp8_ceil_div(panels_of(job), KERNEL_THREADS >> kernel_fp4_team_bits(job));
+  case KERNEL_PASS_SWIZZLE: return swizzle_items(job);
   case KERNEL_PASS_STATS:
   case KERNEL_PASS_SUM: {
     const kernel_grains grains = kernel_grains_of(job);
@@ -362,7 +404,7 @@ static int64_t items_of(const kernel_job *job, kernel_pass pass) {
 
 void kernel_launch_pack(const fp8_task *tasks, size_t count, void *table, kernel_launch *launch) {
   kernel_job *jobs = table;
-  uint32_t passes = 0;
+  uint64_t passes = 0;
   for (size_t i = 0; i < count; i++) {
     describe(&tasks[i], &jobs[i]);
     passes |= jobs[i].passes;

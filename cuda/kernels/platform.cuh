@@ -21,6 +21,15 @@ static KERNEL_DEVICE bool has_hardware_fp8() {
 #endif
 }
 
+/* Blackwell has it only in code that is built for a family of GPUs, as sm_100f is. */
+static KERNEL_DEVICE bool has_hardware_fp4() {
+#if defined(__CUDA_ARCH_FAMILY_SPECIFIC__) && __CUDA_ARCH_FAMILY_SPECIFIC__ >= 1000
+  return true;
+#else
+  return false;
+#endif
+}
+
 /* Pointers come from a table, so the compiler cannot know that they are to global memory. */
 template <class T> static KERNEL_DEVICE T *global(T *pointer) {
   __builtin_assume(__isGlobal(pointer));

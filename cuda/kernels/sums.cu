@@ -3,7 +3,7 @@
  * output one after another. So neither cuts, nor other jobs, nor alignment change a bit. */
 #include "cuda/kernels/aligned.cuh"
 #include "cuda/kernels/codes.cuh"
-#include "cuda/kernels/tiles.cuh"
+#include "cuda/kernels/fp4.cuh"
 #include "cuda/kernels/watch.cuh"
 
 namespace {
@@ -143,6 +143,30 @@ KERNEL_DEVICE void tally_pack(const kernel_job &job, int64_t index, uint32_t mas
     if (mask >> i & 1) tally(job, values.at[i], codes.at[i], stored.at[i], sums);
 }
 
+/* Pairs of elements share a tile, and the codes follow from x and the scales. */
+KERNEL_DEVICE void tally_fp4_pack(const kernel_job &job, int64_t index, uint32_t mask,
+                                  double *sums) {
+  const fp8_fp4_rule rule = fp4_rule_of(job);
+  Floats values = floats_of(load_raw(job.x, job.x_dtype, index, mask), job.x_dtype);
+  fp8d_stats stats = {};
+  KERNEL_ROLLED
+  for (int i = 0; mask >> i & 1; i += 2) {
+    const int64_t tile = job.layout == KERNEL_ONE_TILE ? 0 : locate(job, index + i).tile;
+    const uint32_t byte = job.derives ? load_scale_byte(job, tile) : 0;
+    const float scale = job.derives ? fp8_fp4_scale(rule, byte) : load_given_scale(job, tile);
+    const float inverse = job.derives ? fp8_fp4_inverse(rule, byte) : 1.0F / scale;
+    fp8_fp4_tally(values.at[0], scale, inverse, &stats);
+    fp8_fp4_tally(values.at[1], scale, inverse, &stats);
+    values = shift_in(shift_in(values, 0), 0);
+  }
+  sums[sum_squares] += stats.sum_squares;
+  sums[error_squares] += stats.error_squares;
+  sums[max_error] = Larger()(sums[max_error], stats.max_error);
+  sums[clipped] += stats.clipped;
+  sums[flushed] += stats.flushed;
+  sums[nonfinite] += stats.nonfinite;
+}
+
 KERNEL_DEVICE void add_pack(const kernel_job &job, Floats values, uint32_t mask, float unscale,
                             double &sum) {
   const bool squares = job.options & FP8D_SQUARES;
@@ -207,8 +231,12 @@ KERNEL_KERNEL(stats, 2) {
       for (int64_t at = begin; at < end; at += KERNEL_STEP_ELEMENTS) {
         const Step step = flat_step(at, end);
         KERNEL_ROLLED
-        for (int k = 0; k < KERNEL_DEPTH && step.mask(k); k++)
-          tally_pack(job, step.index(k), step.mask(k), sums);
+        for (int k = 0; k < KERNEL_DEPTH && step.mask(k); k++) {
+          if (job.out_dtype == FP8D_E2M1)
+            tally_fp4_pack(job, step.index(k), step.mask(k), sums);
+          else
+            tally_pack(job, step.index(k), step.mask(k), sums);
+        }
       }
     });
   });

@@ -1,5 +1,5 @@
 /* The upkeep of scales and step counts. */
-#include "cuda/kernels/tiles.cuh"
+#include "cuda/kernels/fp4.cuh"
 
 namespace {
 
@@ -34,6 +34,13 @@ KERNEL_DEVICE float shift_history(const kernel_history &history, float *column, 
   return amax;
 }
 
+KERNEL_DEVICE void compute_nv_scale(const kernel_job &job, int64_t tile, float amax) {
+  const fp8_fp4_rule rule = fp4_rule_of(job);
+  const uint32_t byte = fp8_fp4_byte(rule, fabsf(amax));
+  *global((uint8_t *)job.scale + tile) = (uint8_t)byte;
+  if (job.tiling.scale_out) *global(job.tiling.scale_out + tile) = fp8_fp4_scale(rule, byte);
+}
+
 } // namespace
 
 KERNEL_KERNEL(advance, 4) {
@@ -44,6 +51,7 @@ KERNEL_KERNEL(advance, 4) {
 KERNEL_KERNEL(compute_scale, 4) {
   for_each_element(work, Elements(), [](const kernel_job &job, int64_t i) {
     const float value = *global((const float *)job.x + i);
+    if (job.tiling.global) return compute_nv_scale(job, i, value);
     Derived derived = {value, 0};
     if (job.options & FP8_FROM_SLOTS) {
       derived.scale = fp8_slot_scale(value, value_or(job.tiling.last_amax, 0));

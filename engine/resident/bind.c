@@ -36,6 +36,8 @@ static fp8d_status find_part(resident_transaction *t, const fp8d_tensor *given, 
   if (!view->scaled) return fp8_fail(t->error, FP8D_INVALID, "it has no scales");
   if (write)
     return fp8_fail(t->error, FP8D_INVALID, "a tensor's scales change only together with its data");
+  if (given->part == FP8D_PART_SCALE && !storage->scale)
+    return fp8_fail(t->error, FP8D_INVALID, "an e2m1 tensor keeps only scale_inv");
   found->tensor = resident_view_scales(view, given->part == FP8D_PART_SCALE ? storage->scale
                                                                             : storage->scale_inv);
   return FP8D_OK;
@@ -55,6 +57,7 @@ static fp8d_status bind_tensor(resident_transaction *t, fp8d_tensor *tensor, boo
                     fp8_shape_of(stored).text);
   const bool sets_scales = write && tensor->part != FP8D_PART_AMAX;
   *tensor = tensor->is_shard ? fp8_tensor_narrow(stored, fp8_tensor_range(tensor)) : *stored;
+  if (fp8_is_fp4(tensor->dtype)) FP8_TRY(fp8_check_pairs(tensor, t->error));
   *view = found.view;
   FP8_TRY(resident_claim_hold(t, found.storage, write ? RESIDENT_TO_WRITE : RESIDENT_TO_READ));
   if (sets_scales) found.storage->is_fresh = false;

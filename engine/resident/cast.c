@@ -74,6 +74,13 @@ static fp8d_status merge_with_old_values(resident_transaction *t, const resident
   return FP8D_OK;
 }
 
+fp8d_status resident_check_written_whole(const resident_storage *storage, const fp8d_tensor *shard,
+                                         fp8d_error *error) {
+  if (!storage->global_scale_inv || !shard->is_shard) return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID,
+                  "all tiles of an nv tensor lie under one scale, so it must be written whole");
+}
+
 fp8d_status resident_cast_into(resident_transaction *t, const resident_view *view,
                                fp8d_op request) {
   resident_storage *storage = view->storage;
@@ -82,13 +89,16 @@ fp8d_status resident_cast_into(resident_transaction *t, const resident_view *vie
   fp8d_tensor x = shaped_like(request.x.tensors, &out);
   if (request.scale.count && !fp8_tile_is_tensor(settings->scheme.tile))
     return fp8_fail(t->error, FP8D_INVALID, "a given scale needs tensor scaling");
+  FP8_TRY(resident_check_written_whole(storage, &out, t->error));
   FP8_TRY(resident_group_writes(t, storage));
 
   fp8d_op cast =
       FP8D_OP(FP8D_OP_QUANTIZE, .x = {&x, 1}, .out = {&out, 1}, .scale = request.scale,
               .amax = request.amax, .stats = request.stats, .flag = request.flag,
               .skip = request.skip, .seed = request.seed, .scale_out = list_of(storage->scale),
-              .scale_inv = list_of(storage->scale_inv), .transposed = list_of(storage->transposed),
+              .scale_inv = list_of(storage->scale_inv), .global_amax = request.global_amax,
+              .global_scale_inv = list_of(storage->global_scale_inv),
+              .transposed = list_of(storage->transposed),
               .transposed_scale_inv = list_of(storage->transposed_scale_inv),
               .options = request.options & (FP8D_ACCUMULATE | FP8D_KEEP_INF));
   fp8_scheme_to_op(&settings->scheme, &cast);
@@ -111,6 +121,7 @@ fp8d_status resident_cast_from(resident_transaction *t, const resident_view *vie
   return resident_group_add(t, RESIDENT_FIRST,
                             &FP8D_OP(FP8D_OP_DEQUANTIZE, .x = {&x, 1}, .out = {&floats, 1},
                                      .scale_inv = list_of(storage->scale_inv),
+                                     .global_scale_inv = list_of(storage->global_scale_inv),
                                      .tile = storage->settings.scheme.tile, .skip = skip));
 }
 

@@ -14,7 +14,8 @@ static fp8d_status check_own_settings(const fp8d_op *op, const fp8_scheme *schem
                                       fp8d_error *error) {
   fp8d_op own = FP8D_OP(FP8D_OP_QUANTIZE);
   fp8_scheme_to_op(scheme, &own);
-  fp8_settings others = op->options & (FP8D_POW2 | FP8D_MX_FLOOR | FP8D_NO_SATURATE) & ~own.options;
+  fp8_settings others =
+      op->options & (FP8D_POW2 | FP8D_MX_FLOOR | FP8D_NO_SATURATE | FP8D_SEARCH) & ~own.options;
   if (op->epsilon != 0 && op->epsilon != own.epsilon) others |= FP8_SETTING(EPSILON);
   if (!fp8_tile_is_tensor(op->tile) && !fp8_same_tile(op->tile, own.tile))
     others |= FP8_SETTING(TILE);
@@ -38,11 +39,12 @@ static fp8d_status store_one(resident_transaction *t, const resident_bound *boun
                      .options = op->options,
                      .recipe = op->recipe,
                      .slot = op->recipe ? op->slot + (int64_t)index : 0};
-  fp8d_tensor entries[4];
+  fp8d_tensor entries[5];
   if (fp8_tile_is_tensor(op->tile)) take_entry(bound, FP8_SCALE, index, &entries[0], &request);
   take_entry(bound, FP8_STATS, index, &entries[1], &request);
   if (op->kind != FP8D_OP_ADAM) take_entry(bound, FP8_AMAX, index, &entries[2], &request);
   if (op->kind != FP8D_OP_ADAM) take_entry(bound, FP8_SEED, index, &entries[3], &request);
+  if (op->kind != FP8D_OP_ADAM) take_entry(bound, FP8_GLOBAL_AMAX, index, &entries[4], &request);
   return resident_cast_into(t, view, request);
 }
 
@@ -60,6 +62,16 @@ static size_t count_scaled(const resident_bound *bound, fp8_role role) {
   return count;
 }
 
+/* Whether take_entry can take from the list. The cast checks what it takes. */
+static fp8d_status check_scalars(const fp8d_op *op, fp8_role role, fp8d_error *error) {
+  const fp8d_list *list = fp8_op_list(op, role);
+  if (list->count != 1) return list->count ? resident_check_paired(op, role, error) : FP8D_OK;
+  const int64_t held = fp8_tensor_range(list->tensors).count;
+  if (held == 1 || held == (int64_t)op->x.count) return FP8D_OK;
+  return fp8_fail(error, FP8D_INVALID, "%s needs one element, or one for each tensor",
+                  fp8_role_name(role));
+}
+
 /* Validates an operation whose FP8 tensors bring their scales, with a stand-in for those. */
 static fp8d_status validate_own_scales(resident_transaction *t, const resident_bound *bound,
                                        fp8_role fp8, fp8_role scales) {
@@ -68,13 +80,16 @@ static fp8d_status validate_own_scales(resident_transaction *t, const resident_b
     return fp8_fail(t->error, FP8D_INVALID, "%s mixes resident FP8 tensors with others",
                     fp8_role_name(fp8));
   if (op.scale_inv.count || op.scale_out.count || op.transposed.count ||
-      op.transposed_scale_inv.count || (op.scale.count && !fp8_tile_is_tensor(op.tile)))
+      op.transposed_scale_inv.count || op.global_scale_inv.count ||
+      (op.scale.count && !fp8_tile_is_tensor(op.tile)))
     return fp8_fail(t->error, FP8D_INVALID,
                     "a resident FP8 tensor keeps its own tile, scales and transpose");
   static const float one = 1;
   const fp8d_tensor stand_in = fp8_vector(FP8D_F32, 1, &one);
   if (!op.scale.count) *fp8_op_list(&op, scales) = (fp8d_list){&stand_in, 1};
   op.tile = (fp8d_tile)FP8D_TILE_TENSOR;
+  FP8_TRY(check_scalars(&op, FP8_GLOBAL_AMAX, t->error));
+  op.global_amax = (fp8d_list){0};
   return fp8_op_validate(&op, t->plan->arena, t->error);
 }
 

@@ -48,7 +48,7 @@ static double finite_epsilon(float epsilon) { return fp8_is_finite(epsilon) ? ep
 static json_t *scaling_json(const resident_storage *storage) {
   const resident_settings *settings = &storage->settings;
   const fp8_scheme *scheme = &settings->scheme;
-  return json_pack("{ss? s[II] ss ss ss sb sb sb sf ss? sI}",
+  return json_pack("{ss? s[II] ss ss ss sb sb sb sb sf ss? sI}",
       "name", fp8_scheme_scaling(scheme),
       "tile", (json_int_t)scheme->tile.rows, (json_int_t)scheme->tile.cols,
       "scale_dtype", fp8d_dtype_name(scheme->scale_dtype),
@@ -56,6 +56,7 @@ static json_t *scaling_json(const resident_storage *storage) {
       "heuristic", storage->transposed ? "performance" : "memory",
       "pow2", scheme->pow2,
       "mx_floor", scheme->mx_floor,
+      "search", scheme->search,
       "saturate", !scheme->no_saturate,
       "epsilon", finite_epsilon(scheme->epsilon),
       "recipe", settings->recipe,
@@ -76,7 +77,8 @@ static json_t *tensor_json(const char *name, const resident_view *view) {
         "version", (json_int_t)storage->version,
         "dtype", fp8d_dtype_name(whole->dtype),
         "shape", shape_json(whole),
-        "bytes", bytes_of(storage->data) + bytes_of(storage->scale) + bytes_of(storage->scale_inv),
+        "bytes", bytes_of(storage->data) + bytes_of(storage->scale) + bytes_of(storage->scale_inv) +
+                 bytes_of(storage->global_scale_inv),
         "transpose_bytes", bytes_of(storage->transposed) + bytes_of(storage->transposed_scale_inv),
         "scaling", storage->whole.scaled ? scaling_json(storage) : json_null());
 }

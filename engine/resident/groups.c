@@ -20,7 +20,9 @@ static bool belongs(const resident_group *group, resident_phase phase, const fp8
     const fp8d_list *have = fp8_op_list(op, role);
     const fp8d_list *next = fp8_op_list(single, role);
     if (!have->count != !next->count) return false;
-    const bool one_dtype = op->kind == FP8D_OP_QUANTIZE && role != FP8_X;
+    const bool one_dtype = op->kind == FP8D_OP_QUANTIZE
+                               ? role != FP8_X
+                               : op->kind == FP8D_OP_DEQUANTIZE && role != FP8_OUT;
     if (have->count && one_dtype && have->tensors->dtype != next->tensors->dtype) return false;
   }
   return true;
@@ -81,6 +83,8 @@ fp8d_status resident_group_fill(resident_transaction *t, const fp8d_tensor *tens
   if (!values) return fp8_fail_memory(t->error);
   if (tensor->dtype == FP8D_E8M0)
     memset(values, (int)(fp8_bits(value) >> 23), (size_t)count);
+  else if (tensor->dtype == FP8D_E4M3FN)
+    memset(values, fp8_encode(value, fp8_format_of(FP8D_E4M3FN), true), (size_t)count);
   else
     for (int64_t i = 0; i < count; i++) ((float *)values)[i] = value;
   const fp8d_tensor constant = fp8_vector(tensor->dtype, count, values);

@@ -10,7 +10,8 @@ static fp8d_status add_part(resident_transaction *t, const resident_storage *sto
 }
 
 static fp8d_status keep_transpose(resident_transaction *t, resident_storage *storage) {
-  if (!storage->whole.scaled)
+  if (!storage->whole.scaled ||
+      !fp8_scheme_has_part(&storage->settings.scheme, FP8_PART_TRANSPOSED))
     return fp8_fail(t->error, FP8D_INVALID, "only an FP8 tensor keeps a transpose");
   if (storage->transposed) return FP8D_OK;
   FP8_TRY(resident_claim_hold(t, storage, RESIDENT_TO_FILL));
@@ -41,12 +42,8 @@ static fp8d_status check_recipe(resident_transaction *t, const fp8d_op *op,
 }
 
 static bool are_same_settings(const resident_settings *a, const resident_settings *b) {
-  const fp8_scheme *p = &a->scheme, *q = &b->scheme;
-  return p->tile.rows == q->tile.rows && p->tile.cols == q->tile.cols &&
-         p->scale_dtype == q->scale_dtype && p->epsilon == q->epsilon && p->pow2 == q->pow2 &&
-         p->mx_floor == q->mx_floor && p->no_saturate == q->no_saturate &&
-         a->nominal == b->nominal && a->slot == b->slot &&
-         strcmp(a->recipe ? a->recipe : "", b->recipe ? b->recipe : "") == 0;
+  return fp8_same_scheme(&a->scheme, &b->scheme) && a->nominal == b->nominal &&
+         a->slot == b->slot && strcmp(a->recipe ? a->recipe : "", b->recipe ? b->recipe : "") == 0;
 }
 
 /* A kept transpose is no difference, since it can come and go. */
@@ -63,11 +60,13 @@ static fp8d_status create_one(resident_transaction *t, const resident_bound *bou
   fp8d_tensor shape = op->out.tensors[index];
   FP8_TRY(resident_check_whole(&shape, t->error));
   if (!shape.dtype) shape.dtype = op->format ? op->format : FP8D_E4M3FN;
-  const bool scaled = fp8_is_fp8(shape.dtype) && !(op->options & FP8D_NO_SCALES);
+  if (fp8_is_fp4(shape.dtype)) FP8_TRY(fp8_check_pairs(&shape, t->error));
+  const bool scaled = fp8_is_format(shape.dtype) && !(op->options & FP8D_NO_SCALES);
   const resident_settings settings = {.scheme = fp8_scheme_of_op(op, &shape),
                                       .nominal = op->dtype ? op->dtype : FP8D_F32,
                                       .recipe = op->recipe,
                                       .slot = op->recipe ? op->slot + (int64_t)index : 0};
+  if (scaled) FP8_TRY(fp8_scheme_check(&settings.scheme, t->error));
   if (op->recipe && scaled) FP8_TRY(check_recipe(t, op, &settings));
   const resident_view *old = op->options & FP8D_EXIST_OK ? resident_find(t, shape.name) : NULL;
   if (old)
@@ -79,16 +78,15 @@ static fp8d_status create_one(resident_transaction *t, const resident_bound *bou
   FP8_TRY(resident_name_storage(t, shape.name, storage));
   FP8_TRY(resident_group_add(t, RESIDENT_FIRST,
                              &FP8D_OP(FP8D_OP_ZERO, .x = {&storage->data->tensor, 1})));
-  if (scaled) {
-    FP8_TRY(resident_group_fill(t, &storage->scale->tensor, 1));
-    FP8_TRY(resident_group_fill(t, &storage->scale_inv->tensor, 1));
-  }
+  const resident_buffer *scales[] = {storage->scale, storage->scale_inv, storage->global_scale_inv};
+  for (size_t i = 0; i < sizeof scales / sizeof(resident_buffer *); i++)
+    if (scales[i]) FP8_TRY(resident_group_fill(t, &scales[i]->tensor, 1));
   return op->options & FP8D_KEEP_TRANSPOSE ? keep_transpose(t, storage) : FP8D_OK;
 }
 
 fp8d_status resident_plan_create(resident_transaction *t, const fp8d_op *op) {
   FP8_TRY(fp8_check_not_negative("epsilon", op->epsilon, t->error));
-  FP8_TRY(fp8_check_format("format", op->format, t->error));
+  if (!fp8_is_fp4(op->format)) FP8_TRY(fp8_check_format("format", op->format, t->error));
   if (op->slot < 0 || op->slot > FP8_MAX_ELEMENTS)
     return fp8_fail(t->error, FP8D_INVALID, "there is no slot %lld", (long long)op->slot);
   if (op->dtype && !fp8_is_float(op->dtype))
@@ -160,7 +158,10 @@ static fp8d_status clone_one(resident_transaction *t, const resident_bound *boun
   FP8_TRY(resident_name_storage(t, out->name, clone));
   FP8_TRY(resident_group_copy(t, &view->tensor, &clone->data->tensor));
   if (view->scaled) {
-    FP8_TRY(copy_scales(t, view, source->scale, clone->scale));
+    if (source->scale) FP8_TRY(copy_scales(t, view, source->scale, clone->scale));
+    if (source->global_scale_inv)
+      FP8_TRY(resident_group_copy(t, &source->global_scale_inv->tensor,
+                                  &clone->global_scale_inv->tensor));
     FP8_TRY(copy_scales(t, view, source->scale_inv, clone->scale_inv));
     if (source->transposed) FP8_TRY(keep_transpose(t, clone));
   }

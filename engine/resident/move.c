@@ -15,9 +15,13 @@ typedef struct move {
 /* Views share storage, so `act` may meet a buffer more than once. */
 static void each_buffer(move *self, const resident_storage *storage,
                         void (*act)(move *self, resident_buffer *buffer)) {
-  resident_buffer *const buffers[] = {storage->data,       storage->scale,
-                                      storage->scale_inv,  storage->maxima,
-                                      storage->transposed, storage->transposed_scale_inv};
+  resident_buffer *const buffers[] = {storage->data,
+                                      storage->scale,
+                                      storage->scale_inv,
+                                      storage->maxima,
+                                      storage->transposed,
+                                      storage->transposed_scale_inv,
+                                      storage->global_scale_inv};
   for (size_t i = 0; i < sizeof buffers / sizeof(resident_buffer *); i++)
     if (buffers[i]) act(self, buffers[i]);
 }

@@ -63,7 +63,7 @@ fp8d_status resident_recipe_apply(resident_transaction *t, fp8d_op *op) {
   const int64_t history = recipe->recipe.history;
   if (history) FP8_TRY(check_delayed_cast(op, recipe, t->error));
   for (size_t i = 0; i < op->out.count && i < op->x.count; i++)
-    if (fp8_is_fp8(op->out.tensors[i].dtype))
+    if (fp8_is_format(op->out.tensors[i].dtype))
       FP8_TRY(resident_recipe_check_format(op->recipe, recipe, slots.first + (int64_t)i,
                                            op->out.tensors[i].dtype, t->error));
 

@@ -91,7 +91,11 @@ static fp8d_status add_scales(resident_storage *storage, const resident_settings
   storage->settings.recipe = settings->recipe ? strdup(settings->recipe) : NULL;
   if (settings->recipe && !storage->settings.recipe) return fp8_fail_memory(error);
   storage->whole.scaled = true;
-  FP8_TRY(resident_part_new(storage, FP8_PART_SCALE, &storage->scale, error));
+  if (fp8_scheme_has_part(&settings->scheme, FP8_PART_SCALE))
+    FP8_TRY(resident_part_new(storage, FP8_PART_SCALE, &storage->scale, error));
+  if (fp8_scheme_has_part(&settings->scheme, FP8_PART_GLOBAL_SCALE_INV))
+    FP8_TRY(
+        resident_part_new(storage, FP8_PART_GLOBAL_SCALE_INV, &storage->global_scale_inv, error));
   return resident_part_new(storage, FP8_PART_SCALE_INV, &storage->scale_inv, error);
 }
 
@@ -107,6 +111,7 @@ static void free_storage(resident_storage *storage) {
   resident_buffer_free(storage->data);
   resident_buffer_free(storage->scale);
   resident_buffer_free(storage->scale_inv);
+  resident_buffer_free(storage->global_scale_inv);
   resident_buffer_free(storage->transposed);
   resident_buffer_free(storage->transposed_scale_inv);
   resident_buffer_free(storage->maxima);
@@ -187,7 +192,9 @@ void resident_view_free(void *view) {
 
 fp8d_tensor resident_storage_shard(const resident_storage *storage, const fp8d_tensor *tensor) {
   const fp8d_tensor *whole = &storage->data->tensor;
-  const fp8_range range = {(char *)tensor->data - (char *)whole->data, fp8_tensor_bytes(tensor)};
+  const int64_t per_byte = 8 / fp8_dtype_bits(whole->dtype);
+  const fp8_range range = {((char *)tensor->data - (char *)whole->data) * per_byte,
+                           fp8_tensor_bytes(tensor) * per_byte};
   return range.count == fp8_tensor_elements(whole) ? *whole : fp8_tensor_narrow(whole, range);
 }
 

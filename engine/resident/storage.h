@@ -40,12 +40,12 @@ typedef struct resident_buffer {
 typedef struct resident_view {
   struct resident_storage *storage;
   fp8d_tensor tensor; /* points into the storage's data */
-  bool scaled;        /* FP8 that means its codes times the storage's scales */
+  bool scaled;        /* it means its codes times the storage's scales */
   int64_t name_bytes;
   uint64_t lease; /* that its name belongs to, or 0 */
 } resident_view;
 
-/* What an FP8 tensor was created with. */
+/* What a quantized tensor was created with. */
 typedef struct resident_settings {
   fp8_scheme scheme;
   fp8d_dtype nominal; /* the float dtype that it stands for */
@@ -61,15 +61,16 @@ typedef struct resident_recipe {
   float epsilon;
 } resident_recipe;
 
-/* A plain tensor has data alone. An FP8 tensor has the parts of its scheme: codes as data,
- * scale and scale_inv, and perhaps both transposes. A recipe has its history as data, scale and
+/* A plain tensor has data alone. A quantized tensor has the parts of its scheme: codes as data,
+ * its scales, and perhaps both transposes. A recipe has its history as data, scale and
  * maxima. */
 typedef struct resident_storage {
   resident_state *state;
   atomic_int references; /* views and holds */
   int64_t id;
   int64_t version; /* changes with every batch that writes it */
-  resident_buffer *data, *scale, *scale_inv, *transposed, *transposed_scale_inv, *maxima;
+  resident_buffer *data, *scale, *scale_inv, *global_scale_inv;
+  resident_buffer *transposed, *transposed_scale_inv, *maxima;
   resident_view whole;
   resident_settings settings;
   resident_recipe recipe;
@@ -124,7 +125,7 @@ fp8d_status resident_view_new(const resident_view *like, const char *name, uint6
                               resident_view **view, fp8d_error *error);
 void resident_view_free(void *view);
 
-/* The part of a storage's data that `tensor`, a pointer into it, holds. For storage of bytes. */
+/* The part of a storage's data that `tensor`, a pointer into it, holds. For storage of codes. */
 fp8d_tensor resident_storage_shard(const resident_storage *storage, const fp8d_tensor *tensor);
 
 /* A scaled view's own part of one of its storage's scale buffers, in the view's scale shape. */

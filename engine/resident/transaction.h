@@ -117,7 +117,7 @@ fp8d_status resident_group_add(resident_transaction *t, resident_phase phase,
                                const fp8d_op *single);
 fp8d_status resident_group_copy(resident_transaction *t, const fp8d_tensor *from,
                                 const fp8d_tensor *to);
-/* Sets every element of an F32 or E8M0 tensor to a positive `value`, a power of two for E8M0. */
+/* Sets every element of a tensor of scales to a positive `value`, a power of two for E8M0. */
 fp8d_status resident_group_fill(resident_transaction *t, const fp8d_tensor *tensor, float value);
 /* Call before adding work that writes `storage`: one operation cannot write its transpose twice. */
 fp8d_status resident_group_writes(resident_transaction *t, resident_storage *storage);
@@ -126,11 +126,14 @@ fp8d_status resident_groups_flush(resident_transaction *t);
 /* ---- cast.c: FP8 tensors, one at a time, into groups ----------------------------------------- */
 
 /* Quantizes the floats of `request.x` into `request.out`, a pointer into `view`. It takes the
- * request's scale, amax, stats, flag, skip and recipe, and all else from the storage. A tile that
- * is written in part is quantized anew from its old and new values. */
+ * request's scale, global_amax, amax, stats, flag, skip and recipe, and all else from the storage.
+ * A tile that is written in part is quantized anew from its old and new values. */
 fp8d_status resident_cast_into(resident_transaction *t, const resident_view *view, fp8d_op request);
 fp8d_status resident_cast_from(resident_transaction *t, const resident_view *view,
                                const fp8d_tensor *codes, const fp8d_tensor *out, fp8d_list skip);
+/* Fails unless a write to `shard`, from resident_storage_shard, may change its scales. */
+fp8d_status resident_check_written_whole(const resident_storage *storage, const fp8d_tensor *shard,
+                                         fp8d_error *error);
 /* Brings a kept transpose up to date after `written` has changed. */
 fp8d_status resident_refresh_transpose(resident_transaction *t, const resident_storage *storage,
                                        const fp8d_tensor *written);

@@ -8,8 +8,8 @@ static fp8d_status check_lists(resident_transaction *t, const fp8d_op *op) {
     const fp8_operand *operand = &info->operands[i];
     const fp8d_list *list = fp8_op_list(op, operand->role);
     if (operand->form == FP8_FORM_ONE || (operand->optional && !list->count)) continue;
-    const bool scales =
-        operand->form == FP8_FORM_TILED || operand->form == FP8_FORM_TRANSPOSED_TILED;
+    const bool scales = operand->form == FP8_FORM_SCALARS || operand->form == FP8_FORM_TILED ||
+                        operand->form == FP8_FORM_TRANSPOSED_TILED;
     if (scales && list->count == 1 && fp8_tensor_range(list->tensors).count == (int64_t)op->x.count)
       continue;
     FP8_TRY(resident_check_paired(op, operand->role, t->error));
@@ -57,7 +57,11 @@ static fp8d_status move_plain(resident_transaction *t, const fp8d_tensor *from,
   if (from->dtype == to->dtype) return resident_group_copy(t, from, to);
   return fp8_fail(t->error, FP8D_INVALID, "%s data cannot become %s here%s",
                   fp8d_dtype_name(from->dtype), fp8d_dtype_name(to->dtype),
-                  fp8_is_fp8(from->dtype) ? ": dequantize or convert it with its scales" : "");
+                  fp8_is_format(from->dtype) ? ": dequantize or convert it with its scales" : "");
+}
+
+static fp8d_status refuse_scale(resident_transaction *t) {
+  return fp8_fail(t->error, FP8D_INVALID, "an e2m1 tensor keeps only scale_inv");
 }
 
 /* scale = 1 / scale_inv. An E8M0 one is first widened, by dequantizing ones with it. */
@@ -85,12 +89,22 @@ static fp8d_status derive_scale(resident_transaction *t, const fp8d_tensor *give
                                      .scale_inv = {scale, 1}, .options = FP8D_FROM_SCALE));
 }
 
+/* The caller's global_scale_inv, which goes with the scale_inv of an nv tensor and of no other. */
+static fp8d_status global_scale_of(resident_transaction *t, const resident_bound *bound,
+                                   size_t index, const resident_view *view, fp8d_tensor *entry) {
+  const resident_buffer *stored = view ? view->storage->global_scale_inv : NULL;
+  if (!entry_of(bound, FP8_GLOBAL_SCALE_INV, index, entry))
+    return fp8_fail(t->error, FP8D_INVALID, "nv scales need global_scale_inv");
+  if (!stored) return fp8_fail(t->error, FP8D_INVALID, "only an nv tensor has a global_scale_inv");
+  return check_same(t, FP8_GLOBAL_SCALE_INV, entry, &stored->tensor);
+}
+
 static fp8d_status write_scales(resident_transaction *t, const resident_bound *bound,
                                 size_t index) {
   const resident_view *view = resident_scaled_view(bound, FP8_OUT, index);
   const fp8d_tensor *out = &bound->op.out.tensors[index];
   fp8d_tensor given;
-  if (!view || !fp8_is_fp8(bound->op.x.tensors[index].dtype) ||
+  if (!view || !fp8_is_format(bound->op.x.tensors[index].dtype) ||
       !entry_of(bound, FP8_SCALE_INV, index, &given))
     return fp8_fail(t->error, FP8D_INVALID,
                     "scales are written as scale_inv, with FP8 codes, to an FP8 tensor");
@@ -100,9 +114,15 @@ static fp8d_status write_scales(resident_transaction *t, const resident_bound *b
     return fp8_fail(t->error, FP8D_INVALID, "new scales need a write of whole tiles");
 
   const fp8d_tensor inverse = scales_of(view, out, storage->scale_inv);
-  const fp8d_tensor scale = scales_of(view, out, storage->scale);
+  FP8_TRY(resident_check_written_whole(storage, &shard, t->error));
   FP8_TRY(check_same(t, FP8_SCALE_INV, &given, &inverse));
   FP8_TRY(resident_group_copy(t, &given, &inverse));
+  if (storage->global_scale_inv || bound->op.global_scale_inv.count) {
+    FP8_TRY(global_scale_of(t, bound, index, view, &given));
+    FP8_TRY(resident_group_copy(t, &given, &storage->global_scale_inv->tensor));
+  }
+  if (!storage->scale) return bound->op.scale.count ? refuse_scale(t) : FP8D_OK;
+  const fp8d_tensor scale = scales_of(view, out, storage->scale);
   if (!entry_of(bound, FP8_SCALE, index, &given)) return derive_scale(t, &given, &scale);
   FP8_TRY(check_same(t, FP8_SCALE, &given, &scale));
   return resident_group_copy(t, &given, &scale);
@@ -113,7 +133,7 @@ static fp8d_status write_one(resident_transaction *t, const resident_bound *boun
   const fp8d_tensor *x = &op->x.tensors[index];
   const fp8d_tensor *out = &op->out.tensors[index];
   const resident_view *view = bound->views[FP8_OUT][index];
-  const bool with_scales = op->scale.count || op->scale_inv.count;
+  const bool with_scales = op->scale.count || op->scale_inv.count || op->global_scale_inv.count;
   if (fp8_check_like(x, out, t->error) != FP8D_OK) return check_same(t, FP8_X, x, out);
   if (resident_scaled_view(bound, FP8_X, index))
     return fp8_fail(t->error, FP8D_INVALID, "x is a resident FP8 tensor: clone or convert it");
@@ -158,6 +178,7 @@ static fp8d_status read_transposed(resident_transaction *t, fp8_role role,
                                    const fp8d_tensor *out) {
   if (stored->is_shard)
     return fp8_fail(t->error, FP8D_INVALID, "a shard has no transpose: make a view of its rows");
+  if (fp8_is_fp4(stored->dtype)) return fp8_fail(t->error, FP8D_INVALID, "e2m1 has no transpose");
   fp8d_tensor shape = *stored;
   fp8_tensor_transpose_shape(&shape);
   FP8_TRY(check_same(t, role, out, &shape));
@@ -181,6 +202,7 @@ static fp8d_status read_scales(resident_transaction *t, const resident_bound *bo
   if (!entry_of(bound, role, index, &out)) return FP8D_OK;
   const resident_view *view = resident_scaled_view(bound, FP8_X, index);
   if (!view) return fp8_fail(t->error, FP8D_INVALID, "it has no scales");
+  if (role == FP8_SCALE_OUT && !view->storage->scale) return refuse_scale(t);
   const fp8d_tensor stored =
       scales_of(view, &bound->op.x.tensors[index],
                 role == FP8_SCALE_OUT ? view->storage->scale : view->storage->scale_inv);
@@ -205,6 +227,10 @@ static fp8d_status read_one(resident_transaction *t, const resident_bound *bound
   if (entry_of(bound, FP8_OUT, index, &out)) FP8_TRY(read_data(t, scaled, x, &out));
   if (entry_of(bound, FP8_TRANSPOSED, index, &out))
     FP8_TRY(read_transposed(t, FP8_TRANSPOSED, x, kept_transposes_of(scaled)->transposed, &out));
+  if (bound->op.global_scale_inv.count) {
+    FP8_TRY(global_scale_of(t, bound, index, scaled, &out));
+    FP8_TRY(resident_group_copy(t, &scaled->storage->global_scale_inv->tensor, &out));
+  }
   FP8_TRY(read_scales(t, bound, index, FP8_SCALE_OUT));
   FP8_TRY(read_scales(t, bound, index, FP8_SCALE_INV));
   return read_scales(t, bound, index, FP8_TRANSPOSED_SCALE_INV);

@@ -18,7 +18,8 @@ static bool keeps_tiles(const resident_storage *storage, const fp8d_tensor *view
   const fp8d_tile tile = storage->settings.scheme.tile;
   const fp8d_tensor *data = &storage->data->tensor;
   if (fp8_tile_is_tensor(tile) || fp8_same_shape(view, data)) return true;
-  const fp8_range range = {(char *)view->data - (char *)data->data, fp8_tensor_elements(view)};
+  const fp8d_tensor shard = resident_storage_shard(storage, view);
+  const fp8_range range = fp8_tensor_range(&shard);
   if (range.count == 0) return fp8_tensor_tiles(view, tile).count == 0;
   const fp8_grid whole = fp8_grid_of(data, tile);
   const fp8_grid own = fp8_grid_of(view, tile);
@@ -32,6 +33,7 @@ static fp8d_status reshape(const fp8d_tensor *x, const fp8d_tensor *out, fp8d_te
                            fp8d_error *error) {
   view->rank = out->rank;
   memcpy(view->shape, out->shape, sizeof view->shape);
+  if (fp8_is_fp4(view->dtype)) FP8_TRY(fp8_check_pairs(view, error));
   if (fp8_tensor_bytes(view) == fp8_tensor_bytes(x)) return FP8D_OK;
   return fp8_fail(error, FP8D_INVALID, "its %lld bytes cannot be viewed as %s %s",
                   (long long)fp8_tensor_bytes(x), fp8d_dtype_name(view->dtype),

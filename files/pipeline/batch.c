@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "core/rules.h"
+#include "core/fp4.h"
 #include "files/floats.h"
 
 enum { ALIGNMENT = 64 };
@@ -73,6 +73,7 @@ static fp8d_status read_source(const file_tensor *source, const pipeline_window 
     return file_entry_read(source->data, window->range.first, parts->data, window->range.count,
                            error);
   FP8_TRY(read_part(source->data, &parts[0], error));
+  if (source->global) FP8_TRY(file_tensor_read_global(source, parts[3].data, error));
   return source->scale ? read_part(source->scale, &parts[1], error) : FP8D_OK;
 }
 
@@ -133,8 +134,10 @@ static void find_overflow(pipeline_window *window) {
   if (x->dtype == out->dtype && fabsf(window->job->factor) <= 1) return;
   const int64_t written = count_nonfinite(out);
   if (written == 0) return;
-  const int64_t held =
-      has_nonfinite_scales(&window->parts[PIPELINE_WINDOW_X_SCALE]) ? written : count_nonfinite(x);
+  const int64_t held = has_nonfinite_scales(&window->parts[PIPELINE_WINDOW_X_SCALE]) ||
+                               has_nonfinite_scales(&window->parts[PIPELINE_WINDOW_X_GLOBAL])
+                           ? written
+                           : count_nonfinite(x);
   window->nonfinite |= held > 0;
   window->overflowed = written - held;
 }
@@ -162,6 +165,13 @@ static fp8d_status write_part(const file_entry *entry, const fp8d_tensor *part, 
   return file_entry_write(entry, bytes.first, part->data, bytes.count, error);
 }
 
+static fp8d_status write_global_scale(const file_tensor *out, float amax, fp8d_error *error) {
+  const float scale = fp8_nv_global_scale(amax, out->scheme.search);
+  fp8d_tensor stored = {.dtype = FP8D_F32,
+                        .data = &(float){out->global_divides ? scale : 1 / scale}};
+  return write_part(out->global, &stored, error);
+}
+
 static fp8d_status write_window(pipeline_window *window, fp8d_error *error) {
   const pipeline_job *job = window->job;
   const void *bytes = window->parts[PIPELINE_WINDOW_X].data;
@@ -171,6 +181,7 @@ static fp8d_status write_window(pipeline_window *window, fp8d_error *error) {
   case PIPELINE_STEP_COPY:
     return file_entry_write(job->out.data, window->range.first, bytes, window->range.count, error);
   case PIPELINE_STEP_EMPTY_SCALES:
+    if (job->out.global) return write_global_scale(&job->out, job->given_amax, error);
     fill_empty_scales(window);
     return file_entry_write(job->out.scale, window->range.first, bytes, window->range.count, error);
   case PIPELINE_STEP_DEQUANTIZE:
@@ -178,6 +189,9 @@ static fp8d_status write_window(pipeline_window *window, fp8d_error *error) {
     find_overflow(window);
     return write_part(job->out.data, &window->parts[PIPELINE_WINDOW_OUT], error);
   default:
+    if (job->out.global && window->step != PIPELINE_STEP_FIND_AMAX && window->range.first == 0)
+      FP8_TRY(
+          write_global_scale(&job->out, *(float *)window->parts[PIPELINE_WINDOW_AMAX].data, error));
     FP8_TRY(write_part(job->out.data, &window->parts[PIPELINE_WINDOW_OUT], error));
     return write_part(job->out.scale, &window->parts[PIPELINE_WINDOW_OUT_SCALE], error);
   }

@@ -56,7 +56,7 @@ static void add_dequantize(call *c, pipeline_window_part source, fp8d_tile tile,
                            pipeline_window_part out) {
   if (!c->lists[out].count) return;
   add(c, FP8D_OP(FP8D_OP_DEQUANTIZE, .x = c->lists[source], .scale_inv = c->lists[source + 1],
-                 .out = c->lists[out], .tile = tile));
+                 .global_scale_inv = c->lists[source + 3], .out = c->lists[out], .tile = tile));
 }
 
 static fp8d_op *add_sum(call *c, bool squares) {
@@ -80,12 +80,17 @@ static void add_quantize(call *c) {
   if (c->step == PIPELINE_STEP_FROM_SCALE) quantize.scale = multiplier;
   fp8_scheme_to_op(scheme, &quantize);
   fp8_op_drop_ignored(&quantize);
-  if (!c->lists[PIPELINE_WINDOW_AMAX].count) {
-    add(c, quantize);
+  const fp8d_list amax = c->lists[PIPELINE_WINDOW_AMAX];
+  if (fp8_scheme_is_nv(scheme)) {
+    quantize.global_amax = amax;
+    if (c->step != PIPELINE_STEP_FROM_AMAX)
+      add(c, FP8D_OP(FP8D_OP_AMAX, .x = c->values, .amax = amax, .options = FP8D_FINITE));
+  }
+  if (fp8_scheme_is_nv(scheme) || !amax.count) {
+    if (c->step != PIPELINE_STEP_FIND_AMAX) add(c, quantize);
     return;
   }
-  fp8_two_pass passes =
-      fp8_two_pass_of(&quantize, c->lists[PIPELINE_WINDOW_AMAX], multiplier, quantize.scale_inv);
+  fp8_two_pass passes = fp8_two_pass_of(&quantize, amax, multiplier, quantize.scale_inv);
   if (c->step != PIPELINE_STEP_FROM_AMAX) add(c, passes.find_amax);
   if (c->step == PIPELINE_STEP_FIND_AMAX) return;
   if (c->step == PIPELINE_STEP_QUANTIZE) c->amax_ops = c->op_count;

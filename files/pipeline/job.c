@@ -26,16 +26,30 @@ static fp8d_status check_source(const file_tensor *source, fp8d_error *error) {
   return check_scales(source, source, error);
 }
 
+static fp8d_status check_fp4_output(const pipeline_job *job, fp8d_error *error) {
+  const fp8d_tensor x = file_tensor_descriptor(&job->x);
+  FP8_TRY(fp8_check_pairs(&x, error));
+  FP8_TRY(file_tensor_check(&job->out, error));
+  if (job->out.global && job->out.global->dtype != FP8D_F32)
+    return fp8_fail(error, FP8D_UNSUPPORTED, "a tensor scale is written only as f32");
+  if (job->out.scheme.tile.rows == 1 || x.shape[x.rank - 1] <= PIPELINE_NV2D_COLS) return FP8D_OK;
+  return fp8_fail(error, FP8D_LIMIT, "its rows are past the limit of %d elements for nv2d",
+                  PIPELINE_NV2D_COLS);
+}
+
 static fp8d_status check_quantize(const pipeline_job *job, fp8d_error *error) {
   const file_entry *scale = job->out.scale;
-  if (!scale || (!fp8_is_float(scale->dtype) && !fp8_scheme_is_mx(&job->out.scheme)))
+  if (!scale || (!fp8_is_float(scale->dtype) && job->out.scheme.scale_dtype == FP8D_F32))
     return fp8_fail(error, FP8D_INVALID, "its output needs scales of floats or e8m0");
+  FP8_TRY(fp8_scheme_check(&job->out.scheme, error));
+  if (fp8_is_fp4(job->out.scheme.format)) FP8_TRY(check_fp4_output(job, error));
   /* The output may have another shape, but the tiles are those of x. */
   FP8_TRY(check_scales(&job->out, &job->x, error));
   if (job->given_scale == 0 && job->given_amax == 0) return FP8D_OK;
   if (job->given_scale != 0 && pipeline_job_narrows_scales(job))
     return fp8_fail(error, FP8D_INVALID, "a given scale is stored as f32");
-  if (!fp8_tile_is_tensor(job->out.scheme.tile) || !fp8_is_float(scale->dtype))
+  const bool has_one_scale = fp8_tile_is_tensor(job->out.scheme.tile) && fp8_is_float(scale->dtype);
+  if (!has_one_scale && !(job->out.global && job->given_scale == 0))
     return fp8_fail(error, FP8D_INVALID,
                     "a given scale or amax needs one float scale for the tensor");
   if (job->given_scale >= 0 && isfinite(job->given_scale) && job->given_amax >= 0) return FP8D_OK;
@@ -62,7 +76,7 @@ static fp8d_status check(const pipeline_job *job, fp8d_error *error) {
   switch (job->kind) {
   case PIPELINE_JOB_COPY: fits = out && out->output && out->bytes == x->bytes; break;
   case PIPELINE_JOB_QUANTIZE:
-    fits = fits && fp8_is_fp8(out->dtype);
+    fits = fits && fp8_is_format(out->dtype);
     if (fits) FP8_TRY(check_quantize(job, error));
     break;
   case PIPELINE_JOB_DEQUANTIZE: fits = fits && job->x.scale && fp8_is_float(out->dtype); break;

@@ -5,8 +5,8 @@
 
 typedef enum pipeline_job_kind {
   PIPELINE_JOB_COPY,        /* the bytes of x.data, of any type, to `out` */
-  PIPELINE_JOB_QUANTIZE,    /* x to `out`, by its scheme; from FP8, it converts. Gives `stats`. */
-  PIPELINE_JOB_DEQUANTIZE,  /* x (FP8) to `out` (float). Gives `overflowed`. */
+  PIPELINE_JOB_QUANTIZE,    /* x to `out`, by its scheme; from codes, it converts. Gives `stats`. */
+  PIPELINE_JOB_DEQUANTIZE,  /* x (codes) to `out` (float). Gives `overflowed`. */
   PIPELINE_JOB_SCALE,       /* x times `factor` to `out` (float). Gives `overflowed`. */
   PIPELINE_JOB_AMAX,        /* gives `amax` */
   PIPELINE_JOB_SUM,         /* gives `sum`, of x times `factor` */
@@ -24,7 +24,8 @@ typedef struct pipeline_job {
    * dropped. */
   file_tensor out;
 
-  /* With FP8D_TILE_TENSOR, either may stand in for the tensor's own amax; 0 is not given. */
+  /* With FP8D_TILE_TENSOR, either may stand in for the tensor's own amax, and with nv the second;
+   * 0 is not given. */
   float given_scale, given_amax;
   float factor;        /* must be set for the kinds that use it: 1 leaves the values alone */
   bool require_finite; /* `nonfinite` or `overflowed` fails the run, with the tensor's name */
@@ -37,6 +38,9 @@ typedef struct pipeline_job {
   int64_t overflowed; /* finite values that became Inf */
   fp8d_stats stats;
 } pipeline_job;
+
+/* The longest row for nv2d, of which 16 must fit one window. */
+#define PIPELINE_NV2D_COLS (1 << 18)
 
 /* Whether it stores scales as F16 or BF16. They are then rounded up before the codes are made. */
 static inline bool pipeline_job_narrows_scales(const pipeline_job *job) {

@@ -1,13 +1,9 @@
 /* A window is whole rows or a part of one row, so its scales are one short run. Where a scale
  * depends on more than a buffer holds, the tensor is taken in sections (a band of tiles, or a strip
- * of a very wide band), each in two passes. */
+ * of a very wide band), each in two passes. The one section of an nv tensor is all of it. */
 #include "files/pipeline/window.h"
 
 #include "core/slicer.h"
-
-static bool has_values(const file_tensor *source) {
-  return fp8_is_fp8(source->data->dtype) || fp8_is_float(source->data->dtype);
-}
 
 static pipeline_window_step first_step(const pipeline_job *job) {
   switch (job->kind) {
@@ -20,7 +16,7 @@ static pipeline_window_step first_step(const pipeline_job *job) {
   case PIPELINE_JOB_SCALE: return PIPELINE_STEP_SCALE;
   case PIPELINE_JOB_AMAX: return PIPELINE_STEP_AMAX;
   case PIPELINE_JOB_COMPARE:
-    return has_values(&job->x) ? PIPELINE_STEP_COMPARE : PIPELINE_STEP_COMPARE_BYTES;
+    return file_tensor_has_values(&job->x) ? PIPELINE_STEP_COMPARE : PIPELINE_STEP_COMPARE_BYTES;
   default: return PIPELINE_STEP_SUM;
   }
 }
@@ -34,7 +30,7 @@ static fp8d_tensor shard_of(fp8d_tensor whole, fp8d_dtype dtype, fp8_range range
   return whole;
 }
 
-/* Sets three parts. The host compares F32, so what has no scales is widened as it is read. */
+/* Sets four parts. The host compares F32, so what has no scales is widened as it is read. */
 static void describe_source(const file_tensor *source, const pipeline_window *window,
                             fp8d_tensor *parts) {
   const fp8d_tensor whole = file_tensor_descriptor(source);
@@ -43,6 +39,7 @@ static void describe_source(const file_tensor *source, const pipeline_window *wi
   if (!source->scale) return;
   parts[1] = fp8_part_of(&source->scheme, &parts[0], FP8_PART_SCALE_INV);
   if (window->step != PIPELINE_STEP_DEQUANTIZE) parts[2] = shard_of(whole, FP8D_F32, window->range);
+  if (source->global) parts[3].dtype = FP8D_F32;
 }
 
 static void describe_parts(pipeline_window *window) {
@@ -61,9 +58,11 @@ static void describe_parts(pipeline_window *window) {
   if (step == PIPELINE_STEP_AMAX) parts[PIPELINE_WINDOW_AMAX].dtype = FP8D_F32;
   const bool from_amax = step == PIPELINE_STEP_FROM_AMAX ||
                          (step == PIPELINE_STEP_QUANTIZE && pipeline_job_narrows_scales(job));
-  if (from_amax || step == PIPELINE_STEP_FIND_AMAX)
+  if (job->out.global)
+    parts[PIPELINE_WINDOW_AMAX].dtype = FP8D_F32;
+  else if (from_amax || step == PIPELINE_STEP_FIND_AMAX)
     parts[PIPELINE_WINDOW_AMAX] = fp8_part_of(scheme, x, FP8_PART_SCALE);
-  if (from_amax || step == PIPELINE_STEP_FROM_SCALE)
+  if (!job->out.global && (from_amax || step == PIPELINE_STEP_FROM_SCALE))
     parts[PIPELINE_WINDOW_MULTIPLIER] = fp8_part_of(scheme, x, FP8_PART_SCALE);
   if (step == PIPELINE_STEP_FIND_AMAX || step >= PIPELINE_STEP_AMAX) return;
   parts[PIPELINE_WINDOW_OUT] = *x;
@@ -112,7 +111,7 @@ static void start_section(pipeline_window_cursor *c, int64_t row, int64_t col) {
   const fp8_grid *grid = &c->grid;
   c->rows = (fp8_range){row, c->size / grid->cols};
   c->cols = (fp8_range){col, grid->cols - col};
-  if (c->two_passes && grid->tiles_down > 0) {
+  if (c->two_passes && grid->tiles_down > 0 && !c->job->out.global) {
     c->rows.count = fp8_min(grid->tile_rows, grid->rows - row % grid->rows);
     if (grid->tiles_across > PIPELINE_SECTION_TILES)
       c->cols.count = fp8_min(c->cols.count, PIPELINE_SECTION_TILES * grid->tile_cols);
@@ -132,18 +131,20 @@ static void start_job(pipeline_window_cursor *c, pipeline_job *job) {
     if (job->kind == PIPELINE_JOB_QUANTIZE) tile = job->out.scheme.tile;
     c->longest = (int64_t)((double)room / bytes_per_element(job));
   } else {
-    const file_entry *moved = c->step == PIPELINE_STEP_EMPTY_SCALES ? job->out.scale : data;
+    const file_entry *moved = data;
+    if (c->step == PIPELINE_STEP_EMPTY_SCALES) moved = job->out.global ?: job->out.scale;
     tensor = fp8_vector(FP8D_U8, moved->bytes, NULL);
     c->longest = room / 2;
   }
   c->size = fp8_tensor_elements(&tensor);
   c->grid = fp8_grid_of(&tensor, tile);
   if (c->step == PIPELINE_STEP_QUANTIZE) {
-    const int64_t need = whole_tiles_need(c);
+    const int64_t need = job->out.global ? c->size : whole_tiles_need(c);
     c->two_passes =
         (double)need * bytes_per_element(job) > (double)(c->buffer_bytes - PIPELINE_BATCH_SLACK);
     if (!c->two_passes) c->longest = fp8_max(c->longest, need);
   }
+  if (job->out.global) c->longest = fp8_max(c->longest, whole_tiles_need(c));
   c->job = c->size > 0 ? job : NULL;
   start_section(c, 0, 0);
 }
@@ -154,8 +155,9 @@ static int64_t window_end(const pipeline_window_cursor *c, int64_t stop) {
   const bool in_one_row = cols > c->longest || c->position % cols != 0;
   if (in_one_row) stop = fp8_min(stop, (c->position / cols + 1) * cols);
   if (stop - c->position <= c->longest) return stop;
-  const int64_t end = fp8_slice_end(&c->grid, c->step == PIPELINE_STEP_QUANTIZE,
-                                    (fp8_range){c->position, stop - c->position}, c->longest);
+  const int64_t end =
+      fp8_slice_end(&c->grid, c->step == PIPELINE_STEP_QUANTIZE || c->job->out.global,
+                    (fp8_range){c->position, stop - c->position}, c->longest);
   return in_one_row ? end : end - end % cols;
 }
 

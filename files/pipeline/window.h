@@ -30,14 +30,17 @@ typedef enum pipeline_window_step {
   PIPELINE_STEP_COMPARE
 } pipeline_window_step;
 
-/* The tensors of a window. Those of a source are its data, its scales, and its FP8 data as F32. */
+/* The tensors of a window. Those of a source are its data, its scales, its codes as F32, and
+ * the global_scale_inv of nv. The amax of an nv output is that of the whole tensor. */
 typedef enum pipeline_window_part {
   PIPELINE_WINDOW_X,
   PIPELINE_WINDOW_X_SCALE,
   PIPELINE_WINDOW_X_WIDE,
+  PIPELINE_WINDOW_X_GLOBAL,
   PIPELINE_WINDOW_Y,
   PIPELINE_WINDOW_Y_SCALE,
   PIPELINE_WINDOW_Y_WIDE,
+  PIPELINE_WINDOW_Y_GLOBAL,
   PIPELINE_WINDOW_OUT,
   PIPELINE_WINDOW_OUT_SCALE,
   PIPELINE_WINDOW_AMAX,

@@ -155,10 +155,11 @@ static fp8d_status create_storage(loader *l, const json_t *record, const store_t
   fp8d_tensor whole = store_resident(l->whole, FP8D_PART_DATA);
   fp8d_op create = FP8D_OP(FP8D_OP_CREATE, .out = {&whole, 1});
   const json_t *views = json_object_get(record, "views");
+  const int64_t bytes = item->entries[STORE_DATA]->bytes;
   FP8_TRY(store_read_shape(record, &whole, l->error));
   if (store_has_scheme(record))
     FP8_TRY(read_settings(l, record, &create));
-  else if (fp8_is_fp8(whole.dtype))
+  else if (fp8_is_format(whole.dtype))
     create.options = FP8D_NO_SCALES;
   if (names_last) create.options |= FP8D_LEASED;
 
@@ -170,11 +171,11 @@ static fp8d_status create_storage(loader *l, const json_t *record, const store_t
     FP8_TRY(store_transfer_stored(&l->transfer, &hidden));
     FP8_TRY(store_transfer_reserve(&l->transfer, 4, 0));
   }
-  FP8_TRY(create_view(l, json_array_get(views, 0), l->whole, item->data->bytes));
+  FP8_TRY(create_view(l, json_array_get(views, 0), l->whole, bytes));
   FP8_TRY(store_transfer_add(&l->transfer, &FP8D_OP(FP8D_OP_FREE, .x = {&whole, 1})));
   for (size_t i = 1; i < json_array_size(views); i++) {
     FP8_TRY(begin_name(l, json_array_get(views, i), 3));
-    FP8_TRY(create_view(l, json_array_get(views, i), item->name, item->data->bytes));
+    FP8_TRY(create_view(l, json_array_get(views, i), item->name, bytes));
   }
   return names_last ? FP8D_OK : store_transfer_stored(&l->transfer, item);
 }
@@ -187,11 +188,11 @@ static fp8d_status load_record(loader *l, const json_t *record) {
   fp8d_tensor arrays[STORE_ARRAYS];
   file_entry entries[STORE_ARRAYS] = {0};
   FP8_TRY(store_read_arrays(record, arrays, l->error));
-  for (int i = 0; i < STORE_ARRAYS && arrays[i].dtype; i++)
+  for (int i = 0; i < STORE_ARRAYS; i++) {
+    if (!arrays[i].dtype) continue;
     FP8_TRY(find_entry(l, record, store_array_keys[i], &arrays[i], &entries[i]));
-  item.data = &entries[STORE_DATA];
-  if (arrays[STORE_SCALE].dtype) item.scale = &entries[STORE_SCALE];
-  if (arrays[STORE_SCALE_INV].dtype) item.scale_inv = &entries[STORE_SCALE_INV];
+    item.entries[i] = &entries[i];
+  }
   if (!item.is_recipe) return create_storage(l, record, &item);
   /* One that fits a window is made and filled in one batch. */
   FP8_TRY(store_transfer_reserve(&l->transfer, 3,

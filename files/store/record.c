@@ -38,22 +38,25 @@ fp8d_status store_read_shape(const json_t *record, fp8d_tensor *tensor, fp8d_err
 fp8d_status store_read_scheme(const json_t *storage, fp8_scheme *scheme, fp8d_error *error) {
   const char *format, *scale_dtype;
   json_int_t rows, cols;
-  int pow2, mx_floor, saturate;
+  int pow2, mx_floor, saturate, search = false;
   double epsilon;
-  FP8_TRY(store_unpack(error, storage, "{ss s{s[II] ss sb sb sb sF}}", "dtype", &format, "scaling",
-                       "tile", &rows, &cols, "scale_dtype", &scale_dtype, "pow2", &pow2, "mx_floor",
-                       &mx_floor, "saturate", &saturate, "epsilon", &epsilon));
+  FP8_TRY(store_unpack(error, storage, "{ss s{s[II] ss sb sb sb sF s?b}}", "dtype", &format,
+                       "scaling", "tile", &rows, &cols, "scale_dtype", &scale_dtype, "pow2", &pow2,
+                       "mx_floor", &mx_floor, "saturate", &saturate, "epsilon", &epsilon, "search",
+                       &search));
   if (rows < 0 || cols < 0) return fp8_fail(error, FP8D_INVALID, "the tile is negative");
   *scheme = (fp8_scheme){.tile = {rows, cols},
                          .epsilon = (float)epsilon,
                          .pow2 = pow2,
                          .mx_floor = mx_floor,
+                         .search = search,
                          .no_saturate = !saturate};
   FP8_TRY(store_read_dtype(format, &scheme->format, error));
   return store_read_dtype(scale_dtype, &scheme->scale_dtype, error);
 }
 
-const char *const store_array_keys[STORE_ARRAYS] = {"data", "scale", "scale_inv"};
+const char *const store_array_keys[STORE_ARRAYS] = {"data", "scale", "scale_inv",
+                                                    "global_scale_inv"};
 
 static fp8d_status read_recipe_arrays(const json_t *recipe, fp8d_tensor arrays[STORE_ARRAYS],
                                       fp8d_error *error) {
@@ -73,8 +76,11 @@ fp8d_status store_read_arrays(const json_t *record, fp8d_tensor arrays[STORE_ARR
   if (!store_has_scheme(record)) return FP8D_OK;
   fp8_scheme scheme;
   FP8_TRY(store_read_scheme(record, &scheme, error));
-  arrays[STORE_SCALE] = fp8_part_of(&scheme, &arrays[STORE_DATA], FP8_PART_SCALE);
-  arrays[STORE_SCALE_INV] = fp8_part_of(&scheme, &arrays[STORE_DATA], FP8_PART_SCALE_INV);
+  static const fp8_scheme_part parts[STORE_ARRAYS] = {
+      FP8_PART_CODES, FP8_PART_SCALE, FP8_PART_SCALE_INV, FP8_PART_GLOBAL_SCALE_INV};
+  for (int i = STORE_SCALE; i < STORE_ARRAYS; i++)
+    if (fp8_scheme_has_part(&scheme, parts[i]))
+      arrays[i] = fp8_part_of(&scheme, &arrays[STORE_DATA], parts[i]);
   return FP8D_OK;
 }
 

@@ -28,7 +28,7 @@ static inline bool store_is_recipe(const json_t *record) {
 }
 
 /* The arrays that hold a recipe or a storage, in the order in which they are packed. */
-enum { STORE_DATA, STORE_SCALE, STORE_SCALE_INV, STORE_ARRAYS };
+enum { STORE_DATA, STORE_SCALE, STORE_SCALE_INV, STORE_GLOBAL_SCALE_INV, STORE_ARRAYS };
 /* The field of a record that names each one's tensor. */
 extern const char *const store_array_keys[STORE_ARRAYS];
 

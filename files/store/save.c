@@ -9,12 +9,6 @@
 /* A header is at most eleven times as long as the listing, and must stay under 100 MB. */
 enum { LARGEST_NAMED_LISTING = 8 << 20 };
 
-typedef struct item {
-  const char *name; /* that reaches it */
-  bool is_recipe;
-  const file_entry *entries[STORE_ARRAYS]; /* if packed, their offsets count from the first's */
-} item;
-
 typedef struct saver {
   const store_runner *runner;
   fp8d_error *error;
@@ -26,7 +20,7 @@ typedef struct saver {
   file_writer *writer;
   const file_entry *packed_records, *packed_data;
   int64_t packed_bytes;
-  item *items;
+  store_tensor *items; /* if packed, their entries' offsets count from the first's */
   size_t count;
 } saver;
 
@@ -72,16 +66,18 @@ static fp8d_status add_packed(saver *s, const fp8d_tensor *like, const file_entr
 /* `listed` is the first of the record's names. */
 static fp8d_status add_item(saver *s, json_t *record, const store_listed *listed) {
   const int64_t whole = whole_view(record);
-  item *added = &s->items[s->count++];
-  *added = (item){listed[fp8_max(whole, 0)].name, store_is_recipe(record)};
-  const char *suffixes[STORE_ARRAYS] = {whole < 0 ? "_storage" : "", "_scale", FILE_SCALE_SUFFIX};
+  store_tensor *added = &s->items[s->count++];
+  *added = (store_tensor){listed[fp8_max(whole, 0)].name, store_is_recipe(record)};
+  const char *suffixes[STORE_ARRAYS] = {whole < 0 ? "_storage" : "", "_scale", FILE_SCALE_SUFFIX,
+                                        FILE_GLOBAL_SCALE_SUFFIX};
   if (added->is_recipe) suffixes[STORE_DATA] = "_amax_history";
   fp8d_tensor arrays[STORE_ARRAYS];
   FP8_TRY(store_read_arrays(record, arrays, s->error));
-  for (int i = 0; i < STORE_ARRAYS && arrays[i].dtype; i++)
-    FP8_TRY(s->is_packed ? add_packed(s, &arrays[i], &added->entries[i])
-                         : add_named(s, record, store_array_keys[i], added->name, suffixes[i],
-                                     &arrays[i], &added->entries[i]));
+  for (int i = 0; i < STORE_ARRAYS; i++)
+    if (arrays[i].dtype)
+      FP8_TRY(s->is_packed ? add_packed(s, &arrays[i], &added->entries[i])
+                           : add_named(s, record, store_array_keys[i], added->name, suffixes[i],
+                                       &arrays[i], &added->entries[i]));
   return FP8D_OK;
 }
 
@@ -145,19 +141,18 @@ static fp8d_status begin_file(saver *s, const json_t *more) {
   return file_entry_write(s->packed_records, 0, s->records, (int64_t)s->records_size, s->error);
 }
 
-static fp8d_status copy_item(const saver *s, const item *saved, store_transfer *transfer) {
+static fp8d_status copy_item(const saver *s, const store_tensor *saved, store_transfer *transfer) {
   file_entry placed[STORE_ARRAYS];
-  const file_entry *entries[STORE_ARRAYS] = {0};
-  for (int i = 0; i < STORE_ARRAYS && saved->entries[i]; i++) {
+  store_tensor stored = *saved;
+  for (int i = 0; i < STORE_ARRAYS; i++) {
+    if (!saved->entries[i]) continue;
     placed[i] = *saved->entries[i];
-    entries[i] = &placed[i];
+    stored.entries[i] = &placed[i];
     if (!s->is_packed) continue;
     placed[i].offset += s->packed_data->offset;
     placed[i].output = s->packed_data->output;
   }
-  return store_transfer_stored(transfer,
-                               &(store_tensor){saved->name, saved->is_recipe, entries[STORE_DATA],
-                                               entries[STORE_SCALE], entries[STORE_SCALE_INV]});
+  return store_transfer_stored(transfer, &stored);
 }
 
 static fp8d_status copy_items(const saver *s) {

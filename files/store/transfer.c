@@ -84,24 +84,33 @@ static fp8d_status move_bytes(store_transfer *transfer, const char *name, fp8d_p
 }
 
 static fp8d_status move_scales(store_transfer *transfer, const store_tensor *stored) {
-  fp8d_tensor scale;
-  fp8d_tensor inverse;
+  int64_t bytes = 0;
+  for (int i = STORE_SCALE; i < STORE_ARRAYS; i++)
+    if (stored->entries[i]) bytes += stored->entries[i]->bytes;
+  FP8_TRY(store_transfer_reserve(transfer, 1, bytes));
+  fp8d_tensor tensors[STORE_ARRAYS];
+  fp8d_list lists[STORE_ARRAYS] = {0};
+  for (int i = STORE_SCALE; i < STORE_ARRAYS; i++) {
+    const file_entry *entry = stored->entries[i];
+    if (!entry) continue;
+    FP8_TRY(store_transfer_tensor(transfer, entry, (fp8_range){0, entry->elements}, &tensors[i]));
+    lists[i] = (fp8d_list){&tensors[i], 1};
+  }
   const fp8d_tensor storage = store_resident(stored->name, FP8D_PART_STORAGE);
-  FP8_TRY(store_transfer_reserve(transfer, 1, stored->scale->bytes + stored->scale_inv->bytes));
-  FP8_TRY(store_transfer_tensor(transfer, stored->scale, (fp8_range){0, stored->scale->elements},
-                                &scale));
-  FP8_TRY(store_transfer_tensor(transfer, stored->scale_inv,
-                                (fp8_range){0, stored->scale_inv->elements}, &inverse));
-  const fp8d_op write = FP8D_OP(FP8D_OP_WRITE, .out = {&storage, 1}, .scale = {&scale, 1},
-                                .scale_inv = {&inverse, 1});
-  const fp8d_op read = FP8D_OP(FP8D_OP_READ, .x = {&storage, 1}, .scale_out = {&scale, 1},
-                               .scale_inv = {&inverse, 1});
-  return store_transfer_add(transfer, stored->data->file ? &write : &read);
+  const bool loads = stored->entries[STORE_DATA]->file;
+  fp8d_op op = loads ? FP8D_OP(FP8D_OP_WRITE, .out = {&storage, 1}, .scale = lists[STORE_SCALE])
+                     : FP8D_OP(FP8D_OP_READ, .x = {&storage, 1}, .scale_out = lists[STORE_SCALE]);
+  op.scale_inv = lists[STORE_SCALE_INV];
+  op.global_scale_inv = lists[STORE_GLOBAL_SCALE_INV];
+  return store_transfer_add(transfer, &op);
 }
 
 fp8d_status store_transfer_stored(store_transfer *transfer, const store_tensor *stored) {
+  const file_entry *const *entries = stored->entries;
   FP8_TRY(move_bytes(transfer, stored->name,
-                     stored->is_recipe ? FP8D_PART_HISTORY : FP8D_PART_STORAGE, stored->data));
-  if (stored->is_recipe) return move_bytes(transfer, stored->name, FP8D_PART_SCALE, stored->scale);
-  return stored->scale ? move_scales(transfer, stored) : FP8D_OK;
+                     stored->is_recipe ? FP8D_PART_HISTORY : FP8D_PART_STORAGE,
+                     entries[STORE_DATA]));
+  if (stored->is_recipe)
+    return move_bytes(transfer, stored->name, FP8D_PART_SCALE, entries[STORE_SCALE]);
+  return entries[STORE_SCALE_INV] ? move_scales(transfer, stored) : FP8D_OK;
 }

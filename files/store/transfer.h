@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/ops.h"
+#include "files/store/record.h"
 #include "files/store/store.h"
 
 /* Larger data moves in several batches. */
@@ -39,7 +40,7 @@ void store_transfer_free(store_transfer *transfer);
 typedef struct store_tensor {
   const char *name;
   bool is_recipe;
-  const file_entry *data, *scale, *scale_inv; /* those that it has */
+  const file_entry *entries[STORE_ARRAYS]; /* those that it has */
 } store_tensor;
 
 /* Adds what moves it, in the direction of its entries, which may then go. */

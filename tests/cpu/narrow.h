@@ -55,6 +55,11 @@ CPU_SPECIALIZED vi32 v_order_bytes(vi32 v) { return v; }
 CPU_SPECIALIZED vi32 v_spread_u16(vi32 v) { return v; }
 CPU_SPECIALIZED vi32 v_rotate_segments(vi32 v) { return v; }
 
+CPU_SPECIALIZED vi32 v_unzip_lanes(vi32 a, vi32 b, bool odd) {
+  return (vi32)(odd ? _mm_shuffle_ps((__m128)a, (__m128)b, 0xDD)
+                    : _mm_shuffle_ps((__m128)a, (__m128)b, 0x88));
+}
+
 CPU_SPECIALIZED void v_store_segments(char *to, int64_t stride, vi32 v) {
   (void)stride;
   memcpy(to, &v, sizeof v);

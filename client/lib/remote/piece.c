@@ -63,7 +63,9 @@ static size_t take_entries(fp8_slicer *slicer, int64_t bytes, entry *entries) {
 static fp8d_tensor part_of(const fp8d_op *op, const fp8_operand *operand, entry part) {
   const fp8d_tensor *x = &op->x.tensors[part.index];
   const fp8d_tensor whole = fp8_operand_entry(op, operand, part.index);
-  if (fp8_tensor_is_none(&whole) || operand->form == FP8_FORM_TRANSPOSED) return whole;
+  if (fp8_tensor_is_none(&whole) || operand->form == FP8_FORM_TRANSPOSED ||
+      operand->form == FP8_FORM_SWIZZLED)
+    return whole;
   if (operand->form == FP8_FORM_LIKE_X) {
     fp8d_tensor like = *x;
     like.dtype = whole.dtype;

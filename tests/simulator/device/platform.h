@@ -114,6 +114,7 @@ inline void atomicMax(int *word, int value) {
 }
 
 bool has_hardware_fp8();
+inline bool has_hardware_fp4() { return has_hardware_fp8(); }
 
 #define KERNEL_PARAMETER_BYTES 32760
 
@@ -138,4 +139,5 @@ float fp8_from_f16(uint32_t bits);
 uint32_t kernel_to_f16x2(float first, float second);
 uint32_t kernel_to_bf16x2(float first, float second);
 uint32_t kernel_to_fp8x2(float first, float second, bool e5m2);
+uint32_t kernel_to_fp4x2(float first, float second);
 uint32_t kernel_e4m3x2_to_f16x2(uint32_t codes);
