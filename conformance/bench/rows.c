@@ -81,7 +81,8 @@ static void to_fp4_swizzled(const bench_row *row, bench_workspace *space, bench_
   to_fp4(row, space, trial);
   fp8d_op *op = &trial->timed;
   const int64_t bytes = fp8_swizzled_size(op->scale_inv.tensors, op->tile.rows);
-  op->scale_inv = list_of(space, fp8_vector(op->scale_inv.tensors->dtype, bytes, space->transposed));
+  op->scale_inv =
+      list_of(space, fp8_vector(op->scale_inv.tensors->dtype, bytes, space->transposed));
   op->options = FP8D_SWIZZLE;
 }
 
@@ -89,9 +90,9 @@ static void from_fp4(const bench_row *row, bench_workspace *space, bench_trial *
   to_fp4(row, space, trial);
   const fp8d_op *cast = &trial->prepare;
   trial->prepare = trial->timed;
-  trial->timed = FP8D_OP(FP8D_OP_DEQUANTIZE, .x = cast->out, .out = matrix(space, row->dtype, space->output),
-                         .scale_inv = cast->scale_inv, .global_scale_inv = cast->global_scale_inv,
-                         .tile = cast->tile);
+  trial->timed = FP8D_OP(
+      FP8D_OP_DEQUANTIZE, .x = cast->out, .out = matrix(space, row->dtype, space->output),
+      .scale_inv = cast->scale_inv, .global_scale_inv = cast->global_scale_inv, .tile = cast->tile);
   trial->pass_count = 0;
   bench_pass *pass = add_pass(row, space, trial);
   pass->read = array(FP8D_U8, space->codes);

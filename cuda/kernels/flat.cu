@@ -35,14 +35,16 @@ KERNEL_KERNEL(stochastic_cast, 2) {
     Watch watch;
     for_each_own_pack(job, run, [&](int64_t index, uint32_t mask) {
       const Floats values = floats_of(load_raw(job.x, job.x_dtype, index, mask), job.x_dtype);
-      const Floats scaled = PackScales(job, first_scale, index, mask).apply(job, index, mask, values);
+      const Floats scaled =
+          PackScales(job, first_scale, index, mask).apply(job, index, mask, values);
       const Noise noise(key, {}, job.first + index, job.first);
       watch.see(values);
       store_bytes(job.out, index, mask, bytes_from([&](int i) {
-        const bool kept = job.options & FP8D_KEEP_INF && fabsf(values.at[i]) == infinity();
-        return fp8_encode_stochastic(scaled.at[i], noise.at[i], format,
-                                     !kept && !(job.options & FP8D_NO_SATURATE));
-      }));
+                    const bool kept =
+                        job.options & FP8D_KEEP_INF && fabsf(values.at[i]) == infinity();
+                    return fp8_encode_stochastic(scaled.at[i], noise.at[i], format,
+                                                 !kept && !(job.options & FP8D_NO_SATURATE));
+                  }));
     });
     watch.report(job);
   });

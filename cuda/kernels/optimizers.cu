@@ -24,7 +24,9 @@ struct Edits {
   }
 };
 
-KERNEL_DEVICE uint64_t next_step(const kernel_adam &adam) { return (uint64_t)*global(adam.step) + 1; }
+KERNEL_DEVICE uint64_t next_step(const kernel_adam &adam) {
+  return (uint64_t)*global(adam.step) + 1;
+}
 
 KERNEL_DEVICE fp8_adam_rule rule_of(const kernel_job &job) {
   const kernel_adam &adam = job.adam;
@@ -48,22 +50,27 @@ KERNEL_DEVICE Floats load_masters(const kernel_job &job, int64_t index, uint32_t
   if (compact && job.adam.remainders) {
     const RawPack high = load_raw(job.x, FP8D_BF16, index, mask);
     const RawPack low = load_raw(job.adam.remainders, FP8D_I16, index, mask);
-    return floats_from([&](int i) { return fp8_join_master(half_of(high, i), (int16_t)half_of(low, i)); });
+    return floats_from(
+        [&](int i) { return fp8_join_master(half_of(high, i), (int16_t)half_of(low, i)); });
   }
-  const Floats masters = load_floats(job.x, compact ? (int)job.x_dtype : (int)FP8D_F32, index, mask);
+  const Floats masters =
+      load_floats(job.x, compact ? (int)job.x_dtype : (int)FP8D_F32, index, mask);
   if (!(job.options & FP8D_RECONCILE && job.out && fp8_is_float((fp8d_dtype)job.out_dtype)))
     return masters;
   const Edits edits(masters, job.out, job.out_dtype, index, mask);
-  return floats_from([&](int i) { return edits.mask >> i & 1 ? edits.weight.at[i] : masters.at[i]; });
+  return floats_from(
+      [&](int i) { return edits.mask >> i & 1 ? edits.weight.at[i] : masters.at[i]; });
 }
 
 template <bool compact>
-KERNEL_DEVICE void store_masters(const kernel_job &job, int64_t index, uint32_t mask, const Floats &masters) {
+KERNEL_DEVICE void store_masters(const kernel_job &job, int64_t index, uint32_t mask,
+                                 const Floats &masters) {
   if (!compact || !job.adam.remainders)
     return store_floats(job.x, compact ? (int)job.x_dtype : (int)FP8D_F32, index, mask, masters);
   const auto split = [&](int i) { return fp8_split_master(masters.at[i]); };
   store_raw(job.x, FP8D_BF16, index, mask, halves_from([&](int i) { return split(i) >> 16; }));
-  store_raw(job.adam.remainders, FP8D_I16, index, mask, halves_from([&](int i) { return split(i) & 0xFFFF; }));
+  store_raw(job.adam.remainders, FP8D_I16, index, mask,
+            halves_from([&](int i) { return split(i) & 0xFFFF; }));
 }
 
 /* One of the two moments. `dtype` is that of the first. */
@@ -80,16 +87,18 @@ template <bool second> struct Moment {
 
   KERNEL_DEVICE Floats load(int64_t index, uint32_t mask) const {
     if (dtype != FP8D_E4M3FN) return load_floats(data(), dtype, index, mask);
-    return times(decode(load_bytes(data(), index, mask), format), mask ? fp8_decode_e8m0(*scale(index)) : 0);
+    return times(decode(load_bytes(data(), index, mask), format),
+                 mask ? fp8_decode_e8m0(*scale(index)) : 0);
   }
 
   /* For FP8, every thread of the warp must call this. The threads of a group have all read its old
    * scale by the time that they know the new one. */
-  KERNEL_DEVICE void store(int64_t index, uint32_t mask, const Floats &values, const Noise &noise) const {
+  KERNEL_DEVICE void store(int64_t index, uint32_t mask, const Floats &values,
+                           const Noise &noise) const {
     if (dtype == FP8D_BF16)
       return store_raw(data(), dtype, index, mask, halves_from([&](int i) {
-        return fp8_bf16_stochastic(values.at[i], noise.at[i]);
-      }));
+                         return fp8_bf16_stochastic(values.at[i], noise.at[i]);
+                       }));
     uint32_t amax = 0;
     KERNEL_UNROLL
     for (const float value : values.at) amax = Larger()(amax, fp8_bits(value) & FP8_F32_ABS);
@@ -97,10 +106,11 @@ template <bool second> struct Moment {
     const uint8_t byte = fp8_mx_byte(fp8_from_bits(amax), fp8_format_of(format).max, false);
     if (mask && index % FP8_MOMENT_GROUP == 0) *scale(index) = byte;
     store_bytes(data(), index, mask, bytes_from([&](int i) {
-      const float scaled = second ? fp8_scale_second_moment(values.at[i], fp8_mx_scale(byte))
-                                  : values.at[i] * fp8_mx_scale(byte);
-      return fp8_encode_stochastic(scaled, noise.at[i], fp8_format_of(format), true);
-    }));
+                  const float scaled =
+                      second ? fp8_scale_second_moment(values.at[i], fp8_mx_scale(byte))
+                             : values.at[i] * fp8_mx_scale(byte);
+                  return fp8_encode_stochastic(scaled, noise.at[i], fp8_format_of(format), true);
+                }));
   }
 };
 
@@ -123,7 +133,8 @@ template <bool compact> KERNEL_DEVICE void adam_run(const kernel_job &job, const
     Floats v = second.load(index, mask);
     const Floats grad = load_floats(adam.grad, adam.grad_dtype, index, mask);
     KERNEL_UNROLL
-    for (int i = 0; i < KERNEL_PACK; i++) fp8_adam_update(&rule, grad.at[i], &p.at[i], &m.at[i], &v.at[i]);
+    for (int i = 0; i < KERNEL_PACK; i++)
+      fp8_adam_update(&rule, grad.at[i], &p.at[i], &m.at[i], &v.at[i]);
     store_masters<compact>(job, index, mask, p);
     p = masked(p, mask);
     watch.see(p, job.options);

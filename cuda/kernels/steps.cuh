@@ -87,8 +87,8 @@ static KERNEL_DEVICE Step step_of(const kernel_job &job, int64_t item) {
   return flat_step(item * KERNEL_STEP_ELEMENTS - job.lead, job.count);
 }
 
-/* Calls `body(index, mask)` for this thread's packs in turn. All threads take the same turns, so with
- * `missing_too` they can work together. */
+/* Calls `body(index, mask)` for this thread's packs in turn. All threads take the same turns, so
+ * with `missing_too` they can work together. */
 template <class Body>
 static KERNEL_DEVICE void for_each_own_pack(const kernel_job &job, const Run &run, Body body,
                                             bool missing_too = false) {
