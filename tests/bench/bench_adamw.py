@@ -49,8 +49,7 @@ def floors(client: fp8d.Client, count: int, threads: int) -> dict[str, Step]:
 
 
 def with_masters(params: list, make_step: Callable[[list], Callable[[torch.Tensor], None]]) -> Step:
-    """A peer on flat f32 masters, which spares it all work for each tensor. It clips as it
-    steps."""
+    """A peer that clips as it steps. Flat f32 masters spare it all work for each tensor."""
     master = torch.nn.Parameter(torch.nn.utils.parameters_to_vector(params).detach().float())
     master.grad = torch.empty_like(master)
     sizes = [param.numel() for param in params]

@@ -307,6 +307,15 @@ class Traffic(torch.utils._python_dispatch.TorchDispatchMode):
         return func(*args, **kwargs or {})
 
 
+def check_float8_becomes_plain_in_tensor_parallelism():
+    for style in (ColwiseParallel(), RowwiseParallel()):
+        layer = build(float8="row")[0]
+        values = whole(layer.weight)
+        parallelize_module(layer, FLAT, style)
+        assert type(layer.weight.to_local()) is torch.Tensor
+        assert torch.equal(whole(layer.weight), values)
+
+
 def check_refusals():
     old = FullyShardedDataParallel(
         nn.Linear(8, 8), device_id=torch.device("cpu"), use_orig_params=True
@@ -347,6 +356,7 @@ def checks():
                 check_float8, layout, scaling, dtype
             )
     found["float8: written by one rank"] = partial(check_float8_written_by_one_rank, "tensor")
+    found["float8: tensor parallelism"] = check_float8_becomes_plain_in_tensor_parallelism
     found |= {"float8: traffic": check_float8_traffic, "follows: partial": check_partial_gradient}
     return found | {"refusals": check_refusals}
 

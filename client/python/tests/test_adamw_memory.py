@@ -205,6 +205,42 @@ def test_a_delayed_float8_weight_that_was_saved_as_values_resumes_exactly():
     assert snapshot(resumed) == snapshot(optimizer)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("margin", [0, 1, 2])
+@pytest.mark.parametrize("capturable", [False, True])
+def test_a_write_to_a_delayed_float8_weight_replaces_only_the_masters_that_it_changes(
+    dtype, margin, capturable
+):
+    found = []
+    for writes in (False, True):
+        param = torch.nn.Parameter(fp8d.Float8Tensor.quantize(matrix()[0].detach().to(dtype)))
+        optimizer = AdamW([param], lr=1e-4, amax_history=4, margin=margin, capturable=capturable)
+        for seed in range(5):
+            train(optimizer, [param], [seed])
+            if writes:
+                param.data.clamp_(-1000, 1000)
+        found.append(optimizer.master(param))
+    assert torch.equal(*found)
+    least = divmod(int(found[0].abs().argmin()), param.shape[1])
+    param.data[least] = 0.25 * found[0].abs().max()
+    train(optimizer, [param], [5])
+    moved = (optimizer.master(param) - found[0]).abs() > 1e-3
+    assert moved.nonzero().tolist() == [list(least)]
+
+
+@pytest.mark.parametrize("unscales", [False, True])
+def test_a_grad_scaler_is_refused_with_a_main_grad(unscales):
+    param = torch.nn.Parameter(torch.ones(4))
+    optimizer, scaler = AdamW([param]), torch.amp.GradScaler("cpu")
+    scaler.scale(param.sum()).backward()
+    param.main_grad = param.grad.clone()
+    if unscales:
+        scaler.unscale_(optimizer)
+    with pytest.raises(RuntimeError, match="neither unscales nor checks a main_grad"):
+        scaler.step(optimizer)
+    assert param.eq(1).all()
+
+
 def test_main_grad_is_read_in_place_of_grad():
     (params, optimizer), (twins, usual) = mixed(max_norm=1), mixed(max_norm=1)
     give_gradients(params, 1)

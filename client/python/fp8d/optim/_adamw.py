@@ -22,6 +22,7 @@ from ._options import (
     check_can_capture,
     check_group,
     check_parameters,
+    check_scaler_sees_gradients,
     data_of,
     grad_of,
     is_capturable,
@@ -205,6 +206,8 @@ class AdamW(torch.optim.AdamW):
             *(s.cpu() if self._offload and isinstance(s, torch.Tensor) else s for s in scales)
         )
         found_inf = getattr(self, "found_inf", None)  # a GradScaler sets both for the call
+        if found_inf is not None:
+            check_scaler_sees_gradients(self.param_groups)
         if isinstance(found_inf, torch.Tensor):
             step.flag.copy_(found_inf.reshape(()))
         elif found_inf:
@@ -292,8 +295,7 @@ class AdamW(torch.optim.AdamW):
         return self._new_driver(devices[0] if devices else _HOST)
 
     def state_dict(self) -> dict[str, Any]:
-        """This rank's state, which torch.distributed.checkpoint can save and load into any
-        ranks."""
+        """This rank's state, which torch.distributed.checkpoint can move to any ranks."""
         return self._state_dict(whole=False)
 
     def full_state_dict(self) -> dict[str, Any]:
@@ -324,9 +326,8 @@ class AdamW(torch.optim.AdamW):
         copies = {name: fetched(value) for name, value in entry.items()}
         if any(copies[name] is not value for name, value in entry.items()):
             small = [name for name in ("step", *HISTORY) if name in entry]
-            entry = copies | {
-                name: copy.deepcopy(entry[name]) for name in small
-            }  # of the same moment
+            # These must be of the same moment as the copies.
+            entry = copies | {name: copy.deepcopy(entry[name]) for name in small}
         if "first" not in entry:
             return entry
         courier = self._courier

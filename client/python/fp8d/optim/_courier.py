@@ -44,8 +44,7 @@ def _own_address() -> str:
 
 
 class Courier:
-    """Every rank of the group must make one. The first listens only until the others have
-    connected."""
+    """Every rank of the group must make one. The first listens until the others have connected."""
 
     def __init__(self, group: Any, device: torch.device) -> None:
         self.entries: list[Entry | None] = []

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .._operands import Op, op
+from .._operands import Op, Quantized, op
 from .._storage import Storage
 from ._layout import Weight, aligned
 from ._steps import grouped, parts_of
@@ -29,11 +29,11 @@ def reconcile_ops(
     tile = weights[0].kind.tile
     master_of = dict(zip(weights, masters, strict=True))
 
-    def reconcile(some: Sequence[Weight], values: list[Any], scales: list[Any]) -> Op:
+    def reconcile(some: Sequence[Weight], values: list[Any], casts: list[Quantized]) -> Op:
         return op(
             "reconcile",
-            x=[weight.placed(weight.own(weight.quantized.data)) for weight in some],
-            scale_inv=scales,
+            x=[w.placed(w.own(cast.data)) for w, cast in zip(some, casts, strict=True)],
+            scale_inv=[cast.scale_inv for cast in casts],
             tile=tile,
             weight=[w.placed(w.own(each)) for w, each in zip(some, values, strict=True)],
             out=[weight.placed(master_of[weight]) for weight in some],
@@ -41,7 +41,7 @@ def reconcile_ops(
         )
 
     if not weights[0].kind.is_float8:
-        return [reconcile(weights, [w.data for w in weights], parts_of(weights, "scale_inv"))]
+        return [reconcile(weights, [w.data for w in weights], [w.quantized for w in weights])]
     # Their values have to be made first, so the host looks for those that need it.
     edited = weights if on_device else [weight for weight in weights if _is_edited(weight)]
     ops = []
@@ -49,7 +49,7 @@ def reconcile_ops(
         parts = [weight.data._storage.parts for weight in some]
         codes = {"x": [p.data for p in parts], "scale_inv": [p.scale_inv for p in parts]}
         ops.append(op("dequantize", **codes, out=values, tile=tile, skip=skip))
-        ops.append(reconcile(some, values, _unedited_scales(some)))
+        ops.append(reconcile(some, values, _unedited(some)))
     return ops
 
 
@@ -87,6 +87,24 @@ def restore_scales(weight: Weight) -> None:
     )
     if all(torch.equal(*(part.reshape(-1).view(torch.uint8) for part in pair)) for pair in pairs):
         storage.load(*parts)
+
+
+def _unedited(weights: Sequence[Weight]) -> list[Quantized]:
+    """What the Float8Tensors hold where nobody has changed their values since the last cast."""
+    if weights[0].kind.is_delayed:
+        return list(map(_unedited_delayed, weights))
+    pairs = zip(weights, _unedited_scales(weights), strict=True)
+    return [Quantized(weight.quantized.data, scales, weight.kind.tile) for weight, scales in pairs]
+
+
+def _unedited_delayed(weight: Weight) -> Quantized:
+    """Any write rounds all elements anew, by the scale of their amax and not of the history."""
+    storage = weight.data._storage
+    cast = Storage.from_tensors([weight.quantized.data, weight.quantized.scale_inv], storage.rule)
+    rewritten = Storage.of(cast.values(weight.data.dtype), storage.rule, "memory")
+    now = storage.parts.scale_inv
+    rewritten.take_if((now == cast.parts.scale_inv) | (now != rewritten.parts.scale_inv), cast)
+    return rewritten.parts
 
 
 def _unedited_scales(weights: Sequence[Weight]) -> list[torch.Tensor]:

@@ -87,9 +87,11 @@ class LoneRank:
         return [op("finish_sums", x=self._sum_over_meshes(step), **results)]
 
     def _sum_over_meshes(self, step: Step) -> torch.Tensor:
-        """The squares of each mesh's gradients, and last those of the plain ones, which are taken
-        to be the same on all ranks. An Inf raises the flag also on a replica that is not
-        counted."""
+        """The squares of each mesh's gradients, and last those of the plain ones.
+
+        Those are taken to be the same on all ranks. An Inf raises the flag also on a replica that
+        is not counted.
+        """
         grads = {
             w: grad for run in step.runs for w, grad in zip(run.weights, run.grads, strict=True)
         }
@@ -165,8 +167,7 @@ def _update_ops(step: Step, run: Run, delayed: Histories | None, *, publishes: b
 
 
 def _publish_ops(weights: list[Weight], cast: dict[str, Any], *, may_transpose: bool) -> list[Op]:
-    """Gives the parameters their new codes. Where it may, it has the `cast` write their
-    transposes."""
+    """Gives the parameters their new codes. Where it may, `cast` writes their transposes."""
     if not weights[0].kind.is_float8:
         return [dequantize_op(weights)]
     parts = [weight.data._storage.parts for weight in weights]

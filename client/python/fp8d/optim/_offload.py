@@ -43,8 +43,7 @@ def _cut(runs: Sequence[Run]) -> Iterator[Run]:
 
 
 def _to_host(tensor: torch.Tensor) -> torch.Tensor:
-    """From a GPU, this takes pinned memory from PyTorch's cache, which reuses it once it is
-    idle."""
+    """From a GPU, this takes pinned memory from PyTorch's cache, which reuses it once idle."""
     if isinstance(tensor, Float8Tensor):
         storage = tensor._storage
         parts = map(_to_host, storage.tensors()[:2])

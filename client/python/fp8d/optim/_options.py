@@ -1,5 +1,6 @@
 """The options of a parameter group, and which parameters the optimizer can take."""
 
+import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from itertools import count, pairwise
@@ -116,9 +117,10 @@ def _rule(format: DType, scaling: Scaling, pow2: bool) -> CastRule | None:
     tile_of(scaling)
     if format is None:
         return None
-    if name_of(format) not in FORMATS:
-        raise ValueError(f"format is {format}: use {', '.join(FORMATS)} or None")
-    return CastRule(name_of(format), scaling, pow2 and scaling != "mx")
+    with contextlib.suppress(ValueError):  # whose message would offer all dtypes
+        if name_of(format) in FORMATS:
+            return CastRule(name_of(format), scaling, pow2 and scaling != "mx")
+    raise ValueError(f"format is {format}: use {', '.join(FORMATS)} or None")
 
 
 def data_of(param: torch.Tensor) -> torch.Tensor:
@@ -131,6 +133,14 @@ def grad_of(param: torch.Tensor) -> Any:
     """Megatron accumulates in `main_grad`, and leaves `grad` empty or a dummy."""
     main = getattr(param, "main_grad", None)
     return param.grad if main is None else main
+
+
+def check_scaler_sees_gradients(groups: Sequence[Group]) -> None:
+    if any(grad_of(param) is not param.grad for group in groups for param in group["params"]):
+        raise RuntimeError(
+            "a GradScaler neither unscales nor checks a main_grad: call step(inv_scale=...), and "
+            "lower your scale when the optimizer has `skipped`"
+        )
 
 
 def check_parameters(members: Sequence[Member]) -> None:

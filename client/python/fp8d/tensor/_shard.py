@@ -145,8 +145,7 @@ class Float8Shard(_Slots):
         return codes.current
 
     def _reduce_scales(self, cast: Quantized, own: torch.Tensor, tiling: Tiling, group: Any) -> Any:
-        """Each tile takes the least of its ranks' scales. `own` is cast anew if that changes
-        one."""
+        """Each tile takes the least of its ranks' scales, by which `own` is cast anew."""
         claims = self.codes.claims
         if cast is self.codes.offered:
             inverses = cast.scale_inv.to(self.device, torch.float32).flatten()

@@ -147,6 +147,12 @@ class Float8Tensor(Wrapper):
             return zeros
         return Float8Shard(zeros, Codes(self._storage.rule, Float8Tensor))
 
+    def contiguous(self, *args: Any, **kwargs: Any) -> torch.Tensor:
+        """DTensor scatters the result by a call that bypasses subclasses, so it gets the values."""
+        if asking_module().endswith(".placement_types"):
+            return self.dequantize().contiguous(*args, **kwargs)
+        return super().contiguous(*args, **kwargs)
+
     # The methods of a tensor that reach its memory with no operator.
 
     def __setitem__(self, index: Any, value: Any) -> None:

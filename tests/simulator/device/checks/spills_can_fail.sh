@@ -4,7 +4,7 @@
 set -eu
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-"$1" -std=c++17 -arch="sm_$2" -I"$3" -I"$3/include" -ptx "$3/cuda/kernels/training.cu" \
+"$1" -std=c++17 -arch="sm_$2" -I"$3" -I"$3/include" -ptx "$3/cuda/kernels/optimizers.cu" \
   -o "$scratch/roomy.ptx"
 sed 's/^\.minnctapersm .*/.maxnreg 24/; /^\.maxntid /d' "$scratch/roomy.ptx" >"$scratch/tight.ptx"
 "$1" -arch="sm_$2" -Xptxas=-v -cubin "$scratch/tight.ptx" -o "$scratch/cubin" 2>"$scratch/report"
