@@ -54,8 +54,8 @@ FP8_INLINE uint32_t fp8_round_magnitude(uint32_t magnitude, fp8_format format) {
     const uint32_t anchor = least_normal + ((uint32_t)dropped << 23);
     return fp8_bits(fp8_from_bits(magnitude) + fp8_from_bits(anchor)) - anchor;
   }
-  const uint32_t half = (1U << (dropped - 1)) - 1 + ((magnitude >> dropped) & 1);
-  return (magnitude - least_normal + (1U << 23) + half) >> dropped;
+  const uint32_t carry = (1U << (dropped - 1)) - 1 + ((magnitude >> dropped) & 1);
+  return (magnitude - least_normal + (1U << 23) + carry) >> dropped;
 }
 
 /* The byte of a value whose magnitude has been rounded to `code`. */

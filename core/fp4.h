@@ -38,9 +38,9 @@ FP8_INLINE uint32_t fp8_encode_e2m1(float value) {
 /* Of the low 4 bits. From 1 on, a code is an f32's exponent and first mantissa bit. */
 FP8_INLINE float fp8_decode_e2m1(uint32_t code) {
   const uint32_t magnitude = code & 7;
-  const uint32_t half = fp8_bits(0.5F);
+  const uint32_t one_half = fp8_bits(0.5F);
   return fp8_from_bits((code & 8) << 28 |
-                       (magnitude < 2 ? magnitude * half : half + (magnitude << 22)));
+                       (magnitude < 2 ? magnitude * one_half : one_half + (magnitude << 22)));
 }
 
 /* From this magnitude on, a value rounds past 6. */

@@ -30,13 +30,15 @@ static char *fingerprint(const model_rewrite *plan) {
   size_t size;
   FILE *out = open_memstream(&text, &size);
   if (!out) return NULL;
-  fprintf(out, "fp8 %s %s pow2=%d %s\n", FP8D_VERSION, plan->scheme_name ?: "dequantize",
-          plan->scheme.pow2, fp8d_dtype_name(plan->wide_dtype));
+  fprintf(out, "fp8 %s %s pow2=%d search=%d %s\n", FP8D_VERSION, plan->scheme_name ?: "dequantize",
+          plan->pow2, plan->search, fp8d_dtype_name(plan->wide_dtype));
   print_files(out, model);
   if (plan->reference) print_files(out, &plan->reference->model);
   for (size_t i = 0; i < json_array_size(plan->extras.copied); i++)
     fprintf(out, "%s\n", json_string_value(json_array_get(plan->extras.copied, i)));
-  for (size_t i = 0; i < model->count; i++) fputc('0' + (int)plan->steps[i].action, out);
+  for (const model_step *step = plan->steps; step < plan->steps + model->count; step++)
+    fprintf(out, "%d%s%s", step->action, step->preset ? step->preset->name : "",
+            step->pieces && step->pieces->output->has_unit_global ? "!" : "");
   if (!(ferror(out) | fclose(out))) return text;
   free(text);
   return NULL;

@@ -10,7 +10,7 @@ typedef struct candidate {
   bool is_expert;
 } candidate;
 
-static const char unread_experts[] = "no loader is known to read these experts in FP8";
+static const char unread_experts[] = "no loader is known to read these experts in this layout";
 
 /* vLLM gives each part of a joined matrix its own blocks, and each half of an expert too. */
 static bool must_fill_blocks(const candidate *c) {
@@ -21,11 +21,12 @@ static bool must_fill_blocks(const candidate *c) {
 /* Why no loader could take the weight in this scheme, or NULL. */
 static const char *obstacle(const model_selection *s, const candidate *c) {
   const file_entry *data = c->member->source.data;
-  const model_preset *preset = s->plan->preset;
+  const model_preset *preset = s->preset;
   const int64_t block_rows = preset->scheme.tile.rows;
   if (c->shape[1] % preset->multiple != 0)
-    return preset->multiple == 32 ? "mx loaders need K to be a multiple of 32"
-                                  : "block loaders need K to be a multiple of 128";
+    return preset->multiple == 16   ? "nvfp4 loaders need K to be a multiple of 16"
+           : preset->multiple == 32 ? "mx loaders need K to be a multiple of 32"
+                                    : "block loaders need K to be a multiple of 128";
   if (block_rows > 1 && c->shape[0] % block_rows != 0 && must_fill_blocks(c))
     return "loaders join it with others, and need its N to be a multiple of 128";
   if (block_rows > 1 && model_ends_with(data->name, "mamba.in_proj.weight"))
@@ -86,7 +87,7 @@ static fp8d_status decide_unmerged(const model_selection *s, const candidate *c,
                          .splits = audience == MODEL_FOR_VLLM};
   else if (!vllm_reads && !gpu_reads)
     *step =
-        model_keep_unwillingly(gpu_reads_blocks ? "these experts are known to load in FP8 only "
+        model_keep_unwillingly(gpu_reads_blocks ? "these experts are known to load quantized only "
                                                   "with --scheme block --loader transformers-gpu"
                                                 : unread_experts);
   else
@@ -118,14 +119,13 @@ fp8d_status model_candidate_decide(const model_selection *s, const model_member 
                                    model_step *step) {
   const file_entry *data = member->source.data;
   const bool is_stack = model_is_stack(s->loader, member);
-  const bool has_linear_experts =
-      s->loader->architecture.facts.linear_experts && s->plan->preset->format;
+  const bool has_linear_experts = s->loader->architecture.facts.linear_experts && s->preset->format;
   model_stack stack;
   FP8_TRY(model_stack_find(s->loader, member, &stack, s->error));
   candidate c;
   FP8_TRY(describe_candidate(s, member, &stack, &c));
   const char *why = obstacle(s, &c);
-  if (!fp8_is_float(data->dtype) && !fp8_is_fp8(data->dtype))
+  if (!fp8_is_float(data->dtype) && !member->source.scale)
     *step = model_keep("not f32, f16 or bf16");
   else if (data->elements == 0)
     *step = model_keep("empty");

@@ -9,6 +9,7 @@
 typedef struct model_selection {
   model_rewrite *plan;
   const model_loader *loader;
+  const model_preset *preset; /* of the weight at hand, like the scheme of `storage` */
   model_storage storage;
   fp8d_error *error;
 } model_selection;

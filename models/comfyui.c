@@ -52,6 +52,45 @@ static fp8d_status read_marker(const file_entry *marker, json_t **about, fp8d_er
   return status;
 }
 
+/* A new reference to what the file says about the tensor's layer, or NULL. */
+static fp8d_status describe(const json_t *layers, const file_entry *data, fp8_arena *arena,
+                            json_t **about, fp8d_error *error) {
+  const char *name = data->name;
+  *about = NULL;
+  if (!model_ends_with(name, ".weight") || file_meta(data->file, FILE_SCALING_KEY)) return FP8D_OK;
+  const char *module = model_format(arena, "%.*s", (int)(strlen(name) - strlen(".weight")), name);
+  if (!module) return fp8_fail_memory(error);
+  if ((*about = described_in(layers, module))) return FP8D_OK;
+  const file_entry *marker = file_find_suffixed(data->file, module, ".comfy_quant");
+  return marker ? read_marker(marker, about, error) : FP8D_OK;
+}
+
+static const char *format_of(const json_t *about) {
+  return json_string_value(about) ?: model_document_text(about, "format", "");
+}
+
+fp8d_status model_comfyui_is_nvfp4(const json_t *layers, const file_entry *data, fp8_arena *arena,
+                                   bool *is_nvfp4, fp8d_error *error) {
+  json_t *about;
+  FP8_TRY(describe(layers, data, arena, &about, error));
+  *is_nvfp4 = strcmp(format_of(about), "nvfp4") == 0;
+  json_decref(about);
+  return FP8D_OK;
+}
+
+/* The even element is in the high half of its byte, and the scales may be stored as U8. */
+static fp8d_status take_as_nvfp4(file_tensor *tensor, fp8_arena *arena, fp8d_error *error) {
+  file_entry *codes = fp8_arena_copy(arena, tensor->data, 1, sizeof *codes);
+  file_entry *scale = fp8_arena_copy(arena, tensor->scale, 1, sizeof *scale);
+  if (!codes || !scale) return fp8_fail_memory(error);
+  codes->swaps_halves = true;
+  if (scale->dtype == FP8D_U8) scale->type = fp8_dtype_info_of(scale->dtype = FP8D_E4M3FN);
+  tensor->data = codes;
+  tensor->scale = scale;
+  tensor->scheme = file_tensor_of(codes, scale).scheme;
+  return FP8D_OK;
+}
+
 static fp8d_status obey(json_t *about, file_tensor *tensor, fp8_arena *arena, bool *has_tile,
                         fp8d_error *error) {
   const char *key;
@@ -61,9 +100,11 @@ static fp8d_status obey(json_t *about, file_tensor *tensor, fp8_arena *arena, bo
         !model_has_word("format full_precision_matrix_mult", key, strlen(key)))
       return fp8_fail(error, FP8D_UNSUPPORTED, "ComfyUI's \"%s\" may change what it means", key);
   }
-  const char *format = json_string_value(about) ?: model_document_text(about, "format", "");
+  const char *format = format_of(about);
   if (strncmp(format, "float8_", strlen("float8_")) == 0) return FP8D_OK;
-  if (strcmp(format, "mxfp8") != 0)
+  if (strcmp(format, "nvfp4") == 0 && fp8_is_fp4(tensor->data->dtype))
+    FP8_TRY(take_as_nvfp4(tensor, arena, error));
+  else if (strcmp(format, "mxfp8") != 0)
     return fp8_fail(error, FP8D_UNSUPPORTED, "ComfyUI's format \"%s\" is not supported", format);
   *has_tile = true;
   return file_tensor_unswizzle(tensor, arena, error);
@@ -71,15 +112,9 @@ static fp8d_status obey(json_t *about, file_tensor *tensor, fp8_arena *arena, bo
 
 fp8d_status model_comfyui_apply(const json_t *layers, file_tensor *tensor, fp8_arena *arena,
                                 bool *has_tile, fp8d_error *error) {
-  const file_reader *file = tensor->data->file;
-  const char *name = tensor->data->name;
+  json_t *about;
   *has_tile = false;
-  if (!model_ends_with(name, ".weight") || file_meta(file, FILE_SCALING_KEY)) return FP8D_OK;
-  const char *module = model_format(arena, "%.*s", (int)(strlen(name) - strlen(".weight")), name);
-  if (!module) return fp8_fail_memory(error);
-  json_t *about = described_in(layers, module);
-  const file_entry *marker = about ? NULL : file_find_suffixed(file, module, ".comfy_quant");
-  if (marker) FP8_TRY(read_marker(marker, &about, error));
+  FP8_TRY(describe(layers, tensor->data, arena, &about, error));
   const fp8d_status status = about ? obey(about, tensor, arena, has_tile, error) : FP8D_OK;
   json_decref(about);
   return status;

@@ -22,6 +22,11 @@ typedef struct model_stack {
 /* Whether the tensor holds experts in any form but one Linear weight each. */
 bool model_is_stack(const model_loader *loader, const model_member *member);
 
+/* Whether it is a stack, or one expert's weight. */
+static inline bool model_is_of_experts(const model_loader *loader, const model_member *member) {
+  return model_experts_length(member->name) || model_is_stack(loader, member);
+}
+
 /* Gives a zeroed stack for a tensor that is not known to be one that can be split. */
 fp8d_status model_stack_find(const model_loader *loader, const model_member *member,
                              model_stack *stack, fp8d_error *error);

@@ -1,5 +1,6 @@
 #include "models/input.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "models/comfyui.h"
@@ -83,7 +84,8 @@ static int naming_in(const model_checkpoint *other, model_checkpoint *model,
   return -1;
 }
 
-/* Puts the stack's first matrix in its place, and appends the others. */
+/* Puts the stack's first matrix in its place, and appends the others. With no `naming`, each has
+ * the stack's name and its number. */
 static fp8d_status split_stack(model_input *input, size_t index, const model_stack *stack,
                                int naming, fp8d_error *error) {
   const int64_t matrices = model_stack_matrices(stack);
@@ -97,10 +99,21 @@ static fp8d_status split_stack(model_input *input, size_t index, const model_sta
     FP8_TRY(
         file_tensor_slice(&whole, model_stack_slice(stack, i), &input->model.arena, part, error));
     file_entry *view = (file_entry *)part->data;
-    if (!(view->name = model_stack_matrix_name(&input->model, stack, i, naming)))
-      return fp8_fail_memory(error);
+    view->name = naming < 0 ? model_text(&input->model, "%s.%" PRId64, whole.data->name, i)
+                            : model_stack_matrix_name(&input->model, stack, i, naming);
+    if (!view->name) return fp8_fail_memory(error);
   }
   return FP8D_OK;
+}
+
+/* If only one of the two is transposed, the matrices of ours as the FP4 one has them. */
+static model_stack in_common_order(const model_member *ours, const model_member *theirs) {
+  const file_entry *data = ours->source.data;
+  if (!theirs || ours->is_transposed == theirs->is_transposed || data->rank != 3 || !data->elements)
+    return (model_stack){0};
+  const bool turns = theirs->is_transposed;
+  return (model_stack){ours->name,     MODEL_PROJECTION_DOWN,      turns,
+                       data->shape[0], data->shape[turns ? 2 : 1], data->shape[turns ? 1 : 2]};
 }
 
 static fp8d_status split_stacks(model_input *input, const model_loader *loader,
@@ -108,7 +121,11 @@ static fp8d_status split_stacks(model_input *input, const model_loader *loader,
   for (size_t i = 0, count = input->count; i < count; i++) {
     const model_member *member = model_find(&input->model, input->tensors[i].data->name, "");
     if (!member) return fp8_fail_memory(error);
-    model_stack stack;
+    model_stack stack = in_common_order(member, model_find(other, member->name, ""));
+    if (stack.prefix) {
+      FP8_TRY(split_stack(input, i, &stack, -1, error));
+      continue;
+    }
     FP8_TRY(model_stack_find(loader, member, &stack, error));
     const int naming = naming_in(other, &input->model, &stack);
     if (naming >= 0) FP8_TRY(split_stack(input, i, &stack, naming, error));

@@ -1,4 +1,4 @@
-/* The values of a tensor file or a whole model, with every FP8 tensor paired with its scales. */
+/* The values of a tensor file or a whole model, with all codes paired with their scales. */
 #pragma once
 
 #include "models/model.h"
@@ -29,7 +29,8 @@ fp8d_status model_input_open_file(model_input *input, const char *path,
                                   const model_input_options *options, fp8d_error *error);
 void model_input_close(model_input *input);
 
-/* Splits each stack of experts that the other model holds as one matrix for each expert. */
+/* Splits each stack of experts that the other model holds as one matrix for each expert, or
+ * transposed. */
 fp8d_status model_input_match_experts(model_input *input, const model_input *other,
                                       fp8d_error *error);
 

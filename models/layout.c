@@ -81,8 +81,8 @@ static fp8d_status read_strategy(const json_t *weights, fp8d_tile *tile, fp8d_er
     *tile = (fp8d_tile)FP8D_TILE_TENSOR;
   else if (strcmp(strategy, "channel") == 0)
     *tile = (fp8d_tile)FP8D_TILE_ROW;
-  else if (strcmp(strategy, "group") != 0)
-    return fp8_fail(error, FP8D_UNSUPPORTED, "FP8 weights by \"%s\" are not supported", strategy);
+  else if (!model_has_word("group tensor_group", strategy, strlen(strategy)))
+    return fp8_fail(error, FP8D_UNSUPPORTED, "weights by \"%s\" are not supported", strategy);
   else if (is_extent(size))
     *tile = (fp8d_tile){1, size};
   else
@@ -94,15 +94,16 @@ static fp8d_status read_strategy(const json_t *weights, fp8d_tile *tile, fp8d_er
 static void read_preset(const char *name, model_layout_group *group) {
   static const struct {
     const char *name;
+    int32_t bits;
     fp8d_tile tile;
-  } presets[] = {{"FP8", FP8D_TILE_TENSOR},
-                 {"FP8_DYNAMIC", FP8D_TILE_ROW},
-                 {"FP8_BLOCK", FP8D_TILE_BLOCK},
-                 {"MXFP8", FP8D_TILE_MX},
-                 {"MXFP8A16", FP8D_TILE_MX}};
+  } presets[] = {{"FP8", 8, FP8D_TILE_TENSOR},      {"FP8_DYNAMIC", 8, FP8D_TILE_ROW},
+                 {"FP8_BLOCK", 8, FP8D_TILE_BLOCK}, {"MXFP8", 8, FP8D_TILE_MX},
+                 {"MXFP8A16", 8, FP8D_TILE_MX},     {"NVFP4", 4, FP8D_TILE_NV},
+                 {"NVFP4A16", 4, FP8D_TILE_NV},     {"MXFP4", 4, FP8D_TILE_MX},
+                 {"MXFP4A16", 4, FP8D_TILE_MX}};
   for (size_t i = 0; i < sizeof presets / sizeof *presets; i++) {
     if (strcasecmp(name, presets[i].name) != 0) continue;
-    group->is_fp8 = true;
+    group->bits = presets[i].bits;
     group->tile = presets[i].tile;
   }
 }
@@ -116,15 +117,17 @@ static fp8d_status read_group(const char *name, const json_t *spec, model_layout
   if (json_is_array(spec)) read_preset(name, group);
 
   const json_t *inputs = json_object_get(spec, "input_activations");
-  group->static_inputs = json_is_false(json_object_get(inputs, "dynamic"));
+  group->static_inputs = json_is_false(json_object_get(inputs, "dynamic")) ||
+                         strcmp(model_document_text(inputs, "dynamic", ""), "local") == 0;
   const json_t *weights = json_object_get(spec, "weights");
-  const json_t *bits = json_object_get(weights, "num_bits");
+  const json_t *stated_bits = json_object_get(weights, "num_bits");
+  const json_int_t bits = stated_bits ? json_integer_value(stated_bits) : 8;
   if (strcasecmp(model_document_text(weights, "type", "int"), "float") != 0 ||
-      (bits && json_integer_value(bits) != 8))
+      (bits != 8 && bits != 4))
     return FP8D_OK;
   if (json_is_false(json_object_get(weights, "symmetric")))
-    return fp8_fail(error, FP8D_UNSUPPORTED, "FP8 weights with zero points are not supported");
-  group->is_fp8 = true;
+    return fp8_fail(error, FP8D_UNSUPPORTED, "float weights with zero points are not supported");
+  group->bits = (int32_t)bits;
   return read_strategy(weights, &group->tile, error);
 }
 
@@ -143,7 +146,8 @@ static fp8d_status read_compressed(model_layout *layout, json_t *groups, fp8d_er
 
 static fp8d_status read_fp8(model_layout *layout, const json_t *section, fp8d_error *error) {
   model_layout_group *group = &layout->groups[layout->group_count++];
-  group->targets_linear = group->is_fp8 = true;
+  group->targets_linear = true;
+  group->bits = 8;
   group->static_inputs = !strcmp(model_document_text(section, "activation_scheme", ""), "static");
   layout->pow2 = !strcmp(model_document_text(section, "scale_fmt", ""), "ue8m0");
   layout->has_fp8_embeddings = json_array_size(json_object_get(section, "modules_to_convert")) > 0;
@@ -155,7 +159,8 @@ static fp8d_status read_fp8(model_layout *layout, const json_t *section, fp8d_er
 /* The `quantization` of Mistral's params.json. */
 static fp8d_status read_mistral(model_layout *layout, const json_t *section, fp8d_error *error) {
   model_layout_group *group = &layout->groups[layout->group_count++];
-  group->targets_linear = group->is_fp8 = true;
+  group->targets_linear = true;
+  group->bits = 8;
   group->static_inputs = !strcmp(model_document_text(section, "qscheme_act", "TENSOR"), "TENSOR");
   layout->pow2 = json_is_true(json_object_get(section, "use_ue8m0_for_qscales"));
   if (strcmp(model_document_text(section, "qscheme_weight", ""), "BLOCK") != 0) return FP8D_OK;
@@ -168,14 +173,17 @@ static fp8d_status read_mistral(model_layout *layout, const json_t *section, fp8
 /* A layout of ModelOpt has a group for each of its algorithms, in this order. */
 static const struct {
   const char *name;
+  int32_t bits;
   fp8d_tile tile;
   bool static_inputs;
-} algorithms[] = {{"FP8", FP8D_TILE_TENSOR, true},
-                  {"W8A16_FP8", FP8D_TILE_TENSOR},
-                  {"FP8_PER_CHANNEL_PER_TOKEN", FP8D_TILE_ROW},
-                  {"FP8_PB_WO", FP8D_TILE_BLOCK},
-                  {"FP8_BLOCK_SCALES", FP8D_TILE_BLOCK},
-                  {"MXFP8", FP8D_TILE_MX}};
+} algorithms[] = {{"FP8", 8, FP8D_TILE_TENSOR, true},
+                  {"W8A16_FP8", 8, FP8D_TILE_TENSOR},
+                  {"FP8_PER_CHANNEL_PER_TOKEN", 8, FP8D_TILE_ROW},
+                  {"FP8_PB_WO", 8, FP8D_TILE_BLOCK},
+                  {"FP8_BLOCK_SCALES", 8, FP8D_TILE_BLOCK},
+                  {"MXFP8", 8, FP8D_TILE_MX},
+                  {"NVFP4", 4, FP8D_TILE_NV, true},
+                  {"W4A16_NVFP4", 4, FP8D_TILE_NV}};
 enum { ALGORITHMS = sizeof algorithms / sizeof *algorithms };
 
 static model_layout_group *algorithm_of(const model_layout *layout, const json_t *settings) {
@@ -187,8 +195,10 @@ static model_layout_group *algorithm_of(const model_layout *layout, const json_t
 
 static void read_modelopt(model_layout *layout, const json_t *section) {
   for (size_t i = 0; i < ALGORITHMS; i++)
-    layout->groups[layout->group_count++] = (model_layout_group){
-        .is_fp8 = true, .static_inputs = algorithms[i].static_inputs, .tile = algorithms[i].tile};
+    layout->groups[layout->group_count++] =
+        (model_layout_group){.bits = algorithms[i].bits,
+                             .static_inputs = algorithms[i].static_inputs,
+                             .tile = algorithms[i].tile};
   model_layout_group *group = algorithm_of(layout, section);
   layout->algorithms = json_object_get(section, "quantized_layers");
   if (group) group->targets_linear = true;
@@ -241,6 +251,8 @@ static fp8d_status read_section(model_layout *layout, const json_t *section, fp8
   } else if (!strcmp(name, "fp8") || !strcmp(name, "mxfp8")) {
     layout->method = MODEL_METHOD_FP8;
     FP8_TRY(read_fp8(layout, section, error));
+  } else if (!strcmp(name, "mxfp4")) {
+    layout->method = MODEL_METHOD_MXFP4;
   } else if (json_object_get(section, "qformat_weight")) {
     layout->method = MODEL_METHOD_FP8;
     layout->method_name = "fp8";

@@ -8,6 +8,7 @@ typedef enum model_method {
   MODEL_METHOD_FP8,
   MODEL_METHOD_COMPRESSED_TENSORS,
   MODEL_METHOD_MODELOPT,
+  MODEL_METHOD_MXFP4, /* of gpt-oss: only the stacks of experts are quantized */
   MODEL_METHOD_OTHER
 } model_method;
 
@@ -16,7 +17,7 @@ typedef struct model_layout_group {
   model_skip_list targets;
   bool targets_linear; /* it also takes every module that no group names */
   bool targets_embedding;
-  bool is_fp8;        /* it has FP8 weights, scaled by `tile` */
+  int32_t bits;       /* 8 or 4 if its weights are floats that are scaled by `tile`, and else 0 */
   bool static_inputs; /* each module needs an input scale */
   fp8d_tile tile;
 } model_layout_group;

@@ -28,9 +28,10 @@ fp8d_status model_reference_open(model_reference *reference, const char *path, f
   FP8_TRY(model_roles_require_readable(model, error));
   if (model->layout.method == MODEL_METHOD_NONE)
     return fp8_fail(error, FP8D_INVALID, "the reference %s has no quantization_config", path);
-  bool has_fp8 = false;
-  for (size_t i = 0; i < model->count; i++) has_fp8 |= model->tensors[i].role == MODEL_ROLE_CODES;
-  if (!has_fp8) return fp8_fail(error, FP8D_INVALID, "the reference %s has no FP8 weight", path);
+  bool has_codes = false;
+  for (size_t i = 0; i < model->count; i++) has_codes |= model->tensors[i].role == MODEL_ROLE_CODES;
+  if (!has_codes)
+    return fp8_fail(error, FP8D_INVALID, "the reference %s has no FP8 or FP4 weight", path);
   FP8_TRY(model_loader_open(&reference->loader, model, error));
   for (size_t i = 0; i < model->count; i++) {
     if (!has_values(&model->tensors[i])) continue;
@@ -63,6 +64,12 @@ static fp8d_status find(const matching *m, const char *name, const model_member 
   return FP8D_OK;
 }
 
+/* Zeroed for NULL. */
+static file_entry entry_like(const file_entry *entry) {
+  if (!entry) return (file_entry){0};
+  return (file_entry){entry->name, entry->type, .rank = entry->rank, .shape = entry->shape};
+}
+
 /* Makes `theirs` the counterpart of our tensor, and describes the output that is like it. */
 static fp8d_status take(const matching *m, size_t index, const model_member *theirs,
                         model_output *output) {
@@ -89,13 +96,19 @@ static fp8d_status take(const matching *m, size_t index, const model_member *the
   }
   if (!fp8_is_float(ours->source.data->dtype) && !ours->source.scale)
     return fp8_fail(m->error, FP8D_INVALID,
-                    "%s is FP8 in the reference, but is not f32, f16 or bf16 here", ours->name);
+                    "%s is quantized in the reference, but is not f32, f16 or bf16 here",
+                    ours->name);
   step->action = MODEL_ACTION_QUANTIZE;
   output->data.type = like->data->type;
-  output->scale = (file_entry){like->scale->name, like->scale->type, .rank = like->scale->rank,
-                               .shape = like->scale->shape};
+  output->scale = entry_like(like->scale);
+  output->packed = entry_like(theirs->packed);
+  output->global = entry_like(like->global);
+  output->global_divides = like->global_divides;
+  output->is_transposed = theirs->is_transposed;
   output->scheme = like->scheme;
   output->scheme.pow2 = reference->layout.pow2;
+  output->scheme.search =
+      m->plan->search && fp8_is_fp4(like->scheme.format) && like->scheme.tile.rows == 1;
   output->bands = like->bands;
   output->shares_scale = strncmp(like->scale->name, theirs->module, strlen(theirs->module)) != 0;
   return FP8D_OK;
@@ -126,6 +139,13 @@ static fp8d_status follow_stack(const matching *m, size_t index, const model_sta
   return FP8D_OK;
 }
 
+static bool has_like_shape(const model_member *ours, const model_member *theirs) {
+  const file_entry *a = ours->source.data, *b = theirs->source.data;
+  if (ours->is_transposed == theirs->is_transposed) return file_entry_same_shape(a, b);
+  return a->rank == 3 && b->rank == 3 && a->shape[0] == b->shape[0] && a->shape[1] == b->shape[2] &&
+         a->shape[2] == b->shape[1];
+}
+
 /* An unquantized tensor may have another shape, as after the vocabulary has grown. */
 static fp8d_status follow_same(const matching *m, size_t index, const model_stack *ours,
                                const model_member *theirs) {
@@ -134,7 +154,7 @@ static fp8d_status follow_same(const matching *m, size_t index, const model_stac
   if (ours->prefix) FP8_TRY(model_stack_find(&m->reference->loader, theirs, &stack, m->error));
   if (stack.prefix && stack.is_transposed != ours->is_transposed)
     return follow_stack(m, index, ours, -1, theirs);
-  if (theirs->source.scale && !file_entry_same_shape(data, theirs->source.data))
+  if (theirs->source.scale && !has_like_shape(&m->plan->model->tensors[index], theirs))
     return fail_shape(m, index, theirs);
   model_output output;
   FP8_TRY(take(m, index, theirs, &output));
@@ -227,6 +247,19 @@ static fp8d_status check_unmatched(const matching *m) {
   return FP8D_OK;
 }
 
+static void warn_of_tensor_scales(const matching *m) {
+  model_tally ignored = {0};
+  for (size_t i = 0; i < m->plan->model->count; i++) {
+    const model_member *member = &m->plan->model->tensors[i];
+    const model_piece *piece = m->plan->steps[i].pieces;
+    if (piece && piece->output->global.type && piece->output->global_divides &&
+        model_loader_merges_experts(m->loader, member))
+      model_tally_add(&ignored, member->name);
+  }
+  model_note_tally(&m->plan->warnings, &ignored,
+                   "for vLLM alone: transformers ignores the tensor scales of experts");
+}
+
 static fp8d_status follow_all(const matching *m) {
   const model_checkpoint *model = m->plan->model, *reference = &m->reference->model;
   if (strcmp(model->model_type, reference->model_type) != 0 ||
@@ -239,6 +272,7 @@ static fp8d_status follow_all(const matching *m) {
   for (size_t i = 0; i < model->count; i++)
     if (m->plan->steps[i].action != MODEL_ACTION_DROP) FP8_TRY(follow(m, i));
   FP8_TRY(check_unmatched(m));
+  warn_of_tensor_scales(m);
   return carry_scales(m);
 }
 

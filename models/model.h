@@ -13,15 +13,19 @@ typedef struct model_shard {
 
 typedef enum model_member_role {
   MODEL_ROLE_PLAIN,
-  MODEL_ROLE_CODES,     /* FP8, with `source.scale` and `source.scheme` unless `fault` is set */
-  MODEL_ROLE_SCALE,     /* of some codes */
-  MODEL_ROLE_ORPHAN,    /* a scale without codes */
-  MODEL_ROLE_AUXILIARY, /* an activation scale, zero point or marker, of no use without FP8 */
-  MODEL_ROLE_PACKED     /* quantized, but not to FP8 */
+  MODEL_ROLE_CODES,  /* FP8 or FP4, with `source.scale` and `source.scheme` unless `fault` is set */
+  MODEL_ROLE_SCALE,  /* of some codes */
+  MODEL_ROLE_ORPHAN, /* a scale without codes */
+  MODEL_ROLE_AUXILIARY, /* an activation scale, zero point or marker, of no use without codes */
+  MODEL_ROLE_PACKED     /* quantized to integers, or in an unknown way */
 } model_member_role;
 
 typedef struct model_member {
+  /* Packed FP4 has the name and the shape of its values here, and `packed` is its entry of bytes.
+   */
   file_tensor source;
+  const file_entry *packed;
+  bool is_transposed; /* a stack of FP4 whose matrices, unquantized, are stored transposed */
   const char *name;
   const char *module; /* the name without its last part */
   model_member_role role;

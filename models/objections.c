@@ -16,8 +16,6 @@ static bool may_quantize_an_encoder(const model_loader *loader, bool ignores_rul
   return false;
 }
 
-/* In its first `forward`, compressed-tensors would widen mx weights to bf16, whatever the model is.
- */
 bool model_must_widen_on_load(const model_loader *loader, const fp8_scheme *scheme,
                               bool ignores_rules) {
   const model_architecture *architecture = &loader->architecture;
@@ -26,7 +24,7 @@ bool model_must_widen_on_load(const model_loader *loader, const fp8_scheme *sche
                             !json_array_size(own_renaming(loader)->splits);
   return !architecture->facts.weight_buffers &&
          (architecture->facts.bypasses_forward || !architecture->is_known || has_own_code ||
-          own_renaming(loader)->is_opaque || fp8_scheme_is_mx(scheme) ||
+          own_renaming(loader)->is_opaque || model_widens_to_bf16(scheme) ||
           may_quantize_an_encoder(loader, ignores_rules));
 }
 
@@ -41,7 +39,8 @@ static model_objection object_to_expert(const model_facts *facts, const model_we
   if (facts->linear_experts && is_compressed) return (model_objection){0};
   if (facts->has_stacks && !is_merged)
     return certain("transformers reads the experts of this model only as unquantized stacks");
-  if (is_merged && is_compressed && fp8_scheme_is_mx(&storage->scheme))
+  if (is_merged && is_compressed && fp8_scheme_is_mx(&storage->scheme) &&
+      !fp8_is_fp4(storage->scheme.format))
     return certain("transformers cannot apply mx scales to experts");
   if (!is_compressed && facts->no_block_experts)
     return possible("on a GPU, transformers has no FP8 module for these experts");
@@ -52,8 +51,8 @@ static model_objection object_to_conversion(const model_weight *weight,
                                             const model_storage *storage) {
   static const char text[] = "transformers rearranges it without its scales";
   const bool is_compressed = storage->method == MODEL_METHOD_COMPRESSED_TENSORS;
-  const bool scales_follow_rows =
-      is_compressed && storage->scheme.tile.rows == 1 && !storage->widens_on_load;
+  const bool scales_follow_rows = is_compressed && storage->scheme.tile.rows == 1 &&
+                                  !storage->widens_on_load && !fp8_is_fp4(storage->scheme.format);
   switch (weight->conversion) {
   case MODEL_CONVERSION_NONE:
   case MODEL_CONVERSION_MERGE: return (model_objection){0};
@@ -158,7 +157,7 @@ static model_objection object_to_names(const model_loader *loader, const model_s
         !stutters(name))
       return possible(
           "it was saved with save_original_format=False, so transformers would rename its "
-          "FP8 tensors twice");
+          "quantized tensors twice");
     if (storage->method != MODEL_METHOD_FP8 || model->tensors[i].role != MODEL_ROLE_PLAIN ||
         !model_ends_with(name, ".scale") || strncmp(model->model_type, "inkling2", 8) == 0)
       continue;
@@ -174,8 +173,8 @@ model_objection model_objection_to_model(const model_loader *loader, const model
   const bool widens_in_forward =
       storage->method == MODEL_METHOD_COMPRESSED_TENSORS && !storage->widens_on_load;
   model_objection objection = object_to_names(loader, storage, is_quantized);
-  if (widens_in_forward && fp8_scheme_is_mx(&storage->scheme))
-    objection = possible("transformers would widen its mx weights to bf16, whatever its dtype");
+  if (widens_in_forward && model_widens_to_bf16(&storage->scheme))
+    objection = possible("transformers would widen its weights to bf16, whatever its dtype");
   if (widens_in_forward &&
       json_is_true(json_object_get(loader->architecture.own_class, "encodes_first")))
     objection = certain("in transformers, `generate` of an encoder-decoder fails unless "

@@ -1,9 +1,9 @@
-/* The ways to store FP8 that transformers would not load, or not compute with rightly. */
+/* The ways to store codes that transformers would not load, or not compute with rightly. */
 #pragma once
 
 #include "models/loader.h"
 
-/* How a model's FP8 weights are stored, and for whom. */
+/* How a model's quantized weights are stored, and for whom. */
 typedef struct model_storage {
   model_audience audience;
   model_method method;
@@ -16,6 +16,12 @@ typedef struct model_objection {
   bool is_certain;  /* and not just possible */
   bool is_cpu_only; /* a GPU with FP8 would be right */
 } model_objection;
+
+/* Whether compressed-tensors, in a model's first `forward`, widens such weights to bf16 whatever
+ * the model's dtype is. */
+static inline bool model_widens_to_bf16(const fp8_scheme *scheme) {
+  return fp8_scheme_is_mx(scheme) || fp8_is_fp4(scheme->format);
+}
 
 /* Whether a config of compressed-tensors needs `dequantize`. With it, transformers widens every
  * weight that has a scale as it loads, whatever its module. Without it, that happens in the model's

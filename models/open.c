@@ -148,7 +148,7 @@ static fp8d_status add_member(model_checkpoint *model, const file_entry *entry, 
   if (!module || json_object_set_new_nocheck(model->places, entry->name,
                                              json_integer((json_int_t)model->count)))
     return fp8_fail_memory(error);
-  model->tensors[model->count++] = (model_member){{entry}, entry->name, module};
+  model->tensors[model->count++] = (model_member){{entry}, .name = entry->name, .module = module};
   return FP8D_OK;
 }
 

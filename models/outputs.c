@@ -22,8 +22,10 @@ static fp8d_status add_output(model_rewrite *plan, size_t member, model_output o
                               model_output **added, fp8d_error *error) {
   fp8_arena *arena = &plan->model->arena;
   output.owner = member;
-  for (int part = 0; part < (output.scale.type ? 2 : 1); part++) {
-    file_entry *entry = part ? &output.scale : &output.data;
+  file_entry *const entries[] = {&output.data, &output.scale, &output.packed, &output.global};
+  for (size_t i = 0; i < sizeof entries / sizeof *entries; i++) {
+    file_entry *entry = entries[i];
+    if (!entry->type) continue;
     entry->shape = fp8_arena_copy(arena, entry->shape, (size_t)entry->rank, sizeof *entry->shape);
     if (!entry->name || !entry->shape) return fp8_fail_memory(error);
     FP8_TRY(file_entry_measure(entry, error));
@@ -57,7 +59,16 @@ fp8d_status model_outputs_add_matrix(model_rewrite *plan, size_t member, file_sl
 
 fp8d_status model_outputs_add_whole(model_rewrite *plan, size_t member, model_output output,
                                     fp8d_error *error) {
-  return model_outputs_add_matrix(plan, member, (file_slice){0}, output, error);
+  const bool from_transposed = plan->model->tensors[member].is_transposed;
+  if (from_transposed == output.is_transposed)
+    return model_outputs_add_matrix(plan, member, (file_slice){0}, output, error);
+  const int64_t shape[] = {output.data.shape[0], output.data.shape[2], output.data.shape[1]};
+  const fp8_range rows = {0, shape[from_transposed ? 2 : 1]};
+  output.data.shape = shape;
+  for (int64_t i = 0; i < shape[0]; i++)
+    FP8_TRY(model_outputs_add_to_stack(plan, member, (file_slice){i, !from_transposed, rows},
+                                       output, (file_slice){i, from_transposed, rows}, error));
+  return FP8D_OK;
 }
 
 fp8d_status model_outputs_add_foreign(model_rewrite *plan, size_t member, const file_entry *entry,
@@ -101,6 +112,9 @@ static const char *sharing_key(model_checkpoint *model, const model_piece *piece
   const model_output *output = piece->output;
   if (!output->scale.type) return "";
   const bool is_whole = piece->to.rows.count == 0;
+  if (output->global.type && !output->has_unit_global)
+    return is_whole ? model_fused_key(model, output->data.name) : output->global.name;
+  if (fp8_is_fp4(output->scheme.format)) return "";
   if (is_whole && !fp8_tile_is_tensor(output->scheme.tile)) return "";
   if (output->scale.elements == 1)
     return is_whole && !output->shares_scale ? model_fused_key(model, output->data.name)

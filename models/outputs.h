@@ -6,10 +6,11 @@
 #include "models/experts.h"
 #include "models/rewrite.h"
 
-/* An output that holds the values of `member` unquantized: as they are, or widened if FP8. */
+/* An output that holds the values of `member` unquantized: as they are, or widened. */
 model_output model_output_plain(const model_rewrite *plan, const model_member *member);
 
-/* Adds `output`, with all of the tensor `member` as its values. */
+/* Adds `output`, with all of the tensor `member` as its values, and that tensor's shape. If only
+ * one of the two `is_transposed`, each matrix is transposed on the way. */
 fp8d_status model_outputs_add_whole(model_rewrite *plan, size_t member, model_output output,
                                     fp8d_error *error);
 
@@ -31,4 +32,4 @@ fp8d_status model_outputs_finish(model_rewrite *plan, fp8d_error *error);
 /* Adds the outputs of all steps, in the layout of the plan's preset, or unquantized without one.
  * Experts take the form in which their loader reads them. */
 fp8d_status model_outputs_follow_steps(model_rewrite *plan, const model_loader *loader,
-                                       fp8d_error *error);
+                                       model_audience audience, fp8d_error *error);

@@ -9,12 +9,28 @@ static const char *scale_name(const model_rewrite *plan, const char *name) {
   return model_text(model, "%s%s", name, plan->preset->scale_suffix);
 }
 
+/* The shapes that the entries of an output point to. */
+typedef struct shapes {
+  int64_t scale[FILE_MAX_RANK], packed[2];
+} shapes;
+
+static void pack(const model_rewrite *plan, model_output *output, int64_t shape[2]) {
+  static const int64_t one[] = {1};
+  const char *name = output->data.name ?: "";
+  shape[0] = output->data.shape[0];
+  shape[1] = output->data.shape[1] / 2;
+  output->packed = (file_entry){model_text(plan->model, "%s_packed", name),
+                                fp8_dtype_info_of(FP8D_U8), .rank = 2, .shape = shape};
+  if (!fp8_scheme_is_nv(&output->scheme)) return;
+  output->global = (file_entry){model_text(plan->model, "%s_global_scale", name),
+                                fp8_dtype_info_of(FP8D_F32), .rank = 1, .shape = one};
+  output->global_divides = true;
+}
+
 /* Loaders want mx scales as plain bytes, and a single scale to have the shape [1]. */
-static void quantize(const model_rewrite *plan, model_output *output,
-                     int64_t scale_shape[FILE_MAX_RANK]) {
-  output->scheme = plan->scheme;
-  if (output->data.name && model_experts_length(output->data.name))
-    output->scheme.tile = model_preset_for_experts(plan->preset)->scheme.tile;
+static void quantize(const model_rewrite *plan, size_t index, model_output *output, shapes *room) {
+  int64_t *scale_shape = room->scale;
+  output->scheme = model_rewrite_scheme(plan, plan->steps[index].preset);
   const fp8_scheme *scheme = &output->scheme;
   output->data.type = fp8_dtype_info_of(scheme->format);
   output->data.dtype = scheme->format;
@@ -25,6 +41,7 @@ static void quantize(const model_rewrite *plan, model_output *output,
       (file_entry){output->data.name ? scale_name(plan, output->data.name) : NULL,
                    fp8_dtype_info_of(fp8_scheme_is_mx(scheme) ? FP8D_U8 : scheme->scale_dtype),
                    .rank = rank, .shape = scale_shape};
+  if (fp8_is_fp4(scheme->format)) pack(plan, output, room->packed);
 }
 
 static fp8d_status add_split(model_rewrite *plan, const model_loader *loader, size_t index,
@@ -33,12 +50,12 @@ static fp8d_status add_split(model_rewrite *plan, const model_loader *loader, si
   FP8_TRY(model_stack_naming(loader, &plan->model->tensors[index], stack, &naming, error));
   for (int64_t i = 0; i < model_stack_matrices(stack); i++) {
     const int64_t shape[] = {stack->rows, stack->cols};
-    int64_t scale_shape[FILE_MAX_RANK];
+    shapes room;
     model_output output = model_output_plain(plan, &plan->model->tensors[index]);
     output.data.name = model_stack_matrix_name(plan->model, stack, i, (int)fp8_max(naming, 0));
     output.data.rank = 2;
     output.data.shape = shape;
-    if (plan->steps[index].action == MODEL_ACTION_QUANTIZE) quantize(plan, &output, scale_shape);
+    if (plan->steps[index].action == MODEL_ACTION_QUANTIZE) quantize(plan, index, &output, &room);
     FP8_TRY(model_outputs_add_matrix(plan, index, model_stack_slice(stack, i), output, error));
   }
   return FP8D_OK;
@@ -121,22 +138,39 @@ static fp8d_status follow_step(model_rewrite *plan, const model_loader *loader, 
   FP8_TRY(find_expert_to_join(plan, loader, index, &expert, error));
   if (expert.stack_name) return add_joined(plan, loader, index, expert, counts, error);
 
-  int64_t scale_shape[FILE_MAX_RANK];
+  shapes room;
   model_output output = model_output_plain(plan, member);
   if (quantizes) {
-    output.bands = plan->scheme.tile.rows > 1 ? model_member_bands(plan->model, member) : 0;
-    quantize(plan, &output, scale_shape);
+    output.bands = plan->preset->scheme.tile.rows > 1 ? model_member_bands(plan->model, member) : 0;
+    quantize(plan, index, &output, &room);
   }
   return model_outputs_add_whole(plan, index, output, error);
 }
 
+/* A tensor scale of 1 is right also for a loader that ignores it. */
+static void drop_tensor_scales(model_rewrite *plan, const model_loader *loader) {
+  model_tally dropped = {0};
+  for (size_t i = 0; i < plan->model->count; i++) {
+    const model_member *member = &plan->model->tensors[i];
+    const model_piece *piece = plan->steps[i].pieces;
+    if (!piece || !piece->output->global.type || !model_loader_merges_experts(loader, member))
+      continue;
+    model_tally_add(&dropped, member->name);
+    for (; piece; piece = piece->next) piece->output->has_unit_global = true;
+  }
+  model_note_tally(&plan->warnings, &dropped,
+                   "its tensor scale is 1, since transformers ignores those of experts; --loader "
+                   "vllm gives a lower error");
+}
+
 fp8d_status model_outputs_follow_steps(model_rewrite *plan, const model_loader *loader,
-                                       fp8d_error *error) {
+                                       model_audience audience, fp8d_error *error) {
   json_t *counts = json_object();
   fp8d_status status = count_experts(plan, loader, counts, error);
   for (size_t i = 0; status == FP8D_OK && i < plan->model->count; i++)
     if (plan->steps[i].action != MODEL_ACTION_DROP)
       status = follow_step(plan, loader, i, counts, error);
   json_decref(counts);
+  if (status == FP8D_OK && audience != MODEL_FOR_VLLM) drop_tensor_scales(plan, loader);
   return status;
 }

@@ -13,12 +13,13 @@
 
 static model_step step_by_role(model_member_role role) {
   switch (role) {
-  case MODEL_ROLE_CODES: return (model_step){MODEL_ACTION_WIDEN, "FP8"};
+  case MODEL_ROLE_CODES: return (model_step){MODEL_ACTION_WIDEN, "quantized"};
   case MODEL_ROLE_SCALE: return (model_step){MODEL_ACTION_DROP, "applied to its weight"};
-  case MODEL_ROLE_ORPHAN: return (model_step){MODEL_ACTION_DROP, "a scale without an FP8 weight"};
+  case MODEL_ROLE_ORPHAN:
+    return (model_step){MODEL_ACTION_DROP, "a scale without a quantized weight"};
   case MODEL_ROLE_AUXILIARY:
     return (model_step){MODEL_ACTION_DROP, "of use only with the source's quantization"};
-  default: return (model_step){MODEL_ACTION_KEEP, "not FP8"};
+  default: return (model_step){MODEL_ACTION_KEEP, "not quantized"};
   }
 }
 
@@ -39,7 +40,7 @@ static fp8d_status start(model_rewrite *plan, fp8d_error *error) {
   }
   for (size_t i = 0; i < json_array_size(model->misfiled.lines); i++)
     model_note(&plan->warnings, "%s", json_string_value(json_array_get(model->misfiled.lines, i)));
-  model_note_tally(&plan->warnings, &orphans, "dropped: a scale without an FP8 weight");
+  model_note_tally(&plan->warnings, &orphans, "dropped: a scale without a quantized weight");
   model_note_tally(
       &plan->warnings, &calibrated,
       "dropped: calibrated for the source's quantization; --like carries such scales over");
@@ -118,7 +119,7 @@ static fp8d_status plan_files(model_rewrite *plan, fp8d_error *error) {
   return status;
 }
 
-/* FP8 that is not quantized anew becomes what most of the other weights are. */
+/* Codes that are not quantized anew become what most of the other weights are. */
 static fp8d_dtype usual_dtype(const model_checkpoint *model) {
   const file_entry *largest = NULL;
   for (size_t i = 0; i < model->count; i++) {
@@ -134,7 +135,8 @@ static fp8d_status plan_tensors(model_rewrite *plan, const model_loader *loader,
                                 const model_convert_options *options, fp8d_error *error) {
   if (plan->preset) FP8_TRY(model_select_weights(plan, loader, options, error));
   FP8_TRY(plan->reference ? model_like_follow(plan, loader, error)
-                          : model_outputs_follow_steps(plan, loader, error));
+                          : model_outputs_follow_steps(
+                                plan, loader, options ? options->audience : MODEL_FOR_ALL, error));
   for (size_t i = 0; i < plan->model->count; i++) {
     model_step *step = &plan->steps[i];
     if (step->action == MODEL_ACTION_KEEP && plan->model->tensors[i].role == MODEL_ROLE_CODES)
@@ -158,12 +160,11 @@ static fp8d_status plan_all(model_rewrite *plan, const model_convert_options *op
 
 static model_rewrite conversion_of(model_checkpoint *model, const model_convert_options *options) {
   model_rewrite plan = {model, .reference = options->reference, .scheme_name = "like",
-                        .wide_dtype = usual_dtype(model)};
+                        .search = !options->no_search, .wide_dtype = usual_dtype(model)};
   if (options->reference) return plan;
   plan.preset = options->preset;
   plan.scheme_name = options->preset->name;
-  plan.scheme = options->preset->scheme;
-  plan.scheme.pow2 = options->pow2;
+  plan.pow2 = options->pow2;
   return plan;
 }
 

@@ -18,6 +18,7 @@ static json_t *tensor_json(const model_outcome *outcome, size_t index) {
   json_t *row = json_pack("{so ss so ss so}", "name", file_name_json(data->name), "dtype",
                           data->type->name, "shape", shape_json(data), "fate",
                           model_action_name(step->action), "reason", file_name_json(step->reason));
+  if (step->preset) json_object_set_new(row, "scheme", json_string(step->preset->name));
   if (row && !outcome->dry_run && step->action == MODEL_ACTION_QUANTIZE)
     json_object_update_new(row, pipeline_stats_json(&plan->stats[index]));
   return row;
@@ -54,7 +55,7 @@ json_t *model_report_json(const model_outcome *outcome) {
                    "input", file_name_json(outcome->input),
                    "output", outcome->output ? file_name_json(outcome->output) : json_null(),
                    "scheme", plan->scheme_name,
-                   "pow2", plan->scheme.pow2,
+                   "pow2", plan->pow2,
                    "dry_run", outcome->dry_run,
                    "written", outcome->written,
                    "quantized", (json_int_t)plan->counts[MODEL_ACTION_QUANTIZE],
@@ -113,12 +114,17 @@ static fp8d_status add_bytes(json_t *object, const file_entry *entry, fp8d_error
 static fp8d_status add_piece(json_t *pieces, const model_piece *piece, fp8d_error *error) {
   const model_output *output = piece->output;
   /* clang-format off */
-  json_t *object = json_pack("{sI so* so* so so* so so sb sI sb so*}",
+  json_t *object = json_pack("{sI so* so* so so* so* so* sb sb sb so so sb sI sb so*}",
                              "source", (json_int_t)piece->member,
                              "from", slice_json(piece->from),
                              "to", slice_json(piece->to),
                              "data", entry_json(&output->data),
                              "scale", entry_json(&output->scale),
+                             "packed", entry_json(&output->packed),
+                             "global", entry_json(&output->global),
+                             "global_divides", output->global_divides,
+                             "has_unit_global", output->has_unit_global,
+                             "search", output->scheme.search,
                              "tile", tile_json(output->scheme.tile, piece->to.transposed),
                              "stack_tile", tile_json(output->scheme.tile, false),
                              "pow2", output->scheme.pow2,

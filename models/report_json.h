@@ -20,8 +20,9 @@ json_t *model_report_json(const model_outcome *outcome);
  *   source              the index of its source tensor
  *   from, to            its slices, if any: matrix, transposed, first and rows
  *   data, scale         of its output: name, dtype and shape
+ *   packed, global      likewise, for FP4
  *   tile, stack_tile    of the piece, and of its whole output
- *   pow2, bands, scale_is_elsewhere    as in model_output
+ *   pow2, search, bands, scale_is_elsewhere, global_divides, has_unit_global    as in model_output
  *   shares_with         a number that is the same for the pieces that have one scale
  *   bytes               in place of a source, the content of a tensor of the reference */
 fp8d_status model_pieces_json(const model_rewrite *plan, json_t **pieces, fp8d_error *error);

@@ -14,7 +14,7 @@ static const char head[] =
     "<!doctype html>\n<html lang=en><meta charset=utf-8>\n"
     "<meta name=viewport content=\"width=device-width,initial-scale=1\">\n"
     "<meta http-equiv=Content-Security-Policy content=\"default-src 'none';style-src "
-    "'unsafe-inline'\">\n<title>FP8 conversion report</title>\n<style>\n"
+    "'unsafe-inline'\">\n<title>Conversion report</title>\n<style>\n"
     ":root{color-scheme:light dark;--line:#8884;--soft:#777}\n"
     "body{font:15px/1.5 system-ui,sans-serif;max-width:64rem;margin:2rem auto;padding:0 1rem}\n"
     "h1{margin:0}h2{font-size:1.15rem;margin:2rem 0 .5rem}p,li{overflow-wrap:anywhere}\n"
@@ -161,14 +161,14 @@ static void put_histogram(const page *p) {
 static void put_summary(const page *p) {
   const model_rewrite *plan = p->plan;
   const fp8d_stats total = model_rewrite_total(plan);
-  fputs("<h1>FP8 conversion report</h1>\n<p>", p->out);
+  fprintf(p->out, "<h1>%s conversion report</h1>\n<p>", model_rewrite_formats(plan));
   put_text(p->out, plan->model->path);
   fprintf(p->out,
           ", scheme <b>%s%s</b></p>\n<dl><div><dt>Quantized<dd>%zu of %zu tensors</div>"
           "<div><dt>Size<dd>%.1f &rarr; %.1f MiB</div><div><dt>Relative RMS error<dd>%.3f%%</div>"
           "<div><dt>SNR<dd>%.2f dB</div><div><dt>Worst tensor<dd>%.3f%%</div></dl>\n"
           "<p>" MODEL_REPORT_CAVEAT "</p>\n",
-          plan->scheme_name, plan->scheme.pow2 ? " --pow2" : "", p->count, plan->model->count,
+          plan->scheme_name, plan->pow2 ? " --pow2" : "", p->count, plan->model->count,
           (double)plan->input_bytes / (1 << 20), (double)plan->output_bytes / (1 << 20),
           100 * pipeline_stats_relative_rms(&total), pipeline_stats_snr_db(&total),
           percent_of(p, 0));

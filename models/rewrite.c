@@ -9,6 +9,23 @@ const char *model_action_name(model_action action) {
   return names[action];
 }
 
+fp8_scheme model_rewrite_scheme(const model_rewrite *plan, const model_preset *preset) {
+  fp8_scheme scheme = preset->scheme;
+  scheme.pow2 = plan->pow2 && !fp8_is_fp4(scheme.format);
+  scheme.search = plan->search && fp8_is_fp4(scheme.format);
+  return scheme;
+}
+
+const char *model_rewrite_formats(const model_rewrite *plan) {
+  bool has_fp8 = false, has_fp4 = false;
+  for (size_t i = 0; i < plan->model->count; i++)
+    for (const model_piece *piece = plan->steps[i].pieces; piece; piece = piece->next) {
+      has_fp8 |= fp8_is_fp8(piece->output->scheme.format);
+      has_fp4 |= fp8_is_fp4(piece->output->scheme.format);
+    }
+  return !has_fp4 ? "FP8" : has_fp8 ? "FP8 and FP4" : "FP4";
+}
+
 /* One that warns, or else one of a numbered layer, which tells more than the embedding would. */
 static const model_step *most_telling_step(const model_rewrite *plan) {
   const model_step *found = NULL;
@@ -34,7 +51,8 @@ fp8d_status model_rewrite_require_work(const model_rewrite *plan, fp8d_error *er
   const model_method method = model->layout.method;
   if (!plan->scheme_name && plan->counts[MODEL_ACTION_WIDEN] == 0 &&
       (method == MODEL_METHOD_NONE || method == MODEL_METHOD_OTHER))
-    return fp8_fail(error, FP8D_UNSUPPORTED, "%s has no FP8 tensor to dequantize", model->path);
+    return fp8_fail(error, FP8D_UNSUPPORTED, "%s has no FP8 or FP4 tensor to dequantize",
+                    model->path);
   return FP8D_OK;
 }
 
@@ -73,7 +91,23 @@ fp8d_stats model_rewrite_total(const model_rewrite *plan) {
   return total;
 }
 
+/* Without a tensor scale, small weights have subnormal scales, or none. */
+static fp8d_status check_unit_globals(const model_rewrite *plan, fp8d_error *error) {
+  for (size_t i = 0; i < plan->model->count; i++) {
+    const model_piece *piece = plan->steps[i].pieces;
+    const double relative = pipeline_stats_relative_rms(&plan->stats[i]);
+    if (piece && piece->output->has_unit_global && relative > MODEL_UNIT_GLOBAL_LIMIT)
+      return fp8_fail(
+          error, FP8D_LIMIT,
+          "%s: its error is %.0f%% without a tensor scale, which transformers ignores in "
+          "experts; pass --loader vllm, or --scheme-for experts=mxfp4",
+          plan->model->tensors[i].name, 100 * relative);
+  }
+  return FP8D_OK;
+}
+
 fp8d_status model_rewrite_check_error(const model_rewrite *plan, double limit, fp8d_error *error) {
+  FP8_TRY(check_unit_globals(plan, error));
   size_t over = 0, worst = 0;
   double largest = limit;
   for (size_t i = 0; i < plan->model->count; i++) {

@@ -19,7 +19,12 @@ const char *model_action_name(model_action action);
 /* A tensor of the new model. Its entries give names, types and shapes, and are in no file. */
 typedef struct model_output {
   file_entry data;
-  file_entry scale; /* zeroed unless it is quantized */
+  file_entry scale;     /* zeroed unless it is quantized */
+  file_entry packed;    /* of FP4: the bytes as which `data` is stored */
+  file_entry global;    /* of nv: its tensor scale */
+  bool global_divides;  /* as in a file_tensor */
+  bool has_unit_global; /* that scale is 1 whatever the amax: see model_loader_merges_experts */
+  bool is_transposed;   /* as in a model_member */
   fp8_scheme scheme;
   int64_t bands;           /* as in a file_tensor */
   bool shares_scale;       /* other outputs have the same scale tensor */
@@ -50,8 +55,9 @@ typedef struct model_step {
   model_action action;
   const char *reason;
   bool in_skip_list;
-  bool splits; /* a stack that becomes one matrix for each expert and projection */
-  bool warns;  /* it is kept although the user would want it quantized */
+  bool splits;                /* a stack that becomes one matrix for each expert and projection */
+  bool warns;                 /* it is kept although the user would want it quantized */
+  const model_preset *preset; /* if it is quantized, and not like a reference */
   model_piece *pieces, *last_piece; /* of the outputs that it owns */
 } model_step;
 
@@ -59,9 +65,11 @@ typedef struct model_convert_options {
   const model_preset *preset;
   bool pow2;
   const char *const *include, *const *exclude; /* patterns, ended by NULL */
-  const char *const *skip;                     /* likewise, more entries for the skip list */
+  const char *const *scheme_for; /* likewise "PATTERN=SCHEME", of which the last match counts */
+  const char *const *skip;       /* likewise, more entries for the skip list */
   model_audience audience;
   struct model_reference *reference; /* if set, it decides, and all of the above is unused */
+  bool no_search;                    /* FP4 takes its plain scales */
 } model_convert_options;
 
 typedef struct model_rewrite {
@@ -70,7 +78,7 @@ typedef struct model_rewrite {
   const model_preset *preset;
   struct model_reference *reference;
   const char *scheme_name;
-  fp8_scheme scheme; /* the preset's, with the options that were asked for */
+  bool pow2, search;
   fp8d_dtype wide_dtype;
   bool widens_on_load;  /* see model_must_widen_on_load */
   bool has_some_layers; /* and not the whole model */
@@ -86,6 +94,12 @@ typedef struct model_rewrite {
   int64_t input_bytes, output_bytes; /* of all files that are read, and written */
 } model_rewrite;
 
+/* The preset's scheme, with the options that were asked for. */
+fp8_scheme model_rewrite_scheme(const model_rewrite *plan, const model_preset *preset);
+
+/* "FP8", "FP4" or "FP8 and FP4": what it quantizes to. */
+const char *model_rewrite_formats(const model_rewrite *plan);
+
 fp8d_status model_rewrite_require_work(const model_rewrite *plan, fp8d_error *error);
 void model_rewrite_free(model_rewrite *plan);
 
@@ -93,8 +107,12 @@ void model_rewrite_free(model_rewrite *plan);
 size_t *model_rewrite_worst_first(const model_rewrite *plan);
 fp8d_stats model_rewrite_total(const model_rewrite *plan);
 
-/* Fails if the relative RMS error of a written tensor is past `limit`. */
+/* Fails if the relative RMS error of a written tensor is past `limit`, or shows that a tensor
+ * scale of 1 does not suit it. */
 fp8d_status model_rewrite_check_error(const model_rewrite *plan, double limit, fp8d_error *error);
+
+/* The largest relative RMS error that is accepted with a tensor scale of 1. */
+#define MODEL_UNIT_GLOBAL_LIMIT 0.15
 
 /* Every report says this. */
 #define MODEL_REPORT_CAVEAT                                                                        \

@@ -1,6 +1,7 @@
 #include "models/roles.h"
 
 #include "models/comfyui.h"
+#include "models/packing.h"
 #include "models/rules.h"
 
 #define COUNT(table) (sizeof(table) / sizeof *(table))
@@ -15,7 +16,7 @@ static const struct {
                    {".qscale_weight", true},
                    {".scale", true}};
 
-/* Beside a weight, these change what its codes mean. */
+/* Beside a weight, these change what its codes mean, unless they are among its scales. */
 static const char *const companions[] = {".pre_quant_scale", ".weight_g_idx", ".weight_scale_2",
                                          ".weight_global_scale"};
 
@@ -24,11 +25,11 @@ static const char *const orphans[] = {".weight_scale", "_scale_inv", ".scale_wei
 static const char *const packed[] = {".qweight",     ".weight_packed", ".W_q",
                                      "_proj_blocks", "._weight_qdata", ".weight._data"};
 static const char *const auxiliaries[] = {
-    ".input_scale",    ".scale_input", ".output_scale",     "activation_scale",
-    ".input_scale_ub", ".k_scale",     ".input_zero_point", ".weight_zero_point",
-    ".v_scale",        ".kv_scale",    ".q_scale",          ".k_zero_point",
-    ".v_zero_point",   ".comfy_quant", "scaled_fp8",        ".qscale_act",
-    ".prob_scale"};
+    ".input_scale",    ".scale_input",       ".output_scale",     "activation_scale",
+    ".input_scale_ub", ".k_scale",           ".input_zero_point", ".weight_zero_point",
+    ".v_scale",        ".kv_scale",          ".q_scale",          ".k_zero_point",
+    ".v_zero_point",   ".comfy_quant",       "scaled_fp8",        ".qscale_act",
+    ".prob_scale",     ".input_global_scale"};
 
 static bool ends_with_any(const char *name, const char *const *endings, size_t count) {
   for (size_t i = 0; i < count; i++)
@@ -73,7 +74,7 @@ static fp8d_status find_tile(model_checkpoint *model, const json_t *comfyui_laye
   const model_layout_group *group = model_layout_group_of(&model->layout, codes->module);
   const size_t length = strlen(codes->module);
   if (strncmp(source->scale->name, codes->module, length) != 0) return FP8D_OK; /* a table's */
-  if (group && group->is_fp8) {
+  if (group && group->bits == 8) {
     source->bands = group->tile.rows > 1 ? model_member_bands(model, codes) : 0;
     if (source->bands && file_tensor_set_tile(source, group->tile, NULL) == FP8D_OK) return FP8D_OK;
     source->bands = 0;
@@ -97,10 +98,28 @@ static fp8d_status find_tile(model_checkpoint *model, const json_t *comfyui_laye
 
 static fp8d_status check_companions(const model_checkpoint *model, const model_member *codes,
                                     fp8d_error *fault) {
-  for (size_t i = 0; i < COUNT(companions); i++)
-    if (model_find(model, codes->module, companions[i]))
+  for (size_t i = 0; i < COUNT(companions); i++) {
+    const model_member *companion = model_find(model, codes->module, companions[i]);
+    if (companion && companion->source.data != codes->source.global)
       return fp8_fail(fault, FP8D_UNSUPPORTED, "its %s is not supported", companions[i] + 1);
+  }
   return FP8D_OK;
+}
+
+static fp8d_status note_fault(model_checkpoint *model, model_member *codes, const fp8d_error *fault,
+                              fp8d_error *error) {
+  if (fault->status == FP8D_NO_MEMORY) return fp8_fail_memory(error);
+  codes->fault = model_text(model, "%s", fault->message);
+  return codes->fault ? FP8D_OK : fp8_fail_memory(error);
+}
+
+static fp8d_status unpack(model_checkpoint *model, const json_t *comfyui_layers,
+                          model_member *member, fp8d_error *error) {
+  fp8d_error fault = {0};
+  FP8_TRY(model_packing_unpack(model, comfyui_layers, member, &fault, error));
+  if (member->role == MODEL_ROLE_CODES && fault.status == FP8D_OK)
+    check_companions(model, member, &fault);
+  return fault.status == FP8D_OK ? FP8D_OK : note_fault(model, member, &fault, error);
 }
 
 static fp8d_status pair(model_checkpoint *model, const json_t *comfyui_layers, model_member *codes,
@@ -116,9 +135,7 @@ static fp8d_status pair(model_checkpoint *model, const json_t *comfyui_layers, m
       check_companions(model, codes, &fault) == FP8D_OK &&
       find_tile(model, comfyui_layers, codes, &fault) == FP8D_OK)
     return FP8D_OK;
-  if (fault.status == FP8D_NO_MEMORY) return fp8_fail_memory(error);
-  codes->fault = model_text(model, "%s", fault.message);
-  return codes->fault ? FP8D_OK : fp8_fail_memory(error);
+  return note_fault(model, codes, &fault, error);
 }
 
 static bool is_by_head(const file_entry *scale) {
@@ -137,7 +154,7 @@ static fp8d_status assign(model_checkpoint *model, const json_t *comfyui_layers,
   model_member *const end = model->tensors + model->count;
   bool quantized = model->layout.method != MODEL_METHOD_NONE;
   for (model_member *member = model->tensors; member < end; member++)
-    quantized |= model->is_file && fp8_is_fp8(member->source.data->dtype);
+    quantized |= model->is_file && (fp8_is_fp8(member->source.data->dtype) || is_packed(member));
   for (model_member *member = model->tensors; member < end; member++) {
     if (is_packed(member))
       member->role = MODEL_ROLE_PACKED;
@@ -146,6 +163,8 @@ static fp8d_status assign(model_checkpoint *model, const json_t *comfyui_layers,
     else if (ends_with_any(member->name, orphans, COUNT(orphans)))
       member->role = MODEL_ROLE_ORPHAN;
   }
+  for (model_member *member = model->tensors; member < end; member++)
+    FP8_TRY(unpack(model, comfyui_layers, member, error));
   for (model_member *member = model->tensors; member < end; member++) {
     if (member->role == MODEL_ROLE_PLAIN && fp8_is_fp8(member->source.data->dtype))
       FP8_TRY(pair(model, comfyui_layers, member, error));
@@ -167,7 +186,8 @@ fp8d_status model_roles_assign(model_checkpoint *model, fp8d_error *error) {
 fp8d_status model_member_require_readable(const model_member *member, fp8d_error *error) {
   if (member->role == MODEL_ROLE_PACKED)
     return fp8_fail(error, FP8D_UNSUPPORTED,
-                    "%s is already quantized, as packed %s and not FP8; use the original model, or "
+                    "%s is already quantized, as packed %s that is not known to be FP4; use the "
+                    "original model, or "
                     "dequantize it first with the tool that made it",
                     member->name, member->source.data->type->name);
   if (member->fault) return fp8_fail(error, FP8D_BAD_FILE, "%s: %s", member->name, member->fault);

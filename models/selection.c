@@ -4,6 +4,7 @@
 
 #include "models/candidate.h"
 #include "models/experts.h"
+#include "models/mixture.h"
 #include "models/user_patterns.h"
 
 static fp8d_status refuse_unknown(const model_selection *s, const model_member *member) {
@@ -20,7 +21,7 @@ static fp8d_status decide_included(const model_selection *s, const model_member 
   const model_weight *weight = model_loader_weight(s->loader, member);
   if (model_member_is_matrix(member) && weight->kind == MODEL_KIND_OTHER)
     *step =
-        model_keep_unwillingly("--include names it, but loaders read FP8 only in Linear layers");
+        model_keep_unwillingly("--include names it, but loaders read scales only in Linear layers");
   else if (model_loader_is_tied(s->loader, weight))
     *step = model_keep_unwillingly("--include names it, but it is tied to another weight");
   else
@@ -129,13 +130,60 @@ static fp8d_status check_whole_model(const model_selection *s) {
                   model_objection_way_out(objection));
 }
 
-static fp8d_status select_with(const model_selection *s, model_user_patterns *patterns,
-                               json_t *scratch) {
+static fp8d_status decide_all(const model_selection *all, model_user_patterns *patterns,
+                              json_t *scratch) {
+  model_rewrite *plan = all->plan;
+  plan->widens_on_load = all->storage.widens_on_load;
+  for (size_t i = 0; i < plan->model->count; i++) {
+    const model_member *member = &plan->model->tensors[i];
+    model_step *step = &plan->steps[i];
+    if (step->action == MODEL_ACTION_DROP) continue;
+    model_selection s = *all;
+    s.preset = model_user_patterns_preset(patterns, member) ?: plan->preset;
+    if (model_is_of_experts(s.loader, member)) s.preset = model_preset_for_experts(s.preset);
+    s.storage.scheme = model_rewrite_scheme(plan, s.preset);
+    FP8_TRY(decide(&s, patterns, member, step));
+    if (step->action == MODEL_ACTION_QUANTIZE) step->preset = s.preset;
+  }
+  json_object_clear(scratch);
+  return keep_groups_whole(all, scratch);
+}
+
+/* What transformers must do to load the weights depends on their presets, and that in turn decides
+ * on a few weights. So with --scheme-for, all are decided once more. */
+static fp8d_status decide_mixed(model_selection *s, model_user_patterns *patterns, bool includes,
+                                json_t *scratch) {
+  const model_mixture modules =
+      model_mixture_of(s->plan, s->loader, model_loader_merges_experts, false);
+  const model_preset *usual = modules.count ? *modules.presets : s->plan->preset;
+  s->storage.scheme = usual->scheme;
+  s->storage.widens_on_load = model_must_widen_on_load(s->loader, &usual->scheme, includes);
+  if (modules.count <= 1) return decide_all(s, patterns, scratch);
+
+  /* With `dequantize`, transformers would read them all by one scheme. */
+  s->storage.scheme = (fp8_scheme){0};
+  s->storage.widens_on_load = false;
+  bool loads = !model_must_widen_on_load(s->loader, &s->storage.scheme, includes);
+  for (size_t i = 0; i < modules.count; i++)
+    loads &= s->plan->wide_dtype == FP8D_BF16 || !model_widens_to_bf16(&modules.presets[i]->scheme);
+  if (loads || s->storage.audience == MODEL_FOR_VLLM) return decide_all(s, patterns, scratch);
+  return fp8_fail(s->error, FP8D_UNSUPPORTED,
+                  "%s: transformers cannot load this model with both %s and %s in its Linear "
+                  "layers; --loader vllm writes it all the same",
+                  s->plan->model->path, modules.presets[0]->name, modules.presets[1]->name);
+}
+
+static fp8d_status select_with(model_selection *s, model_user_patterns *patterns,
+                               const model_convert_options *options, json_t *scratch) {
   model_rewrite *plan = s->plan;
-  for (size_t i = 0; i < plan->model->count; i++)
-    if (plan->steps[i].action != MODEL_ACTION_DROP)
-      FP8_TRY(decide(s, patterns, &plan->model->tensors[i], &plan->steps[i]));
-  FP8_TRY(keep_groups_whole(s, scratch));
+  const bool includes = options->include && *options->include;
+  const bool mixes = options->scheme_for && *options->scheme_for;
+  if (plan->pow2 && !mixes && fp8_scheme_is_nv(&plan->preset->scheme))
+    return fp8_fail(s->error, FP8D_INVALID, "nvfp4 takes no --pow2; mxfp4 has such scales");
+  s->storage.widens_on_load = model_must_widen_on_load(s->loader, &s->storage.scheme, includes);
+  FP8_TRY(decide_all(s, patterns, scratch));
+  if (mixes) FP8_TRY(decide_mixed(s, patterns, includes, scratch));
+  if (mixes) FP8_TRY(model_mixture_check(plan, s->loader, s->error));
   json_object_clear(scratch);
   if (!s->plan->has_some_layers) FP8_TRY(check_whole_model(s));
   model_user_patterns_warn(patterns, &plan->warnings);
@@ -144,16 +192,14 @@ static fp8d_status select_with(const model_selection *s, model_user_patterns *pa
 
 fp8d_status model_select_weights(model_rewrite *plan, const model_loader *loader,
                                  const model_convert_options *options, fp8d_error *error) {
-  plan->widens_on_load =
-      model_must_widen_on_load(loader, &plan->scheme, options->include && *options->include);
   const model_storage storage = {options->audience, model_preset_method(plan->preset),
-                                 plan->widens_on_load, plan->scheme};
-  const model_selection s = {plan, loader, storage, error};
+                                 .scheme = plan->preset->scheme};
+  model_selection s = {plan, loader, plan->preset, storage, error};
   model_user_patterns patterns;
   json_t *scratch = json_object();
   fp8d_status status = model_user_patterns_init(&patterns, options, error);
   if (status == FP8D_OK)
-    status = scratch ? select_with(&s, &patterns, scratch) : fp8_fail_memory(error);
+    status = scratch ? select_with(&s, &patterns, options, scratch) : fp8_fail_memory(error);
   model_user_patterns_free(&patterns);
   json_decref(scratch);
   return status;

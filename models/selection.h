@@ -1,11 +1,11 @@
-/* The part of a conversion's plan that decides which weights become FP8. */
+/* The part of a conversion's plan that decides which weights are quantized, and how. */
 #pragma once
 
 #include "models/loader.h"
 #include "models/rewrite.h"
 
-/* Sets the step of every plain or FP8 tensor: quantize, or keep with a reason. It fails where the
- * user must decide. */
+/* Sets the step of every tensor that has values: quantize with a preset, or keep with a reason. It
+ * fails where the user must decide. */
 fp8d_status model_select_weights(model_rewrite *plan, const model_loader *loader,
                                  const model_convert_options *options, fp8d_error *error);
 

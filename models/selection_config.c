@@ -1,5 +1,6 @@
 /* Writes the config of a conversion, with skip lists that match exactly what was kept. */
 #include "models/document.h"
+#include "models/mixture.h"
 #include "models/selection.h"
 #include "models/skip_names.h"
 
@@ -85,10 +86,14 @@ static fp8d_status require_head_name(const model_loader *loader, const char *con
 static fp8d_status require_no_skips(const model_rewrite *plan, const model_loader *loader,
                                     fp8d_error *error) {
   if (!model_is_mistral_format(plan->model)) return FP8D_OK;
-  if (fp8_scheme_is_mx(&plan->scheme))
-    return fp8_fail(error, FP8D_UNSUPPORTED, "no loader reads mx in Mistral's own format");
   for (size_t i = 0; i < plan->model->count; i++) {
     const model_weight *weight = &loader->weights[i];
+    const model_preset *preset = plan->steps[i].preset;
+    if (preset && preset->scheme.scale_dtype != FP8D_F32)
+      return fp8_fail(error, FP8D_UNSUPPORTED, "no loader reads %s in Mistral's own format",
+                      preset->name);
+    if (preset && preset != plan->preset && !model_experts_length(weight->name))
+      return fp8_fail(error, FP8D_UNSUPPORTED, "Mistral's own format takes no --scheme-for");
     if (plan->steps[i].in_skip_list && (!weight->rule || plan->steps[i].warns))
       return fp8_fail(error, FP8D_UNSUPPORTED,
                       "%s would be kept (%s), which Mistral's own format cannot say; convert the "
@@ -100,12 +105,10 @@ static fp8d_status require_no_skips(const model_rewrite *plan, const model_loade
 
 static json_t *section_of(const model_rewrite *plan, const model_skip_names *names,
                           const json_t *quantized, model_audience audience) {
-  model_preset_settings settings = {.pow2 = plan->scheme.pow2,
+  model_preset_settings settings = {.pow2 = plan->pow2,
                                     .loader = audience ? model_audience_name(audience) : NULL};
-  for (size_t i = 0; i < json_array_size(quantized); i++)
-    settings.has_experts |=
-        model_experts_length(json_string_value(json_array_get(quantized, i))) != 0;
   if (plan->preset->format) {
+    model_mixture_groups(plan, names->loader, &settings);
     settings.widens_on_load = plan->widens_on_load;
     settings.skip_list = model_skip_names_ignore(names);
   } else {

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/fp4.h"
 #include "models/comfyui.h"
 
 /* A writer with all tensors added, and a job for each of the shard's pieces. */
@@ -32,10 +33,18 @@ static size_t list_pieces(const model_rewrite *plan, const model_shard *shard,
   return count;
 }
 
+static const file_entry *stored_data(const model_output *output) {
+  return output->packed.type ? &output->packed : &output->data;
+}
+
 static fp8d_status add_output(file_writer *writer, model_output *output, fp8d_error *error) {
   file_tensor *written = &output->written;
-  *written = (file_tensor){.scheme = output->scheme};
-  FP8_TRY(file_writer_add_like(writer, &output->data, FP8D_DTYPE_UNSET, &written->data, error));
+  *written = (file_tensor){.scheme = output->scheme, .global_divides = output->global_divides};
+  FP8_TRY(
+      file_writer_add_like(writer, stored_data(output), FP8D_DTYPE_UNSET, &written->data, error));
+  if (output->global.type)
+    FP8_TRY(
+        file_writer_add_like(writer, &output->global, FP8D_DTYPE_UNSET, &written->global, error));
   if (output->scale_is_elsewhere) written->scale = &output->scale;
   if (!output->scale.type || output->scale_is_elsewhere) return FP8D_OK;
   return file_writer_add_like(writer, &output->scale, FP8D_DTYPE_UNSET, &written->scale, error);
@@ -85,7 +94,8 @@ static fp8d_status list_outputs(const draft *d, json_t *file, json_t *weight_map
   for (size_t i = 0; i < d->count; i++) {
     const model_output *output = d->pieces[i]->output;
     if (!d->pieces[i]->is_first) continue;
-    FP8_TRY(list_entry(&output->data, file, weight_map, bytes, error));
+    FP8_TRY(list_entry(stored_data(output), file, weight_map, bytes, error));
+    if (output->global.type) FP8_TRY(list_entry(&output->global, file, weight_map, bytes, error));
     if (output->scale.type && !output->scale_is_elsewhere)
       FP8_TRY(list_entry(&output->scale, file, weight_map, bytes, error));
   }
@@ -152,7 +162,8 @@ static fp8d_status make_job(const model_rewrite *plan, const model_piece *piece,
   *job = (pipeline_job){.kind = PIPELINE_JOB_COPY, .x = piece->source, .factor = 1};
   if (output->scale.type) {
     job->kind = PIPELINE_JOB_QUANTIZE;
-    job->given_amax = shared_amax(piece);
+    job->given_amax =
+        output->has_unit_global ? fp8_nv_maximum(output->scheme.search) : shared_amax(piece);
   } else if (piece->source.scale) {
     job->kind = PIPELINE_JOB_DEQUANTIZE;
   } else if (piece->source.data->type != output->data.type ||
@@ -161,7 +172,12 @@ static fp8d_status make_job(const model_rewrite *plan, const model_piece *piece,
     job->kind = PIPELINE_JOB_SCALE; /* by 1: a copy that notices Inf and NaN */
   }
   job->require_finite = converts && job->kind != PIPELINE_JOB_COPY;
-  return file_tensor_slice(&output->written, piece->to, views, &job->out, error);
+  file_tensor written = output->written;
+  if (output->packed.type)
+    written.data = file_entry_unpacked(written.data, output->data.name,
+                                       output->packed.rank - output->data.rank + 1, views);
+  if (!written.data) return fp8_fail_memory(error);
+  return file_tensor_slice(&written, piece->to, views, &job->out, error);
 }
 
 /* The figures of a joined stack are those of the tensor that owns it. */

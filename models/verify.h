@@ -8,7 +8,7 @@
 typedef struct model_verdict {
   model_notes problems; /* a loader would fail, or compute with wrong weights */
   model_notes warnings;
-  size_t fp8_tensors;
+  size_t quantized, fp4_tensors; /* the second are among the first */
 } model_verdict;
 
 /* These three are called in this order. They fail only if they cannot check; what they find goes to
@@ -19,7 +19,7 @@ void model_verify_headers(model_checkpoint *model, model_verdict *verdict);
 /* Skip lists, fused groups, and all that a loader would misread. */
 fp8d_status model_verify_loaders(model_checkpoint *model, model_audience audience,
                                  model_verdict *verdict, fp8d_error *error);
-/* Scales that are not positive, NaN codes, and Inf or NaN in any weight. */
+/* Scales that are negative or wrongly zero, NaN codes, and Inf or NaN in any weight. */
 fp8d_status model_verify_data(model_checkpoint *model, pipeline_runner *pipeline,
                               model_verdict *verdict, fp8d_error *error);
 /* The bytes that model_verify_data sends through the pipeline. */

@@ -39,10 +39,15 @@ static void check_codes(model_checkpoint *model, const model_member *codes, mode
                codes->source.scale->name, model->layout.method_name, codes->name, suffix);
   const model_layout_group *group = model_layout_group_of(&model->layout, codes->module);
   if (!model_member_is_matrix(codes)) return;
-  if (model->layout.method == MODEL_METHOD_COMPRESSED_TENSORS && !(group && group->is_fp8))
-    model_note(problems, "%s: it is FP8, but no FP8 group of the config targets it", codes->name);
+  const int32_t bits = codes->source.data->type->bits;
+  const bool is_targeted = group && group->bits == bits &&
+                           (bits == 8 || group->tile.cols == codes->source.scheme.tile.cols);
+  if (model->layout.method == MODEL_METHOD_COMPRESSED_TENSORS && !is_targeted)
+    model_note(problems, "%s: it is FP%d, but no such group of the config targets it", codes->name,
+               bits);
   if (group && group->static_inputs && !model_find(model, codes->module, ".input_scale") &&
       !model_find(model, codes->module, ".activation_scale") &&
+      !model_find(model, codes->module, ".input_global_scale") &&
       !model_find(model, codes->module, ".qscale_act"))
     model_note(problems, "%s: activations are static, but its input_scale is missing", codes->name);
 }
@@ -62,17 +67,18 @@ static void check_kv_scales(model_checkpoint *model, const model_member *keys,
 static void check_tensors(model_checkpoint *model, model_verdict *verdict) {
   model_tally packed = {0};
   for (const model_member *m = model->tensors; m < model->tensors + model->count; m++) {
-    verdict->fp8_tensors += m->role == MODEL_ROLE_CODES;
+    verdict->quantized += m->role == MODEL_ROLE_CODES;
+    verdict->fp4_tensors += m->role == MODEL_ROLE_CODES && fp8_is_fp4(m->source.data->dtype);
     if (m->role == MODEL_ROLE_CODES) check_codes(model, m, &verdict->problems);
     if (m->role == MODEL_ROLE_CODES && model->layout.has_kv_scales &&
         model_ends_with(m->name, "k_proj.weight"))
       check_kv_scales(model, m, &verdict->problems);
     if (m->role == MODEL_ROLE_ORPHAN)
-      model_note(&verdict->problems, "%s: an orphan scale, with no FP8 weight that uses it",
+      model_note(&verdict->problems, "%s: an orphan scale, with no quantized weight that uses it",
                  m->name);
     if (m->role == MODEL_ROLE_PACKED) model_tally_add(&packed, m->name);
   }
-  model_note_tally(&verdict->warnings, &packed, "packed, not FP8, and so not checked");
+  model_note_tally(&verdict->warnings, &packed, "packed, not FP8 or FP4, and so not checked");
 }
 
 /* ModelOpt's layout, and that of `fp8` with one weight_scale for each tensor. */
@@ -86,7 +92,7 @@ static bool is_only_for_servers(const model_checkpoint *model) {
 
 static void check_config(const model_checkpoint *model, model_verdict *verdict) {
   const model_layout *layout = &model->layout;
-  if (verdict->fp8_tensors == 0) model_note(&verdict->warnings, "there is no FP8 tensor");
+  if (verdict->quantized == 0) model_note(&verdict->warnings, "there is no FP8 or FP4 tensor");
   if (is_only_for_servers(model))
     model_note(&verdict->warnings, "this layout is for servers such as vLLM: transformers ignores "
                                    "its scales, but reads what `fp8 convert` makes of it");
@@ -96,8 +102,8 @@ static void check_config(const model_checkpoint *model, model_verdict *verdict) 
                layout->method_name);
   else if (layout->unreadable.status != FP8D_OK)
     model_note(&verdict->warnings, "not all settings are checked: %s", layout->unreadable.message);
-  if (verdict->fp8_tensors && layout->method == MODEL_METHOD_NONE && !model->is_file)
-    model_note(&verdict->problems, "there are FP8 tensors, but %s",
+  if (verdict->quantized && layout->method == MODEL_METHOD_NONE && !model->is_file)
+    model_note(&verdict->problems, "there are quantized tensors, but %s",
                model->config ? "config.json has no quantization_config" : "no config.json");
 }
 

@@ -54,14 +54,14 @@ static bool catches_by_accident(const char *entry, const char *module) {
          !model_ends_with(entry, ".");
 }
 
-/* Gives the name under which transformers looks for `module` and would take it for FP8, or NULL. */
+/* Gives the name under which transformers looks for `module` and would take it for quantized, or
+ * NULL. */
 static fp8d_status find_claimed(const examination *e, const char *module, const char **claimed) {
   const char *name =
       model_architecture_place(&e->loader->architecture, module, &e->loader->model->arena);
   if (!name) return fp8_fail_memory(e->error);
   const model_layout_group *group = model_layout_group_of(e->layout, name);
-  const bool is_claimed =
-      group && group->is_fp8 && !model_skip_list_has(&e->layout->skips[0], name);
+  const bool is_claimed = group && group->bits && !model_skip_list_has(&e->layout->skips[0], name);
   *claimed = is_claimed ? name : NULL;
   return FP8D_OK;
 }
@@ -74,7 +74,7 @@ static bool takes_fp8_embedding(const examination *e, const model_member *member
          strstr(member->name, "ngram_embedding");
 }
 
-static fp8d_status check_fp8(const examination *e, const model_member *member) {
+static fp8d_status check_codes(const examination *e, const model_member *member) {
   const model_weight *weight = model_loader_weight(e->loader, member);
   const char *entry = skipped_by(e, member);
   if (entry && catches_by_accident(entry, member->module))
@@ -82,17 +82,22 @@ static fp8d_status check_fp8(const examination *e, const model_member *member) {
                "%s: old versions of transformers skip it, for the entry \"%s\"", member->name,
                entry);
   else if (entry)
-    model_note(&e->verdict->problems, "%s: it is FP8, but the skip list's entry \"%s\" matches it",
-               member->name, entry);
+    model_note(&e->verdict->problems, "%s: it is FP%d, but the skip list's entry \"%s\" matches it",
+               member->name, member->source.data->type->bits, entry);
   if (entry || member->fault || !weight->name || !e->for_transformers ||
       model_member_bands(e->loader->model, member))
     return FP8D_OK;
   if (model_member_is_matrix(member) && weight->kind == MODEL_KIND_OTHER)
     return takes_fp8_embedding(e, member)
                ? FP8D_OK
-               : tally(e, member->name, "transformers reads FP8 only in Linear layers");
+               : tally(e, member->name, "transformers reads scales only in Linear layers");
   if (model_loader_is_tied(e->loader, weight) && !e->layout->widens_on_load)
     return tally(e, member->name, "transformers ties it to another weight, but not its scale");
+  float global = 1;
+  if (member->source.global && model_loader_merges_experts(e->loader, member))
+    FP8_TRY(file_tensor_read_global(&member->source, &global, e->error));
+  if (global != 1)
+    return tally(e, member->name, "transformers ignores the tensor scales of experts");
   const file_entry *data = member->source.data;
   const model_storage storage = storage_of(e, member->source.scheme);
   return object(e, member->name,
@@ -101,10 +106,10 @@ static fp8d_status check_fp8(const examination *e, const model_member *member) {
 
 /* Loaders of `fp8` leave heads and routers alone by themselves. What may not be a Linear weight
  * cannot be judged. */
-static bool loaders_expect_fp8(const examination *e, const model_member *member) {
+static bool loaders_expect_codes(const examination *e, const model_member *member) {
   const model_weight *weight = model_loader_weight(e->loader, member);
   const model_layout_group *group = model_layout_group_of(e->layout, member->module);
-  if (!group || !group->is_fp8 || !model_member_is_matrix(member)) return false;
+  if (!group || !group->bits || !model_member_is_matrix(member)) return false;
   if (weight->rule)
     return e->layout->method == MODEL_METHOD_COMPRESSED_TENSORS &&
            strcmp(model_unwrapped(member->module), "lm_head") == 0;
@@ -117,7 +122,7 @@ static fp8d_status check_plain(const examination *e, const model_member *member)
   const bool is_skipped = skipped_by(e, member),
              is_skipped_by_name = model_layout_skips(e->layout, member->name);
   const char *type = member->source.data->type->name;
-  if (!is_skipped && loaders_expect_fp8(e, member)) {
+  if (!is_skipped && loaders_expect_codes(e, member)) {
     model_note(problems, "%s: it is %s, but its module is not in the skip list%s", member->name,
                type, is_skipped_by_name ? ", only the tensor" : "");
     return FP8D_OK;
@@ -162,7 +167,7 @@ static fp8d_status check_absent(const examination *e, json_t *present) {
     else if (claimed)
       model_note(&e->verdict->problems,
                  "%s is tied to another weight, but is not in the skip list: transformers takes it "
-                 "for FP8",
+                 "for quantized",
                  claimed);
   }
   return FP8D_OK;
@@ -180,7 +185,8 @@ static fp8d_status check_groups(const examination *e, json_t *firsts) {
     if (!*key || json_is_null(place)) continue;
     const model_member *first = place ? &model->tensors[json_integer_value(place)] : member;
     const file_entry *a = first->source.data, *b = member->source.data;
-    const bool mixed = fp8_is_fp8(a->dtype) != fp8_is_fp8(b->dtype);
+    const bool mixed = fp8_is_fp8(a->dtype) != fp8_is_fp8(b->dtype) ||
+                       fp8_is_fp4(a->dtype) != fp8_is_fp4(b->dtype);
     if (mixed)
       model_note(&e->verdict->problems, "%s is %s and %s is %s, but loaders fuse them", a->name,
                  a->type->name, b->name, b->type->name);
@@ -188,6 +194,26 @@ static fp8d_status check_groups(const examination *e, json_t *firsts) {
         json_object_set_new_nocheck(firsts, key, mixed ? json_null() : json_integer((json_int_t)i)))
       return fp8_fail_memory(e->error);
   }
+  return FP8D_OK;
+}
+
+/* vLLM keeps one tensor scale for a fused matrix. `scales` maps its key to the first one's bits. */
+static fp8d_status check_tensor_scales(const examination *e, json_t *scales) {
+  model_checkpoint *model = e->loader->model;
+  model_tally differing = {0};
+  for (const model_member *m = model->tensors; m < model->tensors + model->count; m++) {
+    if (!m->source.global || m->fault) continue;
+    const char *key = model_fused_key(model, m->name);
+    if (!key) return fp8_fail_memory(e->error);
+    float scale;
+    FP8_TRY(file_tensor_read_global(&m->source, &scale, e->error));
+    const json_t *first = json_object_get(scales, key);
+    if (first && json_integer_value(first) != fp8_bits(scale)) model_tally_add(&differing, m->name);
+    if (*key && !first && json_object_set_new_nocheck(scales, key, json_integer(fp8_bits(scale))))
+      return fp8_fail_memory(e->error);
+  }
+  model_note_tally(&e->verdict->problems, &differing,
+                   "vLLM fuses it with a weight that has another tensor scale");
   return FP8D_OK;
 }
 
@@ -250,11 +276,11 @@ static fp8d_status check_whole_model(const examination *e) {
 static fp8d_status examine(const examination *e, json_t *scratch) {
   const model_checkpoint *model = e->loader->model;
   for (const model_member *m = model->tensors; m < model->tensors + model->count; m++) {
-    if (m->role == MODEL_ROLE_CODES) FP8_TRY(check_fp8(e, m));
+    if (m->role == MODEL_ROLE_CODES) FP8_TRY(check_codes(e, m));
     if (m->role == MODEL_ROLE_PLAIN) FP8_TRY(check_plain(e, m));
     if (m->role == MODEL_ROLE_PACKED) model_layout_skips(e->layout, m->module);
   }
-  if (e->for_transformers && e->verdict->fp8_tensors) FP8_TRY(check_whole_model(e));
+  if (e->for_transformers && e->verdict->quantized) FP8_TRY(check_whole_model(e));
   const char *text;
   json_t *names;
   json_object_foreach(e->tallies, text, names) {
@@ -262,6 +288,9 @@ static fp8d_status examine(const examination *e, json_t *scratch) {
     model_note_tally(&e->verdict->problems, &all, text);
   }
   FP8_TRY(check_absent(e, scratch));
+  json_object_clear(scratch);
+  if (!model->is_file && e->audience != MODEL_FOR_TRANSFORMERS_GPU)
+    FP8_TRY(check_tensor_scales(e, scratch));
   json_object_clear(scratch);
   check_unused_entries(e);
   return check_groups(e, scratch);

@@ -26,11 +26,12 @@ static fp8d_status read_patterns(cli *c, const char *option, const char *const *
 }
 
 static fp8d_status read_options(cli *c, model_convert_options *options) {
-  *options =
-      (model_convert_options){model_preset_named(cli_text(c, "scheme", MODEL_DEFAULT_PRESET)),
-                              cli_has(c, "pow2"), .audience = cli_audience(c)};
+  *options = (model_convert_options){
+      model_preset_named(cli_text(c, "scheme", MODEL_DEFAULT_PRESET)), cli_has(c, "pow2"),
+      .audience = cli_audience(c), .no_search = cli_has(c, "no-search")};
   if (!c->arguments[1] && !cli_has(c, "dry-run")) return cli_usage(c, "OUT is missing");
-  static const char *const choices[] = {"scheme", "pow2", "include", "exclude", "skip", "loader"};
+  static const char *const choices[] = {"scheme",  "scheme-for", "pow2",  "include",
+                                        "exclude", "skip",       "loader"};
   for (size_t i = 0; cli_has(c, "like") && i < sizeof choices / sizeof *choices; i++)
     if (cli_has(c, choices[i]))
       return cli_usage(c, "with --like the reference decides, so it takes no --%s", choices[i]);
@@ -42,6 +43,7 @@ static fp8d_status read_options(cli *c, model_convert_options *options) {
   if (model_ends_with(cli_text(c, "report", ""), ".json"))
     return cli_usage(c, "--report writes HTML; for JSON, pass --json and redirect the output");
   FP8_TRY(read_patterns(c, "include", &options->include));
+  FP8_TRY(read_patterns(c, "scheme-for", &options->scheme_for));
   FP8_TRY(read_patterns(c, "skip", &options->skip));
   return read_patterns(c, "exclude", &options->exclude);
 }
@@ -131,12 +133,14 @@ static fp8d_status run(cli *c) {
 
 CLI_COMMAND(
     convert, .name = "convert", .arguments = "MODEL [OUT]", .section = CLI_MODELS,
-    .summary = "Write an FP8 checkpoint of a Hugging Face model",
+    .summary = "Write an FP8 or FP4 checkpoint of a Hugging Face model",
     .description =
-        "Quantizes the Linear weights to e4m3fn in a layout for vLLM and transformers, and reports "
+        "Quantizes the Linear weights to e4m3fn or e2m1 in a layout for vLLM and transformers, and "
+        "reports "
         "the error of each. Heads, embeddings, routers and vision or audio towers stay as they "
         "are, and so does what a loader would misread. MODEL is a directory, or the id of a model "
-        "in the Hugging Face cache. It may be FP8 already.\nOUT appears only when it is complete. "
+        "in the Hugging Face cache. It may be quantized already.\nOUT appears only when it is "
+        "complete. "
         "After a kill or a full disk, the same command "
         "resumes from the shards in OUT.partial.\nA PATTERN is whole dotted parts of a name, with "
         "* "
@@ -144,7 +148,10 @@ CLI_COMMAND(
     .shared = CLI_CLIENT | CLI_JSON | CLI_PROGRESS, .run = run,
     .options = CLI_OPTIONS(
         {"scheme", CLI_CHOICE, MODEL_PRESET_NAMES,
-         "One scale per row, 128x128 block, tensor, or 32 values (default: dynamic)"},
+         "FP8 by row, 128x128 block, tensor or 32 values; or FP4 (default: dynamic)"},
+        {"scheme-for", CLI_TEXT, "PATTERN=SCHEME",
+         "Give these another scheme; repeatable, and the last match counts"},
+        {"no-search", CLI_SWITCH, NULL, "For FP4, take the plain scales and not the best"},
         {"pow2", CLI_SWITCH, NULL, "Use powers of two as scales; for block, sets scale_fmt ue8m0"},
         {"include", CLI_TEXT, "PATTERN", "Quantize these although a rule skips them; repeatable"},
         {"exclude", CLI_TEXT, "PATTERN", "Keep these as they are; repeatable, and beats --include"},
@@ -157,8 +164,10 @@ CLI_COMMAND(
          "Read only headers; show the actions and the size. Needs no OUT"},
         {"report", CLI_PATH, "FILE", "Also write the error report as one HTML page"},
         {"max-error", CLI_NUMBER, "X", "Fail if a tensor's relative RMS error is past X, as 0.03"}),
-    .examples = CLI_EXAMPLES({"fp8 convert llama llama-fp8", "Convert with one scale per row"},
-                             {"fp8 convert llama --scheme block --dry-run",
-                              "See what blocks would cover"},
-                             {"fp8 convert llama llama-fp8 --exclude layers.0 --report error.html",
-                              "Keep the first layer, and plot the error"}));
+    .examples =
+        CLI_EXAMPLES({"fp8 convert llama llama-fp8", "Convert with one scale per row"},
+                     {"fp8 convert llama --scheme block --dry-run", "See what blocks would cover"},
+                     {"fp8 convert llama llama-fp4 --scheme nvfp4 --scheme-for self_attn=dynamic",
+                      "NVFP4, but FP8 attention"},
+                     {"fp8 convert llama llama-fp8 --exclude layers.0 --report error.html",
+                      "Keep the first layer, and plot the error"}));

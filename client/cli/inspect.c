@@ -115,8 +115,13 @@ static fp8d_status list_model(cli *c, model_checkpoint *model) {
   listing all = {"model", NULL, fp8_arena_alloc(&c->arena, model->count, sizeof(row)),
                  model->count};
   if (!all.rows) return fp8_fail_memory(&c->error);
-  for (size_t i = 0; i < model->count; i++)
-    all.rows[i] = (row){model->tensors[i].source.data, scaling_in_model(model, &model->tensors[i])};
+  for (size_t i = 0; i < model->count; i++) {
+    const model_member *member = &model->tensors[i];
+    file_entry *entry = fp8_arena_copy(&c->arena, member->source.data, 1, sizeof *entry);
+    if (!entry) return fp8_fail_memory(&c->error);
+    if (member->packed) entry->name = member->packed->name;
+    all.rows[i] = (row){entry, scaling_in_model(model, member)};
+  }
   all.metadata = json_pack("{so so so}", "model_type", cli_json_text(model->model_type),
                            "quant_method", cli_json_text(model->layout.method_name), "shards",
                            json_sprintf("%zu", model->shard_count));

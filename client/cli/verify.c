@@ -18,15 +18,18 @@ static fp8d_status examine(cli *c, model_checkpoint *model, model_verdict *verdi
 
 static void print_text(const cli *c, const model_checkpoint *model, const model_verdict *verdict) {
   const size_t problems = json_array_size(verdict->problems.lines);
+  const char *formats = !verdict->fp4_tensors                       ? "FP8"
+                        : verdict->fp4_tensors < verdict->quantized ? "FP8 and FP4"
+                                                                    : "FP4";
   cli_print_warnings(&verdict->warnings);
   for (size_t i = 0; i < problems && i < PROBLEMS_SHOWN; i++)
     puts(json_string_value(json_array_get(verdict->problems.lines, i)));
   if (problems > PROBLEMS_SHOWN)
     printf("and %zu more, which --json lists\n", problems - PROBLEMS_SHOWN);
   if (verdict->problems.count == 0 && !cli_has(c, "quiet"))
-    printf("%s is sound: %zu FP8 weight%s in %zu shard%s, quant_method %s\n",
-           cli_safe(model->path).text, verdict->fp8_tensors,
-           cli_plural((int64_t)verdict->fp8_tensors), model->shard_count,
+    printf("%s is sound: %zu %s weight%s in %zu shard%s, quant_method %s\n",
+           cli_safe(model->path).text, verdict->quantized, formats,
+           cli_plural((int64_t)verdict->quantized), model->shard_count,
            cli_plural((int64_t)model->shard_count), cli_safe(model->layout.method_name).text);
 }
 
@@ -34,10 +37,11 @@ static fp8d_status conclude(cli *c, const model_checkpoint *model, const model_v
   const size_t problems = verdict->problems.count;
   if (c->json)
     FP8_TRY(cli_print_json(
-        c, json_pack("{so sb so sI sI sI so so}", "model", cli_json_text(model->path), "ok",
+        c, json_pack("{so sb so sI sI sI sI so so}", "model", cli_json_text(model->path), "ok",
                      problems == 0, "quant_method", cli_json_text(model->layout.method_name),
                      "shards", (json_int_t)model->shard_count, "tensors", (json_int_t)model->count,
-                     "fp8_tensors", (json_int_t)verdict->fp8_tensors, "problems",
+                     "fp8_tensors", (json_int_t)(verdict->quantized - verdict->fp4_tensors),
+                     "fp4_tensors", (json_int_t)verdict->fp4_tensors, "problems",
                      model_notes_json(&verdict->problems), "warnings",
                      model_notes_json(&verdict->warnings))));
   else
@@ -60,11 +64,12 @@ static fp8d_status run(cli *c) {
 
 CLI_COMMAND(
     verify, .name = "verify", .arguments = "MODEL", .section = CLI_MODELS,
-    .summary = "Check an FP8 checkpoint from any tool",
+    .summary = "Check an FP8 or FP4 checkpoint from any tool",
     .description =
         "Reads a model directory or one safetensors file, and lists missing and orphan scales, "
         "scales of a wrong shape or value, NaN codes, faults of the index and the skip list, fused "
-        "weights that are only partly FP8, and all that transformers is known to misread. Any such "
+        "weights that are only partly quantized, and all that transformers is known to misread. "
+        "Any such "
         "problem gives exit status 1.",
     .shared = CLI_CLIENT | CLI_JSON | CLI_PROGRESS, .run = run,
     .options = CLI_OPTIONS({"loader", CLI_CHOICE, MODEL_AUDIENCE_NAMES,

@@ -18,7 +18,7 @@ struct Unit {
 KERNEL_DEVICE Unit unit_of(const kernel_job &job, int64_t item) {
   const kernel_panels &panels = job.tiling.panels;
   const fp8_grid &grid = job.tiling.grid;
-  const int team_bits = kernel_fp4_team_bits(job);
+  const int team_bits = kernel_fp4_team_bits(&job);
   const int part = thread_index() & ((1 << team_bits) - 1);
   const int64_t panel = (item * KERNEL_THREADS + thread_index()) >> team_bits;
   const int64_t bands = divide(panel, panels.by_across);
@@ -120,7 +120,7 @@ KERNEL_DEVICE uint32_t best_byte(fp8_fp4_rule rule, const Values &values, uint32
 
 template <bool search> KERNEL_DEVICE void derive_and_cast(const kernel_job &job, const Run &run) {
   const fp8_fp4_rule rule = fp4_rule_of(job);
-  const int team = 1 << kernel_fp4_team_bits(job);
+  const int team = 1 << kernel_fp4_team_bits(&job);
   Watch watch;
   for (int64_t item = run.begin; item < run.end; item++) {
     const Unit unit = unit_of(job, item);

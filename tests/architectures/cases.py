@@ -5,11 +5,11 @@ import shutil
 import subprocess
 from typing import NamedTuple
 
-from judge import Fault, Judge
+from judge import FP4, FP8, Fault, Judge
 from running import describe
-from tensors import expert_share, header, is_expert, is_fp8, size
+from tensors import expert_share, header, is_expert, is_quantized, size
 
-SCHEMES = ["dynamic", "tensor", "block", "mx"]
+SCHEMES = ["dynamic", "tensor", "block", "mx", "nvfp4", "mxfp4"]
 DEFAULT = "dynamic"
 NOTHING_TO_QUANTIZE = re.compile("no Linear weight|no weight would be quantized")
 
@@ -27,7 +27,9 @@ def cases(schemes, stacked):
     if DEFAULT in schemes:
         found.append(Case(DEFAULT, "exclude"))
     if stacked:
-        found += [Case(scheme, "stacked") for scheme in (DEFAULT, "block") if scheme in schemes]
+        found += [
+            Case(scheme, "stacked") for scheme in (DEFAULT, "block", "nvfp4") if scheme in schemes
+        ]
     return found
 
 
@@ -66,7 +68,7 @@ class Trial:
         self.judge.dequantized(self.back)
 
     def faults(self, case):
-        faults = faults_of("", self.judge.on_cpu, self.out)
+        faults = faults_of("", self.judge.on_cpu, self.out, FP4 if "fp4" in case.scheme else FP8)
         if case.scheme == "block":
             faults += faults_of("as on a GPU: ", self.judge.as_on_gpu, self.out)
         # AutoModel misreads some stacked saves before any conversion.
@@ -99,10 +101,10 @@ class Trial:
             return {"verdict": verdict, "cause": last_line(done)}
 
         before, after = header(source), header(self.out)
-        quantized = sorted(name for name, tensor in after.items() if is_fp8(tensor))
+        quantized = sorted(name for name, tensor in after.items() if is_quantized(name, tensor))
         faults = self.faults(case)
         if not quantized:
-            faults.append("no tensor is FP8")
+            faults.append("no tensor is quantized")
         if case == Case(DEFAULT):
             plain = [n for n in quantized if n in before and not is_expert(n, before[n])]
             self.middle = plain[len(plain) // 2] if plain else None

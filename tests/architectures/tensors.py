@@ -18,8 +18,9 @@ def size(directory):
     return sum(path.stat().st_size for path in directory.glob("*.safetensors"))
 
 
-def is_fp8(tensor):
-    return tensor["dtype"].startswith("F8_E4M3")
+def is_quantized(name, tensor):
+    """Whether it holds codes, or the scales of NVFP4."""
+    return tensor["dtype"].startswith("F8_E4M3") or name.endswith(".weight_packed")
 
 
 def is_expert(name, tensor):
@@ -41,13 +42,15 @@ def has_single_experts(tensors):
 
 
 def expert_share(source, converted):
-    """The share of the source's expert elements that became FP8, or None without experts."""
+    """The share of the source's expert elements that were quantized, or None without experts."""
 
     def wide_elements(tensors):
         return sum(
             math.prod(tensor["shape"])
             for name, tensor in tensors.items()
-            if is_expert(name, tensor) and not is_fp8(tensor)
+            if is_expert(name, tensor)
+            and tensor["dtype"] != "U8"
+            and not is_quantized(name, tensor)
         )
 
     total = wide_elements(source)

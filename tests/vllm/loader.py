@@ -55,7 +55,7 @@ class Loaded:
         return [
             name
             for name, parameter in self.parameters.items()
-            if (as_bytes(parameter) == UNLOADED).all(dim=1).any()
+            if (units(name, parameter) == UNLOADED).all(dim=1).any()
         ]
 
     def logits(self, tokens: torch.Tensor) -> torch.Tensor:
@@ -70,6 +70,11 @@ class Loaded:
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
     """A view with one row of bytes for each element."""
     return tensor.view(-1, 1).view(torch.uint8)
+
+
+def units(name: str, parameter: torch.Tensor) -> torch.Tensor:
+    """One row for each part that is loaded whole. In FP4 any byte is a pair of numbers."""
+    return parameter.view(-1, 16) if name.endswith("_packed") else as_bytes(parameter)
 
 
 def checkpoint_parameters(model: torch.nn.Module) -> dict[str, torch.Tensor]:

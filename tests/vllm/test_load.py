@@ -6,7 +6,7 @@ vLLM loads each model three times: the source, what `fp8 convert` made of it, an
 
 import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import pytest
@@ -17,9 +17,9 @@ import tiny_models
 import torch
 from loader import Loaded, load, vllm_on_cpu
 from safetensors.torch import load_file, save_file
-from weights import FP8, relative_error, values
+from weights import FP8, is_unused, relative_error, values
 
-SCHEMES = ["dynamic", "tensor", "block", "mx"]
+SCHEMES = ["dynamic", "tensor", "block", "mx", "nvfp4", "mxfp4"]
 FOR_VLLM = "--loader vllm"
 # Their experts are stored as stacks, and only vLLM reads them once they are FP8.
 STACKED = [
@@ -39,14 +39,20 @@ CASES = [
     *(("qwen3_moe", scheme, FOR_VLLM if scheme == "mx" else "") for scheme in SCHEMES),
     ("mixtral", "dynamic", ""),
     ("mixtral", "block", ""),
+    ("mixtral", "nvfp4", FOR_VLLM),
+    ("qwen3_moe", "nvfp4", FOR_VLLM),
+    ("qwen3_moe", "nvfp4", "--scheme-for self_attn=dynamic"),
+    ("qwen3_moe", "dynamic", "--scheme-for experts=mxfp4 --scheme-for o_proj=nvfp4"),
+    *((model, "nvfp4", "--scheme-for self_attn=dynamic") for model in ["qwen3", "llama"]),
+    ("llama", "dynamic", "--scheme-for layers.1.mlp=mxfp4"),
     ("qwen3_moe-stacked", "dynamic", ""),
     ("llama4_text", "dynamic", ""),
     ("llama4_text", "block", FOR_VLLM),
     *((model, scheme, FOR_VLLM) for model in STACKED for scheme in ["dynamic", "block"]),
 ]
 
-# Rounding to e4m3fn costs about 2.7%.
-MAX_WEIGHT_ERROR = 0.035
+# Rounding to e4m3fn costs about 2.7%, and MXFP4 11.2%.
+MAX_FP8_ERROR, MAX_FP4_ERROR = 0.035, 0.125
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -86,8 +92,13 @@ def unquantized_values(folder: Path) -> dict[str, torch.Tensor]:
     return values(loaded)
 
 
-def fp8_names(loaded: Loaded) -> set[str]:
-    return {name for name, tensor in loaded.parameters.items() if tensor.dtype == FP8}
+def codes_in(tensors: Iterable[tuple[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
+    """By the name of the weight that they stand for."""
+    return {
+        name.removesuffix("_packed"): tensor
+        for name, tensor in tensors
+        if name.endswith("_packed") or (tensor.dtype == FP8 and not name.endswith("_scale"))
+    }
 
 
 def differing(loaded: Loaded, widened: Path) -> list[str]:
@@ -98,24 +109,24 @@ def differing(loaded: Loaded, widened: Path) -> list[str]:
 
 
 def check(converted: Path, widened: Path, original: Path) -> set[str]:
-    """Checks all that must hold of a converted model. Returns vLLM's FP8 parameters."""
+    """Checks all that must hold of a converted model. Returns vLLM's quantized weights."""
     loaded = load(converted)
-    assert loaded.unloaded() == []
+    assert [name for name in loaded.unloaded() if not is_unused(name)] == []
     assert differing(loaded, widened) == []
 
-    quantized = fp8_names(loaded)
-    stored = (t for shard in converted.glob("*.safetensors") for t in load_file(shard).values())
-    stored_codes = sum(tensor.numel() for tensor in stored if tensor.dtype == FP8)
-    assert sum(loaded.parameters[name].numel() for name in quantized) == stored_codes
+    quantized = codes_in(loaded.parameters.items())
+    stored = codes_in(t for f in converted.glob("*.safetensors") for t in load_file(f).items())
+    assert sum(map(torch.numel, quantized.values())) == sum(map(torch.numel, stored.values()))
 
     actual, expected = values(loaded), unquantized_values(original)
     assert actual.keys() == expected.keys()
     for name, tensor in actual.items():
         if name in quantized:
-            assert relative_error(tensor, expected[name]) < MAX_WEIGHT_ERROR, name
+            limit = MAX_FP8_ERROR if quantized[name].dtype == FP8 else MAX_FP4_ERROR
+            assert relative_error(tensor, expected[name]) < limit, name
         else:
             assert torch.equal(tensor, expected[name]), name
-    return quantized
+    return set(quantized)
 
 
 def projections(folder: Path) -> set[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self, cast
 
 from ._cuda import engine_device, stream_for_state, takes_torch_memory
-from ._dtypes import NUMBERS, DType
+from ._dtypes import NUMBERS, DType, is_fp4
 from ._errors import make_error
 from ._library import native
 from ._memory import allocate, as_integer, as_scalar, new_like, shape_of
@@ -18,6 +18,7 @@ from ._operands import (
     Scaling,
     Shard,
     Temp,
+    is_nv,
     op,
     scale_dtype_of,
     scale_shape,
@@ -93,15 +94,20 @@ class Client(StateCalls):
         out: Quantized | Array | None = None,
         *,
         transpose: bool = False,
+        swizzle: bool = False,
         **fields: Any,
     ) -> Quantized:
-        """Casts `x` to FP8, with scales from its amax unless `scale` or `recipe` gives them.
+        """Casts `x` to FP8 or e2m1, by scales from its amax unless `scale` or `recipe` gives them.
 
-        `out` is an earlier result to overwrite, whose format and scaling then hold, or an FP8
+        `out` is an earlier result to overwrite, whose format and scaling then hold, or an
         array for the codes. With `seed`, a number or an i64 tensor, it rounds stochastically.
+        e2m1 has "nv" scaling by default, and also takes `search` and `global_amax`.
         """
-        if type(out) is not Quantized or format or scaling or transpose:
-            out = self._quantized(x, format, scaling, out, transpose)
+        if type(out) is not Quantized or format or scaling or transpose or swizzle:
+            out = self._quantized(x, format, scaling, out, transpose, swizzle)
+        if out.swizzled or out.global_scale_inv is not None:
+            fields.update(swizzle=out.swizzled, global_scale_inv=out.global_scale_inv)
+            fields["global_amax"] = as_scalar(fields.get("global_amax"))
         if not fields and out.transposed is None:  # a small call has no time to build a dict
             self._link.run(
                 self._timeout_ms,
@@ -119,24 +125,38 @@ class Client(StateCalls):
         return out
 
     def _quantized(
-        self, x: Array, format: DType, scaling: Scaling | None, out: Any, transpose: bool
+        self,
+        x: Array,
+        format: DType,
+        scaling: Scaling | None,
+        out: Any,
+        transpose: bool,
+        swizzle: bool,
     ) -> Quantized:
         """The result that a quantize will fill."""
         if isinstance(out, Quantized):
             if scaling and native.scaling(scaling) != native.scaling(out.scaling):
                 raise ValueError(f"the scaling is {scaling}, but that of out is {out.scaling}")
+            if swizzle and not out.swizzled:
+                raise ValueError("the scales of out are not swizzled")
             result = out
         else:
             if not hasattr(x, "dtype") or isinstance(x, Resident | Temp):
                 raise TypeError(f"x must be a tensor or an array, not {type(x).__name__}")
-            scaling, whole = scaling or "tensor", shape_of(x)
+            whole = shape_of(x)
             if out is None:
                 out = new_like(x, whole, format or self.default_format)
-            scales = new_like(x, scale_shape(whole, scaling), scale_dtype_of(scaling))
-            result = Quantized(out, scales, scaling, x.dtype)
+            scaling = scaling or ("nv" if is_fp4(getattr(out, "dtype", None)) else "tensor")
+            shape = scale_shape(whole, scaling, swizzled=swizzle)
+            scales = new_like(x, shape, scale_dtype_of(scaling))
+            result = Quantized(out, scales, scaling, x.dtype, swizzled=swizzle)
+            if is_nv(scaling):
+                result.global_scale_inv = new_like(x, (), "f32")
         data = result.data
         if format and NUMBERS[format] != NUMBERS[data.dtype]:
             raise ValueError(f"the format is {format}, but that of out is {data.dtype}")
+        if transpose and is_fp4(data.dtype):
+            raise ValueError("e2m1 has no transpose: quantize x.T, which by nv2d has equal values")
         if transpose and result.transposed is None:
             scales = result.scale_inv
             result.transposed = new_like(data, swapped(data.shape), data.dtype)
@@ -150,6 +170,12 @@ class Client(StateCalls):
             out = new_like(q.data, shape_of(q.data), dtype or q.dtype or self.default_dtype)
         elif dtype and NUMBERS[dtype] != NUMBERS[out.dtype]:
             raise ValueError(f"the dtype is {dtype}, but that of out is {out.dtype}")
+        if q.swizzled or q.global_scale_inv is not None:
+            more = {"swizzle": q.swizzled, "global_scale_inv": q.global_scale_inv}
+            self.run(
+                op("dequantize", x=q.data, out=out, scale_inv=q.scale_inv, tile=q.scaling, **more)
+            )
+            return out
         self._link.run(
             self._timeout_ms,
             kind="dequantize",
@@ -163,8 +189,15 @@ class Client(StateCalls):
     def convert(
         self, q: Quantized, format: DType = None, scaling: Scaling | None = None, **fields: Any
     ) -> Quantized:
-        """`q` in another FP8 format or scaling."""
-        out = self._quantized(q.data, format or q.data.dtype, scaling or q.scaling, None, False)
+        """`q` in another format or scaling. Between FP8 and e2m1, only mx scaling carries over."""
+        format = format or q.data.dtype
+        if is_fp4(format) == is_fp4(q.data.dtype) or q.scaling == "mx":
+            scaling = scaling or q.scaling
+        if is_fp4(format) or is_fp4(q.data.dtype) or q.swizzled or fields.get("swizzle"):
+            out = self.quantize(self.dequantize(q, "f32"), format, scaling, **fields)
+            out.dtype = q.dtype
+            return out
+        out = self._quantized(q.data, format, scaling, None, False, False)
         out.dtype = q.dtype
         fields.update(out=out.data, scale_inv=out.scale_inv, tile=out.scaling)
         fields["seed"] = as_integer(fields.get("seed"))
@@ -192,16 +225,19 @@ class Client(StateCalls):
                 out.zero_()  # to assign a number, PyTorch may wait for the GPU
             else:
                 out.fill(0)
-        fields.setdefault("nan_is_inf", scaling == "mx")
+        fields.setdefault("nan_is_inf", scale_dtype_of(scaling) != "f32")
         self.run(op("amax", x=x, amax=out, tile=scaling, **fields))
         return out
 
     def compute_scale(
         self, amax: Array, format: DType = None, *, mx: bool = False, **fields: Any
     ) -> tuple[Array, Array]:
-        """The scale and the scale_inv of each amax."""
+        """The scale and the scale_inv of each amax. With `global_amax`, they are nv scales."""
         scale = new_like(amax, shape_of(amax), "f32")
-        inverse = new_like(amax, amax.shape, "e8m0" if mx else "f32")
+        shared = fields["global_amax"] = as_scalar(fields.get("global_amax"))
+        inverse = new_like(
+            amax, amax.shape, "e8m0" if mx else "f32" if shared is None else "e4m3fn"
+        )
         self.run(
             op("compute_scale", x=amax, scale_out=scale, scale_inv=inverse, format=format, **fields)
         )

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from ._client import Client
@@ -21,18 +21,23 @@ def make_converter(
     pow2: bool,
     patterns: tuple[Patterns, Patterns, Patterns],
     loader: str,
+    scheme_for: Mapping[str, str] | None,
+    search: bool,
 ) -> Any:
     """`patterns` are those to include, to exclude and to skip."""
     lists = [(given,) if isinstance(given, str) else tuple(given) for given in patterns]
-    if like is not None and (scheme or pow2 or any(lists) or loader != "all"):
+    if like is not None and (scheme or scheme_for or pow2 or any(lists) or loader != "all"):
         raise ValueError(
-            "with `like` the reference decides, so it takes no scheme, pow2, include, exclude, "
-            "skip or loader"
+            "with `like` the reference decides, so it takes no scheme, scheme_for, pow2, include, "
+            "exclude, skip or loader"
         )
     if like == "":
         raise ValueError("the reference's name is empty")
     reference = b"" if like is None else os.fsencode(like)
-    return native.Converter(scheme or "dynamic", pow2, *lists, loader, reference)
+    if scheme_for is not None and not isinstance(scheme_for, Mapping):
+        raise TypeError('`scheme_for` maps patterns to schemes, as {"self_attn": "dynamic"}')
+    others = tuple(f"{pattern}={name}" for pattern, name in (scheme_for or {}).items())
+    return native.Converter(scheme or "dynamic", pow2, *lists, loader, reference, others, search)
 
 
 def convert(
@@ -41,6 +46,8 @@ def convert(
     scheme: str | None = None,
     like: Path | None = None,
     *,
+    scheme_for: Mapping[str, str] | None = None,
+    search: bool = True,
     pow2: bool = False,
     include: Patterns = (),
     exclude: Patterns = (),
@@ -50,7 +57,7 @@ def convert(
     dry_run: bool = False,
     client: Client | None = None,
 ) -> dict[str, Any]:
-    """Writes the FP8 checkpoint that `fp8 convert` would, and returns what its `--json` prints.
+    """Writes the checkpoint that `fp8 convert` would, and returns what its `--json` prints.
 
     Each keyword but `client` is the command's option of that name. Its warnings become Python's.
     """
@@ -58,7 +65,9 @@ def convert(
         raise TypeError("only a dry run needs no `out`")
     if max_error is not None and (isinstance(max_error, str) or not 0 <= max_error <= 1):
         raise ValueError("max_error is a fraction: 3% is 0.03")
-    converter = make_converter(scheme, like, pow2, (include, exclude, skip), loader)
+    converter = make_converter(
+        scheme, like, pow2, (include, exclude, skip), loader, scheme_for, search
+    )
     client = client or default_client()
     text = converter.convert(
         client._link,

@@ -14,7 +14,7 @@ from typing import Any
 from ._client import Client
 from ._convert import Path, Patterns, make_converter
 from ._default import default_client
-from ._dtypes import NUMBERS, name_of, numpy_dtype, torch_dtype
+from ._dtypes import NUMBERS, in_items, name_of, numpy_dtype, torch_dtype
 from ._memory import new_like
 from ._operands import Array, op, scale_shape
 from ._staging import is_torch
@@ -25,6 +25,8 @@ Piece = dict[str, Any]
 Named = tuple[str, Array]
 
 _LARGEST = {"e4m3fn": 448.0, "e5m2": 57344.0, "e4m3fnuz": 240.0, "e5m2fnuz": 57344.0}
+_NV_LARGEST = {False: 2688.0, True: 1536.0}
+"""What a tensor's amax is scaled to, without and with a search."""
 
 
 # What torch.compile, DistributedDataParallel, FSDP and activation checkpointing put into names.
@@ -41,8 +43,8 @@ def _received(tensors: Mapping[str, Array] | Iterable[Named]) -> Iterator[Named]
             raise ValueError(f"{name} is of a PEFT adapter: merge that into the weights first")
         if 0 in tensor.shape:
             raise ValueError(f"{name} is empty: gather a sharded parameter before you give it")
-        if "float8" in str(tensor.dtype):
-            raise ValueError(f"{name} is FP8 already: give its values")
+        if found := re.search("float([48])", str(tensor.dtype)):
+            raise ValueError(f"{name} is FP{found[1]} already: give its values")
         if not isinstance(tensors, Collection):
             tensor = tensor.clone() if is_torch(tensor) else tensor.copy()
         while (plain := _WRAPPERS.sub("", name)) != name:
@@ -103,6 +105,7 @@ class _Layer:
         self.client = client
         self.tensors = [tensor for _, tensor in tensors]
         self.flags: list[tuple[str, Array]] = []  # raised by Inf or NaN
+        self.global_scales: dict[str, Array] = {}  # of NVFP4, as they are stored
         self.pieces = pieces
         self.sharers = defaultdict(list)
         for piece in pieces:
@@ -113,6 +116,39 @@ class _Layer:
         bands = piece.get("bands")
         return values.reshape(bands, -1, values.shape[-1]) if bands else values
 
+    def new_flag(self, piece: Piece, like: Array) -> Array:
+        flag = new_like(like, (1,), "i32")
+        flag[...] = 0
+        self.flags.append((piece["data"]["name"], flag))
+        return flag
+
+    def global_amax(self, piece: Piece, like: Array) -> Array:
+        """What the tensor scale of NVFP4 follows from. It notes that scale too."""
+        largest = _NV_LARGEST[piece["search"]]
+        amax, scale, inverse = (new_like(like, (1,), "f32") for _ in range(3))
+        amax[...] = largest if piece["has_unit_global"] else 0
+        sharers = self.sharers[piece["shares_with"]] if "shares_with" in piece else [piece]
+        for other in [] if piece["has_unit_global"] else sharers:
+            self.client.run(op("amax", x=self.values(other), amax=amax, accumulate=True))
+        self.client.run(
+            op("compute_scale", x=amax, scale_out=scale, scale_inv=inverse, maximum=largest)
+        )
+        self.global_scales[piece["data"]["name"]] = scale if piece["global_divides"] else inverse
+        return amax
+
+    def packed(self, piece: Piece) -> tuple[Array, Array]:
+        """The codes and the scales of FP4, both as bytes."""
+        x, is_nv = _contiguous(self.values(piece)), "global" in piece
+        cast = self.client.quantize(
+            x,
+            "e2m1",
+            ("nv" if piece["stack_tile"][0] == 1 else "nv2d") if is_nv else "mx",
+            search=piece["search"],
+            global_amax=self.global_amax(piece, x) if is_nv else None,
+            flag=self.new_flag(piece, x),
+        )
+        return _viewed_as(cast.data, "u8"), _viewed_as(cast.scale_inv, "u8")
+
     def quantized(self, piece: Piece) -> tuple[Array, Array]:
         """The codes and the scales, the latter as f32 or e8m0."""
         x, format = _contiguous(self.values(piece)), piece["data"]["dtype"]
@@ -121,10 +157,7 @@ class _Layer:
         shape = scale_shape(x.shape, tile) or (1,)
         codes = new_like(x, tuple(x.shape), format)
         scale_inv = new_like(x, shape, "e8m0" if stored in ("u8", "e8m0") else "f32")
-        flag = new_like(x, (1,), "i32")
-        flag[...] = 0
-        self.flags.append((piece["data"]["name"], flag))
-        cast = op("quantize", x=x, out=codes, tile=tile, flag=flag)
+        cast = op("quantize", x=x, out=codes, tile=tile, flag=self.new_flag(piece, x))
         rule = {"pow2": True} if piece["pow2"] and name_of(scale_inv.dtype) == "f32" else {}
         if not shares and stored not in ("f16", "bf16"):
             self.client.run(cast | {"scale_inv": scale_inv} | rule)
@@ -165,7 +198,8 @@ class _Layer:
         if "scale" not in piece:
             values = self.values(piece)
             return _contiguous(values) if "from" in piece else values, None
-        codes, scale_inv = self.quantized(piece)
+        is_packed = piece["data"]["dtype"] == "e2m1"
+        codes, scale_inv = self.packed(piece) if is_packed else self.quantized(piece)
         return codes, self.stored_scales(scale_inv, piece["scale"]["dtype"])
 
     def joined(self, pieces: list[Piece]) -> tuple[Array, Array | None]:
@@ -174,7 +208,8 @@ class _Layer:
         for piece in pieces:
             data, scale_inv = self.parts(piece)
             shape = tuple(piece["data"]["shape"])
-            stack = new_like(data, shape, data.dtype) if stack is None else stack
+            if stack is None:
+                stack = new_like(data, in_items(shape, piece["data"]["dtype"]), data.dtype)
             _sliced(stack, piece["to"])[...] = data
             if scale_inv is None:
                 continue
@@ -200,7 +235,12 @@ class _Layer:
         for name, pieces in by_output.items():
             first = pieces[0]
             data, scales = self.joined(pieces) if "to" in first else self.parts(first)
-            yield name, data.reshape(first["data"]["shape"])
+            stored = first["packed" if "packed" in first else "data"]
+            data = data.reshape(in_items(stored["shape"], stored["dtype"]))
+            yield stored["name"], _viewed_as(data, "e2m1") if stored["dtype"] == "e2m1" else data
+            if "global" in first:
+                scale = self.global_scales[name].reshape(first["global"]["shape"])
+                yield first["global"]["name"], scale
             if scales is not None and not first["scale_is_elsewhere"]:
                 yield first["scale"]["name"], scales.reshape(first["scale"]["shape"])
 
@@ -221,6 +261,8 @@ def convert_tensors(
     scheme: str | None = None,
     like: Path | None = None,
     *,
+    scheme_for: Mapping[str, str] | None = None,
+    search: bool = True,
     pow2: bool = False,
     include: Patterns = (),
     exclude: Patterns = (),
@@ -235,7 +277,9 @@ def convert_tensors(
     """
     if config is None and like is None:
         raise TypeError("give the model's `config`, or a checkpoint as `like`")
-    converter = make_converter(scheme, like, pow2, (include, exclude, skip), loader)
+    converter = make_converter(
+        scheme, like, pow2, (include, exclude, skip), loader, scheme_for, search
+    )
     text = _config_text(config)
 
     def outputs() -> Iterator[Named]:

@@ -1,7 +1,9 @@
 """Converts between fp8d's dtypes and those of PyTorch and NumPy, which load only when used."""
 
+import contextlib
 import functools
 import importlib
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from ._library import native
@@ -12,6 +14,10 @@ DType: TypeAlias = Any
 # PyTorch, NumPy and ml_dtypes spell them alike.
 _LONG_NAMES = {name: long for name, (_, _, long) in native.dtypes.items()}
 _SHORT_NAMES = {long: short for short, long in _LONG_NAMES.items()}
+
+_NUMPY_PAIRS = [("e2m1_x2", "u1")]
+"""NumPy has no dtype for two e2m1 codes in a byte, so this structured one stands for it."""
+_SHORT_NAMES[str(_NUMPY_PAIRS)] = "e2m1"
 
 
 def is_torch_dtype(dtype: DType) -> bool:
@@ -30,6 +36,8 @@ def name_of(dtype: DType) -> str:
     if isinstance(dtype, type) and dtype.__module__ in ("numpy", "ml_dtypes"):
         text = dtype.__name__
     name: str = _SHORT_NAMES.get(text, text)
+    if name == "float4_e2m1fn":
+        raise ValueError('float4_e2m1fn has a byte for each code: use "e2m1", which has two in one')
     if name not in native.dtypes:
         raise ValueError(f"fp8d has no dtype {dtype!r}: use one of {', '.join(native.dtypes)}")
     return name
@@ -48,7 +56,30 @@ NUMBERS = _Numbers({name: number for name, (number, _, _) in native.dtypes.items
 
 
 def size_of(dtype: DType) -> int:
-    return int(native.dtypes[name_of(dtype)][1]) // 8
+    """The bytes of an array's item."""
+    return -(-int(native.dtypes[name_of(dtype)][1]) // 8)
+
+
+@functools.cache
+def is_fp4(dtype: DType) -> bool:
+    """An array of it has two elements in each item, and so half of the last dimension."""
+    with contextlib.suppress(ValueError):  # which an operation on the array would raise
+        return name_of(dtype) == "e2m1"
+    return False
+
+
+def in_elements(shape: Sequence[int], dtype: DType) -> Any:
+    """An array's shape as the engine counts it."""
+    return (*shape[:-1], 2 * shape[-1]) if shape and is_fp4(dtype) else shape
+
+
+def in_items(shape: Sequence[int], dtype: DType) -> Any:
+    """The shape of the array for those elements."""
+    if not is_fp4(dtype):
+        return shape
+    if not shape or shape[-1] % 2:
+        raise ValueError(f"e2m1 needs an even last dimension, not the shape {list(shape)}")
+    return (*shape[:-1], shape[-1] // 2)
 
 
 @functools.cache
@@ -66,6 +97,8 @@ def numpy_dtype(dtype: DType) -> Any:
     name = _LONG_NAMES[name_of(dtype)]
     if is_swapped(dtype):
         return dtype
+    if is_fp4(dtype):
+        return numpy.dtype(_NUMPY_PAIRS)
     if name.startswith(("bfloat", "float8")):
         return numpy.dtype(getattr(importlib.import_module("ml_dtypes"), name))
     return numpy.dtype(name)

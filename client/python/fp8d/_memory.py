@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Sequence
 from typing import Any
 
-from ._dtypes import DType, is_torch_dtype, numpy_dtype, size_of, torch_dtype
+from ._dtypes import DType, in_elements, in_items, is_torch_dtype, numpy_dtype, size_of, torch_dtype
 from ._operands import Array, Resident, Shard, Temp
 from ._staging import check_is_dense, is_torch, use_torch
 
@@ -39,13 +39,14 @@ def shape_of(x: Any) -> Any:
     """The shape of an input, before outputs are made like it, which only a dense one allows."""
     if is_torch(x):
         check_is_dense(x)
-    return x.shape
+    return in_elements(x.shape, getattr(x, "dtype", None))
 
 
 def new_like(like: Any, shape: Sequence[int], dtype: DType) -> Array:
     """An array of the same library and device as `like`; if that is None, as `dtype` suggests."""
     if isinstance(like, Shard | Resident | Temp | str):
         raise TypeError(f"a call on a {type(like).__name__} needs its output to be given")
+    shape = in_items(shape, dtype)
     if is_torch(like):
         return like.new_empty(shape, dtype=torch_dtype(dtype))
     if like is None and wants_torch(dtype):
@@ -96,6 +97,7 @@ def allocate(link: Any, shape: Sequence[int], dtype: DType, device: str) -> Arra
         raise ValueError(f"the device must be 'cpu', or 'cuda' for the engine's GPU: {device!r}")
     if any(length < 0 for length in shape):
         raise ValueError(f"the shape {tuple(shape)} has a negative length")
+    shape = in_items(shape, dtype)
     count, item = math.prod(shape), size_of(dtype)
     size = max(count, 1) * item  # neither library wraps an empty buffer
     if kind == "cuda":

@@ -11,7 +11,8 @@ from ._library import native
 Array: TypeAlias = Any
 """A torch.Tensor or a numpy.ndarray."""
 Scaling: TypeAlias = str | tuple[int, int]
-""""tensor", "row", "column", "group", "block" or "mx", or a tile (rows, cols) in which 0 is all."""
+""""tensor", "row", "column", "group", "block", "mx", "nv" or "nv2d"; or a tile (rows, cols), in
+which 0 is all."""
 Op: TypeAlias = dict[str, Any]
 Part: TypeAlias = Literal["data", "scale", "scale_inv", "amax", "history", "storage"]
 
@@ -60,7 +61,10 @@ class Temp:
 
 @dataclass(slots=True)
 class Quantized:
-    """FP8 codes with their scales. `dtype` names the dtype that they stand for."""
+    """Codes with their scales. `dtype` names the dtype that they stand for.
+
+    e2m1 codes lie two in a byte, so the last dimension of `data` is half that of the values.
+    """
 
     data: Array
     scale_inv: Array
@@ -68,11 +72,17 @@ class Quantized:
     dtype: DType = None
     transposed: Array | None = None
     transposed_scale_inv: Array | None = None
+    global_scale_inv: Array | None = None
+    """Of nv scaling: the one f32 that multiplies all of `scale_inv`."""
+    swizzled: bool = False
+    """Whether `scale_inv` is flat, in the order that cuBLAS and CUTLASS read."""
 
 
-def scale_shape(shape: Sequence[int], scaling: Scaling) -> tuple[int, ...]:
+def scale_shape(
+    shape: Sequence[int], scaling: Scaling, *, swizzled: bool = False
+) -> tuple[int, ...]:
     """The shape of the scales of a tensor of `shape`."""
-    result: tuple[int, ...] = native.scale_shape(tuple(shape), scaling)
+    result: tuple[int, ...] = native.scale_shape(tuple(shape), scaling, swizzled)
     return result
 
 
@@ -85,6 +95,10 @@ def tile_of(scaling: Scaling) -> tuple[int, int]:
 @functools.cache
 def scale_dtype_of(scaling: Scaling) -> str:
     return str(native.scaling(scaling)[1])
+
+
+def is_nv(scaling: Scaling) -> bool:
+    return scale_dtype_of(scaling) == "e4m3fn"
 
 
 def swapped(shape: Sequence[int]) -> tuple[int, ...]:

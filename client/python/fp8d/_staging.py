@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, get_args
 
 from ._aliasing import Use, View, check_writes_are_seen
 from ._cuda import find_allocator
-from ._dtypes import NUMBERS
+from ._dtypes import NUMBERS, in_elements, is_fp4
 from ._library import native
 from ._operands import Array, Part, Resident, Shard, Temp
 
@@ -135,7 +135,10 @@ class Staging:
     def _describe_torch(self, tensor: Any, writes: bool) -> Descriptor:
         use_torch()
         check_has_memory(tensor)
-        dtype, shape, device = NUMBERS[tensor.dtype], tensor.shape, tensor.get_device()
+        dtype, device = NUMBERS[tensor.dtype], tensor.get_device()
+        shape = in_elements(tensor.shape, tensor.dtype)
+        if is_fp4(tensor.dtype):  # which PyTorch cannot copy
+            tensor = tensor.view(sys.modules["torch"].uint8)
         if tensor._is_zerotensor() or tensor.is_neg() or not tensor.is_contiguous():
             tensor = self._copy_torch(tensor.detach(), writes)
         elif writes:
@@ -176,7 +179,9 @@ class Staging:
                 self._sources.append((copy, array))
         if writes and self._copies[key] is not array:
             self._add_output(key, array, _may_overlap(array.shape, array.strides, array.itemsize))
-        return Descriptor(number, HOST, self._copies[key].ctypes.data, array.shape)
+        return Descriptor(
+            number, HOST, self._copies[key].ctypes.data, in_elements(array.shape, dtype)
+        )
 
     def _add_output(self, key: tuple[Any, ...], output: Array, overlaps: bool) -> None:
         if overlaps:

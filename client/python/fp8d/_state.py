@@ -6,9 +6,19 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ._dtypes import DType
+from ._dtypes import DType, is_fp4
 from ._memory import new_like
-from ._operands import Array, Op, Quantized, Resident, Scaling, op, scale_dtype_of, scale_shape
+from ._operands import (
+    Array,
+    Op,
+    Quantized,
+    Resident,
+    Scaling,
+    is_nv,
+    op,
+    scale_dtype_of,
+    scale_shape,
+)
 
 _PAGE = 1024
 
@@ -48,27 +58,31 @@ class StateCalls:
         shape: Sequence[int],
         dtype: DType = None,
         *,
-        scaling: Scaling = "tensor",
+        scaling: Scaling | None = None,
         nominal_dtype: DType = None,
         **options: Any,
     ) -> None:
         """Creates a resident tensor of zeros; without a dtype, in the default FP8 format."""
         tensor = Resident(name, shape, dtype)
-        mx = scale_dtype_of(scaling) == "e8m0"
-        self.run(op("create", out=tensor, tile=scaling, mx=mx, dtype=nominal_dtype, **options))
+        scaling = scaling or ("nv" if is_fp4(dtype) else "tensor")
+        rule = {"mx": scale_dtype_of(scaling) == "e8m0", "nv": is_nv(scaling)}
+        self.run(op("create", out=tensor, tile=scaling, dtype=nominal_dtype, **rule, **options))
 
     def free(self, *names: str) -> None:
         self.run(op("free", x=names))
 
     def write(self, name: str | Resident, x: Array | Quantized, *, flag: Array = None) -> None:
-        """Stores `x`. Floats are quantized if the resident tensor is FP8."""
+        """Stores `x`. Floats are quantized if the resident tensor has scales."""
         if isinstance(x, Quantized):
-            self.run(op("write", x=x.data, scale_inv=x.scale_inv, out=name, flag=flag))
+            if x.swizzled:
+                raise ValueError("a resident tensor has no swizzled scales: quantize without them")
+            scales = {"scale_inv": x.scale_inv, "global_scale_inv": x.global_scale_inv}
+            self.run(op("write", x=x.data, out=name, flag=flag, **scales))
         else:
             self.run(op("write", x=x, out=name, flag=flag))
 
     def read(self, name: str | Resident, dtype: DType = None, *, out: Array = None) -> Array:
-        """A resident tensor's values; those of an FP8 one are dequantized."""
+        """A resident tensor's values; those of a quantized one are dequantized."""
         if out is None:
             if not isinstance(name, str):
                 raise TypeError("reading a part or a range needs `out`")
@@ -81,7 +95,7 @@ class StateCalls:
         return out
 
     def read_quantized(self, name: str) -> Quantized:
-        """A resident FP8 tensor's codes and scales."""
+        """A resident tensor's codes and scales."""
         (about,) = self.describe(name)["tensors"]
         if not about["scaled"]:
             raise ValueError(f"{name!r} is {about['dtype']} without scales: use read")
@@ -93,7 +107,10 @@ class StateCalls:
             scaling,
             rule["nominal_dtype"],
         )
-        self.run(op("read", x=name, out=result.data, scale_inv=result.scale_inv))
+        if is_nv(scaling):
+            result.global_scale_inv = new_like(None, (), "f32")
+        scales = {"scale_inv": result.scale_inv, "global_scale_inv": result.global_scale_inv}
+        self.run(op("read", x=name, out=result.data, **scales))
         return result
 
     def view(

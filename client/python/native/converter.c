@@ -32,20 +32,22 @@ static bool read_patterns(converter *self, PyObject *tuple, const char *const **
 
 static bool read_options(converter *self, PyObject *args) {
   const char *scheme, *loader, *like;
-  int pow2;
-  PyObject *include, *exclude, *skip;
-  if (!PyArg_ParseTuple(args, "spO!O!O!sy", &scheme, &pow2, &PyTuple_Type, &include, &PyTuple_Type,
-                        &exclude, &PyTuple_Type, &skip, &loader, &like))
+  int pow2, search;
+  PyObject *scheme_for, *include, *exclude, *skip;
+  if (!PyArg_ParseTuple(args, "spO!O!O!syO!p", &scheme, &pow2, &PyTuple_Type, &include,
+                        &PyTuple_Type, &exclude, &PyTuple_Type, &skip, &loader, &like,
+                        &PyTuple_Type, &scheme_for, &search))
     return false;
   model_convert_options *options = &self->options;
-  *options = (model_convert_options){model_preset_named(scheme), pow2};
+  *options = (model_convert_options){model_preset_named(scheme), pow2, .no_search = !search};
   if (!model_audience_named(loader, &options->audience))
     return PyErr_Format(PyExc_ValueError, "the loader is %R, not one of " MODEL_AUDIENCE_NAMES,
                         PyTuple_GetItem(args, 5));
   if (!options->preset)
     return PyErr_Format(PyExc_ValueError, "the scheme is %R, not one of " MODEL_PRESET_NAMES,
                         PyTuple_GetItem(args, 0));
-  if (!read_patterns(self, include, &options->include) ||
+  if (!read_patterns(self, scheme_for, &options->scheme_for) ||
+      !read_patterns(self, include, &options->include) ||
       !read_patterns(self, exclude, &options->exclude) ||
       !read_patterns(self, skip, &options->skip))
     return false;
@@ -55,7 +57,7 @@ static bool read_options(converter *self, PyObject *args) {
   return model_reference_open(&self->reference, like, &error) == FP8D_OK || python_raise(&error);
 }
 
-/* Converter(scheme, pow2, include, exclude, skip, loader, like or b"") */
+/* Converter(scheme, pow2, include, exclude, skip, loader, like or b"", scheme_for, search) */
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *keywords) {
   (void)keywords;
   converter *self = (converter *)PyType_GenericAlloc(type, 0);

@@ -25,10 +25,12 @@ static PyObject *scale_shape(PyObject *module, PyObject *args) {
   fp8d_tensor x = {0}, scales = {0};
   fp8d_tile tile;
   fp8d_error error;
-  if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &shape, &name) || !python_shape(shape, &x) ||
-      !python_tile(name, &tile))
+  int swizzled;
+  if (!PyArg_ParseTuple(args, "O!Op", &PyTuple_Type, &shape, &name, &swizzled) ||
+      !python_shape(shape, &x) || !python_tile(name, &tile))
     return NULL;
-  if (fp8d_scale_shape(&x, tile, &scales, &error)) return python_raise(&error);
+  if ((swizzled ? fp8d_swizzled_shape : fp8d_scale_shape)(&x, tile, &scales, &error))
+    return python_raise(&error);
   PyObject *result = PyTuple_New(scales.rank);
   for (int i = 0; result && i < scales.rank; i++) {
     PyObject *length = PyLong_FromLongLong(scales.shape[i]);

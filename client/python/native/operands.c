@@ -34,7 +34,7 @@ static bool from_buffer(PyObject *object, bool writes, fp8d_tensor *tensor) {
   PyObject *number = dtype ? PyDict_GetItemWithError(python_hooks.dtypes, dtype) : NULL;
   if (number) tensor->dtype = (fp8d_dtype)PyLong_AsLong(number);
   Py_XDECREF(dtype);
-  return number && fp8_dtype_bytes(tensor->dtype) == item_bytes;
+  return number && (int64_t)fp8d_dtype_bits(tensor->dtype) == 8 * item_bytes;
 }
 
 static bool read_target(PyObject *target, fp8d_tensor *tensor) {

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .._default import default_client
-from .._dtypes import DType, name_of, torch_dtype
+from .._dtypes import DType, is_fp4, name_of, torch_dtype
 from .._operands import Quantized, Scaling, scale_dtype_of, swapped, tile_of
 from .._storage import (
     ENGINE_DTYPES,
@@ -264,6 +264,8 @@ def _quantize(
 ) -> Any:
     """torch.compile runs this to see its operators; it could not follow the Python code."""
     format = format or default_client().default_format
+    if is_fp4(format):
+        raise ValueError("a Float8Tensor holds only FP8: for e2m1, use a client's quantize")
     return _Quantize.apply(x, CastRule(name_of(format), scaling, pow2, epsilon), heuristic)
 
 
