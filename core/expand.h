@@ -43,9 +43,12 @@ fp8d_status fp8_emit_slot_scales(fp8_expansion *to, fp8d_op *cast);
 fp8d_status fp8_emit_first_scales(fp8_expansion *to, fp8d_op *cast);
 void fp8_forget_slots(fp8d_op *op);
 
-/* For a quantize with FP8D_SWIZZLE, and for one with nv scales. The second adds the steps that find
- * the tensors' scales, and leaves `quantize` with a global_amax and no global_scale_inv. */
-fp8d_status fp8_expand_swizzled(const fp8d_op *op, fp8_expansion *to);
+/* For an `op` with FP8D_SWIZZLE: gives it scales in scratch memory, row by row, and gives `move`
+ * the lists between the two orders. */
+fp8d_status fp8_use_scratch_scales(fp8_expansion *to, fp8d_op *op, fp8d_op *move);
+
+/* Adds the steps that find the tensor scales of nv, and leaves `quantize` with a global_amax and no
+ * global_scale_inv. */
 fp8d_status fp8_emit_global_scales(fp8_expansion *to, fp8d_op *quantize);
 
 /* The parts of a quantize that Adam uses too. `amax` is tiled, with one tensor for each of x; if it

@@ -38,8 +38,7 @@ fp8d_status fp8_expand_compute_scale(const fp8d_op *op, fp8_expansion *to) {
   return fp8_emit(to, &tiles);
 }
 
-/* Gives `op` scales in scratch memory, row by row, and `move` the lists between the two orders. */
-static fp8d_status use_scratch_scales(fp8_expansion *to, fp8d_op *op, fp8d_op *move) {
+fp8d_status fp8_use_scratch_scales(fp8_expansion *to, fp8d_op *op, fp8d_op *move) {
   move->swizzled = op->scale_inv;
   move->repeat = op->tile.rows;
   int64_t total = 0;
@@ -60,19 +59,11 @@ static fp8d_status use_scratch_scales(fp8_expansion *to, fp8d_op *op, fp8d_op *m
   return op->skip.count ? fp8_emit(to, &FP8D_OP(FP8D_OP_ZERO, .x = move->x)) : FP8D_OK;
 }
 
-fp8d_status fp8_expand_swizzled(const fp8d_op *op, fp8_expansion *to) {
-  fp8d_op plain = *op;
-  fp8d_op move = fp8_child_op(op, FP8D_OP_SWIZZLE, (fp8d_list){0});
-  FP8_TRY(use_scratch_scales(to, &plain, &move));
-  FP8_TRY(fp8_expand_quantize(&plain, to));
-  return fp8_emit(to, &move);
-}
-
 fp8d_status fp8_expand_dequantize(const fp8d_op *op, fp8_expansion *to) {
   if (!(op->options & FP8D_SWIZZLE) || !op->x.count) return fp8_emit(to, op);
   fp8d_op plain = *op;
   fp8d_op move = FP8D_OP(FP8D_OP_UNSWIZZLE);
-  FP8_TRY(use_scratch_scales(to, &plain, &move));
+  FP8_TRY(fp8_use_scratch_scales(to, &plain, &move));
   FP8_TRY(fp8_emit(to, &move));
   return fp8_emit(to, &plain);
 }

@@ -70,9 +70,17 @@ fp8d_status fp8_emit_transposed_scales(fp8_expansion *to, const fp8d_op *quantiz
   return fp8_emit(to, &move);
 }
 
+static fp8d_status expand_swizzled(const fp8d_op *op, fp8_expansion *to) {
+  fp8d_op plain = *op;
+  fp8d_op move = fp8_child_op(op, FP8D_OP_SWIZZLE, (fp8d_list){0});
+  FP8_TRY(fp8_use_scratch_scales(to, &plain, &move));
+  FP8_TRY(fp8_expand_quantize(&plain, to));
+  return fp8_emit(to, &move);
+}
+
 fp8d_status fp8_expand_quantize(const fp8d_op *op, fp8_expansion *to) {
   if (op->x.count == 0) return FP8D_OK;
-  if (op->options & FP8D_SWIZZLE) return fp8_expand_swizzled(op, to);
+  if (op->options & FP8D_SWIZZLE) return expand_swizzled(op, to);
   fp8d_op settled;
   if (op->options & FP8_FROM_SLOTS) {
     settled = *op;

@@ -15,6 +15,11 @@ bool model_is_stack(const model_loader *loader, const model_member *member) {
          model_experts_length(member->name) || (data->rank == 3 && strstr(member->name, "moe"));
 }
 
+bool model_is_merged_expert(const model_loader *loader, const model_member *member) {
+  const model_facts *facts = &loader->architecture.facts;
+  return facts->has_stacks && !facts->linear_experts && model_is_of_experts(loader, member);
+}
+
 static int projection_named(const char *module) {
   for (int i = 0; i <= MODEL_PROJECTION_GATE_UP; i++)
     if (strcmp(model_last_part(module), stack_names[i]) == 0) return i;

@@ -27,6 +27,10 @@ static inline bool model_is_of_experts(const model_loader *loader, const model_m
   return model_experts_length(member->name) || model_is_stack(loader, member);
 }
 
+/* Whether the tensor holds experts that transformers, from compressed-tensors, joins into stacks as
+ * it loads. They then have a scheme of their own, and it ignores the tensor scales of NVFP4. */
+bool model_is_merged_expert(const model_loader *loader, const model_member *member);
+
 /* Gives a zeroed stack for a tensor that is not known to be one that can be split. */
 fp8d_status model_stack_find(const model_loader *loader, const model_member *member,
                              model_stack *stack, fp8d_error *error);

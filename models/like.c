@@ -253,7 +253,7 @@ static void warn_of_tensor_scales(const matching *m) {
     const model_member *member = &m->plan->model->tensors[i];
     const model_piece *piece = m->plan->steps[i].pieces;
     if (piece && piece->output->global.type && piece->output->global_divides &&
-        model_loader_merges_experts(m->loader, member))
+        model_is_merged_expert(m->loader, member))
       model_tally_add(&ignored, member->name);
   }
   model_note_tally(&m->plan->warnings, &ignored,

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "models/experts.h"
-
 const char *model_audience_name(model_audience audience) {
   static const char *const names[] = {"all", "vllm", "transformers-gpu"};
   return names[audience];
@@ -119,11 +117,6 @@ const char *model_loader_identity(const model_loader *loader, const char *name) 
                            architecture->prefixes, name, &loader->model->arena, &renamed, NULL))
     return NULL;
   return model_architecture_unwrap(architecture, renamed.name);
-}
-
-bool model_loader_merges_experts(const model_loader *loader, const model_member *member) {
-  const model_facts *facts = &loader->architecture.facts;
-  return facts->has_stacks && !facts->linear_experts && model_is_of_experts(loader, member);
 }
 
 /* A head that the files hold, and that the config says nothing about, is a tensor of its own. */

@@ -56,9 +56,5 @@ fp8d_status model_loader_describe(const model_loader *loader, const char *name,
  * ran out. */
 const char *model_loader_identity(const model_loader *loader, const char *name);
 
-/* Whether the tensor holds experts that transformers, from compressed-tensors, joins into stacks as
- * it loads. They then have a scheme of their own, and it ignores the tensor scales of NVFP4. */
-bool model_loader_merges_experts(const model_loader *loader, const model_member *member);
-
 /* Whether the weight may be the same tensor as another module's. */
 bool model_loader_is_tied(const model_loader *loader, const model_weight *weight);

@@ -153,8 +153,7 @@ static void drop_tensor_scales(model_rewrite *plan, const model_loader *loader) 
   for (size_t i = 0; i < plan->model->count; i++) {
     const model_member *member = &plan->model->tensors[i];
     const model_piece *piece = plan->steps[i].pieces;
-    if (!piece || !piece->output->global.type || !model_loader_merges_experts(loader, member))
-      continue;
+    if (!piece || !piece->output->global.type || !model_is_merged_expert(loader, member)) continue;
     model_tally_add(&dropped, member->name);
     for (; piece; piece = piece->next) piece->output->has_unit_global = true;
   }

@@ -23,7 +23,7 @@ typedef struct model_output {
   file_entry packed;    /* of FP4: the bytes as which `data` is stored */
   file_entry global;    /* of nv: its tensor scale */
   bool global_divides;  /* as in a file_tensor */
-  bool has_unit_global; /* that scale is 1 whatever the amax: see model_loader_merges_experts */
+  bool has_unit_global; /* that scale is 1 whatever the amax: see model_is_merged_expert */
   bool is_transposed;   /* as in a model_member */
   fp8_scheme scheme;
   int64_t bands;           /* as in a file_tensor */

@@ -153,8 +153,7 @@ static fp8d_status decide_all(const model_selection *all, model_user_patterns *p
  * on a few weights. So with --scheme-for, all are decided once more. */
 static fp8d_status decide_mixed(model_selection *s, model_user_patterns *patterns, bool includes,
                                 json_t *scratch) {
-  const model_mixture modules =
-      model_mixture_of(s->plan, s->loader, model_loader_merges_experts, false);
+  const model_mixture modules = model_mixture_of(s->plan, s->loader, model_is_merged_expert, false);
   const model_preset *usual = modules.count ? *modules.presets : s->plan->preset;
   s->storage.scheme = usual->scheme;
   s->storage.widens_on_load = model_must_widen_on_load(s->loader, &usual->scheme, includes);

@@ -94,7 +94,7 @@ static fp8d_status check_codes(const examination *e, const model_member *member)
   if (model_loader_is_tied(e->loader, weight) && !e->layout->widens_on_load)
     return tally(e, member->name, "transformers ties it to another weight, but not its scale");
   float global = 1;
-  if (member->source.global && model_loader_merges_experts(e->loader, member))
+  if (member->source.global && model_is_merged_expert(e->loader, member))
     FP8_TRY(file_tensor_read_global(&member->source, &global, e->error));
   if (global != 1)
     return tally(e, member->name, "transformers ignores the tensor scales of experts");

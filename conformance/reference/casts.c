@@ -17,14 +17,6 @@ static float plain_scale(const fp8d_op *op, float maximum, float amax) {
   return op->options & FP8D_POW2 ? ref_float(ref_bits(scale) >> 23 << 23) : scale;
 }
 
-float ref_mx_scale(float maximum, float amax, bool floor_rule) {
-  if (!isfinite(amax)) return NAN;
-  int exponent = amax == 0 ? -127 : ilogbf(amax) - ilogbf(maximum);
-  if (exponent < -127) exponent = -127;
-  if (!floor_rule && amax > ldexp(maximum, exponent)) exponent++;
-  return (float)ldexp(1, -exponent);
-}
-
 static float scale_from_amax(const fp8d_op *op, bool mx, float maximum, float amax) {
   return mx ? ref_mx_scale(maximum, amax, op->options & FP8D_MX_FLOOR)
             : plain_scale(op, maximum, amax);

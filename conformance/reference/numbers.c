@@ -89,3 +89,11 @@ void ref_write(fp8d_dtype dtype, void *address, double value) {
   default: ref_write_float(dtype, address, (float)value);
   }
 }
+
+float ref_mx_scale(float maximum, float amax, bool floor_rule) {
+  if (!isfinite(amax)) return NAN;
+  int exponent = amax == 0 ? -127 : ilogbf(amax) - ilogbf(maximum);
+  if (exponent < -127) exponent = -127;
+  if (!floor_rule && amax > ldexp(maximum, exponent)) exponent++;
+  return (float)ldexp(1, -exponent);
+}

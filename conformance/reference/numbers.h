@@ -109,3 +109,6 @@ static inline void ref_write_float(fp8d_dtype dtype, void *address, float value)
 /* These two also take F64, I32 and I64. */
 double ref_read(fp8d_dtype dtype, const void *address);
 void ref_write(fp8d_dtype dtype, void *address, double value);
+
+/* The multiplier of an mx tile. */
+float ref_mx_scale(float maximum, float amax, bool floor_rule);

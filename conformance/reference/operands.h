@@ -83,8 +83,6 @@ float ref_clip_factor(const fp8d_op *op);
 /* Updates the weights and moments, and nothing else. */
 void ref_adam_step(const fp8d_op *op, size_t i);
 void ref_sgd(const fp8d_op *op, size_t i);
-/* The multiplier of an mx tile. */
-float ref_mx_scale(float maximum, float amax, bool floor_rule);
 void ref_store_inverse(ref_view scale_inv, int64_t index, float scale);
 void ref_amax(const fp8d_op *op, size_t i);
 void ref_compute_scale(const fp8d_op *op, size_t i);
@@ -99,5 +97,7 @@ void ref_dequantize_fp4(const fp8d_op *op, size_t i);
 void ref_compute_nv_scales(const fp8d_op *op, size_t i);
 /* Either way. */
 void ref_swizzle(const fp8d_op *op, size_t i);
-/* An operation with FP8D_SWIZZLE. */
-fp8d_status ref_run_swizzled(const fp8d_op *op, const ref_sum_judge *judge, fp8d_error *error);
+/* An operation with FP8D_SWIZZLE, which `run` does without that option. */
+typedef fp8d_status ref_runner(const fp8d_op *op, const ref_sum_judge *judge, fp8d_error *error);
+fp8d_status ref_run_swizzled(ref_runner *run, const fp8d_op *op, const ref_sum_judge *judge,
+                             fp8d_error *error);

@@ -87,7 +87,7 @@ fp8d_status ref_run(const fp8d_op *op, const ref_sum_judge *judge, fp8d_error *e
     return fp8_fail(error, FP8D_UNSUPPORTED, "the reference holds no resident tensors or recipes");
   ref_prepare();
   if (ref_scalar(op->skip, 0, 0) != 0) return FP8D_OK;
-  if (op->options & FP8D_SWIZZLE) return ref_run_swizzled(op, judge, error);
+  if (op->options & FP8D_SWIZZLE) return ref_run_swizzled(ref_run, op, judge, error);
   if (op->kind == FP8D_OP_L2NORM || op->kind == FP8D_OP_MEAN) {
     ref_norm_or_mean(op, judge);
     return FP8D_OK;

@@ -28,8 +28,8 @@ void ref_swizzle(const fp8d_op *op, size_t i) {
        op->kind == FP8D_OP_SWIZZLE);
 }
 
-static fp8d_status run_with(const fp8d_op *op, fp8d_tensor *scales, const ref_sum_judge *judge,
-                            fp8d_error *error) {
+static fp8d_status run_with(ref_runner *run, const fp8d_op *op, fp8d_tensor *scales,
+                            const ref_sum_judge *judge, fp8d_error *error) {
   const bool reads = op->kind == FP8D_OP_DEQUANTIZE;
   for (size_t i = 0; i < op->x.count; i++) {
     const ref_tiling tiling = ref_tiling_of(&op->x.tensors[i], op->tile);
@@ -41,7 +41,7 @@ static fp8d_status run_with(const fp8d_op *op, fp8d_tensor *scales, const ref_su
   fp8d_op plain = *op;
   plain.options &= ~(uint32_t)FP8D_SWIZZLE;
   plain.scale_inv.tensors = scales;
-  FP8_TRY(ref_run(&plain, judge, error));
+  FP8_TRY(run(&plain, judge, error));
   for (size_t i = 0; !reads && i < op->x.count; i++) {
     const ref_tiling tiling = ref_tiling_of(&op->x.tensors[i], op->tile);
     move(&tiling, op->tile.rows, scales[i].data, ref_view_of(op->scale_inv, i), true);
@@ -49,10 +49,11 @@ static fp8d_status run_with(const fp8d_op *op, fp8d_tensor *scales, const ref_su
   return FP8D_OK;
 }
 
-fp8d_status ref_run_swizzled(const fp8d_op *op, const ref_sum_judge *judge, fp8d_error *error) {
+fp8d_status ref_run_swizzled(ref_runner *run, const fp8d_op *op, const ref_sum_judge *judge,
+                             fp8d_error *error) {
   fp8d_tensor *scales = calloc(op->x.count + 1, sizeof *scales);
   if (!scales) return fp8_fail_memory(error);
-  const fp8d_status status = run_with(op, scales, judge, error);
+  const fp8d_status status = run_with(run, op, scales, judge, error);
   for (size_t i = 0; i < op->x.count; i++) free(scales[i].data);
   free(scales);
   return status;

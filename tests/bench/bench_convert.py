@@ -32,6 +32,7 @@ LAYER = {  # 116 MiB of bf16
 }
 LAYERS_PER_SHARD = 4
 PEER_SCHEMES = {"dynamic": "FP8_DYNAMIC", "block": "FP8_BLOCK", "mx": "MXFP8"}
+PEER_SCHEMES |= {"nvfp4": "NVFP4A16", "mxfp4": "MXFP4A16"}
 PEER = """
 import sys
 from llmcompressor import model_free_ptq

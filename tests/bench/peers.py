@@ -23,6 +23,7 @@ from torchao.float8.config import ScalingGranularity
 from torchao.float8.float8_scaling_utils import hp_tensor_to_float8_dynamic
 from torchao.float8.float8_training_tensor import LinearMMConfig
 from torchao.prototype.mx_formats.mx_tensor import ScaleCalculationMode, to_mx
+from torchao.prototype.mx_formats.nvfp4_tensor import nvfp4_quantize, per_tensor_amax_to_scale
 
 import fp8d
 
@@ -126,6 +127,26 @@ def quantize_row(client: Any, x: torch.Tensor, scaling: str) -> Row:
     return row
 
 
+def torchao_fp4(x: torch.Tensor, scaling: str) -> torch.Tensor:
+    if scaling == "mx":
+        return to_mx(x, torch.float4_e2m1fn_x2, 32, ScaleCalculationMode.RCEIL)[1]
+    return nvfp4_quantize(x, 16, per_tensor_amax_to_scale(x.abs().amax()))[1]
+
+
+def fp4_row(client: Any, x: torch.Tensor, scaling: str, search: bool) -> Row:
+    """torchao has no search, so its codes are held against our plain ones."""
+    x = x.clone()
+    x[0, 0] = 2688 / 2**14  # its order of roundings gives our bytes under a tensor scale of 2^n
+    plain, out = (client.quantize(x, "e2m1", scaling) for _ in range(2))
+    row = Row(
+        partial(client.quantize, x, out=out, search=search),
+        lambda _, theirs: same_bytes(plain.data, theirs),
+    )
+    row.peers["torchao"] = partial(torchao_fp4, x, scaling)
+    row.peers["torch.compile"] = compiled(torchao_fp4, x, scaling)
+    return row
+
+
 def dequantize_row(client: Any, x: torch.Tensor) -> Row:
     q = client.quantize(x, format="e4m3fn", scaling="row")
     row = Row(partial(client.dequantize, q, out=torch.empty_like(x)), same_bytes)
@@ -191,6 +212,9 @@ def adam_row(client: Any, x: torch.Tensor) -> Row:
 def row_makers(dtype: str) -> Iterator[tuple[str, Callable[[Any, torch.Tensor], Row]]]:
     for scaling in SCALINGS:
         yield f"quantize/{dtype}/{scaling}", partial(quantize_row, scaling=scaling)
+    for scaling in ("nv", "mx") if dtype == "bf16" else ():
+        yield f"{scaling}fp4/{dtype}", partial(fp4_row, scaling=scaling, search=False)
+        yield f"{scaling}fp4/{dtype}/search", partial(fp4_row, scaling=scaling, search=True)
     yield f"dequantize/{dtype}/row", dequantize_row
     yield f"amax/{dtype}", amax_row
     yield f"l2norm/{dtype}", l2norm_row

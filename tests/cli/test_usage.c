@@ -17,7 +17,7 @@ static const char *const misuses[][2] = {
     {"norm a --device tpu", "auto|cpu|cuda:N"},
     {"norm a --timeout -1", "negative"},
     {"norm a --amax --mean", "cannot go with"},
-    {"quantize a b --format e4m3", "e4m3fn|e5m2|e4m3fnuz|e5m2fnuz, not 'e4m3'"},
+    {"quantize a b --format e4m3", "e4m3fn|e5m2|e4m3fnuz|e5m2fnuz|e2m1, not 'e4m3'"},
     {"quantize a b --scale nan", "finite number"},
     {"quantize a b --scale 0", "positive"},
     {"quantize a b --scale 1e39", "fit f32"},

@@ -10,9 +10,9 @@ static test_process fp8;
 
 START_TEST(selftest_reports_as_text_json_and_junit) {
   ck_assert_int_eq(TEST_RUN(&fp8, "fp8", "selftest", "--filter", "worked/", "--junit", "r.xml"), 0);
-  ASSERT_CONTAINS(fp8.out, "Passed: 15 cases");
+  ASSERT_CONTAINS(fp8.out, "Passed: 17 cases");
   char *xml = test_read_file("r.xml", NULL);
-  ASSERT_CONTAINS(xml, "tests=\"15\" failures=\"0\"");
+  ASSERT_CONTAINS(xml, "tests=\"17\" failures=\"0\"");
   ASSERT_CONTAINS(xml, "<testcase classname=\"worked\" name=\"worked/literal/#12\"");
   free(xml);
 
@@ -20,7 +20,7 @@ START_TEST(selftest_reports_as_text_json_and_junit) {
                             "--memory", "shared", "--json"),
                    0);
   json_t *result = json_loads(fp8.out, 0, NULL);
-  ck_assert_int_eq(json_integer_value(json_object_get(result, "passed")), 15);
+  ck_assert_int_eq(json_integer_value(json_object_get(result, "passed")), 17);
   ck_assert_int_eq(json_integer_value(json_object_get(result, "seed")), 9);
   json_decref(result);
 }

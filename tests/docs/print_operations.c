@@ -41,6 +41,7 @@ static const term FORMS[] = {
     [FP8_FORM_TRANSPOSED_TILED] = {"transposed tiled", "the same for x's scale shape"},
     [FP8_FORM_SLOTS] = {"slots", "one element for each column of x"},
     [FP8_FORM_GROUPS] = {"groups", "n tensors with an element for every 32 that x holds"},
+    [FP8_FORM_SWIZZLED] = {"swizzled", "n flat tensors, with room for x in the swizzled order"},
     [FP8_FORM_BY_STATE] = {"resident", "names of resident tensors"}};
 _Static_assert(sizeof FORMS / sizeof *FORMS == FP8_FORM_BY_STATE + 1, "a form has no words");
 

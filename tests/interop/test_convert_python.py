@@ -91,7 +91,8 @@ def test_convert_raises_and_warns(fp8d, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["in"]
 
 
-@pytest.mark.parametrize("scheme", ["dynamic", "tensor", "block", "mx"])
+@pytest.mark.parametrize("scheme", ["dynamic", "tensor", "block", "mx", "nvfp4", "mxfp4"])
+@pytest.mark.filterwarnings("ignore:.*for vLLM alone")
 @pytest.mark.parametrize("model_type", CONFIGS)
 def test_a_trainers_tensors_become_those_of_the_checkpoint(fp8d, tmp_path, model_type, scheme):
     model = saved(model_type, tmp_path / "in")

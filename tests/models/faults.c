@@ -126,7 +126,7 @@ START_TEST(input_that_cannot_be_read_is_refused_with_the_way_out) {
     make_model("in", LLAMA, SPECS(packed[i], {LAYER "up.weight", "BF16", {4, 4}}));
     FAILS("dequantize it first", "convert", "in", "out");
   }
-  FAILS("not FP8", "dequantize", "in", "out");
+  FAILS("not known to be FP4", "dequantize", "in", "out");
   make_model("in", "{\"quantization_config\":{\"quant_method\":\"aqlm\"}}",
              SPECS({W, "BF16", {4, 4}}));
   FAILS("quant_method \"aqlm\" is not supported", "convert", "in", "out");

@@ -1,4 +1,4 @@
-fp8d_test(state SOURCES resident.c views.c recipes.c first_cast.c model.c names.c save.c
+fp8d_test(state SOURCES resident.c views.c recipes.c first_cast.c model.c names.c save.c fp4.c
   USES fp8_client)
 fp8d_test(state_daemon SOURCES daemon.c cli.c moments.c recovery.c served.c
   USES fp8_client LABELS threads)

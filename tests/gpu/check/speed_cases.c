@@ -38,6 +38,10 @@ const speed_case speed_cases[] = {
     EACH_SCALING("4096x4096", 0.80, .rows = 4096, .cols = 4096),
     ONE("quantize row fnuz Nx7168", QUANTIZE, "row", 3, .fnuz = true, .cols = 7168),
     ONE("dequantize row fnuz Nx7168", DEQUANTIZE, "row", 3, .fnuz = true, .cols = 7168),
+    ONE("quantize mxfp4 Nx7168", QUANTIZE, "mx", 2.5, 0.80, .fp4 = true, .cols = 7168),
+    ONE("quantize nvfp4 Nx7168", QUANTIZE, "nv", 4.5, 0.80, .fp4 = true, .cols = 7168),
+    ONE("quantize nvfp4 search Nx7168", QUANTIZE, "nv", 4.5, .fp4 = true, .search = true,
+        .cols = 7168),
     {"list quantize", SPEED_LIST, FP8D_OP_QUANTIZE, "tensor", 5, 0.85, 10},
     {"list l2norm", SPEED_LIST, FP8D_OP_L2NORM, "tensor", 2, 0.85, 1},
     {"host quantize row", SPEED_HOST, FP8D_OP_QUANTIZE, "row", 3, 0.85, .cols = 7168},
@@ -130,7 +134,7 @@ int64_t speed_build(const speed_case *test, const speed_memory *memory, fp8_aren
   char *const *device = memory->device;
   const bool on_host = test->group == SPEED_HOST;
   const bool from_codes = test->kind == FP8D_OP_DEQUANTIZE || test->kind == FP8D_OP_TRANSPOSE;
-  const fp8d_dtype format = test->fnuz ? FP8D_E4M3FNUZ : FP8D_E4M3FN;
+  const fp8d_dtype format = test->fp4 ? FP8D_E2M1 : test->fnuz ? FP8D_E4M3FNUZ : FP8D_E4M3FN;
   const fp8d_dtype floats = test->kind == FP8D_OP_ADAM ? FP8D_F32 : FP8D_BF16;
   const fp8d_dtype input = from_codes ? format : floats;
   fp8d_dtype scale_dtype;
@@ -146,6 +150,8 @@ int64_t speed_build(const speed_case *test, const speed_memory *memory, fp8_aren
       op->scale = scalar(&to, FP8D_F32, 0);
     else
       op->scale_inv = list_like(&to, shapes, &op->tile, scale_dtype, device[3]);
+    if (scale_dtype == FP8D_E4M3FN) op->global_scale_inv = scalar(&to, FP8D_F32, 8);
+    if (test->search) op->options |= FP8D_SEARCH;
     if (test->transposed) op->transposed = transposed_like(&to, shapes);
     break;
   case FP8D_OP_DEQUANTIZE:

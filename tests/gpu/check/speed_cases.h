@@ -14,10 +14,10 @@ typedef struct speed_case {
   speed_group group;
   fp8d_op_kind kind;
   const char *scaling;
-  int traffic;       /* bytes read plus written per element, in passes that cannot be avoided */
+  double traffic;    /* bytes read plus written per element, in passes that cannot be avoided */
   double copy_share; /* the target; 0 if the case is only reported */
   double torch_gain; /* how many times as fast as PyTorch and torchao it should be, or 0 */
-  bool given_scale, transposed, fnuz;
+  bool given_scale, transposed, fnuz, fp4, search;
   int64_t rows, cols; /* of one tensor; 0 rows are as many as fill a buffer */
 } speed_case;
 
