@@ -51,8 +51,7 @@ fp8d_status model_mixture_check(const model_rewrite *plan, const model_loader *l
   return status;
 }
 
-/* The modules that have this preset and are no experts, by all their names. vLLM may try a class
- * before the parts of a fused module, so that module's own name is among them. */
+/* The modules that have this preset and are no experts, by all their names. */
 static json_t *targets_of(const model_rewrite *plan, const model_loader *loader,
                           const model_preset *preset) {
   model_skip_names names;
@@ -61,9 +60,6 @@ static json_t *targets_of(const model_rewrite *plan, const model_loader *loader,
     const model_member *member = &plan->model->tensors[i];
     if (plan->steps[i].preset != preset || model_is_of_experts(loader, member)) continue;
     model_skip_names_add_weight(&names, member);
-    const char *fused = model_fused_key(plan->model, member->name);
-    names.failed |= !fused;
-    if (fused && *fused) model_skip_names_add(&names, fused);
   }
   json_t *targets = model_skip_names_ignore(&names);
   model_skip_names_free(&names);
@@ -71,7 +67,8 @@ static json_t *targets_of(const model_rewrite *plan, const model_loader *loader,
 }
 
 /* transformers gives the experts the first group whose expressions mention them, so theirs comes
- * before any that may name shared experts. */
+ * before any that may name shared experts. Names come before the class, or compressed-tensors would
+ * warn that they match nothing. */
 void model_mixture_groups(const model_rewrite *plan, const model_loader *loader,
                           model_preset_settings *settings) {
   const model_mixture experts = model_mixture_of(plan, loader, model_is_of_experts, true);
@@ -79,12 +76,14 @@ void model_mixture_groups(const model_rewrite *plan, const model_loader *loader,
   const model_preset *usual = others.count ? *others.presets : *experts.presets;
   if (!usual || has(&others, plan->preset)) usual = plan->preset;
   model_preset_group *group = settings->groups;
-  *group++ = (model_preset_group){usual, json_pack("[s]", "Linear")};
+  const model_preset_group all_others = {usual, json_pack("[s]", "Linear")};
+  if (others.count <= 1) *group++ = all_others;
   if (experts.count && (*experts.presets != usual || others.count > 1))
     *group++ = (model_preset_group){*experts.presets, json_pack("[s]", "re:(.*\\.)?experts\\.")};
   for (size_t i = 0; i < others.count; i++)
     if (others.presets[i] != usual)
       *group++ =
           (model_preset_group){others.presets[i], targets_of(plan, loader, others.presets[i])};
+  if (others.count > 1) *group++ = all_others;
   settings->group_count = (size_t)(group - settings->groups);
 }

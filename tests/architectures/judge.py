@@ -19,6 +19,8 @@ from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQu
 E4M3 = torch.float8_e4m3fn
 # Outputs may be off by OUTPUT_ERROR, or by NOISE_FACTOR times what rounding does to the source.
 OUTPUT_ERROR, NOISE_FACTOR = 0.05, 3
+# transformers drops the tensor scales of NVFP4 experts, so convert makes them 1.
+IGNORED = re.compile(r"experts\.\d+\.\w+\.weight_global_scale$")
 
 
 class Fault(Exception):
@@ -156,6 +158,8 @@ class Judge:
     def on_cpu(self, directory, precision):
         """Keys, `generate`, outputs and weights, with the loader's default settings."""
         model, keys = load(self.kind, directory)
+        # If one of these mattered, the weights would show it.
+        keys["unexpected"] = [name for name in keys["unexpected"] if not IGNORED.search(name)]
         check_keys(keys)
         # `generate` comes first: a forward call widens the weights, which it might go around.
         if "generated" in self.reference:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 
@@ -87,7 +88,9 @@ def loaded_weights(directory):
     model, keys = transformers.AutoModelForCausalLM.from_pretrained(
         directory, dtype="bfloat16", output_loading_info=True
     )
-    assert not any(keys.values()), keys
+    # transformers ignores the tensor scales of experts, which is why convert makes them 1.
+    ignored = re.compile(r"\.experts\.\d+\.\w+\.weight_global_scale$")
+    assert [name for names in keys.values() for name in names if not ignored.search(name)] == []
     assert model(torch.arange(8)[None]).logits.isfinite().all()
     return model.state_dict()
 

@@ -12,6 +12,7 @@ import torch
 from vllm.model_executor.layers.attention import Attention
 from vllm.model_executor.layers.fused_moe.experts.triton_moe import TritonExperts
 from vllm.model_executor.layers.fused_moe.oracle.fp8 import Fp8MoeBackend
+from vllm.model_executor.layers.fused_moe.oracle.mxfp4 import Mxfp4MoeBackend
 from vllm.model_executor.layers.fused_moe.oracle.nvfp4 import NvFp4MoeBackend
 from vllm.model_executor.layers.fused_moe.oracle.unquantized import UnquantizedMoeBackend
 from vllm.platforms.cpu import CpuPlatform
@@ -34,6 +35,7 @@ KERNEL_CHOICES = {
     f"{COMPRESSED}.schemes.compressed_tensors_w8a8_mxfp8.init_mxfp8_linear_kernel": AbsentKernel(),
     f"{COMPRESSED}.schemes.compressed_tensors_w4a4_nvfp4.init_nvfp4_linear_kernel": AbsentKernel(),
     f"{COMPRESSED}.schemes.compressed_tensors_w4a4_mxfp4.init_mxfp4_linear_kernel": AbsentKernel(),
+    f"{LAYERS}.quantization.mxfp4.select_mxfp4_moe_backend": (Mxfp4MoeBackend.MARLIN, None),
     f"{COMPRESSED_MOE}_w4a4_nvfp4.select_nvfp4_moe_backend": (NvFp4MoeBackend.MARLIN, None),
     f"{COMPRESSED_MOE}_w8a8_mxfp8.select_mxfp8_moe_backend": (Fp8MoeBackend.TRITON, None),
     f"{LAYERS}.fused_moe.unquantized_fused_moe_method.select_unquantized_moe_backend": (
