@@ -158,7 +158,7 @@ static void quantize_range(quantizer *q, fp8_range range, fp8d_stats *stats) {
     for (int64_t row = 0; row < p.rows; row++) {
       cpu_span span = row_of(&q->all, &w, &p, row, &q->pad);
       span.scales = (const char *)q->chosen.scales;
-      kernels->encode(&span);
+      kernels->encode(&span, &q->chosen);
       finish_row(&q->all, &w, &p, row, &span);
       if (stats) measure_row(q, kernels, span, p.cols, stats);
     }
@@ -173,6 +173,7 @@ void cpu_drive_quantize_fp4(cpu_worker *worker, const fp8_task *task) {
   q.rule = fp8_fp4_rule_of(task->data[FP8_GLOBAL_AMAX], task->op->options,
                            cpu_task_scalar(task, FP8_GLOBAL_AMAX, 0));
   q.findings = (cpu_findings){0};
+  q.chosen.has_quarters = false;
   /* The cast reads from the cache, so it has the time to fetch the next piece. */
   if (q.all.ahead == CPU_AHEAD) q.all.ahead = fp8_max(CPU_AHEAD, fp8_bytes_of(q.all.from, PIECE));
   const bool measures = task->data[FP8_STATS];

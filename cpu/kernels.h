@@ -41,11 +41,14 @@ typedef struct cpu_scale_rule {
   bool pow2, mx, mx_floor;
 } cpu_scale_rule;
 
-enum { CPU_FP4_UNITS = 128 }; /* the most of a span of e2m1 */
+enum { CPU_FP4_UNITS = 256 }; /* the most of a span of e2m1 */
 
 typedef struct cpu_fp4_scales {
   _Alignas(64) float scales[CPU_FP4_UNITS], inverses[CPU_FP4_UNITS];
+  /* With `has_quarters`: for bf16 by mx, a quarter of each inverse as a bf16, in both words. */
+  uint32_t quarters[CPU_FP4_UNITS];
   uint8_t bytes[CPU_FP4_UNITS];
+  bool has_quarters;
 } cpu_fp4_scales;
 
 /* Consecutive weights with their gradients and an optimizer's state. What is absent is NULL. */
@@ -79,7 +82,7 @@ typedef struct cpu_fp4_kernels {
    * Only a search reads x. */
   void (*choose_scales)(const fp8_fp4_rule *rule, bool search, const cpu_span *span,
                         const uint32_t *peaks, cpu_fp4_scales *chosen);
-  void (*encode)(const cpu_span *span);
+  void (*encode)(const cpu_span *span, const cpu_fp4_scales *chosen);
   /* Adds what `encode` loses to `stats`. */
   void (*measure)(const cpu_span *span, const float *inverses, fp8d_stats *stats);
   void (*decode)(const cpu_span *span);

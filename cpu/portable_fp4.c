@@ -58,9 +58,9 @@ static void choose_scales(const fp8_fp4_rule *rule, bool search, const cpu_span 
   }
 }
 
-static void encode(const cpu_span *span) {
+static void encode(const cpu_span *span, const cpu_fp4_scales *chosen) {
   for (int64_t i = 0; i < span->count; i += 2) {
-    const float scale = cpu_get_f32(span->scales, i / UNIT);
+    const float scale = chosen->scales[i / UNIT];
     span->out[i / 2] = (char)(fp8_encode_e2m1(element(span, i) * scale) |
                               fp8_encode_e2m1(element(span, i + 1) * scale) << 4);
   }

@@ -19,12 +19,13 @@ CPU_SPECIALIZED pairs load_pairs(fp8d_dtype dtype, const char *x, int64_t index)
                  (vi32)((vu32)evens >> 16) | (odds & ~0xFFFF)};
 }
 
-/* The scales of the pairs from element `index` on. */
-CPU_SPECIALIZED vf32 scales_of_pairs(const char *scales, int64_t index) {
-  const vi32 first = v_all(cpu_get_i32(scales, index / UNIT));
-  if (2 * LANES <= UNIT) return (vf32)first;
-  const vi32 second = v_all(cpu_get_i32(scales, index / UNIT + 1));
-  return (vf32)v_select(v_lane_numbers() < UNIT / 2, first, second);
+/* The scales of the pairs from element `index` of a group on. */
+CPU_SPECIALIZED vf32 scales_of_pairs(const float *group, int index) {
+#if VECTOR_BYTES == 64
+  return (vf32)v_pick_lanes(v_load(group), v_lane_numbers() / (UNIT / 2) + index / UNIT);
+#else
+  return v_all_f32(group[index / UNIT]);
+#endif
 }
 
 /* fp8_e2m1_magnitude, lane by lane, with the anchor's bits left above the code. */
@@ -43,25 +44,67 @@ CPU_SPECIALIZED vi32 encode_pairs(pairs p, vf32 scales) {
   return v_dot_i16(words, v_all(0x00100001));
 }
 
-CPU_SPECIALIZED void encode_from(fp8d_dtype dtype, const cpu_span span) {
-  PRECONDITION(span.count % GROUP == 0);
+CPU_SPECIALIZED void encode_from(fp8d_dtype dtype, const cpu_span span, const float *scales) {
   const store_mode stores = store_mode_of(&span);
-  const int bytes = 2 * BLOCK * (int)float_bytes(dtype);
-  for (int64_t at = 0; at < span.count; at += 2 * BLOCK) {
-    prefetch(span.x + at * float_bytes(dtype), span.ahead, bytes);
-    const char *scales = span.scales + at / UNIT * 4;
-    vi32 lanes[4];
-    EACH(i, 4) {
-      lanes[i] = encode_pairs(load_pairs(dtype, span.x, at + i * 2 * LANES),
-                              scales_of_pairs(scales, i * 2 * LANES));
+  for (int64_t first = 0; first < span.count; first += GROUP, scales += LANES) {
+    EACH(half, 2) {
+      const int64_t at = first + half * 2 * BLOCK;
+      prefetch(span.x + at * float_bytes(dtype), span.ahead, 2 * BLOCK * (int)float_bytes(dtype));
+      vi32 lanes[4];
+      EACH(i, 4) {
+        lanes[i] = encode_pairs(load_pairs(dtype, span.x, at + i * 2 * LANES),
+                                scales_of_pairs(scales, (4 * half + i) * 2 * LANES));
+      }
+      const vi32 codes =
+          v_order_bytes(v_pack_u8(v_pack_i16(lanes[0], lanes[1]), v_pack_i16(lanes[2], lanes[3])));
+      v_write(span.out + at / 2, &codes, 1, stores);
     }
-    const vi32 codes =
-        v_order_bytes(v_pack_u8(v_pack_i16(lanes[0], lanes[1]), v_pack_i16(lanes[2], lanes[3])));
+  }
+}
+
+/* A byte of codes in each word, for a block of bf16 in packed order.
+ *
+ * A power of two only moves the exponent. So a value's bits, less those of a quarter of the inverse,
+ * tell its place in steps of 32, four to a binade. The code counts the midpoints that it has passed.
+ * Ties go up at 0.75, 1.75 and 3.5, which the place tells if it is rounded down, and they go down at
+ * 0.25, 1.25, 2.5 and 5, for which it is rounded up. */
+CPU_SPECIALIZED vi32 encode_by_exponent(const char *x, const uint32_t *quarters) {
+  vi32 words[2], downs[2], ups[2];
+  EACH(i, 2) {
+    words[i] = v_load(x + i * VECTOR_BYTES);
+    const vu16 above =
+        (vu16)v_minus_u16(words[i] & 0x7FFF7FFF, v_all(quarters[i * 2 * LANES / UNIT]));
+    downs[i] = (vi32)(above >> 5);
+    ups[i] = (vi32)((above + 31) >> 5);
+  }
+  const vi32 down = v_pack_u8(downs[0], downs[1]), up = v_pack_u8(ups[0], ups[1]);
+  const vi32 codes = v_look_up(v_all_segments(0, 0x01010000, 0x02010101, 0x03020202),
+                               v_min_u8(down, v_all_bytes(15))) +
+                     v_look_up(v_all_segments(0x01010100, 0x02020201, 0x03030302, 0x03030303),
+                               v_minus_u8(up, v_all_bytes(9))) +
+                     v_min_u8(up, v_all_bytes(1));
+  const vi32 with_signs = codes | (v_pack_i8(words[0], words[1]) >> 4 & 0x08080808);
+  return (with_signs | with_signs >> 4) & 0x00FF00FF;
+}
+
+static void encode_by_exponents(const cpu_span span, const uint32_t *quarters) {
+  const store_mode stores = store_mode_of(&span);
+  for (int64_t at = 0; at < span.count; at += 2 * BLOCK, quarters += 2 * BLOCK / UNIT) {
+    const char *x = span.x + at * 2;
+    prefetch(x, span.ahead, 4 * BLOCK);
+    const vi32 codes = v_order_bytes(v_pack_u8(
+        encode_by_exponent(x, quarters), encode_by_exponent(x + 2 * BLOCK, quarters + BLOCK / UNIT)));
     v_write(span.out + at / 2, &codes, 1, stores);
   }
 }
 
-static void encode(const cpu_span *span) { CPU_BY_FLOAT(span->from, encode_from, *span); }
+static void encode(const cpu_span *span, const cpu_fp4_scales *chosen) {
+  PRECONDITION(span->count % GROUP == 0);
+  if (chosen->has_quarters)
+    encode_by_exponents(*span, chosen->quarters);
+  else
+    CPU_BY_FLOAT(span->from, encode_from, *span, chosen->scales);
+}
 
 CPU_SPECIALIZED int32_t total_of(vi32 counts) {
   int32_t total = 0;

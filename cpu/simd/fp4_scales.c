@@ -99,6 +99,7 @@ CPU_SPECIALIZED void choose_by(bool is_nv, bool search, fp8_fp4_rule rule, const
                                const uint32_t *peaks, cpu_fp4_scales *chosen) {
   PRECONDITION(span.count % GROUP == 0);
   rule.is_nv = is_nv;
+  vi32 are_tiny = {0}; /* a subnormal value might get a code above 0 */
   for (int64_t unit = 0; unit < span.count / UNIT; unit += LANES) {
     vi32 amaxes = v_load(peaks + unit);
     if (!is_nv) amaxes = v_max_i32(amaxes, swap_neighbours(amaxes));
@@ -111,10 +112,16 @@ CPU_SPECIALIZED void choose_by(bool is_nv, bool search, fp8_fp4_rule rule, const
     }
     v_store(chosen->scales + unit, (vi32)scales_of(rule, bytes));
     v_store(chosen->inverses + unit, (vi32)inverses_of(rule, bytes));
+    if (!is_nv) {
+      const vi32 quarters = v_minus_u16(bytes << 7, v_all(2 << 7));
+      v_store(chosen->quarters + unit, quarters | quarters << 16);
+      are_tiny |= (quarters == 0) & (amaxes != 0);
+    }
     const vi32 packed =
         v_order_bytes(v_pack_lanes(is_nv ? bytes : v_unzip_lanes(bytes, bytes, false)));
     memcpy(chosen->bytes + (is_nv ? unit : unit / 2), &packed, is_nv ? LANES : LANES / 2);
   }
+  chosen->has_quarters = !is_nv && span.from == FP8D_BF16 && !v_any(are_tiny);
 }
 
 void TIERED(cpu_fp4_choose_scales)(const fp8_fp4_rule *rule, bool search, const cpu_span *span,
