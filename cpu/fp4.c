@@ -174,7 +174,7 @@ void cpu_drive_quantize_fp4(cpu_worker *worker, const fp8_task *task) {
                            cpu_task_scalar(task, FP8_GLOBAL_AMAX, 0));
   q.findings = (cpu_findings){0};
   q.chosen.has_quarters = false;
-  /* The cast reads from the cache, so it has the time to fetch the next piece. */
+  /* The kernels fetch the next piece. */
   if (q.all.ahead == CPU_AHEAD) q.all.ahead = fp8_max(CPU_AHEAD, fp8_bytes_of(q.all.from, PIECE));
   const bool measures = task->data[FP8_STATS];
   const int64_t end = task->range.first + task->range.count;

@@ -49,7 +49,8 @@ CPU_SPECIALIZED void encode_from(fp8d_dtype dtype, const cpu_span span, const fl
   for (int64_t first = 0; first < span.count; first += GROUP, scales += LANES) {
     EACH(half, 2) {
       const int64_t at = first + half * 2 * BLOCK;
-      prefetch(span.x + at * float_bytes(dtype), span.ahead, 2 * BLOCK * (int)float_bytes(dtype));
+      fetch_next_span(&span, dtype, 1, at * float_bytes(dtype),
+                      2 * BLOCK * (int)float_bytes(dtype));
       vi32 lanes[4];
       EACH(i, 4) {
         lanes[i] = encode_pairs(load_pairs(dtype, span.x, at + i * 2 * LANES),
@@ -64,10 +65,10 @@ CPU_SPECIALIZED void encode_from(fp8d_dtype dtype, const cpu_span span, const fl
 
 /* A byte of codes in each word, for a block of bf16 in packed order.
  *
- * A power of two only moves the exponent. So a value's bits, less those of a quarter of the inverse,
- * tell its place in steps of 32, four to a binade. The code counts the midpoints that it has passed.
- * Ties go up at 0.75, 1.75 and 3.5, which the place tells if it is rounded down, and they go down at
- * 0.25, 1.25, 2.5 and 5, for which it is rounded up. */
+ * A power of two only moves the exponent. So a value's bits, less those of a quarter of the
+ * inverse, tell its place in steps of 32, four to a binade. The code counts the midpoints that it
+ * has passed. Ties go up at 0.75, 1.75 and 3.5, which the place tells if it is rounded down, and
+ * they go down at 0.25, 1.25, 2.5 and 5, for which it is rounded up. */
 CPU_SPECIALIZED vi32 encode_by_exponent(const char *x, const uint32_t *quarters) {
   vi32 words[2], downs[2], ups[2];
   EACH(i, 2) {
@@ -91,9 +92,10 @@ static void encode_by_exponents(const cpu_span span, const uint32_t *quarters) {
   const store_mode stores = store_mode_of(&span);
   for (int64_t at = 0; at < span.count; at += 2 * BLOCK, quarters += 2 * BLOCK / UNIT) {
     const char *x = span.x + at * 2;
-    prefetch(x, span.ahead, 4 * BLOCK);
-    const vi32 codes = v_order_bytes(v_pack_u8(
-        encode_by_exponent(x, quarters), encode_by_exponent(x + 2 * BLOCK, quarters + BLOCK / UNIT)));
+    fetch_next_span(&span, FP8D_BF16, 1, at * 2, 4 * BLOCK);
+    const vi32 codes =
+        v_order_bytes(v_pack_u8(encode_by_exponent(x, quarters),
+                                encode_by_exponent(x + 2 * BLOCK, quarters + BLOCK / UNIT)));
     v_write(span.out + at / 2, &codes, 1, stores);
   }
 }

@@ -11,6 +11,7 @@ CPU_SPECIALIZED uint32_t raise_peaks_of(fp8d_dtype dtype, const cpu_span *span, 
   vi32 highest = {0};
   for (int64_t unit = 0, end = span->count / UNIT; unit < end; unit += LANES) {
     vi32 v[UNIT];
+    fetch_next_span(span, dtype, 0, unit / LANES * vectors * VECTOR_BYTES, vectors * VECTOR_BYTES);
     EACH(i, vectors) v[i] = load_packed(dtype, x + (unit / LANES * vectors + i) * VECTOR_BYTES);
     EACH(round, __builtin_ctz(vectors)) {
       EACH(i, vectors / 2 >> round) {
