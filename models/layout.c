@@ -312,3 +312,18 @@ const model_layout_group *model_layout_group_of(model_layout *layout, const char
   }
   return by_class;
 }
+
+const model_layout_group *model_layout_experts_group(const model_layout *layout) {
+  if (layout->method != MODEL_METHOD_COMPRESSED_TENSORS || !layout->group_count) return NULL;
+  const model_layout_group *by_name = NULL;
+  for (const model_layout_group *g = layout->groups; g < layout->groups + layout->group_count;
+       g++) {
+    for (size_t i = 0; i < g->targets.count; i++) {
+      const char *target = g->targets.entries[i].text;
+      const bool is_expression = strncmp(target, "re:", strlen("re:")) == 0;
+      if (is_expression && strstr(target, "experts")) return g;
+      if (!is_expression && !by_name) by_name = g;
+    }
+  }
+  return by_name ?: layout->groups;
+}

@@ -49,6 +49,9 @@ const char *model_layout_skips(model_layout *layout, const char *module);
 /* The group that targets `module`, whether or not the skip list has it; or NULL. */
 const model_layout_group *model_layout_group_of(model_layout *layout, const char *module);
 
+/* The group of compressed-tensors by which transformers reads experts, or NULL. */
+const model_layout_group *model_layout_experts_group(const model_layout *layout);
+
 /* Takes every quantization_config out of `config`. */
 void model_layout_erase(json_t *config);
 

@@ -1,6 +1,7 @@
 #include "models/mixture.h"
 
 #include "models/experts.h"
+#include "models/objections.h"
 #include "models/skip_names.h"
 
 static bool has(const model_mixture *mixture, const model_preset *preset) {
@@ -66,15 +67,29 @@ static json_t *targets_of(const model_rewrite *plan, const model_loader *loader,
   return targets;
 }
 
+/* With no quantized experts, transformers still takes some group for theirs. One of FP8, which
+ * applies to no module, then keeps it from losing weights. */
+static bool needs_idle_group(const model_rewrite *plan, const model_loader *loader) {
+  bool has_fp4 = false, has_endangered = false;
+  for (size_t i = 0; i < plan->model->count; i++)
+    has_fp4 |= plan->steps[i].preset && fp8_is_fp4(plan->steps[i].preset->scheme.format);
+  for (size_t i = 0; has_fp4 && !has_endangered && i < plan->model->count; i++)
+    has_endangered =
+        !plan->steps[i].preset && model_is_lost_beside_fp4(loader, &plan->model->tensors[i]);
+  return has_endangered;
+}
+
 /* transformers gives the experts the first group whose expressions mention them, so theirs comes
  * before any that may name shared experts. Names come before the class, or compressed-tensors would
  * warn that they match nothing. */
 void model_mixture_groups(const model_rewrite *plan, const model_loader *loader,
                           model_preset_settings *settings) {
-  const model_mixture experts = model_mixture_of(plan, loader, model_is_of_experts, true);
+  model_mixture experts = model_mixture_of(plan, loader, model_is_of_experts, true);
   const model_mixture others = model_mixture_of(plan, loader, model_is_of_experts, false);
   const model_preset *usual = others.count ? *others.presets : *experts.presets;
   if (!usual || has(&others, plan->preset)) usual = plan->preset;
+  const bool is_idle = !experts.count && needs_idle_group(plan, loader);
+  if (is_idle) experts.presets[experts.count++] = model_preset_named("dynamic");
   model_preset_group *group = settings->groups;
   const model_preset_group all_others = {usual, json_pack("[s]", "Linear")};
   if (others.count <= 1) *group++ = all_others;

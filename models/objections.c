@@ -168,6 +168,28 @@ static model_objection object_to_names(const model_loader *loader, const model_s
   return (model_objection){0};
 }
 
+bool model_is_lost_beside_fp4(const model_loader *loader, const model_member *member) {
+  model_weight weight = *model_loader_weight(loader, member);
+  const bool has_values = member->role == MODEL_ROLE_PLAIN || member->role == MODEL_ROLE_CODES;
+  if (!has_values || !model_ends_with(member->name, ".weight")) return false;
+  if (!weight.name && model_loader_describe(loader, member->name, &weight, NULL) != FP8D_OK)
+    return true;
+  return weight.conversion && weight.conversion != MODEL_CONVERSION_MODULE_ROWS;
+}
+
+static model_objection object_to_lost_weights(const model_loader *loader,
+                                              const bool *is_quantized) {
+  for (size_t i = 0; i < loader->model->count; i++) {
+    const model_member *member = &loader->model->tensors[i];
+    if (is_quantized[i] || !model_is_lost_beside_fp4(loader, member)) continue;
+    const char *text =
+        model_text(loader->model, "beside FP4 experts, transformers cannot load the unquantized %s",
+                   member->name);
+    return certain(text ?: "beside FP4 experts, transformers cannot load an unquantized weight");
+  }
+  return (model_objection){0};
+}
+
 model_objection model_objection_to_model(const model_loader *loader, const model_storage *storage,
                                          const bool *is_quantized) {
   const bool widens_in_forward =
@@ -179,6 +201,8 @@ model_objection model_objection_to_model(const model_loader *loader, const model
       json_is_true(json_object_get(loader->architecture.own_class, "encodes_first")))
     objection = certain("in transformers, `generate` of an encoder-decoder fails unless "
                         "quantization_config has \"dequantize\": true");
+  if (!objection.text && storage->has_fp4_experts)
+    objection = object_to_lost_weights(loader, is_quantized);
   if (!objection.text) objection = object_to_splits(loader, storage, is_quantized);
   return for_audience(objection, storage->audience);
 }

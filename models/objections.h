@@ -9,6 +9,7 @@ typedef struct model_storage {
   model_method method;
   bool widens_on_load; /* a config of compressed-tensors has `dequantize` */
   fp8_scheme scheme;
+  bool has_fp4_experts; /* or none, and transformers takes a group of FP4 for theirs */
 } model_storage;
 
 typedef struct model_objection {
@@ -34,6 +35,10 @@ bool model_must_widen_on_load(const model_loader *loader, const fp8_scheme *sche
 model_objection model_objection_to_weight(const model_loader *loader, const model_storage *storage,
                                           const model_weight *weight, int32_t rank,
                                           const int64_t *shape);
+
+/* Whether transformers would lose the tensor, if it is not quantized and the experts are FP4: it
+ * takes each weight that it joins, splits or transposes for an expert's. */
+bool model_is_lost_beside_fp4(const model_loader *loader, const model_member *member);
 
 /* To the model as a whole. `is_quantized` tells of each of its tensors. */
 model_objection model_objection_to_model(const model_loader *loader, const model_storage *storage,

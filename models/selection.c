@@ -183,6 +183,8 @@ static fp8d_status select_with(model_selection *s, model_user_patterns *patterns
   FP8_TRY(decide_all(s, patterns, scratch));
   if (mixes) FP8_TRY(decide_mixed(s, patterns, includes, scratch));
   if (mixes) FP8_TRY(model_mixture_check(plan, s->loader, s->error));
+  const model_mixture experts = model_mixture_of(plan, s->loader, model_is_of_experts, true);
+  s->storage.has_fp4_experts = experts.count && fp8_is_fp4(experts.presets[0]->scheme.format);
   json_object_clear(scratch);
   if (!s->plan->has_some_layers) FP8_TRY(check_whole_model(s));
   model_user_patterns_warn(patterns, &plan->warnings);

@@ -264,7 +264,9 @@ static fp8d_status check_whole_model(const examination *e) {
   if (!is_quantized) return fp8_fail_memory(e->error);
   for (size_t i = 0; i < model->count; i++)
     is_quantized[i] = model->tensors[i].role == MODEL_ROLE_CODES;
-  const model_storage storage = storage_of(e, (fp8_scheme){0});
+  model_storage storage = storage_of(e, (fp8_scheme){0});
+  const model_layout_group *experts = model_layout_experts_group(e->layout);
+  storage.has_fp4_experts = experts && experts->bits == 4;
   const model_objection objection = model_objection_to_model(e->loader, &storage, is_quantized);
   free(is_quantized);
   if (e->layout->is_uncompressed && !e->layout->widens_on_load)

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from typing import NamedTuple
 
-from judge import FP4, FP8, Fault, Judge
+from judge import Fault, Judge
 from running import describe
 from tensors import expert_share, header, is_expert, is_quantized, size
 
@@ -68,7 +68,8 @@ class Trial:
         self.judge.dequantized(self.back)
 
     def faults(self, case):
-        faults = faults_of("", self.judge.on_cpu, self.out, FP4 if "fp4" in case.scheme else FP8)
+        check = self.judge.weights_only if "fp4" in case.scheme else self.judge.on_cpu
+        faults = faults_of("", check, self.out)
         if case.scheme == "block":
             faults += faults_of("as on a GPU: ", self.judge.as_on_gpu, self.out)
         # AutoModel misreads some stacked saves before any conversion.

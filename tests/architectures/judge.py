@@ -7,8 +7,6 @@ or the model raised.
 import contextlib
 import functools
 import re
-from collections.abc import Callable
-from typing import NamedTuple
 from unittest import mock
 
 import torch
@@ -16,9 +14,13 @@ import transformers
 from running import distance, forward, generate, load
 from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
-E4M3 = torch.float8_e4m3fn
+FP8 = torch.float8_e4m3fn
+# Rounding to e4m3 costs a matrix about 2.7%, and one value at most 6.25%.
+# These are the limits for a matrix, and for one of few values. MXFP4 costs about 11.2%.
+FP8_ERRORS, FP4_ERRORS = (0.04, 0.0625), (0.14, 0.2)
 # Outputs may be off by OUTPUT_ERROR, or by NOISE_FACTOR times what rounding does to the source.
 OUTPUT_ERROR, NOISE_FACTOR = 0.05, 3
+SAME_WEIGHTS_ERROR = 1e-3
 # transformers drops the tensor scales of NVFP4 experts, so convert makes them 1.
 IGNORED = re.compile(r"experts\.\d+\.\w+\.weight_global_scale$")
 
@@ -64,10 +66,10 @@ def restack(name, weights):
     return torch.stack(experts)
 
 
-def check_weights(model, wanted, precision, *, compressed=False):
+def check_weights(model, wanted, *, compressed=False, limits=FP8_ERRORS):
     """`compressed` is for a model that has not run, and so may still hold codes and scales."""
     weights = model.state_dict()
-    codes = [name for name, tensor in weights.items() if tensor.dtype == E4M3]
+    codes = [name for name, tensor in weights.items() if tensor.dtype == FP8]
     if not compressed and (left := set(codes) & set(wanted)):
         raise Fault(f"still FP8 after a forward call: {some(left)}")
     weights |= {name: widen(name, weights) for name in codes}
@@ -77,38 +79,16 @@ def check_weights(model, wanted, precision, *, compressed=False):
         if got.dtype == source.dtype and torch.equal(got, source):
             continue
         error = distance(got, source)
-        if not error <= (precision.error if source.numel() >= 1024 else precision.small_error):
+        if not error <= limits[source.numel() < 1024]:
             errors[name] = error
     if errors:
         raise Fault(f"weight off by {errors[min(errors)]:.3g}: {some(errors)}")
 
 
-def through_fp8(tensor, headroom):
-    """With a scale for each row."""
+def rounded(tensor, headroom):
+    """The tensor after a trip through FP8, with a scale for each row."""
     scale = tensor.float().abs().amax(-1, keepdim=True).clamp(min=1e-30) * headroom / 448
-    return ((tensor / scale).to(E4M3).float() * scale).to(tensor.dtype)
-
-
-def through_fp4(tensor, headroom):
-    """With a scale for every 32 values of a row."""
-    tiles = torch.nn.functional.pad(tensor.float(), (0, -tensor.shape[-1] % 32)).unflatten(
-        -1, (-1, 32)
-    )
-    scale = tiles.abs().amax(-1, keepdim=True).clamp(min=1e-30) * headroom / 6
-    step = 2 ** (tiles / scale).abs().clamp(min=1).log2().floor() / 2 * scale
-    return ((tiles / step).round() * step).flatten(-2)[..., : tensor.shape[-1]].to(tensor.dtype)
-
-
-class Precision(NamedTuple):
-    error: float  # the most that a matrix may lose
-    small_error: float  # and one of few values
-    weights: Callable  # these two round as it does
-    inputs: Callable
-
-
-# Rounding to e4m3 costs a matrix about 2.7%, and one value at most 6.25%. MXFP4 costs 11.2%.
-FP8 = Precision(0.04, 0.0625, through_fp8, through_fp8)
-FP4 = Precision(0.14, 0.2, through_fp4, lambda inputs, _: inputs)
+    return ((tensor / scale).to(FP8).float() * scale).to(tensor.dtype)
 
 
 class Judge:
@@ -121,25 +101,25 @@ class Judge:
         self.weights = load(self.kind, self.source)[0].state_dict()
         self.noises = {}
 
-    def noise(self, run, wanted, precision):
+    def noise(self, run, wanted):
         """How far rounding alone moves the source's outputs: random models can be chaotic."""
-        if (run, precision) not in self.noises:
+        if run not in self.noises:
             errors = []
             for headroom in (1, 1.3):  # two different roundings
                 model, _ = load(self.kind, self.source)
                 for name, parameter in model.named_parameters():
                     if parameter.ndim in (2, 3) and not re.search(r"embed\w*\.weight", name):
-                        parameter.data = precision.weights(parameter, headroom)
+                        parameter.data = rounded(parameter, headroom)
                 for module in model.modules():
                     if isinstance(module, torch.nn.Linear):
                         module.register_forward_pre_hook(
-                            lambda _, args, h=headroom: (precision.inputs(args[0], h), *args[1:])
+                            lambda _, args, h=headroom: (rounded(args[0], h), *args[1:])
                         )
                 errors.append(distance(run(model, self.reference["inputs"]), wanted))
-            self.noises[run, precision] = max(errors)
-        return self.noises[run, precision]
+            self.noises[run] = max(errors)
+        return self.noises[run]
 
-    def check_run(self, model, run, wanted, precision):
+    def check_run(self, model, run, wanted):
         try:
             got = run(model, self.reference["inputs"])
         except Exception as error:
@@ -151,33 +131,48 @@ class Judge:
         error = distance(got, wanted)
         if error <= OUTPUT_ERROR:
             return
-        noise = self.noise(run, wanted, precision)
+        noise = self.noise(run, wanted)
         if error > NOISE_FACTOR * noise:
             raise Fault(f"{run.__name__} is off by {error:.3g}, where rounding gives {noise:.3g}")
 
-    def on_cpu(self, directory, precision):
+    def on_cpu(self, directory):
         """Keys, `generate`, outputs and weights, with the loader's default settings."""
         model, keys = load(self.kind, directory)
-        # If one of these mattered, the weights would show it.
-        keys["unexpected"] = [name for name in keys["unexpected"] if not IGNORED.search(name)]
         check_keys(keys)
         # `generate` comes first: a forward call widens the weights, which it might go around.
         if "generated" in self.reference:
-            self.check_run(model, generate, self.reference["generated"], precision)
-        self.check_run(model, forward, self.reference["output"], precision)
-        check_weights(model, self.weights, precision)
+            self.check_run(model, generate, self.reference["generated"])
+        self.check_run(model, forward, self.reference["output"])
+        check_weights(model, self.weights)
+
+    def weights_only(self, directory):
+        """The same for FP4, whose rounding would hide a fault in the outputs. It rounds no
+        activations, so the outputs must be those of the source's model with the loaded weights."""
+        model, keys = load(self.kind, directory)
+        check_keys(keys | {"unexpected": [n for n in keys["unexpected"] if not IGNORED.search(n)]})
+        runs = {generate: "generated", forward: "output"}
+        inputs = self.reference["inputs"]
+        outputs = {run: run(model, inputs) for run, key in runs.items() if key in self.reference}
+        check_weights(model, self.weights, limits=FP4_ERRORS)
+        twin, held = load(self.kind, self.source)[0], model.state_dict()
+        twin.load_state_dict({n: held[n] if n in held else restack(n, held) for n in self.weights})
+        for run, got in outputs.items():
+            if self.reference[runs[run]] is None:
+                continue
+            if not (error := distance(got, run(twin, inputs))) <= SAME_WEIGHTS_ERROR:
+                raise Fault(f"{run.__name__} is off by {error:.3g}")
 
     def as_on_gpu(self, directory):
         """Keys and weights of a `block` checkpoint in the FP8 modules that a GPU would get."""
         with mock.patch.object(FineGrainedFP8HfQuantizer, "validate_environment"):
             model, keys = load(self.kind, directory)
         check_keys(keys)
-        check_weights(model, self.weights, FP8, compressed=True)
+        check_weights(model, self.weights, compressed=True)
 
     def dequantized(self, directory):
         model, keys = load(self.kind, directory)
         check_keys(keys)
-        check_weights(model, self.weights, FP8)
+        check_weights(model, self.weights)
 
     @functools.cached_property
     def base(self):
@@ -206,4 +201,4 @@ class Judge:
                 for problem, names in keys.items()
             }
         )
-        check_weights(model, weights, FP8, compressed=True)
+        check_weights(model, weights, compressed=True)

@@ -51,6 +51,7 @@ SAMPLE = [
     *("bert", "fuyu"),  # a kept module that the loader renames
     *("mixtral", "qwen2_moe"),  # a tensor for each expert
     *("llama4_text", "gpt_oss", "qwen3_vl_moe", "granitemoe", "jetmoe"),  # stacks of experts
+    *("kimi_linear", "minimax_m3_vl"),  # a kept weight that the loader joins, beside FP4
     "zamba2",  # a block that layers share
     *("nomic_bert", "dinov2"),  # a weight that the loader splits or joins
     *("t5", "whisper"),  # `generate` goes around the model's forward

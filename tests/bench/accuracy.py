@@ -12,7 +12,6 @@ import os
 import subprocess
 import tempfile
 from pathlib import Path
-from pydoc_data.topics import topics
 
 import huggingface_hub
 import llmcompressor
@@ -23,13 +22,6 @@ OURS = ["dynamic", "tensor", "block", "mx", "nvfp4", "nvfp4 --no-search", "mxfp4
 OURS += ["mxfp4 --no-search", "nvfp4 --scheme-for self_attn=dynamic"]
 PEERS = ["NVFP4A16", "MXFP4A16"]
 FP8 = Path(os.environ.get("FP8D_BUILD_DIR", "build")) / "bin" / "fp8"
-
-
-def python_reference() -> str:
-    """The prose of Python's language reference, which comes with Python. Topics overlap."""
-    paragraphs = (part for topic in topics.values() for part in topic.split("\n\n"))
-    prose = (" ".join(part.split()) for part in paragraphs if part[:1].isupper())
-    return "\n\n".join(dict.fromkeys(part for part in prose if part.endswith(".")))
 
 
 def load(path: Path) -> torch.nn.Module:
@@ -79,7 +71,7 @@ def mebibytes(directory: Path) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--text", type=Path, help="default: Python's language reference")
+    parser.add_argument("text", type=Path, help="a file of at least 512 tokens for each window")
     parser.add_argument("--windows", type=int, default=100, help="of 512 tokens each")
     arguments = parser.parse_args()
     torch.set_grad_enabled(False)
@@ -89,7 +81,7 @@ def main() -> None:
             arguments.model, allow_patterns=files, ignore_patterns="*/*"
         )
     )
-    text = arguments.text.read_text() if arguments.text else python_reference()
+    text = arguments.text.read_text()
     tokens = transformers.AutoTokenizer.from_pretrained(source)(text).input_ids
     if len(tokens) < 512 * arguments.windows:
         parser.error(f"the text has only {len(tokens)} tokens")

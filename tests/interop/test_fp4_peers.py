@@ -110,6 +110,7 @@ def assert_loads_as_dequantized(fp8, directory, tolerance=2**-6):
     [
         "--scheme nvfp4",
         "--scheme mxfp4",
+        "--scheme nvfp4 --exclude experts",
         "--scheme nvfp4 --scheme-for self_attn=dynamic",
         "--scheme-for mlp=mxfp4 --scheme-for o_proj=nvfp4",
         "--scheme mxfp4 --scheme-for shared_expert=dynamic --scheme-for layers.0.self_attn=mx",

@@ -180,6 +180,20 @@ START_TEST(experts_too_small_for_a_tensor_scale_of_one_are_refused) {
 }
 END_TEST
 
+START_TEST(transformers_must_not_take_kept_experts_for_fp4) {
+  make_mixture(0);
+  SUCCEEDS("convert", "in", "out", "--scheme", "mxfp4", "--exclude", "experts");
+  SUCCEEDS("verify", "out");
+  set_json("out/config.json", "quantization_config.config_groups.group_1", NULL);
+  FAILS("problem", "verify", "out");
+  ASSERT_CONTAINS(fp8.out, "cannot load the unquantized " EXPERTS "0.");
+  make_model("two", TYPE("qwen3_moe"),
+             SPECS({EXPERTS "0.down_proj.weight", "BF16", {64, 64}},
+                   {"model.layers.1.mlp.experts.0.down_proj.weight", "BF16", {64, 64}}));
+  FAILS("--loader vllm", "convert", "two", "some", "--scheme", "mxfp4", "--exclude", "layers.1");
+}
+END_TEST
+
 START_TEST(a_scheme_is_chosen_by_pattern) {
   make_mixture(0);
   SUCCEEDS("convert", "in", "out", "--scheme-for", "experts=mxfp4", "--scheme-for", "typo=mx");
@@ -216,6 +230,7 @@ TEST_CASES(fp4) {
   tcase_add_loop_test(cases, convert_searches_and_shares_the_tensor_scale, 0, TRANSPORTS);
   tcase_add_test(cases, experts_have_a_tensor_scale_only_for_vllm);
   tcase_add_test(cases, experts_too_small_for_a_tensor_scale_of_one_are_refused);
+  tcase_add_test(cases, transformers_must_not_take_kept_experts_for_fp4);
   tcase_add_test(cases, a_scheme_is_chosen_by_pattern);
   tcase_add_test(cases, schemes_that_no_loader_could_mix_are_refused);
 }

@@ -142,11 +142,12 @@ def test_vllm_loads_the_weights_that_we_meant(convert, source, case):
     assert check(*convert(*case), original) >= projections(original)
 
 
-@pytest.mark.parametrize("scheme", ["dynamic", "block"])
+@pytest.mark.parametrize("scheme", ["dynamic", "block", "nvfp4"])
 def test_vllm_follows_the_skip_list(convert, source, scheme):
     original = source("qwen3_moe")
     kept = ["layers.0.self_attn", "layers.1.mlp.experts"]
-    folders = convert("qwen3_moe", scheme, " ".join(f"--exclude {part}" for part in kept))
+    options = [f"--exclude {part}" for part in kept] + [FOR_VLLM] * (scheme == "nvfp4")
+    folders = convert("qwen3_moe", scheme, " ".join(options))
     expected = {name for name in projections(original) if not any(part in name for part in kept)}
     assert check(*folders, original) == expected
 
@@ -156,6 +157,11 @@ def test_vllm_follows_the_skip_list(convert, source, scheme):
 def test_vllm_knows_which_stacks_are_kept(convert, source, model, scheme):
     quantized = check(*convert(model, scheme, r"--exclude re:.*moe\."), source(model))
     assert quantized == {name for name in projections(source(model)) if ".experts." not in name}
+
+
+def test_vllm_takes_a_group_for_experts_that_are_all_kept(convert, source):
+    quantized = check(*convert("qwen3_moe", "nvfp4", "--exclude experts"), source("qwen3_moe"))
+    assert quantized == {n for n in projections(source("qwen3_moe")) if ".experts." not in n}
 
 
 def test_logits_are_near_those_of_the_source(convert, source):
