@@ -10,7 +10,8 @@ typedef struct candidate {
   bool is_expert;
 } candidate;
 
-static const char unread_experts[] = "no loader is known to read these experts in this layout";
+static const char unread_experts[] =
+    "no loader is known to read these experts in this layout; --like takes that of a release";
 
 /* vLLM gives each part of a joined matrix its own blocks, and each half of an expert too. */
 static bool must_fill_blocks(const candidate *c) {

@@ -6,6 +6,7 @@
 #include "core/updates.h"
 #include "models/comfyui.h"
 #include "models/disk.h"
+#include "models/pattern.h"
 
 static bool is_about_quantization(const char *key) {
   return strcmp(key, FILE_VERSION_KEY) == 0 || strcmp(key, MODEL_COMFYUI_KEY) == 0 ||
@@ -38,6 +39,20 @@ fp8d_status model_file_open(model_file_rewrite *r, const char *in, const char *o
     if (!is_about_quantization(key) && json_object_setn(r->metadata, key, length, value) != 0)
       return fp8_fail_memory(error);
   }
+  return FP8D_OK;
+}
+
+/* Only a config tells what packed bytes hold, and their scales would be taken for weights. */
+static fp8d_status refuse_packed(const file_reader *file, fp8d_error *error) {
+  for (const file_entry *e = file->entries; e < file->entries + file->count; e++)
+    if (e->dtype == FP8D_U8 &&
+        (model_ends_with(e->name, ".weight_packed") || model_ends_with(e->name, "_proj_blocks") ||
+         file_find_suffixed(file, e->name, "_scale_2")))
+      return fp8_fail(
+          error, FP8D_INVALID,
+          "%s: %s holds packed codes of a model: pass its directory to 'fp8 dequantize' "
+          "or 'fp8 convert'",
+          file->path, e->name);
   return FP8D_OK;
 }
 
@@ -87,6 +102,7 @@ fp8d_status model_file_plan_quantize(model_file_rewrite *r, const model_quantize
   const char *scaling = fp8_scheme_scaling(&options->scheme);
   if (!scaling) return fp8_fail(error, FP8D_INVALID, "a file takes only a scaling that has a name");
   FP8_TRY(fp8_scheme_check(&options->scheme, error));
+  FP8_TRY(refuse_packed(r->in.file, error));
   if (json_object_set_new(r->metadata, FILE_VERSION_KEY,
                           json_sprintf("%d", FILE_VERSION_OF_TENSORS)) ||
       json_object_set_new(r->metadata, FILE_SCALING_KEY, json_string(scaling)))
@@ -110,6 +126,7 @@ fp8d_status model_file_plan_quantize(model_file_rewrite *r, const model_quantize
 
 fp8d_status model_file_plan_dequantize(model_file_rewrite *r, fp8d_dtype dtype,
                                        fp8d_dtype default_dtype, fp8d_error *error) {
+  FP8_TRY(refuse_packed(r->in.file, error));
   for (pipeline_job *job = r->jobs; job < r->jobs + r->in.count; job++) {
     const file_entry *data = job->x.data;
     if (!fp8_is_fp8(data->dtype) && !job->x.scale) {

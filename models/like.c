@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "models/objections.h"
 #include "models/open.h"
 #include "models/outputs.h"
 #include "models/roles.h"
@@ -12,7 +13,8 @@ typedef struct matching {
   model_rewrite *plan;
   const model_loader *loader;
   const model_reference *reference;
-  bool *taken;    /* for each of the reference's tensors */
+  bool *taken; /* for each of the reference's tensors */
+  model_audience audience;
   json_t *layers; /* from the name of a layer of the reference to a tensor of ours in it */
   fp8d_error *error;
 } matching;
@@ -70,6 +72,14 @@ static file_entry entry_like(const file_entry *entry) {
   return (file_entry){entry->name, entry->type, .rank = entry->rank, .shape = entry->shape};
 }
 
+/* Experts of the reference that load in transformers have a tensor scale of 1, and so must ours. */
+static bool needs_unit_global(const matching *m, const model_member *ours,
+                              const file_tensor *like) {
+  float global;
+  return like->global && m->audience != MODEL_FOR_VLLM && model_is_merged_expert(m->loader, ours) &&
+         file_tensor_read_global(like, &global, NULL) == FP8D_OK && global == 1;
+}
+
 /* Makes `theirs` the counterpart of our tensor, and describes the output that is like it. */
 static fp8d_status take(const matching *m, size_t index, const model_member *theirs,
                         model_output *output) {
@@ -104,6 +114,7 @@ static fp8d_status take(const matching *m, size_t index, const model_member *the
   output->packed = entry_like(theirs->packed);
   output->global = entry_like(like->global);
   output->global_divides = like->global_divides;
+  output->has_unit_global = needs_unit_global(m, ours, like);
   output->is_transposed = theirs->is_transposed;
   output->scheme = like->scheme;
   output->scheme.pow2 = reference->layout.pow2;
@@ -253,11 +264,29 @@ static void warn_of_tensor_scales(const matching *m) {
     const model_member *member = &m->plan->model->tensors[i];
     const model_piece *piece = m->plan->steps[i].pieces;
     if (piece && piece->output->global.type && piece->output->global_divides &&
+        !piece->output->has_unit_global && m->audience != MODEL_FOR_VLLM &&
         model_is_merged_expert(m->loader, member))
       model_tally_add(&ignored, member->name);
   }
   model_note_tally(&m->plan->warnings, &ignored,
                    "for vLLM alone: transformers ignores the tensor scales of experts");
+}
+
+/* Under such a config, the reference loads only because it is bf16. */
+static fp8d_status check_dtype(const matching *m) {
+  const model_rewrite *plan = m->plan;
+  const model_layout *layout = &m->reference->model.layout;
+  if (layout->method != MODEL_METHOD_COMPRESSED_TENSORS || layout->widens_on_load ||
+      plan->wide_dtype == FP8D_BF16 || plan->has_some_layers || m->audience == MODEL_FOR_VLLM)
+    return FP8D_OK;
+  for (size_t i = 0; i < plan->model->count; i++)
+    if (plan->steps[i].pieces && model_widens_to_bf16(&plan->steps[i].pieces->output->scheme) &&
+        !model_is_merged_expert(m->loader, &plan->model->tensors[i]))
+      return fp8_fail(m->error, FP8D_UNSUPPORTED,
+                      "%s is %s, but transformers widens the reference's layout to bf16; save the "
+                      "model in bf16, or pass --loader vllm",
+                      plan->model->path, fp8d_dtype_name(plan->wide_dtype));
+  return FP8D_OK;
 }
 
 static fp8d_status follow_all(const matching *m) {
@@ -272,15 +301,17 @@ static fp8d_status follow_all(const matching *m) {
   for (size_t i = 0; i < model->count; i++)
     if (m->plan->steps[i].action != MODEL_ACTION_DROP) FP8_TRY(follow(m, i));
   FP8_TRY(check_unmatched(m));
+  FP8_TRY(check_dtype(m));
   warn_of_tensor_scales(m);
   return carry_scales(m);
 }
 
-fp8d_status model_like_follow(model_rewrite *plan, const model_loader *loader, fp8d_error *error) {
+fp8d_status model_like_follow(model_rewrite *plan, const model_loader *loader,
+                              model_audience audience, fp8d_error *error) {
   const model_reference *reference = plan->reference;
-  const matching m = {plan,          loader,
-                      reference,     calloc(reference->model.count + 1, sizeof(bool)),
-                      json_object(), error};
+  const matching m = {
+      plan,     loader,        reference, calloc(reference->model.count + 1, sizeof(bool)),
+      audience, json_object(), error};
   const fp8d_status status = m.taken && m.layers ? follow_all(&m) : fp8_fail_memory(error);
   free(m.taken);
   json_decref(m.layers);

@@ -1,5 +1,5 @@
 /* The part of a conversion's plan that follows a reference: a quantized checkpoint of the same
- * architecture, of which only headers, configs and the scales of activations are read. */
+ * architecture, of which only headers, configs and single scales are read. */
 #pragma once
 
 #include "models/loader.h"
@@ -16,7 +16,8 @@ fp8d_status model_reference_open(model_reference *reference, const char *path, f
 void model_reference_close(model_reference *reference);
 
 /* Sets the steps and the outputs. */
-fp8d_status model_like_follow(model_rewrite *plan, const model_loader *loader, fp8d_error *error);
+fp8d_status model_like_follow(model_rewrite *plan, const model_loader *loader,
+                              model_audience audience, fp8d_error *error);
 
 /* Gives `config` the reference's quantization, and sets `*side_config` to a new
  * hf_quant_config.json or NULL. Their skip lists gain the weights that only the model has. */

@@ -28,6 +28,15 @@ bool model_must_widen_on_load(const model_loader *loader, const fp8_scheme *sche
           may_quantize_an_encoder(loader, ignores_rules));
 }
 
+/* The sweep's case "nvfp4 mixed" checks these. */
+bool model_may_stay_packed(const model_checkpoint *model) {
+  static const char types[] =
+      "llama mistral ministral mixtral qwen2 qwen2_moe qwen3 qwen3_moe qwen3_next qwen3_5_text "
+      "qwen3_5_moe_text gemma gemma2 gemma3_text phi3 olmo2 olmo3 olmoe granite smollm3 cohere "
+      "cohere2 glm4 glm4_moe deepseek_v2 deepseek_v3 minimax_m2 seed_oss exaone4 llama4_text";
+  return model_has_word(types, model->model_type, strlen(model->model_type));
+}
+
 static model_objection certain(const char *text) { return (model_objection){text, true}; }
 static model_objection on_a_cpu(const char *text) { return (model_objection){text, true, true}; }
 static model_objection possible(const char *text) { return (model_objection){text, false}; }

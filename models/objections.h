@@ -36,6 +36,10 @@ model_objection model_objection_to_weight(const model_loader *loader, const mode
                                           const model_weight *weight, int32_t rank,
                                           const int64_t *shape);
 
+/* Whether transformers is known to load this type of model with FP4 that it widens only in the
+ * first `forward`. Until then such a module has no `weight`, which some types ask for sooner. */
+bool model_may_stay_packed(const model_checkpoint *model);
+
 /* Whether transformers would lose the tensor, if it is not quantized and the experts are FP4: it
  * takes each weight that it joins, splits or transposes for an expert's. */
 bool model_is_lost_beside_fp4(const model_loader *loader, const model_member *member);

@@ -159,7 +159,7 @@ static void drop_tensor_scales(model_rewrite *plan, const model_loader *loader) 
   }
   model_note_tally(&plan->warnings, &dropped,
                    "its tensor scale is 1, since transformers ignores those of experts; --loader "
-                   "vllm gives a lower error");
+                   "vllm gives a lower error, for vLLM alone");
 }
 
 fp8d_status model_outputs_follow_steps(model_rewrite *plan, const model_loader *loader,

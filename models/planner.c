@@ -134,9 +134,9 @@ static fp8d_dtype usual_dtype(const model_checkpoint *model) {
 static fp8d_status plan_tensors(model_rewrite *plan, const model_loader *loader,
                                 const model_convert_options *options, fp8d_error *error) {
   if (plan->preset) FP8_TRY(model_select_weights(plan, loader, options, error));
-  FP8_TRY(plan->reference ? model_like_follow(plan, loader, error)
-                          : model_outputs_follow_steps(
-                                plan, loader, options ? options->audience : MODEL_FOR_ALL, error));
+  const model_audience audience = options ? options->audience : MODEL_FOR_ALL;
+  FP8_TRY(plan->reference ? model_like_follow(plan, loader, audience, error)
+                          : model_outputs_follow_steps(plan, loader, audience, error));
   for (size_t i = 0; i < plan->model->count; i++) {
     model_step *step = &plan->steps[i];
     if (step->action == MODEL_ACTION_KEEP && plan->model->tensors[i].role == MODEL_ROLE_CODES)

@@ -164,11 +164,12 @@ static void put_summary(const page *p) {
   fprintf(p->out, "<h1>%s conversion report</h1>\n<p>", model_rewrite_formats(plan));
   put_text(p->out, plan->model->path);
   fprintf(p->out,
-          ", scheme <b>%s%s</b></p>\n<dl><div><dt>Quantized<dd>%zu of %zu tensors</div>"
+          ", scheme <b>%s%s%s</b></p>\n<dl><div><dt>Quantized<dd>%zu of %zu tensors</div>"
           "<div><dt>Size<dd>%.1f &rarr; %.1f MiB</div><div><dt>Relative RMS error<dd>%.3f%%</div>"
           "<div><dt>SNR<dd>%.2f dB</div><div><dt>Worst tensor<dd>%.3f%%</div></dl>\n"
           "<p>" MODEL_REPORT_CAVEAT "</p>\n",
-          plan->scheme_name, plan->pow2 ? " --pow2" : "", p->count, plan->model->count,
+          plan->scheme_name, plan->pow2 ? " --pow2" : "",
+          model_rewrite_is_mixed(plan) ? " and --scheme-for" : "", p->count, plan->model->count,
           (double)plan->input_bytes / (1 << 20), (double)plan->output_bytes / (1 << 20),
           100 * pipeline_stats_relative_rms(&total), pipeline_stats_snr_db(&total),
           percent_of(p, 0));

@@ -16,6 +16,17 @@ fp8_scheme model_rewrite_scheme(const model_rewrite *plan, const model_preset *p
   return scheme;
 }
 
+bool model_rewrite_has_other_scheme(const model_rewrite *plan, size_t index) {
+  const model_preset *preset = plan->steps[index].preset;
+  return preset && preset != plan->preset && preset != model_preset_for_experts(plan->preset);
+}
+
+bool model_rewrite_is_mixed(const model_rewrite *plan) {
+  for (size_t i = 0; i < plan->model->count; i++)
+    if (model_rewrite_has_other_scheme(plan, i)) return true;
+  return false;
+}
+
 const char *model_rewrite_formats(const model_rewrite *plan) {
   bool has_fp8 = false, has_fp4 = false;
   for (size_t i = 0; i < plan->model->count; i++)

@@ -97,6 +97,10 @@ typedef struct model_rewrite {
 /* The preset's scheme, with the options that were asked for. */
 fp8_scheme model_rewrite_scheme(const model_rewrite *plan, const model_preset *preset);
 
+/* Whether --scheme-for has changed the scheme of this tensor, and of any. */
+bool model_rewrite_has_other_scheme(const model_rewrite *plan, size_t index);
+bool model_rewrite_is_mixed(const model_rewrite *plan);
+
 /* "FP8", "FP4" or "FP8 and FP4": what it quantizes to. */
 const char *model_rewrite_formats(const model_rewrite *plan);
 

@@ -163,13 +163,20 @@ static fp8d_status decide_mixed(model_selection *s, model_user_patterns *pattern
   s->storage.scheme = (fp8_scheme){0};
   s->storage.widens_on_load = false;
   bool loads = !model_must_widen_on_load(s->loader, &s->storage.scheme, includes);
-  for (size_t i = 0; i < modules.count; i++)
-    loads &= s->plan->wide_dtype == FP8D_BF16 || !model_widens_to_bf16(&modules.presets[i]->scheme);
+  bool needs_bf16 = false;
+  for (size_t i = 0; i < modules.count; i++) {
+    const fp8_scheme *scheme = &modules.presets[i]->scheme;
+    loads &= !fp8_is_fp4(scheme->format) || model_may_stay_packed(s->plan->model);
+    needs_bf16 |= model_widens_to_bf16(scheme);
+  }
+  const char *unless = loads ? ", unless it is bf16" : "";
+  loads &= !needs_bf16 || s->plan->wide_dtype == FP8D_BF16;
   if (loads || s->storage.audience == MODEL_FOR_VLLM) return decide_all(s, patterns, scratch);
-  return fp8_fail(s->error, FP8D_UNSUPPORTED,
-                  "%s: transformers cannot load this model with both %s and %s in its Linear "
-                  "layers; --loader vllm writes it all the same",
-                  s->plan->model->path, modules.presets[0]->name, modules.presets[1]->name);
+  return fp8_fail(
+      s->error, FP8D_UNSUPPORTED,
+      "%s: transformers is not known to load this model with both %s and %s in its Linear "
+      "layers%s; --loader vllm writes it all the same",
+      s->plan->model->path, modules.presets[0]->name, modules.presets[1]->name, unless);
 }
 
 static fp8d_status select_with(model_selection *s, model_user_patterns *patterns,

@@ -30,8 +30,8 @@ static fp8d_status read_options(cli *c, model_convert_options *options) {
       model_preset_named(cli_text(c, "scheme", MODEL_DEFAULT_PRESET)), cli_has(c, "pow2"),
       .audience = cli_audience(c), .no_search = cli_has(c, "no-search")};
   if (!c->arguments[1] && !cli_has(c, "dry-run")) return cli_usage(c, "OUT is missing");
-  static const char *const choices[] = {"scheme",  "scheme-for", "pow2",  "include",
-                                        "exclude", "skip",       "loader"};
+  static const char *const choices[] = {"scheme",  "scheme-for", "pow2",
+                                        "include", "exclude",    "skip"};
   for (size_t i = 0; cli_has(c, "like") && i < sizeof choices / sizeof *choices; i++)
     if (cli_has(c, choices[i]))
       return cli_usage(c, "with --like the reference decides, so it takes no --%s", choices[i]);

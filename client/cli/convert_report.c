@@ -5,25 +5,14 @@
 
 enum { WORST_SHOWN = 10 };
 
-static bool has_other_scheme(const model_rewrite *plan, size_t index) {
-  const model_preset *preset = plan->steps[index].preset;
-  return preset && preset != plan->preset && preset != model_preset_for_experts(plan->preset);
-}
-
-static bool is_mixed(const model_rewrite *plan) {
-  for (size_t i = 0; i < plan->model->count; i++)
-    if (has_other_scheme(plan, i)) return true;
-  return false;
-}
-
 static void print_summary(const char *verb, const model_outcome *outcome) {
   const model_rewrite *plan = outcome->plan;
   printf("%s%s%s: %zu of %zu tensors in %s (%s%s), %s -> %s", verb, outcome->output ? " " : "",
          cli_safe(outcome->output ?: "").text, plan->counts[MODEL_ACTION_QUANTIZE],
          plan->model->count, model_rewrite_formats(plan), plan->scheme_name,
-         plan->reference  ? " the reference"
-         : is_mixed(plan) ? " and --scheme-for"
-                          : "",
+         plan->reference                ? " the reference"
+         : model_rewrite_is_mixed(plan) ? " and --scheme-for"
+                                        : "",
          cli_size(plan->input_bytes).text, cli_size(plan->output_bytes).text);
 }
 
@@ -33,7 +22,7 @@ static json_t *row_key(const model_rewrite *plan, size_t index) {
   char name[FP8D_MAX_NAME], reason[2 * FP8D_MAX_NAME];
   model_generic_name(data->name, "*", name, sizeof name);
   model_generic_name(plan->steps[index].reason, "*", reason, sizeof reason);
-  const bool is_other = has_other_scheme(plan, index);
+  const bool is_other = model_rewrite_has_other_scheme(plan, index);
   return json_pack("[o s s s++ o]", cli_json_text(name), data->type->name,
                    file_entry_shape(data).text, model_action_name(plan->steps[index].action),
                    is_other ? " as " : "", is_other ? plan->steps[index].preset->name : "",

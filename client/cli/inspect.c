@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "client/cli/input.h"
+#include "models/comfyui.h"
 #include "models/open.h"
 #include "models/pattern.h"
 
@@ -130,6 +131,14 @@ static fp8d_status list_model(cli *c, model_checkpoint *model) {
   return status;
 }
 
+/* Only as a model does a ComfyUI file show which of its bytes are FP4. */
+static bool holds_packed_fp4(const char *path, const file_reader *file, model_checkpoint *model) {
+  if (!model_file_is_comfyui(file) || model_open(model, path, NULL) != FP8D_OK) return false;
+  for (size_t i = 0; i < model->count; i++)
+    if (model->tensors[i].packed) return true;
+  return false;
+}
+
 static fp8d_status run(cli *c) {
   FP8_TRY(cli_check_input_scaling(c, 1));
   const char *path = c->arguments[0];
@@ -139,7 +148,9 @@ static fp8d_status run(cli *c) {
   fp8d_status status = is_model ? cli_open_model(c, path, &opened.model)
                                 : file_open(path, &options, &opened.file, &c->error);
   if (status == FP8D_OK)
-    status = is_model ? list_model(c, &opened.model) : list_file(c, opened.file);
+    status = is_model || holds_packed_fp4(path, opened.file, &opened.model)
+                 ? list_model(c, &opened.model)
+                 : list_file(c, opened.file);
   model_input_close(&opened);
   return status;
 }

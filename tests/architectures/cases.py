@@ -16,7 +16,9 @@ NOTHING_TO_QUANTIZE = re.compile("no Linear weight|no weight would be quantized"
 
 class Case(NamedTuple):
     scheme: str
-    variant: str = ""  # "stacked": the experts are saved as stacks; "exclude": one Linear is kept
+    # "stacked": the experts are saved as stacks; "exclude": one Linear is kept; "mixed": a copy in
+    # bf16 gets FP8 attention
+    variant: str = ""
 
     def __str__(self):
         return f"{self.scheme} {self.variant}".strip()
@@ -26,6 +28,8 @@ def cases(schemes, stacked):
     found = [Case(scheme) for scheme in schemes]
     if DEFAULT in schemes:
         found.append(Case(DEFAULT, "exclude"))
+    if "nvfp4" in schemes:
+        found.append(Case("nvfp4", "mixed"))
     if stacked:
         found += [
             Case(scheme, "stacked") for scheme in (DEFAULT, "block", "nvfp4") if scheme in schemes
@@ -61,6 +65,12 @@ class Trial:
         command = [self.program, *arguments, "--server", "embedded", "--threads", "1"]
         return subprocess.run(command, capture_output=True, text=True, errors="replace")
 
+    def in_bf16(self, source):
+        copy = shutil.copytree(source, self.out.with_name("bf16"))
+        for path in source.glob("*.safetensors"):
+            self.fp8("scale", path, copy / path.name, "--dtype", "bf16").check_returncode()
+        return copy
+
     def dequantize(self):
         done = self.fp8("dequantize", self.out, self.back)
         if done.returncode:
@@ -69,7 +79,7 @@ class Trial:
 
     def faults(self, case):
         check = self.judge.weights_only if "fp4" in case.scheme else self.judge.on_cpu
-        faults = faults_of("", check, self.out)
+        faults = faults_of("", self.judge.in_bf16 if case.variant == "mixed" else check, self.out)
         if case.scheme == "block":
             faults += faults_of("as on a GPU: ", self.judge.as_on_gpu, self.out)
         # AutoModel misreads some stacked saves before any conversion.
@@ -94,6 +104,11 @@ class Trial:
         for directory in (self.out, self.back):
             shutil.rmtree(directory, ignore_errors=True)
         source = self.directory / ("stacked" if case.variant == "stacked" else "source")
+        if case.variant == "mixed":
+            source = self.in_bf16(source)
+            options += ["--scheme-for", "o_proj=dynamic"]
+            if not any(".o_proj." in name for name in header(source)):
+                return None
         done = self.fp8("convert", source, self.out, *options)
         if done.returncode < 0:
             return {"verdict": "wrong", "cause": f"convert died of signal {-done.returncode}"}

@@ -155,12 +155,23 @@ class Judge:
         outputs = {run: run(model, inputs) for run, key in runs.items() if key in self.reference}
         check_weights(model, self.weights, limits=FP4_ERRORS)
         twin, held = load(self.kind, self.source)[0], model.state_dict()
-        twin.load_state_dict({n: held[n] if n in held else restack(n, held) for n in self.weights})
+        weights = {
+            name: held[name] if name in held else restack(name, held) for name in self.weights
+        }
+        twin.load_state_dict(weights, assign=True)  # which keeps their dtypes: experts are bf16
         for run, got in outputs.items():
             if self.reference[runs[run]] is None:
                 continue
             if not (error := distance(got, run(twin, inputs))) <= SAME_WEIGHTS_ERROR:
                 raise Fault(f"{run.__name__} is off by {error:.3g}")
+
+    def in_bf16(self, directory):
+        """Keys and weights of a mixture, which is widened in the first forward call."""
+        model, keys = load(self.kind, directory, dtype="bfloat16")
+        check_keys(keys | {"unexpected": [n for n in keys["unexpected"] if not IGNORED.search(n)]})
+        if not forward(model, self.reference["inputs"]).isfinite().all():
+            raise Fault("forward gives NaN or Inf")
+        check_weights(model, self.weights, limits=FP4_ERRORS)
 
     def as_on_gpu(self, directory):
         """Keys and weights of a `block` checkpoint in the FP8 modules that a GPU would get."""

@@ -1,6 +1,6 @@
 """A model's perplexity in each scheme, and its KL divergence from the original.
 
-Each checkpoint is loaded by transformers as it was written, and then runs in f32. So FP8 schemes
+Each checkpoint is loaded by transformers as it was written, and runs in bf16. So FP8 schemes
 that round activations do so here, and those with "dequantize" in their config do not.
 """
 
@@ -27,7 +27,12 @@ FP8 = Path(os.environ.get("FP8D_BUILD_DIR", "build")) / "bin" / "fp8"
 def load(path: Path) -> torch.nn.Module:
     model = transformers.AutoModelForCausalLM.from_pretrained(path, dtype="bfloat16")
     model(torch.zeros(1, 1, dtype=torch.long))  # which widens the weights
-    return model.float()
+    return model
+
+
+def log_probabilities(head: torch.Tensor, states: torch.Tensor) -> torch.Tensor:
+    """In f32, by oneDNN, which on some processors is twice as fast as the default."""
+    return torch.nn.functional.linear(states.float().to_mkldnn(), head).to_dense().log_softmax(-1)
 
 
 def hidden_states(model: torch.nn.Module, windows: torch.Tensor) -> list[torch.Tensor]:
@@ -35,7 +40,7 @@ def hidden_states(model: torch.nn.Module, windows: torch.Tensor) -> list[torch.T
 
 
 def figures(
-    head: torch.nn.Module,
+    head: torch.Tensor,
     windows: torch.Tensor,
     original: list[torch.Tensor],
     got: list[torch.Tensor],
@@ -43,7 +48,7 @@ def figures(
     """No scheme changes the head, so only what goes into it is kept."""
     loss = divergence = 0.0
     for window, *states in zip(windows, original, got, strict=True):
-        p, q = (head(each).log_softmax(-1) for each in states)
+        p, q = (log_probabilities(head, each) for each in states)
         loss += float(torch.nn.functional.nll_loss(q, window[1:]))
         divergence += float((p.exp() * (p - q)).sum(-1).mean())
     return f"{math.exp(loss / len(windows)):.2f} | {divergence / len(windows):.4f}"
@@ -89,9 +94,13 @@ def main() -> None:
     digest = hashlib.sha256(text.encode()).hexdigest()
     print(f"{windows.numel()} tokens of a text with SHA-256 {digest}")
     model = load(source)
-    head, original = model.get_output_embeddings(), hidden_states(model, windows)
+    head = model.get_output_embeddings().weight.detach().float().to_mkldnn()
+    original = hidden_states(model, windows)
     print("| checkpoint | perplexity | KL divergence | error of all tensors | MiB |")
-    print(f"| original | {figures(head, windows, original, original)} | | {mebibytes(source)} |")
+    print(
+        f"| original | {figures(head, windows, original, original)} | | {mebibytes(source)} |",
+        flush=True,
+    )
     for scheme in OURS + PEERS:
         with tempfile.TemporaryDirectory() as folder:
             about = convert(source, Path(folder, "out"), scheme)

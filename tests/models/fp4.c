@@ -86,6 +86,23 @@ START_TEST(comfyui_swaps_the_halves_and_swizzles) {
   for (int i = 0; i < 4; i++) ck_assert(values[i] == ((const float[]){-0.5F, 3, -1, 6})[i]);
   free(values);
   ASSERT_TYPE("out.safetensors", M ".comfy_quant", "absent");
+  ck_assert_int_eq(TEST_RUN(&fp8, "fp8", "inspect", "in.safetensors"), 0);
+  ASSERT_CONTAINS(fp8.out, "[40,32]");
+}
+END_TEST
+
+START_TEST(one_shard_is_not_taken_for_a_file_of_weights) {
+  make_model("in", layouts[_i].config, layouts[_i].tensors);
+  FAILS("pass its directory", "quantize", "in/model.safetensors", "out.safetensors");
+  FAILS("pass its directory", "dequantize", "in/model.safetensors", "out.safetensors");
+}
+END_TEST
+
+START_TEST(a_layout_that_loads_only_in_bf16_is_not_given_to_f32) {
+  make_model("reference", layouts[0].config, layouts[0].tensors);
+  make_model("in", LLAMA, SPECS({W, "F32", {4, 32}}));
+  FAILS("save the model in bf16", "convert", "in", "out", "--like", "reference");
+  SUCCEEDS("convert", "in", "out", "--like", "reference", "--loader", "vllm");
 }
 END_TEST
 
@@ -169,6 +186,9 @@ START_TEST(experts_have_a_tensor_scale_only_for_vllm) {
   ASSERT_CONTAINS(fp8.out, "transformers ignores the tensor scales of experts");
   SUCCEEDS("convert", "in", "again", "--like", "served");
   ASSERT_CONTAINS(fp8.err, "for vLLM alone");
+  SUCCEEDS("convert", "in", "alike", "--like", "out");
+  SUCCEEDS("verify", "alike");
+  SUCCEEDS("compare", "out", "alike", "--max-error", "0");
 }
 END_TEST
 
@@ -212,6 +232,8 @@ START_TEST(schemes_that_no_loader_could_mix_are_refused) {
   make_mixture(0);
   FAILS("loaders fuse them", "convert", "llama", "out", "--scheme-for", "q_proj=nvfp4");
   FAILS("all experts take one scheme", "convert", "in", "out", "--scheme-for", "down_proj=nvfp4");
+  set_json("llama/config.json", "model_type", "\"nanochat\"");
+  FAILS("is not known to load", "convert", "llama", "out", "--scheme-for", "o_proj=nvfp4");
   FAILS("holds no other scheme", "convert", "llama", "out", "--scheme-for", "mlp=block");
   FAILS("it takes PATTERN=", "convert", "llama", "out", "--scheme-for", "mlp=int4");
   FAILS("takes no --pow2", "convert", "llama", "out", "--scheme", "nvfp4", "--pow2");
@@ -224,6 +246,9 @@ TEST_CASES(fp4) {
                       sizeof layouts / sizeof *layouts);
   tcase_add_test(cases, gpt_oss_is_transposed_on_the_way);
   tcase_add_loop_test(cases, comfyui_swaps_the_halves_and_swizzles, 0, 2);
+  tcase_add_loop_test(cases, one_shard_is_not_taken_for_a_file_of_weights, 0,
+                      sizeof layouts / sizeof *layouts);
+  tcase_add_test(cases, a_layout_that_loads_only_in_bf16_is_not_given_to_f32);
   tcase_add_test(cases, bytes_that_nothing_calls_fp4_are_refused);
   tcase_add_loop_test(cases, verify_finds_a_bad_scale, 0, sizeof flaws / sizeof *flaws);
   tcase_add_test(cases, a_missing_tensor_scale_is_named);

@@ -1,6 +1,7 @@
 """The client and its calls on arrays."""
 
 import contextlib
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self, cast
@@ -23,6 +24,7 @@ from ._operands import (
     scale_dtype_of,
     scale_shape,
     swapped,
+    tile_of,
 )
 from ._plan import Plan
 from ._staging import Staging, check_has_memory, is_torch
@@ -35,6 +37,12 @@ def _as_list(tensors: Any) -> Any:
     """Generators and dict views as a list; a tensor or a list as it is."""
     single = is_torch(tensors) or hasattr(tensors, "shape") or isinstance(tensors, str)
     return tensors if single else list(tensors)
+
+
+def _as_amax(value: Any) -> Any:
+    if isinstance(value, int | float) and not 0 <= value < math.inf:
+        raise ValueError(f"global_amax is {value}, but must be finite and not negative")
+    return as_scalar(value)
 
 
 class Client(StateCalls):
@@ -104,10 +112,11 @@ class Client(StateCalls):
         e2m1 has "nv" scaling by default, and also takes `search` and `global_amax`.
         """
         if type(out) is not Quantized or format or scaling or transpose or swizzle:
+            if fields.get("scale") is not None and is_fp4(format) and type(out) is not Quantized:
+                scaling = tile_of(scaling) if scaling else "tensor"  # their inverses are f32
             out = self._quantized(x, format, scaling, out, transpose, swizzle)
         if out.swizzled or out.global_scale_inv is not None:
             fields.update(swizzle=out.swizzled, global_scale_inv=out.global_scale_inv)
-            fields["global_amax"] = as_scalar(fields.get("global_amax"))
         if not fields and out.transposed is None:  # a small call has no time to build a dict
             self._link.run(
                 self._timeout_ms,
@@ -121,6 +130,7 @@ class Client(StateCalls):
         fields.update(out=out.data, scale_inv=out.scale_inv, scale=as_scalar(fields.get("scale")))
         fields.update(transposed=out.transposed, transposed_scale_inv=out.transposed_scale_inv)
         fields["seed"] = as_integer(fields.get("seed"))
+        fields["global_amax"] = _as_amax(fields.get("global_amax"))
         self.run(op("quantize", x=x, tile=out.scaling, **fields))
         return out
 
@@ -234,7 +244,7 @@ class Client(StateCalls):
     ) -> tuple[Array, Array]:
         """The scale and the scale_inv of each amax. With `global_amax`, they are nv scales."""
         scale = new_like(amax, shape_of(amax), "f32")
-        shared = fields["global_amax"] = as_scalar(fields.get("global_amax"))
+        shared = fields["global_amax"] = _as_amax(fields.get("global_amax"))
         inverse = new_like(
             amax, amax.shape, "e8m0" if mx else "f32" if shared is None else "e4m3fn"
         )

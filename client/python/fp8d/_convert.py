@@ -26,10 +26,10 @@ def make_converter(
 ) -> Any:
     """`patterns` are those to include, to exclude and to skip."""
     lists = [(given,) if isinstance(given, str) else tuple(given) for given in patterns]
-    if like is not None and (scheme or scheme_for or pow2 or any(lists) or loader != "all"):
+    if like is not None and (scheme or scheme_for or pow2 or any(lists)):
         raise ValueError(
             "with `like` the reference decides, so it takes no scheme, scheme_for, pow2, include, "
-            "exclude, skip or loader"
+            "exclude or skip"
         )
     if like == "":
         raise ValueError("the reference's name is empty")

@@ -71,6 +71,7 @@ def test_shards_that_cut_tiles_give_the_bytes_of_the_whole(client):
     outs = [fp8d.Shard(codes[s.first // 2 :][: s.data.size // 2], x.shape, s.first) for s in shards]
     client.run(fp8d.op("quantize", x=shards, out=outs, scale=[scale, scale], tile="nv"))
     assert [codes.tobytes(), scale_inv.tobytes()] == parts(whole)[:2]
+    assert parts(client.quantize(x, "e2m1", "nv", scale=scale))[0] == parts(whole)[0]
 
 
 @pytest.mark.parametrize(("format", "scaling"), [("e2m1", "nv"), ("e2m1", "mx"), ("e4m3fn", "mx")])
@@ -134,6 +135,8 @@ def test_pytorch_has_the_same_bytes(client, torch):
         ((4, 32), {"scaling": "row"}, "e2m1"),
         ((4, 32), {"transpose": True}, "no transpose"),
         ((4, 32), {"seed": 1}, "seed"),
+        ((4, 32), {"global_amax": float("inf")}, "must be finite"),
+        ((4, 32), {"scaling": "mx", "global_amax": 3.0}, "without nv scales"),
     ],
 )
 def test_refusals(client, shape, options, words):
