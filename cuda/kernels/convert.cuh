@@ -5,7 +5,10 @@
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 #if __has_include(<cuda_fp4.h>)
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-parameter" /* in the header itself */
 #include <cuda_fp4.h>
+#pragma GCC diagnostic pop
 #endif
 #include <stdint.h>
 #include <string.h>
