@@ -60,6 +60,7 @@ static void store_moment(moment to, const float *values, const cpu_state_span *g
 }
 
 static void adam_group(const fp8_adam_rule *rule, const cpu_state_span *group) {
+  if (!group->m || !group->v) __builtin_unreachable(); /* only SGD's spans lack moments */
   const moment first = {group->m_dtype, group->m, group->m_scales};
   const moment second = {group->v_scales ? FP8D_E5M2 : group->m_dtype, group->v, group->v_scales};
   float m[FP8_MOMENT_GROUP] = {0};

@@ -25,8 +25,8 @@ typedef struct file_entry {
   int64_t offset;                 /* from the start of its file */
   const struct file_reader *file; /* where it is read from, or NULL */
   struct file_output *output;     /* where it is written to, or NULL */
-  file_order order;
   int64_t pitch;
+  file_order order;
   bool swaps_halves; /* its bytes of e2m1 have the even element in the high half */
 } file_entry;
 

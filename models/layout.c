@@ -173,7 +173,7 @@ static fp8d_status read_mistral(model_layout *layout, const json_t *section, fp8
 /* A layout of ModelOpt has a group for each of its algorithms, in this order. */
 static const struct {
   const char *name;
-  int32_t bits;
+  int64_t bits;
   fp8d_tile tile;
   bool static_inputs;
 } algorithms[] = {{"FP8", 8, FP8D_TILE_TENSOR, true},
@@ -196,7 +196,7 @@ static model_layout_group *algorithm_of(const model_layout *layout, const json_t
 static void read_modelopt(model_layout *layout, const json_t *section) {
   for (size_t i = 0; i < ALGORITHMS; i++)
     layout->groups[layout->group_count++] =
-        (model_layout_group){.bits = algorithms[i].bits,
+        (model_layout_group){.bits = (int32_t)algorithms[i].bits,
                              .static_inputs = algorithms[i].static_inputs,
                              .tile = algorithms[i].tile};
   model_layout_group *group = algorithm_of(layout, section);

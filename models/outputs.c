@@ -22,8 +22,8 @@ static fp8d_status add_output(model_rewrite *plan, size_t member, model_output o
                               model_output **added, fp8d_error *error) {
   fp8_arena *arena = &plan->model->arena;
   output.owner = member;
-  file_entry *const entries[] = {&output.data, &output.scale, &output.packed, &output.global};
-  for (size_t i = 0; i < sizeof entries / sizeof *entries; i++) {
+  file_entry *const entries[] = {&output.data, &output.scale, &output.packed, &output.global, NULL};
+  for (size_t i = 0; entries[i]; i++) {
     file_entry *entry = entries[i];
     if (!entry->type) continue;
     entry->shape = fp8_arena_copy(arena, entry->shape, (size_t)entry->rank, sizeof *entry->shape);

@@ -51,8 +51,8 @@ static fp8d_status find_tile(model_checkpoint *model, const json_t *comfyui_laye
   FP8_TRY(file_tensor_check(codes, fault));
   const bool is_nv = fp8_scheme_is_nv(&codes->scheme);
   if (codes->global && !is_nv)
-    return fp8_fail(fault, FP8D_BAD_FILE, "it has a tensor scale, but its other scales are %s",
-                    codes->scale->type->name);
+    return fp8_fail(fault, FP8D_BAD_FILE,
+                    "it has a tensor scale, but its other scales are not e4m3fn");
   if (has_tile || file_tensor_infer_tile(codes, FILE_INFER_USUAL)) return FP8D_OK;
   return file_tensor_set_tile(codes, is_nv ? (fp8d_tile)FP8D_TILE_NV : (fp8d_tile)FP8D_TILE_MX,
                               fault);

@@ -62,7 +62,7 @@ static void to_fp4(const bench_row *row, bench_workspace *space, bench_trial *tr
   fp8d_op *op = &trial->timed;
   op->out = matrix(space, FP8D_E2M1, space->codes);
   trial->pass_count = 0;
-  if (op->scale_inv.tensors->dtype == FP8D_E4M3FN) {
+  if (strcmp(row->variant, "mx") != 0) {
     op->global_scale_inv = scalars(space, 0, FP8D_F32, 1);
     add_pass(row, space, trial);
   }

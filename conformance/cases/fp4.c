@@ -105,7 +105,8 @@ void conf_build_from_fp4(conf_fixture *fixture) {
   conf_fill_with(fixture, cast.out, CONF_FILL_BITS);
   conf_fill_scales(fixture, cast.scale_inv, false);
   /* Typical nv scales are neither negative nor NaN, and so take the fast paths. */
-  for (size_t i = 0; is_nv(scaling_of(fixture)) && !fixture->spec.fill && i < cast.out.count; i++)
+  for (size_t i = 0; is_nv(scaling_of(fixture)) && !fixture->spec.fill && i < cast.scale_inv.count;
+       i++)
     for (int64_t at = 0; at < fp8_tensor_bytes(&cast.scale_inv.tensors[i]); at++)
       *conf_element_of(&cast.scale_inv.tensors[i], at) = (char)conf_pick(fixture, 0x7F);
   conf_fill_scales(fixture, cast.global_scale_inv, false);

@@ -167,7 +167,7 @@ KERNEL_KERNEL(fp4_cast, 3) {
   });
 }
 
-KERNEL_KERNEL(fp4_dequantize, 4) {
+KERNEL_KERNEL(fp4_dequantize, 3) {
   for_each_run(work, [](const kernel_job &job, const Run &run) {
     const fp8_fp4_rule rule = {job.tiling.global != nullptr, false, 0,
                                value_or(job.tiling.global, 1)};

@@ -192,7 +192,7 @@ void resident_view_free(void *view) {
 
 fp8d_tensor resident_storage_shard(const resident_storage *storage, const fp8d_tensor *tensor) {
   const fp8d_tensor *whole = &storage->data->tensor;
-  const int64_t per_byte = 8 / fp8_dtype_bits(whole->dtype);
+  const int64_t per_byte = fp8_is_fp4(whole->dtype) ? 2 : 1;
   const fp8_range range = {((char *)tensor->data - (char *)whole->data) * per_byte,
                            fp8_tensor_bytes(tensor) * per_byte};
   return range.count == fp8_tensor_elements(whole) ? *whole : fp8_tensor_narrow(whole, range);

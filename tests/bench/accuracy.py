@@ -18,7 +18,8 @@ import llmcompressor
 import torch
 import transformers
 
-OURS = ["dynamic", "tensor", "block", "mx", "nvfp4", "nvfp4 --no-search", "mxfp4"]
+# No weight of the default model is a whole number of blocks, so `block` is not among these.
+OURS = ["dynamic", "tensor", "mx", "nvfp4", "nvfp4 --no-search", "mxfp4"]
 OURS += ["mxfp4 --no-search", "nvfp4 --scheme-for self_attn=dynamic"]
 PEERS = ["NVFP4A16", "MXFP4A16"]
 FP8 = Path(os.environ.get("FP8D_BUILD_DIR", "build")) / "bin" / "fp8"
@@ -78,6 +79,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("text", type=Path, help="a file of at least 512 tokens for each window")
     parser.add_argument("--windows", type=int, default=100, help="of 512 tokens each")
+    parser.add_argument("--schemes", nargs="+", default=OURS + PEERS, help="with their options")
     arguments = parser.parse_args()
     torch.set_grad_enabled(False)
     files = ["model.safetensors", "*.json", "merges.txt"]
@@ -101,7 +103,7 @@ def main() -> None:
         f"| original | {figures(head, windows, original, original)} | | {mebibytes(source)} |",
         flush=True,
     )
-    for scheme in OURS + PEERS:
+    for scheme in arguments.schemes:
         with tempfile.TemporaryDirectory() as folder:
             about = convert(source, Path(folder, "out"), scheme)
             got = hidden_states(load(Path(folder, "out")), windows)
