@@ -21,14 +21,17 @@ FP8_INLINE fp8_format fp8_format_of(fp8d_dtype dtype) {
   const fp8_format e4m3fn = {3, 7, 448.0F, 0x7E, 0x7F, false, false};
   const fp8_format e5m2fnuz = {2, 16, 57344.0F, 0x7F, 0x80, false, true};
   const fp8_format e4m3fnuz = {3, 8, 240.0F, 0x7F, 0x80, false, true};
-  const fp8_format e2m1 = {1, 1, 6.0F, 7, 0x7F, false, false}; /* core/fp4.h has its casts */
   switch (dtype) {
-  case FP8D_E2M1: return e2m1;
   case FP8D_E5M2: return e5m2;
   case FP8D_E5M2FNUZ: return e5m2fnuz;
   case FP8D_E4M3FNUZ: return e4m3fnuz;
   default: return e4m3fn;
   }
+}
+
+/* Also of e2m1, whose casts are in core/fp4.h. */
+FP8_INLINE float fp8_largest_value(fp8d_dtype dtype) {
+  return dtype == FP8D_E2M1 ? 6 : fp8_format_of(dtype).max;
 }
 
 FP8_INLINE uint32_t fp8_bits(float value) {

@@ -30,7 +30,7 @@ void cpu_drive_compute_scale(cpu_worker *worker, const fp8_task *task) {
     return;
   }
   const cpu_scale_rule rule =
-      cpu_scale_rule_of(task, op->maximum != 0 ? op->maximum : fp8_format_of(op->format).max);
+      cpu_scale_rule_of(task, op->maximum != 0 ? op->maximum : fp8_largest_value(op->format));
   char *scales = task->data[FP8_SCALE_OUT];
   char *inverses = task->data[FP8_SCALE_INV];
   if (op->options & FP8_FROM_SLOTS) {
@@ -99,7 +99,7 @@ static void update_slots(const cpu_worker *worker, const fp8_task *task, fp8_ran
   for (int64_t i = 0; i < slots.count; i++) {
     const int64_t slot = slots.first + i;
     const float maximum = task->data[FP8_MAXIMA] ? cpu_get_f32(task->data[FP8_MAXIMA], slot)
-                                                 : fp8_format_of(op->format).max;
+                                                 : fp8_largest_value(op->format);
     const float scale = cpu_get_f32(task->data[FP8_SCALE], slot);
     cpu_put_f32(task->data[FP8_SCALE], slot,
                 fp8_delayed_scale(scale, amaxes[i], maximum, op->margin));

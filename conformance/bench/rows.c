@@ -80,9 +80,10 @@ static void to_fp4_by_search(const bench_row *row, bench_workspace *space, bench
 static void to_fp4_swizzled(const bench_row *row, bench_workspace *space, bench_trial *trial) {
   to_fp4(row, space, trial);
   fp8d_op *op = &trial->timed;
-  const int64_t bytes = fp8_swizzled_size(op->scale_inv.tensors, op->tile.rows);
-  op->scale_inv =
-      list_of(space, fp8_vector(op->scale_inv.tensors->dtype, bytes, space->transposed));
+  fp8d_tensor scales = {.data = space->transposed};
+  fp8d_scaling_from_name(row->variant, &op->tile, &scales.dtype, NULL);
+  fp8d_swizzled_shape(op->x.tensors, op->tile, &scales, NULL);
+  op->scale_inv = list_of(space, scales);
   op->options = FP8D_SWIZZLE;
 }
 

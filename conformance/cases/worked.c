@@ -113,26 +113,27 @@ static void e2m1_codes(conf_fixture *fixture) {
       uint8_t, 0x10, 0x22, 0x44, 0x66, 0x77, 0xF8);
 }
 
-static void cast_two_units(conf_fixture *fixture, int scaling, fp8d_op *cast) {
+/* `global` is empty for mx. */
+static void cast_two_units(conf_fixture *fixture, int scaling, fp8d_list global, fp8d_list *codes,
+                           fp8d_list *scales) {
   const conf_scaling *by = &conf_case_scalings[scaling];
   const fp8d_list x = FLOATS(3, -1, 0.4F, 0.1F, [16] = 0.5F, 0.3F, -0.2F, 0.05F, [31] = 0);
-  *cast = FP8D_OP(FP8D_OP_QUANTIZE, .x = x, .tile = by->tile);
-  cast->out = conf_new_like(fixture, x, FP8D_E2M1);
-  cast->scale_inv = conf_new_tiled(fixture, x, by->tile, by->dtype, false);
+  *codes = conf_new_like(fixture, x, FP8D_E2M1);
+  *scales = conf_new_tiled(fixture, x, by->tile, by->dtype, false);
+  conf_add(fixture, FP8D_OP(FP8D_OP_QUANTIZE, .x = x, .out = *codes, .tile = by->tile,
+                            .scale_inv = *scales, .global_scale_inv = global));
 }
 
 static void fp4_scales(conf_fixture *fixture) {
-  fp8d_op nv, mx;
-  cast_two_units(fixture, CONF_BY_NV, &nv);
-  nv.global_scale_inv = conf_new_vector(fixture, FP8D_F32, 1);
-  conf_add(fixture, nv);
-  EXPECT(nv.global_scale_inv, float, 1.0F / 896);
-  EXPECT(nv.scale_inv, uint8_t, 0x7E, 0x69);
-  EXPECT(nv.out, uint8_t, 0xC7, 0x02, [8] = 0x67, 0x1C, [15] = 0);
-  cast_two_units(fixture, CONF_BY_MX, &mx);
-  conf_add(fixture, mx);
-  EXPECT(mx.scale_inv, uint8_t, 126);
-  EXPECT(mx.out, uint8_t, 0xC7, 0x02, [8] = 0x12, 0x09, [15] = 0);
+  const fp8d_list global = conf_new_vector(fixture, FP8D_F32, 1);
+  fp8d_list codes, scales;
+  cast_two_units(fixture, CONF_BY_NV, global, &codes, &scales);
+  EXPECT(global, float, 1.0F / 896);
+  EXPECT(scales, uint8_t, 0x7E, 0x69);
+  EXPECT(codes, uint8_t, 0xC7, 0x02, [8] = 0x67, 0x1C, [15] = 0);
+  cast_two_units(fixture, CONF_BY_MX, (fp8d_list){0}, &codes, &scales);
+  EXPECT(scales, uint8_t, 126);
+  EXPECT(codes, uint8_t, 0xC7, 0x02, [8] = 0x12, 0x09, [15] = 0);
 }
 
 static fp8d_op add_sums(conf_fixture *fixture, fp8d_op_kind kind, fp8d_list x) {

@@ -171,7 +171,6 @@ typedef struct kernel_job {
   float *amax;
   int32_t *flag;
   const int32_t *skip;
-  uint64_t passes;  /* bit per kernel_pass */
   uint32_t options; /* enum fp8d_option */
   uint8_t x_dtype, out_dtype, scale_dtype, weight_dtype;
   uint8_t layout; /* kernel_layout */
@@ -188,6 +187,7 @@ typedef struct kernel_job {
     kernel_finish finish;
     kernel_history history;
   };
+  uint64_t passes; /* bit per kernel_pass */
 } kernel_job;
 
 /* A job in a pass's list: its index, below the number of items up to and including its own. */

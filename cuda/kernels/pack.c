@@ -178,7 +178,7 @@ static uint64_t plan_quantize(kernel_job *job, const fp8_task *task) {
   job->derives = fp8_task_is_fused(task);
   take_scale(job, task, job->derives ? FP8_SCALE_INV : FP8_SCALE);
   if (job->derives) job->options |= FP8D_KEEP_INF | fp8_amax_option_for(job->scale_dtype);
-  job->tiling.maximum = fp8_format_of(job->out_dtype).max;
+  job->tiling.maximum = fp8_largest_value(job->out_dtype);
   job->tiling.sums = task->data[FP8_STATS];
   const uint64_t stats = job->tiling.sums ? PASS(STATS) : 0;
   if (fp8_is_fp4(job->out_dtype)) {
@@ -302,12 +302,12 @@ static uint64_t plan(kernel_job *job, const fp8_task *task) {
     job->tiling.epsilon = op->epsilon;
     job->tiling.last_amax = data[FP8_MAXIMA];
     job->tiling.global = data[FP8_GLOBAL_AMAX];
-    job->tiling.maximum = op->maximum != 0 ? op->maximum : fp8_format_of(op->format).max;
+    job->tiling.maximum = op->maximum != 0 ? op->maximum : fp8_largest_value(op->format);
     return PASS(COMPUTE_SCALE);
   case FP8D_OP_UPDATE_SCALES:
     take_scale(job, task, FP8_SCALE);
     job->history = (kernel_history){task->grid.rows, task->grid.cols, data[FP8_MAXIMA],
-                                    fp8_format_of(op->format).max, op->margin};
+                                    fp8_largest_value(op->format), op->margin};
     return PASS(UPDATE_SCALES);
   case FP8D_OP_ADAM: return plan_adam(job, task);
   case FP8D_OP_SGD: return plan_sgd(job, task);
