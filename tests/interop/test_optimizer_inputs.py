@@ -21,6 +21,13 @@ ERRORS = INFO.optim_error_inputs_func("cpu", torch.float32)
 UNSUPPORTED = ("amsgrad", "differentiable")
 
 
+def state_of(optimizer, param):
+    """With the whole master, of which ours may keep only a remainder."""
+    state = {name: value for name, value in optimizer.state[param].items() if name != "remainder"}
+    master = optimizer.master(param) if isinstance(optimizer, AdamW) else param.detach()
+    return state | {"master": master}
+
+
 def run(kind, options, dtype, held_as):
     """Ten steps, with a save and a load half way. Values and gradients are those of `dtype`."""
     torch.manual_seed(0)
@@ -34,7 +41,7 @@ def run(kind, options, dtype, held_as):
         if step == 4:
             saved, optimizer = optimizer.state_dict(), kind(params)
             optimizer.load_state_dict(saved)
-    return [{"master": param.detach()} | optimizer.state[param] for param in params]
+    return [state_of(optimizer, param) for param in params]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
