@@ -7,14 +7,16 @@
 CPU_SPECIALIZED uint32_t raise_peaks_of(fp8d_dtype dtype, const cpu_span *span, uint32_t *peaks) {
   PRECONDITION(span->count % GROUP == 0);
   const int vectors = dtype == FP8D_F32 ? UNIT : UNIT / 2;
+  const int rounds = __builtin_ctz(vectors);
   const char *x = span->x;
   vi32 highest = {0};
   for (int64_t unit = 0, end = span->count / UNIT; unit < end; unit += LANES) {
     vi32 v[UNIT];
     fetch_next_span(span, dtype, 0, unit / LANES * vectors * VECTOR_BYTES, vectors * VECTOR_BYTES);
     EACH(i, vectors) v[i] = load_packed(dtype, x + (unit / LANES * vectors + i) * VECTOR_BYTES);
-    EACH(round, __builtin_ctz(vectors)) {
-      EACH(i, vectors / 2 >> round) {
+    EACH(round, rounds) {
+      const int left = vectors / 2 >> round;
+      EACH(i, left) {
         v[i] = max_packed(dtype, v_unzip_lanes(v[2 * i], v[2 * i + 1], false),
                           v_unzip_lanes(v[2 * i], v[2 * i + 1], true));
       }
