@@ -18,6 +18,10 @@ def operands(device, scaling="tensor", cols=64):
 def test_it_multiplies_the_codes_of_the_input_and_the_weight(device, has_bias, mode):
     if device == "cuda" and torch.cuda.get_device_capability() < (8, 9):
         pytest.skip("this GPU has no FP8 products")
+    if device == "cpu" and not torch._C._dispatch_has_kernel_for_dispatch_key(
+        "aten::_scaled_mm", "CPU"
+    ):
+        pytest.skip("this PyTorch has no FP8 products on a CPU")
     x, weight = operands(device)
     bias = torch.randn(48, device=device) if has_bias else None
     with fp8d.use_scaled_mm(), mode():
