@@ -258,18 +258,20 @@ static fp8d_status check_unmatched(const matching *m) {
   return FP8D_OK;
 }
 
-static void warn_of_tensor_scales(const matching *m) {
-  model_tally ignored = {0};
+/* Tensors in memory go to vLLM, so only a whole model must suit transformers. */
+static fp8d_status check_tensor_scales(const matching *m) {
+  if (m->plan->has_some_layers || m->audience == MODEL_FOR_VLLM) return FP8D_OK;
   for (size_t i = 0; i < m->plan->model->count; i++) {
     const model_member *member = &m->plan->model->tensors[i];
     const model_piece *piece = m->plan->steps[i].pieces;
     if (piece && piece->output->global.type && piece->output->global_divides &&
-        !piece->output->has_unit_global && m->audience != MODEL_FOR_VLLM &&
-        model_is_merged_expert(m->loader, member))
-      model_tally_add(&ignored, member->name);
+        !piece->output->has_unit_global && model_is_merged_expert(m->loader, member))
+      return fp8_fail(m->error, FP8D_UNSUPPORTED,
+                      "%s has a tensor scale in the reference, which transformers ignores in "
+                      "experts; pass --loader vllm for a model that is for vLLM alone",
+                      member->name);
   }
-  model_note_tally(&m->plan->warnings, &ignored,
-                   "for vLLM alone: transformers ignores the tensor scales of experts");
+  return FP8D_OK;
 }
 
 /* Under such a config, the reference loads only because it is bf16. */
@@ -302,7 +304,7 @@ static fp8d_status follow_all(const matching *m) {
     if (m->plan->steps[i].action != MODEL_ACTION_DROP) FP8_TRY(follow(m, i));
   FP8_TRY(check_unmatched(m));
   FP8_TRY(check_dtype(m));
-  warn_of_tensor_scales(m);
+  FP8_TRY(check_tensor_scales(m));
   return carry_scales(m);
 }
 

@@ -114,7 +114,7 @@ static fp8d_status add_bytes(json_t *object, const file_entry *entry, fp8d_error
 static fp8d_status add_piece(json_t *pieces, const model_piece *piece, fp8d_error *error) {
   const model_output *output = piece->output;
   /* clang-format off */
-  json_t *object = json_pack("{sI so* so* so so* so* so* sb sb sb so so sb sI sb so*}",
+  json_t *object = json_pack("{sI so* so* so so* so* so* sb so* sb so so sb sI sb so*}",
                              "source", (json_int_t)piece->member,
                              "from", slice_json(piece->from),
                              "to", slice_json(piece->to),
@@ -123,7 +123,8 @@ static fp8d_status add_piece(json_t *pieces, const model_piece *piece, fp8d_erro
                              "packed", entry_json(&output->packed),
                              "global", entry_json(&output->global),
                              "global_divides", output->global_divides,
-                             "has_unit_global", output->has_unit_global,
+                             "unit_global_limit",
+                             output->has_unit_global ? json_real(MODEL_UNIT_GLOBAL_LIMIT) : NULL,
                              "search", output->scheme.search,
                              "tile", tile_json(output->scheme.tile, piece->to.transposed),
                              "stack_tile", tile_json(output->scheme.tile, false),

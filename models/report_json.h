@@ -22,7 +22,8 @@ json_t *model_report_json(const model_outcome *outcome);
  *   data, scale         of its output: name, dtype and shape
  *   packed, global      likewise, for FP4
  *   tile, stack_tile    of the piece, and of its whole output
- *   pow2, search, bands, scale_is_elsewhere, global_divides, has_unit_global    as in model_output
+ *   pow2, search, bands, scale_is_elsewhere, global_divides    as in model_output
+ *   unit_global_limit   if its tensor scale is 1, the relative RMS error that its source may have
  *   shares_with         a number that is the same for the pieces that have one scale
  *   bytes               in place of a source, the content of a tensor of the reference */
 fp8d_status model_pieces_json(const model_rewrite *plan, json_t **pieces, fp8d_error *error);

@@ -92,7 +92,6 @@ def test_convert_raises_and_warns(fp8d, tmp_path):
 
 
 @pytest.mark.parametrize("scheme", ["dynamic", "tensor", "block", "mx", "nvfp4", "mxfp4"])
-@pytest.mark.filterwarnings("ignore:.*for vLLM alone")
 @pytest.mark.parametrize("model_type", CONFIGS)
 def test_a_trainers_tensors_become_those_of_the_checkpoint(fp8d, tmp_path, model_type, scheme):
     model = saved(model_type, tmp_path / "in")
@@ -191,3 +190,16 @@ def test_tensors_that_would_come_out_wrong_are_refused(fp8d, tmp_path):
     for message, tensors in wrong.items():
         with pytest.raises((TypeError, ValueError), match=message):
             list(fp8d.convert_tensors(tensors, like=tmp_path / "out"))
+
+
+@pytest.mark.parametrize("as_numpy", [False, True])
+def test_experts_too_small_for_a_tensor_scale_of_one_are_refused(fp8d, tmp_path, as_numpy):
+    model = saved("qwen3_moe", tmp_path / "in").float()
+    name = "model.layers.1.mlp.experts.down_proj"
+    tensors = {n: t.numpy() if as_numpy else t for n, t in model.state_dict().items()}
+    plain = dict(fp8d.convert_tensors(tensors, model.config, "nvfp4"))
+    tensors[name] *= 1e-3
+    with pytest.raises(ValueError, match=f"{name}: .* without a tensor scale"):
+        list(fp8d.convert_tensors(tensors, model.config, "nvfp4"))
+    served = dict(fp8d.convert_tensors(tensors, model.config, "nvfp4", loader="vllm"))
+    assert served.keys() == plain.keys()

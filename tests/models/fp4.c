@@ -184,8 +184,9 @@ START_TEST(experts_have_a_tensor_scale_only_for_vllm) {
   SUCCEEDS("verify", "served", "--loader", "vllm");
   FAILS("problem", "verify", "served");
   ASSERT_CONTAINS(fp8.out, "transformers ignores the tensor scales of experts");
-  SUCCEEDS("convert", "in", "again", "--like", "served");
-  ASSERT_CONTAINS(fp8.err, "for vLLM alone");
+  FAILS("for vLLM alone", "convert", "in", "again", "--like", "served");
+  SUCCEEDS("convert", "in", "again", "--like", "served", "--loader", "vllm");
+  SUCCEEDS("compare", "served", "again", "--max-error", "0");
   SUCCEEDS("convert", "in", "alike", "--like", "out");
   SUCCEEDS("verify", "alike");
   SUCCEEDS("compare", "out", "alike", "--max-error", "0");

@@ -104,6 +104,8 @@ class _Layer:
     def __init__(self, client: Client, tensors: list[Named], pieces: list[Piece]) -> None:
         self.client = client
         self.tensors = [tensor for _, tensor in tensors]
+        self.names = [name for name, _ in tensors]
+        self.excess: dict[int, Any] = defaultdict(float)  # by source: see note_error
         self.flags: list[tuple[str, Array]] = []  # raised by Inf or NaN
         self.global_scales: dict[str, Array] = {}  # of NVFP4, as they are stored
         self.pieces = pieces
@@ -126,15 +128,23 @@ class _Layer:
         """What the tensor scale of NVFP4 follows from. It notes that scale too."""
         largest = _NV_LARGEST[piece["search"]]
         amax, scale, inverse = (new_like(like, (1,), "f32") for _ in range(3))
-        amax[...] = largest if piece["has_unit_global"] else 0
+        is_unit = "unit_global_limit" in piece
+        amax[...] = largest if is_unit else 0
         sharers = self.sharers[piece["shares_with"]] if "shares_with" in piece else [piece]
-        for other in [] if piece["has_unit_global"] else sharers:
+        for other in [] if is_unit else sharers:
             self.client.run(op("amax", x=self.values(other), amax=amax, accumulate=True))
         self.client.run(
             op("compute_scale", x=amax, scale_out=scale, scale_inv=inverse, maximum=largest)
         )
         self.global_scales[piece["data"]["name"]] = scale if piece["global_divides"] else inverse
         return amax
+
+    def note_error(self, piece: Piece, x: Array, restored: Array) -> None:
+        """Adds the squared error less what the limit allows, so a sum above 0 is too much."""
+        exact = new_like(x, tuple(x.shape), "f32")
+        exact[...] = x
+        allowed = piece["unit_global_limit"] ** 2 * (exact**2).sum()
+        self.excess[piece["source"]] += ((restored - exact) ** 2).sum() - allowed
 
     def packed(self, piece: Piece) -> tuple[Array, Array]:
         """The codes and the scales of FP4, both as bytes."""
@@ -147,6 +157,8 @@ class _Layer:
             global_amax=self.global_amax(piece, x) if is_nv else None,
             flag=self.new_flag(piece, x),
         )
+        if "unit_global_limit" in piece:
+            self.note_error(piece, x, self.client.dequantize(cast, "f32"))
         return _viewed_as(cast.data, "u8"), _viewed_as(cast.scale_inv, "u8")
 
     def quantized(self, piece: Piece) -> tuple[Array, Array]:
@@ -226,6 +238,12 @@ class _Layer:
         for name, flag in self.flags:
             if flag[0]:
                 raise ValueError(f"{name} holds NaN or Inf")
+        for source, excess in self.excess.items():
+            if excess > 0:
+                raise ValueError(
+                    f"{self.names[source]}: its error is too large without a tensor scale, which "
+                    'transformers ignores in experts; pass loader="vllm"'
+                )
         return outputs
 
     def outputs(self) -> Iterator[Named]:
