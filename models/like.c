@@ -67,11 +67,6 @@ static fp8d_status find(const matching *m, const char *name, const model_member 
 }
 
 /* Zeroed for NULL. */
-static file_entry entry_like(const file_entry *entry) {
-  if (!entry) return (file_entry){0};
-  return (file_entry){entry->name, entry->type, .rank = entry->rank, .shape = entry->shape};
-}
-
 /* Experts of the reference that load in transformers have a tensor scale of 1, and so must ours. */
 static bool needs_unit_global(const matching *m, const model_member *ours,
                               const file_tensor *like) {
@@ -110,9 +105,9 @@ static fp8d_status take(const matching *m, size_t index, const model_member *the
                     ours->name);
   step->action = MODEL_ACTION_QUANTIZE;
   output->data.type = like->data->type;
-  output->scale = entry_like(like->scale);
-  output->packed = entry_like(theirs->packed);
-  output->global = entry_like(like->global);
+  output->scale = model_entry_like(like->scale);
+  output->packed = model_entry_like(theirs->packed);
+  output->global = model_entry_like(like->global);
   output->global_divides = like->global_divides;
   output->has_unit_global = needs_unit_global(m, ours, like);
   output->is_transposed = theirs->is_transposed;

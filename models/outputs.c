@@ -71,11 +71,15 @@ fp8d_status model_outputs_add_whole(model_rewrite *plan, size_t member, model_ou
   return FP8D_OK;
 }
 
+file_entry model_entry_like(const file_entry *entry) {
+  if (!entry) return (file_entry){0};
+  return (file_entry){entry->name, entry->type, .rank = entry->rank, .shape = entry->shape};
+}
+
 fp8d_status model_outputs_add_foreign(model_rewrite *plan, size_t member, const file_entry *entry,
                                       fp8d_error *error) {
   model_piece piece = {.member = member, .is_foreign = true};
-  const model_output output = {
-      {entry->name, entry->type, .rank = entry->rank, .shape = entry->shape}};
+  const model_output output = {model_entry_like(entry)};
   FP8_TRY(add_output(plan, member, output, &piece.output, error));
   return add_piece(plan, &(file_tensor){entry}, piece, error);
 }

@@ -6,6 +6,9 @@
 #include "models/experts.h"
 #include "models/rewrite.h"
 
+/* An entry with only the name, type and shape of `entry`; an empty one for NULL. */
+file_entry model_entry_like(const file_entry *entry);
+
 /* An output that holds the values of `member` unquantized: as they are, or widened. */
 model_output model_output_plain(const model_rewrite *plan, const model_member *member);
 

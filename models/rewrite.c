@@ -27,6 +27,10 @@ bool model_rewrite_is_mixed(const model_rewrite *plan) {
   return false;
 }
 
+const char *model_formats_name(bool has_fp8, bool has_fp4) {
+  return !has_fp4 ? "FP8" : has_fp8 ? "FP8 and FP4" : "FP4";
+}
+
 const char *model_rewrite_formats(const model_rewrite *plan) {
   bool has_fp8 = false, has_fp4 = false;
   for (size_t i = 0; i < plan->model->count; i++)
@@ -34,7 +38,7 @@ const char *model_rewrite_formats(const model_rewrite *plan) {
       has_fp8 |= fp8_is_fp8(piece->output->scheme.format);
       has_fp4 |= fp8_is_fp4(piece->output->scheme.format);
     }
-  return !has_fp4 ? "FP8" : has_fp8 ? "FP8 and FP4" : "FP4";
+  return model_formats_name(has_fp8, has_fp4);
 }
 
 /* One that warns, or else one of a numbered layer, which tells more than the embedding would. */

@@ -68,7 +68,7 @@ typedef struct model_convert_options {
   const char *const *scheme_for; /* likewise "PATTERN=SCHEME", of which the last match counts */
   const char *const *skip;       /* likewise, more entries for the skip list */
   model_audience audience;
-  struct model_reference *reference; /* if set, it decides, and all of the above is unused */
+  struct model_reference *reference; /* if set, it decides; `audience` still counts */
   bool no_search;                    /* FP4 takes its plain scales */
 } model_convert_options;
 
@@ -101,7 +101,10 @@ fp8_scheme model_rewrite_scheme(const model_rewrite *plan, const model_preset *p
 bool model_rewrite_has_other_scheme(const model_rewrite *plan, size_t index);
 bool model_rewrite_is_mixed(const model_rewrite *plan);
 
-/* "FP8", "FP4" or "FP8 and FP4": what it quantizes to. */
+/* "FP8", "FP4" or "FP8 and FP4". */
+const char *model_formats_name(bool has_fp8, bool has_fp4);
+
+/* That name for what the plan quantizes to. */
 const char *model_rewrite_formats(const model_rewrite *plan);
 
 fp8d_status model_rewrite_require_work(const model_rewrite *plan, fp8d_error *error);

@@ -1,6 +1,7 @@
 /* fp8 verify */
 #include "models/verify.h"
 #include "client/cli/models.h"
+#include "models/rewrite.h"
 
 enum { PROBLEMS_SHOWN = 50 };
 
@@ -18,9 +19,8 @@ static fp8d_status examine(cli *c, model_checkpoint *model, model_verdict *verdi
 
 static void print_text(const cli *c, const model_checkpoint *model, const model_verdict *verdict) {
   const size_t problems = json_array_size(verdict->problems.lines);
-  const char *formats = !verdict->fp4_tensors                       ? "FP8"
-                        : verdict->fp4_tensors < verdict->quantized ? "FP8 and FP4"
-                                                                    : "FP4";
+  const char *formats =
+      model_formats_name(verdict->fp4_tensors<verdict->quantized, verdict->fp4_tensors> 0);
   cli_print_warnings(&verdict->warnings);
   for (size_t i = 0; i < problems && i < PROBLEMS_SHOWN; i++)
     puts(json_string_value(json_array_get(verdict->problems.lines, i)));
