@@ -54,6 +54,15 @@ static uint64_t blocked_by(const char *thread) {
   return is_ours ? blocked : 0;
 }
 
+/* The C library blocks every signal while it starts a thread, and the thread sets its own mask when
+ * it first runs. Until then it also blocks signal 32, which is the C library's and which no program
+ * can block. */
+static uint64_t blocked_once_started(const char *thread) {
+  uint64_t blocked;
+  while ((blocked = blocked_by(thread)) & bit_of(32)) usleep(100);
+  return blocked;
+}
+
 START_TEST(threads_block_the_program_s_signals_but_not_faults) {
   const uint64_t faults = bit_of(SIGSEGV) | bit_of(SIGBUS) | bit_of(SIGFPE) | bit_of(SIGILL) |
                           bit_of(SIGTRAP) | bit_of(SIGSYS) | bit_of(SIGABRT);
@@ -66,7 +75,7 @@ START_TEST(threads_block_the_program_s_signals_but_not_faults) {
   DIR *folder = opendir("/proc/self/task");
   ck_assert_ptr_nonnull(folder);
   for (const struct dirent *entry; (entry = readdir(folder));) {
-    const uint64_t blocked = entry->d_name[0] == '.' ? 0 : blocked_by(entry->d_name);
+    const uint64_t blocked = entry->d_name[0] == '.' ? 0 : blocked_once_started(entry->d_name);
     if (!blocked) continue;
     threads++;
     ck_assert_uint_eq(blocked & (faults | others), others);
