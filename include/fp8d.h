@@ -526,6 +526,23 @@ FP8D_API void fp8d_cancel(fp8d_request *request);
 /* Waits, frees the request and returns the batch's result. It may follow fp8d_close. */
 FP8D_API fp8d_status fp8d_wait(fp8d_request *request, fp8d_error *error);
 
+/* ---- Buffers --------------------------------------------------------------------------------- */
+
+/* Host memory for a result, from a bounded pool. A released buffer serves a later result with no
+ * page faults, and goes back to the system if it stays idle for some seconds. */
+typedef struct fp8d_buffer fp8d_buffer;
+
+/* Takes a buffer of at least `bytes`, which starts at a page and is not zeroed. A local daemon uses
+ * it with no copy, as far as the limits allow. It stays valid after fp8d_close, and a child of fork
+ * has a copy of its own. `options` may be NULL, and bounds the wait for a daemon. */
+FP8D_API fp8d_status fp8d_buffer_take(fp8d_client *client, size_t bytes,
+                                      const fp8d_call_options *options, fp8d_buffer **buffer,
+                                      fp8d_error *error);
+FP8D_API void *fp8d_buffer_data(const fp8d_buffer *buffer);
+/* From any thread, once no request or plan uses the buffer. It waits for nothing. NULL is allowed.
+ */
+FP8D_API void fp8d_buffer_release(fp8d_buffer *buffer);
+
 /* ---- Plans ----------------------------------------------------------------------------------- */
 
 /* A batch that is checked and compiled once, and run as often as wanted. It is worth keeping for

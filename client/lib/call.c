@@ -44,7 +44,7 @@ fp8d_status client_copy_ops(client_call *call, const void *source, fp8d_error *e
   return call->ops ? FP8D_OK : fp8_fail_memory(error);
 }
 
-static fp8d_status begin_entry(client_entry *entry, fp8_arena *arena,
+fp8d_status client_entry_begin(client_entry *entry, fp8_arena *arena,
                                const fp8d_call_options *options, fp8d_error *error) {
   fp8d_call_options whole;
   FP8_TRY(client_adopt_struct(&whole, sizeof whole, options, "fp8d_call_options", error));
@@ -74,7 +74,7 @@ static fp8d_status run_in(client_series *series, client_filler *fill, const void
                           const fp8d_call_options *options, fp8d_error *error) {
   fp8d_client *client = series->client;
   client_entry entry;
-  FP8_TRY(begin_entry(&entry, client ? &client->arena : NULL, options, error));
+  FP8_TRY(client_entry_begin(&entry, client ? &client->arena : NULL, options, error));
   FP8_TRY(client_check(client, error));
   if (series->has_queue)
     client_queue_stay(&client->queue, &entry);
@@ -126,7 +126,7 @@ fp8d_status client_submit(fp8d_client *client, client_filler *fill, const void *
   if (!made) return fp8_fail_memory(error);
   made->client = client;
   client->holders++;
-  fp8d_status status = begin_entry(&made->entry, &made->arena, options, error);
+  fp8d_status status = client_entry_begin(&made->entry, &made->arena, options, error);
   made->entry.call.cancelled = &made->cancelled;
   if (!status) status = fill(&made->entry.call, source, error);
   if (!status) status = client_queue_submit(&client->queue, &made->entry, error);

@@ -17,6 +17,10 @@ typedef struct client_given_ops {
 /* Brings the operations into this version's structs, checks them, and copies their lists. */
 client_filler client_copy_ops;
 
+/* Sets what the caller's options say of a call, and zeroes the rest. */
+fp8d_status client_entry_begin(client_entry *entry, fp8_arena *arena,
+                               const fp8d_call_options *options, fp8d_error *error);
+
 fp8d_status client_run(fp8d_client *client, client_filler *fill, const void *source,
                        const fp8d_call_options *options, fp8d_error *error);
 fp8d_status client_submit(fp8d_client *client, client_filler *fill, const void *source,

@@ -7,9 +7,14 @@ struct fp8d_client {
   client_queue queue;
   fp8d_dtype default_dtype, default_format;
   unsigned forks;     /* how often the process had forked at connect */
-  atomic_int holders; /* its owner, and the requests, which may outlast fp8d_close */
+  atomic_int holders; /* its owner, and the requests and buffers, which may outlast fp8d_close */
 
   LIST_HEAD(client_plans, fp8d_plan) plans; /* under the queue's lock */
+
+  struct {
+    bool is_closed;
+    int64_t shares_again_ns; /* after a daemon has refused to share one */
+  } buffers;                 /* under the lock of buffers.c */
 
   /* These belong to the thread that drives the queue. */
   fp8_arena arena;

@@ -1,6 +1,7 @@
 /* Connecting and closing. */
 #include <stdlib.h>
 
+#include "client/lib/buffers.h"
 #include "client/lib/memory.h"
 #include "client/lib/plan.h"
 
@@ -77,6 +78,7 @@ void fp8d_close(fp8d_client *client) {
   /* After a fork, the threads are gone and the link is the parent's. */
   if (client_check(client, NULL) != FP8D_OK) return;
   client_queue *queue = &client->queue;
+  client_close_buffers(client); /* first, so that no release calls on the helper again */
   client_queue_drain(queue);
   client_free_plans(client);
   client_free_allocations(client);

@@ -4,6 +4,7 @@
 #include <search.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "client/lib/remote/device_calls.h"
 
@@ -28,10 +29,8 @@ static void *alloc_private(size_t bytes) {
     void *data = aligned_alloc(ALIGNMENT, bytes);
     return data ? memset(data, 0, bytes) : NULL;
   }
-  void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (data == MAP_FAILED) return NULL;
-  madvise(data, bytes, MADV_HUGEPAGE);
-  return data;
+  const size_t page = (size_t)getpagesize();
+  return client_pages_map((bytes + page - 1) / page * page);
 }
 
 static fp8d_status acquire(allocation *wanted, fp8d_error *error) {

@@ -146,16 +146,24 @@ static void drive_for_submitters(client_queue *queue) {
   stop_driving(queue);
 }
 
+static bool is_unused(const client_queue *queue) {
+  return !queue->is_driven && TAILQ_EMPTY(&queue->waiting) && TAILQ_EMPTY(&queue->in_flight);
+}
+
 /* A call that comes meanwhile waits for it. */
 static void tidy(client_queue *queue) {
   client_transport *transport = queue->transport;
   queue->tidy_ns = fp8_now_ns() + CLIENT_TIDY_NS;
-  if (queue->is_driven || !TAILQ_EMPTY(&queue->waiting) || !TAILQ_EMPTY(&queue->in_flight)) return;
+  if (!is_unused(queue)) return;
   queue->is_driven = true;
+  queue->tidy_ns = 0; /* a thread that asks meanwhile sets it again */
+  bool (*const tidy_also)(void *) = queue->tidy_also;
+  void *context = queue->tidy_context;
   pthread_mutex_unlock(&queue->lock);
-  const bool keeps_more = transport->methods->tidy(transport, fp8_now_ns());
+  bool keeps_more = transport->methods->tidy && transport->methods->tidy(transport, fp8_now_ns());
+  if (tidy_also) keeps_more |= tidy_also(context);
   pthread_mutex_lock(&queue->lock);
-  if (!keeps_more) queue->tidy_ns = 0;
+  if (keeps_more) queue->tidy_ns = fp8_now_ns() + CLIENT_TIDY_NS;
   stop_driving(queue);
 }
 
@@ -178,15 +186,27 @@ static void *help(void *argument) {
 }
 
 /* Without a helper, the memory stays until a later call, or until the client is closed. */
-void client_queue_tidy_later(client_queue *queue) {
-  if (!queue->transport->methods->tidy) return;
-  pthread_mutex_lock(&queue->lock);
+static void schedule_tidying(client_queue *queue) {
   if (!queue->has_helper)
     queue->has_helper = engine_thread_start(&queue->helper, help, queue, NULL) == FP8D_OK;
   if (!queue->tidy_ns) {
     queue->tidy_ns = fp8_now_ns() + CLIENT_TIDY_NS;
     pthread_cond_signal(&queue->helper_called);
   }
+}
+
+void client_queue_tidy_later(client_queue *queue) {
+  if (!queue->transport->methods->tidy) return;
+  pthread_mutex_lock(&queue->lock);
+  schedule_tidying(queue);
+  pthread_mutex_unlock(&queue->lock);
+}
+
+void client_queue_tidy_with(client_queue *queue, bool (*tidy_also)(void *context), void *context) {
+  pthread_mutex_lock(&queue->lock);
+  queue->tidy_also = tidy_also;
+  queue->tidy_context = context;
+  schedule_tidying(queue);
   pthread_mutex_unlock(&queue->lock);
 }
 
@@ -242,6 +262,14 @@ void client_queue_hold(client_queue *queue) {
   while (!TAILQ_EMPTY(&queue->in_flight)) advance(queue, CLIENT_CHECK_INTERVAL_MS);
   end_entry(queue, &placeholder);
   pthread_mutex_unlock(&queue->lock);
+}
+
+bool client_queue_try_hold(client_queue *queue) {
+  pthread_mutex_lock(&queue->lock);
+  const bool is_free = is_unused(queue);
+  if (is_free) queue->is_driven = true;
+  pthread_mutex_unlock(&queue->lock);
+  return is_free;
 }
 
 void client_queue_drain(client_queue *queue) {

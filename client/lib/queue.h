@@ -4,8 +4,8 @@
  * cancellations, and completes them. Mostly that is the caller's own thread, inside fp8d_run,
  * fp8d_submit, fp8d_poll or fp8d_wait. But a submitted call must get on while its caller does other
  * things. One that cannot be handed to the engine whole, at once, is therefore driven by a helper
- * thread, which starts with the first such call. Between calls, that thread also has the transport
- * give up device memory that it has kept in vain. */
+ * thread, which starts with the first such call. Between calls, that thread also gives up
+ * memory that was kept in vain. */
 #pragma once
 
 #include <sys/queue.h>
@@ -34,7 +34,9 @@ typedef struct client_queue {
   client_entries waiting, in_flight;
   uint64_t last_id;
   int64_t tidy_ns; /* when the transport is to tidy next, or 0 */
-  int sleepers;    /* on `moved` */
+  bool (*tidy_also)(void *context);
+  void *tidy_context;
+  int sleepers; /* on `moved` */
   bool is_driven, has_helper, is_closing;
   pthread_t helper;
 } client_queue;
@@ -56,6 +58,13 @@ void client_queue_stay(client_queue *queue, client_entry *entry);
 
 /* Waits for all earlier calls, and lends this thread the transport until client_queue_leave. */
 void client_queue_hold(client_queue *queue);
+
+/* The same if that takes no waiting. Returns whether it has the transport. */
+bool client_queue_try_hold(client_queue *queue);
+
+/* Has the helper call `tidy_also` between calls, with the transport held, every CLIENT_TIDY_NS
+ * until it returns false. Any thread may ask. */
+void client_queue_tidy_with(client_queue *queue, bool (*tidy_also)(void *context), void *context);
 
 /* For the thread that drives: the transport may now keep device memory that it is to tidy. */
 void client_queue_tidy_later(client_queue *queue);

@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "client/lib/pages.h"
 #include "core/clock.h"
 #include "core/validate.h"
 
@@ -79,6 +80,14 @@ typedef struct client_transport_methods {
   /* Zeroed host memory that the other side can reach. NULL if private memory is as good. */
   fp8d_status (*alloc)(client_transport *transport, size_t bytes, void **data, fp8d_error *error);
   void (*free)(client_transport *transport, void *data, size_t bytes);
+  /* With `alloc`, also these three. The last two need the first to hold: no batch of a call that
+   * was withdrawn is still unanswered. */
+  bool (*is_idle)(client_transport *transport);
+  /* Maps `pages->size` bytes like `alloc`, but the caller unmaps them, and may do so after `close`.
+   * It opens no new link. To give up on a stalled daemon, the transport may make them private. */
+  fp8d_status (*share)(client_transport *transport, client_pages *pages, const client_call *call,
+                       fp8d_error *error);
+  void (*unshare)(client_transport *transport, const client_pages *pages);
   /* Told of large private allocations, which a GPU copies faster once pinned. May be NULL. */
   void (*pin)(client_transport *transport, void *data, size_t bytes);
   void (*unpin)(client_transport *transport, void *data);

@@ -98,6 +98,15 @@ static fp8d_status run_a_plan(int64_t count) {
   return status;
 }
 
+static fp8d_status use_a_buffer(int64_t count) {
+  fp8d_buffer *buffer;
+  FP8_TRY(fp8d_buffer_take(test_client, LARGE * sizeof *x, NULL, &buffer, &test_error));
+  const fp8d_status status = BATCH(DOUBLING(x, fp8d_buffer_data(buffer), count));
+  memcpy(out, fp8d_buffer_data(buffer), (size_t)count * sizeof *x);
+  fp8d_buffer_release(buffer);
+  return status;
+}
+
 static fp8d_status use_shared_memory(int64_t count) {
   const size_t bytes = (size_t)count * sizeof *x;
   void *shared;
@@ -120,7 +129,8 @@ static const struct way {
             {"resident state", use_resident_state, SMALL},
             {"submit and wait", submit_and_wait, SMALL},
             {"a plan", run_a_plan, SMALL},
-            {"fp8d_alloc", use_shared_memory, SMALL}};
+            {"fp8d_alloc", use_shared_memory, SMALL},
+            {"a buffer", use_a_buffer, SMALL}};
 enum { WAYS = sizeof ways / sizeof *ways };
 
 /* A wrong result is FP8D_INTERNAL. */

@@ -7,7 +7,7 @@ set_target_properties(fp8d_faulty PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_
 fp8d_test(local_conformance SOURCES conformance.c USES fp8_client fp8_conformance)
 fp8d_test(daemon SOURCES bad_input.c host.c limits.c operations.c tenants.c raw.c work.c
   USES fp8_client fp8_server)
-fp8d_test(local SOURCES faults.c sharing.c raw.c work.c USES fp8_client LABELS threads)
+fp8d_test(local SOURCES buffers.c faults.c sharing.c raw.c work.c USES fp8_client LABELS threads)
 foreach(name local_conformance daemon local)
   add_dependencies(test_${name} fp8d fp8d_faulty)
 endforeach()

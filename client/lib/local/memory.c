@@ -8,6 +8,7 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include "core/validate.h"
 #include "proto/envelope.h"
 #include "proto/mapping.h"
 
@@ -142,11 +143,15 @@ fp8d_status client_local_region_map(client_local_memory *memory, size_t size,
                   strerror(errno));
 }
 
+static void discard_content(const client_local_memory *memory, const client_local_region *region) {
+  fallocate(memory->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)region->offset,
+            (off_t)((region->size + PROTO_HUGE_PAGE - 1) / PROTO_HUGE_PAGE * PROTO_HUGE_PAGE));
+}
+
 void client_local_region_unmap(const client_local_memory *memory,
                                const client_local_region *region) {
   munmap(region->data, region->size);
-  fallocate(memory->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)region->offset,
-            (off_t)((region->size + PROTO_HUGE_PAGE - 1) / PROTO_HUGE_PAGE * PROTO_HUGE_PAGE));
+  discard_content(memory, region);
 }
 
 static void free_region(client_local_memory *memory, client_local_region *region) {
@@ -154,7 +159,7 @@ static void free_region(client_local_memory *memory, client_local_region *region
   const size_t index = index_at(memory, region->data);
   memmove(memory->regions + index, memory->regions + index + 1,
           (--memory->count - index) * sizeof(client_local_region *));
-  client_local_region_unmap(memory, region);
+  if (!region->pages) client_local_region_unmap(memory, region);
   free(region);
 }
 
@@ -202,6 +207,52 @@ fp8d_status client_local_memory_alloc(client_local_memory *memory, size_t bytes,
     FP8_TRY(add_region(memory, PROTO_HUGE_PAGE, call, &memory->filling, error));
   *data = carve(memory->filling, bytes);
   return FP8D_OK;
+}
+
+fp8d_status client_local_memory_share(client_local_memory *memory, client_pages *pages,
+                                      const client_call *call, fp8d_error *error) {
+  if (memory->link->fd < 0) return client_local_link_fail_lost(memory->link, error);
+  client_local_region *region;
+  FP8_TRY(add_region(memory, pages->size, call, &region, error));
+  region->pages = pages;
+  pages->data = carve(region, pages->size);
+  pages->is_shared = true;
+  return FP8D_OK;
+}
+
+/* Returns whether the daemon cannot write the tensor, or could not once this is done for real. */
+static bool cut_off_tensor(client_local_memory *memory, const fp8d_tensor *tensor, bool for_real) {
+  uint64_t offset;
+  if (tensor->place == FP8D_DEVICE) return false;
+  if (tensor->place != FP8D_HOST || fp8_tensor_is_none(tensor) || !fp8_tensor_bytes(tensor) ||
+      !client_local_memory_find(memory, tensor, &offset))
+    return true;
+  client_local_region *region = memory->regions[index_at(memory, tensor->data)];
+  if (!region->pages || !for_real) return region->pages != NULL;
+  if (!client_pages_replace(region->pages, client_pages_copy(region->pages))) return false;
+  discard_content(memory, region);
+  region->number = 0; /* it goes with the link */
+  free_region(memory, region);
+  return true;
+}
+
+static bool cut_off_outputs(client_local_memory *memory, const fp8d_op *op, bool for_real) {
+  const fp8_op_info *info = fp8_op_info_of(op->kind);
+  for (const fp8_operand *operand = info->operands; operand < info->operands + info->operand_count;
+       operand++) {
+    const fp8d_list *list = fp8_op_list(op, operand->role);
+    if (!list->count || !(fp8_operand_access(op, operand) & FP8_WRITE)) continue;
+    for (size_t i = 0; i < list->count; i++)
+      if (!cut_off_tensor(memory, &list->tensors[i], for_real)) return false;
+  }
+  return true;
+}
+
+bool client_local_memory_cut_off(client_local_memory *memory, const fp8d_op *ops, size_t count,
+                                 bool for_real) {
+  for (size_t i = 0; i < count; i++)
+    if (!cut_off_outputs(memory, &ops[i], for_real)) return false;
+  return true;
 }
 
 void client_local_memory_free(client_local_memory *memory, void *data) {

@@ -5,14 +5,16 @@
 #pragma once
 
 #include "client/lib/local/link.h"
+#include "client/lib/pages.h"
 
 typedef struct client_local_region {
   char *data;
   size_t size;
-  uint64_t offset; /* in the memfd */
-  uint32_t number; /* the daemon's; 0 if it does not have the region */
-  size_t used;     /* bytes given out, from the start */
-  size_t live;     /* allocations that are not freed */
+  uint64_t offset;     /* in the memfd */
+  uint32_t number;     /* the daemon's; 0 if it does not have the region */
+  size_t used;         /* bytes given out, from the start */
+  size_t live;         /* allocations that are not freed */
+  client_pages *pages; /* of a buffer, whose owner unmaps them; else NULL */
 } client_local_region;
 
 typedef struct client_local_memory {
@@ -38,6 +40,16 @@ fp8d_status client_local_memory_alloc_apart(client_local_memory *memory, size_t 
                                             const client_call *call, void **data,
                                             fp8d_error *error);
 void client_local_memory_free(client_local_memory *memory, void *data);
+
+/* A region for a buffer, as the transport's `share`. client_local_memory_free undoes it. */
+fp8d_status client_local_memory_share(client_local_memory *memory, client_pages *pages,
+                                      const client_call *call, fp8d_error *error);
+
+/* Makes private the buffers that checked operations write, so that a daemon that runs them late
+ * changes nothing that the caller sees. Returns false if they write other shared memory. Unless
+ * `for_real`, it only asks that. */
+bool client_local_memory_cut_off(client_local_memory *memory, const fp8d_op *ops, size_t count,
+                                 bool for_real);
 
 /* Gives every region to a new connection. One that the daemon refuses is staged from then on. */
 fp8d_status client_local_memory_reshare(client_local_memory *memory, const client_call *call,

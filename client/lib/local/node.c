@@ -156,6 +156,22 @@ static void free_host(client_transport *transport, void *data, size_t bytes) {
   daemon->methods->free(daemon, data, bytes);
 }
 
+static bool is_idle(client_transport *transport) {
+  client_transport *active = ((node *)transport)->active;
+  return active->methods->is_idle(active);
+}
+
+static fp8d_status share(client_transport *transport, client_pages *pages, const client_call *call,
+                         fp8d_error *error) {
+  client_transport *daemon = usual_daemon((node *)transport);
+  return daemon->methods->share(daemon, pages, call, error);
+}
+
+static void unshare_pages(client_transport *transport, const client_pages *pages) {
+  client_transport *daemon = owner_of(transport, pages->data, FP8D_HOST);
+  daemon->methods->unshare(daemon, pages);
+}
+
 static fp8d_status alloc_shared(client_transport *transport, size_t bytes, void **data,
                                 fp8d_error *error) {
   node *self = (node *)transport;
@@ -200,6 +216,9 @@ static const client_transport_methods methods = {.start = start,
                                                  .forget = client_remote_forget,
                                                  .alloc = alloc,
                                                  .free = free_host,
+                                                 .is_idle = is_idle,
+                                                 .share = share,
+                                                 .unshare = unshare_pages,
                                                  .choose = choose,
                                                  .alloc_shared = alloc_shared,
                                                  .free_shared = free_shared,

@@ -128,6 +128,19 @@ static void free_host(client_transport *transport, void *data, size_t bytes) {
   client_local_memory_free(&settled(transport)->memory, data);
 }
 
+static bool is_idle(client_transport *transport) {
+  return client_remote_is_idle(&((local *)transport)->remote);
+}
+
+static fp8d_status share(client_transport *transport, client_pages *pages, const client_call *call,
+                         fp8d_error *error) {
+  return client_local_memory_share(&((local *)transport)->memory, pages, call, error);
+}
+
+static void unshare_pages(client_transport *transport, const client_pages *pages) {
+  client_local_memory_free(&((local *)transport)->memory, pages->data);
+}
+
 static fp8d_status attempt_hold(local *self, client_call *call, void *hold, fp8d_error *error) {
   return client_device_regions_hold(&self->devices, hold, call, error);
 }
@@ -224,6 +237,9 @@ static void close_local(client_transport *transport) {
 static const client_transport_methods methods = {CLIENT_REMOTE_METHODS,
                                                  .alloc = alloc,
                                                  .free = free_host,
+                                                 .is_idle = is_idle,
+                                                 .share = share,
+                                                 .unshare = unshare_pages,
                                                  .alloc_shared = alloc_shared,
                                                  .free_shared = free_shared,
                                                  .hold_device = hold_device,

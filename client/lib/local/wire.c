@@ -119,8 +119,21 @@ static void fail_link(client_local_wire *wire, fp8d_error cause) {
   abandon_link(wire, cause);
 }
 
+static bool cut_off_outputs(client_local_wire *wire, bool for_real) {
+  client_window *window = wire->window;
+  for (size_t number = window->answered; number < window->queued; number++) {
+    const client_batch *batch = client_batch_at(window, number);
+    if (batch->is_withdrawn || !batch->layout.writes_shared) continue;
+    const fp8d_op *ops = batch->is_piece ? &batch->piece.op : batch->call->ops;
+    const size_t count = batch->is_piece ? 1 : batch->call->count;
+    if (!client_local_memory_cut_off(wire->memory, ops, count, for_real)) return false;
+  }
+  return true;
+}
+
 /* Gives up on a daemon that does not answer the batches that are to stop, if nothing that it may
- * still do to them can be seen: they write only staging regions, which are never used again. */
+ * still do to them can be seen: they write only staging regions, which are never used again, and
+ * buffers, which can be made private. */
 static void give_up_if_due(client_local_wire *wire) {
   client_window *window = wire->window;
   fp8d_status why = FP8D_OK;
@@ -128,11 +141,12 @@ static void give_up_if_due(client_local_wire *wire) {
     const client_batch *batch = client_batch_at(window, number);
     if (batch->is_withdrawn) continue;
     if (!batch->stop || fp8_now_ns() < batch->stopped_ns + CLIENT_GRACE_NS) return;
-    if (batch->layout.writes_shared || batch->message.order || batch->call->summary.uses_state)
-      return;
+    if (batch->message.order || batch->call->summary.uses_state) return;
     if (!why) why = batch->stop;
   }
-  if (!why) return;
+  if (!why || !cut_off_outputs(wire, false)) return;
+  /* Some buffers may be private even after a failure, so no answer counts from here on. */
+  if (!cut_off_outputs(wire, true)) client_local_link_await_close(wire->link);
   fp8d_error cause;
   fp8_fail_stopped(&cause, why);
   abandon_link(wire, cause);

@@ -155,10 +155,10 @@ class Client(StateCalls):
                 raise TypeError(f"x must be a tensor or an array, not {type(x).__name__}")
             whole = shape_of(x)
             if out is None:
-                out = new_like(x, whole, format or self.default_format)
+                out = self._new(x, whole, format or self.default_format)
             scaling = scaling or ("nv" if is_fp4(getattr(out, "dtype", None)) else "tensor")
             shape = scale_shape(whole, scaling, swizzled=swizzle)
-            scales = new_like(x, shape, scale_dtype_of(scaling))
+            scales = self._new(x, shape, scale_dtype_of(scaling))
             result = Quantized(out, scales, scaling, x.dtype, swizzled=swizzle)
             if is_nv(scaling):
                 result.global_scale_inv = new_like(x, (), "f32")
@@ -169,15 +169,15 @@ class Client(StateCalls):
             raise ValueError("e2m1 has no transpose: quantize x.T, which by nv2d has equal values")
         if transpose and result.transposed is None:
             scales = result.scale_inv
-            result.transposed = new_like(data, swapped(data.shape), data.dtype)
+            result.transposed = self._new(data, swapped(data.shape), data.dtype)
             shape = swapped(scales.shape) if scales.ndim else ()
-            result.transposed_scale_inv = new_like(scales, shape, scales.dtype)
+            result.transposed_scale_inv = self._new(scales, shape, scales.dtype)
         return result
 
     def dequantize(self, q: Quantized, dtype: DType = None, out: Array = None) -> Array:
         """The values that `q` stands for; without a dtype, in the one that it was made from."""
         if out is None:
-            out = new_like(q.data, shape_of(q.data), dtype or q.dtype or self.default_dtype)
+            out = self._new(q.data, shape_of(q.data), dtype or q.dtype or self.default_dtype)
         elif dtype and NUMBERS[dtype] != NUMBERS[out.dtype]:
             raise ValueError(f"the dtype is {dtype}, but that of out is {out.dtype}")
         if q.swizzled or q.global_scale_inv is not None:
@@ -217,7 +217,7 @@ class Client(StateCalls):
     def transpose(self, x: Array, out: Array = None) -> Array:
         """`x`, of 1 or 4 bytes an element, with its last two dimensions swapped."""
         if out is None:
-            out = new_like(x, swapped(shape_of(x)), x.dtype)
+            out = self._new(x, swapped(shape_of(x)), x.dtype)
         self.run(op("transpose", x=x, transposed=out))
         return out
 

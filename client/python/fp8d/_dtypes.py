@@ -55,6 +55,7 @@ NUMBERS = _Numbers({name: number for name, (number, _, _) in native.dtypes.items
 """A dtype's number in fp8d.h; 0 for None."""
 
 
+@functools.cache
 def size_of(dtype: DType) -> int:
     """The bytes of an array's item."""
     return -(-int(native.dtypes[name_of(dtype)][1]) // 8)

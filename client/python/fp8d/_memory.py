@@ -12,6 +12,9 @@ from ._dtypes import DType, in_elements, in_items, is_torch_dtype, numpy_dtype, 
 from ._operands import Array, Resident, Shard, Temp
 from ._staging import check_is_dense, is_torch, use_torch
 
+_LEAST_POOLED_ITEMS = 256 << 10
+"""For less, `malloc` has warm memory, and a copy from a daemon costs little."""
+
 
 class Scalar(array):  # type: ignore[type-arg]  # array is generic only since Python 3.12
     """One f32 that is an operand without PyTorch or NumPy, and is quicker to make."""
@@ -52,6 +55,23 @@ def new_like(like: Any, shape: Sequence[int], dtype: DType) -> Array:
     if like is None and wants_torch(dtype):
         return sys.modules["torch"].empty(shape, dtype=torch_dtype(dtype))
     return importlib.import_module("numpy").empty(shape, numpy_dtype(dtype))
+
+
+def new_result(link: Any, timeout_ms: int, like: Any, shape: Sequence[int], dtype: DType) -> Array:
+    """As `new_like`, but a large one on the host lies in a buffer from the link's pool."""
+    items = in_items(shape, dtype)
+    count = math.prod(items)
+    if count < _LEAST_POOLED_ITEMS or isinstance(like, Shard | Resident | Temp | str):
+        return new_like(like, shape, dtype)
+    size = count * size_of(dtype)
+    if not (wants_torch(dtype) if like is None else is_torch(like)):
+        buffer = link.take_buffer(size, timeout_ms)
+        return importlib.import_module("numpy").ndarray(items, numpy_dtype(dtype), buffer)
+    torch = sys.modules["torch"]
+    if like is not None and not (like.is_cpu and type(like) in (torch.Tensor, torch.nn.Parameter)):
+        return new_like(like, shape, dtype)
+    flat = torch.frombuffer(link.take_buffer(size, timeout_ms), dtype=torch_dtype(dtype))
+    return flat.resize_(items)  # unlike `view`, this leaves it a tensor of its own
 
 
 def wants_torch(dtype: DType) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ._dtypes import DType, is_fp4
-from ._memory import new_like
+from ._memory import new_like, new_result
 from ._operands import (
     Array,
     Op,
@@ -43,6 +43,9 @@ class StateCalls:
     _timeout_ms: int
     default_dtype: str
     default_format: str
+
+    def _new(self, like: Array, shape: Sequence[int], dtype: DType) -> Array:
+        return new_result(self._link, self._timeout_ms, like, shape, dtype)
 
     def run(self, ops: Op | Iterable[Op], *, timeout: float | None = None) -> Any:
         """Runs operations from `fp8d.op` as one batch, and returns its report if it has one.
@@ -90,7 +93,7 @@ class StateCalls:
             own = (
                 about["storage"]["scaling"]["nominal_dtype"] if about["scaled"] else about["dtype"]
             )
-            out = new_like(None, about["shape"], dtype or own)
+            out = self._new(None, about["shape"], dtype or own)
         self.run(op("read", x=name, out=out))
         return out
 
@@ -102,8 +105,8 @@ class StateCalls:
         rule, shape = about["storage"]["scaling"], about["shape"]
         scaling = rule["name"] or tuple(rule["tile"])
         result = Quantized(
-            new_like(None, shape, about["dtype"]),
-            new_like(None, scale_shape(shape, scaling), rule["scale_dtype"]),
+            self._new(None, shape, about["dtype"]),
+            self._new(None, scale_shape(shape, scaling), rule["scale_dtype"]),
             scaling,
             rule["nominal_dtype"],
         )

@@ -118,6 +118,7 @@ static PyMethodDef methods[] = {
     {"save", save, METH_VARARGS},
     {"load", load, METH_VARARGS},
     {"alloc", python_alloc, METH_VARARGS},
+    {"take_buffer", python_take_buffer, METH_VARARGS},
     {"set_registered", set_registered, METH_VARARGS},
     {"defaults", defaults, METH_NOARGS},
     {"close", close_link, METH_NOARGS},

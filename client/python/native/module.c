@@ -69,7 +69,9 @@ PyMODINIT_FUNC PyInit_fp8d_native(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "fp8d_native", NULL, -1, functions};
   python_memory_type = (PyTypeObject *)PyType_FromSpec(&python_memory_spec);
   python_plan_type = (PyTypeObject *)PyType_FromSpec(&python_plan_spec);
-  if (!python_memory_type || !python_plan_type || !python_batch_prepare()) return NULL;
+  python_buffer_type = (PyTypeObject *)PyType_FromSpec(&python_buffer_spec);
+  if (!python_buffer_type || !python_memory_type || !python_plan_type || !python_batch_prepare())
+    return NULL;
   PyObject *module = PyModule_Create(&definition);
   if (module && add(module, "Link", PyType_FromSpec(&python_link_spec)) &&
       add(module, "Converter", PyType_FromSpec(&python_converter_spec)) &&

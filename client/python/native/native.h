@@ -150,11 +150,14 @@ bool python_call_end(python_link *link, python_call *self, fp8d_status status, p
 PyObject *python_call_run(python_link *link, python_batch *batch, fp8d_plan *plan,
                           int64_t timeout_ms);
 
-/* ---- memory.c, plan.c, link.c and converter.c ------------------------------------------------ */
+/* ---- memory.c, buffer.c, plan.c, link.c and converter.c -------------------------------------- */
 
 extern PyType_Spec python_memory_spec, python_plan_spec, python_link_spec, python_converter_spec;
-extern PyTypeObject *python_memory_type, *python_plan_type;
+extern PyType_Spec python_buffer_spec;
+extern PyTypeObject *python_memory_type, *python_buffer_type, *python_plan_type;
 
-/* Methods of a link: alloc(bytes, on_device), and plan(ops, the tensors to watch). */
+/* Methods of a link: alloc(bytes, on_device), take_buffer(bytes, timeout_ms), and plan(ops, the
+ * tensors to watch). */
 PyObject *python_alloc(PyObject *object, PyObject *args);
+PyObject *python_take_buffer(PyObject *object, PyObject *args);
 PyObject *python_plan_create(PyObject *link, PyObject *args);
