@@ -1,5 +1,6 @@
 #include "conformance/bench/bench.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -14,8 +15,9 @@ typedef struct row_name {
 
 static row_name name_of(const bench_row *row) {
   row_name name;
-  snprintf(name.text, sizeof name.text, "%s/%s%s%s", row->operation, fp8d_dtype_name(row->dtype),
-           row->variant ? "/" : "", row->variant ? row->variant : "");
+  snprintf(name.text, sizeof name.text, "%s/%s%s%s%s%s", row->operation,
+           fp8d_dtype_name(row->dtype), row->variant ? "/" : "", row->variant ? row->variant : "",
+           row->setting ? "/" : "", row->setting ? row->setting : "");
   return name;
 }
 
@@ -51,50 +53,68 @@ typedef struct bench {
   fp8d_error *error;
   bench_floor *floor;
   bench_workspace space;
-  fp8d_plan *plan;   /* of the trial's timed operation, or NULL */
-  fp8d_place ran_on; /* of the last call */
-  fp8d_dtype filled; /* what the input holds */
+  fp8d_plan *plan;         /* of the trial's timed operation, or NULL */
+  fp8d_place ran_on;       /* of the last call */
+  const bench_row *filled; /* whose dtype and values the input holds */
+  int repeats; /* of each timed call and pass, so that a short one is long enough to time */
 } bench;
 
-/* As delayed scaling might choose it for the values below, with a margin of one binade. */
-#define GIVEN_SCALE 461.0F
+/* As delayed scaling might choose it for the weights below, with a margin of one binade. */
+#define GIVEN_SCALE 2461.0F
 
-/* Bell-shaped values of the size of weights. They repeat, but not from row to row. */
-static void fill_input(bench *b, fp8d_dtype dtype) {
-  const int64_t count = b->space.rows * b->space.cols;
-  const int64_t period = fp8_min(count, 100003);
-  const int64_t size = fp8_dtype_bytes(dtype);
-  uint64_t state = 1;
-  for (int64_t i = 0; i < period; i++) {
-    float value = -2;
-    for (int term = 0; term < 4; term++) {
-      state = state * 6364136223846793005U + 1442695040888963407U;
-      value += (float)(state >> 40) * 0x1p-24F;
-    }
-    cpu_put_float(dtype, b->space.input, i, value * 0.25F);
-  }
-  for (int64_t at = period; at < count; at += period)
-    memcpy(b->space.input + at * size, b->space.input, fp8_min(period, count - at) * size);
-  b->filled = dtype;
+/* Above 0, and at most 1. */
+static double uniform(uint64_t *state) {
+  *state = *state * 6364136223846793005U + 1442695040888963407U;
+  return (double)((*state >> 11) + 1) * 0x1p-53;
 }
 
-static double seconds_since(int64_t start) { return (double)(fp8_now_ns() - start) * 1e-9; }
+static double gaussian(uint64_t *state) {
+  const double radius = sqrt(-2 * log(uniform(state)));
+  return radius * cos(2 * M_PI * uniform(state));
+}
+
+/* A gradient's magnitude is about log-normal. These have a median of 1e-4, and of every 10,000 one
+ * is some 1,700 times as large. */
+static float draw(bench_values values, uint64_t *state) {
+  const double z = gaussian(state);
+  if (values == BENCH_WEIGHTS) return (float)(0.02 * z);
+  return (float)copysign(1e-4 * exp(2 * z), uniform(state) - 0.5);
+}
+
+/* The values repeat, but not from row to row, and too seldom for a branch predictor to learn. */
+static void fill_input(bench *b, const bench_row *row) {
+  if (b->filled && b->filled->dtype == row->dtype && b->filled->values == row->values) return;
+  const int64_t count = b->options->rows * b->options->cols;
+  const int64_t period = fp8_min(count, 1000003);
+  const int64_t size = fp8_dtype_bytes(row->dtype);
+  uint64_t state = 1;
+  for (int64_t i = 0; i < period; i++)
+    cpu_put_float(row->dtype, b->space.input, i, draw(row->values, &state));
+  for (int64_t at = period; at < count; at += period)
+    memcpy(b->space.input + at * size, b->space.input, fp8_min(period, count - at) * size);
+  b->filled = row;
+}
+
+static double seconds_each(const bench *b, int64_t start) {
+  return (double)(fp8_now_ns() - start) * 1e-9 / b->repeats;
+}
 
 /* Runs the plan if there is one, else the operation. */
 static fp8d_status time_op(bench *b, const fp8d_op *op, fp8d_plan *plan, double *seconds) {
   const fp8d_call_options call = {
       .size = sizeof call, .timeout_ms = b->options->timeout_ms, .ran_on = &b->ran_on};
   const int64_t start = fp8_now_ns();
-  FP8_TRY(plan ? fp8d_plan_run(plan, &call, b->error)
-               : fp8d_run(b->client, op, 1, &call, b->error));
-  *seconds = seconds_since(start);
+  for (int i = 0; i < b->repeats; i++)
+    FP8_TRY(plan ? fp8d_plan_run(plan, &call, b->error)
+                 : fp8d_run(b->client, op, 1, &call, b->error));
+  *seconds = seconds_each(b, start);
   return FP8D_OK;
 }
 
 static double time_pass(const bench *b, const bench_pass *pass, int way) {
   const int64_t start = fp8_now_ns();
-  bench_floor_run(b->floor, pass, way);
-  return seconds_since(start);
+  for (int i = 0; i < b->repeats; i++) bench_floor_run(b->floor, pass, bench_floor_way(way));
+  return seconds_each(b, start);
 }
 
 static int compare_doubles(const void *a, const void *b) {
@@ -106,18 +126,21 @@ static double median(double *values, int count) {
   return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
 
+/* Every way is timed once. In each later round the slower half drops out. */
 static int fastest_way(const bench *b, const bench_pass *pass) {
-  int best = 0;
-  double least = 0;
-  for (int attempt = 0; attempt < 3 * BENCH_FLOOR_WAYS; attempt++) {
-    const int way = attempt % BENCH_FLOOR_WAYS;
-    if (way & BENCH_FLOOR_STREAMS && !pass->written[0].size) continue;
-    const double seconds = time_pass(b, pass, way);
-    if (attempt > 0 && seconds >= least) continue;
-    least = seconds;
-    best = way;
+  struct contender {
+    double seconds; /* the sum over all rounds; it comes first, for compare_doubles */
+    int way;
+  } field[BENCH_FLOOR_WAYS];
+  int count = 0;
+  for (int way = 0; way < BENCH_FLOOR_WAYS; way++)
+    if (pass->written[0].size || !bench_floor_way(way).bypasses_caches)
+      field[count++] = (struct contender){0, way};
+  for (; count > 1; count = (count + 1) / 2) {
+    for (int i = 0; i < count; i++) field[i].seconds += time_pass(b, pass, field[i].way);
+    qsort(field, count, sizeof *field, compare_doubles);
   }
-  return best;
+  return field[0].way;
 }
 
 static fp8d_status measure(bench *b, const bench_trial *trial, bench_result *result) {
@@ -141,12 +164,22 @@ static fp8d_status measure(bench *b, const bench_trial *trial, bench_result *res
 
 static int64_t bytes_of(const bench_pass *pass) {
   int64_t size = pass->read.size + pass->written[0].size + pass->written[1].size;
-  for (int i = 0; i < 3; i++) size += 2 * pass->updated[i].size;
+  for (int i = 0; i < BENCH_UPDATED; i++) size += 2 * pass->updated[i].size;
   return size * pass->count;
 }
 
+/* A row's own shape has no more elements than the chosen one. */
+static void choose_shape(bench *b, const bench_row *row) {
+  int64_t count = b->options->rows * b->options->cols;
+  if (row->elements) count = fp8_min(count, row->elements);
+  b->space.cols = row->cols ? fp8_min(row->cols, count) : b->options->cols;
+  b->space.rows = count / b->space.cols;
+  b->repeats = row->elements ? (int)fp8_max(1, (1 << 24) / row->elements) : 1;
+}
+
 static fp8d_status run_row(bench *b, const bench_row *row) {
-  if (b->filled != row->dtype) fill_input(b, row->dtype);
+  fill_input(b, row);
+  choose_shape(b, row);
   for (int i = 0; i < BENCH_SCALAR_BYTES / 4; i++) cpu_put_f32(b->space.scalars, i, GIVEN_SCALE);
   fp8_arena_reset(&b->space.arena);
   bench_trial trial = {0};
@@ -176,7 +209,7 @@ static fp8d_status run_row(bench *b, const bench_row *row) {
 static fp8d_status allocate(bench *b) {
   bench_workspace *space = &b->space;
   const int64_t count = space->rows * space->cols;
-  const int64_t tiles = fp8_max(space->cols, space->rows * fp8_ceil_div(space->cols, 32));
+  const int64_t tiles = fp8_max(space->cols, space->rows * fp8_ceil_div(space->cols, 32)) + 1;
   char **arrays[] = {&space->input,      &space->output, &space->codes,
                      &space->transposed, &space->scales, &space->scalars};
   const int64_t sizes[] = {count * 4, count * 4, count, count, tiles * 4, BENCH_SCALAR_BYTES};

@@ -8,10 +8,15 @@
 struct bench_floor {
   cpu_pool *pool;
   bench_floor_loop *loop;
-  int pieces;
+  int threads, pieces;
   const bench_pass *pass;
-  int way;
+  bench_way way;
 };
+
+bench_way bench_floor_way(int number) {
+  static const int aheads[] = {0, 1024, 4096, 8192};
+  return (bench_way){number % 2, aheads[number / 2 % 4], 1 << number / 8};
+}
 
 fp8d_status bench_floor_open(int threads, bench_floor **floor, fp8d_error *error) {
   cpu_tuning tuning;
@@ -22,8 +27,7 @@ fp8d_status bench_floor_open(int threads, bench_floor **floor, fp8d_error *error
     free(made);
     return fp8_fail_memory(error);
   }
-  *made =
-      (bench_floor){.pool = pool, .loop = bench_floor_loop_scalar, .pieces = 16 * tuning.threads};
+  *made = (bench_floor){.pool = pool, .loop = bench_floor_loop_scalar, .threads = tuning.threads};
 #if defined(__x86_64__)
   if (strcmp(tuning.tier, "avx2") == 0) made->loop = bench_floor_loop_avx2;
   if (strcmp(tuning.tier, "avx512") == 0) made->loop = bench_floor_loop_avx512;
@@ -44,8 +48,11 @@ static void run_piece(void *context, int piece) {
               steps * (piece + 1) / floor->pieces * BENCH_FLOOR_STEP);
 }
 
-void bench_floor_run(bench_floor *floor, const bench_pass *pass, int way) {
+void bench_floor_run(bench_floor *floor, const bench_pass *pass, bench_way way) {
   floor->pass = pass;
   floor->way = way;
+  /* Enough that threads end together, but none too small to repay its handing over. */
+  floor->pieces =
+      floor->threads == 1 ? 1 : (int)fp8_min(16 * floor->threads, (pass->count >> 16) + 1);
   cpu_pool_run(floor->pool, floor->pieces, run_piece, floor);
 }

@@ -3,17 +3,27 @@
 
 #include "core/error.h"
 
+enum { BENCH_UPDATED = 3 };
+
 /* One pass over `count` elements. Arrays are aligned to 64 bytes; unused ones have size 0. */
 typedef struct bench_pass {
   struct bench_array {
     char *data;
     int size; /* of an element */
-  } read, written[2], updated[4];
+  } read, written[2], updated[BENCH_UPDATED];
   int64_t count;
 } bench_pass;
 
-/* Bits. Which way is fastest depends on the processor and the pass, so all are tried. */
-enum { BENCH_FLOOR_STREAMS = 1, BENCH_FLOOR_PREFETCHES = 2, BENCH_FLOOR_WAYS = 4 };
+/* Which way is fastest depends on the processor and the pass, so all are tried. */
+typedef struct bench_way {
+  bool bypasses_caches; /* stores are non-temporal */
+  int ahead;            /* bytes by which reads are prefetched, or 0 */
+  int streams;          /* places in each array that are worked on in turn */
+} bench_way;
+
+enum { BENCH_FLOOR_WAYS = 24 };
+
+bench_way bench_floor_way(int number);
 
 typedef struct bench_floor bench_floor;
 
@@ -21,10 +31,10 @@ fp8d_status bench_floor_open(int threads, bench_floor **floor, fp8d_error *error
 void bench_floor_close(bench_floor *floor);
 
 /* Fills the written arrays with noise, and rewrites the updated ones as they are. */
-void bench_floor_run(bench_floor *floor, const bench_pass *pass, int way);
+void bench_floor_run(bench_floor *floor, const bench_pass *pass, bench_way way);
 
 /* Elements are taken in steps of this many, and a last part of a step is left out. */
 #define BENCH_FLOOR_STEP 64
 
-typedef void bench_floor_loop(const bench_pass *pass, int way, int64_t first, int64_t end);
+typedef void bench_floor_loop(const bench_pass *pass, bench_way way, int64_t first, int64_t end);
 bench_floor_loop bench_floor_loop_scalar, bench_floor_loop_avx2, bench_floor_loop_avx512;

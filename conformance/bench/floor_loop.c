@@ -1,5 +1,6 @@
 /* Compiled once for each tier, as FLOOR_LOOP. */
 #include "conformance/bench/floor.h"
+#include "cpu/values.h"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -19,14 +20,15 @@ typedef long long vector __attribute__((vector_size(16)));
 #define STREAM(to, value) (*(to) = (value))
 #endif
 
-enum { LINE = 64, PER_LINE = LINE / sizeof(vector), AHEAD = 2048 };
+enum { LINE = 64, PER_LINE = LINE / sizeof(vector) };
 
 /* Reads a step's lines, and writes them back if `update`. */
-static inline vector visit(struct bench_array array, int64_t at, int way, bool update,
-                           vector seen) {
+CPU_SPECIALIZED vector visit(struct bench_array array, int64_t at, int ahead, bool update,
+                             vector seen) {
   volatile vector *line = (vector *)(array.data + at * array.size);
+#pragma GCC unroll 4
   for (int i = 0; i < array.size; i++, line += PER_LINE) {
-    if (way & BENCH_FLOOR_PREFETCHES) __builtin_prefetch((const char *)line + AHEAD);
+    if (ahead) __builtin_prefetch((const char *)line + ahead);
 #pragma GCC unroll 4
     for (int j = 0; j < PER_LINE; j++) {
       const vector value = line[j];
@@ -37,12 +39,14 @@ static inline vector visit(struct bench_array array, int64_t at, int way, bool u
   return seen;
 }
 
-static inline void fill(struct bench_array array, int64_t at, int way, vector value) {
+CPU_SPECIALIZED void fill(struct bench_array array, int64_t at, bool bypasses_caches,
+                          vector value) {
   vector *line = (vector *)(array.data + at * array.size);
+#pragma GCC unroll 4
   for (int i = 0; i < array.size; i++, line += PER_LINE) {
 #pragma GCC unroll 4
     for (int j = 0; j < PER_LINE; j++) {
-      if (way & BENCH_FLOOR_STREAMS) {
+      if (bypasses_caches) {
         STREAM(line + j, value);
       } else {
         line[j] = value;
@@ -51,16 +55,43 @@ static inline void fill(struct bench_array array, int64_t at, int way, vector va
   }
 }
 
-void FLOOR_LOOP(const bench_pass *given, int way, int64_t first, int64_t end) {
-  const bench_pass pass = *given;
-  for (int64_t at = first; at + BENCH_FLOOR_STEP <= end; at += BENCH_FLOOR_STEP) {
-    vector seen = {0};
-    if (pass.read.size) seen = visit(pass.read, at, way, false, seen);
-    for (int i = 0; i < 4 && pass.updated[i].size; i++)
-      seen = visit(pass.updated[i], at, way, true, seen);
-    if (pass.written[0].size) fill(pass.written[0], at, way, seen);
-    if (pass.written[1].size) fill(pass.written[1], at, way, seen);
-  }
+CPU_SPECIALIZED void step(const bench_pass *pass, bench_way way, int64_t at) {
+  vector seen = visit(pass->read, at, way.ahead, false, (vector){0});
+#pragma GCC unroll 3
+  for (int i = 0; i < BENCH_UPDATED; i++) seen = visit(pass->updated[i], at, way.ahead, true, seen);
+  fill(pass->written[0], at, way.bypasses_caches, seen);
+  fill(pass->written[1], at, way.bypasses_caches, seen);
+}
+
+/* The range is cut into equal parts, one for each stream, which take a step in turn. */
+CPU_SPECIALIZED void move(const bench_pass pass, bench_way way, int64_t first, int64_t end) {
+  const int64_t part = (end - first) / BENCH_FLOOR_STEP / way.streams * BENCH_FLOOR_STEP;
+  for (int64_t at = first; way.streams > 1 && at < first + part; at += BENCH_FLOOR_STEP)
+    for (int stream = 0; stream < way.streams; stream++) step(&pass, way, at + stream * part);
+  if (way.streams > 1) first += way.streams * part;
+  for (int64_t at = first; at < end; at += BENCH_FLOOR_STEP) step(&pass, way, at);
+}
+
+/* With the sizes as constants, a step is a few loads and stores and nothing else. */
+CPU_SPECIALIZED bool move_if_sized(int read, int written, const bench_pass *given, bench_way way,
+                                   int64_t first, int64_t end) {
+  if (given->read.size != read || given->written[0].size != written) return false;
+  const bench_pass pass = {.read = {given->read.data, read},
+                           .written = {{given->written[0].data, written}}};
+  move(pass, way, first, end);
+  return true;
+}
+
+static bool move_usual_pass(const bench_pass *pass, bench_way way, int64_t first, int64_t end) {
+  if (pass->written[1].size || pass->updated[0].size) return false;
+#define SIZED(read, written) move_if_sized(read, written, pass, way, first, end)
+  return SIZED(2, 0) || SIZED(4, 0) || SIZED(2, 1) || SIZED(4, 1) || SIZED(1, 2) || SIZED(1, 4) ||
+         SIZED(2, 2) || SIZED(4, 4);
+#undef SIZED
+}
+
+void FLOOR_LOOP(const bench_pass *pass, bench_way way, int64_t first, int64_t end) {
+  if (!move_usual_pass(pass, way, first, end)) move(*pass, way, first, end);
 #if defined(__x86_64__)
   _mm_sfence();
 #endif

@@ -230,10 +230,32 @@ static void kept_small_tensors(const bench_row *row, bench_workspace *space, ben
   {"scale", scale, dtype},                                                                         \
   {"scale", scale_in_place, dtype, "in-place"}
 
+#define GRADIENTS(dtype, scaling)                                                                  \
+  {"quantize", quantize, dtype, scaling, "gradients", BENCH_GRADIENTS}
+
+/* Of GPT-2, gpt-oss and Llama 3's feed-forward layers. */
+#define WIDTHS(scaling)                                                                            \
+  {"quantize", quantize, FP8D_BF16, scaling, "768-wide", .cols = 768},                             \
+  {"quantize", quantize, FP8D_BF16, scaling, "2880-wide", .cols = 2880},                           \
+  {"quantize", quantize, FP8D_BF16, scaling, "14336-wide", .cols = 14336}
+
+/* Inputs that fit a second-level cache, and a last-level one. */
+#define CACHED(name, build, scaling)                                                               \
+  {name, build, FP8D_BF16, scaling, "256KiB", .cols = 1024, .elements = 1 << 17},                  \
+  {name, build, FP8D_BF16, scaling, "4MiB", .cols = 2048, .elements = 1 << 21}
+
 const bench_row bench_rows[] = {
     FOR_ANY_FLOAT(FP8D_BF16),
     SCALINGS("dequantize", dequantize, FP8D_BF16),
     {"cast+transpose", cast_transpose, FP8D_BF16, "block"},
+    {"quantize+stats", quantize_with_stats, FP8D_BF16, "tensor"},
+    {"quantize+stats", quantize_with_stats, FP8D_BF16, "block"},
+    {"quantize+stats", quantize_with_stats, FP8D_BF16, "mx"},
+    WIDTHS("row"),
+    WIDTHS("block"),
+    CACHED("quantize", quantize, "row"),
+    CACHED("quantize", quantize, "block"),
+    CACHED("dequantize", dequantize, "row"),
     {"fp4", to_fp4, FP8D_BF16, "mx"},
     {"fp4", to_fp4, FP8D_BF16, "nv"},
     {"fp4", to_fp4, FP8D_BF16, "nv2d"},
@@ -248,8 +270,13 @@ const bench_row bench_rows[] = {
     {"list", small_tensors, FP8D_BF16, "l2norm"},
     {"plan", kept_small_tensors, FP8D_BF16, "quantize"},
     {"plan", kept_small_tensors, FP8D_BF16, "l2norm"},
+    GRADIENTS(FP8D_BF16, "tensor"),
+    GRADIENTS(FP8D_BF16, "row"),
+    GRADIENTS(FP8D_BF16, "block"),
+    GRADIENTS(FP8D_BF16, "mx"),
     FOR_ANY_FLOAT(FP8D_F16),
     {"dequantize", dequantize, FP8D_F16, "row"},
+    GRADIENTS(FP8D_F16, "row"),
     FOR_ANY_FLOAT(FP8D_F32),
     {"dequantize", dequantize, FP8D_F32, "row"},
     {"adam", adam, FP8D_F32},

@@ -27,12 +27,21 @@ typedef struct bench_trial {
   int pass_count;
 } bench_trial;
 
+typedef enum bench_values {
+  BENCH_WEIGHTS,  /* Gaussian, with a deviation of 0.02 */
+  BENCH_GRADIENTS /* with a heavy tail, so that many become subnormal or zero in FP8 */
+} bench_values;
+
 typedef struct bench_row {
   const char *operation;
   /* Finds `input` filled with `dtype`, and `scalars` with an f32 scale that suits it. */
   void (*build)(const struct bench_row *row, bench_workspace *space, bench_trial *trial);
   fp8d_dtype dtype;
-  const char *variant; /* the last part of its name, or NULL */
+  const char *variant; /* the next part of its name, or NULL */
+  const char *setting; /* the last part, which says what differs from the usual input; or NULL */
+  bench_values values;
+  int64_t cols;     /* if not 0, the matrix has this width in place of the chosen one */
+  int64_t elements; /* if not 0, it has no more than these */
 } bench_row;
 
 /* Ends with a zeroed row. */
