@@ -8,11 +8,12 @@
 #include "core/updates.h"
 
 #define CPU_CACHE_TILES 128
+#define CPU_CACHE_TILE_BYTES 32
 
 /* What a cast may keep from one row to the next, while the scales stay the same. */
 typedef struct cpu_scale_cache {
   enum { CPU_CACHE_EMPTY, CPU_CACHE_READY, CPU_CACHE_USELESS } state;
-  char tiles[CPU_CACHE_TILES][32];
+  char tiles[CPU_CACHE_TILES][CPU_CACHE_TILE_BYTES];
 } cpu_scale_cache;
 
 /* Consecutive elements, of which each `width` in turn share a scale. */
@@ -125,6 +126,7 @@ extern const cpu_fp4_kernels cpu_portable_fp4;
 
 void cpu_add_kernels_avx2(cpu_kernels *table);
 void cpu_add_kernels_avx512(cpu_kernels *table);
+void cpu_add_kernels_neon(cpu_kernels *table);
 
 void cpu_transpose_words(const cpu_patch *patch);
 void cpu_portable_adam(const fp8_adam_rule *rule, const cpu_state_span *span);

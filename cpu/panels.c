@@ -1,9 +1,5 @@
 #include "cpu/panels.h"
 
-/* Whole tiles are read twice, and the second time from the first-level cache if they are in one
- * row. */
-enum { FUSED_ROW = 8192 };
-
 void cpu_panels_start(cpu_panels *panels, const fp8_task *task, fp8_range range) {
   const fp8_grid *grid = &task->grid;
   *panels = (cpu_panels){.task = task,
@@ -19,9 +15,10 @@ void cpu_panels_start(cpu_panels *panels, const fp8_task *task, fp8_range range)
   if (task->range.first > 0) panels->first_tile = fp8_tile_span(grid, task->range).first;
 }
 
-/* Takes up to `most` of `left` columns, from `phase` columns into a tile of `width`. */
+/* Takes some of `left` columns, from `phase` columns into a tile of `width`. */
 static void take_columns(const cpu_panels *panels, int64_t width, int64_t phase, int64_t left,
-                         int64_t most, cpu_panel *panel) {
+                         cpu_panel *panel) {
+  const int64_t most = CPU_PANEL_COLS;
   if (phase > 0 || width >= fp8_min(most, left)) {
     panel->cols = fp8_min(left, width - phase);
     if (!panels->whole_tiles) panel->cols = fp8_min(panel->cols, most);
@@ -35,10 +32,6 @@ static void take_columns(const cpu_panels *panels, int64_t width, int64_t phase,
   panel->ends_rows = panel->cols == left;
 }
 
-static int64_t most_columns(const cpu_panels *panels, int64_t rows) {
-  return panels->whole_tiles && rows == 1 ? FUSED_ROW : CPU_PANEL_COLS;
-}
-
 static void next_flat(cpu_panels *panels, cpu_panel *panel) {
   const int64_t width = panels->flat_width;
   const int64_t tile = panels->position < width ? 0 : panels->position / width;
@@ -46,7 +39,7 @@ static void next_flat(cpu_panels *panels, cpu_panel *panel) {
   panel->stride = 0;
   panel->tile = tile - panels->first_tile;
   take_columns(panels, width, panels->position - tile * width, panels->end - panels->position,
-               most_columns(panels, 1), panel);
+               panel);
   panels->position += panel->cols;
 }
 
@@ -65,7 +58,7 @@ static void next_in_strip(cpu_panels *panels, cpu_panel *panel) {
   panel->stride = grid->cols;
   panel->tile = fp8_tile_of(grid, panels->position + panels->col) - panels->first_tile;
   take_columns(panels, grid->tile_cols, (edge + panels->col) % grid->tile_cols, cols - panels->col,
-               most_columns(panels, panel->rows), panel);
+               panel);
   panels->col += panel->cols;
   if (!panel->ends_rows) return;
   panels->position += panel->rows * cols;

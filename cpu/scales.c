@@ -3,15 +3,6 @@
 
 #include "cpu/worker.h"
 
-cpu_scale_rule cpu_scale_rule_of(const fp8_task *task, float maximum) {
-  return (cpu_scale_rule){.maximum = maximum,
-                          .epsilon = task->op->epsilon,
-                          .pow2 = task->op->options & FP8D_POW2,
-                          .mx =
-                              task->data[FP8_SCALE_INV] && task->dtype[FP8_SCALE_INV] == FP8D_E8M0,
-                          .mx_floor = task->op->options & FP8D_MX_FLOOR};
-}
-
 static void compute_nv_scales(const fp8_task *task) {
   const fp8_fp4_rule rule = fp8_fp4_rule_of(true, 0, cpu_task_scalar(task, FP8_GLOBAL_AMAX, 0));
   for (int64_t i = 0; i < task->range.count; i++) {

@@ -2,10 +2,19 @@
 #include "cpu/panels.h"
 #include "cpu/worker.h"
 
-/* The panel's first row, out of the span of its whole task. */
-static cpu_span first_row(const cpu_span *all, const cpu_panel *panel) {
-  cpu_span row = cpu_span_part(all, panel->offset, panel->cols);
-  row.width = panel->width;
+/* The panel's first row, out of the span of its whole task. Fields are copied one by one: a wide
+ * load of what narrow stores have just written waits for all earlier stores, streamed ones too. */
+CPU_SPECIALIZED cpu_span first_row(const cpu_span *all, const cpu_panel *panel) {
+  cpu_span row = {.x = all->x + panel->offset * fp8_dtype_bytes(all->from),
+                  .out = all->out ? all->out + panel->offset * fp8_dtype_bytes(all->to) : NULL,
+                  .from = all->from,
+                  .to = all->to,
+                  .count = panel->cols,
+                  .width = panel->width,
+                  .ahead = all->ahead,
+                  .stream = all->stream,
+                  .saturate = all->saturate,
+                  .keep_inf = all->keep_inf};
   if (panel->rows > 1 && panel->cols < panel->stride)
     row.ahead = panel->stride * fp8_dtype_bytes(row.from);
   return row;
@@ -58,20 +67,25 @@ static uint32_t raise_tall_peaks(const cpu_worker *worker, const cpu_span *first
   return (uint32_t)peak;
 }
 
-/* Sets the f32 bits of each tile's amax, by the options of an amax operation. Returns the largest
- * magnitude of all, where NaN is more than Inf. */
-static uint32_t find_amaxes(const cpu_worker *worker, const cpu_span *first, const cpu_panel *panel,
-                            uint32_t options, uint32_t *amaxes) {
-  memset(amaxes, 0, panel->tiles * sizeof *amaxes);
-  const uint32_t peak = panel->rows == 1 ? worker->kernels->raise_peaks(first, amaxes)
-                                         : raise_tall_peaks(worker, first, panel, amaxes);
+/* Sets the f32 bits of each tile's largest magnitude, and returns the largest of all. NaN is more
+ * than Inf. */
+static uint32_t find_peaks(const cpu_worker *worker, const cpu_span *first, const cpu_panel *panel,
+                           uint32_t *peaks) {
+  peaks[0] = 0; /* apart, since a load cannot take its value from the masked store of a memset */
+  if (panel->tiles > 1) memset(peaks, 0, panel->tiles * sizeof *peaks);
+  return panel->rows == 1 ? worker->kernels->raise_peaks(first, peaks)
+                          : raise_tall_peaks(worker, first, panel, peaks);
+}
+
+/* Makes amaxes of the peaks, by the options of an amax operation. `peak` is their largest. */
+static void limit_peaks(const cpu_span *first, const cpu_panel *panel, uint32_t options,
+                        uint32_t peak, uint32_t *amaxes) {
   const uint32_t limit = cpu_amax_limit(options);
   for (int64_t tile = 0; peak > limit && tile < panel->tiles; tile++) {
     if (amaxes[tile] > limit)
       amaxes[tile] =
           options & FP8D_NAN_IS_INF ? FP8_F32_INF : tile_amax_up_to(limit, first, panel, tile);
   }
-  return peak;
 }
 
 void cpu_drive_amax(cpu_worker *worker, const fp8_task *task) {
@@ -82,8 +96,9 @@ void cpu_drive_amax(cpu_worker *worker, const fp8_task *task) {
   cpu_panels_start(&panels, task, task->range);
   for (cpu_panel panel; cpu_panels_next(&panels, &panel);) {
     const cpu_span first = first_row(&all, &panel);
-    findings.nonfinite |=
-        find_amaxes(worker, &first, &panel, task->op->options, amaxes) >= FP8_F32_INF;
+    const uint32_t peak = find_peaks(worker, &first, &panel, amaxes);
+    limit_peaks(&first, &panel, task->op->options, peak, amaxes);
+    findings.nonfinite |= peak >= FP8_F32_INF;
     cpu_worker_raise_amaxes(worker, task, panel.tile, amaxes, panel.tiles);
   }
   cpu_worker_report(worker, task, findings);
@@ -166,19 +181,20 @@ typedef struct quantizer {
   const cpu_worker *worker;
   const fp8_task *task;
   cpu_span all;
+  cpu_scale_rule rule;
   cpu_findings findings;
   cpu_scale_cache cache;
+  _Alignas(64) uint32_t amaxes[CPU_PANEL_TILES];
   float scales[CPU_PANEL_TILES];
 } quantizer;
 
 /* Gives `first` its scales, writes them out, and returns the kernels that can apply them. */
 static const cpu_kernels *derive_scales(quantizer *q, const cpu_panel *panel, cpu_span *first) {
   const cpu_worker *worker = q->worker;
-  const cpu_scale_rule rule = cpu_scale_rule_of(q->task, fp8_format_of(first->to).max);
-  uint32_t amaxes[CPU_PANEL_TILES];
-  const uint32_t peak =
-      find_amaxes(worker, first, panel, fp8_amax_option_for(q->task->dtype[FP8_SCALE_INV]), amaxes);
-  worker->kernels->derive(&rule, (const char *)amaxes, panel->tiles, (char *)q->scales,
+  const uint32_t peak = find_peaks(worker, first, panel, q->amaxes);
+  if (peak >= FP8_F32_INF)
+    limit_peaks(first, panel, fp8_amax_option_for(q->task->dtype[FP8_SCALE_INV]), peak, q->amaxes);
+  worker->kernels->derive(&q->rule, (const char *)q->amaxes, panel->tiles, (char *)q->scales,
                           scale_at(q->task, FP8_SCALE_INV, panel->tile));
   char *scale_out = scale_at(q->task, FP8_SCALE_OUT, panel->tile);
   if (scale_out) memcpy(scale_out, q->scales, panel->tiles * sizeof *q->scales);
@@ -189,12 +205,13 @@ static const cpu_kernels *derive_scales(quantizer *q, const cpu_panel *panel, cp
   return worker->kernels;
 }
 
-/* The cast reads from the cache, so it has the time to fetch the next panel. */
+/* The cast reads from the cache, so it has the time to fetch the next panel, and what that one's
+ * scan will prefetch. */
 static int64_t bytes_to_next_panel(const cpu_panel *panel, const cpu_span *first) {
   const int64_t size = fp8_dtype_bytes(first->from);
   if (panel->rows > 256 || (panel->rows == 1 && first->ahead != CPU_AHEAD)) return first->ahead;
   const int64_t down = panel->ends_rows ? (panel->rows - 1) * panel->stride : 0;
-  return fp8_max(panel->rows == 1 ? CPU_AHEAD : 0, (down + panel->cols) * size);
+  return (down + panel->cols) * size + (panel->rows == 1 ? CPU_AHEAD : 0);
 }
 
 /* In pieces whose noise stays in the cache. */
@@ -226,12 +243,15 @@ static void quantize_range(quantizer *q, fp8_range range, fp8d_stats *stats) {
       kernels = cpu_worker_kernels_for(q->worker, first.scales, panel.tiles);
     }
     first.cache = cache_for(&panel, &q->cache);
-    for (int64_t i = 0; i < panel.rows; i++) {
-      const cpu_span row = row_below(&first, &panel, i);
+    cpu_span *row = &first; /* moved on in place: copying a span that was just written stalls */
+    for (int64_t done = 1;; done++) {
       if (q->task->data[FP8_SEED])
-        encode_with_noise(q, kernels, &row, stats);
+        encode_with_noise(q, kernels, row, stats);
       else
-        kernels->encode(&row, &q->findings, stats);
+        kernels->encode(row, &q->findings, stats);
+      if (done == panel.rows) break;
+      row->x += panel.stride * fp8_dtype_bytes(row->from);
+      row->out += panel.stride;
     }
   }
 }
@@ -268,6 +288,7 @@ void cpu_drive_quantize(cpu_worker *worker, const fp8_task *task) {
   q.worker = worker;
   q.task = task;
   q.all = cpu_worker_span(worker, task);
+  q.rule = cpu_scale_rule_of(task, fp8_format_of(q.all.to).max);
   q.findings = (cpu_findings){0};
   if (task->data[FP8_TRANSPOSED]) q.all.stream = false;
   if (task->data[FP8_TRANSPOSED] || task->data[FP8_STATS]) {

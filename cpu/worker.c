@@ -82,16 +82,6 @@ bool cpu_worker_streams(const cpu_worker *worker, const fp8_task *task) {
          bytes * (int64_t)task->op->x.count >= worker->stream_bytes;
 }
 
-cpu_span cpu_worker_span(const cpu_worker *worker, const fp8_task *task) {
-  cpu_span span = cpu_worker_input(worker, task);
-  span.out = task->data[FP8_OUT];
-  span.to = task->dtype[FP8_OUT];
-  span.saturate = !(task->op->options & FP8D_NO_SATURATE);
-  span.keep_inf = fp8_task_keeps_inf(task);
-  span.stream = span.out && span.out != span.x && cpu_worker_streams(worker, task);
-  return span;
-}
-
 const cpu_kernels *cpu_worker_kernels_for(const cpu_worker *worker, const char *scales,
                                           int64_t count) {
   /* Adding one to the exponent carries into the sign bit only from Inf and NaN. */

@@ -37,10 +37,7 @@ void cpu_worker_raise_amaxes(cpu_worker *worker, const fp8_task *task, int64_t f
 /* Whether the task's output would leave the caches before anything reads it. */
 bool cpu_worker_streams(const cpu_worker *worker, const fp8_task *task);
 
-/* All of the task's x as one tile, and its out if it has one. */
-cpu_span cpu_worker_span(const cpu_worker *worker, const fp8_task *task);
-
-/* The same for a task with no `out`. */
+/* All of the task's x as one tile. */
 static inline cpu_span cpu_worker_input(const cpu_worker *worker, const fp8_task *task) {
   cpu_span span = {.x = task->data[FP8_X],
                    .from = task->dtype[FP8_X],
@@ -52,6 +49,17 @@ static inline cpu_span cpu_worker_input(const cpu_worker *worker, const fp8_task
   const size_t ahead = bytes < CPU_AHEAD ? 2 : 1;
   if (worker->later_tasks >= ahead && bytes <= 2 * CPU_AHEAD)
     span.ahead = (int64_t)((uintptr_t)task[ahead].data[FP8_X] - (uintptr_t)span.x);
+  return span;
+}
+
+/* The same with its out, if it has one. */
+CPU_SPECIALIZED cpu_span cpu_worker_span(const cpu_worker *worker, const fp8_task *task) {
+  cpu_span span = cpu_worker_input(worker, task);
+  span.out = task->data[FP8_OUT];
+  span.to = task->dtype[FP8_OUT];
+  span.saturate = !(task->op->options & FP8D_NO_SATURATE);
+  span.keep_inf = fp8_task_keeps_inf(task);
+  span.stream = span.out && span.out != span.x && cpu_worker_streams(worker, task);
   return span;
 }
 
@@ -72,7 +80,14 @@ static inline float cpu_task_clip_factor(const fp8_task *task) {
 void cpu_worker_noise(const cpu_worker *worker, const fp8_task *task, uint64_t step, fp8_range part,
                       uint16_t *noise);
 
-cpu_scale_rule cpu_scale_rule_of(const fp8_task *task, float maximum);
+static inline cpu_scale_rule cpu_scale_rule_of(const fp8_task *task, float maximum) {
+  return (cpu_scale_rule){.maximum = maximum,
+                          .epsilon = task->op->epsilon,
+                          .pow2 = task->op->options & FP8D_POW2,
+                          .mx =
+                              task->data[FP8_SCALE_INV] && task->dtype[FP8_SCALE_INV] == FP8D_E8M0,
+                          .mx_floor = task->op->options & FP8D_MX_FLOOR};
+}
 
 /* Writes the transpose of `range`, a part of the task's, of the elements that `source` holds. */
 void cpu_transpose_range(const cpu_worker *worker, const fp8_task *task, fp8_role source,

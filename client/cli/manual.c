@@ -68,7 +68,7 @@ static fp8d_status run(cli *c) {
        "The FP8 format and the float dtype where none is given or recorded.\n"
        ".TP\n.BR FP8D_TLS_CA \", \" FP8D_TLS_CERT \", \" FP8D_TLS_KEY \", \" FP8D_TOKEN\n"
        "The defaults of the TLS options, and a bearer token.\n"
-       ".TP\n.B FP8D_ISA\nCaps the embedded CPU tier at scalar, avx2 or avx512.\n"
+       ".TP\n.B FP8D_ISA\nCaps the embedded CPU tier at scalar, neon, avx2 or avx512.\n"
        ".TP\n.B TMPDIR\nWhere a large column\\-major .npy is reordered (default: /var/tmp).\n"
        ".SH EXIT STATUS\n0 if the command was done, 1 if it failed, 2 for wrong usage.\n"
        ".SH SEE ALSO\n.BR fp8d (1)");

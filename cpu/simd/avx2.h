@@ -88,6 +88,17 @@ CPU_SPECIALIZED vi32 v_unzip_lanes(vi32 a, vi32 b, bool odd) {
                                 : _mm256_shuffle_ps((__m256)a, (__m256)b, 0x88)));
 }
 
+/* The upper word of each lane of `a`, and then those of `b`. */
+CPU_SPECIALIZED vi32 v_upper_words(vi32 a, vi32 b) {
+  return v_order_u16((vi32)_mm256_packus_epi32((__m256i)((vu32)a >> 16), (__m256i)((vu32)b >> 16)));
+}
+
+/* In each lane the larger magnitude, of `peaks`, which are magnitudes, and of `values`. A NaN may
+ * be left out. */
+CPU_SPECIALIZED vi32 v_raise_to_magnitudes(vi32 peaks, vf32 values) {
+  return (vi32)_mm256_max_epi32((__m256i)peaks, (__m256i)((vi32)values & INT32_MAX));
+}
+
 /* Moves each segment down by one, and the first to the top. */
 CPU_SPECIALIZED vi32 v_rotate_segments(vi32 v) {
   return (vi32)_mm256_permute2x128_si256((__m256i)v, (__m256i)v, 1);

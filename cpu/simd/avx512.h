@@ -85,6 +85,17 @@ CPU_SPECIALIZED vi32 v_unzip_lanes(vi32 a, vi32 b, bool odd) {
   return (vi32)_mm512_permutex2var_epi32((__m512i)a, (__m512i)(evens + (int)odd), (__m512i)b);
 }
 
+CPU_SPECIALIZED vi32 v_upper_words(vi32 a, vi32 b) {
+  const vu16 odds = {1,  3,  5,  7,  9,  11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31,
+                     33, 35, 37, 39, 41, 43, 45, 47, 49, 51, 53, 55, 57, 59, 61, 63};
+  return (vi32)_mm512_permutex2var_epi16((__m512i)a, (__m512i)odds, (__m512i)b);
+}
+
+CPU_SPECIALIZED vi32 v_raise_to_magnitudes(vi32 peaks, vf32 values) {
+  enum { LARGER_MAGNITUDE = 3, WITHOUT_SIGN = 8 };
+  return (vi32)_mm512_range_ps((__m512)peaks, (__m512)values, LARGER_MAGNITUDE | WITHOUT_SIGN);
+}
+
 CPU_SPECIALIZED vi32 v_rotate_segments(vi32 v) {
   return v_pick_lanes(v, (vi32){4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3});
 }

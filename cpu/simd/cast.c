@@ -40,10 +40,14 @@ static void cast_padded(const cpu_span *span, int64_t first, step_cast *cast, re
 
 /* For a span that is regular but for its length. */
 CPU_SPECIALIZED void cast_regular(const cpu_span *span, step_cast *cast, reports to) {
+  if (span->count % STEP == 0) { /* copying a span that was just written would stall */
+    if (span->count > 0 && !cast(span, to)) cast_portably(span, to);
+    return;
+  }
   cpu_span steps = *span;
   steps.count -= span->count % STEP;
   if (steps.count > 0 && !cast(&steps, to)) cast_portably(&steps, to);
-  if (steps.count < span->count) cast_padded(span, steps.count, cast, to);
+  cast_padded(span, steps.count, cast, to);
 }
 
 void TIERED(cpu_cast_span)(const cpu_span *span, step_cast *cast, reports to) {
@@ -66,7 +70,7 @@ bool TIERED(cpu_scales_in_range)(const cpu_span *span, uint32_t same) {
   const uint32_t least = fp8_bits(0x1p-90F);
   const uint32_t range = fp8_bits(0x1p90F) - least;
   const uint32_t first = cpu_get_i32(span->scales, 0);
-  const int64_t tiles = span->width >= span->count ? 1 : fp8_ceil_div(span->count, span->width);
+  const int64_t tiles = tiles_in(span->count, span->width);
   /* The difference is unsigned, so a scale below `least` wraps around and fails the same test. */
   int64_t tile = 0;
   for (; tile + LANES <= tiles; tile += LANES) {

@@ -47,32 +47,50 @@ CPU_SPECIALIZED vi32 truncated_to_bf16(float scale) {
 
 typedef enum scale_pattern { ONE_SCALE, SCALE_PER_TILE, SCALE_PER_ELEMENT } scale_pattern;
 
-/* Follows the scales along a span, with neither a division nor a branch in the loop. `tile` is a
+CPU_SPECIALIZED int64_t tiles_in(int64_t count, int64_t width) {
+  return width >= count ? 1 : fp8_ceil_div(count, width);
+}
+
+/* Follows the tiles along a span, with neither a division nor a branch in the loop. `next` is a
  * 32.32 fixed-point index that grows every LEAST_TILE elements. For tiles of 96, `increment` is a
  * third, rounded up, so the integer part goes 0, 0, 0, 1, 1, 1, 2. */
+typedef struct tile_counter {
+  uint64_t next, increment;
+  int64_t tile;
+} tile_counter;
+
+CPU_SPECIALIZED tile_counter start_tiles(const cpu_span *span) {
+  if (span->width >= span->count) return (tile_counter){0};
+  return (tile_counter){
+      .increment = UINT32_MAX / (uint32_t)fp8_max(span->width / LEAST_TILE, 1) + UINT64_C(1)};
+}
+
+/* The tile of the vector that starts `place` elements into a step. Ask for every vector, in order.
+ * `place` is a constant once the loops are unrolled, so the test is free. */
+CPU_SPECIALIZED int64_t next_tile(tile_counter *counter, int place) {
+  if (place % LEAST_TILE != 0) return counter->tile;
+  counter->tile = (int64_t)(counter->next >> 32);
+  counter->next += counter->increment;
+  return counter->tile;
+}
+
 typedef struct scale_reader {
   const char *scales;
-  uint64_t tile, increment;
-  float scale;
+  tile_counter tiles;
+  float scale; /* the first */
 } scale_reader;
 
 CPU_SPECIALIZED scale_reader start_scales(const cpu_span *span, scale_pattern pattern) {
-  const bool moves = pattern == SCALE_PER_TILE && span->width < span->count;
-  const uint64_t increment =
-      moves ? UINT32_MAX / (uint32_t)fp8_max(span->width / LEAST_TILE, 1) + UINT64_C(1) : 0;
-  return (scale_reader){span->scales, 0, increment, cpu_get_f32(span->scales, 0)};
+  return (scale_reader){span->scales,
+                        pattern == SCALE_PER_TILE ? start_tiles(span) : (tile_counter){0},
+                        cpu_get_f32(span->scales, 0)};
 }
 
-/* The scale of the vector that starts `offset` elements into block number `index` of a step. Ask
- * for every vector, in order. Both are constants once the loops are unrolled, so the test is free.
- */
+/* The scale of the vector that starts `offset` elements into block number `index` of a step. */
 CPU_SPECIALIZED float next_scale(scale_reader *reader, scale_pattern pattern, int index,
                                  int offset) {
-  const int place = index * BLOCK % LEAST_TILE + offset;
-  if (pattern == ONE_SCALE || place % LEAST_TILE != 0) return reader->scale;
-  reader->scale = cpu_get_f32(reader->scales, (int64_t)(reader->tile >> 32));
-  reader->tile += reader->increment;
-  return reader->scale;
+  if (pattern == ONE_SCALE) return reader->scale;
+  return cpu_get_f32(reader->scales, next_tile(&reader->tiles, index * BLOCK + offset));
 }
 
 /* The scales of block number `index` of a step. */

@@ -36,16 +36,16 @@ CPU_SPECIALIZED void step_to_f16(const f16_mapping *from, const char *codes,
   }
 }
 
-/* x * factor as bf16, where `factor` is a power of two. This is Veltkamp's splitting: with
- * c = y * (2^16 + 1), c - (c - y) is y rounded to its top 8 bits, ties to even. It takes fewer
- * instructions than v_to_bf16, but c must not overflow, nor y be subnormal. */
-CPU_SPECIALIZED void round_by_splitting(const vf32 x[4], float factor, vi32 out[2]) {
+/* y = x * factor as bf16, where `factor` is a power of two. The last place of
+ * c = y * 2^16 - y is worth one of bf16, so y * 2^16 - c is y rounded to its top 8 bits, ties to
+ * even. It takes fewer instructions than v_to_bf16, but c must not overflow, nor y be subnormal. */
+CPU_SPECIALIZED void round_by_splitting(const vf32 x[4], float factor, const vi32 signs[2],
+                                        vi32 out[2]) {
   vi32 rounded[4];
-  EACH(i, 4) {
-    const vf32 large = x[i] * (factor * 65537);
-    rounded[i] = (vi32)((vu32)(large - v_fma(x[i], v_all_f32(-factor), large)) >> 16);
-  }
-  EACH(i, 2) out[i] = v_order_u16(v_pack_u16(rounded[2 * i], rounded[2 * i + 1]));
+  EACH(i, 4) rounded[i] = (vi32)v_fma(x[i], v_all_f32(65536 * factor), x[i] * (-65535 * factor));
+  /* The difference makes a negative zero positive. */
+  EACH(i, 2)
+  out[i] = v_upper_words(rounded[2 * i], rounded[2 * i + 1]) | (signs[i] & v_all_u16(0x8000));
 }
 
 /* Returns whether all codes are finite. */
@@ -72,7 +72,7 @@ CPU_SPECIALIZED bool decode_loop(fp8d_dtype to, const cpu_span span, scale_patte
         products[i] *= by_splitting ? values : values * from.factor;
       }
       if (by_splitting) {
-        round_by_splitting(products, from.factor, out + block * size);
+        round_by_splitting(products, from.factor, words + 2 * block, out + block * size);
       } else {
         v_round_block(to, products, out + block * size);
       }

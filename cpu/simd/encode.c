@@ -1,56 +1,65 @@
-/* Floats to FP8, and the statistics of what that loses. This is the general loop, which multiplies
- * in f32; encode_table.c is tried first where no statistics are wanted. Inf and NaN cost the loop
- * nothing: they show in the largest magnitude, which it has to find anyway. */
+/* Floats to FP8, and the statistics of what that loses. This is the general loop, which works
+ * in f32; where no statistics are wanted, encode_table.c and encode_bf16.c are tried first. Inf and
+ * NaN cost the loop nothing: they show in the largest magnitude, which it has to find anyway. */
 #include "cpu/simd/encoder.h"
 
 /* Squares are summed in f32 for a few blocks, too few to lose 1e-6, and then in f64. */
 typedef struct running_sums {
-  vf32 recent_squares, recent_errors;
+  vf32 recent_squares[2], recent_errors[2];
   vf64 squares, errors;
   vi32 max_error;
-  int64_t in_range, zeros_in, zeros_out; /* elements */
+  vu8 recent_flushed; /* a count in each byte */
+  vi32 flushed;
+  int64_t clipped;
 } running_sums;
 
 enum { BLOCKS_IN_F32 = 4 };
 _Static_assert(BLOCKS_IN_F32 % BLOCKS == 0, "the sums are widened between steps");
 
-CPU_SPECIALIZED void sum_errors(running_sums *sums, const encoder *to, const block *in,
-                                const vf32 scales[4], const vf32 values[4]) {
-  const vi32 most = (vi32)(to->shrink * to->format.max);
-  vf32 squares = {0};
-  vf32 errors = {0};
-  EACH(i, 4) {
-    /* If this overflows, so do the sums, and the portable kernel takes over. */
-    const vf32 inverses = 1.0F / scales[i] * (1.0F / to->shrink);
-    const vf32 error = in->magnitudes[i] - (vf32)v_min_i32((vi32)values[i], most) * inverses;
-    squares = v_fma(in->magnitudes[i], in->magnitudes[i], squares);
-    errors = v_fma(error, error, errors);
-    sums->max_error = v_max_i32(sums->max_error, v_magnitude(error));
-  }
-  sums->recent_squares += squares;
-  sums->recent_errors += errors;
+/* Counts the codes that are past the format's last, and limits their values. Most blocks have none,
+ * or else most have some, so the branch is predicted. */
+CPU_SPECIALIZED void clip_values(running_sums *sums, const encoder *to, vi32 codes,
+                                 vf32 values[4]) {
+  const int in_range =
+      v_count_equal_bytes(codes, v_min_u8(codes, v_all_bytes(to->format.max_code)));
+  if (__builtin_expect(in_range == BLOCK, true)) return;
+  sums->clipped += BLOCK - in_range;
+  EACH(i, 4) values[i] = (vf32)v_min_i32((vi32)values[i], (vi32)(to->shrink * to->format.max));
 }
 
-CPU_SPECIALIZED void count_codes(running_sums *sums, const encoder *to, const block *in,
-                                 vi32 codes) {
-  sums->in_range += v_count_equal_bytes(codes, v_min_u8(codes, v_all_bytes(to->format.max_code)));
-  sums->zeros_out += v_count_equal_bytes(codes, v_all(0));
-  sums->zeros_in += v_count_equal_bytes(in->nonzero, v_all(0));
+/* `inverses` undo both the scales and the encoder's `shrink`. If they overflow, so do the sums, and
+ * the portable kernel takes over. */
+CPU_SPECIALIZED void sum_errors(running_sums *sums, const block *in, const vf32 inverses[4],
+                                const vf32 values[4], vi32 codes) {
+  vf32 errors[4];
+  EACH(i, 4) {
+    const vf32 x = in->magnitudes[i];
+    errors[i] = x - values[i] * inverses[i];
+    sums->recent_squares[i % 2] = v_fma(x, x, sums->recent_squares[i % 2]);
+    sums->recent_errors[i % 2] = v_fma(errors[i], errors[i], sums->recent_errors[i % 2]);
+  }
+  EACH(i, 4) sums->max_error = v_raise_to_magnitudes(sums->max_error, errors[i]);
+  sums->recent_flushed += (vu8)v_minus_u8(v_min_u8(in->nonzero, v_all_bytes(1)), codes);
 }
 
 CPU_SPECIALIZED void widen_sums(running_sums *sums) {
-  sums->squares = v_add_widened(sums->squares, sums->recent_squares);
-  sums->errors = v_add_widened(sums->errors, sums->recent_errors);
-  sums->recent_squares = sums->recent_errors = (vf32){0};
+  sums->squares = v_add_widened(sums->squares, sums->recent_squares[0] + sums->recent_squares[1]);
+  sums->errors = v_add_widened(sums->errors, sums->recent_errors[0] + sums->recent_errors[1]);
+  EACH(i, 2) sums->recent_squares[i] = sums->recent_errors[i] = (vf32){0};
+  /* The product adds up each word's two bytes in its upper one. */
+  const vu16 pairs = (vu16)v_low_product_u16((vi32)sums->recent_flushed, v_all_u16(0x0101)) >> 8;
+  sums->flushed += v_dot_i16((vi32)pairs, v_all_u16(1));
+  sums->recent_flushed = (vu8){0};
 }
 
-CPU_SPECIALIZED fp8d_stats stats_of(running_sums *sums, int64_t count) {
+CPU_SPECIALIZED fp8d_stats stats_of(running_sums *sums) {
   widen_sums(sums);
+  const vf32 flushed = __builtin_convertvector(sums->flushed, vf32);
   return (fp8d_stats){.sum_squares = v_total(sums->squares),
                       .error_squares = v_total(sums->errors),
                       .max_error = fp8_from_bits(v_highest(sums->max_error)),
-                      .clipped = (double)(count - sums->in_range),
-                      .flushed = (double)(sums->zeros_out - sums->zeros_in)};
+                      .clipped = (double)sums->clipped,
+                      .flushed = v_total(v_add_widened((vf64){0}, flushed))};
 }
 
 /* Returns the largest |x| as bits, and sets `stats` unless it is NULL. */
@@ -76,14 +85,16 @@ CPU_SPECIALIZED uint32_t encode_loop(fp8d_dtype from, const cpu_span span, scale
       codes[i] = round_block(&to, &in, scales, values);
       signs[i] = in.signs;
       if (!stats) continue;
-      sum_errors(&sums, &to, &in, scales, values);
-      count_codes(&sums, &to, &in, codes[i]);
+      vf32 inverses[4];
+      EACH(j, 4) inverses[j] = 1.0F / scales[j] * (1.0F / to.shrink);
+      clip_values(&sums, &to, codes[i], values);
+      sum_errors(&sums, &in, inverses, values, codes[i]);
     }
     finish_codes(&to, shuffled, codes, signs);
     v_write(span.out + at, codes, BLOCKS, stores);
     if (stats && (at + STEP) % (BLOCKS_IN_F32 * BLOCK) == 0) widen_sums(&sums);
   }
-  if (stats) *stats = stats_of(&sums, span.count);
+  if (stats) *stats = stats_of(&sums);
   return from == FP8D_BF16 ? v_highest_16_bit(from, peak) : v_highest(peak);
 }
 
@@ -100,12 +111,21 @@ CPU_SPECIALIZED uint32_t encode_plain_from(fp8d_dtype from, const cpu_span *span
   return 0;
 }
 
+static uint32_t encode_by_arithmetic(const cpu_span *span) {
+  uint32_t peak = 0;
+  if (span->from == FP8D_BF16 && span->width > 1 && TIERED(cpu_encode_bf16)(span, &peak))
+    return peak;
+  return CPU_BY_FLOAT(span->from, encode_plain_from, span);
+}
+
 static bool encode_plain(const cpu_span *span, reports to) {
   uint32_t peak = 0;
   const int64_t done = TIERED(cpu_encode_by_table)(span, &peak);
-  if (done < span->count) {
-    const cpu_span rest = done ? cpu_span_part(span, done, span->count - done) : *span;
-    peak = fp8_max(peak, CPU_BY_FLOAT(span->from, encode_plain_from, &rest));
+  if (done == 0) {
+    peak = encode_by_arithmetic(span);
+  } else if (done < span->count) {
+    const cpu_span rest = cpu_span_part(span, done, span->count - done);
+    peak = fp8_max(peak, encode_by_arithmetic(&rest));
   }
   if (peak >= FP8_F32_INF) return false;
   if (peak > to.findings->amax) to.findings->amax = peak;
@@ -118,7 +138,9 @@ static bool encode_with_stats(const cpu_span *span, reports to) {
   fp8d_stats stats;
   const uint32_t peak = CPU_BY_FLOAT(span->from, encode_from, span, &stats);
   if (peak != 0 && !is_safe_in_f32(stats.sum_squares)) return false;
-  if (stats.max_error != 0 && !is_safe_in_f32(stats.error_squares)) return false;
+  const bool is_exact =
+      stats.max_error == 0 && stats.error_squares == 0; /* a NaN shows in the sum */
+  if (!is_exact && !is_safe_in_f32(stats.error_squares)) return false;
   if (stats.clipped > 0 && !span->saturate) return false;
   if (peak > to.findings->amax) to.findings->amax = peak;
   fp8_stats_add(to.stats, &stats);

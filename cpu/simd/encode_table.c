@@ -27,11 +27,10 @@
  * Subnormal inputs and results do not follow the formula. To notice them, it is evaluated with
  * EXTRA_BINADES more exponents at the bottom, which takes 4 * 128 from the example's subtrahend.
  * Such an "extended code" of 0 means that the true code is 0, and from `first_exact` up it is
- * exact. A step with one in between is a miss, and is done again in f32.
+ * exact. A step with one in between is a miss, and is done again in f32 a little later.
  *
  * A table serves one mantissa of the scale, so it pays where many elements share that: in tiles
- * with hundreds of elements in a row, in tiles of many rows, and for bf16 under scales that differ
- * by powers of two, as mx's do. */
+ * with thousands of elements in a row, and in tiles of many rows. */
 #include <stddef.h>
 
 #include "cpu/simd/encoder.h"
@@ -39,9 +38,10 @@
 enum {
   BUCKET_BITS = 4,
   BUCKETS = 1 << BUCKET_BITS,
-  EXTRA_BINADES = 4,   /* enough that whatever lies below them rounds to 0 in every format */
-  ZERO_LAST = 127,     /* see zero_last */
-  TABLE_ELEMENTS = 512 /* from this many on, a table repays its making */
+  EXTRA_BINADES = 4,          /* enough that whatever lies below them rounds to 0 in every format */
+  ZERO_LAST = 127,            /* see zero_last */
+  MOST_WAITING = 16,          /* misses that are done again together */
+  TABLE_ELEMENTS = 64 * BLOCK /* from this many on, a table repays its making */
 };
 
 /* Each uint32_t repeats its value in all its 16-bit words or bytes, so one load fills a vector. */
@@ -56,8 +56,7 @@ typedef struct table {
 
 _Static_assert((int)BUCKETS == SEGMENT_BYTES, "one byte shuffle looks up a correction");
 _Static_assert(BUCKETS % LANES == 0, "find_corrections takes whole vectors of buckets");
-_Static_assert(sizeof(table) <= sizeof((cpu_scale_cache){0}.tiles[0]),
-               "the cache has room for each tile's table");
+_Static_assert(sizeof(table) <= CPU_CACHE_TILE_BYTES, "the cache has room for each tile's table");
 
 CPU_SPECIALIZED int mantissa_bits(fp8d_dtype from) { return from == FP8D_BF16 ? 7 : 10; }
 
@@ -150,19 +149,13 @@ CPU_SPECIALIZED lookup lookup_of(const char *kept) {
                   v_all(cpu_get_i32(kept + offsetof(table, first_exact), 0))};
 }
 
-/* The extended codes of block number `index` of a step. With a scale for each tile,
- * `by->subtrahend` leaves out the scale's bits, and they are put in here. */
 CPU_SPECIALIZED vi32 look_up_block(fp8d_dtype from, const encoder *to, const lookup *by,
-                                   const vi32 magnitudes[2], scale_reader *reader,
-                                   scale_pattern pattern, int index) {
+                                   const vi32 magnitudes[2]) {
   vi32 words[2];
   EACH(i, 2) {
     const vu16 buckets = (vu16)magnitudes[i] >> (mantissa_bits(from) - BUCKET_BITS) & (BUCKETS - 1);
     const vu16 corrected = (vu16)magnitudes[i] + (vu16)v_look_up(by->corrections, (vi32)buckets);
-    vu16 subtrahend = (vu16)by->subtrahend;
-    if (pattern != ONE_SCALE)
-      subtrahend -= (vu16)truncated_to_bf16(next_scale(reader, pattern, index, i * BLOCK / 2));
-    words[i] = v_minus_u16((vi32)corrected, (vi32)subtrahend);
+    words[i] = v_minus_u16((vi32)corrected, by->subtrahend);
   }
   const vi32 extended = pack_codes(words, shift_of(from, to));
   if (from == FP8D_BF16) return extended;
@@ -175,85 +168,82 @@ CPU_SPECIALIZED vi32 look_up_block(fp8d_dtype from, const encoder *to, const loo
  * small but not 0. */
 CPU_SPECIALIZED vi32 zero_last(vi32 extended) { return (vi32)((vu8)extended + ZERO_LAST); }
 
-/* A step by the general loop's arithmetic, with its codes in the order of a lookup's. */
-CPU_SPECIALIZED void round_step_in_f32(fp8d_dtype from, const encoder *to, const char *x,
-                                       scale_reader reader, scale_pattern pattern,
-                                       vi32 codes[BLOCKS]) {
-  EACH(i, BLOCKS) {
-    vf32 scales[4];
-    vf32 values[4];
-    vi32 peak = {0};
-    next_scales(&reader, pattern, i, scales);
-    const bool shuffled = from == FP8D_BF16;
-    const block in = load_block(from, shuffled, x + i * BLOCK * 2, &peak);
-    codes[i] = round_block(to, &in, scales, values);
-    /* f16 is widened in its own order, so its codes are sorted, and then put in packed order. */
-    if (!shuffled) codes[i] = v_spread_u16(v_order_bytes(codes[i]));
+/* By the general loop's arithmetic. Not inlined, so that the lookups keep the registers. */
+static __attribute__((noinline)) void redo_steps(const cpu_span *given, const int64_t *missed,
+                                                 int64_t count) {
+  const cpu_span span = *given;
+  const encoder to = encoder_of(&span);
+  const store_mode stores = store_mode_of(&span);
+  const bool is_bf16 = span.from == FP8D_BF16;
+  for (const int64_t *at = missed; at < missed + count; at++) {
+    const vf32 scale = v_all_f32(cpu_get_f32(span.scales, *at / span.width));
+    vi32 codes[BLOCKS];
+    vi32 signs[BLOCKS];
+    EACH(i, BLOCKS) {
+      const char *x = span.x + (*at + i * BLOCK) * 2;
+      vf32 values[4];
+      vi32 peak = {0};
+      const block in =
+          is_bf16 ? load_block(FP8D_BF16, true, x, &peak) : load_block(FP8D_F16, false, x, &peak);
+      codes[i] = round_block(&to, &in, (const vf32[]){scale, scale, scale, scale}, values);
+      signs[i] = in.signs;
+    }
+    finish_codes(&to, /*shuffled=*/is_bf16, codes, signs);
+    v_write(span.out + *at, codes, BLOCKS, stores);
   }
 }
 
-typedef struct progress {
-  vi32 peak;      /* the largest magnitude so far, in each word */
-  int64_t at;     /* elements done */
-  int64_t misses; /* steps done again in f32 */
-} progress;
-
-/* Past one step in twelve, misses cost more than lookups save; the first two are let off as chance.
- * Weights of about 0.02 and below get there in f16, since many of them are subnormal. */
-CPU_SPECIALIZED bool misses_too_often(const progress *now) {
-  return (now->misses - 2) * 12 * STEP > now->at;
+/* Past this, misses cost more than lookups save against the loop that would take over. */
+CPU_SPECIALIZED bool misses_too_often(fp8d_dtype from, int64_t misses, int64_t elements) {
+  return misses * (from == FP8D_BF16 ? 6 : 3) * STEP > elements;
 }
 
-/* Casts from `now->at` up to `end`. Returns false if it stops before, for too many misses. */
-CPU_SPECIALIZED bool encode_until(fp8d_dtype from, const encoder *to, const cpu_span *span,
-                                  store_mode stores, lookup by, scale_reader reader,
-                                  scale_pattern pattern, int64_t end, progress *now) {
-  PRECONDITION(now->at < end && (end - now->at) % STEP == 0);
-  PRECONDITION(pattern == ONE_SCALE || from == FP8D_BF16);
+/* Returns how many elements it has cast: all, unless there are too many misses.
+ *
+ * Misses come at random: among f16 weights of about 0.02, one step in seven has a subnormal one. A
+ * branch for them would be mispredicted. So every step is written to the end of a list, and only a
+ * miss makes the list longer. */
+CPU_SPECIALIZED int64_t look_up_steps(fp8d_dtype from, const encoder *to, const cpu_span *given,
+                                      const char *tables, scale_pattern pattern, vi32 *peak) {
+  const cpu_span span = *given;
+  const store_mode stores = store_mode_of(&span);
   const vi32 extra_codes = v_all_bytes(EXTRA_BINADES << to->format.mantissa_bits);
-  do {
-    const char *x = span->x + now->at * 2;
-    const scale_reader before = reader;
-    prefetch(x, span->ahead, STEP * 2);
-    vi32 codes[BLOCKS];
-    vi32 signs[BLOCKS];
-    vi32 least = {0};
-    EACH(i, BLOCKS) {
-      vi32 magnitudes[2];
-      signs[i] = load_16_bit_block(x + i * BLOCK * 2, /*spread=*/false, magnitudes, &now->peak);
-      const vi32 extended = look_up_block(from, to, &by, magnitudes, &reader, pattern, i);
-      codes[i] = v_minus_u8(extended, extra_codes);
-      const vi32 sorted = zero_last(extended);
-      least = i == 0 ? sorted : v_min_i8(least, sorted);
+  tile_counter counter = start_tiles(&span);
+  lookup by = lookup_of(tables);
+  int64_t at = 0;
+  for (int64_t misses = 0; at < span.count && !misses_too_often(from, misses, at);) {
+    int64_t missed[MOST_WAITING];
+    int64_t waiting = 0;
+    for (; at < span.count && waiting < MOST_WAITING; at += STEP) {
+      const char *x = span.x + at * 2;
+      prefetch(x, span.ahead, STEP * 2);
+      if (pattern == SCALE_PER_TILE) {
+        by = lookup_of(tables + next_tile(&counter, 0) * CPU_CACHE_TILE_BYTES);
+        next_tile(&counter, LEAST_TILE); /* the same one, since tiles are whole steps */
+      }
+      vi32 codes[BLOCKS];
+      vi32 signs[BLOCKS];
+      vi32 least = {0};
+      EACH(i, BLOCKS) {
+        vi32 magnitudes[2];
+        signs[i] = load_16_bit_block(x + i * BLOCK * 2, /*spread=*/false, magnitudes, peak);
+        const vi32 extended = look_up_block(from, to, &by, magnitudes);
+        codes[i] = v_minus_u8(extended, extra_codes);
+        const vi32 sorted = zero_last(extended);
+        least = i == 0 ? sorted : v_min_i8(least, sorted);
+      }
+      finish_codes(to, /*shuffled=*/true, codes, signs);
+      v_write(span.out + at, codes, BLOCKS, stores);
+      missed[waiting] = at;
+      waiting += v_any_less_i8(least, by.first_exact);
     }
-    if (__builtin_expect(v_any_less_i8(least, by.first_exact), false)) {
-      now->misses++;
-      if (misses_too_often(now)) return false;
-      /* Hides that x was loaded before, or the compiler would hold registers for this rare case. */
-      __asm__("" : "+r"(x));
-      round_step_in_f32(from, to, x, before, pattern, codes);
-    }
-    finish_codes(to, /*shuffled=*/true, codes, signs);
-    v_write(span->out + now->at, codes, BLOCKS, stores);
-    now->at += STEP;
-  } while (now->at < end);
-  return true;
+    if (waiting) redo_steps(given, missed, waiting);
+    misses += waiting;
+  }
+  return at;
 }
 
 /* ---- Choosing the tables for a span ---------------------------------------------------------- */
-
-/* For one tile, or tiles whose scales share a mantissa. */
-CPU_SPECIALIZED void with_one_table(fp8d_dtype from, const cpu_span span, scale_pattern pattern,
-                                    progress *now) {
-  const encoder to = encoder_of(&span);
-  const scale_reader reader = start_scales(&span, pattern);
-  table only;
-  if (!make_table(from, &to, reader.scale, &only)) return;
-  lookup by = lookup_of((const char *)&only);
-  if (pattern != ONE_SCALE)
-    by.subtrahend = (vi32)((vu16)by.subtrahend + (vu16)truncated_to_bf16(reader.scale));
-  encode_until(from, &to, &span, store_mode_of(&span), by, reader, pattern, span.count, now);
-}
 
 CPU_SPECIALIZED bool fill_cache(fp8d_dtype from, const encoder *to, const cpu_span *span) {
   if (!TIERED(cpu_scales_in_range)(span, 0)) return false;
@@ -265,41 +255,37 @@ CPU_SPECIALIZED bool fill_cache(fp8d_dtype from, const encoder *to, const cpu_sp
   return true;
 }
 
-/* For tall tiles, such as 128 x 128: their first row makes a table for each, and the cache keeps
- * those for the other rows. */
-CPU_SPECIALIZED void with_cache(fp8d_dtype from, const cpu_span *given, progress *now) {
-  const cpu_span span = *given;
-  const encoder to = encoder_of(&span);
-  const store_mode stores = store_mode_of(&span);
-  if (span.cache->state == CPU_CACHE_EMPTY)
-    span.cache->state = fill_cache(from, &to, given) ? CPU_CACHE_READY : CPU_CACHE_USELESS;
-  if (span.cache->state != CPU_CACHE_READY) return;
-  for (int64_t tile = 0; now->at < span.count; tile++) {
-    const lookup by = lookup_of(span.cache->tiles[tile]);
-    const scale_reader reader = {.scale = cpu_get_f32(span.scales, tile)};
-    const int64_t end = fp8_min(span.count, now->at + span.width);
-    if (!encode_until(from, &to, &span, stores, by, reader, ONE_SCALE, end, now)) return;
+/* Tall tiles, such as 128 x 128, make their tables in their first row, and the cache keeps those
+ * for the other rows. Returns the first table, or NULL if tables do not pay. */
+CPU_SPECIALIZED const char *find_tables(fp8d_dtype from, const encoder *to, const cpu_span *span,
+                                        table *only) {
+  const bool one_tile = span->width >= span->count;
+  const bool fits_cache = span->count <= CPU_CACHE_TILES * span->width && span->width % STEP == 0;
+  cpu_scale_cache *cache = span->cache;
+  if (cache && (one_tile || fits_cache)) {
+    if (cache->state == CPU_CACHE_EMPTY)
+      cache->state = fill_cache(from, to, span) ? CPU_CACHE_READY : CPU_CACHE_USELESS;
+    return cache->state == CPU_CACHE_READY ? cache->tiles[0] : NULL;
   }
+  return one_tile && span->count >= TABLE_ELEMENTS && TIERED(cpu_scales_in_range)(span, 0) &&
+                 make_table(from, to, cpu_get_f32(span->scales, 0), only)
+             ? (const char *)only
+             : NULL;
 }
 
 CPU_SPECIALIZED int64_t by_table(fp8d_dtype from, const cpu_span *span, uint32_t *peak) {
+  const encoder to = encoder_of(span);
+  table only;
+  const char *tables = find_tables(from, &to, span, &only);
+  if (!tables) return 0;
+  vi32 highest = {0};
   const bool one_tile = span->width >= span->count;
-  const bool fits_cache = span->count <= CPU_CACHE_TILES * span->width && span->width % STEP == 0;
-  progress now = {0};
-  if (span->cache && (one_tile || fits_cache)) {
-    with_cache(from, span, &now);
-  } else if (span->count < TABLE_ELEMENTS || (from == FP8D_F16 && !one_tile) ||
-             !TIERED(cpu_scales_in_range)(span, MANTISSA)) {
-    return 0;
-  } else if (one_tile) {
-    with_one_table(from, *span, ONE_SCALE, &now);
-  } else {
-    with_one_table(FP8D_BF16, *span, SCALE_PER_TILE, &now);
-  }
-  *peak = v_highest_16_bit(from, now.peak);
-  /* The general loop goes on at the start of both a tile and a step. Widths are multiples of 32, so
-   * an even number of tiles is a whole number of steps. */
-  return one_tile || now.at == span->count ? now.at : now.at - now.at % (2 * span->width);
+  const int64_t done = one_tile ? look_up_steps(from, &to, span, tables, ONE_SCALE, &highest)
+                                : look_up_steps(from, &to, span, tables, SCALE_PER_TILE, &highest);
+  *peak = v_highest_16_bit(from, highest);
+  if (done == span->count) return done;
+  if (span->cache) span->cache->state = CPU_CACHE_USELESS; /* the other rows will be no better */
+  return one_tile ? done : done - done % span->width;      /* where a tile starts */
 }
 
 CPU_SPECIALIZED int64_t by_dtype(const cpu_span *span, uint32_t *peak) {
@@ -307,9 +293,10 @@ CPU_SPECIALIZED int64_t by_dtype(const cpu_span *span, uint32_t *peak) {
 }
 
 int64_t TIERED(cpu_encode_by_table)(const cpu_span *span, uint32_t *peak) {
-  _Static_assert(2 * LEAST_TILE % STEP == 0, "by_table takes two tiles for whole steps");
   PRECONDITION(is_regular(span));
   if (span->from == FP8D_F32 || span->width == 1) return 0;
+  const bool is_long = span->width >= span->count && span->count >= TABLE_ELEMENTS;
+  if (!is_long && !span->cache) return 0;
   uint32_t unread; /* a peak that nobody reads lets the compiler drop the search for it */
   return span->scanned ? by_dtype(span, &unread) : by_dtype(span, peak);
 }

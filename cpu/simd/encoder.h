@@ -130,6 +130,10 @@ CPU_SPECIALIZED void finish_codes(const encoder *to, bool shuffled, vi32 codes[B
   EACH(i, BLOCKS) codes[i] = shuffled ? v_order_u16(codes[i]) : v_order_bytes(codes[i]);
 }
 
+/* Casts a regular span of bf16 whose tiles are wider than 1, or returns false if a scale is
+ * extreme. Unless the span is `scanned`, `peak` takes the f32 bits of its largest |x|. */
+bool TIERED(cpu_encode_bf16)(const cpu_span *span, uint32_t *peak);
+
 /* Casts the start of a regular span by table, for as long as that pays. Returns how many elements
  * it did: whole steps, and whole tiles if there are several. Unless that is 0 or the span is
  * `scanned`, `peak` takes the f32 bits of the largest |x| that it read. */

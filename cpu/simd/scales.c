@@ -5,20 +5,30 @@ CPU_SPECIALIZED vi32 raise_packed(fp8d_dtype dtype, vi32 peaks, const char *x) {
   return max_packed(dtype, peaks, load_packed(dtype, x));
 }
 
+CPU_SPECIALIZED vi32 scan_line(fp8d_dtype dtype, const char *x, int64_t ahead) {
+  prefetch(x, ahead, LINE);
+  vi32 peaks = load_packed(dtype, x);
+  EACH(i, LINE / VECTOR_BYTES - 1) peaks = raise_packed(dtype, peaks, x + (i + 1) * VECTOR_BYTES);
+  return peaks;
+}
+
 /* Packed magnitudes, of which the largest is the tile's. Reading an element twice changes no
  * maximum, so the ragged end needs no mask: it is one vector that ends where the tile does. */
 CPU_SPECIALIZED vi32 scan_tile(fp8d_dtype dtype, const char *x, int64_t bytes, int64_t ahead) {
   PRECONDITION(bytes >= VECTOR_BYTES);
   vi32 peaks = load_packed(dtype, x + bytes - VECTOR_BYTES);
   int64_t at = 0;
-#pragma GCC unroll 8
-  for (; at + LINE < bytes; at += LINE) {
-    prefetch(x + at, ahead, LINE);
-    vi32 line = load_packed(dtype, x + at);
-    EACH(i, LINE / VECTOR_BYTES - 1)
-    line = raise_packed(dtype, line, x + at + (i + 1) * VECTOR_BYTES);
-    peaks = max_packed(dtype, peaks, line);
+  /* Four lines side by side, or each maximum would wait for the one before. */
+  if (bytes > 8 * LINE) {
+    vi32 each[4] = {peaks};
+    for (; at + 4 * LINE < bytes; at += 4 * LINE)
+      EACH(i, 4) each[i] = max_packed(dtype, each[i], scan_line(dtype, x + at + i * LINE, ahead));
+    peaks =
+        max_packed(dtype, max_packed(dtype, each[0], each[1]), max_packed(dtype, each[2], each[3]));
   }
+#pragma GCC unroll 8
+  for (; at + LINE < bytes; at += LINE)
+    peaks = max_packed(dtype, peaks, scan_line(dtype, x + at, ahead));
   prefetch(x + at, ahead, LINE);
   /* At most a line is left, and its last vector has been read. */
   EACH(i, LINE / VECTOR_BYTES - 1) {
@@ -28,27 +38,31 @@ CPU_SPECIALIZED vi32 scan_tile(fp8d_dtype dtype, const char *x, int64_t bytes, i
   return peaks;
 }
 
-CPU_SPECIALIZED vi32 zip_maxima(fp8d_dtype dtype, vi32 a, vi32 b) {
-  return max_packed(dtype, v_zip_low_lanes(a, b), v_zip_high_lanes(a, b));
+/* Finding the largest lane of a vector costs more than scanning a short tile. So LANES tiles do it
+ * together. Each round takes the larger of neighbouring lanes, which makes two vectors one, until
+ * lane i of the last has tile i's maximum. */
+CPU_SPECIALIZED vi32 merge_pair(fp8d_dtype dtype, vi32 a, vi32 b) {
+  return max_packed(dtype, v_unzip_lanes(a, b, false), v_unzip_lanes(a, b, true));
 }
 
-/* Finding the largest lane of a vector costs more than scanning a short tile. So four tiles do it
- * together: two rounds of zips transpose their vectors, and leave tile i's maximum in lane i of
- * each segment. */
-CPU_SPECIALIZED uint32_t raise_fours(fp8d_dtype dtype, const cpu_span span, int64_t width,
-                                     int64_t tiles, char *peaks) {
-  PRECONDITION(tiles % 4 == 0);
+CPU_SPECIALIZED uint32_t raise_together(fp8d_dtype dtype, const cpu_span span, int64_t width,
+                                        int64_t tiles, char *peaks) {
+  PRECONDITION(tiles % LANES == 0);
   const int64_t bytes = width * float_bytes(dtype);
   vi32 highest = {0};
-  for (int64_t tile = 0; tile < tiles; tile += 4) {
-    vi32 lanes[4];
-    EACH(i, 4) lanes[i] = scan_tile(dtype, span.x + (tile + i) * bytes, bytes, span.ahead);
-    const vi32 four = zip_maxima(dtype, zip_maxima(dtype, lanes[0], lanes[2]),
-                                 zip_maxima(dtype, lanes[1], lanes[3]));
-    const vi32 found = v_max_of_segments(peaks_as_f32(dtype, four));
+  for (int64_t tile = 0; tile < tiles; tile += LANES) {
+    vi32 merged[LANES / 2];
+    for (int i = 0; i < LANES / 2; i++) {
+      const char *x = span.x + (tile + 2 * i) * bytes;
+      merged[i] = merge_pair(dtype, scan_tile(dtype, x, bytes, span.ahead),
+                             scan_tile(dtype, x + bytes, bytes, span.ahead));
+    }
+    EACH(round, __builtin_ctz(LANES / 2)) {
+      EACH(i, LANES / 4 >> round) merged[i] = merge_pair(dtype, merged[2 * i], merged[2 * i + 1]);
+    }
+    const vi32 found = peaks_as_f32(dtype, merged[0]);
     highest = v_max_i32(highest, found);
-    const vi32 raised = v_max_i32(found, v_load_to_segments(peaks + tile * 4));
-    memcpy(peaks + tile * 4, &raised, SEGMENT_BYTES);
+    v_store(peaks + tile * 4, v_max_i32(found, v_load(peaks + tile * 4)));
   }
   return v_highest(highest);
 }
@@ -78,12 +92,12 @@ CPU_SPECIALIZED uint32_t raise_peaks_of(fp8d_dtype dtype, const cpu_span *span, 
   if (width == 1) {
     tile = span->count - span->count % (2 * LANES);
     highest = raise_each(dtype, *span, tile, peaks);
-  } else if (width * size >= VECTOR_BYTES && width * 4 <= span->count) {
-    tile = span->count / width / 4 * 4;
+  } else if (width * size >= VECTOR_BYTES && width * LANES <= span->count) {
+    tile = span->count / width / LANES * LANES;
     /* The tiles of mx and of groups get code without an inner loop. */
-    highest = width == 32    ? raise_fours(dtype, *span, 32, tile, peaks)
-              : width == 128 ? raise_fours(dtype, *span, 128, tile, peaks)
-                             : raise_fours(dtype, *span, width, tile, peaks);
+    highest = width == 32    ? raise_together(dtype, *span, 32, tile, peaks)
+              : width == 128 ? raise_together(dtype, *span, 128, tile, peaks)
+                             : raise_together(dtype, *span, width, tile, peaks);
   }
   for (int64_t at = tile * width; at < span->count; at += width, tile++) {
     const int64_t bytes = fp8_min(width, span->count - at) * size;
@@ -103,12 +117,12 @@ static uint32_t raise_peaks(const cpu_span *span, void *peaks) {
   return CPU_BY_FLOAT(span->from, raise_peaks_of, span, peaks);
 }
 
-/* Several rows at once keep several reads from memory in flight, and share the update of `out`. */
+/* Several rows at once keep several reads from memory in flight, and share the update of `out`.
+ * The processor follows these streams better by itself than with prefetches. */
 CPU_SPECIALIZED void fold_some(fp8d_dtype dtype, const char *x, int rows, int64_t stride,
-                               int64_t ahead, int64_t bytes, char *out) {
+                               int64_t bytes, char *out) {
   PRECONDITION(bytes % LINE == 0);
   for (int64_t at = 0; at < bytes; at += LINE) {
-    EACH(row, rows) prefetch(x + row * stride + at, ahead, LINE);
     EACH(i, LINE / VECTOR_BYTES) {
       const int64_t place = at + i * VECTOR_BYTES;
       vi32 peaks = v_load(out + place);
@@ -120,14 +134,14 @@ CPU_SPECIALIZED void fold_some(fp8d_dtype dtype, const char *x, int rows, int64_
 
 CPU_SPECIALIZED void fold_rows_of(fp8d_dtype dtype, const cpu_span span, int64_t rows,
                                   int64_t stride) {
-  enum { TOGETHER = 4 };
+  enum { TOGETHER = 8 };
   const int64_t whole = span.count - span.count % (LINE / float_bytes(dtype));
   const int64_t bytes = whole * float_bytes(dtype);
   memset(span.out, 0, bytes);
   int64_t row = 0;
   for (; row + TOGETHER <= rows; row += TOGETHER)
-    fold_some(dtype, span.x + row * stride, TOGETHER, stride, TOGETHER * stride, bytes, span.out);
-  for (; row < rows; row++) fold_some(dtype, span.x + row * stride, 1, 0, stride, bytes, span.out);
+    fold_some(dtype, span.x + row * stride, TOGETHER, stride, bytes, span.out);
+  for (; row < rows; row++) fold_some(dtype, span.x + row * stride, 1, 0, bytes, span.out);
   if (whole == span.count) return;
   const cpu_span tail = cpu_span_part(&span, whole, span.count - whole);
   cpu_portable.fold_rows(&tail, rows, stride);

@@ -1,6 +1,6 @@
 /* What the SIMD kernels are written in. Each file of this folder is compiled once for each tier,
- * with CPU_TIER naming it and CPU_TIER_HEADER its header: avx2.h, avx512.h, or for 16-byte vectors
- * tests/cpu/narrow.h. The vector types are in types.h; a vi32 also carries bytes and words.
+ * with CPU_TIER naming it and CPU_TIER_HEADER its header: avx2.h, avx512.h or
+ * neon.h. The vector types are in types.h; a vi32 also carries bytes and words.
  *
  *   lane     32 bits of a vector; a word is 16 bits
  *   segment  16 bytes of a vector. Packs, zips and byte shuffles work within each segment
@@ -99,6 +99,11 @@ CPU_SPECIALIZED vf32 v_fma(vf32 a, vf32 b, vf32 c) {
 }
 
 CPU_SPECIALIZED vf32 v_sqrt(vf32 v) { return (vf32)INTRINSIC(sqrt_ps)((native_float)v); }
+
+/* To the nearest integer, ties to even. */
+CPU_SPECIALIZED vi32 v_round_to_i32(vf32 v) {
+  return (vi32)INTRINSIC(cvtps_epi32)((native_float)v);
+}
 
 CPU_SPECIALIZED vi32 v_all(uint32_t bits) { return (vi32){0} + (int32_t)bits; }
 CPU_SPECIALIZED vf32 v_all_f32(float value) { return (vf32)v_all(fp8_bits(value)); }

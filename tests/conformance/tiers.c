@@ -11,14 +11,16 @@
 #include <xmmintrin.h>
 #endif
 
-enum { SCALAR, AVX2, AVX512, TIERS };
-static const char *const tiers[TIERS] = {"scalar", "avx2", "avx512"};
+enum { SCALAR, NEON, AVX2, AVX512, TIERS };
+static const char *const tiers[TIERS] = {"scalar", "neon", "avx2", "avx512"};
 
 static bool processor_has(int tier) {
 #ifdef __x86_64__
   __builtin_cpu_init();
   if (tier == AVX2) return __builtin_cpu_supports("avx2");
   if (tier == AVX512) return __builtin_cpu_supports("avx512bw");
+#elif defined(__aarch64__)
+  if (tier == NEON) return true;
 #endif
   return tier == SCALAR;
 }

@@ -20,6 +20,7 @@
 #include <simde/x86/avx512/packus.h>
 #include <simde/x86/avx512/permutex2var.h>
 #include <simde/x86/avx512/permutexvar.h>
+#include <simde/x86/avx512/range.h>
 #include <simde/x86/avx512/shuffle.h>
 #include <simde/x86/avx512/sqrt.h>
 #include <simde/x86/avx512/subs.h>
@@ -42,6 +43,7 @@
 LANEWISE(widen_u16, simde__m256i, simde__m512i, 16, uint16_t, uint32_t, +)
 LANEWISE(widen_f32, simde__m256, simde__m512d, 8, float, double, +)
 LANEWISE(widen_f16, simde__m256i, simde__m512, 16, uint16_t, float, fp8_from_f16)
+LANEWISE(round_to_i32, simde__m512, simde__m512i, 16, float, int32_t, __builtin_llrintf)
 LANEWISE(narrow_to_f16, simde__m512, simde__m256i, 16, float, uint16_t, cpu_to_f16)
 
 /* Faults on an address that the instruction would fault on. */
@@ -66,6 +68,7 @@ static inline simde__m512 fused_multiply_add(simde__m512 a, simde__m512 b, simde
 #undef _mm512_mulhi_epu16
 #undef _mm512_fmadd_ps
 #undef _mm512_cvtepu16_epi32
+#undef _mm512_cvtps_epi32
 #undef _mm512_cvtps_pd
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtps_ph
@@ -73,6 +76,7 @@ static inline simde__m512 fused_multiply_add(simde__m512 a, simde__m512 b, simde
 #define _mm512_mulhi_epu16 high_products
 #define _mm512_fmadd_ps fused_multiply_add
 #define _mm512_cvtepu16_epi32 widen_u16
+#define _mm512_cvtps_epi32 round_to_i32
 #define _mm512_cvtps_pd widen_f32
 #define _mm512_cvtph_ps widen_f16
 #define _mm512_cvtps_ph(v, rounding) narrow_to_f16(v)

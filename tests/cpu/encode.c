@@ -2,7 +2,7 @@
  * long span would send all of it to the portable kernel. */
 #include "tests/cpu/spans.h"
 
-enum { SPAN = 128 };
+enum { SPAN = 128, LONG = 4096 /* on every tier, a table repays its making */ };
 
 START_TEST(every_input_encodes_alike) {
   const cpu_kernels tier = tier_kernels(_i);
@@ -28,7 +28,6 @@ END_TEST
 
 /* Long spans, under one scale or under tiles whose scales may share a mantissa. */
 START_TEST(every_16_bit_float_encodes_alike_by_table) {
-  enum { LONG = 1024 };
   const cpu_kernels tier = tier_kernels(1 + _i / 2);
   const fp8d_dtype from = _i % 2 ? FP8D_F16 : FP8D_BF16;
   const int infinity = _i % 2 ? FP8_F16_INF : 0x7F80;
@@ -65,24 +64,25 @@ END_TEST
 
 /* Small weights, so that spans leave the table at all sorts of places. */
 START_TEST(a_span_goes_on_where_the_table_gives_up) {
-  static const int64_t widths[] = {32, 64, 96, 128, 192, 1024, 4096};
+  static const int64_t widths[] = {32, 64, 96, 128, 192, 1024, 2 * LONG};
   const cpu_kernels tier = tier_kernels(_i);
   uint64_t seed = 12;
   for (int round = 0; round < 30 * scale_count(_i); round++) {
-    float scales[128];
-    for (int i = 0; i < 128; i++) scales[i] = ldexpf(1234.5F, -(i % 3));
+    float scales[LONG / 16];
+    for (int i = 0; i < LONG / 16; i++) scales[i] = ldexpf(1234.5F, -(i % 3));
     cpu_scale_cache cache = {.state = CPU_CACHE_EMPTY};
     const cpu_span span = {.x = input,
                            .from = floats[1 + round % 2],
                            .to = FP8D_E4M3FN,
-                           .count = 4096 - round % 5 * 50,
+                           .count = 2 * LONG - round % 5 * 50,
                            .width = widths[round % 7],
                            .scales = (const char *)scales,
                            .saturate = true,
                            .cache = round % 3 ? NULL : &cache};
+    const uint64_t rarity = 50 + test_random(&seed) % 600;
     for (int64_t i = 0; i < span.count; i++) {
       const float value = (float)(test_random(&seed) % 4001) / 8000 - 0.25F;
-      cpu_put_float(span.from, input, i, test_random(&seed) % 600 ? value : 1e-5F);
+      cpu_put_float(span.from, input, i, test_random(&seed) % rarity ? value : 1e-5F);
     }
     expect_same_codes(&tier, span, false);
   }
@@ -91,7 +91,6 @@ END_TEST
 
 /* One input in each span of zeros, so that nothing but that input can send it off the table. */
 START_TEST(the_table_knows_where_it_ends) {
-  enum { LONG = 512 };
   const cpu_kernels tier = tier_kernels(_i);
   uint64_t seed = 10;
   for (int round = 0; round < 500 * scale_count(_i); round++) {
@@ -114,7 +113,36 @@ START_TEST(the_table_knows_where_it_ends) {
 }
 END_TEST
 
+/* Each tile has a scale of its own, and inputs on both sides of where a binade of codes begins. */
+START_TEST(bf16_encodes_alike_at_the_edges_of_binades) {
+  enum { COUNT = 20000 };
+  static const int64_t widths[] = {32, 96, 128};
+  const cpu_kernels tier = tier_kernels(_i);
+  uint64_t seed = 14;
+  for (int round = 0; round < 3 * scale_count(_i); round++) {
+    float scales[COUNT / 32];
+    const cpu_span span = {.x = input,
+                           .from = FP8D_BF16,
+                           .to = formats[round % 4],
+                           .count = COUNT - round,
+                           .width = widths[round % 3],
+                           .scales = (const char *)scales,
+                           .saturate = round % 5};
+    for (int i = 0; i < COUNT / 32; i++)
+      scales[i] = ldexpf(1 + (float)(test_random(&seed) % (1 << 23)) * 0x1p-23F, i % 160 - 80);
+    for (int64_t i = 0; i < span.count; i++) {
+      const float edge = ldexpf(1, (int)(test_random(&seed) % 40) - 22) / scales[i / span.width];
+      const uint64_t sign = test_random(&seed) & 0x8000;
+      cpu_put_u16(input, i, (uint16_t)(cpu_to_bf16(edge) + test_random(&seed) % 25 - 12 + sign));
+    }
+    expect_same_codes(&tier, span, false);
+    expect_same_codes(&tier, span, true);
+  }
+}
+END_TEST
+
 TEST_CASES(encode) {
+  tcase_add_loop_test(cases, bf16_encodes_alike_at_the_edges_of_binades, 1, tier_count());
   tcase_add_loop_test(cases, every_input_encodes_alike, 1, tier_count());
   tcase_add_loop_test(cases, every_16_bit_float_encodes_alike_by_table, 0, 2 * (tier_count() - 1));
   tcase_add_loop_test(cases, a_span_goes_on_where_the_table_gives_up, 1, tier_count());

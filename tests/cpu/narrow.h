@@ -1,4 +1,4 @@
-/* A tier of 16-byte vectors (SSE4.2, FMA, F16C), which shows that cpu/simd assumes no wider ones.
+/* A tier of 16-byte vectors (SSE4.2, FMA, F16C), which tests cpu/simd at NEON's width on x86-64.
  * It is not shipped, since nearly every processor that can run it has AVX2. cpu/simd/avx2.h says
  * what each operation does. A vector is one segment, so nothing is ever out of order. */
 #pragma once
@@ -58,6 +58,14 @@ CPU_SPECIALIZED vi32 v_rotate_segments(vi32 v) { return v; }
 CPU_SPECIALIZED vi32 v_unzip_lanes(vi32 a, vi32 b, bool odd) {
   return (vi32)(odd ? _mm_shuffle_ps((__m128)a, (__m128)b, 0xDD)
                     : _mm_shuffle_ps((__m128)a, (__m128)b, 0x88));
+}
+
+CPU_SPECIALIZED vi32 v_upper_words(vi32 a, vi32 b) {
+  return (vi32)_mm_packus_epi32((__m128i)((vu32)a >> 16), (__m128i)((vu32)b >> 16));
+}
+
+CPU_SPECIALIZED vi32 v_raise_to_magnitudes(vi32 peaks, vf32 values) {
+  return (vi32)_mm_max_epi32((__m128i)peaks, (__m128i)((vi32)values & INT32_MAX));
 }
 
 CPU_SPECIALIZED void v_store_segments(char *to, int64_t stride, vi32 v) {

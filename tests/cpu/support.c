@@ -15,7 +15,7 @@ static inline void add_test_tier(const char *name, void (*add_kernels)(cpu_kerne
 }
 
 static void find_tiers(void) {
-  static const char *const names[] = {"scalar", "avx2", "avx512"};
+  static const char *const names[] = {"scalar", "neon", "avx2", "avx512"};
   for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
     setenv("FP8D_ISA", names[i], 1);
     if (cpu_tune(1, &tiers[found], NULL) == FP8D_OK && !strcmp(tiers[found].tier, names[i])) {

@@ -30,7 +30,8 @@ START_TEST(bad_settings_are_refused) {
   ASSERT_FAILS(cpu_open(-1, &cpu, &test_error), FP8D_INVALID, "threads is -1");
   ASSERT_FAILS(cpu_open(CPU_MAX_THREADS + 1, &cpu, &test_error), FP8D_INVALID, "1 to 1024");
   setenv("FP8D_ISA", "sse\n2", 1);
-  ASSERT_FAILS(cpu_open(1, &cpu, &test_error), FP8D_INVALID, "must be scalar, avx2 or avx512");
+  ASSERT_FAILS(cpu_open(1, &cpu, &test_error), FP8D_INVALID,
+               "must be scalar, neon, avx2 or avx512");
   ck_assert_ptr_null(strchr(test_error.message, '\n'));
 }
 END_TEST

@@ -36,7 +36,8 @@ int main(void) {
   fp8d_error error;
   fp8_backend *cpu;
   conf_summary summary;
-  const conf_options options = {.level = CONF_LEVEL_QUICK,
+  const conf_options options = {.level = getenv("FP8D_TEST_FULL") ? CONF_LEVEL_STANDARD
+                                                                  : CONF_LEVEL_QUICK,
                                 .filter = "-resident/,-recipes/", /* they need an engine */
                                 .max_failures = 10,
                                 .report = report};
