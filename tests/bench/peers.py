@@ -1,7 +1,8 @@
-"""fp8d beside PyTorch, torch.compile, torchao and ml_dtypes, on the same data and threads.
+"""fp8d beside PyTorch, torch.compile, torchao, ml_dtypes and NumKong, on the same data and threads.
 
 Every peer's result is first compared with fp8d's. Then all contenders of a row take turns, and
-the table gives each peer's median time as a multiple of fp8d's.
+the table gives each peer's median time as a multiple of fp8d's. fp8d's quantize and dequantize are
+the default calls, which make their own results.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from functools import partial
 from typing import Any
 
 import ml_dtypes
+import numkong
 import numpy as np
 import torch
 from torchao.float8.config import ScalingGranularity
@@ -94,7 +96,9 @@ def torchao_quantize(x: torch.Tensor, scaling: str) -> torch.Tensor:
 
 
 def torch_dequantize(codes: torch.Tensor, inverses: torch.Tensor, dtype: Any) -> torch.Tensor:
-    return (codes.float() * inverses).to(dtype)
+    rows, cols = inverses.shape if inverses.ndim else (1, 1)
+    tiles = codes.view(rows, len(codes) // rows, cols, -1).float()
+    return (tiles * inverses.view(rows, 1, cols, 1)).to(dtype).view(codes.shape)
 
 
 def same_bytes(a: torch.Tensor, b: torch.Tensor) -> bool:
@@ -114,8 +118,7 @@ def compiled(function: Callable[..., Any], *arguments: Any) -> Call:
 
 
 def quantize_row(client: Any, x: torch.Tensor, scaling: str) -> Row:
-    out = client.quantize(x, format="e4m3fn", scaling=scaling)
-    row = Row(lambda: client.quantize(x, out=out).data, same_bytes)
+    row = Row(lambda: client.quantize(x, scaling=scaling).data, same_bytes)
     row.peers["torch"] = partial(torch_quantize, x, scaling)
     row.peers["torch.compile"] = compiled(torch_quantize, x, scaling)
     if scaling != "block" and (scaling != "mx" or x.dtype != torch.float16):
@@ -124,6 +127,34 @@ def quantize_row(client: Any, x: torch.Tensor, scaling: str) -> Row:
         is_bf16 = x.dtype == torch.bfloat16
         array = x.view(torch.int16).numpy().view(ml_dtypes.bfloat16) if is_bf16 else x.numpy()
         row.peers["ml_dtypes"] = partial(numpy_quantize, array, scaling)
+    return row
+
+
+def numkong_cast(x: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
+    def view(tensor: torch.Tensor) -> Any:
+        name = "e4m3" if tensor.dtype == FP8 else str(tensor.dtype).removeprefix("torch.")
+        return numkong.from_pointer(tensor.data_ptr(), tuple(tensor.shape), name)
+
+    numkong.astype(view(x), view(out).dtype, out=view(out))
+    return out
+
+
+def cast_row(client: Any, x: torch.Tensor) -> Row:
+    """With no scale, which is all that NumKong has. It gets an output to write to."""
+    x = x * 4096
+    row = Row(lambda: client.quantize(x, scale=1.0).data, same_bytes)
+    row.peers["torch"] = partial(x.to, FP8)
+    row.peers["torch.compile"] = compiled(lambda values: values.to(FP8), x)
+    row.peers["NumKong"] = partial(numkong_cast, x, torch.empty_like(x, dtype=FP8))
+    return row
+
+
+def cast_back_row(client: Any, x: torch.Tensor) -> Row:
+    q = client.quantize(x * 4096, scale=1.0)
+    row = Row(partial(client.dequantize, q), same_bytes)
+    row.peers["torch"] = partial(q.data.to, x.dtype)
+    row.peers["torch.compile"] = compiled(lambda codes: codes.to(x.dtype), q.data)
+    row.peers["NumKong"] = partial(numkong_cast, q.data, torch.empty_like(x))
     return row
 
 
@@ -137,9 +168,9 @@ def fp4_row(client: Any, x: torch.Tensor, scaling: str, search: bool) -> Row:
     """torchao has no search, so its codes are held against our plain ones."""
     x = x.clone()
     x[0, 0] = 2688 / 2**14  # its order of roundings gives our bytes under a tensor scale of 2^n
-    plain, out = (client.quantize(x, "e2m1", scaling) for _ in range(2))
+    plain = client.quantize(x, "e2m1", scaling)
     row = Row(
-        partial(client.quantize, x, out=out, search=search),
+        partial(client.quantize, x, "e2m1", scaling, search=search),
         lambda _, theirs: same_bytes(plain.data, theirs),
     )
     row.peers["torchao"] = partial(torchao_fp4, x, scaling)
@@ -147,11 +178,12 @@ def fp4_row(client: Any, x: torch.Tensor, scaling: str, search: bool) -> Row:
     return row
 
 
-def dequantize_row(client: Any, x: torch.Tensor) -> Row:
-    q = client.quantize(x, format="e4m3fn", scaling="row")
-    row = Row(partial(client.dequantize, q, out=torch.empty_like(x)), same_bytes)
-    row.peers["torch"] = partial(torch_dequantize, q.data, q.scale_inv, x.dtype)
-    row.peers["torch.compile"] = compiled(torch_dequantize, q.data, q.scale_inv, x.dtype)
+def dequantize_row(client: Any, x: torch.Tensor, scaling: str) -> Row:
+    q = client.quantize(x, scaling=scaling)
+    inverses = q.scale_inv.float()
+    row = Row(partial(client.dequantize, q), same_bytes)
+    row.peers["torch"] = partial(torch_dequantize, q.data, inverses, x.dtype)
+    row.peers["torch.compile"] = compiled(torch_dequantize, q.data, inverses, x.dtype)
     return row
 
 
@@ -215,7 +247,10 @@ def row_makers(dtype: str) -> Iterator[tuple[str, Callable[[Any, torch.Tensor], 
     for scaling in ("nv", "mx") if dtype == "bf16" else ():
         yield f"{scaling}fp4/{dtype}", partial(fp4_row, scaling=scaling, search=False)
         yield f"{scaling}fp4/{dtype}/search", partial(fp4_row, scaling=scaling, search=True)
-    yield f"dequantize/{dtype}/row", dequantize_row
+    for scaling in SCALINGS:
+        yield f"dequantize/{dtype}/{scaling}", partial(dequantize_row, scaling=scaling)
+    yield f"cast/{dtype}", cast_row
+    yield f"cast-back/{dtype}", cast_back_row
     yield f"amax/{dtype}", amax_row
     yield f"l2norm/{dtype}", l2norm_row
     yield f"scale/{dtype}", scale_row
@@ -249,7 +284,7 @@ def show(name: str, seconds: dict[str, float]) -> None:
     own = seconds["fp8d"]
     peers = sorted((taken, peer) for peer, taken in seconds.items() if peer != "fp8d")
     multiples = ", ".join(f"{peer} {taken / own:.2f}x" for taken, peer in peers)
-    print(f"{name:22} {own * 1e3:8.2f} ms   {multiples}", flush=True)
+    print(f"{name:24} {own * 1e3:8.2f} ms   {multiples}", flush=True)
 
 
 def parse_arguments() -> argparse.Namespace:
