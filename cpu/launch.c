@@ -106,7 +106,7 @@ static void add_parts(cpu_launcher *launcher, const fp8_task *task, int64_t byte
   if (cpu_task_is_skipped(task)) return;
   /* Threads should not share cache lines of a transpose, nor meet often at a column's amax. */
   if (task->data[FP8_TRANSPOSED] || (task->op->kind == FP8D_OP_AMAX && task->grid.tile_rows > 1))
-    bytes = fp8_max(bytes, 128 * task->grid.cols * task->traffic);
+    bytes = fp8_max(bytes, 256 * task->grid.cols * task->traffic);
   /* Grains are added in order afterwards, so each is a part of its own. */
   if (fp8_task_sums(task) != FP8_ROLE_COUNT) bytes = 0;
   fp8_task rest = *task;

@@ -1,5 +1,9 @@
 #include "cpu/panels.h"
 
+/* Whole tiles are read twice, and the second time from the first-level cache if they are in one
+ * row. */
+enum { FUSED_ROW_BYTES = 16 << 10 };
+
 void cpu_panels_start(cpu_panels *panels, const fp8_task *task, fp8_range range) {
   const fp8_grid *grid = &task->grid;
   *panels = (cpu_panels){.task = task,
@@ -18,7 +22,9 @@ void cpu_panels_start(cpu_panels *panels, const fp8_task *task, fp8_range range)
 /* Takes some of `left` columns, from `phase` columns into a tile of `width`. */
 static void take_columns(const cpu_panels *panels, int64_t width, int64_t phase, int64_t left,
                          cpu_panel *panel) {
-  const int64_t most = CPU_PANEL_COLS;
+  const int64_t most = panels->whole_tiles && panel->rows == 1
+                           ? FUSED_ROW_BYTES / fp8_dtype_bytes(panels->task->dtype[FP8_X])
+                           : CPU_PANEL_COLS;
   if (phase > 0 || width >= fp8_min(most, left)) {
     panel->cols = fp8_min(left, width - phase);
     if (!panels->whole_tiles) panel->cols = fp8_min(panel->cols, most);

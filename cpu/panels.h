@@ -4,9 +4,8 @@
 #include "core/task.h"
 
 /* The most columns of a panel that may cut tiles. It bounds what a kernel redoes when it meets a
- * NaN, and keeps a row's whole tiles in the nearer caches for their second reading. Taller tiles
- * take panels this wide too: long rows from the last-level cache beat short ones, whose stride
- * crowds a few cache sets. */
+ * NaN. Taller tiles take panels this wide too: long rows from the last-level cache beat short ones,
+ * whose stride crowds a few cache sets. */
 #define CPU_PANEL_COLS 16384
 
 #define CPU_PANEL_TILES 2048

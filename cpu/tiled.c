@@ -207,7 +207,11 @@ static const cpu_kernels *derive_scales(quantizer *q, const cpu_panel *panel, cp
 
 /* The cast reads from the cache, so it has the time to fetch the next panel, and what that one's
  * scan will prefetch. */
-static int64_t bytes_to_next_panel(const cpu_panel *panel, const cpu_span *first) {
+static int64_t bytes_to_next_panel(const quantizer *q, const cpu_panel *panel,
+                                   const cpu_span *first) {
+  /* The band after a task's last is likely another thread's. */
+  const bool is_last = panel->offset + panel->rows * panel->stride >= q->task->range.count;
+  if (panel->rows > 1 && panel->ends_rows && is_last && q->worker->raising) return first->ahead;
   const int64_t size = fp8_dtype_bytes(first->from);
   if (panel->rows > 256 || (panel->rows == 1 && first->ahead != CPU_AHEAD)) return first->ahead;
   const int64_t down = panel->ends_rows ? (panel->rows - 1) * panel->stride : 0;
@@ -237,7 +241,7 @@ static void quantize_range(quantizer *q, fp8_range range, fp8d_stats *stats) {
     const cpu_kernels *kernels;
     if (panels.whole_tiles) {
       kernels = derive_scales(q, &panel, &first);
-      first.ahead = bytes_to_next_panel(&panel, &first);
+      first.ahead = bytes_to_next_panel(q, &panel, &first);
     } else {
       first.scales = scale_at(q->task, FP8_SCALE, panel.tile);
       kernels = cpu_worker_kernels_for(q->worker, first.scales, panel.tiles);
