@@ -91,7 +91,9 @@ CLI_COMMAND(
         "as the server has. Runs of the two alternate, and speed is the ratio of their medians.\n"
         "A list row gives 10,000 tensors of 1,024 elements to one call, and is set against one "
         "tensor of that size; a plan row runs the same call as a kept plan. Adam takes a quarter "
-        "of the matrix. Tensors are in host memory, "
+        "of the matrix. The values are Gaussian weights, unless a row's name ends in gradients, "
+        "which are log-normal; other endings give a width, or a size that fits a cache. Tensors "
+        "are in host memory, "
         "10 bytes for each element in all, and the FP8 format is e4m3fn.",
     .options = CLI_OPTIONS(
         {"filter", CLI_TEXT, "PARTS", "Only rows whose name holds one of these: amax,bf16/row"},

@@ -10,6 +10,7 @@ LEFT, WIDTH, ROW, TOP = 215, 420, 20, 52
 def main() -> None:
     report = json.load(sys.stdin)
     rows = [row for row in report["rows"] if "/bf16" in row["name"] and row["against"] == "floor"]
+    rows = [row for row in rows if row["name"].count("/") < 3]  # those of the usual input
     bottom = TOP + ROW * len(rows)
     print(
         f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{bottom + 12}" '
