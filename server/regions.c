@@ -108,6 +108,11 @@ fp8d_status server_regions_add(server_regions *regions, const Fp8d__V1__AddRegio
   /* Also after a refusal, a batch that follows must not find the old region there. */
   if (regions->slots[slot].data) release_slot(regions, slot);
   FP8_TRY(check_memfd(request, fd, error));
+  if (request->is_spare) {
+    FP8_TRY(server_session_check_spare(regions->session, SERVER_LIMIT_REGIONS, 1, error));
+    FP8_TRY(
+        server_session_check_spare(regions->session, SERVER_LIMIT_SHARED, request->size, error));
+  }
   FP8_TRY(take_budget(regions->session, request->size, error));
   const fp8d_status status = map_memfd(regions, request, fd, &regions->slots[slot], error);
   if (status == FP8D_OK)

@@ -80,6 +80,9 @@ void server_session_close(server_session *session);
  * SERVER_LIMIT_IN_FLIGHT, SERVER_LIMIT_REGIONS or SERVER_LIMIT_SHARED. */
 fp8d_status server_session_take(server_session *session, server_limit budget, uint64_t amount,
                                 fp8d_error *error);
+/* Refuses if that much more would take the use of `budget` past a quarter of a limit. */
+fp8d_status server_session_check_spare(server_session *session, server_limit budget,
+                                       uint64_t amount, fp8d_error *error);
 /* Whether it could take that much now. */
 fp8d_status server_session_check_room(server_session *session, uint64_t bytes_in_flight,
                                       fp8d_error *error);

@@ -116,6 +116,17 @@ fp8d_status server_session_check_room(server_session *session, uint64_t bytes_in
   return status;
 }
 
+fp8d_status server_session_check_spare(server_session *session, server_limit budget,
+                                       uint64_t amount, fp8d_error *error) {
+  const int64_t *limits = session->service->options->limits;
+  pthread_mutex_lock(&session->service->lock);
+  const int64_t left = fp8_min(limits[budget] / 4 - session->service->counters.used[budget],
+                               limits[budget + 1] / 4 - session->account->used[budget]);
+  pthread_mutex_unlock(&session->service->lock);
+  if (left >= 0 && amount <= (uint64_t)left) return FP8D_OK;
+  return fp8_fail(error, FP8D_LIMIT, "the daemon has no room for a spare region");
+}
+
 fp8d_status server_session_take(server_session *session, server_limit budget, uint64_t amount,
                                 fp8d_error *error) {
   pthread_mutex_lock(&session->service->lock);

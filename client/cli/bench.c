@@ -98,7 +98,7 @@ CLI_COMMAND(
     .options = CLI_OPTIONS(
         {"filter", CLI_TEXT, "PARTS", "Only rows whose name holds one of these: amax,bf16/row"},
         {"rows", CLI_INTEGER, "N", "Rows of the matrix (default: 8192)"},
-        {"cols", CLI_INTEGER, "N", "Its columns (default: 8192)"},
+        {"cols", CLI_INTEGER, "N", "Its columns, for 4,096 to 2^32 elements (default: 8192)"},
         {"runs", CLI_INTEGER, "N", "Timed runs of each operation and its floor (default: 7)"}),
     .shared = CLI_CLIENT | CLI_JSON, .run = run,
     .examples = CLI_EXAMPLES({"fp8 bench --threads 1", "Every row, on one thread"},

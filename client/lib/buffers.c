@@ -136,6 +136,18 @@ static bool tidy(void *context) {
   return trim(client, 0);
 }
 
+bool client_free_idle_buffers(fp8d_client *client) {
+  client_transport *transport = client->queue.transport;
+  buffer_list condemned = TAILQ_HEAD_INITIALIZER(condemned);
+  if (transport->methods->is_idle && !transport->methods->is_idle(transport)) return false;
+  pthread_mutex_lock(&pool.lock);
+  condemn_old(client, INT64_MAX, 0, &condemned);
+  pthread_mutex_unlock(&pool.lock);
+  const bool had_any = !TAILQ_EMPTY(&condemned);
+  destroy_all(&condemned, transport);
+  return had_any;
+}
+
 void client_close_buffers(fp8d_client *client) {
   buffer_list condemned = TAILQ_HEAD_INITIALIZER(condemned);
   pthread_mutex_lock(&pool.lock);

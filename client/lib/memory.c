@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "client/lib/buffers.h"
 #include "client/lib/remote/device_calls.h"
 
 /* From here on, memory comes as huge pages, which first touch and the TLB both favour. */
@@ -66,7 +67,8 @@ static fp8d_status allocate(fp8d_client *client, fp8d_place place, size_t bytes,
   allocation *made = malloc(sizeof *made);
   if (!made) return fp8_fail_memory(error);
   *made = (allocation){NULL, bytes, place, client->queue.transport};
-  const fp8d_status status = acquire(made, error);
+  fp8d_status status = acquire(made, error);
+  if (status == FP8D_LIMIT && client_free_idle_buffers(client)) status = acquire(made, error);
   if (status) {
     free(made);
     return status;

@@ -21,7 +21,14 @@ static row_name name_of(const bench_row *row) {
   return name;
 }
 
-static bool is_chosen(const bench_row *row, const char *filter) {
+/* A row with a shape of its own is left out if the chosen matrix is too small to hold that. */
+static bool fits(const bench_row *row, const bench_options *options) {
+  return fp8_max(row->elements, row->cols) <= options->rows * options->cols;
+}
+
+static bool is_chosen(const bench_row *row, const bench_options *options) {
+  const char *filter = options->filter;
+  if (!fits(row, options)) return false;
   if (!filter) return true;
   const row_name name = name_of(row);
   for (const char *part = filter; *part; part += *part == ',') {
@@ -38,13 +45,21 @@ fp8d_status bench_check(const bench_options *options, fp8d_error *error) {
       options->rows * options->cols < BENCH_MIN_ELEMENTS)
     return fp8_fail(error, FP8D_INVALID, "the matrix must have %d to 2^32 elements",
                     BENCH_MIN_ELEMENTS);
+  if (options->cols % 2) {
+    for (const bench_row *row = bench_rows; row->build; row++)
+      if (strstr(row->operation, "fp4") && is_chosen(row, options))
+        return fp8_fail(
+            error, FP8D_INVALID,
+            "the rows of fp4 need an even number of columns: choose other rows by a filter");
+  }
   if (options->runs < 1 || options->runs > BENCH_MAX_RUNS)
     return fp8_fail(error, FP8D_INVALID, "the number of runs must be 1 to %d", BENCH_MAX_RUNS);
   for (const bench_row *row = bench_rows; row->build; row++)
-    if (is_chosen(row, options->filter)) return FP8D_OK;
-  return fp8_fail(error, FP8D_INVALID,
-                  "no row matches \"%.200s\"; they have names like quantize/bf16/row",
-                  options->filter);
+    if (is_chosen(row, options)) return FP8D_OK;
+  return fp8_fail(
+      error, FP8D_INVALID,
+      "no row that fits the matrix matches \"%.200s\"; they have names like quantize/bf16/row",
+      options->filter);
 }
 
 typedef struct bench {
@@ -168,11 +183,9 @@ static int64_t bytes_of(const bench_pass *pass) {
   return size * pass->count;
 }
 
-/* A row's own shape has no more elements than the chosen one. */
 static void choose_shape(bench *b, const bench_row *row) {
-  int64_t count = b->options->rows * b->options->cols;
-  if (row->elements) count = fp8_min(count, row->elements);
-  b->space.cols = row->cols ? fp8_min(row->cols, count) : b->options->cols;
+  const int64_t count = row->elements ? row->elements : b->options->rows * b->options->cols;
+  b->space.cols = row->cols ? row->cols : b->options->cols;
   b->space.rows = count / b->space.cols;
   b->repeats = row->elements ? (int)fp8_max(1, (1 << 24) / row->elements) : 1;
 }
@@ -229,7 +242,7 @@ fp8d_status bench_run(fp8d_client *client, const bench_options *options, fp8d_er
   FP8_TRY(bench_floor_open(options->threads, &b.floor, error));
   fp8d_status status = allocate(&b);
   for (const bench_row *row = bench_rows; row->build && status == FP8D_OK; row++)
-    if (is_chosen(row, options->filter)) status = run_row(&b, row);
+    if (is_chosen(row, options)) status = run_row(&b, row);
   fp8d_free(client, b.space.input);
   fp8_arena_free(&b.space.arena);
   bench_floor_close(b.floor);

@@ -41,7 +41,7 @@ typedef struct bench_row {
   const char *setting; /* the last part, which says what differs from the usual input; or NULL */
   bench_values values;
   int64_t cols;     /* if not 0, the matrix has this width in place of the chosen one */
-  int64_t elements; /* if not 0, it has no more than these */
+  int64_t elements; /* if not 0, it has these */
 } bench_row;
 
 /* Ends with a zeroed row. */

@@ -145,6 +145,21 @@ START_TEST(a_daemon_at_its_limit_still_fills_a_buffer) {
 }
 END_TEST
 
+START_TEST(buffers_leave_a_tenant_room_for_its_calls) {
+  enum { COUNT = 20 };
+  START_SERVER(_i ? "--max-tenant-shared" : "--max-tenant-regions", _i ? "64M" : "16");
+  fp8d_client *client = connect_server();
+  fp8d_buffer *buffers[COUNT];
+  for (int i = 0; i < COUNT; i++) buffers[i] = take(client, SIZE);
+  ck_assert_double_eq(test_daemon_metric(&server, "fp8d_regions"), 4);
+  for (int i = 0; i < COUNT; i++) ck_assert(holds(fill(client, buffers[i], i), i));
+  for (int i = 0; i < COUNT; i++) fp8d_buffer_release(buffers[i]);
+  /* These fit only without the idle buffers. */
+  for (int i = 0; i < 13; i++) shared_bytes(client, SIZE);
+  close_kind(client, LOCAL);
+}
+END_TEST
+
 static void stall_server(void) {
   kill(server.process.pid, SIGSTOP);
   waitpid(server.process.pid, NULL, WUNTRACED);
@@ -202,6 +217,7 @@ TEST_CASES(buffers) {
   tcase_add_loop_test(cases, a_buffer_outlasts_its_client, 0, KINDS);
   tcase_add_loop_test(cases, parent_and_child_do_not_see_each_other_s_writes, 0, KINDS);
   tcase_add_test(cases, a_daemon_at_its_limit_still_fills_a_buffer);
+  tcase_add_loop_test(cases, buffers_leave_a_tenant_room_for_its_calls, 0, 2);
   tcase_add_test(cases, a_stalled_daemon_holds_up_no_call_and_writes_no_buffer_late);
   tcase_add_loop_test(cases, threads_never_get_one_buffer, 0, KINDS);
 }

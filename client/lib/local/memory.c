@@ -53,6 +53,7 @@ static fp8d_status share(client_local_memory *memory, client_local_region *regio
   Fp8d__V1__AddRegion addition = FP8D__V1__ADD_REGION__INIT;
   addition.offset = region->offset;
   addition.size = region->size;
+  addition.is_spare = region->is_spare;
   const Fp8d__V1__Request request = proto_add_region_request(&addition);
   const Fp8d__V1__Result *result;
   region->number = 0;
@@ -163,8 +164,9 @@ static void free_region(client_local_memory *memory, client_local_region *region
   free(region);
 }
 
-static fp8d_status add_region(client_local_memory *memory, size_t size, const client_call *call,
-                              client_local_region **made, fp8d_error *error) {
+static fp8d_status add_region(client_local_memory *memory, size_t size, bool is_spare,
+                              const client_call *call, client_local_region **made,
+                              fp8d_error *error) {
   client_local_region *region = make_room(memory) ? malloc(sizeof *region) : NULL;
   if (!region) return fp8_fail_memory(error);
   fp8d_status status = client_local_region_map(memory, size, region, error);
@@ -176,6 +178,7 @@ static fp8d_status add_region(client_local_memory *memory, size_t size, const cl
   memmove(memory->regions + index + 1, memory->regions + index,
           (memory->count++ - index) * sizeof(client_local_region *));
   memory->regions[index] = region;
+  region->is_spare = is_spare;
   status = share(memory, region, call, error);
   if (status == FP8D_OK)
     *made = region;
@@ -194,7 +197,7 @@ fp8d_status client_local_memory_alloc_apart(client_local_memory *memory, size_t 
                                             const client_call *call, void **data,
                                             fp8d_error *error) {
   client_local_region *region;
-  FP8_TRY(add_region(memory, bytes, call, &region, error));
+  FP8_TRY(add_region(memory, bytes, false, call, &region, error));
   *data = carve(region, bytes);
   return FP8D_OK;
 }
@@ -204,7 +207,7 @@ fp8d_status client_local_memory_alloc(client_local_memory *memory, size_t bytes,
   if (bytes > SMALL_ALLOCATION)
     return client_local_memory_alloc_apart(memory, bytes, call, data, error);
   if (!memory->filling || bytes > memory->filling->size - memory->filling->used)
-    FP8_TRY(add_region(memory, PROTO_HUGE_PAGE, call, &memory->filling, error));
+    FP8_TRY(add_region(memory, PROTO_HUGE_PAGE, false, call, &memory->filling, error));
   *data = carve(memory->filling, bytes);
   return FP8D_OK;
 }
@@ -213,7 +216,7 @@ fp8d_status client_local_memory_share(client_local_memory *memory, client_pages 
                                       const client_call *call, fp8d_error *error) {
   if (memory->link->fd < 0) return client_local_link_fail_lost(memory->link, error);
   client_local_region *region;
-  FP8_TRY(add_region(memory, pages->size, call, &region, error));
+  FP8_TRY(add_region(memory, pages->size, true, call, &region, error));
   region->pages = pages;
   pages->data = carve(region, pages->size);
   pages->is_shared = true;

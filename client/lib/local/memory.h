@@ -14,6 +14,7 @@ typedef struct client_local_region {
   uint32_t number;     /* the daemon's; 0 if it does not have the region */
   size_t used;         /* bytes given out, from the start */
   size_t live;         /* allocations that are not freed */
+  bool is_spare;       /* it is for a buffer, which could as well be private */
   client_pages *pages; /* of a buffer, whose owner unmaps them; else NULL */
 } client_local_region;
 

@@ -45,6 +45,14 @@ def _as_amax(value: Any) -> Any:
     return as_scalar(value)
 
 
+def _refuse_skip(fields: dict[str, Any]) -> None:
+    if fields.get("skip") is not None:
+        raise ValueError(
+            "a call that is skipped would leave a new result unwritten: "
+            "give an earlier result as `out`, or use `run`"
+        )
+
+
 class Client(StateCalls):
     """One link to an engine, from `connect`. Threads may share it; its calls take turns.
 
@@ -112,6 +120,8 @@ class Client(StateCalls):
         e2m1 has "nv" scaling by default, and also takes `search` and `global_amax`.
         """
         if type(out) is not Quantized or format or scaling or transpose or swizzle:
+            if not isinstance(out, Quantized) or (transpose and out.transposed is None):
+                _refuse_skip(fields)
             if fields.get("scale") is not None and is_fp4(format) and type(out) is not Quantized:
                 scaling = tile_of(scaling) if scaling else "tensor"  # their inverses are f32
             out = self._quantized(x, format, scaling, out, transpose, swizzle)
@@ -200,6 +210,7 @@ class Client(StateCalls):
         self, q: Quantized, format: DType = None, scaling: Scaling | None = None, **fields: Any
     ) -> Quantized:
         """`q` in another format or scaling. Between FP8 and e2m1, only mx scaling carries over."""
+        _refuse_skip(fields)
         format = format or q.data.dtype
         if is_fp4(format) == is_fp4(q.data.dtype) or q.scaling == "mx":
             scaling = scaling or q.scaling
@@ -243,6 +254,7 @@ class Client(StateCalls):
         self, amax: Array, format: DType = None, *, mx: bool = False, **fields: Any
     ) -> tuple[Array, Array]:
         """The scale and the scale_inv of each amax. With `global_amax`, they are nv scales."""
+        _refuse_skip(fields)
         scale = new_like(amax, shape_of(amax), "f32")
         shared = fields["global_amax"] = _as_amax(fields.get("global_amax"))
         inverse = new_like(

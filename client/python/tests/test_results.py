@@ -55,6 +55,16 @@ def test_memory_is_used_again_only_once_its_last_view_is_gone(new_client):
     assert client.quantize(weights(2)).data.data_ptr() == address
 
 
+def test_a_new_result_cannot_be_skipped(client):
+    x, skip = weights(), torch.ones(1, dtype=torch.int32)
+    q = client.quantize(x)
+    codes = q.data.clone()
+    for call, given in ((client.quantize, x), (client.convert, q), (client.compute_scale, x)):
+        with pytest.raises(ValueError, match="unwritten"):
+            call(given, skip=skip)
+    assert same(client.quantize(weights(1), out=q, skip=skip).data, codes)
+
+
 def test_arrays_are_pooled_too(new_client):
     client = new_client
     x = weights().numpy()
