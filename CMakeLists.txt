@@ -17,7 +17,8 @@ pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(zlib REQUIRED IMPORTED_TARGET zlib)
 
 foreach(folder core cpu cuda engine proto proto/grpc files files/store conformance client/lib client/lib/grpc
-               files/pipeline models conformance/bench server client/cli client/python)
+               files/pipeline models conformance/bench conformance/judge server
+               client/cli client/python)
   add_subdirectory(${folder})
 endforeach()
 add_custom_target(programs DEPENDS fp8 fp8d fp8d_shared fp8d_grpc fp8_shell_files)

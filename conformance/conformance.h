@@ -23,6 +23,7 @@ typedef struct conf_target {
                           fp8d_error *error);
   fp8d_place place; /* FP8D_HOST or FP8D_DEVICE */
   void *context;
+  bool may_lack; /* a case that it refuses as FP8D_UNSUPPORTED is skipped, and does not fail */
 } conf_target;
 
 typedef enum conf_level {
@@ -38,6 +39,7 @@ typedef struct conf_case_result {
   const char *minimal; /* with a failure: the smallest case found that fails too, and how */
   int64_t elements;
   double seconds;
+  const char *skipped; /* why, if the target does not support it; else NULL */
 } conf_case_result;
 
 /* Zero is a valid choice everywhere. */
@@ -54,7 +56,7 @@ typedef struct conf_options {
 } conf_options;
 
 typedef struct conf_summary {
-  int64_t passed, failed, elements;
+  int64_t passed, failed, elements, skipped;
 } conf_summary;
 
 /* Runs the chosen cases. A case that fails is only reported and counted; the call itself fails if

@@ -17,6 +17,7 @@ typedef struct runner {
   conf_stage stage;
   conf_fixture fixture;
   bool stopped;
+  bool is_unsupported; /* of the case that was tried last */
 } runner;
 
 /* Sets `failure` to "" if the case passes. */
@@ -33,6 +34,7 @@ static fp8d_status try_case(runner *r, const conf_case *spec, conf_case_text *fa
       status == FP8D_CANCELLED)
     return fp8_fail(error, status, "%s: %s", conf_case_name(spec).text, refusal.message);
   FP8_TRY(conf_stage_fetch(&r->stage, error));
+  r->is_unsupported = status == FP8D_UNSUPPORTED && target->may_lack;
   if (status == FP8D_OK) return conf_stage_compare(&r->stage, &r->fixture, failure, error);
   snprintf(failure->text, sizeof failure->text, "%.20s: %.360s", fp8d_status_name(status),
            refusal.message);
@@ -57,7 +59,7 @@ static fp8d_status shrink(runner *r, conf_case *spec, conf_case_text *failure, f
         tries++;
         elements += r->fixture.elements;
       }
-      if (!found.text[0]) {
+      if (!found.text[0] || r->is_unsupported) {
         way++;
         continue;
       }
@@ -79,7 +81,9 @@ static fp8d_status run_case(void *context, const conf_case *spec, fp8d_error *er
   conf_case_result result = {name.text, .elements = r->fixture.elements,
                              .seconds = (double)(fp8_now_ns() - start) * 1e-9};
   char minimal[2 * sizeof failure + 2];
-  if (failure.text[0]) {
+  if (r->is_unsupported) {
+    result.skipped = failure.text;
+  } else if (failure.text[0]) {
     conf_case smallest = *spec;
     conf_case_text its_failure = failure;
     FP8_TRY(shrink(r, &smallest, &its_failure, error));
@@ -88,9 +92,10 @@ static fp8d_status run_case(void *context, const conf_case *spec, fp8d_error *er
     result.failure = failure.text;
     result.minimal = minimal;
   }
-  r->summary->passed += !result.failure;
+  r->summary->passed += !result.failure && !result.skipped;
+  r->summary->skipped += !!result.skipped;
   r->summary->failed += !!result.failure;
-  r->summary->elements += result.elements;
+  r->summary->elements += result.skipped ? 0 : result.elements;
   if (options->report) options->report(options->context, &result);
   r->stopped = options->max_failures > 0 && r->summary->failed >= options->max_failures;
   return r->stopped ? FP8D_CANCELLED : FP8D_OK;

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "files/markup.h"
 #include "files/output.h"
 
 /* The plots' frame, in the units of their viewBox. */
@@ -43,16 +44,6 @@ typedef struct page {
 typedef struct axis {
   double low, high, step;
 } axis;
-
-static void put_text(FILE *out, const char *text) {
-  char safe[4 * FP8D_MAX_NAME];
-  for (const char *c = fp8_escape(safe, sizeof safe, text); *c; c++) {
-    if (strchr("&<>\"'", *c))
-      fprintf(out, "&#%d;", *c);
-    else
-      fputc(*c, out);
-  }
-}
 
 static double percent_of(const page *p, size_t place) {
   return 100 * pipeline_stats_relative_rms(&p->plan->stats[p->order[place]]);
@@ -117,13 +108,13 @@ static void put_scatter(page *p) {
     fprintf(p->out, "<circle class=c%d cx=%.1f cy=%.1f r=%d><title>", colour_of(p, member),
             along((axis){0, (double)p->count}, (double)i + 0.5, LEFT, RIGHT),
             along(y, percent_of(p, i), BOTTOM, TOP), p->count > 1000 ? 2 : 4);
-    put_text(p->out, member->name);
+    file_put_markup_text(p->out, member->name);
     fprintf(p->out, ": %.3f%%</title></circle>\n", percent_of(p, i));
   }
   fputs("</svg>\n<p class=key>", p->out);
   for (int i = 0; i < COLOURS && p->kinds[i]; i++) {
     fprintf(p->out, "<span class=c%d>", i);
-    put_text(p->out, p->kinds[i]);
+    file_put_markup_text(p->out, p->kinds[i]);
     fputs("</span>", p->out);
   }
   fputs("</p>\n", p->out);
@@ -162,7 +153,7 @@ static void put_summary(const page *p) {
   const model_rewrite *plan = p->plan;
   const fp8d_stats total = model_rewrite_total(plan);
   fprintf(p->out, "<h1>%s conversion report</h1>\n<p>", model_rewrite_formats(plan));
-  put_text(p->out, plan->model->path);
+  file_put_markup_text(p->out, plan->model->path);
   fprintf(p->out,
           ", scheme <b>%s%s%s</b></p>\n<dl><div><dt>Quantized<dd>%zu of %zu tensors</div>"
           "<div><dt>Size<dd>%.1f &rarr; %.1f MiB</div><div><dt>Relative RMS error<dd>%.3f%%</div>"
@@ -177,14 +168,14 @@ static void put_summary(const page *p) {
     fprintf(p->out, "<p class=over>Past --max-error %g: no model was written.</p>\n", p->max_error);
   for (size_t i = 0; i < json_array_size(plan->warnings.lines); i++) {
     fputs("<p><b>Warning:</b> ", p->out);
-    put_text(p->out, json_string_value(json_array_get(plan->warnings.lines, i)));
+    file_put_markup_text(p->out, json_string_value(json_array_get(plan->warnings.lines, i)));
     fputs("</p>\n", p->out);
   }
 }
 
 static void start_row(FILE *out, const model_member *member, bool over) {
   fputs(over ? "<tr class=over><td>" : "<tr><td>", out);
-  put_text(out, member->name);
+  file_put_markup_text(out, member->name);
   fprintf(out, "<td>%s", file_entry_shape(member->source.data).text);
 }
 
@@ -209,7 +200,7 @@ static void put_tables(const page *p, const size_t *worst_first) {
     if (plan->steps[i].action == MODEL_ACTION_QUANTIZE) continue;
     start_row(p->out, &plan->model->tensors[i], false);
     fputs("<td>", p->out);
-    put_text(p->out, plan->steps[i].reason);
+    file_put_markup_text(p->out, plan->steps[i].reason);
     fputc('\n', p->out);
   }
   fputs("</table></div></details>\n</html>\n", p->out);

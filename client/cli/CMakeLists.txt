@@ -2,7 +2,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(fp8 ${sources})
 fp8d_export_headers(fp8 PRIVATE)
 target_link_libraries(fp8 PRIVATE fp8_models fp8_pipeline fp8_files fp8_conformance fp8_bench
-  fp8_client)
+  fp8_judge  fp8_client)
 add_dependencies(fp8 fp8d_grpc) # loaded on first use
 
 # The program prints its own manual page and completions, so a cross build needs an emulator.

@@ -7,6 +7,7 @@
 #include "client/cli/tensors.h"
 #include "conformance/case.h"
 #include "core/tensor.h"
+#include "files/markup.h"
 #include "files/output.h"
 
 typedef struct selftest {
@@ -18,7 +19,7 @@ typedef struct selftest {
   double seconds;
   struct group {
     char name[32];
-    int64_t cases, failed;
+    int64_t cases, failed, skipped;
     double seconds;
   } group;
 } selftest;
@@ -68,6 +69,8 @@ static fp8d_status download(void *context, void *to, const void *from, size_t by
 static conf_target target_of(selftest *t) {
   const cli *c = t->c;
   conf_target target = {.run = run_batch, .place = place_of(c), .context = t};
+  /* An embedded engine is of this very version, and must have everything. */
+  target.may_lack = strcmp(cli_address(c), "embedded") != 0;
   if (strcmp(cli_text(c, "memory", "private"), "private") == 0) return target;
   target.alloc = allocate;
   target.free = release;
@@ -77,27 +80,18 @@ static conf_target target_of(selftest *t) {
   return target;
 }
 
-static void print_xml(FILE *to, const char *text) {
-  const cli_long_text safe = cli_safe(text);
-  for (const char *at = safe.text; *at; at++) {
-    if (strchr("<>&\"", *at))
-      fprintf(to, "&#%d;", *at);
-    else
-      fputc(*at, to);
-  }
-}
-
 /* `verdict` is the element that a case with a `failure` gets. */
 static void add_junit_case(const selftest *t, const conf_case_result *result, const char *verdict) {
   FILE *to = t->junit_cases;
   if (!to) return;
   fprintf(to, "  <testcase classname=\"%.*s\" name=\"%s\" time=\"%.6f\">",
           (int)strcspn(result->name, "/"), result->name, result->name, result->seconds);
+  if (result->skipped) fputs("<skipped/>", to);
   if (result->failure) {
     fprintf(to, "<%s message=\"", verdict);
-    print_xml(to, result->failure);
+    file_put_markup_text(to, result->failure);
     fputs("\">", to);
-    print_xml(to, result->minimal);
+    file_put_markup_text(to, result->minimal);
     fprintf(to, "</%s>", verdict);
   }
   fputs("</testcase>\n", to);
@@ -106,8 +100,10 @@ static void add_junit_case(const selftest *t, const conf_case_result *result, co
 static void end_group(selftest *t) {
   const struct group *group = &t->group;
   if (group->cases && !t->c->json) {
-    printf("%-12s %6" PRId64 " passed %6" PRId64 " failed %10s\n", group->name,
-           group->cases - group->failed, group->failed, cli_duration(group->seconds).text);
+    printf("%-12s %6" PRId64 " passed %6" PRId64 " failed %10s", group->name,
+           group->cases - group->failed - group->skipped, group->failed,
+           cli_duration(group->seconds).text);
+    printf(group->skipped ? "  and %" PRId64 " skipped\n" : "\n", group->skipped);
     fflush(stdout);
   }
   t->group = (struct group){0};
@@ -132,6 +128,7 @@ static void report(void *context, const conf_case_result *result) {
   memcpy(t->group.name, group, sizeof group);
   t->group.cases++;
   t->group.failed += !!result->failure;
+  t->group.skipped += !!result->skipped;
   t->group.seconds += result->seconds;
   t->seconds += result->seconds;
   add_junit_case(t, result, "failure");
@@ -153,15 +150,15 @@ static fp8d_status run_cases(selftest *t) {
 static fp8d_status save_junit(const selftest *t, file_output *output, const char *cases, bool broke,
                               fp8d_error *error) {
   char *text;
-  const int length =
-      asprintf(&text,
-               "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
-               "<testsuite name=\"fp8 selftest\" tests=\"%" PRId64 "\" failures=\"%" PRId64
-               "\" errors=\"%d\" time=\"%.3f\">\n"
-               "  <properties><property name=\"seed\" value=\"%" PRId64 "\"/>"
-               "<property name=\"level\" value=\"%s\"/></properties>\n%s</testsuite>\n",
-               t->summary.passed + t->summary.failed + broke, t->summary.failed, broke, t->seconds,
-               cli_integer(t->c, "seed", 0), cli_level(t->c), cases);
+  const int length = asprintf(
+      &text,
+      "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
+      "<testsuite name=\"fp8 selftest\" tests=\"%" PRId64 "\" failures=\"%" PRId64
+      "\" errors=\"%d\" time=\"%.3f\">\n"
+      "  <properties><property name=\"seed\" value=\"%" PRId64 "\"/>"
+      "<property name=\"level\" value=\"%s\"/></properties>\n%s</testsuite>\n",
+      t->summary.passed + t->summary.failed + t->summary.skipped + broke, t->summary.failed, broke,
+      t->seconds, cli_integer(t->c, "seed", 0), cli_level(t->c), cases);
   if (length < 0) return fp8_fail_memory(error);
   const fp8d_status status = file_output_write(output, 0, text, length, error);
   free(text);
@@ -195,17 +192,21 @@ static fp8d_status conclude(const selftest *t, json_t *status_report) {
   const json_int_t seed = cli_integer(c, "seed", 0);
   if (c->json)
     FP8_TRY(cli_print_json(
-        c,
-        json_pack("{so so ss sI sI sI sI sf sO}", "server", cli_json_text(cli_address(c)), "device",
-                  cli_json_text(cli_devices_text(status_report, t->devices, false).text), "level",
-                  cli_level(c), "seed", seed, "passed", (json_int_t)summary->passed, "failed",
-                  (json_int_t)summary->failed, "elements", (json_int_t)summary->elements, "seconds",
-                  t->seconds, "failures", t->failures)));
+        c, json_pack(
+               "{so so ss sI sI sI sI sI sf sO}", "server", cli_json_text(cli_address(c)), "device",
+               cli_json_text(cli_devices_text(status_report, t->devices, false).text), "level",
+               cli_level(c), "seed", seed, "passed", (json_int_t)summary->passed, "failed",
+               (json_int_t)summary->failed, "skipped", (json_int_t)summary->skipped, "elements",
+               (json_int_t)summary->elements, "seconds", t->seconds, "failures", t->failures)));
   else
     printf("Ran on %s\n", cli_devices_text(status_report, t->devices, true).text);
   if (summary->failed)
     return fp8_fail(&c->error, FP8D_INTERNAL, "%" PRId64 " of %" PRId64 " cases run have failed",
                     summary->failed, summary->passed + summary->failed);
+  if (!summary->passed)
+    return fp8_fail(&c->error, FP8D_UNSUPPORTED, "the server supports none of the cases");
+  if (summary->skipped && !c->json)
+    printf("Skipped: %" PRId64 " that the server does not support\n", summary->skipped);
   if (!c->json)
     printf("Passed: %" PRId64 " case%s, %" PRId64 " elements, %s\n", summary->passed,
            cli_plural(summary->passed), summary->elements, cli_duration(t->seconds).text);
@@ -232,8 +233,10 @@ static fp8d_status list_cases(cli *c) {
 
 static fp8d_status run(cli *c) {
   if (cli_has(c, "list")) return list_cases(c);
-  json_t *status_report;
-  FP8_TRY(cli_run(c, &FP8D_OP(FP8D_OP_STATUS), 1, &status_report));
+  json_t *status_report = NULL;
+  FP8_TRY(cli_connect(c));
+  const fp8d_status asked = cli_run(c, &FP8D_OP(FP8D_OP_STATUS), 1, &status_report);
+  if (asked != FP8D_UNSUPPORTED) FP8_TRY(asked);
   if (!c->json)
     printf("Testing %s at level %s with seed %" PRId64 "\n", cli_safe(cli_address(c)).text,
            cli_level(c), cli_integer(c, "seed", 0));

@@ -5,8 +5,10 @@
 #include <stdlib.h>
 
 #include "client/cli/cases.h"
+#include "client/cli/question.h"
 #include "client/cli/tensors.h"
 #include "conformance/fixture.h"
+#include "conformance/judge/by_files.h"
 #include "files/writer.h"
 
 #define VECTORS_VERSION "1"
@@ -190,7 +192,32 @@ static fp8d_status write_file(cli *c, vectors *v) {
   return FP8D_OK;
 }
 
+static fp8d_status print_trial(cli *c, const judge_trial *trial) {
+  json_int_t counts[2] = {0}; /* written, and skipped */
+  for (const judge_case *each = trial->cases; each; each = each->next)
+    counts[each->outcome == JUDGE_SKIPPED]++;
+  if (c->json)
+    return cli_print_json(c, json_pack("{so sI sI}", "output", cli_json_text(c->arguments[0]),
+                                       "cases", counts[0], "skipped", counts[1]));
+  printf("Wrote %lld cases to %s", counts[0], cli_safe(c->arguments[0]).text);
+  printf(counts[1] ? "; %lld more lie outside the limits\n" : "\n", counts[1]);
+  return FP8D_OK;
+}
+
+static fp8d_status write_for_judge(cli *c) {
+  if (cli_has(c, "level") || cli_has(c, "filter"))
+    return cli_usage(c, "--level and --filter do not go with --%s", cli_question_option(c));
+  if (!judge_is_directory(c->arguments[0])) FP8_TRY(cli_check_output_name(c, c->arguments[0]));
+  judge_trial trial = {0};
+  fp8d_status status = cli_make_cases(c, &trial);
+  if (status == FP8D_OK) status = judge_write_cases(&trial, c->arguments[0], &c->error);
+  if (status == FP8D_OK) status = print_trial(c, &trial);
+  fp8_arena_free(&trial.arena);
+  return status;
+}
+
 static fp8d_status run(cli *c) {
+  if (cli_question_option(c)) return write_for_judge(c);
   vectors v = {.arena = &c->arena, .last = &v.cases};
   const fp8d_status status = write_file(c, &v);
   file_writer_close(v.writer);
@@ -199,13 +226,20 @@ static fp8d_status run(cli *c) {
   return status;
 }
 
-CLI_COMMAND(vectors, .name = "vectors", .arguments = "OUT", .section = CLI_SERVICE,
-            .summary = "Write test cases and their expected results as safetensors",
-            .description = "For testing other FP8 implementations. The cases are those of fp8 "
-                           "selftest, and the results come from the reference, so no engine is "
-                           "used. The file's metadata holds each case's operations as JSON.",
-            .shared = CLI_JSON, .run = run,
-            .options = CLI_OPTIONS(CLI_CASE_OPTIONS(DEFAULT_FILTER)),
-            .examples = CLI_EXAMPLES(
-                {"fp8 vectors casts.safetensors", "Every cast, at every rounding boundary"},
-                {"fp8 vectors adam.safetensors --level quick --filter /adam/", "Cases of Adam"}));
+CLI_COMMAND(
+    vectors, .name = "vectors", .arguments = "OUT", .section = CLI_SERVICE,
+    .summary = "Write test cases and their expected results as safetensors",
+    .description =
+        "For testing other FP8 implementations. The cases are those of fp8 "
+        "selftest, and the results come from the reference, so no engine is "
+        "used. The file's metadata holds each case's operations as JSON.\n"
+        "With --op, --format, --scaling or a limit, it writes the cases of one operation instead, "
+        "whose answers fp8 judge checks. OUT may then be a directory, for files of raw bytes.",
+    .shared = CLI_JSON, .run = run,
+    .options = CLI_OPTIONS(CLI_CASE_OPTIONS(DEFAULT_FILTER),
+                           CLI_QUESTION_OPTIONS("Write cases of this operation, for fp8 judge")),
+    .examples = CLI_EXAMPLES(
+        {"fp8 vectors cases/ --op quantize --scaling row",
+         "Raw files, for a kernel that casts by row"},
+        {"fp8 vectors casts.safetensors", "Every cast, at every rounding boundary"},
+        {"fp8 vectors adam.safetensors --level quick --filter /adam/", "Cases of Adam"}));

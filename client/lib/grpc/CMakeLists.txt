@@ -1,4 +1,4 @@
-fp8d_folder(fp8_client_grpc SOURCES balance.c exchange.c route.c stream.c USES fp8_client fp8_proto_grpc)
+fp8d_folder(fp8_client_grpc SOURCES balance.c exchange.c unary.c route.c stream.c USES fp8_client fp8_proto_grpc)
 
 add_library(fp8d_grpc MODULE transport.c)
 target_link_libraries(fp8d_grpc PRIVATE fp8_client_grpc)

@@ -49,11 +49,15 @@ static grpc_channel *make_channel(const client_route *route, const char *target)
                              &(grpc_channel_args){sizeof args / sizeof *args, args});
 }
 
-static void start_call(client_stream *stream) {
-  const char *authorization = stream->route->authorization;
+/* `target` is the route's, and may have a query, which resolvers ignore. */
+static void start_call(client_stream *stream, const client_route *route, const char *target,
+                       const char *method) {
+  const char *authorization = route->authorization;
+  *stream = (client_stream){route, grpc_completion_queue_create_for_next(NULL),
+                            .channel = make_channel(route, target)};
   stream->call = grpc_channel_create_call(stream->channel, NULL, 0, stream->queue,
-                                          grpc_slice_from_static_string("/" RPC_SERVICE "/Link"),
-                                          NULL, gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
+                                          grpc_slice_from_static_string(method), NULL,
+                                          gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
   grpc_metadata header = {grpc_slice_from_static_string("authorization"),
                           grpc_slice_from_copied_string(authorization ? authorization : "")};
   const grpc_op greeting[] = {
@@ -97,14 +101,11 @@ static fp8d_status await_acceptance(client_stream *stream, const client_call *ca
 
 fp8d_status client_stream_open(client_stream *stream, const client_route *route,
                                const client_call *call, fp8d_error *error) {
-  *stream = (client_stream){.route = route};
-  /* Resolvers ignore the query. It tells this channel from the process's others in channelz. */
+  /* The query tells this channel from the process's others in channelz. */
   char target[sizeof route->target + 64];
   snprintf(target, sizeof target, "%s?stream=%p-%lld", route->target, (void *)stream,
            (long long)fp8_now_ns());
-  stream->queue = grpc_completion_queue_create_for_next(NULL);
-  stream->channel = make_channel(route, target);
-  start_call(stream);
+  start_call(stream, route, target, "/" RPC_SERVICE "/Link");
   const fp8d_status status = await_acceptance(stream, call, error);
   if (status == FP8D_OK) {
     stream->socket = rpc_channel_socket(target);
@@ -113,6 +114,14 @@ fp8d_status client_stream_open(client_stream *stream, const client_route *route,
   error->outcome = FP8D_NOT_RUN;
   client_stream_close(stream);
   return status;
+}
+
+void client_stream_run(client_stream *stream, const client_route *route, grpc_byte_buffer *batch) {
+  start_call(stream, route, route->target, "/" RPC_SERVICE "/Run");
+  const grpc_op ops[] = {{GRPC_OP_SEND_MESSAGE, .data.send_message = {batch}},
+                         {GRPC_OP_SEND_CLOSE_FROM_CLIENT}};
+  start(stream, ops, 2, &stream->sending);
+  client_stream_receive(stream);
 }
 
 void client_stream_close(client_stream *stream) {

@@ -42,6 +42,8 @@ typedef struct client_stream {
 /* Connects, and waits until the daemon accepts the call, or `call` is to stop. */
 fp8d_status client_stream_open(client_stream *stream, const client_route *route,
                                const client_call *call, fp8d_error *error);
+/* In place of opening: starts the unary call Run, whose `message` is then a Result. */
+void client_stream_run(client_stream *stream, const client_route *route, grpc_byte_buffer *batch);
 /* Breaks the connection, and returns once gRPC holds none of the loans. */
 void client_stream_close(client_stream *stream);
 

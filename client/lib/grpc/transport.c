@@ -4,6 +4,7 @@
 
 #include "client/lib/grpc/balance.h"
 #include "client/lib/grpc/exchange.h"
+#include "client/lib/grpc/unary.h"
 #include "client/lib/grpc_module.h"
 #include "client/lib/remote/remote.h"
 
@@ -83,6 +84,45 @@ static const client_wire wire = {.is_connected = is_connected,
                                  .piece_bytes = PIECE_BYTES,
                                  .pieces = PIECES_IN_FLIGHT};
 
+static bool is_always_connected(client_remote *remote) {
+  (void)remote;
+  return true;
+}
+
+static bool has_none_in_flight(client_remote *remote, const client_batch *batch) {
+  (void)batch;
+  return remote->window.answered == remote->window.queued;
+}
+
+static fp8d_status prepare_unary(client_remote *remote, client_batch *batch, fp8d_error *error) {
+  (void)remote;
+  return client_unary_prepare(batch, error);
+}
+
+static void send_unary(client_remote *remote) {
+  client_unary_send(exchange_of(remote), ((over_grpc *)remote)->routes.all);
+}
+
+static void receive_unary(client_remote *remote, int64_t wait_ms) {
+  client_unary_receive(exchange_of(remote), wait_ms);
+}
+
+static void abandon_unary(client_remote *remote, fp8d_error cause) {
+  client_unary_abandon(exchange_of(remote), cause);
+}
+
+/* A stock gRPC server takes messages of 4 MiB. */
+static const client_wire unary_wire = {.is_connected = is_always_connected,
+                                       .has_room = has_none_in_flight,
+                                       .prepare = prepare_unary,
+                                       .send = send_unary,
+                                       .receive = receive_unary,
+                                       .abandon = abandon_unary,
+                                       .largest_whole = 3 << 20,
+                                       .piece_bytes = PIECE_BYTES,
+                                       .pieces = 1,
+                                       .keeps_no_plans = true};
+
 /* A call whose daemon is lost goes to the next one. */
 static void repeat_if_lost(over_grpc *self) {
   client_call *call = self->call;
@@ -151,6 +191,10 @@ static fp8d_status open_remote(const char *target, const fp8d_connect_options *o
   fp8d_status status = client_routes_open(&self->routes, target, options, error);
   if (status == FP8D_OK)
     status = client_routes_connect(&self->routes, &self->exchange.stream, &(client_call){0}, error);
+  if (status == FP8D_UNSUPPORTED && self->routes.count == 1) {
+    self->remote.wire = &unary_wire;
+    status = FP8D_OK;
+  }
   if (status == FP8D_OK)
     *transport = &self->remote.transport;
   else

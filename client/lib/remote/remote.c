@@ -201,7 +201,7 @@ static fp8d_status encode(client_remote *remote, client_batch *batch, fp8d_error
   FP8_TRY(proto_encode_batch(call->ops, call->count, remote->locator, &batch->layout,
                              call->deadline_ns, &batch->arena, &batch->message, error));
   /* With none in flight, no run still uses what is kept of the plan. */
-  if (call->kept && !batches_in_flight(remote))
+  if (call->kept && !batches_in_flight(remote) && !remote->wire->keeps_no_plans)
     client_kept_offer(&remote->plans, call, &batch->layout, &batch->message);
   return FP8D_OK;
 }

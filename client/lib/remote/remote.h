@@ -30,6 +30,7 @@ typedef struct client_wire {
   int64_t largest_whole; /* bytes to move, past which a call goes in pieces if it can */
   int64_t piece_bytes;   /* to aim for in a piece */
   size_t pieces;         /* in flight */
+  bool keeps_no_plans;
 } client_wire;
 
 /* A wire's own struct starts with this one. Set the first three fields, and zero the rest. */

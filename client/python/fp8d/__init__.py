@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from . import ops as ops
     from . import optim as optim
     from . import te as te
+    from . import testing as testing
     from .tensor import Float8Tensor as Float8Tensor
     from .tensor import use_scaled_mm as use_scaled_mm
 
@@ -55,7 +56,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("ops", "optim", "te"):
+    if name in ("ops", "optim", "te", "testing"):
         return importlib.import_module(f"{__name__}.{name}")
     if name in ("Float8Tensor", "use_scaled_mm"):
         return getattr(importlib.import_module(f"{__name__}.tensor"), name)

@@ -63,6 +63,7 @@ PyMODINIT_FUNC PyInit_fp8d_native(void) {
   static PyMethodDef functions[] = {{"setup", setup, METH_VARARGS},
                                     {"use_torch", python_use_torch, METH_VARARGS},
                                     {"find_allocator", python_find_allocator, METH_VARARGS},
+                                    {"judge", python_judge, METH_VARARGS},
                                     {"scaling", scaling, METH_O},
                                     {"scale_shape", scale_shape, METH_VARARGS},
                                     {NULL}};

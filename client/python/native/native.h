@@ -4,6 +4,7 @@
  * Each section below is one file, and calls only those above it. module.c comes last. */
 #pragma once
 
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <dlpack.h>
 #include <pthread.h>
@@ -161,3 +162,9 @@ extern PyTypeObject *python_memory_type, *python_buffer_type, *python_plan_type;
 PyObject *python_alloc(PyObject *object, PyObject *args);
 PyObject *python_take_buffer(PyObject *object, PyObject *args);
 PyObject *python_plan_create(PyObject *link, PyObject *args);
+
+/* ---- judge.c --------------------------------------------------------------------------------- */
+
+/* judge(the question as JSON, dialect, accepted, answer) gives the report as JSON, text, JUnit and
+ * HTML. fp8d/testing/_subject.py has the function `answer`. */
+PyObject *python_judge(PyObject *module, PyObject *args);
