@@ -1,7 +1,4 @@
-"""A server with one kernel, a cast to e4m3fn by row, for `fp8 judge --server ... --scaling row`.
-
-It needs grpcio, ml_dtypes and the stubs that protoc makes of fp8d.proto. Its argument is the port.
-"""
+"""A gRPC server with one kernel, a cast to e4m3fn by row. docs/judge.md shows how to judge it."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor

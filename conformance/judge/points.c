@@ -84,9 +84,12 @@ static bool walk_cast_tile(const walk *w, int64_t tile, ref_scale global, double
     const float x = judge_value_at(c->inputs, each->index);
     const ref_code code = ref_cast(&w->variant, ref_read_input(&w->variant, x), scale);
     const float got = judge_value_at(c->outputs, place_of_code(w, each->index));
-    if (!visit_exact(w, (judge_point){0, false, each->index, each->count, got, code.value, is_free,
-                                      x, got * got_inverse, code.value * inverse,
-                                      extremes.finite_amax, code.scaled, code.is_clipped}))
+    /* e2m1 has no code for the NaN that a spoiled scale makes. */
+    const bool is_undefined = derives && fp8_is_fp4(w->variant.format) && isnan(code.scaled);
+    if (!visit_exact(w, (judge_point){0, false, each->index, each->count, got, code.value,
+                                      is_free || is_undefined, x, got * got_inverse,
+                                      code.value * inverse, extremes.finite_amax, code.scaled,
+                                      code.is_clipped}))
       return false;
   }
   return true;

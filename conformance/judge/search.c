@@ -31,6 +31,7 @@ typedef struct search {
   move moves[MOST_MOVES];
   int move_count;
   int64_t effort;
+  int64_t first_cost;  /* a first guess that fits, such as a dialect, keeps its own deviations */
   int64_t cost, limit; /* of the guess that is being tried */
 } search;
 
@@ -124,11 +125,13 @@ static void list_moves(search *s) {
       fp8_scheme_is_nv(&q->scheme) ? 6 * 448 : ref_code_value(format, ref_last_code(format));
   int exponent;
   const bool is_rough = frexp(least.got, &exponent) == 0.5;
-  for (ref_deviation each = 0; each < REF_DEVIATION_COUNT; each++) {
-    if (!(ref_deviations[each].scope & judge_scope(q))) continue;
-    if (!ref_needs_epsilon(each))
+  for (ref_deviation each = 0; each < REF_DEVIATION_COUNT; each++)
+    if (ref_deviations[each].scope & judge_scope(q) && !ref_needs_epsilon(each))
       s->moves[s->move_count++] = (move){each};
-    else if (least.got > 1.001 * least.wanted)
+  /* These come last, so that they lose a tie: a number that was fitted proves less. */
+  for (ref_deviation each = 0; each < REF_DEVIATION_COUNT; each++) {
+    if (ref_deviations[each].scope & judge_scope(q) && ref_needs_epsilon(each) &&
+        least.got > 1.001 * least.wanted)
       add_epsilons_near(s, each, each == REF_INVERSE_FLOOR ? least.got : least.got * maximum,
                         is_rough);
   }
@@ -199,13 +202,29 @@ ref_rules judge_without(const ref_rules *rules, ref_deviation deviation, const r
   return result;
 }
 
+/* Of the deviations of one step that fit as well, takes the first, which is the most usual. */
+static void prefer_usual(search *s, ref_deviation deviation, guess *best) {
+  for (ref_deviation earlier = 0; earlier < deviation; earlier++) {
+    if (!ref_same_step(earlier, deviation) ||
+        !(ref_deviations[earlier].scope & judge_scope(s->evidence->question)))
+      continue;
+    const ref_rules other = moved(best->rules, (move){earlier});
+    if (cost_of(s, &other, best->cost + 1) > best->cost) continue;
+    *best = (guess){other, s->cost};
+    return;
+  }
+}
+
 /* An early change may be made needless by a later one. */
 static void simplify(search *s, const ref_rules *held, guess *best) {
   for (ref_deviation each = REF_DEVIATION_COUNT; each-- > 0;) {
     if (best->rules.has[each] == held->has[each]) continue;
     const ref_rules simpler = judge_without(&best->rules, each, held);
     const int64_t cost = cost_of(s, &simpler, best->cost + 1);
-    if (cost <= best->cost) *best = (guess){simpler, cost};
+    if (cost <= best->cost)
+      *best = (guess){simpler, cost};
+    else if (best->rules.has[each] && best->cost < s->first_cost)
+      prefer_usual(s, each, best);
   }
 }
 
@@ -215,6 +234,7 @@ ref_rules judge_search(const judge_evidence *evidence, const ref_rules *held,
   for (const judge_case *c = evidence->cases; c && s.case_count < MOST_CASES; c = c->next)
     if (judge_is_evidence(evidence, c)) s.cases[s.case_count++] = c;
   list_moves(&s);
+  s.first_cost = cost_of(&s, start, INT64_MAX);
   guess best = descend(&s, *start);
   if (best.cost > 0) try_dialects(&s, &best);
   try_pairs(&s, &best);

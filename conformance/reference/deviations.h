@@ -82,6 +82,8 @@ typedef enum ref_scope {
     "computes the inverse scale first, as amax * (1 / M) in place of amax / M")                    \
   X(DIVIDES, APPLYING, CASTS, CHOICE, "divides", "divides by the inverse scale")                   \
   X(REINVERTS, APPLYING, CASTS, CHOICE, "reinverts", "multiplies by 1 over the inverse scale")     \
+  X(OWN_QUOTIENT, APPLYING, PLAIN, CHOICE, "own-quotient",                                         \
+    "multiplies by M / amax, though it computes the inverse scale apart")                          \
   X(NV_QUOTIENT, APPLYING, NV, CHOICE, "nv-quotient",                                              \
     "multiplies by the tensor's scale over the tile's")                                            \
   X(SCALE_BF16, SCALE_DTYPE, SCALES, CHOICE, "scale-bf16", "has the scale rounded to bf16")        \

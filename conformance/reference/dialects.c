@@ -12,7 +12,9 @@ const ref_dialect ref_dialects[] = {
      .plain = "inf-scale-one,inf-saturates,scale-capped-by-dtype,pow2"},
     {"torchao", .plain = "amax-floor=1e-12,inf-spreads,nan-spreads",
      .mx = "mx-floor,mx-least-normal,inf-spreads,inf-saturates",
-     .nv = "amax-over-m,nv-over-inverse,nv-clamped,nv-quotient", .given = ""},
+     .nv = "amax-over-m,nv-over-inverse,nv-clamped,nv-quotient,zero-tile-unguarded,uncapped-scale,"
+           "inf-spreads,nan-spreads",
+     .given = ""},
     {"torchao-rceil", .mx = "mx-log2,mx-least-one,inf-spreads,inf-saturates"},
     {"torchao-inference",
      .plain = "amax-over-m,scale-input-dtype,divides,zero-tile-unguarded,inf-spreads,nan-spreads"},

@@ -63,16 +63,14 @@ static scale_pair scale_first(const ref_variant *v, float maximum, float amax) {
 
 static scale_pair inverse_first(const ref_variant *v, float maximum, float amax) {
   const bool *has = v->rules->has;
-  const float quotient = has[REF_AMAX_TIMES] ? amax * (1 / maximum) : amax / maximum;
-  float inverse = quotient;
+  float inverse = has[REF_AMAX_TIMES] ? amax * (1 / maximum) : amax / maximum;
   if (has[REF_INVERSE_FLOOR] && inverse < v->rules->epsilon) inverse = v->rules->epsilon;
   inverse = ref_round_by(v, REF_SCALE_BF16, inverse);
   if (has[REF_POW2] && inverse > 0) inverse = (float)exp2(ceil(log2((double)inverse)));
   if (inverse == 0 && has[REF_VANISHED_ONE]) inverse = 1;
   if (inverse == 0 && has[REF_VANISHED_EPSILON])
     inverse = v->dtype == FP8D_F32 ? 0x1p-23F : v->dtype == FP8D_F16 ? 0x1p-10F : 0x1p-7F;
-  const bool is_as_computed = inverse == quotient && !has[REF_POW2] && v->scope == REF_IN_PLAIN;
-  return (scale_pair){capped(v, is_as_computed ? maximum / amax : 1 / inverse), inverse};
+  return (scale_pair){capped(v, has[REF_OWN_QUOTIENT] ? maximum / amax : 1 / inverse), inverse};
 }
 
 static scale_pair pair_of(const ref_variant *v, float amax) {

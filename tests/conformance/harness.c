@@ -159,7 +159,19 @@ START_TEST(a_refusal_fails_a_case_and_a_lost_target_ends_the_run) {
 }
 END_TEST
 
+START_TEST(what_a_target_may_lack_is_skipped) {
+  fp8d_status answer = FP8D_UNSUPPORTED;
+  const conf_target target = {.run = refuse, .context = &answer, .may_lack = _i};
+  conf_summary summary;
+  ASSERT_OK(conf_run(&target, &(conf_options){.filter = "worked/"}, &summary, &test_error));
+  ck_assert_int_eq(summary.passed, 0);
+  ck_assert_int_eq(summary.skipped, _i ? 17 : 0);
+  ck_assert_int_eq(summary.failed, _i ? 0 : 17);
+}
+END_TEST
+
 TEST_CASES(harness) {
+  tcase_add_loop_test(cases, what_a_target_may_lack_is_skipped, 0, 2);
   tcase_add_test(cases, parts_and_filters_divide_the_same_cases);
   tcase_add_test(cases, the_list_holds_its_promised_cases);
   tcase_add_loop_test(cases, few_cases_cover_all_pairs, 0, 3);

@@ -9,6 +9,7 @@ import signal
 import struct
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -228,3 +229,57 @@ def test_the_manual_s_service_config_spreads_calls_and_outlives_a_daemon(tmp_pat
         for each in daemons:
             each.kill()
             each.communicate()
+
+
+@contextmanager
+def unary_server(code, folder, old="", new=""):
+    """The example, with one change to its text."""
+    source = (ROOT / "examples" / "unary_server.py").read_text()
+    assert old in source
+    (folder / "server.py").write_text(source.replace(old, new))
+    environment = {**DIRECT, "PYTHONPATH": str(code.folder)}
+    command = [sys.executable, folder / "server.py", "0"]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield f"127.0.0.1:{int(process.stdout.readline())}"
+        finally:
+            process.terminate()
+
+
+def fp8_json(*arguments):
+    command = [FP8D.with_name("fp8"), *arguments, "--json"]
+    result = subprocess.run(command, env=DIRECT, capture_output=True, text=True)
+    assert result.stdout, result.stderr
+    return result.returncode, json.loads(result.stdout)
+
+
+def test_a_server_with_only_run_is_judged_and_what_it_lacks_is_skipped(code, tmp_path):
+    with unary_server(code, tmp_path) as address:
+        status, report = fp8_json("judge", "--server", address, "--scaling", "row")
+        assert (status, report["verdict"], report["counts"]["skipped"]) == (0, "right", 0)
+        status, report = fp8_json("judge", "--server", address, "--scaling", "block")
+        assert (status, report["verdict"]) == (1, "unjudged") and "only by row" in report["skipped"]
+        status, summary = fp8_json("selftest", "--server", address, "--filter", "plain/quantize/")
+        assert (status, summary["failed"]) == (0, 0) and summary["skipped"] > summary["passed"] > 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause", "example"),
+    [
+        (
+            "448 / np.where(amax > 0, amax, 448)",
+            "448 * (1 / np.where(amax > 0, amax, 448))",
+            "reciprocal",
+            "scale_inv",
+        ),
+        ("x * scale, 1 / scale", "x * scale, 1 / scales", "fails", "scales"),
+        ('b"".join(', 'b"!".join(', "fails", "bytes, but the outputs have"),
+    ],
+)
+def test_a_server_s_fault_is_named(code, tmp_path, old, new, cause, example):
+    with unary_server(code, tmp_path, old, new) as address:
+        status, report = fp8_json(
+            "judge", "--server", address, "--scaling", "row", "--values", "usual"
+        )
+    (found,) = report["causes"]
+    assert status == 1 and found["name"] == cause and example in found["example"]

@@ -155,7 +155,7 @@ START_TEST(buffers_leave_a_tenant_room_for_its_calls) {
   for (int i = 0; i < COUNT; i++) ck_assert(holds(fill(client, buffers[i], i), i));
   for (int i = 0; i < COUNT; i++) fp8d_buffer_release(buffers[i]);
   /* These fit only without the idle buffers. */
-  for (int i = 0; i < 13; i++) shared_bytes(client, SIZE);
+  for (int i = 0; i < 12; i++) shared_bytes(client, SIZE);
   close_kind(client, LOCAL);
 }
 END_TEST

@@ -71,4 +71,4 @@ def judge(
     subject = Subject(function, op, _arrays_of(library, device))
     accepted = ",".join(_as_list(accept)) or None
     forms = native.judge(json.dumps(question), dialect, accepted, subject.answer)
-    return Report(*forms, exception=subject.first_exception)
+    return Report(forms, subject.first_exception)

@@ -27,9 +27,8 @@ class Cause:
 class Report:
     """True if the function is right. `str` gives the report for a terminal."""
 
-    def __init__(
-        self, as_json: str, text: str, junit: str, page: str, exception: Exception | None
-    ) -> None:
+    def __init__(self, forms: tuple[str, str, str, str], exception: Exception | None) -> None:
+        as_json, text, junit, page = forms
         self._forms = {".json": as_json + "\n", ".txt": text, ".xml": junit, ".html": page}
         self.details: dict[str, Any] = json.loads(as_json)
         """The whole report, as its JSON has it."""
