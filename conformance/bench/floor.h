@@ -3,7 +3,7 @@
 
 #include "core/error.h"
 
-enum { BENCH_UPDATED = 3 };
+enum { BENCH_UPDATED = 4 };
 
 /* One pass over `count` elements. Arrays are aligned to 64 bytes; unused ones have size 0. */
 typedef struct bench_pass {

@@ -57,7 +57,7 @@ CPU_SPECIALIZED void fill(struct bench_array array, int64_t at, bool bypasses_ca
 
 CPU_SPECIALIZED void step(const bench_pass *pass, bench_way way, int64_t at) {
   vector seen = visit(pass->read, at, way.ahead, false, (vector){0});
-#pragma GCC unroll 3
+#pragma GCC unroll 4
   for (int i = 0; i < BENCH_UPDATED; i++) seen = visit(pass->updated[i], at, way.ahead, true, seen);
   fill(pass->written[0], at, way.bypasses_caches, seen);
   fill(pass->written[1], at, way.bypasses_caches, seen);

@@ -15,7 +15,7 @@ import torch
 from bench_optimizer import BUILD, fp8d, gpt2_shapes, interleaved
 
 MOMENT_BYTES = {"f32": 4, "bf16": 2, "fp8": 1}
-FLOOR_WAYS = (0, 2)  # with and without prefetches
+FLOOR_WAYS = range(0, 24, 2)  # of bench_floor_way, less those that differ in stores to new arrays
 Step = Callable[[], object]
 
 
