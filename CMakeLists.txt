@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(fp8d VERSION 0.1.0 LANGUAGES C DESCRIPTION "FP8 quantization as a service")
+project(fp8d VERSION 0.2.0 LANGUAGES C CXX DESCRIPTION "FP8 quantization as a service")
 
 option(FP8D_CUDA "Build the CUDA back end if nvcc is found" ON)
 option(FP8D_TESTS "Build the tests and benchmarks" ON)
@@ -33,7 +33,6 @@ else()
 endif()
 
 if(FP8D_TESTS)
-  enable_language(CXX) # for the CUDA simulator
   enable_testing()
   add_subdirectory(tests)
 endif()

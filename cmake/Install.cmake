@@ -8,7 +8,7 @@ install(TARGETS fp8d_shared EXPORT fp8d INCLUDES DESTINATION ${CMAKE_INSTALL_INC
 install(FILES include/fp8d.h include/fp8d_constructors.h TYPE INCLUDE)
 file(GLOB_RECURSE protos proto/*.proto)
 install(FILES ${protos} DESTINATION ${CMAKE_INSTALL_DATADIR}/fp8d/proto)
-install(FILES README.md TYPE DOC)
+install(FILES README.md CHANGELOG.md TYPE DOC)
 install(DIRECTORY docs examples deploy TYPE DOC PATTERN __pycache__ EXCLUDE)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/fp8d)
@@ -17,10 +17,21 @@ install(EXPORT fp8d NAMESPACE fp8d:: FILE fp8dConfig.cmake DESTINATION ${package
 write_basic_package_version_file(fp8dConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/fp8dConfigVersion.cmake DESTINATION ${package_dir})
 
-# Relative to the file itself, so that it holds for any --prefix.
-file(RELATIVE_PATH includedir_from_libdir ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-configure_file(cmake/fp8d.pc.in fp8d.pc @ONLY)
-install(FILES ${PROJECT_BINARY_DIR}/fp8d.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+function(fp8d_write_pkg_config file libdir includedir link_options)
+  string(REPLACE " " "\\ " libdir "${libdir}")
+  string(REPLACE " " "\\ " includedir "${includedir}")
+  configure_file(cmake/fp8d.pc.in ${file} @ONLY)
+endfunction()
+
+# A program that is linked against the build tree finds its library there.
+fp8d_write_pkg_config(fp8d.pc ${CMAKE_LIBRARY_OUTPUT_DIRECTORY} ${PROJECT_SOURCE_DIR}/include
+                      [[ -Wl,-rpath,${libdir}]])
+
+# The installed file's paths are relative to itself, so that it holds for any --prefix.
+file(RELATIVE_PATH headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+fp8d_write_pkg_config(fp8d.pc.installed [[${pcfiledir}/..]] "\${libdir}/${headers}" "")
+install(FILES ${PROJECT_BINARY_DIR}/fp8d.pc.installed RENAME fp8d.pc
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The fp8d maintainers")

@@ -1,5 +1,32 @@
 set(FP8D_CUDA_ARCHITECTURES "80;86;89;90;100;120" CACHE STRING
     "GPU architectures to build, oldest first; the last also goes in as PTX for later ones")
+option(FP8D_CUDA_NATIVE "Build only for the GPUs of this machine, or for none" OFF)
+
+if(FP8D_CUDA_NATIVE)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                  OUTPUT_VARIABLE capabilities ERROR_QUIET)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]\n" capabilities "${capabilities}")
+  # Each GPU takes the newest architecture of the list that is not newer than itself.
+  set(needed "")
+  foreach(capability ${capabilities})
+    string(REGEX REPLACE "[.\n]" "" capability ${capability})
+    set(best "")
+    foreach(architecture ${FP8D_CUDA_ARCHITECTURES})
+      if(architecture LESS_EQUAL capability)
+        set(best ${architecture})
+      endif()
+    endforeach()
+    list(APPEND needed ${best})
+  endforeach()
+  if(NOT needed)
+    message(STATUS "CUDA back end: left out (nvidia-smi shows no GPU that it runs on)")
+    fp8d_folder(fp8_cuda SOURCES absent.c USES fp8_core)
+    return()
+  endif()
+  list(REMOVE_DUPLICATES needed)
+  list(SORT needed COMPARE NATURAL)
+  set(FP8D_CUDA_ARCHITECTURES ${needed})
+endif()
 
 if(FP8D_CUDA)
   find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDACXX ENV CUDA_HOME ENV CUDA_PATH

@@ -1,4 +1,4 @@
-# From the repository's root:  docker build -f deploy/Dockerfile -t fp8d:0.1.0 .
+# From the repository's root:  docker build -f deploy/Dockerfile -t fp8d:0.2.0 .
 # The CUDA runtime is linked in, so one image serves hosts with and without a GPU.
 # For device tensors, run it and its clients with --pid host --ipc host, which CUDA IPC needs.
 

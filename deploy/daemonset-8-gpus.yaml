@@ -34,7 +34,7 @@ spec:
       initContainers:
         # The kubelet makes host folders as root.
         - name: own-folders
-          image: fp8d:0.1.0
+          image: fp8d:0.2.0
           command: [chown, "7008:7008", /run/fp8d, /var/lib/fp8d]
           securityContext:
             runAsUser: 0
@@ -58,7 +58,7 @@ spec:
             - {name: NVIDIA_VISIBLE_DEVICES, value: "0"}
             - {name: FP8D_SERVER, value: "unix:/run/fp8d/fp8d@0.sock"}
           ports: [{name: metrics0, containerPort: 9708}]
-          image: fp8d:0.1.0
+          image: fp8d:0.2.0
           # It answers once the GPU is open and the state is restored.
           startupProbe:
             exec: &status {command: [fp8, status, --json]}

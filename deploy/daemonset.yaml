@@ -37,7 +37,7 @@ spec:
       initContainers:
         # The kubelet makes host folders as root.
         - name: own-folders
-          image: fp8d:0.1.0
+          image: fp8d:0.2.0
           command: [chown, "7008:7008", /run/fp8d, /var/lib/fp8d]
           securityContext:
             runAsUser: 0
@@ -53,7 +53,7 @@ spec:
               mountPath: /var/lib/fp8d
       containers:
         - name: fp8d
-          image: fp8d:0.1.0
+          image: fp8d:0.2.0
           args: [--device, "cuda:0", --metrics, "0.0.0.0:9708", --state-dir, /var/lib/fp8d,
                  --max-resident, 16G]
           # A claim of nvidia.com/gpu would keep the clients' pods off that GPU.

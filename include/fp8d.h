@@ -29,7 +29,7 @@ extern "C" {
 
 #define FP8D_API __attribute__((visibility("default")))
 
-/* The library's version, such as "0.1.0". */
+/* The library's version, such as "0.2.0". */
 FP8D_API const char *fp8d_version(void);
 
 /* ---- Errors ---------------------------------------------------------------------------------- */

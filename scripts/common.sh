@@ -75,10 +75,13 @@ compile() {
   fi
 }
 
+# cache_for KIND LIST: prints the folder in which to keep what the file LIST names.
+cache_for() { echo "${XDG_CACHE_HOME:-$HOME/.cache}/fp8d/$1-$(sha256sum <"$2" | cut -c1-12)"; }
+
 # python_for REQUIREMENTS: prints the interpreter of a cached environment that has them.
 python_for() {
   local venv
-  venv=${XDG_CACHE_HOME:-$HOME/.cache}/fp8d/venv-$(sha256sum <"$1" | cut -c1-12)
+  venv=$(cache_for venv "$1")
   if [[ ! -f $venv/complete ]]; then
     say "installing $(sed '/^#/d' "$1" | xargs) into $venv"
     python3 -m venv --clear "$venv" >&2 &&

@@ -1,6 +1,15 @@
 # gRPC's own CMake package needs its C++ plugins, and its pkg-config file lists what only it uses.
 pkg_check_modules(grpc REQUIRED grpc)
 
-fp8d_folder(fp8_proto_grpc USES fp8_proto grpc gpr PkgConfig::jansson Threads::Threads)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+set(libraries grpc gpr)
+if(grpc_VERSION VERSION_GREATER_EQUAL 42) # the version of gRPC 1.65's core
+  list(FILTER sources EXCLUDE REGEX "/quiet_gpr\\.c$")
+  list(APPEND sources quiet_abseil.cpp)
+  list(APPEND libraries absl_log_globals)
+endif()
+
+fp8d_folder(fp8_proto_grpc SOURCES ${sources}
+  USES fp8_proto ${libraries} PkgConfig::jansson Threads::Threads)
 target_include_directories(fp8_proto_grpc SYSTEM PUBLIC ${grpc_INCLUDE_DIRS})
 target_link_directories(fp8_proto_grpc PUBLIC ${grpc_LIBRARY_DIRS})

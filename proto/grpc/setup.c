@@ -1,12 +1,11 @@
 #include "proto/grpc/setup.h"
 
-#include <grpc/support/log.h>
 #include <stdlib.h>
 
-static void drop_line(gpr_log_func_args *line) { (void)line; }
+#include "proto/grpc/quiet.h"
 
 void rpc_init(void) {
-  if (!getenv("GRPC_VERBOSITY")) gpr_set_log_function(drop_line);
+  if (!getenv("GRPC_VERBOSITY")) rpc_silence_log();
   grpc_init();
 }
 

@@ -56,6 +56,11 @@ check_prefix() {
   rm -r announced by_cmake
 }
 
+read -ra flags < <(PKG_CONFIG_PATH=$build pkg-config --cflags --libs fp8d)
+cc "$source/examples/delayed_scaling.c" "${flags[@]}" -o by_build_tree
+[[ $(./by_build_tree) == *"scale 56"* ]]
+echo "the build tree: a program links by pkg-config, and runs"
+
 cmake --install "$build" --prefix "$work/installed" >/dev/null
 check_prefix "$work/installed"
 echo "cmake --install: the main job runs, and a program links by pkg-config and find_package"

@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from ._cuda import engine_device, stream_for_state, takes_torch_memory
 from ._dtypes import NUMBERS, DType, is_fp4
@@ -29,6 +29,9 @@ from ._operands import (
 from ._plan import Plan
 from ._staging import Staging, check_has_memory, is_torch
 from ._state import StateCalls, milliseconds
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 native.setup(NUMBERS, Staging, make_error, stream_for_state)
 
@@ -68,7 +71,7 @@ class Client(StateCalls):
         """Ends the link, once the arrays from `empty` are gone too."""
         self._link.close()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Self":
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -6,12 +6,15 @@ import threading
 import time
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 from ._errors import make_error
 from ._operands import Array, Op, Shard
 from ._staging import check_has_memory, is_torch, use_torch
 from ._state import milliseconds, parse_report
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 def _frozen(op: Op) -> Op:
@@ -134,7 +137,7 @@ class Plan:
         with self._lock:
             self._compiled, self._ops, self._memory = None, [], _Memory([])
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Self":
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -33,7 +33,7 @@ static void free_buffer(PyObject *object) {
   python_free(object);
 }
 
-static int get_view(PyObject *object, Py_buffer *view, int flags) {
+static int get_view(PyObject *object, python_buffer *view, int flags) {
   const buffer *self = (buffer *)object;
   return PyBuffer_FillInfo(view, object, fp8d_buffer_data(self->taken), self->bytes, false, flags);
 }

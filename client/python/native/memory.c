@@ -44,7 +44,7 @@ static void free_memory(PyObject *object) {
   python_free(object);
 }
 
-static int get_buffer(PyObject *object, Py_buffer *view, int flags) {
+static int get_buffer(PyObject *object, python_buffer *view, int flags) {
   memory *self = (memory *)object;
   if (self->place == FP8D_HOST)
     return PyBuffer_FillInfo(view, object, self->data, self->bytes, false, flags);

@@ -10,6 +10,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 
+#include "client/python/native/buffer_protocol.h"
 #include "core/ops.h"
 
 /* ---- values.c -------------------------------------------------------------------------------- */

@@ -22,9 +22,10 @@ bool python_batch_keep(python_batch *batch, PyObject *object) {
 static bool from_buffer(PyObject *object, bool writes, fp8d_tensor *tensor) {
   static PyObject *dtype_key;
   if (!dtype_key && !(dtype_key = PyUnicode_InternFromString("dtype"))) return false;
-  Py_buffer view;
+  python_buffer view;
   if (!PyObject_CheckBuffer(object) ||
-      PyObject_GetBuffer(object, &view, PyBUF_C_CONTIGUOUS | (writes ? PyBUF_WRITABLE : 0)) != 0)
+      PyObject_GetBuffer(object, &view,
+                         PYTHON_BUFFER_C_CONTIGUOUS | (writes ? PYTHON_BUFFER_WRITABLE : 0)) != 0)
     return false;
   *tensor = (fp8d_tensor){.rank = view.ndim, .data = view.buf};
   for (int i = 0; i < fp8_min(view.ndim, FP8D_MAX_RANK); i++) tensor->shape[i] = view.shape[i];

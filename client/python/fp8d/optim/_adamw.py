@@ -3,7 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.optim.optimizer import ParamsT
@@ -34,6 +34,9 @@ from ._saved import merged_groups, saved_entries
 from ._share import as_shares
 from ._skips import MOST_SKIPS
 from ._steps import Run, Step
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _HOST = torch.device("cpu")
 
@@ -132,7 +135,7 @@ class AdamW(torch.optim.AdamW):
         own = {name: getattr(self, name) for name in names}
         return {**super().__getstate__(), **own, "_driver": None, "_courier": None}
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Self":
         """The copy shares the client and the process group, which cannot be copied."""
         result = memo[id(self)] = object.__new__(type(self))
         memo.update({id(shared): shared for shared in (self._client, self._process_group)})

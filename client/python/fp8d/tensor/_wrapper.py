@@ -1,7 +1,7 @@
 """How a Float8Tensor is built: a shape and strides over a Storage, with no memory of its own."""
 
 import sys
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils._mode_utils import no_dispatch
@@ -9,6 +9,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from .._operands import tile_of
 from .._storage import CastRule, Storage, for_compiler, from_compiler, is_fake
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 Geometry = tuple[tuple[int, ...], tuple[int, ...], int]
 """A shape, strides and an offset, in elements of the whole."""
@@ -86,7 +89,7 @@ class Wrapper(torch.Tensor):
             _forbid_addresses(self)
         return self
 
-    def _view(self, geometry: Geometry) -> Self:
+    def _view(self, geometry: Geometry) -> "Self":
         """Another tensor on the same codes."""
         # A view is an inference tensor if its base is one, whatever the mode is now.
         with torch.inference_mode(self.is_inference()):
