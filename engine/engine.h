@@ -73,6 +73,10 @@ typedef struct engine_changes {
 
 engine_changes engine_link_changes(engine_link *link);
 
+/* The link's ordered jobs from that change on will run without their device inputs. The resident
+ * tensors and recipes that they write can then only be freed. It may wait for planning. */
+void engine_link_spoil(engine_link *link, int64_t first_change);
+
 /* Ends the pauses whose patience has run out, and the jobs whose deadline has passed in one. */
 void engine_check_pauses(engine_instance *engine);
 

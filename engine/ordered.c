@@ -47,10 +47,15 @@ void engine_ordered_run(engine_link *link) {
   if (event && cuda_event_follow(&job->queue, event, &job->error) != FP8D_OK) return;
   run->started_ns = fp8_now_ns();
   run->has_started = true;
+  if (run->claim && run->summary.has[FP8D_DEVICE]) resident_claim_sign(run->claim, link);
   const fp8d_status status = (run->launch ? queue_kept : queue_steps)(run, &job->error);
   run->launch = NULL;
   run->step = NULL;
   if (!fence) return;
   /* Also after a failure, since some kernels may be queued. */
   if (cuda_event_set(&job->queue, &event, status ? NULL : &job->error) == FP8D_OK) *fence = event;
+}
+
+void engine_link_spoil(engine_link *link, int64_t first_change) {
+  resident_state_spoil(link->tenant->state, link, first_change);
 }

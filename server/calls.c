@@ -118,8 +118,8 @@ static fp8d_status open_queue(server_local_call *call, const Fp8d__V1__OpenQueue
   FP8_TRY(server_regions_find(&connection->regions, request->region, &region, error));
   uint8_t *event = fp8_arena_alloc(&call->batch->arena, 1, CUDA_HANDLE_BYTES);
   if (!event) return fp8_fail_memory(error);
-  FP8_TRY(server_stream_open(&connection->stream, connection->session.service, request, region,
-                             event, error));
+  FP8_TRY(server_stream_open(&connection->stream, connection->session.service,
+                             connection->session.link, request, region, event, error));
   call->event = (ProtobufCBinaryData){CUDA_HANDLE_BYTES, event};
   return FP8D_OK;
 }

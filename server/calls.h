@@ -44,10 +44,9 @@ struct server_connection {
   int fd, watched;
   uv_poll_t poll;
   bool closing;
-  uint64_t closing_since;   /* the loop's time */
-  bool is_overdue;          /* the daemon is stopping, and waits no longer for the client */
-  bool has_stopped_waiting; /* for the client's stream */
-  const char *fault;        /* why the connection is to be dropped, or NULL */
+  uint64_t closing_since; /* the loop's time */
+  bool is_overdue;        /* the daemon is stopping, and waits no longer for the client */
+  const char *fault;      /* why the connection is to be dropped, or NULL */
   /* Called on the loop when a call has moved on by itself. */
   void (*on_progress)(server_connection *connection);
 

@@ -136,9 +136,8 @@ static void stop_waiting_if_due(server_connection *connection) {
   if (waited_ms <= (uint64_t)options->limits[SERVER_LIMIT_STALL_MS] && !connection->is_overdue &&
       !server_host_has_died(connection->session.standing.process))
     return;
-  if (!connection->has_stopped_waiting)
+  if (!connection->stream.has_stopped_waiting)
     SERVER_LOG(WARNING, "stream_abandoned", "tenant", connection->session.tenant);
-  connection->has_stopped_waiting = true;
   server_stream_stop_waiting(&connection->stream);
 }
 

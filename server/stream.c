@@ -11,7 +11,7 @@ static server_mark *mark_at(server_stream *stream, uint64_t count) {
   return &stream->marks[count % SERVER_STREAM_DEPTH];
 }
 
-fp8d_status server_stream_open(server_stream *stream, server_service *service,
+fp8d_status server_stream_open(server_stream *stream, server_service *service, engine_link *link,
                                const Fp8d__V1__OpenQueue *request, proto_mapping region,
                                uint8_t event[CUDA_HANDLE_BYTES], fp8d_error *error) {
   const size_t bytes = sizeof(cuda_progress);
@@ -26,6 +26,7 @@ fp8d_status server_stream_open(server_stream *stream, server_service *service,
   stream->progress = (cuda_progress *)(region.data + request->offset);
   FP8_TRY(cuda_receiver_open(gpu, stream->progress, event, &stream->receiver, error));
   stream->service = service;
+  stream->link = link;
   stream->region = request->region;
   return FP8D_OK;
 }
@@ -106,6 +107,9 @@ static bool mark_end(server_stream *stream, engine_job *job, server_plan *plan) 
   server_mark *mark = mark_at(stream, stream->marked++);
   mark->is_recorded = cuda_event_set(&job->queue, &mark->event, NULL) == FP8D_OK;
   mark->launches = stream->launches;
+  mark->number = (uint32_t)stream->number;
+  mark->change = job->change;
+  if (stream->has_stopped_waiting && job->change) engine_link_spoil(stream->link, job->change);
   mark->plan = plan;
   if (plan) plan->holders++;
   stream->pending_launches += stream->launches;
@@ -129,7 +133,19 @@ bool server_stream_is_idle(server_stream *stream) {
   return stream->finished == stream->marked;
 }
 
-void server_stream_stop_waiting(const server_stream *stream) {
+static void spoil_unreached_changes(server_stream *stream) {
+  const uint32_t reached = stream->progress->reached;
+  for (uint64_t count = stream->finished; count < stream->marked; count++) {
+    const server_mark *mark = mark_at(stream, count);
+    if (!mark->change || cuda_counter_has_passed(reached, mark->number)) continue;
+    engine_link_spoil(stream->link, mark->change);
+    return;
+  }
+}
+
+void server_stream_stop_waiting(server_stream *stream) {
+  spoil_unreached_changes(stream);
+  stream->has_stopped_waiting = true;
   stream->progress->is_abandoned = true;
   stream->progress->reached = (uint32_t)stream->number;
 }

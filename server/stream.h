@@ -16,12 +16,15 @@ typedef struct server_mark {
   cuda_event *event; /* behind its kernels, if `is_recorded`; the next batch here reuses it */
   bool is_recorded;
   int64_t launches;
+  uint32_t number;
+  int64_t change;    /* to resident state, or 0 */
   server_plan *plan; /* that it holds, since freeing one waits for its kernels; or NULL */
 } server_mark;
 
 /* Zeroed, it is not open, and idle. */
 typedef struct server_stream {
   server_service *service;
+  engine_link *link;
   cuda_receiver *receiver;
   cuda_progress *progress;
   uint32_t region; /* that holds `progress` */
@@ -31,6 +34,8 @@ typedef struct server_stream {
   int64_t launches;
   bool is_admitted, has_begun;
 
+  bool has_stopped_waiting;
+
   /* How many batches have come this far; each count is at most the one before. */
   uint64_t marked, finished, retired;
   int64_t pending_launches;
@@ -38,7 +43,7 @@ typedef struct server_stream {
 } server_stream;
 
 /* `region` is the one that the request names. It may block. */
-fp8d_status server_stream_open(server_stream *stream, server_service *service,
+fp8d_status server_stream_open(server_stream *stream, server_service *service, engine_link *link,
                                const Fp8d__V1__OpenQueue *request, proto_mapping region,
                                uint8_t event[CUDA_HANDLE_BYTES], fp8d_error *error);
 /* Once it is idle. */
@@ -53,5 +58,5 @@ bool server_stream_end(server_stream *stream, engine_job *job, server_plan *plan
 
 bool server_stream_is_idle(server_stream *stream);
 /* Lets the pending kernels run, whether or not the client's stream has come to them, and tells the
- * client so. */
-void server_stream_stop_waiting(const server_stream *stream);
+ * client so. Resident state that they write without their inputs is spoiled. */
+void server_stream_stop_waiting(server_stream *stream);

@@ -146,12 +146,31 @@ bool resident_claim_ready(resident_claim *claim) {
   return claim->unready == NULL;
 }
 
+void resident_claim_sign(const resident_claim *claim, const void *writer) {
+  pthread_mutex_lock(&claim->state->holding);
+  for (const resident_hold *hold = claim->holds; hold; hold = hold->next) {
+    resident_storage *storage = hold->storage;
+    if (hold->intent == RESIDENT_TO_READ) continue;
+    storage->has_had_other_writers |= storage->ordered_writer && storage->ordered_writer != writer;
+    storage->ordered_writer = writer;
+    storage->ordered_change = claim->serial;
+  }
+  pthread_mutex_unlock(&claim->state->holding);
+}
+
 fp8d_status resident_claim_check(const resident_claim *claim, fp8d_error *error) {
   bool unfilled = false;
+  bool is_spoiled = false;
   pthread_mutex_lock(&claim->state->holding);
-  for (const resident_hold *hold = claim->holds; hold; hold = hold->next)
+  for (const resident_hold *hold = claim->holds; hold; hold = hold->next) {
     unfilled |= hold->storage->unfilled;
+    is_spoiled |= hold->storage->is_spoiled;
+  }
   pthread_mutex_unlock(&claim->state->holding);
+  if (is_spoiled)
+    return fp8_fail(error, FP8D_INVALID,
+                    "the batch uses a tensor or recipe that a client was writing from its GPU when "
+                    "it died or stalled, so its values are unknown: free it, and create it again");
   if (!unfilled) return FP8D_OK;
   return fp8_fail(error, FP8D_INVALID,
                   "the batch uses a tensor or recipe whose creation failed halfway: free it");

@@ -21,7 +21,10 @@ bool resident_claim_committed(const resident_claim *claim);
 /* Whether every earlier claim that conflicts with this one is released. It is called with the
  * engine locked, so it never waits for planning. */
 bool resident_claim_ready(resident_claim *claim);
-/* Fails if a ready claim holds storage that an earlier batch left unfilled. */
+/* Notes on the storage that the claim writes who has queued those writes: see resident_state_spoil.
+ */
+void resident_claim_sign(const resident_claim *claim, const void *writer);
+/* Fails if a ready claim holds storage that an earlier batch left unfilled or spoiled. */
 fp8d_status resident_claim_check(const resident_claim *claim, fp8d_error *error);
 /* `completed` is false if a committed plan failed partway: storage that it was to fill must then
  * never be readable, since it may hold another tenant's bytes. */

@@ -48,6 +48,27 @@ void resident_state_add_status(resident_state *state, json_t *status) {
   /* clang-format on */
 }
 
+typedef struct spoiling {
+  const void *writer;
+  int64_t first_change;
+} spoiling;
+
+static void spoil_if_written(void *context, const char *name, const resident_view *view) {
+  (void)name;
+  const spoiling *by = context;
+  resident_storage *storage = view->storage;
+  storage->is_spoiled |= storage->ordered_change >= by->first_change &&
+                         (storage->ordered_writer == by->writer || storage->has_had_other_writers);
+}
+
+void resident_state_spoil(resident_state *state, const void *writer, int64_t first_change) {
+  pthread_mutex_lock(&state->planning);
+  pthread_mutex_lock(&state->holding);
+  resident_names_visit(state, spoil_if_written, &(spoiling){writer, first_change});
+  pthread_mutex_unlock(&state->holding);
+  pthread_mutex_unlock(&state->planning);
+}
+
 static fp8d_status plan_op(resident_transaction *t, const fp8d_op *op) {
   static resident_planner *const planners[FP8_KIND_LIMIT] = {
       [FP8D_OP_CREATE] = resident_plan_create,

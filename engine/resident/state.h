@@ -24,6 +24,11 @@ typedef fp8d_status resident_upload(void *to, const void *from, size_t bytes, fp
 fp8d_status resident_state_move(resident_state *state, fp8_backend *to, resident_upload *upload,
                                 fp8d_error *error);
 
+/* The changes that `writer` has signed, from `first_change` on, will be made from wrong inputs. The
+ * storage that they write can from now on only be freed. Where several have signed one storage, any
+ * such change counts. */
+void resident_state_spoil(resident_state *state, const void *writer, int64_t first_change);
+
 /* These never wait for a batch that is being planned. */
 int64_t resident_state_last_change(resident_state *state, resident_change_kind kind);
 bool resident_state_has_leased_names(resident_state *state);

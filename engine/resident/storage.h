@@ -27,7 +27,7 @@ typedef struct resident_state {
   void *names;              /* a tsearch tree of resident_name */
   int64_t name_bytes;       /* bookkeeping counts against the limit too */
   int64_t serial;
-  pthread_mutex_t holding; /* guards every storage's holds and `unfilled` */
+  pthread_mutex_t holding; /* guards every storage's holds and its fields from `unfilled` on */
 } resident_state;
 
 typedef struct resident_buffer {
@@ -79,11 +79,17 @@ typedef struct resident_storage {
   bool is_fresh;       /* a recipe whose scales nothing has set since it was created or reset */
 
   struct resident_hold *last_hold;
-  bool unfilled; /* the batch that was to fill it failed */
   /* So that planning finds them at once: the claim that last held it, with that hold, and the
    * groups in which it was last written. */
   int64_t claim_serial, groups_serial;
   struct resident_hold *claim_hold;
+
+  bool unfilled;   /* the batch that was to fill it failed */
+  bool is_spoiled; /* it was written from inputs that their client never finished */
+  /* The last change that an ordered job made from device tensors, and whose that was. */
+  int64_t ordered_change;
+  const void *ordered_writer;
+  bool has_had_other_writers;
 } resident_storage;
 
 typedef struct resident_name {

@@ -194,6 +194,55 @@ START_TEST(a_client_that_stalls_and_dies_holds_up_nobody) {
 }
 END_TEST
 
+#define DOUBLING_INTO(name, at)                                                                    \
+  OP(SCALE, .x = LIST(DEVICE(F32, at, 1)), .out = LIST(NAMED(name)), .factor = 2)
+#define READING(name, at) OP(COPY, .x = LIST(NAMED(name)), .out = LIST(HOST(F32, at, 1)))
+
+static void write_two_and_stall_between(int ready) {
+  join();
+  float *x = COPY_OF(float, 1);
+  ASSERT_OK(QUEUE(stream, DOUBLING_INTO("early", x)));
+  ASSERT_CUDA(cudaStreamSynchronize(stream));
+  hold_before_five(x);
+  ASSERT_OK(QUEUE(stream, DOUBLING_INTO("late", x)));
+  ck_assert_int_eq(write(ready, "", 1), 1);
+  sleep(TEST_PATIENCE_MS / 1000);
+  _exit(1);
+}
+
+/* "late" gets 2 where its client meant 10. */
+START_TEST(state_that_a_dead_client_was_writing_is_never_read) {
+  start_server();
+  int ready[2];
+  int created[2];
+  ck_assert(pipe(ready) == 0 && pipe(created) == 0);
+  const pid_t child = fork();
+  if (child == 0 && read(created[0], &(char){0}, 1) == 1) write_two_and_stall_between(ready[1]);
+  close(ready[1]);
+  join();
+  ASSERT_OK(
+      RUN(CREATE, .out = LIST(NEW(F32, "early", 1), NEW(F32, "late", 1), NEW(F32, "mine", 1))));
+  ck_assert_int_eq(write(created[1], "", 1), 1);
+  ck_assert_int_eq(read(ready[0], &(char){0}, 1), 1);
+  float *x = COPY_OF(float, 3);
+  ASSERT_OK(QUEUE(stream, DOUBLING_INTO("mine", x)));
+  kill(child, SIGKILL);
+  waitpid(child, NULL, 0);
+
+  float value = 0;
+  ASSERT_FAILS(fp8d_run(test_client, &READING("late", &value), 1, NULL, &test_error), FP8D_INVALID,
+               "values are unknown");
+  const fp8d_op on_gpu = OP(COPY, .x = LIST(NAMED("late")), .out = LIST(DEVICE(F32, x, 1)));
+  ASSERT_FAILS(QUEUE(stream, on_gpu), FP8D_INVALID, "values are unknown");
+  ASSERT_OK(fp8d_run(test_client, &READING("early", &value), 1, NULL, &test_error));
+  ck_assert_float_eq(value, 2);
+  ASSERT_OK(fp8d_run(test_client, &READING("mine", &value), 1, NULL, &test_error));
+  ck_assert_float_eq(value, 6);
+  ASSERT_OK(RUN(FREE, .x = LIST(NAMED("late"))));
+  stop();
+}
+END_TEST
+
 /* 0 lets the stream go on, and 1 never does. */
 START_TEST(a_stopping_daemon_finishes_what_it_has_queued) {
   GPU_DAEMON(&server, "--device", "cuda:0", "--max-stall-ms", _i ? "500" : "900000");
@@ -320,6 +369,7 @@ TEST_CASES(relay) {
   tcase_add_test(cases, an_idle_stream_does_not_start_the_call_of_a_busy_one);
   tcase_add_loop_test(cases, a_client_runs_only_so_far_ahead_of_its_stream, 0, 2);
   tcase_add_test(cases, a_client_that_stalls_and_dies_holds_up_nobody);
+  tcase_add_test(cases, state_that_a_dead_client_was_writing_is_never_read);
   tcase_add_loop_test(cases, a_stopping_daemon_finishes_what_it_has_queued, 0, 2);
   tcase_add_test(cases, the_call_after_a_daemon_died_with_queued_work_says_so);
   tcase_add_test(cases, a_fault_in_queued_kernels_ends_the_daemon);
