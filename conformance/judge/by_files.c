@@ -11,7 +11,7 @@
 #define MANIFEST_KEY "fp8d.cases"
 #define MANIFEST_FILE "cases.json"
 
-enum { VERSION = 1, MOST_CASES = 4096, MOST_ELEMENTS = 1 << 22 };
+enum { VERSION = 1, MOST_CASES = 4096, MOST_ELEMENTS = 1 << 23 };
 
 static const char *const role_names[] = {"regular", "wide", "ragged"};
 
@@ -94,10 +94,16 @@ static fp8d_status save_list(const judge_trial *trial, const char *directory, fp
   char *text = NULL;
   size_t size;
   FILE *list = open_memstream(&text, &size);
-  for (const judge_case *c = trial->cases; list && c; c = c->next)
-    if (c->outcome != JUDGE_SKIPPED)
-      fprintf(list, "%s %s %lld %lld %lld\n", c->name, fp8d_dtype_name(c->dtype),
-              (long long)c->rows, (long long)c->cols, (long long)c->step);
+  for (const judge_case *c = trial->cases; list && c; c = c->next) {
+    if (c->outcome == JUDGE_SKIPPED) continue;
+    const ref_adam_step step = judge_adam_step(c);
+    fprintf(list, "%s %s %lld %lld", c->name, fp8d_dtype_name(c->dtype), (long long)c->rows,
+            (long long)c->cols);
+    if (trial->question.operation == JUDGE_ADAM)
+      fprintf(list, " %lld %g %g %g %g %g", (long long)step.number, step.lr, step.beta1, step.beta2,
+              step.epsilon, step.weight_decay);
+    fputc('\n', list);
+  }
   const fp8d_status status = list && fclose(list) == 0 ? judge_save_in(directory, "cases", ".txt",
                                                                        text, (int64_t)size, error)
                                                        : fp8_fail_memory(error);

@@ -120,6 +120,12 @@ float judge_value_at(const judge_tensor *from, int64_t index) {
   return ref_read_float(dtype, (const char *)from->tensor.data + index * fp8_dtype_bytes(dtype));
 }
 
+int64_t judge_case_length(const judge_case *c, int64_t row) {
+  int64_t length = c->cols;
+  while (length > 1 && !judge_bits_at(c->inputs, row * c->cols + length - 1)) length--;
+  return fp8_min(fp8_ceil_div(length, JUDGE_NORM_BLOCK) * JUDGE_NORM_BLOCK, c->cols);
+}
+
 fp8d_status judge_case_crop(const judge_case *c, const judge_question *question, fp8_range rows,
                             fp8_range cols, fp8_arena *arena, judge_case *part, fp8d_error *error) {
   *part = (judge_case){"", c->role, c->dtype, rows.count, cols.count, c->step, c->values};

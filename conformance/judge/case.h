@@ -31,7 +31,11 @@ typedef enum judge_outcome {
   JUDGE_FAILED   /* the implementation gave an error, or no usable answer */
 } judge_outcome;
 
-enum { JUDGE_MOST_INPUTS = 4, JUDGE_MOST_OUTPUTS = 3, JUDGE_LONGEST_HISTORY = 16 };
+enum { JUDGE_MOST_INPUTS = 4, JUDGE_MOST_OUTPUTS = 3, JUDGE_LONGEST_HISTORY = 1024 };
+
+/* A norm's tensors are the rows of its matrix, less any whole blocks of zeros that end a row, but
+ * for its first. So a list can have several sizes, and files need no more than the matrix. */
+enum { JUDGE_LONGEST_LIST = 200, JUDGE_NORM_BLOCK = 512 };
 
 /* One element, for all of its tile that have the same input and the same answer. */
 typedef struct judge_witness {
@@ -62,8 +66,10 @@ typedef struct judge_case {
   struct judge_case *next;
 } judge_case;
 
-/* Adam's hyperparameters, which are large enough that each of them shows. */
+/* Adam's hyperparameters, which are large enough that each of them shows. There are two sets, so
+ * that one which is fixed in the code shows too. */
 static inline ref_adam_step judge_adam_step(const judge_case *c) {
+  if (c->step % 7 == 0) return (ref_adam_step){0.03, 0.8, 0.95, 1e-4, 0.25, c->step};
   return (ref_adam_step){0.01, 0.9, 0.999, 1e-6, 0.1, c->step};
 }
 
@@ -81,6 +87,9 @@ fp8d_status judge_case_crop(const judge_case *c, const judge_question *question,
 /* Sets the witnesses. With `every`, each element is its own. */
 fp8d_status judge_case_index(judge_case *c, const judge_question *question, bool every,
                              fp8_arena *arena, fp8d_error *error);
+
+/* Of the tensor that a row of a norm's case stands for. */
+int64_t judge_case_length(const judge_case *c, int64_t row);
 
 /* An element's bits, and the number that they stand for. */
 uint32_t judge_bits_at(const judge_tensor *from, int64_t index);

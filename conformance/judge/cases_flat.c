@@ -39,6 +39,9 @@ void judge_make_update_cases(judge_maker *maker) {
       add_history(maker, groups[kind], i, spec, kind);
     }
   }
+  const int64_t few_slots = fp8_max(32, maker->question->col_multiple);
+  add_history(maker, "long", 0,
+              (judge_case){"", JUDGE_WIDE, FP8D_F32, JUDGE_LONGEST_HISTORY, few_slots}, ACTIVE);
   for (int i = 0; i < RAGGED; i++)
     add_history(maker, "ragged", i, (judge_case){"", JUDGE_RAGGED, FP8D_F32, 5, ragged_lengths[i]},
                 ACTIVE);
@@ -56,6 +59,16 @@ static void add_norm(judge_maker *maker, const char *group, int number, judge_ca
   if (special != 0) judge_store(c->inputs, judge_random(maker, (uint32_t)count), special);
 }
 
+/* Tensors of one to four blocks, of which the first has two. */
+static void add_list(judge_maker *maker, int number, fp8d_dtype dtype, int64_t tensors) {
+  const judge_case *c =
+      judge_add_case(maker, "list", number,
+                     (judge_case){"", JUDGE_WIDE, dtype, tensors, 4 * (int64_t)JUDGE_NORM_BLOCK});
+  for (int64_t row = 0; c && row < tensors; row++)
+    for (int64_t i = 0; i < ((row + 1) % 4 + 1) * JUDGE_NORM_BLOCK; i++)
+      judge_store(c->inputs, row * c->cols + i, judge_gaussian(maker) / 16);
+}
+
 void judge_make_norm_cases(judge_maker *maker, fp8d_dtype dtype) {
   const double largest = judge_largest(dtype);
   judge_case spec = {.dtype = dtype, .cols = REGULAR_LENGTH, .is_plain = true};
@@ -63,6 +76,8 @@ void judge_make_norm_cases(judge_maker *maker, fp8d_dtype dtype) {
     spec.rows = 1 + i % 4;
     add_norm(maker, "gradients", i, spec, exp2(-i), 0);
   }
+  add_list(maker, 0, dtype, 5);
+  if (maker->question->dtypes >> dtype == 1) add_list(maker, 1, dtype, JUDGE_LONGEST_LIST);
   /* A running sum in f32 drops what is under half of its last place. */
   const judge_case *lengthy =
       judge_add_case(maker, "long", 0, (judge_case){.dtype = dtype, .rows = 1, .cols = 1 << 16});
@@ -81,24 +96,32 @@ void judge_make_norm_cases(judge_maker *maker, fp8d_dtype dtype) {
 
 /* ---- Adam ------------------------------------------------------------------------------------ */
 
-/* Gradients range from far below epsilon to far above it. */
-static void add_step(judge_maker *maker, const char *group, int number, judge_case spec) {
+/* Gradients range from far below epsilon to far above it, and to `largest`. */
+static const judge_case *add_step(judge_maker *maker, const char *group, int number,
+                                  judge_case spec, double largest) {
   const judge_case *c = judge_add_case(maker, group, number, spec);
   for (int64_t i = 0; c && i < c->cols; i++) {
-    const double size = exp2(-24 * judge_uniform(maker));
+    const double size = largest * exp2(-24 * judge_uniform(maker));
     const double history = c->step > 1 ? size : 0;
     judge_store(&c->inputs[0], i, 0.05 * judge_gaussian(maker));
     judge_store(&c->inputs[1], i, i % 16 == 15 ? 0 : size * judge_gaussian(maker));
     judge_store(&c->inputs[2], i, history * 0.3 * judge_gaussian(maker));
     judge_store(&c->inputs[3], i, history * size * judge_uniform(maker));
   }
+  return c;
 }
 
 void judge_make_adam_cases(judge_maker *maker, fp8d_dtype dtype) {
-  static const int64_t steps[] = {1, 2, 10, 1000};
+  static const int64_t steps[] = {1, 2, 7, 10, 1000};
   for (int i = 0; i < (int)(sizeof steps / sizeof *steps); i++)
     add_step(maker, "step", i,
-             (judge_case){"", JUDGE_REGULAR, dtype, 1, REGULAR_LENGTH, steps[i], .is_plain = true});
+             (judge_case){"", JUDGE_REGULAR, dtype, 1, REGULAR_LENGTH, steps[i], .is_plain = true},
+             1);
+  judge_case spec = {"", JUDGE_REGULAR, dtype, 1, REGULAR_LENGTH, 3, JUDGE_FINITE};
+  add_step(maker, "huge", 0, spec, 0x1p14);
+  spec.values = JUDGE_ALL;
+  const judge_case *with_nan = add_step(maker, "nan", 0, spec, 1);
+  if (with_nan) judge_store(&with_nan->inputs[1], REGULAR_LENGTH / 3, NAN);
   for (int i = 0; i < RAGGED; i++)
-    add_step(maker, "ragged", i, (judge_case){"", JUDGE_RAGGED, dtype, 1, ragged_lengths[i], 3});
+    add_step(maker, "ragged", i, (judge_case){"", JUDGE_RAGGED, dtype, 1, ragged_lengths[i], 3}, 1);
 }

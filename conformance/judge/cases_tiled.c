@@ -28,10 +28,14 @@ static void put_scale(const judge_tensor *to, int64_t index, double scale) {
     judge_set_bits(to, index, ref_encode(ref_format_of(dtype), (float)scale, true));
 }
 
+/* Where each tile has its amax. A loop that is a little short misses one of the ends. */
+typedef enum amax_place { ANYWHERE, AT_THE_START, AT_THE_END } amax_place;
+
 static void put_tile(judge_maker *maker, const judge_case *c, const judge_tile *tile,
-                     fp8_range rows, fp8_range cols) {
+                     fp8_range rows, fp8_range cols, amax_place where) {
   const int64_t count = rows.count * cols.count;
-  const int64_t start = judge_random(maker, (uint32_t)count);
+  const int64_t places[] = {judge_random(maker, (uint32_t)count), 0, count - 1};
+  const int64_t start = places[where];
   for (int64_t i = 0; i < count; i++) {
     const int64_t place = (start + i) % count;
     put(c->inputs, (rows.first + place / cols.count) * c->cols + cols.first + place % cols.count,
@@ -45,7 +49,8 @@ static int pattern_length(const fp8_grid *grid) {
 }
 
 /* The tiles get the numbers from `first` on. */
-static void fill(judge_maker *maker, const judge_case *c, const judge_tile_kind *kind, int first) {
+static void fill(judge_maker *maker, const judge_case *c, const judge_tile_kind *kind, int first,
+                 amax_place where) {
   const fp8_grid grid = judge_grid_of(c, maker->question->scheme.tile);
   int index = 0;
   for (int64_t top = 0; top < c->rows; top += grid.tile_rows) {
@@ -53,7 +58,7 @@ static void fill(judge_maker *maker, const judge_case *c, const judge_tile_kind 
       judge_tile tile = {c->dtype, first + index, pattern_length(&grid)};
       kind->fill(maker, &tile);
       put_tile(maker, c, &tile, (fp8_range){top, fp8_min(grid.tile_rows, c->rows - top)},
-               (fp8_range){left, fp8_min(grid.tile_cols, c->cols - left)});
+               (fp8_range){left, fp8_min(grid.tile_cols, c->cols - left)}, where);
       if (c->input_count > 1) put_scale(&c->inputs[1], index, tile.scale);
     }
   }
@@ -99,17 +104,17 @@ static void add_kind(judge_maker *maker, fp8d_dtype dtype, const judge_tile_kind
     spec.values = kind->values;
     spec.is_plain = kind == judge_tile_kinds(q);
     const judge_case *added = judge_add_case(maker, kind->name, number, spec);
-    if (added) fill(maker, added, kind, done);
+    if (added) fill(maker, added, kind, done, ANYWHERE);
     done += tiles_of(q, &spec);
   }
 }
 
 static void add_plain(judge_maker *maker, const char *group, int number, judge_case spec,
-                      judge_role role) {
+                      judge_role role, amax_place where) {
   spec.role = role;
   spec.is_plain = true;
   const judge_case *added = judge_add_case(maker, group, number, spec);
-  if (added) fill(maker, added, judge_tile_kinds(maker->question), 0);
+  if (added) fill(maker, added, judge_tile_kinds(maker->question), 0, where);
 }
 
 /* All finite values of a 16-bit dtype, under one scale. */
@@ -133,18 +138,23 @@ void judge_make_tiled_cases(judge_maker *maker, fp8d_dtype dtype) {
   for (const judge_tile_kind *kind = judge_tile_kinds(q); kind->name; kind++)
     if (q->has_scales || !kind->sets_range) add_kind(maker, dtype, kind);
   if (q->operation == JUDGE_CAST && dtype != FP8D_F32) add_every_input(maker, dtype);
-  add_plain(maker, "wide", 0, shaped(q, dtype, 256, 640), JUDGE_WIDE);
-  if (q->scheme.tile.rows <= ROW_BLOCK && q->row_multiple <= ROW_BLOCK)
-    add_plain(maker, "wide", 1, shaped(q, dtype, 1, 8192 + 512), JUDGE_WIDE);
+  add_plain(maker, "ends", 0, shaped_for(q, dtype, 1), JUDGE_WIDE, AT_THE_START);
+  add_plain(maker, "ends", 1, shaped_for(q, dtype, 1), JUDGE_WIDE, AT_THE_END);
+  add_plain(maker, "wide", 0, shaped(q, dtype, 256, 640), JUDGE_WIDE, ANYWHERE);
+  /* Large cases come in one dtype, which is the one that takes the least memory. */
+  const bool takes_large_cases = q->dtypes >> dtype == 1;
+  if (takes_large_cases || shaped(q, dtype, 1, 1).rows == ROW_BLOCK)
+    add_plain(maker, "wide", 1, shaped(q, dtype, 1, 8192 + 512), JUDGE_WIDE, AT_THE_END);
+  if (takes_large_cases)
+    add_plain(maker, "tall", 0, shaped(q, dtype, 2048 + 128, 1), JUDGE_WIDE, AT_THE_END);
   for (int i = 0; i < (int)(sizeof ragged / sizeof *ragged); i++) {
     const judge_case spec = {.dtype = dtype, .rows = ragged[i][0], .cols = ragged[i][1]};
     if (spec.cols % 2 == 0 || !fp8_is_fp4(q->scheme.format))
-      add_plain(maker, "ragged", i, spec, JUDGE_RAGGED);
+      add_plain(maker, "ragged", i, spec, JUDGE_RAGGED, i % 3 ? AT_THE_END : ANYWHERE);
   }
-  /* One is enough, in the dtype that takes the least memory. */
-  if (q->is_large && q->dtypes >> dtype == 1) {
+  if (q->is_large && takes_large_cases) {
     judge_case spec = shaped(q, dtype, 1, JUDGE_LARGE_COLS);
     spec.rows *= JUDGE_BANDS;
-    add_plain(maker, "large", 0, spec, JUDGE_LARGE);
+    add_plain(maker, "large", 0, spec, JUDGE_LARGE, ANYWHERE);
   }
 }

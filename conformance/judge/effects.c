@@ -26,10 +26,13 @@ static bool record(void *context, const judge_point *point) {
 
 static void compare_plain(comparison *both, const judge_point *with, const judge_point *without) {
   /* Two results that an answer matches alike are the same within their bounds. */
-  const bool is_changed = with->wanted != without->wanted && !(with->matches && without->matches);
+  const bool is_wider = with->wanted == without->wanted && with->matches && !without->matches;
+  const bool is_changed =
+      is_wider || (with->wanted != without->wanted && !(with->matches && without->matches));
   both->plain[with->is_scale] += (double)with->count;
   if (is_changed) both->changed[with->is_scale] += (double)with->count;
-  const double change = with->is_scale ? 0 : fabs(with->back - without->back) / without->size;
+  const double back = is_wider ? with->got_back : with->back;
+  const double change = with->is_scale ? 0 : fabs(back - without->back) / without->size;
   if (isfinite(change)) both->effects->largest_change = fmax(both->effects->largest_change, change);
 }
 

@@ -32,7 +32,7 @@ static fp8d_status read_raw(const char *directory, const char *name, const fp8d_
   snprintf(path, sizeof path, "%s/%s.bin", directory, name);
   struct stat found;
   if (stat(path, &found) != 0)
-    return fp8_fail(error, errno == ENOENT ? FP8D_NOT_FOUND : FP8D_IO, "%s.bin: %s", name,
+    return fp8_fail(error, errno == ENOENT ? FP8D_NOT_FOUND : FP8D_IO, "%s: %s", path,
                     strerror(errno));
   FP8_TRY(check_size(name, S_ISREG(found.st_mode) ? found.st_size : 0, tensor, error));
   FILE *file = fopen(path, "rbe");

@@ -1,6 +1,7 @@
 #include "conformance/judge/judge.h"
 
 #include "conformance/judge/describe.h"
+#include "conformance/judge/failures.h"
 #include "conformance/judge/shrink.h"
 #include "conformance/judge/survey.h"
 #include "conformance/reference/dialects.h"
@@ -40,11 +41,11 @@ static int64_t mismatches_of(const inquiry *in, unsigned roles, const ref_rules 
   return count;
 }
 
-/* How many cases have that outcome, one of the roles, and the dtype unless it is unset. */
-static int count_cases(const inquiry *in, judge_outcome outcome, unsigned roles, fp8d_dtype dtype) {
+/* How many cases have that outcome, and one of the roles. */
+static int count_cases(const inquiry *in, judge_outcome outcome, unsigned roles) {
   int count = 0;
   for (const judge_case *c = in->trial->cases; c; c = c->next)
-    count += c->outcome == outcome && roles >> c->role & 1 && (!dtype || c->dtype == dtype);
+    count += c->outcome == outcome && roles >> c->role & 1;
   return count;
 }
 
@@ -68,6 +69,25 @@ static void find_dialect(inquiry *in) {
   }
 }
 
+typedef struct scale_tally {
+  int64_t all, wrong;
+} scale_tally;
+
+static bool count_scale(void *context, const judge_point *point) {
+  scale_tally *tally = context;
+  tally->all += point->is_scale;
+  tally->wrong += point->is_scale && !point->matches;
+  return true;
+}
+
+static bool misses_ordinary_scales(const inquiry *in) {
+  scale_tally tally = {0};
+  for (const judge_case *c = in->trial->cases; c; c = c->next)
+    if (c->outcome == JUDGE_ANSWERED && c->is_plain && c->role == JUDGE_REGULAR)
+      judge_walk(c, &in->trial->question, &in->found, count_scale, &tally);
+  return 4 * tally.wrong > tally.all;
+}
+
 static void find_rules(inquiry *in) {
   in->found = in->held;
   if (explains(in, ANY, &in->held)) return;
@@ -76,10 +96,12 @@ static void find_rules(inquiry *in) {
     search(in, ANY); /* which leaves out what these cases cannot show */
     return;
   }
-  search(in, count_cases(in, JUDGE_ANSWERED, REGULAR, 0) ? REGULAR : ANY);
+  search(in, count_cases(in, JUDGE_ANSWERED, REGULAR) ? REGULAR : ANY);
   if (explains(in, REGULAR, &in->found) && !explains(in, EVEN, &in->found)) search(in, EVEN);
-  /* Among many wrong answers, some fit any guess by chance. */
-  if (2 * mismatches_of(in, EVEN, &in->found) > mismatches_of(in, EVEN, &in->held))
+  /* Among many wrong answers, some fit any guess by chance. Under scales that are not understood, a
+   * guess about the codes means nothing: a scale that is too small looks like truncation. */
+  if (misses_ordinary_scales(in) ||
+      2 * mismatches_of(in, EVEN, &in->found) > mismatches_of(in, EVEN, &in->held))
     in->found = in->held;
 }
 
@@ -126,7 +148,7 @@ static json_t *fault(const char *name, json_t *text) {
 /* These two are known by which cases are wrong, and not by how. */
 static fp8d_status add_faults_of_shape(inquiry *in, fp8d_error *error) {
   const bool is_even_right =
-      count_cases(in, JUDGE_ANSWERED, EVEN, 0) && explains(in, EVEN, &in->found);
+      count_cases(in, JUDGE_ANSWERED, EVEN) && explains(in, EVEN, &in->found);
   in->unexplained = is_even_right ? 0 : ANY;
   if (is_even_right && !explains(in, RAGGED, &in->found))
     FP8_TRY(add_cause(
@@ -145,31 +167,32 @@ static fp8d_status add_faults_of_shape(inquiry *in, fp8d_error *error) {
   return FP8D_OK;
 }
 
-static const char *hint_for(const inquiry *in, const judge_case *failed) {
-  const int count = count_cases(in, JUDGE_FAILED, ANY, 0);
-  if (count == count_cases(in, JUDGE_FAILED, RAGGED, 0))
-    return "; each of these has a ragged shape, so if that is a limit, give the multiple that it "
-           "needs";
-  if (count == count_cases(in, JUDGE_FAILED, LARGE, 0))
-    return "; that is the tensor of over 2^31 elements, so it may have 32-bit offsets";
-  if (count_cases(in, JUDGE_ANSWERED, ANY, 0) &&
-      !count_cases(in, JUDGE_ANSWERED, ANY, failed->dtype))
-    return "; it answers none of that dtype, so if that is a limit, give the dtypes that it takes";
-  return "";
+static fp8d_status add_failures(inquiry *in, fp8d_error *error) {
+  json_t *cause = judge_describe_failures(in->trial->cases, &in->trial->question);
+  return json_is_null(cause) ? FP8D_OK : add_cause(in, cause, error);
 }
 
-static fp8d_status add_failures(inquiry *in, fp8d_error *error) {
-  const judge_case *first = in->trial->cases;
-  while (first && first->outcome != JUDGE_FAILED) first = first->next;
-  if (!first) return FP8D_OK;
-  char reason[4 * sizeof first->reason];
-  const int count = count_cases(in, JUDGE_FAILED, ANY, 0);
-  json_t *cause =
-      fault("fails", json_sprintf("gives no usable answer in %d case%s, first in %s%s", count,
-                                  count == 1 ? "" : "s", first->name, hint_for(in, first)));
-  json_object_set_new(cause, "example",
-                      json_string(fp8_escape(reason, sizeof reason, first->reason)));
-  return add_cause(in, cause, error);
+/* Asks a case again. If the answer is another, there is no use in shrinking it. */
+static fp8d_status check_repeats(inquiry *in, const judge_case *c, bool *repeats,
+                                 fp8d_error *error) {
+  judge_trial *trial = in->trial;
+  *repeats = true;
+  if (in->subject->is_recorded || c->role == JUDGE_LARGE) return FP8D_OK;
+  judge_case again;
+  FP8_TRY(judge_case_crop(c, &trial->question, (fp8_range){0, c->rows}, (fp8_range){0, c->cols},
+                          &trial->arena, &again, error));
+  FP8_TRY(judge_ask(in->subject, &again, &trial->question, &trial->arena, error));
+  for (int i = 0; i < c->output_count; i++) {
+    const fp8d_tensor *first = &c->outputs[i].tensor;
+    *repeats &=
+        memcmp(first->data, again.outputs[i].tensor.data, (size_t)fp8_tensor_bytes(first)) == 0;
+  }
+  if (*repeats) return FP8D_OK;
+  return add_cause(in,
+                   fault("varies", json_sprintf("gives another answer when case %s is repeated, as "
+                                                "after a race or a read of unset memory",
+                                                c->name)),
+                   error);
 }
 
 /* ---- The report ------------------------------------------------------------------------------ */
@@ -190,19 +213,23 @@ static fp8d_status find_smallest(inquiry *in, json_t **described, fp8d_error *er
   *described = json_null();
   if (!smallest) return FP8D_OK;
   judge_case shrunk = *smallest;
-  FP8_TRY(judge_shrink(&shrunk, question, &in->found, in->subject, &in->trial->arena, error));
+  bool repeats;
+  FP8_TRY(check_repeats(in, smallest, &repeats, error));
+  if (repeats)
+    FP8_TRY(judge_shrink(&shrunk, question, &in->found, in->subject, &in->trial->arena, error));
   *described = judge_describe_case(&shrunk, question, &in->found);
   return FP8D_OK;
 }
 
 static const char *verdict_of(const inquiry *in, int64_t unexplained) {
-  if (!count_cases(in, JUDGE_ANSWERED, ANY, 0) && !count_cases(in, JUDGE_FAILED, ANY, 0))
+  if (!count_cases(in, JUDGE_ANSWERED, ANY) && !count_cases(in, JUDGE_FAILED, ANY))
     return "unjudged";
-  if (unexplained || count_cases(in, JUDGE_FAILED, ANY, 0)) return "fault";
+  if (unexplained || count_cases(in, JUDGE_FAILED, ANY)) return "fault";
   if (in->dialect) return "dialect";
   for (size_t i = 0; i < json_array_size(in->causes); i++)
     if (json_is_true(json_object_get(json_array_get(in->causes, i), "is_fault"))) return "fault";
-  return json_array_size(in->causes) ? "dialect" : "right";
+  if (json_array_size(in->causes)) return "dialect";
+  return count_cases(in, JUDGE_ANSWERED, REGULAR) ? "right" : "unjudged";
 }
 
 static fp8d_status conclude(inquiry *in, json_t **report, fp8d_error *error) {

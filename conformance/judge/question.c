@@ -163,7 +163,15 @@ fp8d_status judge_rules_of(const judge_question *question, const char *dialect,
         "cannot accept \"%.*s\": give a cause's name as a report shows it, such as pow2 "
         "or amax-floor=1e-12",
         (int)fp8_min((int64_t)strcspn(wrong, ","), 40), wrong);
-  for (ref_deviation each = 0; each < REF_DEVIATION_COUNT; each++)
-    rules->has[each] &= (ref_deviations[each].scope & judge_scope(question)) != 0;
+  ref_rules listed = {0};
+  if (accepted) ref_rules_add(&listed, accepted);
+  for (ref_deviation each = 0; each < REF_DEVIATION_COUNT; each++) {
+    if (ref_deviations[each].scope & judge_scope(question)) continue;
+    if (listed.has[each])
+      return fp8_fail(error, FP8D_INVALID,
+                      "cannot accept %s: it is no cause of this operation and scaling",
+                      ref_deviations[each].name);
+    rules->has[each] = false;
+  }
   return FP8D_OK;
 }

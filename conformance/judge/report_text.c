@@ -25,7 +25,7 @@ void judge_print_headline(FILE *out, const json_t *report) {
   if (strcmp(verdict, "right") == 0)
     fputs(": right", out);
   else if (strcmp(verdict, "unjudged") == 0)
-    fputs(": not judged, since every case was skipped", out);
+    fputs(": not judged, since all the main cases were skipped", out);
   else if (strcmp(verdict, "fault") == 0)
     fputs(": a fault", out);
   else if (*judge_text_at(report, "dialect"))
@@ -89,6 +89,8 @@ static void print_smallest(FILE *out, const json_t *report) {
   if (judge_count_at(report, "unexplained"))
     fprintf(out, "\nNo known cause explains %lld of the elements that differ.",
             judge_count_at(report, "unexplained"));
+  if (judge_count_at(report, "unexplained") && json_array_size(json_object_get(report, "causes")))
+    fputs(" So what is named above is a guess.", out);
   fputs(judge_count_at(report, "unexplained") ? " " : "\n", out);
   fputs("The smallest wrong case that was found:\n", out);
   const json_t *inputs = json_object_get(smallest, "inputs");

@@ -2,8 +2,6 @@
 
 #include <stdio.h>
 
-enum { MOST_NORMED = 16 };
-
 fp8d_status judge_ask(const judge_subject *subject, judge_case *c, const judge_question *question,
                       fp8_arena *arena, fp8d_error *error) {
   FP8_TRY(subject->answer(subject->context, c, error));
@@ -28,16 +26,17 @@ static fp8d_list updated(const judge_case *c, int input, int output) {
 
 /* What an operation points at, beside the case. */
 typedef struct extras {
-  fp8d_tensor tensors[MOST_NORMED];
+  fp8d_tensor tensors[JUDGE_LONGEST_LIST];
   float one;
   int64_t steps_so_far;
 } extras;
 
 static fp8d_op op_of_norm(const judge_case *c, extras *more) {
-  const int64_t count = fp8_min(c->rows, MOST_NORMED);
+  const int64_t count = fp8_min(c->rows, JUDGE_LONGEST_LIST);
   for (int64_t i = 0; i < count; i++)
-    more->tensors[i] = fp8_vector(
-        c->dtype, c->cols, (char *)c->inputs[0].tensor.data + fp8_bytes_of(c->dtype, i * c->cols));
+    more->tensors[i] =
+        fp8_vector(c->dtype, judge_case_length(c, i),
+                   (char *)c->inputs[0].tensor.data + fp8_bytes_of(c->dtype, i * c->cols));
   return FP8D_OP(FP8D_OP_L2NORM, .x = {more->tensors, (size_t)count}, .total = OUT(0));
 }
 

@@ -32,6 +32,7 @@ typedef enum ref_scope {
     "truncates toward zero instead of rounding to nearest")                                        \
   X(TIES_AWAY, ROUNDING, CODES, FAULT, "ties-away",                                                \
     "rounds ties away from zero, not to even")                                                     \
+  X(TIES_DOWN, ROUNDING, CASTS, FAULT, "ties-down", "rounds ties toward zero, not to even")        \
   X(VIA_BF16, PRODUCT, CODES, FAULT, "twice-bf16",                                                 \
     "rounds twice: the product goes through bf16 first")                                           \
   X(VIA_F16, PRODUCT, CODES, FAULT, "twice-f16",                                                   \
@@ -97,6 +98,15 @@ typedef enum ref_scope {
   X(STORES_OWN, STORED_DTYPE, PLAIN, FAULT, "stored-input-dtype",                                  \
     "returns the inverse scale in the input's dtype, though the codes are not made for that")      \
   X(POW2, POWER, PLAIN | REF_IN_UPDATE, CHOICE, "pow2", "rounds the scale down to a power of two") \
+  X(POW2_LOG2, POWER, PLAIN, CHOICE, "pow2-log2",                                                  \
+    "takes the inverse scale from ceil(log2(amax / M)) in f32")                                    \
+  X(SIGNED_AMAX, AMAX, PLAIN, FAULT, "signed-amax",                                                \
+    "takes the largest value for the amax, and not the largest magnitude")                         \
+  X(AMAX_BF16, AMAX, PLAIN, CHOICE, "amax-bf16", "has the amax rounded to bf16")                   \
+  X(MARGIN, MAXIMUM, PLAIN | REF_IN_UPDATE, CHOICE, "margin-one",                                  \
+    "scales to half of the format's largest value, as with a margin of 1")                         \
+  X(MAXIMUM_224, MAXIMUM, PLAIN | REF_IN_UPDATE, CHOICE, "maximum-224",                            \
+    "scales to 224, as is common for e4m3fnuz")                                                    \
   X(OTHER_MAXIMUM, MAXIMUM, PLAIN | REF_IN_UPDATE, FAULT, "other-maximum",                         \
     "scales to the other e4m3 format's largest value: 240 for 448, or the reverse")                \
   X(AMAX_FLOOR, FLOOR, FLOORS, CHOICE, "amax-floor",                                               \
@@ -172,7 +182,7 @@ typedef enum ref_scope {
   X(SQUARES_F32, SQUARES, NORM, FAULT, "squares-f32",                                              \
     "squares in f32, where large values overflow and small ones vanish")                           \
   X(SQUARES_OWN, SQUARES, NORM, FAULT, "squares-input-dtype", "squares in the input's dtype")      \
-  X(LOOSE_SUM, SUMMING, NORM, CHOICE, "sums-f32", "sums in f32, with an error of up to 1e-3")      \
+  X(LOOSE_SUM, SUMMING, NORM, CHOICE, "sums-f32", "sums in f32, so its error grows with the size") \
   X(NORM_OWN, RESULT, NORM, CHOICE, "norm-input-dtype", "rounds the norm to the input's dtype")    \
   X(EACH_OWN, EACH, NORM, CHOICE, "each-input-dtype",                                              \
     "rounds each tensor's norm to the input's dtype")                                              \

@@ -68,6 +68,9 @@ static int round_magnitude(const ref_variant *v, float magnitude) {
   if (has[REF_TIES_AWAY] && code <= ref_last_code(format) &&
       2 * magnitude == magnitude_of(format, code) + magnitude_of(format, code + 1))
     code++;
+  if (has[REF_TIES_DOWN] && code > 0 &&
+      2 * magnitude == magnitude_of(format, code - 1) + magnitude_of(format, code))
+    code--;
   if (has[REF_FLUSHES_BEFORE] && magnitude < magnitude_of(format, least_normal)) return 0;
   return has[REF_FLUSHES_AFTER] && code < least_normal ? 0 : code;
 }

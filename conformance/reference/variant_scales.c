@@ -7,6 +7,7 @@ void ref_extremes_add(ref_extremes *extremes, float x) {
   extremes->has_inf |= isinf(x) != 0;
   extremes->has_nan |= isnan(x) != 0;
   if (isfinite(x) && fabsf(x) > extremes->finite_amax) extremes->finite_amax = fabsf(x);
+  if (isfinite(x) && x > extremes->finite_max) extremes->finite_max = x;
 }
 
 static float largest_of(fp8d_dtype format) { return ref_code_value(format, ref_last_code(format)); }
@@ -42,6 +43,8 @@ typedef struct scale_pair {
 static float maximum_of(const ref_variant *v) {
   if (v->scope == REF_IN_NV) return 6 * 448;
   const float largest = largest_of(v->format);
+  if (v->rules->has[REF_MARGIN]) return largest / 2;
+  if (v->rules->has[REF_MAXIMUM_224]) return 224;
   if (!v->rules->has[REF_OTHER_MAXIMUM]) return largest;
   return largest == 448 ? 240 : largest == 240 ? 448 : largest;
 }
@@ -67,6 +70,7 @@ static scale_pair inverse_first(const ref_variant *v, float maximum, float amax)
   if (has[REF_INVERSE_FLOOR] && inverse < v->rules->epsilon) inverse = v->rules->epsilon;
   inverse = ref_round_by(v, REF_SCALE_BF16, inverse);
   if (has[REF_POW2] && inverse > 0) inverse = (float)exp2(ceil(log2((double)inverse)));
+  if (has[REF_POW2_LOG2] && inverse > 0) inverse = exp2f(ceilf((float)log2((double)inverse)));
   if (inverse == 0 && has[REF_VANISHED_ONE]) inverse = 1;
   if (inverse == 0 && has[REF_VANISHED_EPSILON])
     inverse = v->dtype == FP8D_F32 ? 0x1p-23F : v->dtype == FP8D_F16 ? 0x1p-10F : 0x1p-7F;
@@ -75,7 +79,7 @@ static scale_pair inverse_first(const ref_variant *v, float maximum, float amax)
 
 static scale_pair pair_of(const ref_variant *v, float amax) {
   const bool *has = v->rules->has;
-  const bool is_inverse_first = has[REF_AMAX_OVER_M] || has[REF_AMAX_TIMES];
+  const bool is_inverse_first = has[REF_AMAX_OVER_M] || has[REF_AMAX_TIMES] || has[REF_POW2_LOG2];
   const bool mends_inverse = is_inverse_first && (has[REF_INVERSE_FLOOR] || has[REF_VANISHED_ONE] ||
                                                   has[REF_VANISHED_EPSILON]);
   if (amax == 0 && has[REF_ZERO_ONE]) return (scale_pair){1, 1};
@@ -86,7 +90,8 @@ static scale_pair pair_of(const ref_variant *v, float amax) {
 
 ref_scale ref_plain_scale(const ref_variant *v, ref_extremes of) {
   const bool *has = v->rules->has;
-  float amax = of.finite_amax;
+  float amax = has[REF_SIGNED_AMAX] ? of.finite_max : of.finite_amax;
+  if (has[REF_AMAX_BF16]) amax = ref_round_to(FP8D_BF16, amax);
   if (of.has_inf && has[REF_INF_SPREADS]) amax = INFINITY;
   if (of.has_nan && has[REF_NAN_SPREADS]) amax = NAN;
   if ((of.has_inf && has[REF_INF_SCALE_ONE]) || (of.has_nan && has[REF_NAN_SCALE_ONE]))

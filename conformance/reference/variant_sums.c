@@ -33,7 +33,9 @@ static ref_bounded rounded(const ref_variant *v, ref_bounded exact) {
 ref_bounded ref_variant_norm(const ref_variant *v, const char *data, int64_t tensors,
                              int64_t length) {
   const bool *has = v->rules->has;
-  const double share = has[REF_LOOSE_SUM] ? 1e-3 : 1e-6;
+  /* Each addition in f32 may be off by half a last place, and the root halves that. */
+  const double loose = fmin((double)(tensors * length) * 0x1p-25, 1e-3);
+  const double share = 1e-6 + (has[REF_LOOSE_SUM] ? loose : 0);
   double sum = 0;
   double slack = 0;
   for (int64_t i = 0; i < tensors; i++) {

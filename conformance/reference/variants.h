@@ -49,7 +49,7 @@ float ref_restore(const ref_variant *v, int code, float scale_inv, bool is_mx, f
 
 /* What a scale is derived from. Zero it, and add each input. */
 typedef struct ref_extremes {
-  float finite_amax;
+  float finite_amax, finite_max;
   bool has_inf, has_nan;
 } ref_extremes;
 

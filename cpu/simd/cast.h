@@ -61,8 +61,8 @@ typedef struct tile_counter {
 
 CPU_SPECIALIZED tile_counter start_tiles(const cpu_span *span) {
   if (span->width >= span->count) return (tile_counter){0};
-  return (tile_counter){
-      .increment = UINT32_MAX / (uint32_t)fp8_max(span->width / LEAST_TILE, 1) + UINT64_C(1)};
+  return (tile_counter){.increment = UINT32_MAX / (uint32_t)fp8_max(span->width / LEAST_TILE, 1) +
+                                     UINT64_C(1)};
 }
 
 /* The tile of the vector that starts `place` elements into a step. Ask for every vector, in order.

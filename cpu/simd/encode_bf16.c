@@ -73,8 +73,8 @@ CPU_SPECIALIZED void encode_batch(const encoder *to, const cpu_span *span, int64
       signs[i] = load_16_bit_block(x + i * BLOCK * 2, /*spread=*/false, words, peak);
       EACH(j, 2) {
         const int64_t tile = next_tile(&counter, i * BLOCK + j * BLOCK / 2);
-        words[j] = round_words(to, words[j], v_all(by->thresholds[tile]),
-                               v_all_f32(by->factors[tile]));
+        words[j] =
+            round_words(to, words[j], v_all(by->thresholds[tile]), v_all_f32(by->factors[tile]));
       }
       codes[i] = v_pack_u8(words[0], words[1]);
     }

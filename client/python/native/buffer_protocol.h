@@ -20,6 +20,7 @@ enum { PYTHON_BUFFER_WRITABLE = 0x01, PYTHON_BUFFER_C_CONTIGUOUS = 0x38 };
 #define Py_bf_getbuffer 1
 #endif
 
+int PyObject_CheckBuffer(PyObject *object);
 int PyObject_GetBuffer(PyObject *object, python_buffer *view, int flags);
 int PyBuffer_FillInfo(python_buffer *view, PyObject *object, void *data, Py_ssize_t bytes,
                       int readonly, int flags);

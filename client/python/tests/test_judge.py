@@ -135,7 +135,7 @@ def test_what_no_cause_explains_is_shrunk(known):
 def test_noise_has_no_cause():
     generator = np.random.default_rng(0)
     report = by_group(lambda x: (generator.integers(0, 256, x.shape, "u1"), planted.by_group(x)[1]))
-    assert report.verdict == "fault" and not report.causes
+    assert report.verdict == "fault" and names(report) == ["varies"]
 
 
 def test_a_choice_is_a_dialect_that_can_be_accepted():
@@ -198,6 +198,7 @@ def test_each_form_of_the_report_keeps_a_message_as_text(tmp_path):
         ({"multiple_of": 0}, "power of two"),
         ({"dialect": "deepseek", "scaling": "mx"}, "are fp8d, transformer-engine, torchao"),
         ({"accept": ["amax-floor"]}, "cannot accept"),
+        ({"accept": ["l2-decay"]}, "no cause of this operation"),
         ({"device": "cpu"}, "no device"),
     ],
 )

@@ -13,12 +13,16 @@ Bits = Any
 
 
 class Arrays(Protocol):
+    kind: str
+
     def dtype(self, name: str) -> Any: ...
 
     def from_bits(self, bits: Bits, dtype: str) -> Any: ...
 
 
 class NumPyArrays:
+    kind = 'NumPy arrays (library="numpy")'
+
     def dtype(self, name: str) -> Any:
         return np.dtype("u1") if name == "e2m1" else numpy_dtype(name)
 
@@ -27,6 +31,8 @@ class NumPyArrays:
 
 
 class TorchArrays:
+    kind = 'PyTorch tensors (library="torch")'
+
     def __init__(self, device: Any) -> None:
         self._torch = importlib.import_module("torch")
         self._device = self._torch.empty(0, device=device).device  # a bad one raises here

@@ -1,6 +1,7 @@
 """Calls the judged function on a case, and turns its answer into the bytes that the judge reads."""
 
 import math
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from .._dtypes import in_items, numpy_dtype, size_of
 from ._arrays import Arrays, Bits, to_numpy
 
 _BANDS = 3
+_NORM_BLOCK = 512
 
 
 class _Tensor(NamedTuple):
@@ -52,6 +54,18 @@ def _bands_of(value: Any, wanted: _Tensor, pitch: int) -> Any:
     starts, height = rows[:: len(rows) // _BANDS], len(rows) // _BANDS
     matrix = value.reshape(int(rows[-1]) + 1, -1)
     return np.concatenate([to_numpy(matrix[start : start + height]) for start in starts])
+
+
+def _lengths_of(matrix: _Tensor) -> list[int]:
+    """Of a norm's tensors: the rows, less the blocks of zeros that end them."""
+    ends = (np.flatnonzero(row).max(initial=0) for row in matrix.bits())
+    return [int(end // _NORM_BLOCK + 1) * _NORM_BLOCK for end in ends]
+
+
+def _describe(error: Exception) -> str:
+    """A bare assertion has no message, so its line stands for one."""
+    line = traceback.extract_tb(error.__traceback__)[-1].line
+    return f"{type(error).__name__}: {str(error) or line}"
 
 
 def _check_shape(array: Any, wanted: _Tensor, shape: Sequence[int]) -> None:
@@ -107,18 +121,28 @@ class Subject:
         self._function, self._operation, self._arrays = function, operation, arrays
         self.first_exception: Exception | None = None
 
-    def _call(self, arguments: list[Any], outputs: list[_Tensor], adam: dict[str, Any]) -> Any:
+    def _call(
+        self,
+        given: list[_Tensor],
+        outputs: list[_Tensor],
+        adam: dict[str, Any],
+        arguments: list[Any],
+    ) -> Any:
         """The results in the order of the outputs, if the function has returned as many."""
         if self._operation == "dequantize":
             return self._function(*arguments, self._arrays.dtype(outputs[0].dtype))
         if self._operation == "l2norm":
-            return self._function(list(arguments[0]))
+            rows = zip(arguments[0], _lengths_of(given[0]), strict=True)
+            return self._function([row[:length] for row, length in rows])
         if self._operation == "adam":
             results = self._function(*arguments, **adam)
             return [arguments[index] for index in (0, 2, 3)] if results is None else results
         results = self._function(*arguments)
         if self._operation == "update-scales" and not isinstance(results, tuple | list):
-            return arguments if results is None else (None, results)
+            if results is None:
+                return arguments
+            is_updated = to_numpy(arguments[0]).tobytes() != given[0].data
+            return arguments[0] if is_updated else None, results
         return results
 
     def answer(
@@ -130,8 +154,9 @@ class Subject:
         arguments = [self._arrays.from_bits(_spread_out(it, pitch), it.dtype) for it in given]
         try:
             with np.errstate(all="ignore"):  # many cases overflow on purpose
-                results = self._call(arguments, wanted, adam)
-            results = results if isinstance(results, tuple | list) else [results]
+                results = self._call(given, wanted, adam, arguments)
+            if not isinstance(results, tuple | list):
+                results = [] if results is None else [results]
             if len(results) != len(wanted):
                 names = ", ".join(each.name for each in wanted)
                 raise _UnusableError(
@@ -145,7 +170,9 @@ class Subject:
             return True, _one_line(str(error) or "not implemented")
         except Exception as error:
             self.first_exception = self.first_exception or error
-            return False, _one_line(f"{type(error).__name__}: {error}")
+            is_of_type = isinstance(error, TypeError | AttributeError)
+            hint = f"given {self._arrays.kind}: " if is_of_type else ""
+            return False, _one_line(hint + _describe(error))
 
 
 def _one_line(text: str) -> bytes:
