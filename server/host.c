@@ -61,6 +61,10 @@ int64_t server_host_memory(const char *root) {
   return bytes;
 }
 
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434 /* since Linux 5.3, and the same on every architecture */
+#endif
+
 /* Only a pidfd tells a process that its parent has not yet waited for from a live one. */
 bool server_host_has_died(pid_t process) {
   if (process <= 0) return false;

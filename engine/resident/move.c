@@ -1,13 +1,10 @@
 /* Moves a tenant's state from the host to a GPU. All of it is copied before anything changes. */
-#include <search.h>
-
 #include "engine/resident/state.h"
-#include "engine/resident/storage.h"
+#include "engine/resident/transaction.h"
 
 typedef struct move {
   fp8_backend *from, *to;
   resident_upload *upload;
-  void (*visit)(struct move *self, resident_view *view);
   fp8d_status status;
   fp8d_error *error;
 } move;
@@ -67,14 +64,10 @@ static void settle_view(move *self, resident_view *view) {
   storage->whole.tensor.place = storage->data->tensor.place;
 }
 
-static void visit_node(const void *node, VISIT order, void *context) {
-  move *self = context;
-  if (order == postorder || order == leaf) self->visit(self, (*(resident_name *const *)node)->view);
-}
-
 static void each_view(resident_state *state, move *self, void (*visit)(move *, resident_view *)) {
-  self->visit = visit;
-  twalk_r(state->names, visit_node, self);
+  for (const resident_name *name = resident_name_after(state, NULL); name;
+       name = resident_name_after(state, name->text))
+    visit(self, name->view);
 }
 
 fp8d_status resident_state_move(resident_state *state, fp8_backend *to, resident_upload *upload,

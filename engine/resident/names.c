@@ -123,15 +123,19 @@ typedef struct walk {
   void *context;
 } walk;
 
-static void visit_node(const void *node, VISIT moment, void *context) {
-  const walk *self = context;
+/* twalk passes no context, and twalk_r needs glibc 2.30. */
+static _Thread_local walk this_walk;
+
+static void visit_node(const void *node, VISIT moment, int depth) {
+  (void)depth;
   const resident_name *name = *(resident_name *const *)node;
   if ((moment == postorder || moment == leaf) && name->view)
-    self->visit(self->context, name->text, name->view);
+    this_walk.visit(this_walk.context, name->text, name->view);
 }
 
 void resident_names_visit(resident_state *state, resident_visitor *visit, void *context) {
-  twalk_r(state->names, visit_node, &(walk){visit, context});
+  this_walk = (walk){visit, context};
+  twalk(state->names, visit_node);
 }
 
 /* A key that matches no name, and on its way down the tree passes the next one last. */

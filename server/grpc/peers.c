@@ -240,26 +240,30 @@ bool server_peers_user(server_peer_address address, uid_t *user) {
   return is_known;
 }
 
-static void note_connected(const void *node, VISIT moment, void *any) {
-  if ((moment == postorder || moment == leaf) && !*(bool *)any)
-    *(bool *)any = rpc_socket_is_connected((*(peer *const *)node)->socket);
+static bool is_any_connected; /* the result of a walk, under the lock */
+
+static void note_connected(const void *node, VISIT moment, int depth) {
+  (void)depth;
+  if ((moment == postorder || moment == leaf) && !is_any_connected)
+    is_any_connected = rpc_socket_is_connected((*(peer *const *)node)->socket);
 }
 
 bool server_peers_any_connected(void) {
-  bool any = false;
   pthread_mutex_lock(&peers.lock);
-  twalk_r(peers.by_fd, note_connected, &any);
+  is_any_connected = false;
+  twalk(peers.by_fd, note_connected);
+  const bool any = is_any_connected;
   pthread_mutex_unlock(&peers.lock);
   return any;
 }
 
-static void break_node(const void *node, VISIT moment, void *unused) {
-  (void)unused;
+static void break_node(const void *node, VISIT moment, int depth) {
+  (void)depth;
   if (moment == postorder || moment == leaf) rpc_socket_break((*(peer *const *)node)->socket);
 }
 
 void server_peers_break_all(void) {
   pthread_mutex_lock(&peers.lock);
-  twalk_r(peers.by_fd, break_node, NULL);
+  twalk(peers.by_fd, break_node);
   pthread_mutex_unlock(&peers.lock);
 }

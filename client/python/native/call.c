@@ -4,6 +4,7 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* A small call is asked a few times, and should not even read the clock. */
@@ -30,7 +31,7 @@ static int is_interrupted(void *context) {
   clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
   const int64_t now = (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
   if (self->stop || now < self->next_check_ns) return self->stop;
-  if (self->next_check_ns && gettid() == getpid()) {
+  if (self->next_check_ns && syscall(SYS_gettid) == getpid()) {
     PyEval_RestoreThread(self->thread);
     /* A program's own handler may want the work finished, so then it takes a second Ctrl-C. */
     if (PyOS_InterruptOccurred()) self->stop = ++self->interrupts > 1 || has_default_handler();

@@ -96,8 +96,10 @@ static void run_some(uint64_t steps) {
 }
 
 static void pause_briefly(void) {
-  const struct timespec until = fp8_timespec(fp8_now_ns() + POLL_NS);
-  pthread_cond_clockwait(&sim.released, &sim.lock, CLOCK_MONOTONIC, &until);
+  struct timespec until;
+  clock_gettime(CLOCK_REALTIME, &until);
+  until = fp8_timespec(until.tv_sec * INT64_C(1000000000) + until.tv_nsec + POLL_NS);
+  pthread_cond_timedwait(&sim.released, &sim.lock, &until);
 }
 
 /* Another process may wait for a counter, so the work before one runs though nobody here asks. */
