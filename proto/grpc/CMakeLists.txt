@@ -4,9 +4,11 @@ pkg_check_modules(grpc REQUIRED grpc)
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 set(libraries grpc gpr)
 if(grpc_VERSION VERSION_GREATER_EQUAL 42) # the version of gRPC 1.65's core
-  list(FILTER sources EXCLUDE REGEX "/quiet_gpr\\.c$")
-  list(APPEND sources quiet_abseil.cpp)
+  list(FILTER sources EXCLUDE REGEX "/runtime_old\\.c$")
+  list(APPEND sources runtime_new.cpp)
   list(APPEND libraries absl_log_globals)
+  string(REGEX MATCH "^[0-9]+" major ${grpc_VERSION})
+  set_source_files_properties(runtime_new.cpp PROPERTIES COMPILE_DEFINITIONS RPC_CORE_VERSION=${major})
 endif()
 
 fp8d_folder(fp8_proto_grpc SOURCES ${sources}

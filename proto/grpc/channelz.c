@@ -15,6 +15,12 @@ static json_t *at(const json_t *object, const char *key, const char *inner_key) 
   return json_object_get(json_object_get(object, key), inner_key);
 }
 
+/* Older versions of gRPC spell some keys as the .proto file does. */
+static json_t *field(const json_t *object, const char *key, const char *older_key) {
+  json_t *found = json_object_get(object, key);
+  return found ? found : json_object_get(object, older_key);
+}
+
 static json_t *parse_and_free(char *text) {
   json_t *parsed = text ? json_loads(text, 0, NULL) : NULL;
   gpr_free(text);
@@ -81,8 +87,9 @@ typedef union ip_address {
 
 /* gRPC reaches IPv4 through IPv6 sockets where it can, and then reports the last four bytes. */
 static bool is_address(const ip_address *address, const json_t *described) {
-  const char *host = json_string_value(at(described, "tcpip_address", "ip_address"));
-  const json_int_t port = json_integer_value(at(described, "tcpip_address", "port"));
+  const json_t *tcp = field(described, "tcpipAddress", "tcpip_address");
+  const char *host = json_string_value(field(tcp, "ipAddress", "ip_address"));
+  const json_int_t port = json_integer_value(json_object_get(tcp, "port"));
   uint8_t bytes[sizeof address->v6.sin6_addr];
   const size_t size = from_base64(host ? host : "", bytes, sizeof bytes);
   if (address->any.sa_family == AF_INET)

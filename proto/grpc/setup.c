@@ -1,14 +1,5 @@
 #include "proto/grpc/setup.h"
 
-#include <stdlib.h>
-
-#include "proto/grpc/quiet.h"
-
-void rpc_init(void) {
-  if (!getenv("GRPC_VERBOSITY")) rpc_silence_log();
-  grpc_init();
-}
-
 gpr_timespec rpc_after(int64_t ms) {
   return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_millis(ms, GPR_TIMESPAN));
 }

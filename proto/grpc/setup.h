@@ -1,4 +1,4 @@
-/* Starting gRPC, and the settings that both ends use. */
+/* The settings that both ends of gRPC use. */
 #pragma once
 
 #include <grpc/grpc.h>
@@ -9,15 +9,13 @@
 #include <string.h>
 
 #include "core/error.h"
+#include "proto/grpc/runtime.h"
 
 #define RPC_SERVICE "fp8d.v1.Fp8"
 /* The header that accepts a call, and the trailer that says no unanswered batch ran. */
 #define RPC_HEADER_MAX_MESSAGE "fp8d-max-message"
 #define RPC_TRAILER_OUTCOME "fp8d-outcome"
 #define RPC_OUTCOME_NOT_RUN "not-run"
-
-/* grpc_init, with gRPC's log turned off unless GRPC_VERBOSITY is set. */
-void rpc_init(void);
 
 #define RPC_INT(name, number)                                                                      \
   {                                                                                                \

@@ -63,7 +63,7 @@ def test_install(checkout, tmp_path, way):
     source = {"directory": ".", "git": f"git+{checkout.as_uri()}"}.get(way)
     if way == "wheel":
         run(sys.executable, "-m", "build", cwd=checkout)  # by way of the source archive
-        (source,) = checkout.glob("dist/fp8d-*-cp311-abi3-*.whl")
+        (source,) = checkout.glob("dist/fp8d-*-cp310-abi3-*.whl")
     programs = tmp_path / "venv" / "bin"
     run(sys.executable, "-m", "venv", "--without-pip", programs.parent, cwd=tmp_path)
     pip = [sys.executable, "-m", "pip", "--python", programs / "python"]

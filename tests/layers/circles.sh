@@ -19,7 +19,7 @@ calls() {
   mapfile -t objects < <(find "${folders[@]}" -name '*.c.o')
   awk 'NR == FNR { sub(/:.*/, "", $1); if ($2 == "T") home[$3] = seen[$3]++ ? "" : $1; next }
        / file format / { caller = $1; sub(/:$/, "", caller) }
-       $2 ~ /PLT32|CALL26|JUMP26/ { sub(/[-+].*/, "", $3); if (home[$3]) print caller, home[$3] }' \
+       $2 ~ /PLT32|64_GOTPCRELX|CALL26|JUMP26/ { sub(/[-+].*/, "", $3); if (home[$3]) print caller, home[$3] }' \
     <(nm --print-file-name --extern-only --defined-only "${objects[@]}") \
     <(objdump --reloc "${objects[@]}")
 }

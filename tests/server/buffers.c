@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -193,7 +194,7 @@ END_TEST
 static void *take_and_release(void *client) {
   for (int round = 0; round < 20; round++) {
     fp8d_buffer *buffer = take(client, SIZE + (size_t)round % 3 * SIZE);
-    const int byte = gettid() + round;
+    const int byte = (int)syscall(SYS_gettid) + round;
     ck_assert(holds(fill(client, buffer, byte), byte));
     fp8d_buffer_release(buffer);
   }

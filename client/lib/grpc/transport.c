@@ -40,7 +40,7 @@ static fp8d_status join_grpc(fp8d_error *error) {
 static void leave_grpc(void) {
   pthread_mutex_lock(&users_lock);
   if (--users == 0) {
-    grpc_shutdown_blocking();
+    rpc_shutdown();
     owner = 0;
   }
   pthread_mutex_unlock(&users_lock);
