@@ -54,23 +54,38 @@ def symbols_to_rename(libraries: list[Path], users: list[Path]) -> set[str]:
     return {symbol.split("@")[0] for symbol in defined.split()} - set(from_system)
 
 
+def rename_versions(file: Path) -> None:
+    """auditwheel takes libstdc++'s symbol versions for needs of the system, whoever defines them."""
+    data = file.read_bytes()
+    file.write_bytes(data.replace(b"\0GLIBCXX_", b"\0FP8DCXX_").replace(b"\0CXXABI_", b"\0FP8ABI_"))
+
+
 def carry(ours: list[Path], libraries: dict[str, Path], folder: Path) -> None:
     copies = [
         Path(shutil.copy(file, folder / private_name(name))) for name, file in libraries.items()
     ]
     run("strip", "--strip-unneeded", *copies, *ours)
+    # Each edit by patchelf adds a copy of the table of names, so all libraries go in one.
+    renamings = [
+        word for name in libraries for word in ("--replace-needed", name, private_name(name))
+    ]
     with tempfile.NamedTemporaryFile("w") as table:
         table.writelines(f"{name} fp8d.{name}\n" for name in symbols_to_rename(copies, ours))
         table.flush()
         for file in copies + ours:
+            rename_versions(file)
+            soname = ["--set-soname", file.name] if file in copies else []
+            # RPATH, unlike RUNPATH, comes before LD_LIBRARY_PATH, which may have another libfp8d.
+            run(
+                "patchelf",
+                *soname,
+                *renamings,
+                "--force-rpath",
+                "--set-rpath",
+                "$ORIGIN/../lib",
+                file,
+            )
             run("patchelf", "--rename-dynamic-symbols", table.name, file)
-    for file in copies:
-        run("patchelf", "--set-soname", file.name, file)
-    for file in copies + ours:
-        for name in sorted(libraries.keys() & needed_by(file)):
-            run("patchelf", "--replace-needed", name, private_name(name), file)
-        # RPATH, unlike RUNPATH, comes before LD_LIBRARY_PATH, which may have another libfp8d.
-        run("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", file)
 
 
 def write_notices(libraries: dict[str, Path], prefix: Path, folder: Path) -> None:

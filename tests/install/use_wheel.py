@@ -54,7 +54,7 @@ def use_a_daemon(folder):
                     assert client.quantize(x, scaling="block").data.tobytes() == wanted
             os.environ.update(FP8D_TLS_CA="daemon.pem", FP8D_TOKEN=TOKEN)
             status = json.dumps(json.loads(fp8("status", "--json", "--server", grpc)))
-            assert "without CUDA" not in status
+            assert "no CUDA back end" not in status
         finally:
             daemon.terminate()
     assert daemon.returncode == 0
