@@ -55,7 +55,7 @@ def symbols_to_rename(libraries: list[Path], users: list[Path]) -> set[str]:
 
 
 def rename_versions(file: Path) -> None:
-    """auditwheel takes libstdc++'s symbol versions for needs of the system, whoever defines them."""
+    """auditwheel takes libstdc++'s symbol versions for the system's, whoever defines them."""
     data = file.read_bytes()
     file.write_bytes(data.replace(b"\0GLIBCXX_", b"\0FP8DCXX_").replace(b"\0CXXABI_", b"\0FP8ABI_"))
 

@@ -12,7 +12,7 @@ cd "$work"
 
 create() { micromamba create --quiet --yes --override-channels -c conda-forge "$@" >/dev/null; }
 create --prefix "$work/tools" bubblewrap sysroot_linux-64=2.28
-create --prefix "$work/python" python=3.10 pip
+create --prefix "$work/python" python=3.10 pip libstdcxx
 python/bin/python -m pip install --quiet --root-user-action ignore --only-binary :all: "$wheel"
 
 python/bin/python -m pip install --quiet --root-user-action ignore --target auditwheel auditwheel
@@ -28,7 +28,9 @@ bare=(tools/bin/bwrap --clearenv --setenv PATH "$work/python/bin" --die-with-par
   --ro-bind tools/x86_64-conda-linux-gnu/sysroot/lib64 /lib64 --ro-bind /proc /proc --dev-bind /dev /dev
   --tmpfs /tmp --ro-bind python "$work/python" --bind run /run --chdir /run)
 if "${bare[@]}" python -c ''; then
-  "${bare[@]}" python use_wheel.py
+  "${bare[@]}" fp8d --version
+  # NumPy and ml_dtypes want a libstdc++, and take Python's.
+  "${bare[@]}" --setenv LD_LIBRARY_PATH "$work/python/lib" python use_wheel.py
   echo "$(basename "$wheel") works in a bare root"
 else
   echo "skipped: the bare root, since bubblewrap cannot make one here"
