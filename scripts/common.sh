@@ -65,9 +65,12 @@ configure() {
   echo "${options[*]}" >"$directory/options"
 }
 
-# compile DIRECTORY [TARGET...]
+# setting_of DIRECTORY NAME: prints a variable of CMake's cache, or nothing.
+setting_of() { [[ ! -f $1/CMakeCache.txt ]] || sed -n "s/^$2:[A-Z]*=//p" "$1/CMakeCache.txt"; }
+
+# compile DIRECTORY [TARGET...]: scripts that run side by side take turns here.
 compile() {
-  local command=(cmake --build "$1" --parallel "$(nproc)" ${2:+--target} "${@:2}")
+  local command=(flock "$1" cmake --build "$1" --parallel "$(nproc)" ${2:+--target} "${@:2}")
   if [[ -t 2 ]]; then
     "${command[@]}" >&2
   else
