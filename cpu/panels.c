@@ -23,7 +23,7 @@ void cpu_panels_start(cpu_panels *panels, const fp8_task *task, fp8_range range)
 static void take_columns(const cpu_panels *panels, int64_t width, int64_t phase, int64_t left,
                          cpu_panel *panel) {
   const int64_t most = panels->whole_tiles && panel->rows == 1
-                           ? FUSED_ROW_BYTES / fp8_dtype_bytes(panels->task->dtype[FP8_X])
+                           ? FUSED_ROW_BYTES / (panels->task->dtype[FP8_X] == FP8D_F32 ? 4 : 2)
                            : CPU_PANEL_COLS;
   if (phase > 0 || width >= fp8_min(most, left)) {
     panel->cols = fp8_min(left, width - phase);

@@ -66,7 +66,7 @@ def train(steps: int, moments: str, checkpoint: Path | None, device: torch.devic
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=50)
-    parser.add_argument("--moments", choices=["f32", "bf16", "fp8"], default="fp8")
+    parser.add_argument("--moments", choices=["f32", "bf16", "fp8"], default="bf16")
     parser.add_argument("--checkpoint", type=Path, help="a folder to resume from and to save in")
     arguments = parser.parse_args()
     if "RANK" not in os.environ:

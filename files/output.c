@@ -20,6 +20,7 @@ enum { WRITE_BACK_BYTES = 256 << 10, MAX_HIDDEN = 64, NAME_ATTEMPTS = 100 };
 
 struct file_output {
   int fd;
+  bool replaces;
   char *path;      /* as the caller gave it */
   char *target;    /* with links followed */
   char *directory; /* of the target */
@@ -96,6 +97,7 @@ static fp8d_status create(file_output *output, const char *path, int64_t bytes, 
   if (access("/proc/self/fd", X_OK) == 0)
     output->fd = open(output->directory, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
   if (output->fd < 0 && !take_hidden_name(output)) return fail(output, "create", error);
+  output->replaces = replaces;
   if (replaces) fchmod(output->fd, old.st_mode & 0777);
   if (bytes > 0 && fallocate(output->fd, 0, 0, bytes) != 0 &&
       (errno == ENOSPC || errno == EDQUOT || errno == EFBIG))
@@ -116,6 +118,12 @@ fp8d_status file_output_open(const char *path, int64_t bytes, file_output **outp
     *output = NULL;
   }
   return status;
+}
+
+void file_output_deny(file_output *output, unsigned permissions) {
+  struct stat now;
+  if (!output->replaces && fstat(output->fd, &now) == 0 && now.st_mode & permissions)
+    fchmod(output->fd, now.st_mode & 0777 & ~permissions);
 }
 
 fp8d_status file_output_write(file_output *output, int64_t offset, const void *data, int64_t bytes,

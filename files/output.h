@@ -12,6 +12,10 @@ typedef struct file_output file_output;
 fp8d_status file_output_open(const char *path, int64_t bytes, file_output **output,
                              fp8d_error *error);
 
+/* Before the first write: a new file loses these permissions. One that replaces another keeps that
+ * one's, as with cp. */
+void file_output_deny(file_output *output, unsigned permissions);
+
 /* Safe from several threads. A large write starts on its way to the disk at once. */
 fp8d_status file_output_write(file_output *output, int64_t offset, const void *data, int64_t bytes,
                               fp8d_error *error);

@@ -15,6 +15,7 @@ struct file_writer {
   size_t count, capacity;
   int64_t bytes;
   bool has_checksum;
+  unsigned denied; /* permissions */
   fp8_arena arena;
 };
 
@@ -101,8 +102,8 @@ fp8d_status file_writer_add_quantized(file_writer *writer, const file_entry *x,
                     &quantized->global, error);
 }
 
-fp8d_status file_writer_protect(const file_writer *writer, const file_reader *input,
-                                fp8d_error *error) {
+fp8d_status file_writer_protect(file_writer *writer, const file_reader *input, fp8d_error *error) {
+  writer->denied |= ~input->identity.st_mode & (S_IRWXG | S_IRWXO);
   for (int i = 0; i < 2; i++) {
     struct stat old;
     if (!writer->paths[i] || stat(writer->paths[i], &old) != 0) continue;
@@ -214,6 +215,7 @@ static fp8d_status begin_file(file_writer *writer, size_t index, size_t count,
   const int64_t start = (int64_t)h.size;
   if (status != FP8D_OK) fp8_error_prefix(error, "%s", path);
   if (status == FP8D_OK) status = file_output_open(path, start + bytes, output, error);
+  if (status == FP8D_OK) file_output_deny(*output, writer->denied);
   if (status == FP8D_OK && writer->has_checksum)
     file_output_keep_checksum(*output, file_checksum_find(h.text, h.size));
   if (status == FP8D_OK) status = file_output_write(*output, 0, h.text, start, error);

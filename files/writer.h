@@ -27,9 +27,9 @@ fp8d_status file_writer_add_quantized(file_writer *writer, const file_entry *x,
                                       const fp8_scheme *scheme, const char *suffix,
                                       file_tensor *quantized, fp8d_error *error);
 
-/* Refuses if a file of this writer would replace one of `input`, also through links. */
-fp8d_status file_writer_protect(const file_writer *writer, const file_reader *input,
-                                fp8d_error *error);
+/* Refuses if a file of this writer would replace one of `input`, also through links. A new file
+ * gives the group and others no permission that `input` denies them. */
+fp8d_status file_writer_protect(file_writer *writer, const file_reader *input, fp8d_error *error);
 
 /* Refuses duplicate names, lays the tensors out with the widest type first, reserves the space and
  * writes the header. `metadata` is an object of strings or NULL; "format" defaults to "pt". */

@@ -197,7 +197,7 @@ static void advise_download(fp8d_error *error, const char *id) {
   fp8_error_set(
       error, FP8D_NOT_FOUND,
       "%s is no directory, and its safetensors are not in the Hugging Face cache; if it is a "
-      "model of the Hub, run `hf download %s`",
+      "model of the Hub, run `hf download %s`, which pip installs with huggingface_hub",
       id, id);
 }
 

@@ -97,6 +97,7 @@ static fp8d_status take_lock(model_staging *staging, fp8d_error *error) {
   if (lstat(root, &named) != 0 || !S_ISDIR(named.st_mode) ||
       (!empty && !model_disk_exists(path.text)))
     return fp8_fail(error, FP8D_EXISTS, "%s is in the way, and is not from this program", root);
+  chmod(root, named.st_mode & 07700); /* until the files have their own permissions */
   staging->lock = open(path.text, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
   if (staging->lock < 0) return model_disk_fail(error, "write", path.text);
   /* Some network file systems have no locks. A lock on a file that its last holder removed is void.
@@ -133,6 +134,7 @@ fp8d_status model_staging_open(model_staging *staging, const char *out, const ch
                                const char *fingerprint, fp8d_error *error) {
   FP8_TRY(locate(staging, out, source, error));
   FP8_TRY(take_lock(staging, error));
+  staging->source = model_path_of(source, "");
   const fp8d_status status = adopt(staging, fingerprint, error);
   if (status != FP8D_OK) model_staging_suspend(staging);
   return status;
@@ -215,9 +217,28 @@ static fp8d_status put_in_place(const model_staging *staging, fp8d_error *error)
              : model_disk_fail(error, "create", staging->out.text);
 }
 
+static fp8d_status keep_as_private(const char *path, const char *source, fp8d_error *error) {
+  struct stat made, original;
+  if (stat(path, &made) != 0 || stat(source, &original) != 0) return FP8D_OK;
+  const mode_t denied = made.st_mode & ~original.st_mode & (S_IRWXG | S_IRWXO);
+  if (denied) chmod(path, made.st_mode & 07777 & ~denied);
+  if (!S_ISDIR(made.st_mode)) return FP8D_OK;
+  model_listing listing;
+  FP8_TRY(model_listing_read(&listing, path, error));
+  fp8d_status status = FP8D_OK;
+  for (int i = 0; !status && i < listing.count; i++) {
+    const char *name = model_listing_name(&listing, i);
+    status =
+        keep_as_private(model_path_of(path, name).text, model_path_of(source, name).text, error);
+  }
+  model_listing_free(&listing);
+  return status;
+}
+
 fp8d_status model_staging_publish(model_staging *staging, fp8d_error *error) {
+  fp8d_status status = keep_as_private(staging->model.text, staging->source.text, error);
   model_disk_sync_tree(staging->model.text);
-  const fp8d_status status = put_in_place(staging, error);
+  if (status == FP8D_OK) status = put_in_place(staging, error);
   if (status != FP8D_OK) {
     model_staging_suspend(staging);
     return status;

@@ -7,6 +7,7 @@
 typedef struct model_staging {
   model_path out, root; /* OUT and OUT.partial, absolute */
   model_path model;     /* where the files go */
+  model_path source;
   int lock;
 } model_staging;
 
@@ -27,6 +28,7 @@ fp8d_status model_staging_record(const model_staging *staging, size_t number, co
 bool model_staging_recall(const model_staging *staging, size_t number, const char *name,
                           void *results, size_t size);
 
+/* Each file and folder gives the group and others no more than its namesake in the source does. */
 fp8d_status model_staging_publish(model_staging *staging, fp8d_error *error);
 /* Keeps the finished shards for the next run. Returns whether there are any. */
 bool model_staging_suspend(model_staging *staging);

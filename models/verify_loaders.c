@@ -298,6 +298,28 @@ static fp8d_status examine(const examination *e, json_t *scratch) {
   return check_groups(e, scratch);
 }
 
+/* A loader gives a layer that has no tensor at all random weights, or fails. Some architectures
+ * count their layers in other ways than the config's num_hidden_layers, so only gaps are sure. */
+static void check_layer_numbers(const model_checkpoint *model, model_verdict *verdict) {
+  static const char prefix[] = "model.layers.";
+  enum { MOST_LAYERS = 4096 };
+  bool is_present[MOST_LAYERS] = {false};
+  long last = 0;
+  for (size_t i = 0; i < model->count; i++) {
+    const char *name = model->tensors[i].name;
+    if (strncmp(name, prefix, sizeof prefix - 1) != 0) continue;
+    const long number = strtol(name + sizeof prefix - 1, NULL, 10);
+    if (number < 0 || number >= MOST_LAYERS) return;
+    is_present[number] = true;
+    last = fp8_max(last, number);
+  }
+  const json_int_t stated = json_integer_value(json_object_get(model->config, "num_hidden_layers"));
+  for (long number = 0; number < last && number < stated; number++)
+    if (!is_present[number])
+      model_note(&verdict->problems, "%s%ld has no tensor, though a later layer has", prefix,
+                 number);
+}
+
 fp8d_status model_verify_loaders(model_checkpoint *model, model_audience audience,
                                  model_verdict *verdict, fp8d_error *error) {
   model_loader loader;
@@ -310,6 +332,7 @@ fp8d_status model_verify_loaders(model_checkpoint *model, model_audience audienc
                        (is_compressed || model->layout.method == MODEL_METHOD_FP8);
   e.by_own_names = e.for_transformers && loader.architecture.own_class && is_compressed &&
                    !model->layout.widens_on_load && !json_object_get(model->config, "auto_map");
+  if (status == FP8D_OK && loader.architecture.is_known) check_layer_numbers(model, verdict);
   if (status == FP8D_OK) status = examine(&e, scratch);
   json_decref(e.tallies);
   json_decref(scratch);

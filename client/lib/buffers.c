@@ -201,7 +201,8 @@ static void after_fork_in_child(void) {
     /* With no memory for a copy, a fault is better than values that change. */
     if (!client_pages_replace(&each->pages, each->copy))
       mprotect(each->pages.data, each->pages.size, PROT_NONE);
-    each->was_shared = each->pages.is_shared = false;
+    each->pages.is_shared = false;
+    each->was_shared = false;
   }
   while ((each = TAILQ_FIRST(&pool.idle))) {
     remove_idle(each);

@@ -32,6 +32,7 @@ typedef enum bench_values {
   BENCH_GRADIENTS /* with a heavy tail, so that many become subnormal or zero in FP8 */
 } bench_values;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the table lists them in this order. */
 typedef struct bench_row {
   const char *operation;
   /* Finds `input` filled with `dtype`, and `scalars` with an f32 scale that suits it. */

@@ -93,6 +93,7 @@ json_t *judge_describe_case(const judge_case *c, const judge_question *question,
 static text percent_text(double share) {
   text result;
   snprintf(result.text, sizeof result.text, share < 0.1 ? "%.2g%%" : "%.0f%%", 100 * share);
+  if (share > 10) snprintf(result.text, sizeof result.text, "%.2g times", share);
   return result;
 }
 
@@ -105,9 +106,9 @@ static json_t *describe_size(const judge_effects *effects, const judge_question 
     snprintf(scales, sizeof scales, " and %.20s of the scales",
              percent_text(effects->scales_changed).text);
   return json_sprintf(
-      "For ordinary values it changes %s of the %s%s, and moves a value by up to %s of %s.",
+      "For ordinary values it changes %s of the %s%s, and moves a value by up to %s%s %s.",
       percent_text(effects->results_changed).text, has_codes ? "codes" : "results", scales,
-      percent_text(effects->largest_change).text,
+      percent_text(effects->largest_change).text, effects->largest_change > 10 ? "" : " of",
       judge_has_tiles(question) ? "its tile's amax" : "itself");
 }
 

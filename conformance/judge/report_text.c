@@ -101,10 +101,17 @@ static void print_smallest(FILE *out, const json_t *report) {
 
 static void print_advice(FILE *out, const json_t *report) {
   if (strcmp(judge_text_at(report, "verdict"), "dialect") != 0) return;
-  if (*judge_text_at(report, "dialect"))
+  if (*judge_text_at(report, "dialect")) {
     fprintf(out, "\nIf that is meant, ask for the dialect %s.\n", judge_text_at(report, "dialect"));
-  else
-    fputs("\nIf that is meant, accept these causes by their names.\n", out);
+    return;
+  }
+  const json_t *causes = json_object_get(report, "causes");
+  for (size_t i = 0; i < json_array_size(causes); i++)
+    if (strncmp(judge_text_at(json_array_get(causes, i), "name"), "not-", 4) == 0) return;
+  fputs("\nIf that is meant, accept \"", out);
+  for (size_t i = 0; i < json_array_size(causes); i++)
+    fprintf(out, "%s%s", i ? "," : "", judge_text_at(json_array_get(causes, i), "name"));
+  fputs("\".\n", out);
 }
 
 void judge_print_text(FILE *out, const json_t *report) {

@@ -1,5 +1,6 @@
 /* What users bring: the cache of the Hub, a Trainer's folder, a fresh clone, and things that are no
  * model. */
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "fixture.h"
@@ -136,7 +137,43 @@ START_TEST(a_dry_run_needs_no_out_and_groups_layers) {
 }
 END_TEST
 
+static mode_t mode_of(const char *path) {
+  struct stat about;
+  ck_assert_int_eq(stat(path, &about), 0);
+  return about.st_mode & 0777;
+}
+
+START_TEST(what_is_private_stays_private) {
+  umask(022);
+  make_model("in", LLAMA, SPECS({W, "BF16", {4, 4}}));
+  write_text("in/open.txt", "");
+  write_text("in/notes/secret.txt", "");
+  static const char *const private_paths[] = {"", "model.safetensors", "config.json", "notes"};
+  for (size_t i = 0; i < sizeof private_paths / sizeof *private_paths; i++) {
+    const model_path path = model_path_of("in", private_paths[i]);
+    ck_assert_int_eq(chmod(path.text, mode_of(path.text) & 0700), 0);
+  }
+  SUCCEEDS("convert", "in", "out");
+  for (size_t i = 0; i < sizeof private_paths / sizeof *private_paths; i++)
+    ck_assert_int_eq(mode_of(model_path_of("out", private_paths[i]).text) & 077, 0);
+  ck_assert_int_eq(mode_of("out/open.txt"), 0644);
+  SUCCEEDS("quantize", "in/model.safetensors", "one.safetensors");
+  ck_assert_int_eq(mode_of("one.safetensors"), 0600);
+}
+END_TEST
+
+START_TEST(verify_finds_a_layer_that_is_missing_whole) {
+  make_model("in", "{\"model_type\":\"llama\",\"num_hidden_layers\":3}",
+             SPECS({W, "BF16", {4, 4}}, {"model.layers.2.mlp.down_proj.weight", "BF16", {4, 4}}));
+  SUCCEEDS("convert", "in", "out");
+  ck_assert_int_eq(FP8("verify", "out", "--json"), 1);
+  ASSERT_CONTAINS(fp8.out, "model.layers.1 has no tensor");
+}
+END_TEST
+
 TEST_CASES(sources) {
+  tcase_add_test(cases, what_is_private_stays_private);
+  tcase_add_test(cases, verify_finds_a_layer_that_is_missing_whole);
   tcase_add_loop_test(cases, an_id_is_found_in_the_cache, 0, 2);
   tcase_add_test(cases, links_are_followed_only_within_the_model);
   tcase_add_test(cases, old_checkpoints_stay_behind_and_parts_come_along);

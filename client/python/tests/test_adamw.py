@@ -344,13 +344,13 @@ def test_a_negative_max_norm_is_refused():
         AdamW(parameters(), max_norm=-1)
 
 
-def test_eps_and_max_norm_may_be_0():
+def test_eps_may_be_0_but_not_max_norm():
     params, expected = parameters(), parameters()
     train(AdamW(params, eps=0), params, [1])
     train(torch.optim.AdamW(expected, eps=0), expected, [1])
     torch.testing.assert_close(params, expected)
-    train(AdamW(params, max_norm=0, weight_decay=0), params, [2])
-    torch.testing.assert_close(params, expected)
+    with pytest.raises(ValueError, match="None not to clip"):
+        AdamW(params, max_norm=0)
 
 
 def test_a_group_cannot_have_its_own_max_norm():

@@ -94,8 +94,8 @@ class AdamW(torch.optim.AdamW):
         margin: int = 0,
         offload: bool = False,
     ) -> None:
-        if max_norm is not None and not max_norm >= 0:
-            raise ValueError(f"max_norm is {max_norm}, but must be 0 or more, or None")
+        if max_norm is not None and not max_norm > 0:
+            raise ValueError(f"max_norm is {max_norm}, but must be above 0, or None not to clip")
         self.max_norm = max_norm
         self.grad_norm = torch.zeros((), dtype=torch.float32)
         """The last step's gradient norm, after unscaling and before clipping."""
