@@ -6,4 +6,4 @@ install(PROGRAMS $<TARGET_FILE:fp8d_shared> RENAME $<TARGET_SONAME_FILE_NAME:fp8
 
 # The programs lie beside their libraries, and pip puts a command for each on PATH.
 install(TARGETS fp8 fp8d DESTINATION fp8d/bin COMPONENT wheel)
-install(FILES client/python/fp8d_programs.py DESTINATION . COMPONENT wheel)
+install(FILES client/python/commands/fp8d_programs.py DESTINATION . COMPONENT wheel)
