@@ -204,7 +204,8 @@ static void after_fork_in_child(void) {
     each->pages.is_shared = false;
     each->was_shared = false;
   }
-  while ((each = TAILQ_FIRST(&pool.idle))) {
+  for (fp8d_buffer *next = TAILQ_FIRST(&pool.idle); (each = next);) {
+    next = TAILQ_NEXT(each, neighbours);
     remove_idle(each);
     munmap(each->pages.data, each->pages.size);
     free(each);
