@@ -58,7 +58,8 @@ CPU_SPECIALIZED uint32_t raise_together(fp8d_dtype dtype, const cpu_span span, i
                              scan_tile(dtype, x + bytes, bytes, span.ahead));
     }
     EACH(round, __builtin_ctz(LANES / 2)) {
-      EACH(i, LANES / 4 >> round) merged[i] = merge_pair(dtype, merged[2 * i], merged[2 * i + 1]);
+      const int pairs = LANES / 4 >> round;
+      EACH(i, pairs) merged[i] = merge_pair(dtype, merged[2 * i], merged[2 * i + 1]);
     }
     const vi32 found = peaks_as_f32(dtype, merged[0]);
     highest = v_max_i32(highest, found);
