@@ -136,7 +136,7 @@ static float read_code(const ref_variant *v, int code) {
 static float round_result(const ref_variant *v, float value) {
   const bool *has = v->rules->has;
   if (v->dtype == FP8D_F32 || !isfinite(value)) return value;
-  uint16_t bits;
+  uint32_t bits = 0;
   ref_write_float(v->dtype, &bits, value);
   const float nearest = ref_read_float(v->dtype, &bits);
   const bool went_up = fabsf(nearest) > fabsf(value);
