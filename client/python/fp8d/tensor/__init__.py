@@ -4,6 +4,7 @@ _wrapper     how it is built: a shape and strides over a Storage, with no memory
 _tensor      its public members, and pickling
 _dispatch    what PyTorch's operators do with it
 _writes      the operators that write to it, collectives included
+_masters     what those start from within the step of another optimizer
 _composites  two operators that must be caught earlier
 _addresses   what code gets that asks for its memory
 _shard       what FSDP2 keeps of it on each rank

@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from ._masters import values_to_write
 from ._wrapper import Wrapper, geometry_of
 
 _STATISTICS = ("running_mean", "running_var")
@@ -44,7 +45,7 @@ def write(func: Any, args: Any, kwargs: Any, targets: list[Wrapper]) -> Any:
     wholes: dict[Any, torch.Tensor] = {}
     for target in targets:
         if target._storage not in wholes:
-            wholes[target._storage] = target._storage.values(target.dtype)
+            wholes[target._storage] = values_to_write(target)
     stand_ins = {id(t): wholes[t._storage].as_strided(*geometry_of(t)) for t in targets}
     args, kwargs = tree_map_only(
         Wrapper,
