@@ -82,13 +82,21 @@ compile() {
 cache_for() { echo "${XDG_CACHE_HOME:-$HOME/.cache}/fp8d/$1-$(sha256sum <"$2" | cut -c1-12)"; }
 
 # python_for REQUIREMENTS: prints the interpreter of a cached environment that has them.
+# A line "# python=VERSION" among them chooses the Python, where micromamba is there to fetch it.
 python_for() {
-  local venv
+  local venv version
   venv=$(cache_for venv "$1")
   if [[ ! -f $venv/complete ]]; then
     say "installing $(sed '/^#/d' "$1" | xargs) into $venv"
-    python3 -m venv --clear "$venv" >&2 &&
-      quietly "$venv/bin/python" -m pip install --no-compile -r "$1" || return
+    version=$(sed -n 's/^# python=//p' "$1")
+    if [[ -n $version ]] && command -v micromamba >/dev/null; then
+      rm -rf "$venv"
+      quietly micromamba create -y -p "$venv" --override-channels -c conda-forge "python=$version" pip
+    else
+      [[ -z $version ]] || say "without micromamba, the system's Python stands in for $version"
+      python3 -m venv --clear "$venv" >&2
+    fi || return
+    quietly "$venv/bin/python" -m pip install --no-compile -r "$1" || return
     touch "$venv/complete"
   fi
   echo "$venv/bin/python"

@@ -166,7 +166,8 @@ def test_no_operator_is_wrong(variant, scaling, capsys):
         if not (has_variant(op) and op.supports_dtype(torch.float32, "cpu")):
             continue
         trial = Trial(SCALINGS[scaling], op, call)
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             verdicts = dict(filter(None, map(trial.verdict, samples_of(index))))
         worst = next((each for each in ("wrong", "raises", "right") if each in verdicts), None)
         if worst:

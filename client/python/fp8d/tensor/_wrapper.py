@@ -58,7 +58,8 @@ class _HiddenFromModules:
         caller: Any = sys._getframe(1)
         while caller.f_back and caller.f_globals.get("__name__") == "torch.utils._python_dispatch":
             caller = caller.f_back
-        if caller.f_code.co_qualname == "Module._apply":
+        module = caller.f_globals.get("__name__")
+        if (module, caller.f_code.co_name) == ("torch.nn.modules.module", "_apply"):
             raise AttributeError(self._method.__name__)
         return self._method.__get__(tensor, cls)
 
