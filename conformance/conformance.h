@@ -60,7 +60,7 @@ typedef struct conf_summary {
 } conf_summary;
 
 /* Runs the chosen cases. A case that fails is only reported and counted; the call itself fails if
- * the filter matches nothing, memory runs out or the target is gone. */
+ * a part of the filter matches nothing, memory runs out or the target is gone. */
 fp8d_status conf_run(const conf_target *target, const conf_options *options, conf_summary *summary,
                      fp8d_error *error);
 

@@ -1,4 +1,7 @@
 /* The one list of cases. */
+#include <stdio.h>
+#include <string.h>
+
 #include "conformance/cases/builders.h"
 #include "conformance/cases/lister.h"
 #include "conformance/cases/shapes.h"
@@ -439,8 +442,8 @@ static const conf_group groups[] = {
     {NULL},
 };
 
-fp8d_status conf_cases_visit(const conf_options *options, conf_case_visitor visit, void *context,
-                             fp8d_error *error) {
+static fp8d_status visit_groups(const conf_options *options, conf_case_visitor visit, void *context,
+                                fp8d_error *error) {
   conf_lister lister = {options, visit, context, error};
   for (const conf_group *group = groups; group->name && lister.status == FP8D_OK; group++) {
     if (options->level < group->from) continue;
@@ -455,4 +458,30 @@ fp8d_status conf_cases_visit(const conf_options *options, conf_case_visitor visi
   if (lister.status == FP8D_OK && lister.chosen == 0)
     return fp8_fail(error, FP8D_NOT_FOUND, "no case matches the filter '%s'", options->filter);
   return lister.status;
+}
+
+static fp8d_status visit_nothing(void *context, const conf_case *spec, fp8d_error *error) {
+  (void)context, (void)spec, (void)error;
+  return FP8D_OK;
+}
+
+/* A mistyped part would leave its cases out unnoticed, so each of several must match on its own. */
+static fp8d_status check_filter_parts(const conf_options *options, fp8d_error *error) {
+  if (!options->filter || !strchr(options->filter, ',')) return FP8D_OK;
+  fp8d_status status = FP8D_OK;
+  for (const char *part = options->filter; *part && status == FP8D_OK; part += *part == ',') {
+    const size_t length = strcspn(part, ",");
+    char text[256];
+    snprintf(text, sizeof text, "%.*s", (int)length, part);
+    const conf_options alone = {.seed = options->seed, .filter = text, .level = options->level};
+    if (*part != '-') status = visit_groups(&alone, visit_nothing, NULL, error);
+    part += length;
+  }
+  return status;
+}
+
+fp8d_status conf_cases_visit(const conf_options *options, conf_case_visitor visit, void *context,
+                             fp8d_error *error) {
+  const fp8d_status status = check_filter_parts(options, error);
+  return status == FP8D_OK ? visit_groups(options, visit, context, error) : status;
 }

@@ -47,6 +47,10 @@ START_TEST(parts_and_filters_divide_the_same_cases) {
   ASSERT_FAILS(
       conf_cases_visit(&(conf_options){.filter = "nonesuch"}, count_case, &none, &test_error),
       FP8D_NOT_FOUND, "no case matches the filter 'nonesuch'");
+  ASSERT_FAILS(
+      conf_cases_visit(&(conf_options){.filter = "/adam/,/mxx/"}, count_case, &none, &test_error),
+      FP8D_NOT_FOUND, "no case matches the filter '/mxx/'");
+  ck_assert(none.seeds == 0);
 }
 END_TEST
 

@@ -40,7 +40,8 @@ def values_to_write(target: Wrapper) -> torch.Tensor:
 def _stepping_optimizer() -> torch.optim.Optimizer | None:
     """Found on the stack, where PyTorch wraps every optimizer's `step`.
 
-    Its global step hooks would run for optimizers with no Float8Tensor, and miss a step that raises.
+    A global step hook would also run for optimizers with no Float8Tensor, and would miss the end of
+    a step that raises.
     """
     frame: FrameType | None = sys._getframe()
     while frame:
