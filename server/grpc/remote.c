@@ -142,6 +142,8 @@ fp8d_status server_remote_start(server_service *service, server_remote **remote,
   /* gRPC allocates its read buffers anew for each message; this keeps their pages warm. */
   mallopt(M_MMAP_THRESHOLD, WARM_HEAP_BYTES / 2);
   mallopt(M_TRIM_THRESHOLD, WARM_HEAP_BYTES);
+  /* malloc_trim leaves that much in each arena but the first, and glibc gives each thread one. */
+  mallopt(M_ARENA_MAX, workers);
   rpc_init();
   self->server = make_server(options->limits);
   for (int i = 0; i < workers; i++) add_worker(self, service);
