@@ -27,9 +27,10 @@ static json_t *parse_and_free(char *text) {
   return parsed;
 }
 
-/* Ids are numbers in strings, from 1. */
-static intptr_t id_in(const json_t *text) {
-  return json_is_string(text) ? strtol(json_string_value(text), NULL, 10) : 0;
+/* Ids, which start at 1, are in strings. So are ports, in some versions of gRPC. */
+static intptr_t number_in(const json_t *value) {
+  return json_is_string(value) ? strtol(json_string_value(value), NULL, 10)
+                               : json_integer_value(value);
 }
 
 /* Returns the channel's description, to json_decref. They come in pages, by rising id. */
@@ -43,7 +44,7 @@ static json_t *find_channel(const char *target) {
     json_array_foreach(json_object_get(page, "channel"), i, channel) {
       const char *its_target = json_string_value(at(channel, "data", "target"));
       if (!found && its_target && strcmp(its_target, target) == 0) found = json_incref(channel);
-      last = id_in(at(channel, "ref", "channelId"));
+      last = number_in(at(channel, "ref", "channelId"));
     }
     json_decref(page);
   }
@@ -55,10 +56,10 @@ static intptr_t find_socket_id(const json_t *channel) {
   const json_t *subchannels = json_object_get(channel, "subchannelRef");
   intptr_t socket_id = 0;
   for (size_t i = 0; i < json_array_size(subchannels) && !socket_id; i++) {
-    const intptr_t id = id_in(json_object_get(json_array_get(subchannels, i), "subchannelId"));
+    const intptr_t id = number_in(json_object_get(json_array_get(subchannels, i), "subchannelId"));
     json_t *answer = parse_and_free(grpc_channelz_get_subchannel(id));
     const json_t *first_socket = json_array_get(at(answer, "subchannel", "socketRef"), 0);
-    socket_id = id_in(json_object_get(first_socket, "socketId"));
+    socket_id = number_in(json_object_get(first_socket, "socketId"));
     json_decref(answer);
   }
   return socket_id;
@@ -89,7 +90,7 @@ typedef union ip_address {
 static bool is_address(const ip_address *address, const json_t *described) {
   const json_t *tcp = field(described, "tcpipAddress", "tcpip_address");
   const char *host = json_string_value(field(tcp, "ipAddress", "ip_address"));
-  const json_int_t port = json_integer_value(json_object_get(tcp, "port"));
+  const intptr_t port = number_in(json_object_get(tcp, "port"));
   uint8_t bytes[sizeof address->v6.sin6_addr];
   const size_t size = from_base64(host ? host : "", bytes, sizeof bytes);
   if (address->any.sa_family == AF_INET)
