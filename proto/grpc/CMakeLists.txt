@@ -1,5 +1,13 @@
 # gRPC's own CMake package needs its C++ plugins, and its pkg-config file lists what only it uses.
-pkg_check_modules(grpc REQUIRED grpc)
+# Asked for flags, as by pkg_check_modules, pkgconf 1.8 spends minutes on what a new Abseil requires.
+pkg_get_variable(grpc_PC_DIR grpc pcfiledir)
+if(NOT grpc_PC_DIR)
+  message(FATAL_ERROR "pkg-config does not find grpc: install it, or add to PKG_CONFIG_PATH")
+endif()
+file(STRINGS ${grpc_PC_DIR}/grpc.pc grpc_VERSION REGEX "^Version:")
+string(REGEX MATCH "[0-9.]+" grpc_VERSION "${grpc_VERSION}")
+pkg_get_variable(grpc_INCLUDE_DIRS grpc includedir)
+pkg_get_variable(grpc_LIBRARY_DIRS grpc libdir)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 set(libraries grpc gpr)
