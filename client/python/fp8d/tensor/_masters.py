@@ -27,7 +27,7 @@ def values_to_write(target: Wrapper) -> torch.Tensor:
     optimizer = _stepping_optimizer()
     if optimizer is None:
         return values
-    if is_fake(values):  # the compiler then leaves the write to run eagerly
+    if is_fake(values) and torch._guards.TracingContext.try_get():  # the write then runs eagerly
         raise torch._dynamo.exc.Unsupported("an optimizer's step on a Float8Tensor is not compiled")
     master = _masters.setdefault(optimizer, weakref.WeakKeyDictionary()).setdefault(storage, values)
     if master is not values:
