@@ -14,6 +14,8 @@ from ._operands import Op, Quantized, Scaling, op, scale_dtype_of, scale_shape, 
 Heuristic = Literal["memory", "performance"]
 ENGINE_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 """What the engine casts from and to. Other dtypes pass through f32."""
+SCALE_ERROR = 2.0**-21
+"""The relative error of an amax that has been made into a scale and back twice, in f32."""
 
 
 @dataclass(frozen=True)

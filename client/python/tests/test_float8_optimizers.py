@@ -100,3 +100,23 @@ def test_masters_go_with_their_optimizer_and_ours_needs_none():
     optimizer = fp8d.optim.AdamW([ours])
     optimizer.step()
     assert optimizer not in _masters._masters
+
+
+def test_two_optimizers_of_one_weight_add_up_together(device):
+    ours, plain = twins("row", torch.float32, device)
+    for weight in (ours, plain):
+        for optimizer in [torch.optim.SGD([weight]), torch.optim.SGD([weight])] * 50:
+            optimizer.step()
+    assert_holds_cast(ours, plain.detach())
+
+
+@pytest.mark.parametrize("scaling", ["tensor", "row"])
+def test_a_write_that_changes_nothing_keeps_the_masters(device, scaling):
+    ours, plain = twins(scaling, torch.float32, device)
+    for weight in (ours, plain):
+        optimizer = torch.optim.SGD([weight])
+        for _ in range(200):
+            optimizer.step()
+            weight.data.clamp_(-99, 99)
+        optimizer.step()
+    assert_holds_cast(ours, plain.detach())

@@ -7,12 +7,10 @@ from typing import Any
 import torch
 
 from .._operands import Op, Quantized, op
-from .._storage import Storage
+from .._storage import SCALE_ERROR, Storage
 from ._layout import Weight, aligned
 from ._steps import grouped, parts_of
 
-_SCALE_ERROR = 2.0**-21
-"""The relative error of an amax that has been made into a scale and back twice, in f32."""
 _SCRATCH_ELEMENTS = 2**26
 """Float8Tensors are dequantized this many values at a time, unless one alone has more."""
 _memcmp = ctypes.CDLL(None).memcmp  # several times as fast as torch.equal on bytes
@@ -135,7 +133,7 @@ def _has_same_amax(like: Weight, own: torch.Tensor, cast: torch.Tensor) -> torch
     """Where a Float8Tensor's scales and the last cast's differ in amax only by rounding."""
     largest_code = torch.finfo(like.quantized.data.dtype).max
     now, then, dtype = own * largest_code, cast * largest_code, like.data.dtype
-    return (now.to(dtype) == then.to(dtype)) | torch.isclose(now, then, _SCALE_ERROR, atol=0)
+    return (now.to(dtype) == then.to(dtype)) | torch.isclose(now, then, SCALE_ERROR, atol=0)
 
 
 def _is_edited(weight: Weight) -> bool:

@@ -11,7 +11,7 @@ from types import FrameType
 
 import torch
 
-from .._storage import Storage, is_fake
+from .._storage import SCALE_ERROR, Storage, is_fake
 from ._wrapper import Wrapper
 
 # Not in the optimizer's `state`: many optimizers take an empty one as the sign of their first step.
@@ -29,11 +29,17 @@ def values_to_write(target: Wrapper) -> torch.Tensor:
         return values
     if is_fake(values) and torch._guards.TracingContext.try_get():  # the write then runs eagerly
         raise torch._dynamo.exc.Unsupported("an optimizer's step on a Float8Tensor is not compiled")
-    master = _masters.setdefault(optimizer, weakref.WeakKeyDictionary()).setdefault(storage, values)
+    own = _masters.setdefault(optimizer, weakref.WeakKeyDictionary())
+    if storage not in own:  # optimizers of one weight share its master
+        own[storage] = next(
+            (each[storage] for each in _masters.values() if storage in each), values
+        )
+    master = own[storage]
     if master is not values:
         # An element that is no longer its rounded master was edited, and the edit wins.
         rounded = Storage.of(master, storage.rule, "memory").values(target.dtype)
-        torch.where(rounded == values, master, values, out=master)
+        is_kept = torch.isclose(rounded, values, rtol=SCALE_ERROR, atol=0)
+        torch.where(is_kept, master, values, out=master)
     return master
 
 
